@@ -1,0 +1,1 @@
+//! The library behind the `crashfarm` command. It is internal: no API is promised.
