@@ -1,1 +1,3 @@
 //! The library behind the `crashfarm` command. It is internal: no API is promised.
+
+pub mod scenario;

@@ -1,0 +1,98 @@
+//! The machine that the target runs in: its files, its memory and its disks.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::scenario::values::{Size, word_enum};
+
+/// What the guest holds besides a shell and the usual small tools.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Guest {
+    /// Programs to copy in with their libraries: names on the host's PATH, or host paths.
+    pub programs: Vec<String>,
+    /// Files to copy in, as `guest path: host file or folder`.
+    pub files: BTreeMap<PathBuf, PathBuf>,
+    /// A root filesystem: a folder, or a tar such as `docker export` writes.
+    pub rootfs: Option<PathBuf>,
+    /// Who runs the commands. Default: root.
+    pub user: Option<String>,
+    /// The guest's memory, 128MiB at least.
+    pub memory: Size,
+}
+
+impl Default for Guest {
+    fn default() -> Self {
+        Self {
+            programs: Vec::new(),
+            files: BTreeMap::new(),
+            rootfs: None,
+            user: None,
+            memory: Size::mib(512),
+        }
+    }
+}
+
+/// A recorded disk with a filesystem on it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Volume {
+    pub fs: Filesystem,
+    /// A multiple of 4KiB, at most 1TiB.
+    pub size: Size,
+    /// As for `mount -o`.
+    pub mount_options: String,
+    /// More arguments for mkfs.
+    pub mkfs_options: String,
+    pub cache: CacheMode,
+    /// The unit in which a write tears: a power of two from 512 to 64KiB.
+    pub sector_size: Size,
+}
+
+impl Default for Volume {
+    fn default() -> Self {
+        Self {
+            fs: Filesystem::Ext4,
+            size: Size::mib(512),
+            mount_options: String::new(),
+            mkfs_options: String::new(),
+            cache: CacheMode::Volatile,
+            sector_size: Size(512),
+        }
+    }
+}
+
+word_enum! {
+    /// The filesystem of a volume.
+    pub enum Filesystem {
+        Ext4 = "ext4",
+        Xfs = "xfs",
+        Btrfs = "btrfs",
+    }
+}
+
+impl Filesystem {
+    /// The smallest volume that can hold this filesystem.
+    pub fn min_size(self) -> Size {
+        match self {
+            Self::Ext4 => Size::mib(16),
+            Self::Xfs => Size::mib(300),
+            Self::Btrfs => Size::mib(128),
+        }
+    }
+}
+
+word_enum! {
+    /// What a disk's write cache does in a power cut.
+    pub enum CacheMode {
+        /// Only flushed writes are safe.
+        Volatile = "volatile",
+        /// Every answered write is safe, as with a battery.
+        WriteThrough = "write-through",
+        /// A lying disk: a flush makes nothing safe.
+        IgnoresFlush = "ignores-flush",
+    }
+}
