@@ -29,6 +29,15 @@ impl Target {
             Self::Command(_) => "command",
         }
     }
+
+    /// The volume that holds a database's WAL.
+    pub fn wal_volume(&self) -> Option<&str> {
+        match self {
+            Self::Minidb(minidb) => Some(&minidb.wal_volume),
+            Self::Postgres(postgres) => Some(&postgres.wal_volume),
+            Self::Command(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -38,6 +38,17 @@ impl Workload {
             Self::Script(_) => "script",
         }
     }
+
+    /// The operations in one round, where that is known before it runs.
+    pub fn ops(&self) -> Option<u64> {
+        match self {
+            Self::Bank(load) | Self::Append(load) => load.ops.or(Some(400)),
+            Self::Ddl(load) => load.ops.or(Some(120)),
+            Self::Bulk(load) => load.ops,
+            Self::Requests(requests) => Some(requests.ops),
+            Self::Sql(_) | Self::Script(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,0 +1,200 @@
+//! Where a value came from, and how a mistake in it is reported.
+//!
+//! Quoted input is escaped and clipped, so that no file can garble or flood the terminal.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+const SHOWN_LINE_CHARS: usize = 100;
+const SHOWN_CAUSE_CHARS: usize = 1000;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Something that gives values to a scenario.
+#[derive(Debug)]
+pub enum Source {
+    /// A scenario file, or a built-in one.
+    File {
+        label: String,
+        text: String,
+        /// What its host paths are relative to; `None` for the current folder.
+        folder: Option<PathBuf>,
+    },
+    /// The argument of one `--set`.
+    Set(String),
+    /// A resolved scenario from a finding.
+    Stored,
+}
+
+/// A position in a source. Lines and columns count from 1.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub source: Arc<Source>,
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Place {
+    pub fn start_of(source: Source) -> Self {
+        Self {
+            source: Arc::new(source),
+            line: 1,
+            column: 1,
+        }
+    }
+
+    pub fn moved_to(&self, line: usize, column: usize) -> Self {
+        Self {
+            source: self.source.clone(),
+            line,
+            column,
+        }
+    }
+
+    pub fn error(&self, cause: impl fmt::Display) -> Error {
+        Error::new(cause).or_at(self)
+    }
+
+    /// The source line with a mark under the column.
+    fn write_excerpt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Source::File { text, .. } = &*self.source else {
+            return Ok(());
+        };
+        let Some(line) = text.lines().nth(self.line.saturating_sub(1)) else {
+            return Ok(());
+        };
+        let before = self.column.saturating_sub(1);
+        let skipped = before.saturating_sub(SHOWN_LINE_CHARS * 3 / 4);
+        let rest = || line.chars().skip(skipped);
+        let shown = printable(rest(), SHOWN_LINE_CHARS);
+        let indent = printable(rest().take(before - skipped), SHOWN_LINE_CHARS);
+        let lead = if skipped > 0 { "..." } else { "" };
+        let mark = " ".repeat(lead.len() + indent.chars().count());
+        write!(f, "\n{:>5} | {lead}{shown}\n      | {mark}^", self.line)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.source {
+            Source::File { label, .. } => {
+                let label = printable(label.chars(), SHOWN_CAUSE_CHARS);
+                write!(f, "{label}:{}:{}", self.line, self.column)
+            }
+            Source::Set(argument) => {
+                write!(f, "--set {}", printable(argument.chars(), SHOWN_LINE_CHARS))
+            }
+            Source::Stored => f.write_str("the stored scenario"),
+        }
+    }
+}
+
+/// A wrong scenario: the position, the cause, the source line and the likely fix.
+#[derive(Debug)]
+pub struct Error {
+    place: Option<Place>,
+    cause: String,
+    notes: Vec<String>,
+}
+
+impl Error {
+    pub(super) fn new(cause: impl fmt::Display) -> Self {
+        Self {
+            place: None,
+            cause: cause.to_string(),
+            notes: Vec::new(),
+        }
+    }
+
+    /// Gives the error a position unless it has one, so the innermost position wins.
+    pub(super) fn or_at(mut self, place: &Place) -> Self {
+        self.place.get_or_insert_with(|| place.clone());
+        self
+    }
+
+    pub(super) fn is_in(&self, source: &Arc<Source>) -> bool {
+        (self.place.as_ref()).is_some_and(|place| Arc::ptr_eq(&place.source, source))
+    }
+
+    pub(super) fn note(mut self, note: impl fmt::Display) -> Self {
+        self.notes.push(note.to_string());
+        self
+    }
+
+    /// Names the valid word that is nearest to `typed`, if one is near.
+    pub(super) fn suggest(self, typed: &str, valid: &[impl AsRef<str>]) -> Self {
+        match nearest(typed, valid) {
+            Some(word) => self.note(format_args!("did you mean `{word}`?")),
+            None => self,
+        }
+    }
+
+    /// As `suggest`, and lists every valid word.
+    pub(super) fn choose_from(self, typed: &str, valid: &[impl AsRef<str>]) -> Self {
+        let words: Vec<_> = valid.iter().map(AsRef::as_ref).collect();
+        (self.suggest(typed, valid)).note(format_args!("valid here: {}", words.join(", ")))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = printable(self.cause.chars(), SHOWN_CAUSE_CHARS);
+        match &self.place {
+            Some(place) => {
+                write!(f, "{place}: {cause}")?;
+                place.write_excerpt(f)?;
+            }
+            None => f.write_str(&cause)?,
+        }
+        for note in &self.notes {
+            write!(
+                f,
+                "\n      = {}",
+                printable(note.chars(), SHOWN_CAUSE_CHARS)
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Spells out the characters that would be invisible or would steer the terminal.
+fn printable(text: impl Iterator<Item = char>, limit: usize) -> String {
+    let mut shown = String::new();
+    for (count, c) in text.enumerate() {
+        if count == limit {
+            shown.push_str("...");
+            break;
+        }
+        let zero_width =
+            matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{feff}');
+        if c.is_control() || zero_width || (c.is_whitespace() && c != ' ') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+fn nearest<'a>(typed: &str, valid: &'a [impl AsRef<str>]) -> Option<&'a str> {
+    let typed: String = typed
+        .to_lowercase()
+        .chars()
+        .take(SHOWN_LINE_CHARS)
+        .collect();
+    let score = |word: &str| {
+        let word = word.to_lowercase();
+        let edits = strsim::normalized_damerau_levenshtein(&typed, &word);
+        // `mem` is many edits from `memory`, and still clearly means it.
+        let overlaps = word.starts_with(&typed) || typed.starts_with(&word);
+        if overlaps { edits.max(0.5) } else { edits }
+    };
+    let scored = valid
+        .iter()
+        .map(|word| (score(word.as_ref()), word.as_ref()));
+    let best = scored.rev().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (best.0 >= 0.5).then_some(best.1)
+}

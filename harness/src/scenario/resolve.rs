@@ -1,0 +1,154 @@
+//! Turns a merged tree into a `Scenario`: host paths become absolute, spellings become one, and
+//! the defaults that depend on other keys are filled in.
+//!
+//! Nothing here looks at the host's files. Resolving a resolved scenario changes nothing.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::de::switch;
+use super::error::{Place, Result, Source};
+use super::tree::{Node, Value};
+use super::{Crash, Scenario, Target, Volume, Word, Workload};
+
+pub fn resolve(tree: &mut Node) -> Result<Scenario> {
+    anchor_host_paths(tree)?;
+    let mut scenario = Scenario::deserialize(&*tree)?;
+    scenario.description = scenario
+        .description
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    add_default_volumes(&mut scenario, tree)?;
+
+    let defaults = Crash::defaults(scenario.crash.by);
+    if tree.get(&["crash", "states"]).is_none() {
+        scenario.crash.states = defaults.states;
+    }
+    if tree.get(&["crash", "unflushed"]).is_none() {
+        scenario.crash.unflushed = defaults.unflushed;
+    }
+    match &mut scenario.target {
+        Target::Minidb(minidb) => spell_switches(&mut minidb.settings),
+        Target::Postgres(postgres) => spell_switches(&mut postgres.settings),
+        Target::Command(_) => {}
+    }
+    if let Workload::Requests(requests) = &mut scenario.workload {
+        // A block scalar ends in a newline that its author did not mean to send.
+        for line in [&mut requests.send, &mut requests.ack]
+            .into_iter()
+            .chain(&mut requests.fail)
+        {
+            line.truncate(line.trim_end_matches('\n').len());
+        }
+    }
+    Ok(scenario)
+}
+
+fn add_default_volumes(scenario: &mut Scenario, tree: &Node) -> Result<()> {
+    let written = tree.get(&["volumes"]).map_or(&[][..], Node::entries);
+    let wal = scenario.target.wal_volume().filter(|name| *name == "wal");
+    for name in ["data"].into_iter().chain(wal) {
+        if written.iter().all(|entry| entry.key != name) {
+            scenario.volumes.insert(name.into(), Volume::default());
+        }
+    }
+    // `logs:` with nothing after it is null to YAML, but its author may well want a volume.
+    let unclear = written.iter().find(|entry| {
+        matches!(entry.node.value, Value::Null { blank: true })
+            && entry.key != "data"
+            && entry.key != "wal"
+    });
+    unclear.map_or(Ok(()), |entry| {
+        Err(entry.key_place.error(format_args!(
+            "write `{0}: {{}}` for a volume with the defaults, or `{0}: null` to delete it",
+            entry.key
+        )))
+    })
+}
+
+fn spell_switches(settings: &mut BTreeMap<String, Word>) {
+    for Word(word) in settings.values_mut() {
+        if let Some(on) = switch(word) {
+            *word = if on { "on" } else { "off" }.into();
+        }
+    }
+}
+
+/// Makes each host path absolute, relative to the source that wrote it.
+fn anchor_host_paths(tree: &mut Node) -> Result<()> {
+    type IsPath = fn(&str) -> bool;
+    let fields: [(&[&str], IsPath); 5] = [
+        (&["guest", "programs"], |program| program.contains('/')),
+        (&["guest", "files"], |_| true),
+        (&["guest", "rootfs"], |_| true),
+        (&["target", "postgres", "bindir"], |_| true),
+        (&["workload", "sql", "files"], |_| true),
+    ];
+    for (keys, is_path) in fields {
+        if let Some(node) = tree.get_mut(keys) {
+            anchor_all(node, is_path)?;
+        }
+    }
+    Ok(())
+}
+
+fn anchor_all(node: &mut Node, is_path: fn(&str) -> bool) -> Result<()> {
+    match &mut node.value {
+        Value::Text(text) if is_path(text) => *text = anchor(text, &node.place)?,
+        Value::List(items) => items
+            .iter_mut()
+            .try_for_each(|item| anchor_all(item, is_path))?,
+        Value::Map(entries) => {
+            (entries.iter_mut()).try_for_each(|entry| anchor_all(&mut entry.node, is_path))?;
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn anchor(typed: &str, place: &Place) -> Result<String> {
+    if typed.is_empty() {
+        return Err(place.error("a host path cannot be empty"));
+    }
+    let mut path = match &*place.source {
+        Source::Stored if Path::new(typed).is_absolute() => return Ok(typed.into()),
+        Source::Stored => {
+            return Err(place.error(format_args!("the host path `{typed}` is not absolute")));
+        }
+        Source::File {
+            folder: Some(folder),
+            ..
+        } => folder.clone(),
+        _ => std::env::current_dir().map_err(|error| {
+            place.error(format_args!("cannot find the current folder: {error}"))
+        })?,
+    };
+    // The folder holds no symbolic link, so a leading `..` can be taken at its word. Links in the
+    // rest stay: a virtual environment's `python` is one, and works only under its own path.
+    let relative = expand_home(typed);
+    let mut parts = relative
+        .components()
+        .filter(|part| *part != Component::CurDir)
+        .peekable();
+    while parts.next_if_eq(&Component::ParentDir).is_some() {
+        path.pop();
+    }
+    path.extend(parts);
+    (path.into_os_string().into_string()).map_err(|path| {
+        place.error(format_args!(
+            "the path {} is not valid UTF-8",
+            path.display()
+        ))
+    })
+}
+
+/// Reads a leading `~/` as the shell would.
+pub fn expand_home(typed: &str) -> PathBuf {
+    match (typed.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => typed.into(),
+    }
+}
