@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::host::u32_at;
 
-pub const LZ4_LEGACY: &[u8] = b"\x02\x21\x4c\x18";
+const LZ4_LEGACY: &[u8] = b"\x02\x21\x4c\x18";
 const LZ4_LEGACY_BLOCK_BYTES: usize = 8 << 20;
 
 /// Reads gzip, xz or zstd as what it holds, and anything else as it is.

@@ -1,8 +1,7 @@
 //! Lists the files of a PostgreSQL installation that a guest needs.
 //!
 //! Every file keeps its host path, since PostgreSQL finds its folders relative to its binary. They
-//! are found the same way here, so `pg_config` is not
-//! needed and a moved installation works.
+//! are found the same way here, so `pg_config` is not needed and a moved installation works.
 
 use std::path::{self, Path, PathBuf};
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use goblin::elf::{Elf, dynamic, header, program_header};
+use goblin::elf::{Elf, dynamic, header, program_header, symver};
 
 use crate::host;
 
@@ -14,7 +14,7 @@ pub struct Located {
     pub offset: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Object {
     pub loader: Option<Located>,
     pub needed: Vec<String>,
@@ -22,6 +22,9 @@ pub struct Object {
     pub search: Vec<Located>,
     /// `DT_RPATH` also serves the libraries below this one; `DT_RUNPATH` does not.
     pub has_runpath: bool,
+    /// Each a library, and a version of its symbols that this file cannot start without.
+    pub needed_versions: Vec<(String, String)>,
+    pub defined_versions: Vec<String>,
 }
 
 impl Object {
@@ -35,6 +38,19 @@ impl Object {
         Ok(elf
             .filter(|elf| elf.is_64 && elf.header.e_machine == header::EM_X86_64)
             .map(|elf| Object::of(&elf)))
+    }
+
+    /// A version that this file needs of `name` and that `library` is too old to have.
+    pub fn unmet_version(&self, name: &str, library: &Object) -> Option<&str> {
+        // The loader accepts a library that has no versions at all.
+        let defined = &library.defined_versions;
+        let mut needed = self
+            .needed_versions
+            .iter()
+            .filter(|(file, _)| file == name && !defined.is_empty());
+        needed
+            .find(|(_, version)| !defined.contains(version))
+            .map(|(_, version)| version.as_str())
     }
 
     fn of(elf: &Elf) -> Object {
@@ -54,6 +70,8 @@ impl Object {
                 .iter()
                 .map(|name| (*name).to_owned())
                 .collect(),
+            needed_versions: needed_versions(elf),
+            defined_versions: defined_versions(elf),
             has_runpath: runpath.is_some(),
             search: runpath
                 .or_else(|| folders(elf, dynamic::DT_RPATH))
@@ -75,6 +93,25 @@ fn folders(elf: &Elf, tag: u64) -> Option<Vec<Located>> {
         folder
     });
     Some(located.collect())
+}
+
+fn needed_versions(elf: &Elf) -> Vec<(String, String)> {
+    let string = |index| elf.dynstrtab.get_at(index).unwrap_or_default().to_owned();
+    let mut versions = Vec::new();
+    for library in elf.verneed.iter().flat_map(|section| section.iter()) {
+        let firm = library
+            .iter()
+            .filter(|version| version.vna_flags & symver::VER_FLG_WEAK == 0);
+        versions.extend(firm.map(|version| (string(library.vn_file), string(version.vna_name))));
+    }
+    versions
+}
+
+fn defined_versions(elf: &Elf) -> Vec<String> {
+    let versions = elf.verdef.iter().flat_map(|section| section.iter());
+    let names =
+        versions.filter_map(|version| elf.dynstrtab.get_at(version.iter().next()?.vda_name));
+    names.map(str::to_owned).collect()
 }
 
 /// A search folder as seen from a file in `origin`. `None` if it depends on the working folder.

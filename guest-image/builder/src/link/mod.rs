@@ -99,10 +99,8 @@ impl Linker {
         }
         let needed = OPENED_BY_GLIBC.map(str::to_owned).into();
         let glibc = Rc::new(Object {
-            loader: None,
             needed,
-            search: Vec::new(),
-            has_runpath: false,
+            ..Object::default()
         });
         let nowhere = Place {
             host: PathBuf::new(),

@@ -44,6 +44,7 @@ pub struct Library {
 #[derive(Default)]
 pub struct Closure {
     pub libraries: Vec<Library>,
+    /// Each starts with a library's name, up to the first space.
     pub missing: Vec<String>,
 }
 
@@ -112,6 +113,9 @@ impl Search {
             {
                 match self.find(name, &folders, object.has_runpath, inputs)? {
                     Some(library) => {
+                        if let Some(version) = object.unmet_version(name, &library.object) {
+                            closure.missing.push(format!("{name} with {version}"));
+                        }
                         queue.push_back((
                             library.place.clone(),
                             library.object.clone(),

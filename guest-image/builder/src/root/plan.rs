@@ -16,7 +16,7 @@ use crate::link::{self, Linker, Place};
 use crate::tree::{Node, Tree};
 
 /// The agent mounts over these, which would hide anything below them.
-const MOUNT_POINTS: [&str; 3] = ["/dev", "/proc", "/sys"];
+pub const MOUNT_POINTS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 /// How much it matters that a file can run.
 #[derive(Clone, Copy, PartialEq)]
@@ -190,7 +190,9 @@ impl<'a> Plan<'a> {
                 .any(|(path, node)| node.from_rootfs && name_of(path) == name_of(name.as_ref()))
         };
         self.tree.get(loader).is_some_and(|node| node.from_rootfs)
-            && missing.iter().all(|name| has(name))
+            && missing
+                .iter()
+                .all(|lack| lack.split(' ').next().is_some_and(has))
     }
 
     fn check_visible(&self, guest: &Path) -> Result<()> {

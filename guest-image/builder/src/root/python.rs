@@ -56,9 +56,7 @@ pub fn add_standard_library(plan: &mut Plan, python: &Path) -> Result<()> {
 
 /// Adds a virtual environment at its host path.
 pub fn add_venv(plan: &mut Plan, venv: &Path) -> Result<()> {
-    if plan.tree.get(venv.join("pyvenv.cfg")).is_some()
-        && !plan.first_time("venv", &real_path(venv)?)
-    {
+    if !plan.first_time("venv", &real_path(venv)?) {
         return Ok(());
     }
     let real = plan.mirror(venv, Need::LibrariesOnly)?;

@@ -11,13 +11,11 @@ use std::path::{Component, Path};
 use anyhow::{Context, Result, bail, ensure};
 use tar::{Archive, Entry, EntryType};
 
-use super::plan::Plan;
+use super::plan::{MOUNT_POINTS, Plan};
 use crate::compression;
 use crate::host::{cannot_read, children};
 use crate::tree::{Content, Node, Tree};
 
-/// A folder that has been used as a chroot may have the host's own mounted on these.
-const MOUNT_POINTS: [&str; 3] = ["/dev", "/proc", "/sys"];
 const STICKY: u32 = 0o1000;
 
 pub fn add(plan: &mut Plan, path: &Path, scratch: &Path) -> Result<()> {
@@ -57,6 +55,7 @@ fn add_folder(plan: &mut Plan, host: &Path, guest: &Path) -> Result<()> {
     let advice = "make it readable, or give a tar of the folder";
     for source in children(host).context(advice)? {
         let path = guest.join(source.file_name().unwrap_or_default());
+        // A folder in use as a chroot has the host's own mounted there.
         if MOUNT_POINTS.iter().any(|dir| path == Path::new(dir)) {
             continue;
         }
