@@ -32,6 +32,10 @@ impl de::Error for Error {
         Self::new(cause)
     }
 
+    fn invalid_type(_: de::Unexpected<'_>, wanted: &dyn de::Expected) -> Self {
+        Self::new(format_args!("expected {wanted}"))
+    }
+
     fn unknown_variant(word: &str, valid: &'static [&'static str]) -> Self {
         Self::new(format_args!("unknown value `{word}`")).choose_from(word, valid)
     }
@@ -46,11 +50,7 @@ impl de::Error for Error {
 }
 
 fn unknown_key(key: &str, valid: &[&str]) -> Error {
-    let error = Error::new(format_args!("unknown key `{key}`"));
-    if key.contains(':') {
-        return error.note("YAML needs a space after a colon");
-    }
-    error.choose_from(key, valid)
+    Error::new(format_args!("unknown key `{key}`")).choose_from(key, valid)
 }
 
 /// Gives errors from a visitor the node's position.
@@ -123,7 +123,9 @@ impl<'de> Deserializer<'de> for &'de Node {
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         let text = self.text("a single value").map_err(|error| {
-            error.note("quote text that starts with `{` or `[` or holds `: `, and a key with a dot in a dotted path")
+            error
+                .note("quote text that starts with `{` or `[`, or holds `: `")
+                .note("in a dotted path, quote a key that holds a dot")
         })?;
         if text.contains('\0') {
             return Err(self.place.error("text cannot hold a NUL character"));
@@ -138,6 +140,13 @@ impl<'de> Deserializer<'de> for &'de Node {
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         self.deserialize_str(visitor)
+    }
+
+    /// Reached only where a map stands in for a word, as in `by: {kill: 1}`.
+    fn deserialize_unit<V: Visitor<'de>>(self, _: V) -> Result<V::Value> {
+        Err(self
+            .place
+            .error("this takes no value; write the word alone"))
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -191,7 +200,7 @@ impl<'de> Deserializer<'de> for &'de Node {
         check_keys(self, choices)?;
         let wanted = format!("one of {}", choices.join(", "));
         match live_entries(self).collect::<Vec<_>>()[..] {
-            [] => Err(self.mismatch(&wanted)),
+            [] => Err(self.place.error(format_args!("expected {wanted}"))),
             [_] => within(
                 self,
                 visitor.visit_enum(MapAccessDeserializer::new(map_access(self))),
@@ -204,7 +213,7 @@ impl<'de> Deserializer<'de> for &'de Node {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i32 i64 u8 f32 f64 char bytes byte_buf unit unit_struct newtype_struct tuple
+        i8 i16 i32 i64 u8 f32 f64 char bytes byte_buf unit_struct newtype_struct tuple
         tuple_struct identifier ignored_any
     }
 }

@@ -189,9 +189,13 @@ fn not_found(typed: &str, path: &Path) -> Error {
     let names: Vec<_> = neighbours
         .chain(BUILTINS.iter().map(|(name, _)| *name))
         .collect();
-    let file = path.file_name().and_then(|name| name.to_str());
-    Error::new(format_args!(
+    let error = Error::new(format_args!(
         "no scenario file or built-in scenario is named `{typed}`"
-    ))
-    .suggest(file.unwrap_or(typed), &names)
+    ));
+    let word =
+        |part: Option<&'_ std::ffi::OsStr>| part.unwrap_or_default().to_string_lossy().into_owned();
+    match word(path.file_stem()) {
+        stem if Document::builtin(&stem).is_some() => error.suggest(&stem, &[&stem]),
+        _ => error.suggest(&word(path.file_name()), &names),
+    }
 }

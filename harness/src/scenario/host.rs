@@ -6,6 +6,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use crashfarm_image::find_program;
+
 use super::error::{Error, Result, Source};
 use super::tree::Cursor;
 use super::{Filesystem, Postgres, Scenario, Target, Workload};
@@ -139,14 +141,12 @@ pub fn postgres_bindir(config: &Postgres) -> Result<PathBuf> {
         let postgres = find_program("postgres").ok()?.canonicalize().ok()?;
         Some(postgres.parent()?.to_owned()).filter(|bindir| missing(bindir).is_none())
     };
-    newest.map(|(_, bindir)| bindir).or_else(on_path).ok_or_else(|| {
-        Error::new("PostgreSQL is not installed; install the Debian package postgresql, or give `bindir`")
-    })
-}
-
-fn find_program(name: &str) -> anyhow::Result<PathBuf> {
-    let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
-    let mut candidates = std::env::split_paths(&path).map(|folder| folder.join(name));
-    let found = candidates.find(|candidate| is_executable(candidate));
-    found.ok_or_else(|| anyhow::anyhow!("`{name}` is not installed"))
+    newest
+        .map(|(_, bindir)| bindir)
+        .or_else(on_path)
+        .ok_or_else(|| {
+            Error::new(
+                "PostgreSQL is missing; install the Debian package postgresql, or give `bindir`",
+            )
+        })
 }

@@ -72,6 +72,9 @@ pub fn merge(base: &mut Node, over: Node) {
 }
 
 fn merge_at(base: &mut Node, mut over: Node, path: &mut Vec<String>) {
+    if is_list(path) && matches!(over.value, Value::Text(_)) {
+        over.value = Value::List(vec![over.clone()]);
+    }
     if is_one_of(path) {
         spell_out_choice(&mut over);
         if let Some(choice) = over.entries().iter().find(|entry| !entry.node.is_null()) {

@@ -15,6 +15,8 @@ mod postgres_settings;
 mod resolve;
 mod schema;
 mod set;
+#[cfg(test)]
+mod tests;
 mod text;
 mod tree;
 mod validate;

@@ -28,8 +28,7 @@ impl Set {
         if path[0] == "extends" {
             return Err(place.error("`extends` can only be given in a file"));
         }
-        let value = yaml::parse(value.trim_start_matches(' '), &place)
-            .map_err(|error| error.note("the value is YAML, so text may need quotes of its own"))?;
+        let value = yaml::parse(value.trim_start_matches(' '), &place)?;
         Ok(Self { path, place, value })
     }
 

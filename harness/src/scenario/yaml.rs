@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use granit_parser::{Event, Marker, Parser, ScalarStyle, StrInput, Tag};
 
-use super::error::{Place, Result};
+use super::error::{Error, Place, Result};
 use super::text::MAX_FILE;
 use super::tree::{Entry, Node, Value};
 
@@ -18,7 +18,9 @@ const MAX_NODES: usize = 10_000;
 pub fn parse(text: &str, start: &Place) -> Result<Node> {
     let mut builder = Builder {
         parser: Parser::new_from_str(text),
+        text,
         start,
+        consumed: 0,
         anchors: BTreeMap::new(),
         nodes: 0,
         bytes: 0,
@@ -42,7 +44,10 @@ pub fn parse(text: &str, start: &Place) -> Result<Node> {
 
 struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
+    text: &'a str,
     start: &'a Place,
+    /// The byte at which the latest event ended.
+    consumed: usize,
     anchors: BTreeMap<usize, Node>,
     nodes: usize,
     bytes: usize,
@@ -53,15 +58,18 @@ impl<'a> Builder<'a> {
     fn next(&mut self) -> Result<(Event<'a>, Place)> {
         let place = |marker: &Marker| self.start.moved_to(marker.line(), marker.col() + 1);
         for step in self.parser.by_ref() {
-            let (event, span) = step.map_err(|error| {
-                place(error.marker()).error(format_args!("not valid YAML: {}", error.info()))
-            })?;
+            let (event, span) = step
+                .map_err(|error| syntax_error(self.text, &place(error.marker()), &error.info()))?;
             let ends = matches!(
                 event,
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. }
             );
             if ends || event.is_node() || event.is_alias() {
-                return Ok((event, place(&span.start)));
+                self.consumed = span.end.byte_offset().unwrap_or(self.consumed);
+                return Ok((
+                    event,
+                    place(span.tag_start().as_ref().unwrap_or(&span.start)),
+                ));
             }
         }
         Err(self.start.error("not valid YAML: it ends too early"))
@@ -117,6 +125,13 @@ impl<'a> Builder<'a> {
             let is_merge = matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
             let key = self.node(event, key_place.clone(), depth + 1)?;
             let key = key.text("a key")?.to_owned();
+            // YAML reads `{fsync:off}` and the `b` of `{X: a,b}` as keys whose value is null, which
+            // here would quietly mean "delete".
+            if !self.text[self.consumed..].trim_start().starts_with(':') {
+                return Err(key_place
+                    .error(format_args!("`{key}` reads as a key with no value"))
+                    .note("put a space after a colon, and quotes around text with a comma"));
+            }
             let (event, place) = self.next()?;
             let node = self.node(event, place, depth + 1)?;
             if is_merge {
@@ -187,12 +202,36 @@ impl<'a> Builder<'a> {
     }
 }
 
+/// The parser's complaint, with the usual reason for it.
+fn syntax_error(text: &str, place: &Place, complaint: &str) -> Error {
+    let error = place.error(format_args!("not valid YAML: {complaint}"));
+    let lines: Vec<_> = text.lines().take(place.line).collect();
+    let line = lines.last().copied().unwrap_or_default();
+    // Text pasted from a web page brings these, and the parser often trips only on a later line.
+    let odd_space = lines.iter().rposition(|line| {
+        line.contains(":\u{a0}") || line.trim_start_matches([' ', '-']).starts_with('\u{a0}')
+    });
+    if let Some(index) = odd_space {
+        let number = index + 1;
+        error.note(format_args!(
+            "line {number} has a no-break space; type a plain one there"
+        ))
+    } else if line.trim_start_matches(' ').starts_with('\t') {
+        error.note("indent with spaces, not tabs")
+    } else if line.starts_with("```") {
+        error.note("this is Markdown; delete the lines with ```")
+    } else {
+        error.note(
+            "check the indentation, and quote text that holds `: ` or starts with punctuation",
+        )
+    }
+}
+
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
     let is_string = tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
-    match text {
-        _ if !matches!(style, ScalarStyle::Plain { .. }) || is_string => Value::Text(text.into()),
-        "" => Value::Null { blank: true },
-        "~" | "null" | "Null" | "NULL" => Value::NULL,
+    match (style, text) {
+        (ScalarStyle::Plain { implicit: true, .. }, _) => Value::Null { blank: true },
+        (ScalarStyle::Plain { .. }, "~" | "null" | "Null" | "NULL") if !is_string => Value::NULL,
         _ => Value::Text(text.into()),
     }
 }

@@ -13,27 +13,9 @@ const MAX_SIZE: Size = Size(1 << 40);
 const BLOCK: Size = Size::kib(4);
 
 /// What the guest's root holds or may hold. A volume mounted there would hide it.
-const ROOT_NAMES: [&str; 20] = [
-    "bin",
-    "boot",
-    "crashfarm",
-    "dev",
-    "etc",
-    "home",
-    "init",
-    "lib",
-    "lib32",
-    "lib64",
-    "libx32",
-    "opt",
-    "proc",
-    "root",
-    "run",
-    "sbin",
-    "sys",
-    "tmp",
-    "usr",
-    "var",
+const ROOT_NAMES: [&str; 19] = [
+    "bin", "boot", "dev", "etc", "home", "init", "lib", "lib32", "lib64", "libx32", "opt", "proc",
+    "root", "run", "sbin", "sys", "tmp", "usr", "var",
 ];
 
 pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {

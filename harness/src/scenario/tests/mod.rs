@@ -1,0 +1,89 @@
+//! Tests of the loader through its public functions, on files in a scratch folder.
+
+mod bad_input;
+mod describing;
+mod merging;
+mod rules;
+mod spelling;
+mod stored;
+
+use std::fs;
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use super::{Error, Scenario, load};
+
+const MINIDB: &str = "target: {minidb: {}}\nworkload: {bank: {}}\n";
+const SCRIPT: &str = "target: {command: {dump: cat /data/db}}\nworkload: {script: {run: store}}\n";
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().canonicalize().unwrap().join(name)
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+        self
+    }
+
+    fn load(&self, name: &str, sets: &[&str]) -> Result<Vec<Scenario>, Error> {
+        load(&[self.path(name).display().to_string()], &strings(sets))
+    }
+
+    /// The error, with the scratch folder left out of its paths.
+    #[track_caller]
+    fn refusal(&self, name: &str, sets: &[&str]) -> String {
+        let error = self
+            .load(name, sets)
+            .expect_err("should be refused")
+            .to_string();
+        error.replace(self.path("").to_str().unwrap(), "")
+    }
+}
+
+fn strings(words: &[&str]) -> Vec<String> {
+    words.iter().map(|word| word.to_string()).collect()
+}
+
+#[track_caller]
+fn cells(content: impl AsRef<[u8]>, sets: &[&str]) -> Vec<Scenario> {
+    let loaded = Folder::new().write("s.yaml", content).load("s.yaml", sets);
+    loaded.unwrap_or_else(|error| panic!("{error}"))
+}
+
+#[track_caller]
+fn one(content: impl AsRef<[u8]>, sets: &[&str]) -> Scenario {
+    let [scenario] = cells(content, sets).try_into().expect("one cell");
+    scenario
+}
+
+#[track_caller]
+fn refusal(content: impl AsRef<[u8]>, sets: &[&str]) -> String {
+    Folder::new()
+        .write("s.yaml", content)
+        .refusal("s.yaml", sets)
+}
+
+#[track_caller]
+fn assert_says(message: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(message.contains(part), "expected {part:?} in:\n{message}");
+    }
+}
+
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
