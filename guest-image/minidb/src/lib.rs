@@ -1,12 +1,20 @@
-//! A small storage engine with planted durability bugs.
+//! A small storage engine that speaks the PostgreSQL protocol, with planted durability bugs.
+//!
+//! Each layer uses only those after it: `server` and `wire`, `sql`, `engine`, `storage`, `wal`,
+//! `io`. The formats and the durability protocol are described in `docs/minidb.md`.
 
 mod bug;
+mod cli;
+mod engine;
+mod error;
+mod io;
+mod server;
 mod settings;
+mod sql;
+mod storage;
+mod wal;
+mod wire;
 
 pub use bug::Bug;
+pub use cli::main;
 pub use settings::Settings;
-
-/// Runs the `minidb` command. `args` leaves out the program's name.
-pub fn main(_args: Vec<String>) -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
-}

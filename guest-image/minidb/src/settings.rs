@@ -1,4 +1,4 @@
-//! The settings that `--set` changes. A value that [`Settings::set`] accepts is safe to run with.
+//! The settings that `--set` changes. Only `fsync = off` weakens durability.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -34,6 +34,7 @@ pub struct Settings {
     pub(crate) max_wal_bytes: u64,
     pub(crate) bgwriter_delay: Duration,
     pub(crate) bgwriter_commits: u64,
+    pub(crate) bgwriter_flush: bool,
 }
 
 impl Default for Settings {
@@ -47,6 +48,7 @@ impl Default for Settings {
             max_wal_bytes: 16 * MIB,
             bgwriter_delay: Duration::from_millis(50),
             bgwriter_commits: 8,
+            bgwriter_flush: false,
         }
     }
 }
@@ -62,6 +64,7 @@ impl Settings {
         "max_wal_size",
         "bgwriter_delay",
         "bgwriter_commits",
+        "bgwriter_flush",
     ];
 
     /// Changes one setting. The error names the key and says what it takes.
@@ -106,6 +109,9 @@ impl Settings {
             "bgwriter_commits" => {
                 let count = number(&word, &[("", 1)], 1..=1_000_000);
                 self.bgwriter_commits = count.ok_or_else(|| takes("a count from 1 to 1000000"))?;
+            }
+            "bgwriter_flush" => {
+                self.bgwriter_flush = switch(&word).ok_or_else(|| takes("on or off"))?
             }
             _ => {
                 let names = Self::NAMES.join(", ");
