@@ -12,6 +12,8 @@ mod server;
 mod settings;
 mod sql;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod wal;
 mod wire;
 

@@ -7,6 +7,7 @@ use std::iter::Peekable;
 use std::vec::IntoIter;
 
 use sqlparser::dialect::PostgreSqlDialect;
+use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::{Equals, Literal, Select, Statement, Write};
@@ -181,7 +182,9 @@ impl Parser {
             ));
         }
         let columns = match self.0.peek() {
-            Some(Token::Word(_)) => Some(self.list(Self::name)?),
+            Some(Token::Word(word)) if word.keyword != Keyword::NULL => {
+                Some(self.list(Self::name)?)
+            }
             Some(Token::Mul) => self.expect("*").map(|()| None)?,
             _ => {
                 let value = self.literal()?;
