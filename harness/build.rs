@@ -21,9 +21,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         writeln!(table, "({name:?}, include_str!({path})),")?;
     }
     table.push(']');
-    fs::write(
-        PathBuf::from(env::var("OUT_DIR")?).join("builtins.rs"),
-        table,
-    )?;
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("builtins.rs"), table)?;
     Ok(())
 }

@@ -36,11 +36,7 @@ pub struct Cache {
 impl Cache {
     /// Opens `$CRASHFARM_CACHE`, else `$XDG_CACHE_HOME/crashfarm`, else `~/.cache/crashfarm`.
     pub fn open() -> Result<Cache> {
-        let var = |name| {
-            env::var_os(name)
-                .filter(|dir| !dir.is_empty())
-                .map(PathBuf::from)
-        };
+        let var = |name| env::var_os(name).filter(|dir| !dir.is_empty()).map(PathBuf::from);
         let xdg = var("XDG_CACHE_HOME").filter(|dir| dir.is_absolute());
         let dir = var("CRASHFARM_CACHE")
             .or_else(|| Some(xdg?.join("crashfarm")))
@@ -133,10 +129,7 @@ impl Cache {
     /// Removes every entry and returns the bytes freed. Refuses while the cache is open elsewhere.
     pub fn clean(&self) -> Result<u64> {
         let Ok(_idle) = self.building.try_write() else {
-            bail!(
-                "the cache {} is being written; try again later",
-                self.dir.display()
-            );
+            bail!("the cache {} is being written; try again later", self.dir.display());
         };
         let freed = self.lock_out_others().and_then(|()| self.remove_entries());
         // Even a failed upgrade gives up the shared lock.
@@ -198,17 +191,11 @@ fn named_by_key(path: &Path) -> bool {
 }
 
 fn lock_file(path: &Path) -> io::Result<File> {
-    File::options()
-        .read(true)
-        .append(true)
-        .create(true)
-        .open(path)
+    File::options().read(true).append(true).create(true).open(path)
 }
 
 fn kind_of(entry: &Path) -> &Path {
-    entry
-        .parent()
-        .expect("an entry is inside its kind's folder")
+    entry.parent().expect("an entry is inside its kind's folder")
 }
 
 fn lock(entry: &Path) -> Result<File> {

@@ -33,9 +33,8 @@ fn unpack_lz4_legacy(mut blocks: &[u8]) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let mut buffer = vec![0; LZ4_LEGACY_BLOCK_BYTES];
     while let Some(length) = u32_at(blocks, 0) {
-        let (block, rest) = blocks[4..]
-            .split_at_checked(length as usize)
-            .context("the lz4 data is cut short")?;
+        let (block, rest) =
+            blocks[4..].split_at_checked(length as usize).context("the lz4 data is cut short")?;
         let unpacked = lz4_flex::block::decompress_into(block, &mut buffer)?;
         bytes.extend_from_slice(&buffer[..unpacked]);
         blocks = rest;

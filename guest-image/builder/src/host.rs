@@ -21,23 +21,14 @@ const SBIN: [&str; 3] = ["/usr/local/sbin", "/usr/sbin", "/sbin"];
 pub fn find_program(name: &str) -> Result<PathBuf> {
     if name.contains('/') {
         let path = path::absolute(name)?;
-        ensure!(
-            path.exists(),
-            "the program {name} does not exist; build it, or correct the path"
-        );
+        ensure!(path.exists(), "the program {name} does not exist; build it, or correct the path");
         ensure!(path.is_file(), "the program {name} is not a file");
-        ensure!(
-            is_executable(&path),
-            "the program {name} is not executable; run chmod +x on it"
-        );
+        ensure!(is_executable(&path), "the program {name} is not executable; run chmod +x on it");
         return Ok(path);
     }
     let search = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
     let folders = env::split_paths(&search).chain(SBIN.map(PathBuf::from));
-    if let Some(path) = folders
-        .map(|dir| dir.join(name))
-        .find(|path| is_executable(path))
-    {
+    if let Some(path) = folders.map(|dir| dir.join(name)).find(|path| is_executable(path)) {
         return Ok(path::absolute(path)?);
     }
     match debian_package(name) {
@@ -77,21 +68,14 @@ pub(crate) fn run(command: &mut Command) -> Result<Output> {
     let output = command.env("LC_ALL", "C").stdin(Stdio::null()).output();
     let output = output.with_context(|| format!("cannot run {program}"))?;
     let stderr = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "{program} failed ({}): {}",
-        output.status,
-        stderr.trim()
-    );
+    ensure!(output.status.success(), "{program} failed ({}): {}", output.status, stderr.trim());
     Ok(output)
 }
 
 /// Runs a command that prints one path a line.
 pub(crate) fn ask_paths(command: &mut Command) -> Result<Vec<PathBuf>> {
     let stdout = run(command)?.stdout;
-    let lines = stdout
-        .split(|&byte| byte == b'\n')
-        .filter(|line| !line.is_empty());
+    let lines = stdout.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
     Ok(lines.map(|line| OsStr::from_bytes(line).into()).collect())
 }
 
@@ -118,11 +102,7 @@ pub(crate) fn real_path(path: &Path) -> Result<PathBuf> {
 
 pub(crate) fn children(dir: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(dir)
-        .and_then(|entries| {
-            entries
-                .map(|entry| Ok(entry?.path()))
-                .collect::<io::Result<Vec<_>>>()
-        })
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>())
         .with_context(|| cannot_read(dir))?;
     paths.sort();
     Ok(paths)
@@ -138,9 +118,7 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
 }
 
 pub(crate) fn position(bytes: &[u8], needle: &[u8]) -> Option<usize> {
-    bytes
-        .windows(needle.len())
-        .position(|window| window == needle)
+    bytes.windows(needle.len()).position(|window| window == needle)
 }
 
 /// The bytes from `offset` up to the next NUL.

@@ -31,12 +31,9 @@ pub fn initramfs(
     let modules = kernel.modules(filesystems)?;
     // `/proc/self/exe` still reads after the binary has been replaced, but no longer resolves.
     let init = init.canonicalize().or_else(|_| std::path::absolute(init))?;
-    let request = link::with_environment(Key::new().with(FORMAT))
-        .with(kernel.digest())
-        .with_os(&init);
-    let request = modules
-        .iter()
-        .fold(request, |key, file| key.with(name_of(file)));
+    let request =
+        link::with_environment(Key::new().with(FORMAT)).with(kernel.digest()).with_os(&init);
+    let request = modules.iter().fold(request, |key, file| key.with(name_of(file)));
     let dir = cache.tracked("initramfs", request, |dir, inputs| {
         let file = dir.join(FILE);
         let tree = plan(&init, &modules, inputs)?;
@@ -51,33 +48,17 @@ fn plan(init: &Path, modules: &[PathBuf], inputs: &mut Inputs) -> Result<Tree> {
         tree.put(folder, Node::folder())?;
     }
     for (index, file) in modules.iter().enumerate() {
-        tree.put(
-            format!("/modules/{index:02}-{}", name_of(file)),
-            Node::bytes(host::read(file)?),
-        )?;
+        tree.put(format!("/modules/{index:02}-{}", name_of(file)), Node::bytes(host::read(file)?))?;
     }
     inputs.watch(init);
-    let guest = tree.put(
-        "/init",
-        Node {
-            mode: 0o755,
-            ..Node::copy(init)?
-        },
-    )?;
+    let guest = tree.put("/init", Node { mode: 0o755, ..Node::copy(init)? })?;
     let mut linker = Linker::shared(inputs);
     ensure!(
         linker.search.object(init)?.is_some(),
         "the guest's init {} is not an x86-64 program",
         init.display()
     );
-    let missing = linker.link(
-        &Place {
-            host: init.into(),
-            guest,
-        },
-        &mut tree,
-        inputs,
-    )?;
+    let missing = linker.link(&Place { host: init.into(), guest }, &mut tree, inputs)?;
     ensure!(missing.is_empty(), link::lacks(init, &missing));
     linker.finish(&mut tree, inputs)?;
     Ok(tree)
@@ -96,23 +77,14 @@ fn write(tree: &Tree, file: &Path) -> Result<()> {
             Content::Bytes(_) | Content::Copy { .. } => ModeFileType::Regular,
         };
         let bytes = node.read()?;
-        let header = Builder::new(name)
-            .ino(inode)
-            .mode(node.mode)
-            .set_mode_file_type(kind);
+        let header = Builder::new(name).ino(inode).mode(node.mode).set_mode_file_type(kind);
         let mut entry = header.write(&mut out, bytes.len().try_into()?);
         entry.write_all(&bytes)?;
         entry.finish()?;
     }
     // The kernel opens this for init's standard streams before anything is mounted.
-    let console = Builder::new("dev/console")
-        .ino(1)
-        .mode(0o600)
-        .set_mode_file_type(ModeFileType::Char);
-    console
-        .rdev_major(5)
-        .rdev_minor(1)
-        .write(&mut out, 0)
-        .finish()?;
+    let console =
+        Builder::new("dev/console").ino(1).mode(0o600).set_mode_file_type(ModeFileType::Char);
+    console.rdev_major(5).rdev_minor(1).write(&mut out, 0).finish()?;
     Ok(newc::trailer(out)?.flush()?)
 }

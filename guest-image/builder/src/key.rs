@@ -75,21 +75,14 @@ impl Inputs {
     /// Looks afresh at the paths of a [`list`](Inputs::list).
     pub fn revisit(list: &[u8]) -> Inputs {
         let mut inputs = Inputs::default();
-        for path in list
-            .split(|&byte| byte == 0)
-            .filter(|path| !path.is_empty())
-        {
+        for path in list.split(|&byte| byte == 0).filter(|path| !path.is_empty()) {
             inputs.watch(Path::new(OsStr::from_bytes(path)));
         }
         inputs
     }
 
     pub fn list(&self) -> Vec<u8> {
-        let paths: Vec<_> = self
-            .0
-            .keys()
-            .map(|path| path.as_os_str().as_bytes())
-            .collect();
+        let paths: Vec<_> = self.0.keys().map(|path| path.as_os_str().as_bytes()).collect();
         paths.join(&0)
     }
 

@@ -30,10 +30,8 @@ pub fn postgres_files(bindir: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
     let share = locate(&server, "share", "postgres.bki")?;
     let modules = locate(&server, "lib", "plpgsql.so")?;
 
-    let programs = SERVER_PROGRAMS
-        .iter()
-        .chain(&CLIENT_PROGRAMS)
-        .map(|name| real_bindir.join(name));
+    let programs =
+        SERVER_PROGRAMS.iter().chain(&CLIENT_PROGRAMS).map(|name| real_bindir.join(name));
     let mut paths: Vec<PathBuf> = programs.filter(|path| path.is_file()).collect();
     // A moved installation's search path still names the old place.
     let libpq = [&modules, folder_of(&modules)].map(|dir| dir.join("libpq.so.5"));
@@ -42,11 +40,7 @@ pub fn postgres_files(bindir: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
     paths.extend(libpq);
     if !share.join("timezone").is_dir() {
         let own = folder_of(real_bindir).join("share/zoneinfo");
-        paths.extend(
-            [own, SYSTEM_ZONES.into()]
-                .into_iter()
-                .find(|dir| dir.is_dir()),
-        );
+        paths.extend([own, SYSTEM_ZONES.into()].into_iter().find(|dir| dir.is_dir()));
     }
     let unused = ["man", "doc", "locale"];
     paths.extend(
@@ -59,15 +53,8 @@ pub fn postgres_files(bindir: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
     if bindir != real_bindir {
         // Reached through a symlink. `root_image` keeps a file whose two paths are equal at its
         // real place and recreates the links, so the server still finds its folders.
-        let programs = SERVER_PROGRAMS
-            .iter()
-            .chain(&CLIENT_PROGRAMS)
-            .map(|name| bindir.join(name));
-        files.extend(
-            programs
-                .filter(|path| path.is_file())
-                .map(|path| (path.clone(), path)),
-        );
+        let programs = SERVER_PROGRAMS.iter().chain(&CLIENT_PROGRAMS).map(|name| bindir.join(name));
+        files.extend(programs.filter(|path| path.is_file()).map(|path| (path.clone(), path)));
     }
     Ok(files)
 }
@@ -93,19 +80,15 @@ fn locate(server: &Path, kind: &str, landmark: &str) -> Result<PathBuf> {
     }
     // Any other layout: some ending of a compiled-in path, below some folder above the server.
     let bytes = host::read(server)?;
-    let strings = bytes
-        .split(|&byte| byte == 0)
-        .filter_map(|string| str::from_utf8(string).ok());
-    let compiled: Vec<&str> = strings
-        .filter(|string| string.starts_with('/') && string.len() > 1)
-        .collect();
+    let strings = bytes.split(|&byte| byte == 0).filter_map(|string| str::from_utf8(string).ok());
+    let compiled: Vec<&str> =
+        strings.filter(|string| string.starts_with('/') && string.len() > 1).collect();
     let endings: Vec<&str> = compiled
         .iter()
         .flat_map(|path| path.match_indices('/').map(|(at, _)| &path[at + 1..]))
         .collect();
-    let mut candidates = prefix
-        .ancestors()
-        .flat_map(|above| endings.iter().map(move |ending| above.join(ending)));
+    let mut candidates =
+        prefix.ancestors().flat_map(|above| endings.iter().map(move |ending| above.join(ending)));
     candidates.find(holds_it).with_context(|| {
         format!("found no {landmark} for {}; set bindir to a complete installation, as `make install` leaves it", server.display())
     })
@@ -114,9 +97,7 @@ fn locate(server: &Path, kind: &str, landmark: &str) -> Result<PathBuf> {
 fn loadable_modules(dir: &Path, libpq: Option<&Path>) -> Result<Vec<PathBuf>> {
     let inputs = &mut Inputs::default();
     let mut search = Search::new(PathBuf::new(), inputs);
-    search
-        .preferred
-        .extend(libpq.map(|path| (name_of(path).to_owned(), path.to_owned())));
+    search.preferred.extend(libpq.map(|path| (name_of(path).to_owned(), path.to_owned())));
     let mut modules = Vec::new();
     for path in children(dir)? {
         let name = name_of(&path);
@@ -125,10 +106,7 @@ fn loadable_modules(dir: &Path, libpq: Option<&Path>) -> Result<Vec<PathBuf>> {
         if !name.ends_with(".so") || is_library || name.starts_with("llvmjit") || !path.is_file() {
             continue;
         }
-        let place = Place {
-            host: path.clone(),
-            guest: path.clone(),
-        };
+        let place = Place { host: path.clone(), guest: path.clone() };
         if let Some(object) = search.object(&path)?
             && search.closure(&place, object, inputs)?.missing.is_empty()
         {

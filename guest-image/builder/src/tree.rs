@@ -25,10 +25,7 @@ pub enum Content {
     Folder,
     Link(PathBuf),
     Bytes(Vec<u8>),
-    Copy {
-        source: PathBuf,
-        patches: Vec<Patch>,
-    },
+    Copy { source: PathBuf, patches: Vec<Patch> },
 }
 
 #[derive(Clone, Debug)]
@@ -44,14 +41,7 @@ pub struct Node {
 
 impl Node {
     pub fn new(content: Content, mode: u32) -> Node {
-        Node {
-            content,
-            mode,
-            uid: 0,
-            gid: 0,
-            mtime: FIXED_MTIME,
-            from_rootfs: false,
-        }
+        Node { content, mode, uid: 0, gid: 0, mtime: FIXED_MTIME, from_rootfs: false }
     }
 
     pub fn folder() -> Node {
@@ -69,28 +59,14 @@ impl Node {
     /// A host file, owned by root and readable by all.
     pub fn copy(source: &Path) -> Result<Node> {
         let meta = fs::metadata(source).with_context(|| cannot_read(source))?;
-        ensure!(
-            meta.is_file(),
-            "{} is neither a file nor a folder",
-            source.display()
-        );
+        ensure!(meta.is_file(), "{} is neither a file nor a folder", source.display());
         Ok(Node::copy_with(source, &meta))
     }
 
     pub fn copy_with(source: &Path, meta: &Metadata) -> Node {
-        let mode = if meta.mode() & 0o111 == 0 {
-            0o644
-        } else {
-            0o755
-        };
-        let content = Content::Copy {
-            source: source.to_owned(),
-            patches: Vec::new(),
-        };
-        Node {
-            mtime: meta.mtime(),
-            ..Node::new(content, mode)
-        }
+        let mode = if meta.mode() & 0o111 == 0 { 0o644 } else { 0o755 };
+        let content = Content::Copy { source: source.to_owned(), patches: Vec::new() };
+        Node { mtime: meta.mtime(), ..Node::new(content, mode) }
     }
 
     pub fn is_folder(&self) -> bool {
@@ -151,13 +127,7 @@ impl Tree {
     }
 
     pub fn remove_link(&mut self, path: &Path) {
-        if matches!(
-            self.0.get(path),
-            Some(Node {
-                content: Content::Link(_),
-                ..
-            })
-        ) {
+        if matches!(self.0.get(path), Some(Node { content: Content::Link(_), .. })) {
             self.0.remove(path);
         }
     }
@@ -169,10 +139,7 @@ impl Tree {
         let mut passed = Vec::new();
         let place = self.walk(path, node.is_folder(), &mut passed)?;
         for folder in passed.into_iter().filter(|folder| *folder != place) {
-            let above = self
-                .0
-                .entry(folder.clone())
-                .or_insert_with(|| implied_folder(&folder));
+            let above = self.0.entry(folder.clone()).or_insert_with(|| implied_folder(&folder));
             ensure!(
                 above.is_folder(),
                 "cannot make {} in the guest: {} is a file",
@@ -187,21 +154,11 @@ impl Tree {
         let is_top = place.parent().is_none();
         let on_folder = is_top || self.0.get(&place).is_some_and(Node::is_folder);
         if on_folder && !node.is_folder() {
-            bail!(
-                "cannot put a file at {} in the guest: it is a folder",
-                path.display()
-            );
+            bail!("cannot put a file at {} in the guest: it is a folder", path.display());
         }
         if node.from_rootfs && !is_top || !on_folder {
             let implied = node.is_folder() && !node.from_rootfs && is_temporary(&place);
-            self.0.insert(
-                place.clone(),
-                if implied {
-                    implied_folder(&place)
-                } else {
-                    node
-                },
-            );
+            self.0.insert(place.clone(), if implied { implied_folder(&place) } else { node });
         }
         Ok(place)
     }
@@ -245,8 +202,5 @@ fn is_temporary(path: &Path) -> bool {
 /// An overlay takes a folder's mode from its top layer, so even a layer that only passes through
 /// `/tmp` must give it the right one.
 fn implied_folder(path: &Path) -> Node {
-    Node::new(
-        Content::Folder,
-        if is_temporary(path) { 0o1777 } else { 0o755 },
-    )
+    Node::new(Content::Folder, if is_temporary(path) { 0o1777 } else { 0o755 })
 }

@@ -20,9 +20,7 @@ fn main() -> Result<ExitCode> {
     if !args.is_empty() {
         return Ok(minidb::main(args));
     }
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut best = [Duration::MAX; 2];
     for _ in 0..ROUNDS {
         for (best, count) in best.iter_mut().zip([N, 10 * N]) {
@@ -31,10 +29,7 @@ fn main() -> Result<ExitCode> {
     }
     let [few, many] = best;
     println!("{N} TRUNCATEs: {few:.1?}\n{} TRUNCATEs: {many:.1?}", 10 * N);
-    println!(
-        "ratio: {:.1} (goal: at most 13)",
-        many.div_duration_f64(few)
-    );
+    println!("ratio: {:.1} (goal: at most 13)", many.div_duration_f64(few));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -42,10 +37,7 @@ async fn measure(count: usize) -> Result<Duration> {
     let dir = tempfile::tempdir()?;
     let minidb = |args: &str| -> Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .current_dir(&dir)
-            .args(args.split(' '))
-            .args(["--data", "data", "--wal", "wal"]);
+        command.current_dir(&dir).args(args.split(' ')).args(["--data", "data", "--wal", "wal"]);
         Ok(command)
     };
     minidb("init")?.status()?;
@@ -64,9 +56,7 @@ async fn truncate(server: &mut Child, count: usize) -> Result<Duration> {
     let config = format!("host=127.0.0.1 port={} user=postgres", port.trim());
     let (client, connection) = tokio_postgres::connect(&config, tokio_postgres::NoTls).await?;
     tokio::spawn(connection);
-    client
-        .batch_execute("CREATE TABLE t (id bigint PRIMARY KEY)")
-        .await?;
+    client.batch_execute("CREATE TABLE t (id bigint PRIMARY KEY)").await?;
 
     let batch =
         "BEGIN; INSERT INTO t VALUES (1); COMMIT; BEGIN; TRUNCATE t; COMMIT;".repeat(PER_QUERY);

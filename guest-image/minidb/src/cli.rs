@@ -72,9 +72,6 @@ fn parse(args: Vec<String>) -> Result<(Command, Arc<Disk>), String> {
             _ => return Err(format!("unexpected argument `{flag}`")),
         }
     }
-    let (data, wal) = (
-        data.ok_or("`--data` is missing")?,
-        wal.ok_or("`--wal` is missing")?,
-    );
+    let (data, wal) = (data.ok_or("`--data` is missing")?, wal.ok_or("`--wal` is missing")?);
     Ok((command, Disk::new(Arc::new(OsFs), data, wal, settings, bug)))
 }

@@ -61,10 +61,7 @@ impl Code {
     }
 
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error {
-            code: self,
-            message: message.into(),
-        }
+        Error { code: self, message: message.into() }
     }
 }
 

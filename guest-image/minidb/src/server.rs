@@ -24,13 +24,7 @@ pub fn serve(disk: Arc<Disk>, address: SocketAddr) -> Result<Infallible> {
     let _lock = lock(&disk.data_dir)?;
     // Every table's files stay open. If this fails, a lower limit gives a clean error later.
     let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    );
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
     let engine = Arc::new(Engine::recover(disk)?);
     let cannot_serve = |cause| Code::Io.because(format!("could not serve on {address}: {cause}"));
@@ -44,9 +38,7 @@ pub fn serve(disk: Arc<Disk>, address: SocketAddr) -> Result<Infallible> {
         if let Err(cause) =
             accepted.and_then(|(socket, _)| spawn(&engine, |engine| wire::serve(engine, socket)))
         {
-            log(format_args!(
-                "ERROR: could not accept a connection: {cause}"
-            ));
+            log(format_args!("ERROR: could not accept a connection: {cause}"));
             thread::sleep(ACCEPT_RETRY_DELAY);
         }
     }

@@ -53,9 +53,7 @@ pub fn serve(engine: &Engine, socket: TcpStream) {
     if let Err(error) = connection.converse(engine) {
         error::report(&error);
         // The client may be gone already.
-        let _ = connection
-            .refuse("FATAL", &error)
-            .and_then(|()| connection.send());
+        let _ = connection.refuse("FATAL", &error).and_then(|()| connection.send());
     }
 }
 
@@ -66,9 +64,7 @@ impl Connection {
             return Ok(());
         };
         let parameter = |name| startup.parameters.get(name).map(String::as_str);
-        let database = parameter("database")
-            .or(parameter("user"))
-            .unwrap_or("postgres");
+        let database = parameter("database").or(parameter("user")).unwrap_or("postgres");
         let mut session = Session::new(engine, database)?;
         if startup.protocol_number_minor > 0 {
             self.queue(NegotiateProtocolVersion::new(3 << 16, Vec::new()))?;
@@ -149,9 +145,7 @@ impl Connection {
         ];
         // A message may quote a value of any length.
         self.queue(ErrorResponse::new(
-            fields
-                .map(|(tag, text)| (tag, format!("{text:.1000}")))
-                .into(),
+            fields.map(|(tag, text)| (tag, format!("{text:.1000}"))).into(),
         ))
     }
 }
@@ -185,11 +179,7 @@ impl Output for Connection {
             data.put_slice(text.as_bytes());
         }
         self.queue(DataRow::new(data, values.len() as i16))?;
-        if self.outgoing.len() >= SEND_BYTES {
-            self.send()
-        } else {
-            Ok(())
-        }
+        if self.outgoing.len() >= SEND_BYTES { self.send() } else { Ok(()) }
     }
 
     fn complete(&mut self, tag: &str) -> Result<()> {

@@ -11,9 +11,7 @@ use tokio_postgres::{Client, Error, NoTls, SimpleQueryMessage};
 
 fn minidb(command: &str, dir: &Path) -> Command {
     let mut program = Command::new(env!("CARGO_BIN_EXE_minidb"));
-    program
-        .current_dir(dir)
-        .args([command, "--data", "data", "--wal", "wal"]);
+    program.current_dir(dir).args([command, "--data", "data", "--wal", "wal"]);
     if command == "serve" {
         program.args(["--listen", "127.0.0.1:0"]);
     }
@@ -30,11 +28,7 @@ fn initialized() -> TempDir {
 fn assert_fails(command: &mut Command, code: i32, words: &str) {
     let output = command.output().unwrap();
     let log = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        output.status.code() == Some(code) && log.contains(words),
-        "{}: {log}",
-        output.status
-    );
+    assert!(output.status.code() == Some(code) && log.contains(words), "{}: {log}", output.status);
 }
 
 /// Killed with SIGKILL when dropped.
@@ -45,29 +39,15 @@ struct Server {
 
 impl Server {
     fn start(dir: &Path, args: &[&str]) -> Server {
-        let mut child = minidb("serve", dir)
-            .args(args)
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
+        let mut child = minidb("serve", dir).args(args).stderr(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();
-        BufReader::new(child.stderr.as_mut().unwrap())
-            .read_line(&mut line)
-            .unwrap();
-        let (_, port) = line
-            .split_once("ready to accept connections on 127.0.0.1:")
-            .expect(&line);
-        Server {
-            child,
-            port: port.trim().parse().unwrap(),
-        }
+        BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+        let (_, port) = line.split_once("ready to accept connections on 127.0.0.1:").expect(&line);
+        Server { child, port: port.trim().parse().unwrap() }
     }
 
     async fn connect(&self, database: &str) -> Result<Client, Error> {
-        let config = format!(
-            "host=127.0.0.1 port={} user=anyone dbname={database}",
-            self.port
-        );
+        let config = format!("host=127.0.0.1 port={} user=anyone dbname={database}", self.port);
         let (client, connection) = tokio_postgres::connect(&config, NoTls).await?;
         tokio::spawn(connection);
         Ok(client)
@@ -92,16 +72,11 @@ async fn column(client: &Client, sql: &str) -> Vec<Option<String>> {
 
 #[tokio::test]
 async fn concurrent_commits_and_checkpoints_survive_sigkill() {
-    for (sync, extend) in [
-        ("fdatasync", "write"),
-        ("open_datasync", "fallocate"),
-        ("fsync", "ftruncate"),
-    ] {
+    for (sync, extend) in
+        [("fdatasync", "write"), ("open_datasync", "fallocate"), ("fsync", "ftruncate")]
+    {
         let dir = initialized();
-        let (sync, extend) = (
-            format!("wal_sync_method={sync}"),
-            format!("extend={extend}"),
-        );
+        let (sync, extend) = (format!("wal_sync_method={sync}"), format!("extend={extend}"));
         let args = [
             "--set",
             &sync,
@@ -114,10 +89,7 @@ async fn concurrent_commits_and_checkpoints_survive_sigkill() {
         ];
         let server = Server::start(dir.path(), &args);
         let admin = server.connect("template1").await.unwrap();
-        admin
-            .batch_execute("CREATE TABLE t (id bigint PRIMARY KEY, v text)")
-            .await
-            .unwrap();
+        admin.batch_execute("CREATE TABLE t (id bigint PRIMARY KEY, v text)").await.unwrap();
         let mut clients = Vec::new();
         for first in [0, 30, 60, 90] {
             let client = server.connect("template1").await.unwrap();
@@ -133,10 +105,7 @@ async fn concurrent_commits_and_checkpoints_survive_sigkill() {
         for client in clients {
             client.await.unwrap();
         }
-        admin
-            .batch_execute("CREATE DATABASE d TEMPLATE template1")
-            .await
-            .unwrap();
+        admin.batch_execute("CREATE DATABASE d TEMPLATE template1").await.unwrap();
         drop(server);
 
         let server = Server::start(dir.path(), &args);
@@ -158,16 +127,10 @@ async fn errors_reach_the_client_and_leave_the_connection_usable() {
     let client = server.connect("postgres").await.unwrap();
     let error = client.query("SELECT 1", &[]).await.unwrap_err();
     assert_eq!(error.code(), Some(&SqlState::FEATURE_NOT_SUPPORTED));
-    let error = client
-        .batch_execute("SELECT * FROM nowhere")
-        .await
-        .unwrap_err();
+    let error = client.batch_execute("SELECT * FROM nowhere").await.unwrap_err();
     assert_eq!(error.code(), Some(&SqlState::UNDEFINED_TABLE));
     assert_eq!(column(&client, "").await, []);
-    assert_eq!(
-        column(&client, "SELECT 1; SELECT NULL").await,
-        [Some("1".to_owned()), None]
-    );
+    assert_eq!(column(&client, "SELECT 1; SELECT NULL").await, [Some("1".to_owned()), None]);
 }
 
 #[test]
@@ -176,11 +139,7 @@ fn the_command_says_why_it_cannot_start() {
     let serve = || minidb("serve", dir.path());
     assert_fails(serve().args(["--bug", "nothing"]), 2, "skip-wal-fsync");
     assert_fails(serve().args(["--set", "fsync=maybe"]), 2, "on or off");
-    assert_fails(
-        &mut minidb("init", dir.path()),
-        1,
-        "already holds a database",
-    );
+    assert_fails(&mut minidb("init", dir.path()), 1, "already holds a database");
 
     let server = Server::start(dir.path(), &[]);
     assert_fails(&mut serve(), 1, "another minidb");

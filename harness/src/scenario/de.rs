@@ -64,9 +64,7 @@ fn live_entries(node: &Node) -> impl Iterator<Item = &Entry> {
 
 fn check_keys(node: &Node, valid: &[&str]) -> Result<()> {
     let unknown = (node.entries().iter()).find(|entry| !valid.contains(&entry.key.as_str()));
-    unknown.map_or(Ok(()), |entry| {
-        Err(unknown_key(&entry.key, valid).or_at(&entry.key_place))
-    })
+    unknown.map_or(Ok(()), |entry| Err(unknown_key(&entry.key, valid).or_at(&entry.key_place)))
 }
 
 fn map_access<'de>(node: &'de Node) -> impl de::MapAccess<'de, Error = Error> {
@@ -144,9 +142,7 @@ impl<'de> Deserializer<'de> for &'de Node {
 
     /// Reached only where a map stands in for a word, as in `by: {kill: 1}`.
     fn deserialize_unit<V: Visitor<'de>>(self, _: V) -> Result<V::Value> {
-        Err(self
-            .place
-            .error("this takes no value; write the word alone"))
+        Err(self.place.error("this takes no value; write the word alone"))
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -158,9 +154,7 @@ impl<'de> Deserializer<'de> for &'de Node {
             Value::List(items) => items.as_slice(),
             Value::Text(_) => std::slice::from_ref(self),
             _ => {
-                return Err(self
-                    .mismatch("a list")
-                    .note("each item of a list starts with `- `"));
+                return Err(self.mismatch("a list").note("each item of a list starts with `- `"));
             }
         };
         within(self, visitor.visit_seq(SeqDeserializer::new(items.iter())))
@@ -201,10 +195,7 @@ impl<'de> Deserializer<'de> for &'de Node {
         let wanted = format!("one of {}", choices.join(", "));
         match live_entries(self).collect::<Vec<_>>()[..] {
             [] => Err(self.place.error(format_args!("expected {wanted}"))),
-            [_] => within(
-                self,
-                visitor.visit_enum(MapAccessDeserializer::new(map_access(self))),
-            ),
+            [_] => within(self, visitor.visit_enum(MapAccessDeserializer::new(map_access(self)))),
             [first, second, ..] => Err(second.key_place.error(format_args!(
                 "`{}` and `{}` exclude each other; give {wanted}",
                 first.key, second.key

@@ -39,10 +39,7 @@ pub fn builtins() -> Vec<Builtin> {
 #[derive(Clone, PartialEq)]
 pub enum Document {
     File(PathBuf),
-    Builtin {
-        name: &'static str,
-        text: &'static str,
-    },
+    Builtin { name: &'static str, text: &'static str },
 }
 
 impl Document {
@@ -53,9 +50,7 @@ impl Document {
             let files = files_in(path)
                 .map_err(|error| Error::new(format_args!("cannot read {argument}: {error}")))?;
             if files.is_empty() {
-                return Err(Error::new(format_args!(
-                    "{argument} holds no .yaml or .yml file"
-                )));
+                return Err(Error::new(format_args!("{argument} holds no .yaml or .yml file")));
             }
             return Ok(files.into_iter().map(Self::File).collect());
         }
@@ -76,11 +71,7 @@ impl Document {
 
     pub fn default_name(&self) -> String {
         match self {
-            Self::File(path) => path
-                .file_stem()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into(),
+            Self::File(path) => path.file_stem().unwrap_or_default().to_string_lossy().into(),
             Self::Builtin { name, .. } => (*name).into(),
         }
     }
@@ -99,9 +90,8 @@ impl Document {
                 return Err((extends.place).error(format_args!("`extends` forms a cycle: {cycle}")));
             }
             if layers.len() > MAX_EXTENDS {
-                return Err((extends.place).error(format_args!(
-                    "`extends` goes at most {MAX_EXTENDS} files deep"
-                )));
+                return Err((extends.place)
+                    .error(format_args!("`extends` goes at most {MAX_EXTENDS} files deep")));
             }
             let mut layer = base.parse().map_err(|error| error.or_at(&extends.place))?;
             layer.remove("name");
@@ -183,15 +173,10 @@ fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
 fn not_found(typed: &str, path: &Path) -> Error {
     let folder = Path::new(".").join(path.parent().unwrap_or(path));
     let neighbours = files_in(&folder).unwrap_or_default();
-    let neighbours = neighbours
-        .iter()
-        .filter_map(|file| file.file_name()?.to_str());
-    let names: Vec<_> = neighbours
-        .chain(BUILTINS.iter().map(|(name, _)| *name))
-        .collect();
-    let error = Error::new(format_args!(
-        "no scenario file or built-in scenario is named `{typed}`"
-    ));
+    let neighbours = neighbours.iter().filter_map(|file| file.file_name()?.to_str());
+    let names: Vec<_> = neighbours.chain(BUILTINS.iter().map(|(name, _)| *name)).collect();
+    let error =
+        Error::new(format_args!("no scenario file or built-in scenario is named `{typed}`"));
     let word =
         |part: Option<&'_ std::ffi::OsStr>| part.unwrap_or_default().to_string_lossy().into_owned();
     match word(path.file_stem()) {

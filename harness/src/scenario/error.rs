@@ -37,19 +37,11 @@ pub struct Place {
 
 impl Place {
     pub fn start_of(source: Source) -> Self {
-        Self {
-            source: Arc::new(source),
-            line: 1,
-            column: 1,
-        }
+        Self { source: Arc::new(source), line: 1, column: 1 }
     }
 
     pub fn moved_to(&self, line: usize, column: usize) -> Self {
-        Self {
-            source: self.source.clone(),
-            line,
-            column,
-        }
+        Self { source: self.source.clone(), line, column }
     }
 
     pub fn error(&self, cause: impl fmt::Display) -> Error {
@@ -100,11 +92,7 @@ pub struct Error {
 
 impl Error {
     pub(super) fn new(cause: impl fmt::Display) -> Self {
-        Self {
-            place: None,
-            cause: cause.to_string(),
-            notes: Vec::new(),
-        }
+        Self { place: None, cause: cause.to_string(), notes: Vec::new() }
     }
 
     /// Gives the error a position unless it has one, so the innermost position wins.
@@ -148,11 +136,7 @@ impl fmt::Display for Error {
             None => f.write_str(&cause)?,
         }
         for note in &self.notes {
-            write!(
-                f,
-                "\n      = {}",
-                printable(note.chars(), SHOWN_CAUSE_CHARS)
-            )?;
+            write!(f, "\n      = {}", printable(note.chars(), SHOWN_CAUSE_CHARS))?;
         }
         Ok(())
     }
@@ -180,11 +164,7 @@ fn printable(text: impl Iterator<Item = char>, limit: usize) -> String {
 }
 
 fn nearest<'a>(typed: &str, valid: &'a [impl AsRef<str>]) -> Option<&'a str> {
-    let typed: String = typed
-        .to_lowercase()
-        .chars()
-        .take(SHOWN_LINE_CHARS)
-        .collect();
+    let typed: String = typed.to_lowercase().chars().take(SHOWN_LINE_CHARS).collect();
     let score = |word: &str| {
         let word = word.to_lowercase();
         let edits = strsim::normalized_damerau_levenshtein(&typed, &word);
@@ -192,9 +172,7 @@ fn nearest<'a>(typed: &str, valid: &'a [impl AsRef<str>]) -> Option<&'a str> {
         let overlaps = word.starts_with(&typed) || typed.starts_with(&word);
         if overlaps { edits.max(0.5) } else { edits }
     };
-    let scored = valid
-        .iter()
-        .map(|word| (score(word.as_ref()), word.as_ref()));
+    let scored = valid.iter().map(|word| (score(word.as_ref()), word.as_ref()));
     let best = scored.rev().max_by(|a, b| a.0.total_cmp(&b.0))?;
     (best.0 >= 0.5).then_some(best.1)
 }

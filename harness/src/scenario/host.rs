@@ -31,9 +31,7 @@ pub fn check(scenario: &mut Scenario, root: &Cursor) -> Result<()> {
     for (name, volume) in &scenario.volumes {
         if volume.fs != Filesystem::Ext4 {
             let mkfs = format!("mkfs.{}", volume.fs);
-            look_up(&root.at("volumes").at(name).at("fs"), || {
-                check_program(&mkfs)
-            })?;
+            look_up(&root.at("volumes").at(name).at("fs"), || check_program(&mkfs))?;
         }
     }
     if let Workload::Sql(sql) = &scenario.workload {
@@ -62,15 +60,11 @@ fn look_up<T>(at: &Cursor, look: impl FnOnce() -> Result<T>) -> Result<Option<T>
 fn check_program(program: &str) -> Result<()> {
     if !program.contains('/') {
         let found = find_program(program);
-        return found
-            .map(drop)
-            .map_err(|error| Error::new(format_args!("{error:#}")));
+        return found.map(drop).map_err(|error| Error::new(format_args!("{error:#}")));
     }
     check_path(Path::new(program))?;
     if !is_executable(Path::new(program)) {
-        return Err(Error::new(format_args!(
-            "{program} is not an executable file"
-        )));
+        return Err(Error::new(format_args!("{program} is not an executable file")));
     }
     Ok(())
 }
@@ -87,9 +81,7 @@ fn check_path(path: &Path) -> Result<()> {
         Ok(found) if found.is_file() || found.is_dir() => {
             fs::File::open(path).map(drop).map_err(unreadable)
         }
-        Ok(_) => Err(Error::new(format_args!(
-            "{shown} is neither a file nor a folder"
-        ))),
+        Ok(_) => Err(Error::new(format_args!("{shown} is neither a file nor a folder"))),
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let mut neighbours = names_in(path.parent().unwrap_or(path));
@@ -102,9 +94,8 @@ fn check_path(path: &Path) -> Result<()> {
 
 fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
+    let mut names: Vec<_> =
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
     names
 }
@@ -112,9 +103,7 @@ fn names_in(folder: &Path) -> Vec<String> {
 /// The folder of PostgreSQL's programs: the given one, or else the host's newest installation.
 pub fn postgres_bindir(config: &Postgres) -> Result<PathBuf> {
     let missing = |bindir: &Path| {
-        ["postgres", "initdb"]
-            .into_iter()
-            .find(|program| !is_executable(&bindir.join(program)))
+        ["postgres", "initdb"].into_iter().find(|program| !is_executable(&bindir.join(program)))
     };
     if let Some(bindir) = &config.bindir {
         return match missing(bindir) {
@@ -127,26 +116,17 @@ pub fn postgres_bindir(config: &Postgres) -> Result<PathBuf> {
         };
     }
     let versioned = POSTGRES_HOMES.into_iter().flat_map(|(home, prefix)| {
-        names_in(Path::new(home))
-            .into_iter()
-            .filter_map(move |name| {
-                let major: u32 = name.strip_prefix(prefix)?.parse().ok()?;
-                Some((major, Path::new(home).join(&name).join("bin")))
-            })
+        names_in(Path::new(home)).into_iter().filter_map(move |name| {
+            let major: u32 = name.strip_prefix(prefix)?.parse().ok()?;
+            Some((major, Path::new(home).join(&name).join("bin")))
+        })
     });
-    let newest = versioned
-        .filter(|(_, bindir)| missing(bindir).is_none())
-        .max();
+    let newest = versioned.filter(|(_, bindir)| missing(bindir).is_none()).max();
     let on_path = || {
         let postgres = find_program("postgres").ok()?.canonicalize().ok()?;
         Some(postgres.parent()?.to_owned()).filter(|bindir| missing(bindir).is_none())
     };
-    newest
-        .map(|(_, bindir)| bindir)
-        .or_else(on_path)
-        .ok_or_else(|| {
-            Error::new(
-                "PostgreSQL is missing; install the Debian package postgresql, or give `bindir`",
-            )
-        })
+    newest.map(|(_, bindir)| bindir).or_else(on_path).ok_or_else(|| {
+        Error::new("PostgreSQL is missing; install the Debian package postgresql, or give `bindir`")
+    })
 }

@@ -88,10 +88,5 @@ fn read_axis(entry: &Entry) -> Result<Axis<'_>> {
     if let Some(repeat) = values.iter().find(|value| !seen.insert(value.to_string())) {
         return Err((repeat.place).error(format_args!("this axis has `{repeat}` twice")));
     }
-    Ok(Axis {
-        label: &entry.key,
-        place,
-        path,
-        values,
-    })
+    Ok(Axis { label: &entry.key, place, path, values })
 }

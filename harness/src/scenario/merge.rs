@@ -92,11 +92,7 @@ fn merge_at(base: &mut Node, mut over: Node, path: &mut Vec<String>) {
                 base.value = Value::EMPTY_MAP;
             }
             for entry in entries {
-                descend(
-                    base.slot(&entry.key, &entry.key_place),
-                    entry.node,
-                    entry.key,
-                );
+                descend(base.slot(&entry.key, &entry.key_place), entry.node, entry.key);
             }
         }
         Value::List(items) => {

@@ -105,9 +105,7 @@ pub fn amend(scenario: &Scenario, sets: &[String]) -> Result<Scenario, Error> {
     tree.slot("volumes", &stored).slot("data", &stored);
     for set in Set::parse_all(sets)? {
         if set.path[0] == "matrix" {
-            return Err(set
-                .place
-                .error("a stored scenario is one cell, and has no matrix"));
+            return Err(set.place.error("a stored scenario is one cell, and has no matrix"));
         }
         set.apply(&mut tree)?;
     }

@@ -13,11 +13,7 @@ use super::tree::Cursor;
 
 pub fn check(config: &Postgres, bindir: &Path, at: &Cursor) -> Result<()> {
     // A name with a dot belongs to an extension, which the server does not know either.
-    let mut names = config
-        .settings
-        .keys()
-        .filter(|name| !name.contains('.'))
-        .peekable();
+    let mut names = config.settings.keys().filter(|name| !name.contains('.')).peekable();
     if names.peek().is_none() {
         return Ok(());
     }
@@ -26,17 +22,12 @@ pub fn check(config: &Postgres, bindir: &Path, at: &Cursor) -> Result<()> {
     // The linker lets a string share the tail of a longer one, so only the end is matched.
     let holds = |name: &str| {
         let name = name.to_ascii_lowercase();
-        binary
-            .split(|byte| *byte == 0)
-            .any(|text| text.ends_with(name.as_bytes()))
+        binary.split(|byte| *byte == 0).any(|text| text.ends_with(name.as_bytes()))
     };
     let is_wrapper = !holds("full_page_writes");
     match names.find(|name| !is_wrapper && !holds(name)) {
-        Some(name) => Err((at
-            .at(name)
-            .key()
-            .error("this PostgreSQL has no such setting"))
-        .suggest(name, &documented_names(bindir))),
+        Some(name) => Err((at.at(name).key().error("this PostgreSQL has no such setting"))
+            .suggest(name, &documented_names(bindir))),
         None => Ok(()),
     }
 }
@@ -52,9 +43,5 @@ fn documented_names(bindir: &Path) -> Vec<String> {
         let (name, _) = line.trim_start_matches('#').split_once(" = ")?;
         (!name.contains(char::is_whitespace)).then(|| name.to_owned())
     };
-    sample
-        .unwrap_or_default()
-        .lines()
-        .filter_map(name)
-        .collect()
+    sample.unwrap_or_default().lines().filter_map(name).collect()
 }

@@ -16,11 +16,7 @@ use super::{Crash, Scenario, Target, Volume, Word, Workload};
 pub fn resolve(tree: &mut Node) -> Result<Scenario> {
     anchor_host_paths(tree)?;
     let mut scenario = Scenario::deserialize(&*tree)?;
-    scenario.description = scenario
-        .description
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ");
+    scenario.description = scenario.description.split_whitespace().collect::<Vec<_>>().join(" ");
     add_default_volumes(&mut scenario, tree)?;
 
     let defaults = Crash::defaults(scenario.crash.by);
@@ -37,10 +33,7 @@ pub fn resolve(tree: &mut Node) -> Result<Scenario> {
     }
     if let Workload::Requests(requests) = &mut scenario.workload {
         // A block scalar ends in a newline that its author did not mean to send.
-        for line in [&mut requests.send, &mut requests.ack]
-            .into_iter()
-            .chain(&mut requests.fail)
-        {
+        for line in [&mut requests.send, &mut requests.ack].into_iter().chain(&mut requests.fail) {
             line.truncate(line.trim_end_matches('\n').len());
         }
     }
@@ -98,9 +91,7 @@ fn anchor_host_paths(tree: &mut Node) -> Result<()> {
 fn anchor_all(node: &mut Node, is_path: fn(&str) -> bool) -> Result<()> {
     match &mut node.value {
         Value::Text(text) if is_path(text) => *text = anchor(text, &node.place)?,
-        Value::List(items) => items
-            .iter_mut()
-            .try_for_each(|item| anchor_all(item, is_path))?,
+        Value::List(items) => items.iter_mut().try_for_each(|item| anchor_all(item, is_path))?,
         Value::Map(entries) => {
             (entries.iter_mut()).try_for_each(|entry| anchor_all(&mut entry.node, is_path))?;
         }
@@ -118,10 +109,7 @@ fn anchor(typed: &str, place: &Place) -> Result<String> {
         Source::Stored => {
             return Err(place.error(format_args!("the host path `{typed}` is not absolute")));
         }
-        Source::File {
-            folder: Some(folder),
-            ..
-        } => folder.clone(),
+        Source::File { folder: Some(folder), .. } => folder.clone(),
         _ => std::env::current_dir().map_err(|error| {
             place.error(format_args!("cannot find the current folder: {error}"))
         })?,
@@ -129,20 +117,13 @@ fn anchor(typed: &str, place: &Place) -> Result<String> {
     // The folder holds no symbolic link, so a leading `..` can be taken at its word. Links in the
     // rest stay: a virtual environment's `python` is one, and works only under its own path.
     let relative = expand_home(typed);
-    let mut parts = relative
-        .components()
-        .filter(|part| *part != Component::CurDir)
-        .peekable();
+    let mut parts = relative.components().filter(|part| *part != Component::CurDir).peekable();
     while parts.next_if_eq(&Component::ParentDir).is_some() {
         path.pop();
     }
     path.extend(parts);
-    (path.into_os_string().into_string()).map_err(|path| {
-        place.error(format_args!(
-            "the path {} is not valid UTF-8",
-            path.display()
-        ))
-    })
+    (path.into_os_string().into_string())
+        .map_err(|path| place.error(format_args!("the path {} is not valid UTF-8", path.display())))
 }
 
 /// Reads a leading `~/` as the shell would.

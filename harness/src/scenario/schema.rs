@@ -101,9 +101,7 @@ fn loosen(schema: &mut Schema) {
             let item = keywords.get("items").cloned();
             let item = item.unwrap_or_else(|| json!({"type": ["string", "number", "boolean"]}));
             let keys = ["type", "items", "minItems"].into_iter();
-            let list: Map<_, _> = keys
-                .filter_map(|key| keywords.shift_remove_entry(key))
-                .collect();
+            let list: Map<_, _> = keys.filter_map(|key| keywords.shift_remove_entry(key)).collect();
             keywords.insert(
                 "anyOf".into(),
                 json!([list, {"not": {"type": "object"}, "allOf": [item]}]),
@@ -119,9 +117,7 @@ fn allow_null(schema: &mut Value) {
         unreachable!("no key of a scenario takes just anything");
     };
     let notes = ["description", "default"].into_iter();
-    let mut outer: Map<_, _> = notes
-        .filter_map(|key| inner.shift_remove_entry(key))
-        .collect();
+    let mut outer: Map<_, _> = notes.filter_map(|key| inner.shift_remove_entry(key)).collect();
     // The default of a map is the defaults of its keys, which those show.
     outer.retain(|_, note| !note.is_null() && !note.is_object());
     let null = json!({"type": "null"});

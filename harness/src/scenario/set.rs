@@ -13,10 +13,7 @@ pub struct Set {
 
 impl Set {
     pub fn parse_all(arguments: &[String]) -> Result<Vec<Self>> {
-        arguments
-            .iter()
-            .map(|argument| Self::parse(argument))
-            .collect()
+        arguments.iter().map(|argument| Self::parse(argument)).collect()
     }
 
     fn parse(argument: &str) -> Result<Self> {

@@ -32,11 +32,8 @@ pub fn read(path: &Path) -> Result<Place> {
     let (text, flaw) = decode(&bytes);
     let flaw = flaw.or_else(|| find_flaw(&text));
     let flaw = flaw.map(|(offset, cause)| (position(&unix_lines(&text[..offset])), cause));
-    let start = Place::start_of(Source::File {
-        label,
-        text: unix_lines(&text),
-        folder: Some(folder),
-    });
+    let start =
+        Place::start_of(Source::File { label, text: unix_lines(&text), folder: Some(folder) });
     match flaw {
         Some(((line, column), cause)) => Err(start.moved_to(line, column).error(cause)),
         None => Ok(start),
@@ -88,10 +85,7 @@ fn decode(bytes: &[u8]) -> (String, Option<Flaw>) {
 fn find_flaw(text: &str) -> Option<Flaw> {
     // The parser would take a NUL for the end of the file and drop the rest.
     if let Some(offset) = text.find('\0') {
-        return Some((
-            offset,
-            "this is a NUL byte; a scenario is plain text".into(),
-        ));
+        return Some((offset, "this is a NUL byte; a scenario is plain text".into()));
     }
     let mut offset = 0;
     for line in text.split(['\n', '\r']) {

@@ -39,21 +39,14 @@ impl Value {
 
 impl Node {
     pub fn new(place: &Place, value: Value) -> Self {
-        Self {
-            place: place.clone(),
-            value,
-        }
+        Self { place: place.clone(), value }
     }
 
     /// The tree of a stored scenario.
     pub fn from_json(json: serde_json::Value, place: &Place) -> Self {
         use serde_json::Value as Json;
         let child = |json| Self::from_json(json, place);
-        let entry = |(key, json)| Entry {
-            key,
-            key_place: place.clone(),
-            node: child(json),
-        };
+        let entry = |(key, json)| Entry { key, key_place: place.clone(), node: child(json) };
         let value = match json {
             Json::Null => Value::NULL,
             Json::String(text) => Value::Text(text),
@@ -87,14 +80,13 @@ impl Node {
     }
 
     pub fn get_mut(&mut self, keys: &[&str]) -> Option<&mut Node> {
-        keys.iter()
-            .try_fold(self, |node, key| match &mut node.value {
-                Value::Map(entries) => {
-                    let entry = entries.iter_mut().find(|entry| entry.key == *key)?;
-                    Some(&mut entry.node)
-                }
-                _ => None,
-            })
+        keys.iter().try_fold(self, |node, key| match &mut node.value {
+            Value::Map(entries) => {
+                let entry = entries.iter_mut().find(|entry| entry.key == *key)?;
+                Some(&mut entry.node)
+            }
+            _ => None,
+        })
     }
 
     /// Takes a key out of a map, and returns its value unless that is null.
@@ -176,12 +168,7 @@ pub struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(root: &'a Node) -> Self {
-        Self {
-            node: Some(root),
-            place: &root.place,
-            key_place: &root.place,
-            path: String::new(),
-        }
+        Self { node: Some(root), place: &root.place, key_place: &root.place, path: String::new() }
     }
 
     /// Steps to a key of a map or an index of a list.
@@ -211,10 +198,7 @@ impl<'a> Cursor<'a> {
 
     /// Blames the key and not its value.
     pub fn key(&self) -> Self {
-        Self {
-            place: self.key_place,
-            ..self.clone()
-        }
+        Self { place: self.key_place, ..self.clone() }
     }
 
     pub fn place(&self) -> &Place {
@@ -226,11 +210,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn ensure(&self, holds: bool, cause: impl fmt::Display) -> Result<()> {
-        if holds {
-            Ok(())
-        } else {
-            Err(self.error(cause))
-        }
+        if holds { Ok(()) } else { Err(self.error(cause)) }
     }
 
     pub fn ensure_within<T: PartialOrd + fmt::Display>(

@@ -131,13 +131,9 @@ impl FromStr for Size {
         let scale = scale.and_then(|places| 10u128.checked_pow(places));
         let scale = scale.ok_or_else(too_large)?;
         if scaled % scale != 0 {
-            return Err(format!(
-                "`{text}` is not a whole number of bytes; use a smaller unit"
-            ));
+            return Err(format!("`{text}` is not a whole number of bytes; use a smaller unit"));
         }
-        u64::try_from(scaled / scale)
-            .map(Self)
-            .map_err(|_| too_large())
+        u64::try_from(scaled / scale).map(Self).map_err(|_| too_large())
     }
 }
 
@@ -178,11 +174,9 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        humantime::parse_duration(text.trim())
-            .map(Self)
-            .map_err(|_| {
-                format!("`{text}` is not a length of time; give it a unit, as in 50ms, 30s or 2m")
-            })
+        humantime::parse_duration(text.trim()).map(Self).map_err(|_| {
+            format!("`{text}` is not a length of time; give it a unit, as in 50ms, 30s or 2m")
+        })
     }
 }
 

@@ -66,10 +66,7 @@ impl<'a> Builder<'a> {
             );
             if ends || event.is_node() || event.is_alias() {
                 self.consumed = span.end.byte_offset().unwrap_or(self.consumed);
-                return Ok((
-                    event,
-                    place(span.tag_start().as_ref().unwrap_or(&span.start)),
-                ));
+                return Ok((event, place(span.tag_start().as_ref().unwrap_or(&span.start))));
             }
         }
         Err(self.start.error("not valid YAML: it ends too early"))
@@ -83,15 +80,9 @@ impl<'a> Builder<'a> {
                 .note("text that starts with `!` needs quotes"));
         }
         let anchor = event.anchor_id();
-        self.charge(
-            event.scalar().map_or(0, |(text, _)| text.len()),
-            depth,
-            &place,
-        )?;
+        self.charge(event.scalar().map_or(0, |(text, _)| text.len()), depth, &place)?;
         let value = match event {
-            Event::Scalar {
-                value, style, tag, ..
-            } => scalar(&value, style, tag.as_deref()),
+            Event::Scalar { value, style, tag, .. } => scalar(&value, style, tag.as_deref()),
             Event::SequenceStart { .. } => self.list(depth)?,
             Event::MappingStart { .. } => self.map(depth)?,
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, &place, depth),
@@ -141,11 +132,7 @@ impl<'a> Builder<'a> {
                     .error(format_args!("the key `{key}` is given twice"))
                     .note(format_args!("first at {}", first.key_place)));
             } else {
-                entries.push(Entry {
-                    key,
-                    key_place,
-                    node,
-                });
+                entries.push(Entry { key, key_place, node });
             }
         }
         // A map's own keys win over merged ones, and an earlier merge over a later one.
@@ -196,9 +183,8 @@ impl<'a> Builder<'a> {
         } else {
             return Ok(());
         };
-        Err(place.error(format_args!(
-            "a scenario holds at most {limit}, with its aliases expanded"
-        )))
+        Err(place
+            .error(format_args!("a scenario holds at most {limit}, with its aliases expanded")))
     }
 }
 
@@ -213,9 +199,7 @@ fn syntax_error(text: &str, place: &Place, complaint: &str) -> Error {
     });
     if let Some(index) = odd_space {
         let number = index + 1;
-        error.note(format_args!(
-            "line {number} has a no-break space; type a plain one there"
-        ))
+        error.note(format_args!("line {number} has a no-break space; type a plain one there"))
     } else if line.trim_start_matches(' ').starts_with('\t') {
         error.note("indent with spaces, not tabs")
     } else if line.starts_with("```") {

@@ -71,7 +71,5 @@ fn has_pvh_note(bytes: &[u8]) -> bool {
         return false;
     };
     let notes = elf.iter_note_headers(bytes).into_iter().flatten();
-    notes
-        .map_while(Result::ok)
-        .any(|note| note.name == "Xen" && note.n_type == PVH_NOTE)
+    notes.map_while(Result::ok).any(|note| note.name == "Xen" && note.n_type == PVH_NOTE)
 }

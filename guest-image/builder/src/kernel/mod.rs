@@ -28,13 +28,7 @@ const DIGEST: &str = "digest";
 const MANIFEST_MAX_BYTES: u64 = 64 << 10;
 
 /// What every guest needs.
-const BASE: [&str; 5] = [
-    "virtio_mmio",
-    "virtio_blk",
-    "virtio_net",
-    "virtio_console",
-    "overlay",
-];
+const BASE: [&str; 5] = ["virtio_mmio", "virtio_blk", "virtio_net", "virtio_console", "overlay"];
 /// The root image is ext4, so that one is needed whatever the volumes are.
 const ROOT_FILESYSTEM: &str = "ext4";
 const FILESYSTEMS: [&str; 3] = [ROOT_FILESYSTEM, "xfs", "btrfs"];
@@ -74,11 +68,7 @@ impl Kernel {
         let mut kernel = Kernel::read_manifest(&path::absolute(dir)?)?;
         let modules: BTreeSet<_> = kernel.features.values().flatten().collect();
         let mut files = vec![kernel.dir.join(MANIFEST), kernel.image()];
-        files.extend(
-            modules
-                .into_iter()
-                .map(|name| module_file(&kernel.dir, name)),
-        );
+        files.extend(modules.into_iter().map(|name| module_file(&kernel.dir, name)));
         let mut digest = Key::new();
         for file in files {
             plain_file_bytes(&file)?;
@@ -101,10 +91,7 @@ impl Kernel {
     /// The module files that a guest with these filesystems loads, in order.
     pub(crate) fn modules(&self, filesystems: &[&str]) -> Result<Vec<PathBuf>> {
         if let Some(unknown) = filesystems.iter().find(|name| !FILESYSTEMS.contains(name)) {
-            bail!(
-                "unknown filesystem {unknown}; choose from {}",
-                FILESYSTEMS.join(", ")
-            );
+            bail!("unknown filesystem {unknown}; choose from {}", FILESYSTEMS.join(", "));
         }
         let wanted = FILESYSTEMS
             .iter()
@@ -128,20 +115,13 @@ impl Kernel {
 
     fn read_manifest(dir: &Path) -> Result<Kernel> {
         let path = dir.join(MANIFEST);
-        let damaged = || {
-            format!(
-                "{} is not a kernel manifest that this crashfarm wrote",
-                path.display()
-            )
-        };
+        let damaged =
+            || format!("{} is not a kernel manifest that this crashfarm wrote", path.display());
         ensure!(plain_file_bytes(&path)? <= MANIFEST_MAX_BYTES, damaged());
         let text = String::from_utf8(host::read(&path)?).with_context(damaged)?;
         let mut lines = text.lines();
         ensure!(lines.next() == Some(FORMAT), damaged());
-        let release = lines
-            .next()
-            .filter(|release| is_word(release))
-            .with_context(damaged)?;
+        let release = lines.next().filter(|release| is_word(release)).with_context(damaged)?;
         let mut features = BTreeMap::new();
         for line in lines {
             let mut words: Vec<String> = line.split(' ').map(str::to_owned).collect();
@@ -160,9 +140,7 @@ impl Kernel {
 /// Whether a release or a module name is safe as one part of a path.
 fn is_word(word: &str) -> bool {
     word.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && word
-            .chars()
-            .all(|letter| letter.is_ascii_alphanumeric() || "._-+~".contains(letter))
+        && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-+~".contains(letter))
 }
 
 fn module_file(dir: &Path, name: &str) -> PathBuf {
@@ -171,11 +149,7 @@ fn module_file(dir: &Path, name: &str) -> PathBuf {
 
 fn plain_file_bytes(path: &Path) -> Result<u64> {
     let meta = fs::symlink_metadata(path).with_context(|| cannot_read(path))?;
-    ensure!(
-        meta.is_file(),
-        "{} must be a plain file, not a link or a device",
-        path.display()
-    );
+    ensure!(meta.is_file(), "{} must be a plain file, not a link or a device", path.display());
     Ok(meta.len())
 }
 
@@ -208,11 +182,7 @@ fn build(source: &Source, dir: &Path, inputs: &mut Inputs) -> Result<()> {
     let mut manifest = format!("{FORMAT}\n{}\n", source.release);
     for feature in BASE.into_iter().chain(FILESYSTEMS) {
         if modules.has(feature) {
-            let words = [
-                vec![feature.to_owned()],
-                modules.load_order(feature, inputs)?,
-            ]
-            .concat();
+            let words = [vec![feature.to_owned()], modules.load_order(feature, inputs)?].concat();
             manifest += &(words.join(" ") + "\n");
         } else if BASE.contains(&feature) || feature == ROOT_FILESYSTEM {
             bail!(
@@ -224,10 +194,7 @@ fn build(source: &Source, dir: &Path, inputs: &mut Inputs) -> Result<()> {
     let write = |path: PathBuf, bytes: &[u8]| {
         fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))
     };
-    write(
-        dir.join(IMAGE),
-        &bzimage::bootable(host::read(&source.image)?)?,
-    )?;
+    write(dir.join(IMAGE), &bzimage::bootable(host::read(&source.image)?)?)?;
     for (name, bytes) in modules.used() {
         write(module_file(dir, name), bytes)?;
     }

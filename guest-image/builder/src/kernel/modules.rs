@@ -44,16 +44,10 @@ impl Modules {
         inputs.watch(&list);
         let built_in = fs::read_to_string(list).unwrap_or_default();
         // Without the configuration we cannot know that an unsigned module would load.
-        let config = source
-            .config
-            .as_ref()
-            .and_then(|path| fs::read_to_string(path).ok());
+        let config = source.config.as_ref().and_then(|path| fs::read_to_string(path).ok());
         let mut modules = Modules {
             files: BTreeMap::new(),
-            built_in: built_in
-                .lines()
-                .filter_map(|line| module_name(line.as_ref()))
-                .collect(),
+            built_in: built_in.lines().filter_map(|line| module_name(line.as_ref())).collect(),
             used: BTreeMap::new(),
             may_alter: config
                 .is_some_and(|text| !text.lines().any(|line| SIGNATURES_ENFORCED.contains(&line))),
@@ -86,9 +80,7 @@ impl Modules {
 
     /// Every module that `load_order` has named, decompressed.
     pub fn used(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.used
-            .iter()
-            .map(|(name, module)| (name.as_str(), module.bytes.as_slice()))
+        self.used.iter().map(|(name, module)| (name.as_str(), module.bytes.as_slice()))
     }
 
     fn visit(
@@ -135,9 +127,7 @@ impl Modules {
 
 fn module_name(path: &Path) -> Option<String> {
     let endings = [".ko", ".ko.xz", ".ko.zst", ".ko.gz"];
-    let stem = endings
-        .iter()
-        .find_map(|ending| name_of(path).strip_suffix(ending))?;
+    let stem = endings.iter().find_map(|ending| name_of(path).strip_suffix(ending))?;
     Some(stem.replace('-', "_"))
 }
 
@@ -150,19 +140,11 @@ fn read(path: &Path, may_alter: bool) -> Result<Module> {
     };
     let info = section(".modinfo").and_then(|(_, section)| bytes.get(section.file_range()?));
     let info = String::from_utf8_lossy(info.context("it has no .modinfo")?).replace('-', "_");
-    let values = |key| {
-        info.split('\0')
-            .filter_map(move |field| field.strip_prefix(key))
-    };
-    let needs = values("depends=")
-        .flat_map(|list| list.split(','))
-        .filter(|name| !name.is_empty());
+    let values = |key| info.split('\0').filter_map(move |field| field.strip_prefix(key));
+    let needs = values("depends=").flat_map(|list| list.split(',')).filter(|name| !name.is_empty());
     let wants = values("softdep=pre:")
         .flat_map(|list| list.split_whitespace().take_while(|word| *word != "post:"));
-    let (needs, wants) = (
-        needs.map(str::to_owned).collect(),
-        wants.map(str::to_owned).collect(),
-    );
+    let (needs, wants) = (needs.map(str::to_owned).collect(), wants.map(str::to_owned).collect());
     ensure!(elf.is_64, "it is not for x86-64");
 
     if may_alter {
@@ -178,17 +160,11 @@ fn read(path: &Path, may_alter: bool) -> Result<Module> {
         }
         bytes.truncate(unsigned_length(&bytes).unwrap_or(bytes.len()));
     }
-    Ok(Module {
-        bytes,
-        needs,
-        wants,
-    })
+    Ok(Module { bytes, needs, wants })
 }
 
 fn unsigned_length(module: &[u8]) -> Option<usize> {
     let signed = module.strip_suffix(SIGNATURE_MARK)?;
     let signature_bytes = u32::from_be_bytes(*signed.last_chunk()?) as usize;
-    signed
-        .len()
-        .checked_sub(SIGNATURE_HEADER_BYTES + signature_bytes)
+    signed.len().checked_sub(SIGNATURE_HEADER_BYTES + signature_bytes)
 }

@@ -48,16 +48,12 @@ pub fn download(scratch: &Path) -> Result<Source> {
     let apt_get = find_program("apt-get")?;
     let mut packages = Vec::new();
     for meta in META_PACKAGES {
-        if let Some(image) = dependencies(meta)
-            .into_iter()
-            .find(|name| name.starts_with("linux-image-"))
+        if let Some(image) =
+            dependencies(meta).into_iter().find(|name| name.starts_with("linux-image-"))
         {
             let release = &image["linux-image-".len()..];
-            packages.extend(
-                dependencies(&image)
-                    .into_iter()
-                    .filter(|name| name.ends_with(release)),
-            );
+            packages
+                .extend(dependencies(&image).into_iter().filter(|name| name.ends_with(release)));
             packages.push(image);
             break;
         }
@@ -66,14 +62,7 @@ pub fn download(scratch: &Path) -> Result<Source> {
         bail!("apt knows neither {}", META_PACKAGES.join(" nor "));
     }
     run(Command::new(apt_get)
-        .args([
-            "-q",
-            "-o",
-            "Acquire::Retries=2",
-            "-o",
-            "Acquire::http::Timeout=30",
-            "download",
-        ])
+        .args(["-q", "-o", "Acquire::Retries=2", "-o", "Acquire::http::Timeout=30", "download"])
         .args(&packages)
         .current_dir(scratch))?;
     let root = scratch.join("root");
@@ -98,23 +87,16 @@ fn dependencies(package: &str) -> Vec<String> {
         find_program("apt-cache").and_then(|apt| run(Command::new(apt).args(["depends", package])));
     let stdout = output.map(|output| output.stdout).unwrap_or_default();
     let text = String::from_utf8_lossy(&stdout);
-    text.lines()
-        .filter_map(|line| Some(line.split_once("Depends: ")?.1.to_owned()))
-        .collect()
+    text.lines().filter_map(|line| Some(line.split_once("Depends: ")?.1.to_owned())).collect()
 }
 
 fn extract(package: &Path, root: &Path) -> Result<()> {
-    run(Command::new(find_program("dpkg-deb")?)
-        .arg("-x")
-        .arg(package)
-        .arg(root))
-    .map(drop)
+    run(Command::new(find_program("dpkg-deb")?).arg("-x").arg(package).arg(root)).map(drop)
 }
 
 fn image_in(root: &Path) -> Result<PathBuf> {
-    let releases = MODULE_FOLDERS
-        .iter()
-        .flat_map(|dir| children(&root.join(dir)).unwrap_or_default());
+    let releases =
+        MODULE_FOLDERS.iter().flat_map(|dir| children(&root.join(dir)).unwrap_or_default());
     let folders = [root.join("boot")].into_iter().chain(releases);
     folders
         .flat_map(|dir| children(&dir).unwrap_or_default())
@@ -144,18 +126,10 @@ fn beside(image: &Path, inputs: &mut Inputs) -> Result<Source> {
              /lib/modules/{release}, or put the linux-modules package beside the .deb"
         )
     })?;
-    let configs = [
-        dir.join(format!("config-{release}")),
-        modules.join("config"),
-    ];
+    let configs = [dir.join(format!("config-{release}")), modules.join("config")];
     let config = configs.into_iter().find(|path| {
         inputs.watch(path);
         path.is_file()
     });
-    Ok(Source {
-        release,
-        image: image.to_owned(),
-        modules,
-        config,
-    })
+    Ok(Source { release, image: image.to_owned(), modules, config })
 }

@@ -44,20 +44,14 @@ impl Object {
     pub fn unmet_version(&self, name: &str, library: &Object) -> Option<&str> {
         // The loader accepts a library that has no versions at all.
         let defined = &library.defined_versions;
-        let mut needed = self
-            .needed_versions
-            .iter()
-            .filter(|(file, _)| file == name && !defined.is_empty());
-        needed
-            .find(|(_, version)| !defined.contains(version))
-            .map(|(_, version)| version.as_str())
+        let mut needed =
+            self.needed_versions.iter().filter(|(file, _)| file == name && !defined.is_empty());
+        needed.find(|(_, version)| !defined.contains(version)).map(|(_, version)| version.as_str())
     }
 
     fn of(elf: &Elf) -> Object {
-        let segment = elf
-            .program_headers
-            .iter()
-            .find(|segment| segment.p_type == program_header::PT_INTERP);
+        let segment =
+            elf.program_headers.iter().find(|segment| segment.p_type == program_header::PT_INTERP);
         let loader = segment.zip(elf.interpreter).map(|(segment, text)| Located {
             text: text.trim_end_matches('\0').to_owned(),
             offset: segment.p_offset as usize,
@@ -65,17 +59,11 @@ impl Object {
         let runpath = folders(elf, dynamic::DT_RUNPATH);
         Object {
             loader,
-            needed: elf
-                .libraries
-                .iter()
-                .map(|name| (*name).to_owned())
-                .collect(),
+            needed: elf.libraries.iter().map(|name| (*name).to_owned()).collect(),
             needed_versions: needed_versions(elf),
             defined_versions: defined_versions(elf),
             has_runpath: runpath.is_some(),
-            search: runpath
-                .or_else(|| folders(elf, dynamic::DT_RPATH))
-                .unwrap_or_default(),
+            search: runpath.or_else(|| folders(elf, dynamic::DT_RPATH)).unwrap_or_default(),
         }
     }
 }
@@ -85,10 +73,7 @@ fn folders(elf: &Elf, tag: u64) -> Option<Vec<Located>> {
     let index = section.dyns.iter().find(|entry| entry.d_tag == tag)?.d_val as usize;
     let mut offset = section.info.strtab + index;
     let located = elf.dynstrtab.get_at(index)?.split(':').map(|text| {
-        let folder = Located {
-            text: text.to_owned(),
-            offset,
-        };
+        let folder = Located { text: text.to_owned(), offset };
         offset += text.len() + 1;
         folder
     });
@@ -99,9 +84,7 @@ fn needed_versions(elf: &Elf) -> Vec<(String, String)> {
     let string = |index| elf.dynstrtab.get_at(index).unwrap_or_default().to_owned();
     let mut versions = Vec::new();
     for library in elf.verneed.iter().flat_map(|section| section.iter()) {
-        let firm = library
-            .iter()
-            .filter(|version| version.vna_flags & symver::VER_FLG_WEAK == 0);
+        let firm = library.iter().filter(|version| version.vna_flags & symver::VER_FLG_WEAK == 0);
         versions.extend(firm.map(|version| (string(library.vn_file), string(version.vna_name))));
     }
     versions
@@ -116,10 +99,7 @@ fn defined_versions(elf: &Elf) -> Vec<String> {
 
 /// A search folder as seen from a file in `origin`. `None` if it depends on the working folder.
 pub fn expand(folder: &str, origin: &Path) -> Option<PathBuf> {
-    match folder
-        .strip_prefix("$ORIGIN")
-        .or_else(|| folder.strip_prefix("${ORIGIN}"))
-    {
+    match folder.strip_prefix("$ORIGIN").or_else(|| folder.strip_prefix("${ORIGIN}")) {
         Some(rest) => Some(origin.join(rest.trim_start_matches('/'))),
         None => folder.starts_with('/').then(|| folder.into()),
     }

@@ -26,11 +26,7 @@ pub fn parse(file: &[u8]) -> Table {
     let bytes = &file[position(file, MAGIC).unwrap_or(file.len())..];
     let count = u32_at(bytes, MAGIC.len()).unwrap_or(0) as usize;
     let mut table = Table::new();
-    for entry in bytes
-        .get(HEADER_BYTES..)
-        .unwrap_or_default()
-        .chunks_exact(ENTRY_BYTES)
-        .take(count)
+    for entry in bytes.get(HEADER_BYTES..).unwrap_or_default().chunks_exact(ENTRY_BYTES).take(count)
     {
         let string = |field| c_string(bytes, u32_at(entry, field)? as usize);
         if u32_at(entry, 0) == Some(X86_64_LIBRARY)
@@ -70,18 +66,13 @@ pub fn encode(table: &Table) -> Vec<u8> {
 /// The order of the loader's binary search: a run of digits counts as a number, and comes after
 /// any other character.
 fn sort_key(name: &str) -> Vec<(bool, i64)> {
-    let runs = name
-        .as_bytes()
-        .chunk_by(|left, right| left.is_ascii_digit() && right.is_ascii_digit());
-    let key = runs.map(|run| {
-        match str::from_utf8(run)
-            .ok()
-            .and_then(|digits| digits.parse().ok())
-        {
+    let runs =
+        name.as_bytes().chunk_by(|left, right| left.is_ascii_digit() && right.is_ascii_digit());
+    let key =
+        runs.map(|run| match str::from_utf8(run).ok().and_then(|digits| digits.parse().ok()) {
             Some(number) => (true, number),
             None => (false, i64::from(run[0] as i8)),
-        }
-    });
+        });
     key.collect()
 }
 
@@ -91,13 +82,7 @@ mod tests {
 
     #[test]
     fn names_sort_as_the_loader_searches() {
-        let rising = [
-            "libc.so",
-            "libc.so.6",
-            "libc.so.10",
-            "libcap.so.2",
-            "libc2.so",
-        ];
+        let rising = ["libc.so", "libc.so.6", "libc.so.10", "libcap.so.2", "libc2.so"];
         assert!(rising.is_sorted_by_key(|name| sort_key(name)));
     }
 

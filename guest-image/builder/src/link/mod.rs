@@ -98,20 +98,13 @@ impl Linker {
             return Ok(());
         }
         let needed = OPENED_BY_GLIBC.map(str::to_owned).into();
-        let glibc = Rc::new(Object {
-            needed,
-            ..Object::default()
-        });
-        let nowhere = Place {
-            host: PathBuf::new(),
-            guest: PathBuf::new(),
-        };
+        let glibc = Rc::new(Object { needed, ..Object::default() });
+        let nowhere = Place { host: PathBuf::new(), guest: PathBuf::new() };
         for library in self.search.closure(&nowhere, glibc, inputs)?.libraries {
             self.add_library(&library, tree)?;
         }
         let path = self.private.as_deref().unwrap_or(ld_cache::PATH);
-        tree.put(path, Node::bytes(ld_cache::encode(&self.table)))
-            .map(drop)
+        tree.put(path, Node::bytes(ld_cache::encode(&self.table))).map(drop)
     }
 
     fn private_loader(&self) -> PathBuf {
@@ -122,14 +115,7 @@ impl Linker {
         let host = Path::new(loader);
         inputs.watch(host);
         let Some(table) = self.private.as_deref().filter(|_| loader == GLIBC_LOADER) else {
-            return add_file(
-                &Place {
-                    host: host.into(),
-                    guest: host.into(),
-                },
-                tree,
-            )
-            .map(drop);
+            return add_file(&Place { host: host.into(), guest: host.into() }, tree).map(drop);
         };
         if tree.get(self.private_loader()).is_some() {
             return Ok(());
@@ -143,13 +129,7 @@ impl Linker {
         patches.extend(find(PRELOAD_LIST).map(spoil));
         tree.put(
             self.private_loader(),
-            Node::new(
-                Content::Copy {
-                    source: host.into(),
-                    patches,
-                },
-                0o755,
-            ),
+            Node::new(Content::Copy { source: host.into(), patches }, 0o755),
         )
         .map(drop)
     }
@@ -170,25 +150,14 @@ impl Linker {
         if self.private.is_none() {
             return;
         }
-        let system = object
-            .search
-            .iter()
-            .filter(|folder| is_system_folder(&folder.text));
+        let system = object.search.iter().filter(|folder| is_system_folder(&folder.text));
         let mut all: Vec<Patch> = system.map(|folder| spoil(folder.offset)).collect();
-        if let Some(loader) = object
-            .loader
-            .as_ref()
-            .filter(|loader| loader.text == GLIBC_LOADER)
-        {
+        if let Some(loader) = object.loader.as_ref().filter(|loader| loader.text == GLIBC_LOADER) {
             let mut path = self.private_loader().into_os_string().into_encoded_bytes();
             path.resize(GLIBC_LOADER.len(), 0);
             all.push((loader.offset, path));
         }
-        if let Some(Node {
-            content: Content::Copy { patches, .. },
-            ..
-        }) = tree.get_mut(guest)
-        {
+        if let Some(Node { content: Content::Copy { patches, .. }, .. }) = tree.get_mut(guest) {
             *patches = all;
         }
     }
@@ -217,11 +186,7 @@ fn add_file(place: &Place, tree: &mut Tree) -> Result<bool> {
                 "{} must go to {} in the guest, where {} has a different one; give the program another guest path",
                 place.host.display(),
                 tree.resolve(&place.guest)?.display(),
-                if present.from_rootfs {
-                    "the rootfs"
-                } else {
-                    "another program"
-                },
+                if present.from_rootfs { "the rootfs" } else { "another program" },
             );
         }
     }

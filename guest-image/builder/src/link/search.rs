@@ -72,9 +72,7 @@ impl Search {
             folder,
             preferred: Table::new(),
             spare: Table::new(),
-            library_path: env::split_paths(&library_path)
-                .filter(|dir| dir.is_absolute())
-                .collect(),
+            library_path: env::split_paths(&library_path).filter(|dir| dir.is_absolute()).collect(),
             system: ld_cache::parse(&fs::read(ld_cache::PATH).unwrap_or_default()),
             objects: HashMap::new(),
         }
@@ -82,8 +80,7 @@ impl Search {
 
     pub fn object(&mut self, path: &Path) -> Result<Option<Rc<Object>>> {
         if !self.objects.contains_key(path) {
-            self.objects
-                .insert(path.to_owned(), Object::read(path)?.map(Rc::new));
+            self.objects.insert(path.to_owned(), Object::read(path)?.map(Rc::new));
         }
         Ok(self.objects[path].clone())
     }
@@ -106,11 +103,7 @@ impl Search {
                 let all = [own, inherited].concat();
                 (all.clone(), all)
             };
-            for name in object
-                .needed
-                .iter()
-                .filter(|name| loaded.insert((*name).clone()))
-            {
+            for name in object.needed.iter().filter(|name| loaded.insert((*name).clone())) {
                 match self.find(name, &folders, object.has_runpath, inputs)? {
                     Some(library) => {
                         if let Some(version) = object.unmet_version(name, &library.object) {
@@ -142,9 +135,7 @@ impl Search {
         if name.contains('/') {
             candidates.push((name.into(), Some(name.into())));
         } else {
-            let own = folders
-                .iter()
-                .map(|dir| (dir.host.join(name), Some(dir.guest.join(name))));
+            let own = folders.iter().map(|dir| (dir.host.join(name), Some(dir.guest.join(name))));
             let from_env = self.library_path.iter().map(|dir| (dir.join(name), None));
             if is_runpath {
                 candidates.extend(from_env.chain(own));
@@ -153,11 +144,8 @@ impl Search {
             }
             let listed = [&self.preferred, &self.system].map(|table| table.get(name).cloned());
             let system = SYSTEM_FOLDERS.iter().map(|dir| Path::new(dir).join(name));
-            let rest = listed
-                .into_iter()
-                .flatten()
-                .chain(system)
-                .chain(self.spare.get(name).cloned());
+            let rest =
+                listed.into_iter().flatten().chain(system).chain(self.spare.get(name).cloned());
             candidates.extend(rest.map(|host| (host, None)));
         }
         for (host, guest) in candidates {
@@ -167,11 +155,7 @@ impl Search {
             {
                 let by_name = guest.is_none();
                 let guest = guest.unwrap_or_else(|| self.folder.join(name_of(name.as_ref())));
-                return Ok(Some(Library {
-                    place: Place { host, guest },
-                    object,
-                    by_name,
-                }));
+                return Ok(Some(Library { place: Place { host, guest }, object, by_name }));
             }
         }
         Ok(None)
@@ -180,10 +164,7 @@ impl Search {
 
 /// System folders are left to the search by name: in a rootfs they hold another libc.
 fn own_folders(place: &Place, object: &Object) -> Vec<Place> {
-    let folders = object
-        .search
-        .iter()
-        .filter(|folder| !is_system_folder(&folder.text));
+    let folders = object.search.iter().filter(|folder| !is_system_folder(&folder.text));
     let places = folders.filter_map(|folder| {
         Some(Place {
             host: expand(&folder.text, folder_of(&place.host))?,

@@ -38,9 +38,7 @@ pub fn remove_usr_links(tree: &mut Tree) {
 }
 
 pub fn add(plan: &mut Plan) -> Result<()> {
-    for folder in [
-        "/dev", "/proc", "/sys", "/run", "/root", "/etc", "/tmp", "/var/tmp",
-    ] {
+    for folder in ["/dev", "/proc", "/sys", "/run", "/root", "/etc", "/tmp", "/var/tmp"] {
         plan.tree.put(folder, Node::folder())?;
     }
     for folder in ["/tmp", "/var/tmp"] {
@@ -67,11 +65,7 @@ fn add_tools(plan: &mut Plan) -> Result<()> {
     let applets = Path::new(APPLETS);
     let busybox = find_program("busybox")?;
     plan.bring(&busybox, &applets.join("busybox"))?;
-    if let Some(shell) = SHELLS
-        .iter()
-        .map(Path::new)
-        .find(|shell| is_executable(shell))
-    {
+    if let Some(shell) = SHELLS.iter().map(Path::new).find(|shell| is_executable(shell)) {
         plan.bring(shell, &applets.join("sh"))?;
     }
     for name in ask_paths(Command::new(&busybox).arg("--list"))? {
@@ -89,11 +83,7 @@ fn add_tools(plan: &mut Plan) -> Result<()> {
 
 /// The text of a guest file; empty if there is none.
 pub fn read_text(tree: &Tree, path: &str) -> Result<String> {
-    let bytes = tree
-        .get(path)
-        .map(Node::read)
-        .transpose()?
-        .unwrap_or_default();
+    let bytes = tree.get(path).map(Node::read).transpose()?.unwrap_or_default();
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

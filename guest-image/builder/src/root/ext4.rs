@@ -37,11 +37,7 @@ pub fn write(tree: &Tree, scratch: &Path, image: &Path) -> Result<()> {
     fs::create_dir(&stage.dir)?;
     for (path, node) in tree.nodes() {
         stage.add(path, node).with_context(|| {
-            format!(
-                "cannot stage the guest's {} in {}",
-                path.display(),
-                scratch.display()
-            )
+            format!("cannot stage the guest's {} in {}", path.display(), scratch.display())
         })?;
     }
 
@@ -51,22 +47,11 @@ pub fn write(tree: &Tree, scratch: &Path, image: &Path) -> Result<()> {
     File::create(image)?.set_len(blocks * BLOCK_BYTES)?;
     // Both tools read what follows a `?` in the image's path as options, so they get its name alone.
     run(Command::new(mke2fs)
-        .args([
-            "-q", "-F", "-t", "ext4", "-T", "default", "-m", "0", "-O", FEATURES,
-        ])
+        .args(["-q", "-F", "-t", "ext4", "-T", "default", "-m", "0", "-O", FEATURES])
         .args(["-E", "root_owner=0:0,no_copy_xattrs,nodiscard"])
-        .args([
-            "-b",
-            &BLOCK_BYTES.to_string(),
-            "-I",
-            &INODE_BYTES.to_string(),
-        ])
+        .args(["-b", &BLOCK_BYTES.to_string(), "-I", &INODE_BYTES.to_string()])
         // Each group of 32,768 blocks rounds its share of the inodes down.
-        .args([
-            "-N",
-            &(inodes + 16 * blocks.div_ceil(32_768)).to_string(),
-            "-d",
-        ])
+        .args(["-N", &(inodes + 16 * blocks.div_ceil(32_768)).to_string(), "-d"])
         .arg(&stage.dir)
         .arg(name_of(image))
         .current_dir(folder_of(image)))?;
@@ -113,12 +98,8 @@ impl<'a> Stage<'a> {
             Content::Copy { source, patches } => {
                 let mut from = File::open(source).with_context(|| cannot_read(source))?;
                 let meta = from.metadata()?;
-                let identity = (
-                    meta.dev(),
-                    meta.ino(),
-                    patches.as_slice(),
-                    [node.mode, node.uid, node.gid],
-                );
+                let identity =
+                    (meta.dev(), meta.ino(), patches.as_slice(), [node.mode, node.uid, node.gid]);
                 if let Some(first) = self.first_names.get(&identity) {
                     return Ok(fs::hard_link(first, &staged)?);
                 }
@@ -152,18 +133,9 @@ impl<'a> Stage<'a> {
             !name.contains(&b'\n') && !name.contains(&b'\r'),
             "its name holds a line break; rename it"
         );
-        let quoted = name
-            .split(|&byte| byte == b'"')
-            .collect::<Vec<_>>()
-            .join(&b"\"\""[..]);
-        self.fixes.extend(
-            [
-                b"sif \"",
-                &quoted[..],
-                format!("\" {field} {value}\n").as_bytes(),
-            ]
-            .concat(),
-        );
+        let quoted = name.split(|&byte| byte == b'"').collect::<Vec<_>>().join(&b"\"\""[..]);
+        self.fixes
+            .extend([b"sif \"", &quoted[..], format!("\" {field} {value}\n").as_bytes()].concat());
         Ok(())
     }
 }

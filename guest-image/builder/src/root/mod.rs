@@ -65,10 +65,7 @@ pub fn root_image(cache: &Cache, spec: &RootSpec) -> Result<RootImage> {
         let scratch = tempfile::tempdir_in(dir)?;
         let tree = request.plan(scratch.path(), inputs)?;
         ext4::write(&tree, scratch.path(), &dir.join(IMAGE))?;
-        Ok(fs::write(
-            dir.join(DIGEST),
-            Key::new().with_file(&dir.join(IMAGE))?.hex(),
-        )?)
+        Ok(fs::write(dir.join(DIGEST), Key::new().with_file(&dir.join(IMAGE))?.hex())?)
     })?;
     Ok(RootImage {
         path: dir.join(IMAGE),
@@ -80,22 +77,10 @@ impl Request<'_> {
     fn new(spec: &RootSpec) -> Result<Request<'_>> {
         let absolute =
             |path: &Path| path::absolute(path).with_context(|| format!("{path:?} is not a path"));
-        let files = spec
-            .files
-            .iter()
-            .map(|(guest, host)| Ok((guest.as_path(), absolute(host)?)));
+        let files = spec.files.iter().map(|(guest, host)| Ok((guest.as_path(), absolute(host)?)));
         Ok(Request {
-            rootfs: spec
-                .rootfs
-                .as_deref()
-                .filter(|_| !spec.bare)
-                .map(absolute)
-                .transpose()?,
-            programs: spec
-                .programs
-                .iter()
-                .map(|name| find_program(name))
-                .collect::<Result<_>>()?,
+            rootfs: spec.rootfs.as_deref().filter(|_| !spec.bare).map(absolute).transpose()?,
+            programs: spec.programs.iter().map(|name| find_program(name)).collect::<Result<_>>()?,
             files: files.collect::<Result<_>>()?,
             users: if spec.bare { &[] } else { &spec.users },
             bare: spec.bare,
@@ -109,10 +94,8 @@ impl Request<'_> {
             .with(counts)
             .with_os(self.rootfs.as_deref().unwrap_or("".as_ref()));
         let key = self.programs.iter().fold(key, Key::with_os);
-        let key = self
-            .files
-            .iter()
-            .fold(key, |key, (guest, host)| key.with_os(guest).with_os(host));
+        let key =
+            self.files.iter().fold(key, |key, (guest, host)| key.with_os(guest).with_os(host));
         let key = self.users.iter().fold(key, Key::with);
         programs::with_environment(link::with_environment(key))
     }

@@ -60,11 +60,7 @@ impl<'a> Plan<'a> {
 
     /// Adds one entry of `files`.
     pub fn add_users_file(&mut self, guest: &Path, host: &Path) -> Result<()> {
-        ensure!(
-            guest.is_absolute(),
-            "the guest path {} must start with /",
-            guest.display()
-        );
+        ensure!(guest.is_absolute(), "the guest path {} must start with /", guest.display());
         self.inputs.watch(host);
         let real = host.canonicalize().with_context(|| {
             format!(
@@ -74,24 +70,15 @@ impl<'a> Plan<'a> {
             )
         })?;
         // A file that keeps its host path keeps the links to it too: it may look beside itself.
-        let place = Place {
-            guest: if guest == host {
-                real.clone()
-            } else {
-                guest.into()
-            },
-            host: real,
-        };
+        let place =
+            Place { guest: if guest == host { real.clone() } else { guest.into() }, host: real };
         self.check_visible(&place.guest)?;
         if place.host.is_dir() {
             self.copy_folder(&place, Need::Wanted, true, &|_| true)?;
         } else {
             self.copy_file(&place, Node::copy(&place.host)?, Need::Required, true)?;
             if is_library(guest) {
-                self.linker
-                    .search
-                    .preferred
-                    .insert(name_of(guest).to_owned(), place.host.clone());
+                self.linker.search.preferred.insert(name_of(guest).to_owned(), place.host.clone());
             }
         }
         if guest == host {
@@ -115,10 +102,7 @@ impl<'a> Plan<'a> {
         self.inputs.watch(path);
         let real = real_path(path)?;
         self.check_visible(&real)?;
-        let place = Place {
-            host: real.clone(),
-            guest: real.clone(),
-        };
+        let place = Place { host: real.clone(), guest: real.clone() };
         if !real.is_dir() {
             self.copy_file(&place, Node::copy(&real)?, need, false)?;
         } else if self.first_time("folder", &real) {
@@ -131,10 +115,7 @@ impl<'a> Plan<'a> {
     /// Puts a host file at another guest path, unless the user has put one there.
     pub fn bring(&mut self, host: &Path, guest: &Path) -> Result<()> {
         self.inputs.watch(host);
-        let place = Place {
-            host: real_path(host)?,
-            guest: guest.into(),
-        };
+        let place = Place { host: real_path(host)?, guest: guest.into() };
         self.copy_file(&place, Node::copy(host)?, Need::Required, false)
     }
 
@@ -190,9 +171,7 @@ impl<'a> Plan<'a> {
                 .any(|(path, node)| node.from_rootfs && name_of(path) == name_of(name.as_ref()))
         };
         self.tree.get(loader).is_some_and(|node| node.from_rootfs)
-            && missing
-                .iter()
-                .all(|lack| lack.split(' ').next().is_some_and(has))
+            && missing.iter().all(|lack| lack.split(' ').next().is_some_and(has))
     }
 
     fn check_visible(&self, guest: &Path) -> Result<()> {
@@ -219,13 +198,7 @@ impl<'a> Plan<'a> {
             }
         }
         let guest = self.tree.put(&place.guest, node)?;
-        self.unmet.push_back((
-            Place {
-                host: place.host.clone(),
-                guest,
-            },
-            need,
-        ));
+        self.unmet.push_back((Place { host: place.host.clone(), guest }, need));
         Ok(())
     }
 
@@ -245,19 +218,11 @@ impl<'a> Plan<'a> {
         if replace && python::is_venv(&folder.host) {
             self.venvs.push(folder.clone());
         }
-        let need = if name_of(&folder.host) == "site-packages" {
-            Need::LibrariesOnly
-        } else {
-            need
-        };
-        for host in children(&folder.host)?
-            .into_iter()
-            .filter(|path| keep(path))
-        {
-            let place = Place {
-                guest: folder.guest.join(host.file_name().unwrap_or_default()),
-                host,
-            };
+        let need =
+            if name_of(&folder.host) == "site-packages" { Need::LibrariesOnly } else { need };
+        for host in children(&folder.host)?.into_iter().filter(|path| keep(path)) {
+            let place =
+                Place { guest: folder.guest.join(host.file_name().unwrap_or_default()), host };
             let meta =
                 fs::symlink_metadata(&place.host).with_context(|| cannot_read(&place.host))?;
             if replace && is_library(&place.host) {
@@ -274,8 +239,7 @@ impl<'a> Plan<'a> {
                 }
                 self.copy_file(&place, Node::copy_with(&place.host, &meta), need, replace)?;
             } else if meta.is_symlink() && (replace || !self.is_taken(&place.guest)) {
-                self.tree
-                    .put(&place.guest, Node::link(fs::read_link(&place.host)?))?;
+                self.tree.put(&place.guest, Node::link(fs::read_link(&place.host)?))?;
             }
         }
         Ok(())

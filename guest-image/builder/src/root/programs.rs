@@ -16,31 +16,21 @@ use crate::key::Key;
 use crate::tree::{Node, Tree};
 
 /// The guest's `PATH`, less the applets at its end.
-const GUEST_PATH: [&str; 6] = [
-    "/usr/local/sbin",
-    "/usr/local/bin",
-    "/usr/sbin",
-    "/usr/bin",
-    "/sbin",
-    "/bin",
-];
+const GUEST_PATH: [&str; 6] =
+    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
 /// Adds to a key what decides which program a name means.
 pub fn with_environment(key: Key) -> Key {
-    let key = ["PATH", "PYENV_VERSION"].iter().fold(key, |key, name| {
-        key.with_os(env::var_os(name).unwrap_or_default())
-    });
+    let key = ["PATH", "PYENV_VERSION"]
+        .iter()
+        .fold(key, |key, name| key.with_os(env::var_os(name).unwrap_or_default()));
     let here = env::current_dir().unwrap_or_default();
-    let pinned = here
-        .ancestors()
-        .find_map(|dir| std::fs::read(dir.join(".python-version")).ok());
+    let pinned = here.ancestors().find_map(|dir| std::fs::read(dir.join(".python-version")).ok());
     key.with(pinned.unwrap_or_default())
 }
 
 pub fn is_on_guest_path(tree: &Tree, name: &str) -> bool {
-    GUEST_PATH
-        .iter()
-        .any(|dir| tree.get(Path::new(dir).join(name)).is_some())
+    GUEST_PATH.iter().any(|dir| tree.get(Path::new(dir).join(name)).is_some())
 }
 
 pub fn add(plan: &mut Plan, path: &Path, need: Need) -> Result<()> {
@@ -96,11 +86,7 @@ fn behind_shim(plan: &mut Plan, path: &Path) -> Result<PathBuf> {
     plan.inputs.watch(&manager.join("version"));
     let pyenv = manager.join("bin/pyenv");
     let answer = if pyenv.is_file() {
-        ask_paths(
-            Command::new(pyenv)
-                .env("PYENV_ROOT", manager)
-                .args(["which", name_of(path)]),
-        )
+        ask_paths(Command::new(pyenv).env("PYENV_ROOT", manager).args(["which", name_of(path)]))
     } else if python::is_interpreter(path) {
         ask_paths(Command::new(path).args(["-c", "import sys; print(sys.executable)"]))
     } else {
@@ -148,28 +134,17 @@ fn add_if_absent(plan: &mut Plan, path: &str) -> Result<()> {
 
 fn add_git(plan: &mut Plan, git: &Path) -> Result<()> {
     // Somebody's own program may be called git, and need none of this.
-    let Ok(answer) = ask_paths(
-        Command::new(git)
-            .env_remove("GIT_EXEC_PATH")
-            .arg("--exec-path"),
-    ) else {
+    let Ok(answer) = ask_paths(Command::new(git).env_remove("GIT_EXEC_PATH").arg("--exec-path"))
+    else {
         return Ok(());
     };
     // The guest has no route out, and these bring some thirty libraries.
     let is_local = |path: &Path| {
-        ![
-            "git-remote-http",
-            "git-remote-ftp",
-            "git-http-",
-            "git-imap-",
-        ]
-        .iter()
-        .any(|stem| name_of(path).starts_with(stem))
+        !["git-remote-http", "git-remote-ftp", "git-http-", "git-imap-"]
+            .iter()
+            .any(|stem| name_of(path).starts_with(stem))
     };
-    for helpers in answer
-        .iter()
-        .filter(|dir| dir.is_absolute() && dir.is_dir())
-    {
+    for helpers in answer.iter().filter(|dir| dir.is_absolute() && dir.is_dir()) {
         plan.mirror_some(helpers, Need::LibrariesOnly, &is_local)?;
         let templates = folder_of(folder_of(helpers)).join("share/git-core/templates");
         if templates.is_dir() {
@@ -180,19 +155,11 @@ fn add_git(plan: &mut Plan, git: &Path) -> Result<()> {
 }
 
 fn add_perl(plan: &mut Plan, perl: &Path) -> Result<()> {
-    let folders = ask_paths(
-        Command::new(perl)
-            .env_remove("PERL5LIB")
-            .args(["-le", "print for @INC"]),
-    )?;
-    for folder in folders
-        .iter()
-        .filter(|dir| dir.is_absolute() && dir.is_dir())
-    {
+    let folders =
+        ask_paths(Command::new(perl).env_remove("PERL5LIB").args(["-le", "print for @INC"]))?;
+    for folder in folders.iter().filter(|dir| dir.is_absolute() && dir.is_dir()) {
         refuse_to_mix(plan, folder)?;
-        plan.mirror_some(folder, Need::LibrariesOnly, &|path| {
-            !name_of(path).ends_with(".pod")
-        })?;
+        plan.mirror_some(folder, Need::LibrariesOnly, &|path| !name_of(path).ends_with(".pod"))?;
     }
     Ok(())
 }
@@ -200,10 +167,7 @@ fn add_perl(plan: &mut Plan, perl: &Path) -> Result<()> {
 /// Two builds of a language's library in one folder would suit neither interpreter.
 pub fn refuse_to_mix(plan: &Plan, folder: &Path) -> Result<()> {
     let guest = plan.tree.resolve(folder)?;
-    let mut inside = plan
-        .tree
-        .nodes()
-        .filter(|(path, _)| path.starts_with(&guest));
+    let mut inside = plan.tree.nodes().filter(|(path, _)| path.starts_with(&guest));
     ensure!(
         !inside.any(|(_, node)| node.from_rootfs && !node.is_folder()),
         "the rootfs has its own {}; use the rootfs's interpreter, or a host one installed elsewhere",

@@ -19,14 +19,8 @@ use crate::tree::Node;
 const PRINT_SEARCH_PATH: &str = "import os, sys
 for path in sys.path: os.write(1, getattr(os, 'fsencode', str)(path) + b'\\n')";
 /// Large parts of the standard library's folder that no program under test imports.
-const LEFT_OUT: [&str; 6] = [
-    "site-packages",
-    "dist-packages",
-    "test",
-    "idlelib",
-    "turtledemo",
-    "ensurepip",
-];
+const LEFT_OUT: [&str; 6] =
+    ["site-packages", "dist-packages", "test", "idlelib", "turtledemo", "ensurepip"];
 
 pub fn is_interpreter(path: &Path) -> bool {
     is_versioned(name_of(path), "python")
@@ -60,13 +54,7 @@ pub fn add_venv(plan: &mut Plan, venv: &Path) -> Result<()> {
         return Ok(());
     }
     let real = plan.mirror(venv, Need::LibrariesOnly)?;
-    complete_venv(
-        plan,
-        &Place {
-            host: real.clone(),
-            guest: real,
-        },
-    )
+    complete_venv(plan, &Place { host: real.clone(), guest: real })
 }
 
 /// Adds what a virtual environment that is already in the tree refers to outside itself.
@@ -82,10 +70,7 @@ pub fn complete_venv(plan: &mut Plan, venv: &Place) -> Result<()> {
         "{} leads to no interpreter; make the virtual environment again",
         python.display()
     );
-    for name in children(&bin)?
-        .iter()
-        .filter(|path| is_interpreter(path) && path.is_file())
-    {
+    for name in children(&bin)?.iter().filter(|path| is_interpreter(path) && path.is_file()) {
         let target = fs::read_link(name).map_or_else(|_| name.clone(), |target| bin.join(target));
         if !target.starts_with(&venv.host) {
             plan.mirror(&target, Need::Required)?;
@@ -105,11 +90,7 @@ pub fn complete_venv(plan: &mut Plan, venv: &Place) -> Result<()> {
 /// The parts of `sys.path` that exist.
 fn search_path(python: &Path, options: &[&str]) -> Result<Vec<PathBuf>> {
     let mut command = Command::new(python);
-    command
-        .args(["-B", "-E", "-s"])
-        .args(options)
-        .args(["-c", PRINT_SEARCH_PATH])
-        .current_dir("/");
+    command.args(["-B", "-E", "-s"]).args(options).args(["-c", PRINT_SEARCH_PATH]).current_dir("/");
     let mut paths = ask_paths(&mut command)
         .with_context(|| format!("{} does not run on the host", python.display()))?;
     paths.retain(|path| path.is_absolute() && path.exists());

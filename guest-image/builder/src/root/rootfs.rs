@@ -30,13 +30,8 @@ pub fn add(plan: &mut Plan, path: &Path, scratch: &Path) -> Result<()> {
         // The tar crate's message quotes the bad header, which may be any bytes at all.
         let mut entry = entry.ok().context(not_a_tar)?;
         let name = entry.path()?.into_owned();
-        add_entry(
-            &mut plan.tree,
-            &mut entry,
-            &name,
-            &scratch.join(index.to_string()),
-        )
-        .with_context(|| format!("cannot unpack {}", name.display()))?;
+        add_entry(&mut plan.tree, &mut entry, &name, &scratch.join(index.to_string()))
+            .with_context(|| format!("cannot unpack {}", name.display()))?;
     }
     // A checksum of the compressed stream comes after the tar's end.
     io::copy(&mut archive.into_inner(), &mut io::sink()).context(not_a_tar)?;
@@ -64,14 +59,7 @@ fn add_folder(plan: &mut Plan, host: &Path, guest: &Path) -> Result<()> {
             Node::link(fs::read_link(&source)?)
         } else if meta.is_dir() {
             plan.inputs.watch(&source);
-            Node::new(
-                Content::Folder,
-                if meta.mode() & STICKY == 0 {
-                    0o755
-                } else {
-                    0o1777
-                },
-            )
+            Node::new(Content::Folder, if meta.mode() & STICKY == 0 { 0o755 } else { 0o1777 })
         } else if meta.is_file() {
             plan.inputs.watch(&source);
             File::open(&source).with_context(|| format!("{}; {advice}", cannot_read(&source)))?;
@@ -79,13 +67,7 @@ fn add_folder(plan: &mut Plan, host: &Path, guest: &Path) -> Result<()> {
         } else {
             continue;
         };
-        plan.tree.put(
-            &path,
-            Node {
-                from_rootfs: true,
-                ..node
-            },
-        )?;
+        plan.tree.put(&path, Node { from_rootfs: true, ..node })?;
         if meta.is_dir() {
             add_folder(plan, &source, &path)?;
         }
@@ -114,30 +96,20 @@ fn add_entry(
                 if tree.resolve(&target)?.starts_with("/dev") {
                     return Ok(());
                 }
-                bail!(
-                    "it is a hard link to {}, which is not in the tar",
-                    target.display()
-                );
+                bail!("it is a hard link to {}, which is not in the tar", target.display());
             };
             return tree.put(name, node).map(drop);
         }
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
             let bytes = io::copy(entry, &mut File::create(spool)?)?;
             ensure!(bytes == entry.size(), "the tar is cut short");
-            Content::Copy {
-                source: spool.to_owned(),
-                patches: Vec::new(),
-            }
+            Content::Copy { source: spool.to_owned(), patches: Vec::new() }
         }
         _ => return Ok(()),
     };
     let header = entry.header();
     let node = Node {
-        mode: if matches!(content, Content::Link(_)) {
-            0o777
-        } else {
-            header.mode()? & 0o7777
-        },
+        mode: if matches!(content, Content::Link(_)) { 0o777 } else { header.mode()? & 0o7777 },
         content,
         uid: header.uid()?.try_into()?,
         gid: header.gid()?.try_into()?,

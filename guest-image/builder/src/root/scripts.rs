@@ -13,10 +13,7 @@ use super::programs;
 use crate::host::{find_program, is_executable, name_of};
 
 pub fn add_interpreter(plan: &mut Plan, script: &Path, head: &[u8], need: Need) -> Result<()> {
-    let line = head[2..]
-        .split(|&byte| byte == b'\n')
-        .next()
-        .unwrap_or_default();
+    let line = head[2..].split(|&byte| byte == b'\n').next().unwrap_or_default();
     let unmet = |error: anyhow::Error| match need {
         Need::Required => {
             Err(error).with_context(|| format!("cannot run the script {}", script.display()))
@@ -28,9 +25,7 @@ pub fn add_interpreter(plan: &mut Plan, script: &Path, head: &[u8], need: Need) 
             "its first line ends in a carriage return; save it with Unix line endings"
         ));
     }
-    let mut words = line
-        .split(|byte| b" \t".contains(byte))
-        .filter(|word| !word.is_empty());
+    let mut words = line.split(|byte| b" \t".contains(byte)).filter(|word| !word.is_empty());
     let interpreter = Path::new(OsStr::from_bytes(words.next().unwrap_or_default()));
 
     // Every root gets a /bin/sh, after the user's files have had their say.

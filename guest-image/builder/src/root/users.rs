@@ -38,23 +38,14 @@ pub fn add(tree: &mut Tree, users: &[String]) -> Result<()> {
 /// Returns the id, which is that of the user's group too.
 fn add_account(tree: &mut Tree, name: &str) -> Result<u32> {
     let (passwd, group) = (read_text(tree, PASSWD)?, read_text(tree, GROUP)?);
-    let is_free = |id: &u32| {
-        [&passwd, &group]
-            .iter()
-            .all(|text| record(text, 2, &id.to_string()).is_none())
-    };
+    let is_free =
+        |id: &u32| [&passwd, &group].iter().all(|text| record(text, 2, &id.to_string()).is_none());
     let id = match name {
         "root" => 0,
         "nobody" if is_free(&NOBODY_ID) => NOBODY_ID,
-        _ => (FIRST_ID..NOBODY_ID)
-            .find(is_free)
-            .context("the guest has no free user id")?,
+        _ => (FIRST_ID..NOBODY_ID).find(is_free).context("the guest has no free user id")?,
     };
-    let home = if id == 0 {
-        "/root".to_owned()
-    } else {
-        format!("/home/{name}")
-    };
+    let home = if id == 0 { "/root".to_owned() } else { format!("/home/{name}") };
     append_line(tree, PASSWD, &format!("{name}:x:{id}:{id}::{home}:/bin/sh"))?;
     tree.put(&home, Node::folder())?;
     if let Some(folder) = tree.get_mut(&home) {

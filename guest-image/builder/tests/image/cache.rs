@@ -55,9 +55,8 @@ fn failed_and_dead_builds_leave_nothing() {
     assert!(!staging.exists());
     assert!(!staging.with_extension("").exists());
 
-    let dead = staging
-        .with_file_name(key("dead").hex())
-        .with_extension(staging.extension().unwrap());
+    let dead =
+        staging.with_file_name(key("dead").hex()).with_extension(staging.extension().unwrap());
     fs::create_dir_all(dead.join("half")).unwrap();
     bench.cache.entry("kind", &key("b"), |_| Ok(())).unwrap();
     assert!(!dead.exists());
@@ -71,10 +70,7 @@ fn clean_waits_its_turn_and_takes_only_ours() {
         Ok(fs::write(dir.join("file"), [1; 100_000])?)
     };
     let entry = bench.cache.entry("kind", &key("a"), fill).unwrap();
-    let theirs = [
-        "cache?/kind/notes".to_owned(),
-        format!("cache?/other/{}", key("a").hex()),
-    ];
+    let theirs = ["cache?/kind/notes".to_owned(), format!("cache?/other/{}", key("a").hex())];
     let theirs = theirs.map(|name| bench.write(&name, "mine", 0o600));
 
     let other = Cache::at(bench.cache.dir()).unwrap();

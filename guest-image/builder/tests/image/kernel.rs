@@ -31,12 +31,7 @@ pub fn pack(format: &str, bytes: &[u8]) -> Vec<u8> {
         "zst" => zstd::encode_all(bytes, 1).unwrap(),
         "lz4" => {
             let block = lz4_flex::block::compress(bytes);
-            [
-                &b"\x02\x21\x4c\x18"[..],
-                &(block.len() as u32).to_le_bytes(),
-                &block,
-            ]
-            .concat()
+            [&b"\x02\x21\x4c\x18"[..], &(block.len() as u32).to_le_bytes(), &block].concat()
         }
         _ => bytes.to_vec(),
     }
@@ -69,14 +64,8 @@ fn write_bzimage(bench: &Bench, format: &str, elf: &[u8]) -> PathBuf {
 /// An unpacked package that has xfs as a module and no btrfs. Returns its vmlinuz.
 fn package(bench: &Bench, config: &str) -> PathBuf {
     let dir = format!("package/lib/modules/{RELEASE}");
-    let built_in = [
-        "virtio_mmio",
-        "virtio_net",
-        "virtio_console",
-        "overlay",
-        "ext4",
-    ]
-    .map(|name| format!("kernel/{name}.ko\n"));
+    let built_in = ["virtio_mmio", "virtio_net", "virtio_console", "overlay", "ext4"]
+        .map(|name| format!("kernel/{name}.ko\n"));
     bench.write(&format!("{dir}/modules.builtin"), built_in.concat(), 0o644);
     for (file, info) in [
         ("virtio_blk.ko", "depends=virtio-ring"),
@@ -90,11 +79,8 @@ fn package(bench: &Bench, config: &str) -> PathBuf {
             r#"asm(".section .modinfo; .asciz \"{}\"; .section .BTF; .long 0; .text");"#,
             info.replace('\\', "\\\\")
         );
-        let module = [
-            &fs::read(bench.compile("module", &source, &["-c"])).unwrap(),
-            SIGNATURE,
-        ]
-        .concat();
+        let module =
+            [&fs::read(bench.compile("module", &source, &["-c"])).unwrap(), SIGNATURE].concat();
         bench.write(
             &format!("{dir}/kernel/{file}"),
             pack(file.rsplit('.').next().unwrap(), &module),
@@ -121,9 +107,7 @@ fn unpack_cpio(path: &Path) -> BTreeMap<String, Vec<u8>> {
 
 fn has_btf(module: &[u8]) -> bool {
     let elf = goblin::elf::Elf::parse(module).unwrap();
-    elf.section_headers
-        .iter()
-        .any(|section| &elf.shdr_strtab[section.sh_name] == ".BTF")
+    elf.section_headers.iter().any(|section| &elf.shdr_strtab[section.sh_name] == ".BTF")
 }
 
 #[test]
@@ -134,10 +118,7 @@ fn the_image_is_the_elf_inside_if_that_can_boot() {
         |file: &Path| fs::read(Kernel::find(&bench.cache, Some(file)).unwrap().image()).unwrap();
     for format in ["lz4", "gz", "xz", "zst"] {
         let elf = [vmlinux(&bench, PVH_NOTE), format.into()].concat();
-        assert!(
-            image(&write_bzimage(&bench, format, &elf)) == elf,
-            "{format}"
-        );
+        assert!(image(&write_bzimage(&bench, format, &elf)) == elf, "{format}");
     }
     let plain = write_bzimage(&bench, "gz", &vmlinux(&bench, ""));
     assert!(image(&plain) == fs::read(&plain).unwrap());
@@ -154,10 +135,7 @@ fn the_initramfs_holds_init_and_the_modules_in_load_order() {
 
     let first = build(&["xfs", "ext4"]).unwrap();
     let files = unpack_cpio(&first);
-    let modules: Vec<_> = files
-        .keys()
-        .filter_map(|name| name.strip_prefix("modules/"))
-        .collect();
+    let modules: Vec<_> = files.keys().filter_map(|name| name.strip_prefix("modules/")).collect();
     assert_eq!(
         modules,
         [
@@ -171,11 +149,7 @@ fn the_initramfs_holds_init_and_the_modules_in_load_order() {
     let xfs = &files["modules/04-xfs.ko"];
     assert!(!xfs.ends_with(SIGNATURE) && !has_btf(xfs));
     assert!(files["init"] == fs::read(&init).unwrap());
-    for name in [
-        "dev/console",
-        "lib64/ld-linux-x86-64.so.2",
-        ".crashfarm/lib/libc.so.6",
-    ] {
+    for name in ["dev/console", "lib64/ld-linux-x86-64.so.2", ".crashfarm/lib/libc.so.6"] {
         assert!(files.contains_key(name), "{name}");
     }
 
@@ -194,18 +168,12 @@ fn a_deb_that_enforces_signatures_keeps_its_modules_whole() {
     bench.write("package/DEBIAN/control", control, 0o644);
     let deb = bench.path("kernel.deb");
     stdout(
-        tool("dpkg-deb")
-            .args(["--nocheck", "-Zgzip", "-b"])
-            .arg(bench.path("package"))
-            .arg(&deb),
+        tool("dpkg-deb").args(["--nocheck", "-Zgzip", "-b"]).arg(bench.path("package")).arg(&deb),
     );
     let kernel = Kernel::find(&bench.cache, Some(&deb)).unwrap();
     let xfs = fs::read(kernel.dir.join("xfs.ko")).unwrap();
     assert!(xfs.ends_with(SIGNATURE) && has_btf(&xfs));
-    assert_eq!(
-        Kernel::find(&bench.cache, Some(&deb)).unwrap().dir,
-        kernel.dir
-    );
+    assert_eq!(Kernel::find(&bench.cache, Some(&deb)).unwrap().dir, kernel.dir);
 }
 
 #[test]
@@ -224,11 +192,7 @@ fn a_copied_folder_opens_but_is_not_trusted() {
     assert_has(&message(Kernel::open(&copy)), "must be a plain file");
 
     let manifest = fs::read_to_string(copy.join("manifest")).unwrap();
-    fs::write(
-        copy.join("manifest"),
-        manifest.replace(" xfs", " ../outside"),
-    )
-    .unwrap();
+    fs::write(copy.join("manifest"), manifest.replace(" xfs", " ../outside")).unwrap();
     assert_has(&message(Kernel::open(&copy)), "not a kernel manifest");
 }
 
@@ -237,26 +201,13 @@ fn a_wrong_choice_says_what_is_wrong() {
     let bench = Bench::new();
     let refusal = |file: &Path| message(Kernel::find(&bench.cache, Some(file)));
     assert_has(&refusal(&bench.path("absent")), "absent");
-    assert_has(
-        &refusal(&bench.write("notes", "text", 0o644)),
-        "not an x86-64 Linux kernel",
-    );
-    assert_has(
-        &refusal(&write_bzimage(&bench, "gz", b"")),
-        "found no modules",
-    );
+    assert_has(&refusal(&bench.write("notes", "text", 0o644)), "not an x86-64 Linux kernel");
+    assert_has(&refusal(&write_bzimage(&bench, "gz", b"")), "found no modules");
 
     let vmlinuz = package(&bench, "");
-    File::options()
-        .write(true)
-        .open(&vmlinuz)
-        .unwrap()
-        .set_len(1030)
-        .unwrap();
+    File::options().write(true).open(&vmlinuz).unwrap().set_len(1030).unwrap();
     assert_has(&refusal(&vmlinuz), "cut short");
-    fs::remove_file(bench.path(&format!(
-        "package/lib/modules/{RELEASE}/kernel/virtio_blk.ko"
-    )))
-    .unwrap();
+    fs::remove_file(bench.path(&format!("package/lib/modules/{RELEASE}/kernel/virtio_blk.ko")))
+        .unwrap();
     assert_has(&refusal(&vmlinuz), "has no virtio_blk");
 }

@@ -7,11 +7,7 @@ use crate::support::{Bench, spec, stdout, tool};
 /// An environment with a package and a script, which starts as pip's do when the path has spaces.
 fn venv(bench: &Bench) -> PathBuf {
     let venv = bench.path("venv");
-    stdout(
-        tool("/usr/bin/python3")
-            .args(["-m", "venv", "--without-pip"])
-            .arg(&venv),
-    );
+    stdout(tool("/usr/bin/python3").args(["-m", "venv", "--without-pip"]).arg(&venv));
     let python = venv.join("bin/python");
     let site = stdout(
         tool(python.to_str().unwrap())
@@ -35,10 +31,7 @@ fn a_venvs_script_and_interpreter_run_by_name() {
         ["bin/tool", "bin/python"].map(|name| venv.join(name).display().to_string());
     assert_eq!(bench.guest(&spec(&[&script], &[])).run("tool"), "42");
     let guest = bench.guest(&spec(&[&python], &[]));
-    assert_eq!(
-        guest.run("python -c 'import store; print(store.answer)'"),
-        "42"
-    );
+    assert_eq!(guest.run("python -c 'import store; print(store.answer)'"), "42");
     assert_eq!(guest.stat(venv.parent().unwrap()), "0755 0:0");
 }
 

@@ -40,10 +40,7 @@ fn tar(members: &[Member]) -> Vec<u8> {
 }
 
 fn on(rootfs: &Path, spec: RootSpec) -> RootSpec {
-    RootSpec {
-        rootfs: Some(rootfs.to_owned()),
-        ..spec
-    }
+    RootSpec { rootfs: Some(rootfs.to_owned()), ..spec }
 }
 
 #[test]
@@ -51,38 +48,18 @@ fn a_tar_keeps_its_owners_modes_and_links() {
     let bench = Bench::new();
     let archive = tar(&[
         ("./", EntryType::Directory, 0o700, 0, ""),
-        (
-            "./etc/passwd",
-            EntryType::Regular,
-            0o644,
-            0,
-            "tester:x:1000:77::/:/bin/sh",
-        ),
+        ("./etc/passwd", EntryType::Regular, 0o644, 0, "tester:x:1000:77::/:/bin/sh"),
         ("./etc/hosts", EntryType::Regular, 0o644, 0, ""),
         ("./etc/shadow", EntryType::Regular, 0o000, 0, "secret"),
         ("./srv/", EntryType::Directory, 0o2775, 70_000, ""),
-        (
-            "./srv/first",
-            EntryType::Regular,
-            0o4755,
-            5,
-            "#!/bin/sh\necho ran",
-        ),
+        ("./srv/first", EntryType::Regular, 0o4755, 5, "#!/bin/sh\necho ran"),
         ("./srv/second", EntryType::Link, 0o4755, 5, "./srv/first"),
-        (
-            "./usr/bin/tool",
-            EntryType::Symlink,
-            0o777,
-            0,
-            "/srv/second",
-        ),
+        ("./usr/bin/tool", EntryType::Symlink, 0o777, 0, "/srv/second"),
         ("./dev/null", EntryType::Char, 0o666, 0, ""),
     ]);
     for format in ["plain", "gz", "xz", "zst"] {
-        let guest = bench.guest(&on(
-            &bench.write(format, pack(format, &archive), 0o600),
-            spec(&[], &[]),
-        ));
+        let guest =
+            bench.guest(&on(&bench.write(format, pack(format, &archive), 0o600), spec(&[], &[])));
         assert_eq!(
             guest.run("tool; id -un; grep :77: /etc/group; cat /etc/hosts"),
             "ran\ntester\ntester:x:77:\n127.0.0.1 localhost"
@@ -118,10 +95,7 @@ fn a_bad_tar_is_refused_with_the_reason() {
     assert_has(&refusal(&file("file")[..515]), "cut short");
     assert_has(&refusal(&[b'x'; 2000]), "not a whole tar");
     assert_has(&refusal(b""), "empty");
-    assert_has(
-        &refusal(&tar(&[("a", EntryType::Link, 0, 0, "/etc/passwd")])),
-        "not in the tar",
-    );
+    assert_has(&refusal(&tar(&[("a", EntryType::Link, 0, 0, "/etc/passwd")])), "not in the tar");
     assert_has(
         &refusal(&tar(&[
             ("a", EntryType::Symlink, 0, 0, "a"),
@@ -138,19 +112,9 @@ fn host_programs_neither_use_nor_touch_the_rootfs_libc() {
     for name in theirs {
         bench.write(&format!("root/{name}"), "another libc", 0o700);
     }
-    let pinned = bench.compile(
-        "pinned",
-        "int main() {}",
-        &["-Wl,-rpath,/lib/x86_64-linux-gnu"],
-    );
-    let guest = bench.guest(&on(
-        &bench.path("root"),
-        spec(&["gzip"], &[("/pinned", &pinned)]),
-    ));
-    assert_has(
-        &guest.run("/pinned; gzip --version"),
-        "Free Software Foundation",
-    );
+    let pinned = bench.compile("pinned", "int main() {}", &["-Wl,-rpath,/lib/x86_64-linux-gnu"]);
+    let guest = bench.guest(&on(&bench.path("root"), spec(&["gzip"], &[("/pinned", &pinned)])));
+    assert_has(&guest.run("/pinned; gzip --version"), "Free Software Foundation");
     for name in theirs {
         assert_eq!(guest.run(&format!("cat /{name}")), "another libc");
     }
@@ -160,25 +124,12 @@ fn host_programs_neither_use_nor_touch_the_rootfs_libc() {
 fn a_program_built_for_the_rootfs_runs_on_its_libraries() {
     let bench = Bench::new();
     for name in [LOADER, LIBC] {
-        fs::copy(
-            Path::new("/").join(name),
-            bench.path(&format!("root/{name}")),
-        )
-        .unwrap();
+        fs::copy(Path::new("/").join(name), bench.path(&format!("root/{name}"))).unwrap();
     }
     let ask = program_with_library(&bench, 7, &[]);
-    fs::copy(
-        bench.path("app/lib/libanswer.so"),
-        bench.path("root/lib/libanswer.so"),
-    )
-    .unwrap();
+    fs::copy(bench.path("app/lib/libanswer.so"), bench.path("root/lib/libanswer.so")).unwrap();
     symlink("/ask", bench.path("root/bin/ask")).unwrap();
-    assert_eq!(
-        bench
-            .guest(&on(&bench.path("root"), spec(&[], &[("/ask", &ask)])))
-            .run("ask"),
-        "7"
-    );
+    assert_eq!(bench.guest(&on(&bench.path("root"), spec(&[], &[("/ask", &ask)]))).run("ask"), "7");
 }
 
 #[test]
@@ -199,10 +150,7 @@ fn a_host_library_that_is_too_old_does_not_count() {
         &["-L.", "-lv", "-Wl,-rpath,$ORIGIN"],
     );
     library("OLD");
-    assert_has(
-        &bench.refusal(&spec(&[], &[("/ask", &ask)])),
-        "libv.so with NEW",
-    );
+    assert_has(&bench.refusal(&spec(&[], &[("/ask", &ask)])), "libv.so with NEW");
 }
 
 #[test]
@@ -210,9 +158,6 @@ fn a_clash_with_the_rootfs_is_refused() {
     let bench = Bench::new();
     bench.write("root/usr/lib/libanswer.so", "theirs", 0o644);
     let ask = program_with_library(&bench, 1, &["-Wl,-rpath,$ORIGIN/../lib"]);
-    let refusal = bench.refusal(&on(
-        &bench.path("root"),
-        spec(&[], &[("/usr/bin/ask", &ask)]),
-    ));
+    let refusal = bench.refusal(&on(&bench.path("root"), spec(&[], &[("/usr/bin/ask", &ask)])));
     assert_has(&refusal, "the rootfs has a different one");
 }

@@ -46,21 +46,14 @@ impl Bench {
     pub fn compile(&self, name: &str, source: &str, flags: &[&str]) -> PathBuf {
         let (source, output) = (self.write("source.c", source, 0o600), self.path(name));
         stdout(
-            tool("cc")
-                .arg(source)
-                .arg("-o")
-                .arg(&output)
-                .args(flags)
-                .current_dir(self.dir.path()),
+            tool("cc").arg(source).arg("-o").arg(&output).args(flags).current_dir(self.dir.path()),
         );
         output
     }
 
     pub fn guest(&self, spec: &RootSpec) -> Guest {
-        let guest = Guest {
-            image: root_image(&self.cache, spec).unwrap(),
-            dir: TempDir::new().unwrap(),
-        };
+        let guest =
+            Guest { image: root_image(&self.cache, spec).unwrap(), dir: TempDir::new().unwrap() };
         stdout(guest.e2fs_tool("e2fsck").arg("-fn"));
         guest.unpack_into(&guest);
         guest
@@ -81,12 +74,7 @@ impl Guest {
     pub fn unpack_into(&self, base: &Guest) {
         let layer = TempDir::new().unwrap();
         self.debugfs(&format!("rdump / \"{}\"", layer.path().display()));
-        stdout(
-            tool("cp")
-                .args(["-alfT"])
-                .arg(layer.path())
-                .arg(base.dir.path()),
-        );
+        stdout(tool("cp").args(["-alfT"]).arg(layer.path()).arg(base.dir.path()));
         // debugfs drops the sticky bit, and a test may not make devices.
         let _ = fs::set_permissions(base.file("tmp"), Permissions::from_mode(0o1777));
         fs::set_permissions(base.dir.path(), Permissions::from_mode(0o755)).unwrap();
@@ -110,16 +98,9 @@ impl Guest {
             command.arg("--userspec=1000:1000").arg(self.dir.path());
         } else {
             command = tool("unshare");
-            command
-                .args(["--map-user=1000", "--map-group=1000", "--root"])
-                .arg(self.dir.path());
+            command.args(["--map-user=1000", "--map-group=1000", "--root"]).arg(self.dir.path());
         }
-        stdout(
-            command
-                .env_clear()
-                .env("PATH", GUEST_PATH)
-                .args(["/bin/sh", "-e", "-c", script]),
-        )
+        stdout(command.env_clear().env("PATH", GUEST_PATH).args(["/bin/sh", "-e", "-c", script]))
     }
 
     /// The mode and owner of a path in the image, as `0755 0:0`.
@@ -128,12 +109,8 @@ impl Guest {
             "stat \"{}\"",
             path.as_ref().display().to_string().replace('"', "\"\"")
         ));
-        let field = |name| {
-            text.split_whitespace()
-                .skip_while(|word| *word != name)
-                .nth(1)
-                .expect(&text)
-        };
+        let field =
+            |name| text.split_whitespace().skip_while(|word| *word != name).nth(1).expect(&text);
         format!("{} {}:{}", field("Mode:"), field("User:"), field("Group:"))
     }
 
@@ -157,14 +134,8 @@ pub fn tool(name: &str) -> Command {
 #[track_caller]
 pub fn stdout(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    assert!(
-        output.status.success(),
-        "{command:?}: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8_lossy(&output.stdout)
-        .trim_end()
-        .to_owned()
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
 }
 
 #[track_caller]
@@ -181,10 +152,7 @@ pub fn assert_has(text: &str, part: &str) {
 pub fn spec(programs: &[&str], files: &[(&str, &Path)]) -> RootSpec {
     RootSpec {
         programs: programs.iter().map(|&name| name.to_owned()).collect(),
-        files: files
-            .iter()
-            .map(|&(guest, host)| (guest.into(), host.into()))
-            .collect(),
+        files: files.iter().map(|&(guest, host)| (guest.into(), host.into())).collect(),
         users: vec!["tester".to_owned()],
         ..RootSpec::default()
     }

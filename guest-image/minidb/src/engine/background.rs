@@ -28,13 +28,10 @@ impl Engine {
     /// Waits for a commit, and then for enough further commits or enough time.
     pub fn await_background_work(&self) {
         let (Activity { commits, changed }, settings) = (&self.activity, &self.disk.settings);
-        let commits = changed
-            .wait_while(commits.lock().unwrap(), |count| *count == 0)
-            .unwrap();
+        let commits = changed.wait_while(commits.lock().unwrap(), |count| *count == 0).unwrap();
         let few = |count: &mut u64| *count < settings.bgwriter_commits;
-        let (mut commits, _) = changed
-            .wait_timeout_while(commits, settings.bgwriter_delay, few)
-            .unwrap();
+        let (mut commits, _) =
+            changed.wait_timeout_while(commits, settings.bgwriter_delay, few).unwrap();
         *commits = 0;
     }
 

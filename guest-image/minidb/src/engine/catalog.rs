@@ -47,19 +47,10 @@ impl Catalog {
         let file = Node::CATALOG.file(Fork::Heap);
         let first = heap::get(edit, Relation { file, blocks: 1 }, LENGTH_ROW)?;
         let blocks = row::key(&first).and_then(|blocks| blocks.try_into().ok());
-        let heap = Relation {
-            file,
-            blocks: blocks.ok_or_else(|| row::malformed(file))?,
-        };
-        let mut catalog = Catalog {
-            heap,
-            databases: BTreeMap::new(),
-            tables: BTreeMap::new(),
-        };
+        let heap = Relation { file, blocks: blocks.ok_or_else(|| row::malformed(file))? };
+        let mut catalog = Catalog { heap, databases: BTreeMap::new(), tables: BTreeMap::new() };
         for (place, row) in heap::scan(edit, heap)?.into_iter().skip(1) {
-            catalog
-                .load_row(place, &row)
-                .ok_or_else(|| row::malformed(file))?;
+            catalog.load_row(place, &row).ok_or_else(|| row::malformed(file))?;
         }
         Ok(catalog)
     }
@@ -75,16 +66,12 @@ impl Catalog {
             return rest.is_empty().then_some(());
         };
         let columns = columns.chunks(2).map(|pair| match pair {
-            [Value::Text(name), Value::Int(oid)] => Some(Column {
-                name: name.to_string(),
-                kind: Type::from_oid(*oid)?,
-            }),
+            [Value::Text(name), Value::Int(oid)] => {
+                Some(Column { name: name.to_string(), kind: Type::from_oid(*oid)? })
+            }
             _ => None,
         });
-        let node = Node {
-            database,
-            number: count(number)?,
-        };
+        let node = Node { database, number: count(number)? };
         let table = Table::new(
             node,
             columns.collect::<Option<_>>()?,
@@ -103,16 +90,11 @@ impl Catalog {
     }
 
     pub fn table(&self, database: DatabaseId, name: &str) -> Option<&Table> {
-        self.tables
-            .get(&(database, name.to_owned()))
-            .map(|(_, table)| table)
+        self.tables.get(&(database, name.to_owned())).map(|(_, table)| table)
     }
 
     pub fn tables(&self, database: DatabaseId) -> impl Iterator<Item = (&str, &Table)> {
-        let own = self
-            .tables
-            .iter()
-            .filter(move |((owner, _), _)| *owner == database);
+        let own = self.tables.iter().filter(move |((owner, _), _)| *owner == database);
         own.map(|((_, name), (_, table))| (name.as_str(), table))
     }
 
@@ -132,17 +114,12 @@ impl Catalog {
             let place = match (old, &table) {
                 (None, None) => None,
                 (Some(old), None) => heap::delete(&mut edit, heap, old).map(|()| None)?,
-                (None, Some(table)) => Some(heap::insert(
-                    &mut edit,
-                    &mut heap,
-                    &table_row(&name, table)?,
-                )?),
-                (Some(old), Some(table)) => Some(heap::update(
-                    &mut edit,
-                    &mut heap,
-                    old,
-                    &table_row(&name, table)?,
-                )?),
+                (None, Some(table)) => {
+                    Some(heap::insert(&mut edit, &mut heap, &table_row(&name, table)?)?)
+                }
+                (Some(old), Some(table)) => {
+                    Some(heap::update(&mut edit, &mut heap, old, &table_row(&name, table)?)?)
+                }
             };
             placed.push((name, place.zip(table)));
         }
@@ -187,10 +164,7 @@ fn table_row((database, name): &TableName, table: &Table) -> Result<Bytes> {
     let mut values = vec![int(database.0), Value::Text(name.into())];
     values.extend([table.node().number, table.heap.blocks, table.index.blocks].map(int));
     for column in table.columns.iter() {
-        values.extend([
-            Value::Text(column.name.as_str().into()),
-            Value::Int(column.kind as i64),
-        ]);
+        values.extend([Value::Text(column.name.as_str().into()), Value::Int(column.kind as i64)]);
     }
     row::encode(&values)
 }

@@ -19,11 +19,7 @@ impl Engine {
             let mut state = self.state();
             state.pool.redo = self.wal.end();
             state.pool.write_dirty(Writer::Checkpoint)?;
-            (
-                state.pool.redo,
-                state.pool.files.take_unsynced(),
-                state.numbers.retired().to_vec(),
-            )
+            (state.pool.redo, state.pool.files.take_unsynced(), state.numbers.retired().to_vec())
         };
         self.sync_files(&unsynced)?;
 
@@ -42,26 +38,17 @@ impl Engine {
     }
 
     pub(super) fn move_redo_point(&self, redo: Lsn) -> Result<()> {
-        Control {
-            redo,
-            timeline: self.wal.timeline(),
-        }
-        .write(&self.disk)?;
+        Control { redo, timeline: self.wal.timeline() }.write(&self.disk)?;
         self.wal.discard_before(redo)
     }
 
     fn sync_files(&self, files: &[(FileId, Arc<File>)]) -> Result<()> {
         // With all the writes under way, one journal commit can serve every file.
-        files
-            .iter()
-            .try_for_each(|(_, file)| file.flush(Flush::StartWriteback))?;
+        files.iter().try_for_each(|(_, file)| file.flush(Flush::StartWriteback))?;
         files.iter().try_for_each(|(_, file)| file.sync_pages())?;
 
         // Any table file may be new, perhaps made by a process that has since been killed.
-        let tables = files
-            .iter()
-            .map(|(id, _)| id.node)
-            .filter(|node| *node != Node::CATALOG);
+        let tables = files.iter().map(|(id, _)| id.node).filter(|node| *node != Node::CATALOG);
         let databases: BTreeSet<_> = tables.map(|node| node.database).collect();
         databases
             .into_iter()

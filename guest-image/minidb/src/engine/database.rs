@@ -42,32 +42,22 @@ impl State {
         let dir = Files::database_dir(disk, database);
         disk.create_dir(&dir)?;
 
-        let mut update = Update {
-            new_database: Some((name.to_owned(), database)),
-            tables: Vec::new(),
-        };
+        let mut update =
+            Update { new_database: Some((name.to_owned(), database)), tables: Vec::new() };
         let mut files = Vec::new();
         for (name, source) in self.catalog.tables(template) {
             let node = self.numbers.allocate(database);
             new.push(node);
-            let table = Table::new(
-                node,
-                source.columns.clone(),
-                source.heap.blocks,
-                source.index.blocks,
-            );
+            let table =
+                Table::new(node, source.columns.clone(), source.heap.blocks, source.index.blocks);
             for (from, to) in [(source.heap, table.heap), (source.index, table.index)] {
                 files.push(copy(disk, &mut self.pool, from, to.file)?);
             }
-            update
-                .tables
-                .push(((database, name.to_owned()), Some(table)));
+            update.tables.push(((database, name.to_owned()), Some(table)));
         }
         if disk.bug != Bug::CopySkipsFsync {
             // With all the writes under way, the syncs wait for them together.
-            files
-                .iter()
-                .try_for_each(|file| file.flush(Flush::StartWriteback))?;
+            files.iter().try_for_each(|file| file.flush(Flush::StartWriteback))?;
             files.iter().try_for_each(File::sync_pages)?;
         }
         disk.sync_dir(&dir)?;

@@ -47,9 +47,7 @@ impl State {
     /// Gives up a table's files. They stay on the disk until the next checkpoint, since the commit
     /// that dropped them may not be durable yet.
     fn retire(&mut self, node: Node) {
-        node.files()
-            .into_iter()
-            .for_each(|file| self.pool.forget(file));
+        node.files().into_iter().for_each(|file| self.pool.forget(file));
         self.numbers.retire(node);
     }
 }

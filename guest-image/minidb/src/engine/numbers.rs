@@ -18,21 +18,14 @@ pub struct Numbers {
 
 impl Numbers {
     pub fn new(in_use: impl Iterator<Item = Node>) -> Numbers {
-        Numbers {
-            taken: in_use.map(|node| node.number).collect(),
-            lowest: 1,
-            retired: Vec::new(),
-        }
+        Numbers { taken: in_use.map(|node| node.number).collect(), lowest: 1, retired: Vec::new() }
     }
 
     pub fn allocate(&mut self, database: DatabaseId) -> Node {
         while !self.taken.insert(self.lowest) {
             self.lowest += 1;
         }
-        Node {
-            database,
-            number: self.lowest,
-        }
+        Node { database, number: self.lowest }
     }
 
     pub fn retire(&mut self, node: Node) {

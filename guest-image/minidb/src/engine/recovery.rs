@@ -20,9 +20,8 @@ impl Engine {
     pub fn init(disk: &Arc<Disk>) -> Result<()> {
         if disk.open_if_exists(Control::path(disk))?.is_some() {
             let dir = disk.data_dir.display();
-            return Err(Code::Io.because(format!(
-                "{dir} already holds a database; choose another directory"
-            )));
+            return Err(Code::Io
+                .because(format!("{dir} already holds a database; choose another directory")));
         }
         Wal::create(disk)?;
         for (database, _) in FIRST_DATABASES {
@@ -32,11 +31,7 @@ impl Engine {
         Files::new(disk.clone()).write(first, &Catalog::first_page()?, Writer::Checkpoint)?;
         // This covers the parents of the two directories as well.
         disk.sync_everything()?;
-        Control {
-            redo: Lsn::FIRST,
-            timeline: 0,
-        }
-        .write(disk)
+        Control { redo: Lsn::FIRST, timeline: 0 }.write(disk)
     }
 
     pub fn recover(disk: Arc<Disk>) -> Result<Engine> {
@@ -47,11 +42,7 @@ impl Engine {
         replay(&log, &mut pool)?;
 
         let catalog = Catalog::load(&mut Edit::new(&mut pool))?;
-        let mut state = State {
-            numbers: Numbers::new(catalog.nodes()),
-            pool,
-            catalog,
-        };
+        let mut state = State { numbers: Numbers::new(catalog.nodes()), pool, catalog };
         state.retire_orphans(&disk)?;
         let engine = Engine {
             disk,
@@ -79,10 +70,7 @@ fn replay(log: &Log, pool: &mut Pool) -> Result<()> {
     for (lsn, mut payload) in log.records() {
         while !payload.is_empty() {
             let malformed = || {
-                Error::corrupt(
-                    "the WAL",
-                    format!("the record that ends at {} is malformed", lsn.0),
-                )
+                Error::corrupt("the WAL", format!("the record that ends at {} is malformed", lsn.0))
             };
             pool.replay(&Change::decode(&mut payload).ok_or_else(malformed)?, lsn)?;
         }
@@ -94,10 +82,8 @@ impl State {
     /// Files that the catalog does not name belong to dropped tables or to unfinished commits.
     fn retire_orphans(&mut self, disk: &Disk) -> Result<()> {
         let live: BTreeSet<Node> = self.catalog.nodes().chain([Node::CATALOG]).collect();
-        let found: BTreeSet<Node> = Files::list(disk)?
-            .into_iter()
-            .chain(self.pool.cached_nodes())
-            .collect();
+        let found: BTreeSet<Node> =
+            Files::list(disk)?.into_iter().chain(self.pool.cached_nodes()).collect();
         found.difference(&live).for_each(|node| self.retire(*node));
         Ok(())
     }

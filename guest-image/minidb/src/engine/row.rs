@@ -96,14 +96,10 @@ pub fn malformed(owner: impl fmt::Display) -> Error {
 fn take<'a>(row: &mut &'a [u8]) -> Option<Value<'a>> {
     match *row.split_off_first()? {
         NULL => Some(Value::Null),
-        INT => Some(Value::Int(i64::from_le_bytes(
-            row.split_off(..8)?.try_into().ok()?,
-        ))),
+        INT => Some(Value::Int(i64::from_le_bytes(row.split_off(..8)?.try_into().ok()?))),
         TEXT => {
             let length = u16::from_le_bytes(row.split_off(..2)?.try_into().ok()?);
-            Some(Value::Text(
-                str::from_utf8(row.split_off(..length.into())?).ok()?.into(),
-            ))
+            Some(Value::Text(str::from_utf8(row.split_off(..length.into())?).ok()?.into()))
         }
         _ => None,
     }

@@ -28,14 +28,8 @@ impl Table {
     pub fn new(node: Node, columns: Arc<[Column]>, heap_blocks: u32, index_blocks: u32) -> Table {
         Table {
             columns,
-            heap: Relation {
-                file: node.file(Fork::Heap),
-                blocks: heap_blocks,
-            },
-            index: Relation {
-                file: node.file(Fork::Index),
-                blocks: index_blocks,
-            },
+            heap: Relation { file: node.file(Fork::Heap), blocks: heap_blocks },
+            index: Relation { file: node.file(Fork::Index), blocks: index_blocks },
         }
     }
 
@@ -49,28 +43,22 @@ impl Table {
             Access::Heap => heap::scan(edit, self.heap)?
                 .into_iter()
                 .map(|(_, row)| {
-                    Ok((
-                        row::key(&row).ok_or_else(|| row::malformed(self.heap.file))?,
-                        row,
-                    ))
+                    Ok((row::key(&row).ok_or_else(|| row::malformed(self.heap.file))?, row))
                 })
                 .collect(),
             Access::Index => index::scan(edit, self.index)?
                 .into_iter()
                 .map(|entry| Ok((entry.key, self.follow(edit, entry.key, entry.target)?)))
                 .collect(),
-            Access::Key(key) => Ok(self
-                .find(edit, key)?
-                .map(|(_, row)| (key, row))
-                .into_iter()
-                .collect()),
+            Access::Key(key) => {
+                Ok(self.find(edit, key)?.map(|(_, row)| (key, row)).into_iter().collect())
+            }
         }
     }
 
     pub fn find(&self, edit: &mut Edit, key: i64) -> Result<Option<(RowId, Bytes)>> {
         let id = index::get(edit, self.index, key)?;
-        id.map(|id| Ok((id, self.follow(edit, key, id)?)))
-            .transpose()
+        id.map(|id| Ok((id, self.follow(edit, key, id)?))).transpose()
     }
 
     /// Inserts, updates or deletes. `old` is where [`Table::find`] found the key.
@@ -99,10 +87,7 @@ impl Table {
     fn follow(&self, edit: &mut Edit, key: i64, id: RowId) -> Result<Bytes> {
         let row = heap::get(edit, self.heap, id)?;
         if row::key(&row) != Some(key) {
-            return Err(Error::corrupt(
-                self.index.file,
-                format!("key {key} leads to another row"),
-            ));
+            return Err(Error::corrupt(self.index.file, format!("key {key} leads to another row")));
         }
         Ok(row)
     }

@@ -36,11 +36,7 @@ pub(super) struct RowChange {
 
 impl<'a> Transaction<'a> {
     pub fn new(engine: &'a Engine, database: DatabaseId) -> Transaction<'a> {
-        Transaction {
-            engine,
-            database,
-            tables: BTreeMap::new(),
-        }
+        Transaction { engine, database, tables: BTreeMap::new() }
     }
 
     pub fn has_changes(&self) -> bool {
@@ -55,14 +51,9 @@ impl<'a> Transaction<'a> {
         let state = self.engine.state();
         let committed = state.catalog.tables(self.database).map(|(name, _)| name);
         let untouched = committed.filter(|name| !self.tables.contains_key(*name));
-        let own = self
-            .tables
-            .iter()
-            .filter(|(_, change)| change.columns.is_some());
-        let mut names: Vec<_> = untouched
-            .chain(own.map(|(name, _)| name.as_str()))
-            .map(String::from)
-            .collect();
+        let own = self.tables.iter().filter(|(_, change)| change.columns.is_some());
+        let mut names: Vec<_> =
+            untouched.chain(own.map(|(name, _)| name.as_str())).map(String::from).collect();
         names.sort();
         names
     }
@@ -70,14 +61,7 @@ impl<'a> Transaction<'a> {
     pub fn columns(&self, name: &str) -> Option<Arc<[Column]>> {
         match self.tables.get(name) {
             Some(change) => change.columns.clone(),
-            None => Some(
-                self.engine
-                    .state()
-                    .catalog
-                    .table(self.database, name)?
-                    .columns
-                    .clone(),
-            ),
+            None => Some(self.engine.state().catalog.table(self.database, name)?.columns.clone()),
         }
     }
 
@@ -93,9 +77,8 @@ impl<'a> Transaction<'a> {
         if change.is_none_or(|change| !change.emptied) {
             let state = &mut *self.engine.state();
             let table = state.catalog.table(self.database, name);
-            let table = table
-                .filter(|table| table.columns == *columns)
-                .ok_or_else(|| conflict(name))?;
+            let table =
+                table.filter(|table| table.columns == *columns).ok_or_else(|| conflict(name))?;
             rows = table.read(&mut Edit::new(&mut state.pool), access)?;
         }
         if let Some(change) = change {
@@ -137,18 +120,13 @@ impl<'a> Transaction<'a> {
     }
 
     fn change(&mut self, name: &str, seen: Option<Arc<[Column]>>) -> &mut TableChange {
-        let unchanged = TableChange {
-            columns: seen.clone(),
-            seen,
-            emptied: false,
-            rows: BTreeMap::new(),
-        };
+        let unchanged =
+            TableChange { columns: seen.clone(), seen, emptied: false, rows: BTreeMap::new() };
         self.tables.entry(name.to_owned()).or_insert(unchanged)
     }
 }
 
 pub(super) fn conflict(table: &str) -> Error {
-    Code::Conflict.because(format!(
-        "could not serialize access to \"{table}\" due to a concurrent update"
-    ))
+    Code::Conflict
+        .because(format!("could not serialize access to \"{table}\" due to a concurrent update"))
 }

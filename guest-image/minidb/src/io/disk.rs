@@ -34,15 +34,7 @@ impl Disk {
         bug: Bug,
     ) -> Arc<Disk> {
         let fsync = AtomicBool::new(settings.fsync);
-        Arc::new(Disk {
-            data_dir,
-            wal_dir,
-            settings,
-            bug,
-            fs,
-            fsync,
-            stopped: OnceLock::new(),
-        })
+        Arc::new(Disk { data_dir, wal_dir, settings, bug, fs, fsync, stopped: OnceLock::new() })
     }
 
     pub fn fsync(&self) -> bool {
@@ -56,36 +48,21 @@ impl Disk {
     }
 
     pub fn open(self: &Arc<Self>, path: PathBuf, how: Open) -> Result<File> {
-        let handle = self
-            .fs
-            .open(&path, how)
-            .map_err(|cause| Error::os("open", &path, &cause))?;
-        Ok(File {
-            disk: self.clone(),
-            path,
-            how,
-            handle,
-        })
+        let handle = self.fs.open(&path, how).map_err(|cause| Error::os("open", &path, &cause))?;
+        Ok(File { disk: self.clone(), path, how, handle })
     }
 
     pub fn open_if_exists(self: &Arc<Self>, path: PathBuf) -> Result<Option<File>> {
         let how = Open::Existing;
         match self.fs.open(&path, how) {
-            Ok(handle) => Ok(Some(File {
-                disk: self.clone(),
-                path,
-                how,
-                handle,
-            })),
+            Ok(handle) => Ok(Some(File { disk: self.clone(), path, how, handle })),
             Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(Error::os("open", &path, &cause)),
         }
     }
 
     pub fn create_dir(&self, dir: &Path) -> Result<()> {
-        self.fs
-            .create_dir_all(dir)
-            .map_err(|cause| Error::os("create", dir, &cause))
+        self.fs.create_dir_all(dir).map_err(|cause| Error::os("create", dir, &cause))
     }
 
     /// The names in a directory, sorted. A missing directory has none.
@@ -99,9 +76,7 @@ impl Disk {
     }
 
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        self.fs
-            .rename(from, to)
-            .map_err(|cause| Error::os("rename", from, &cause))
+        self.fs.rename(from, to).map_err(|cause| Error::os("rename", from, &cause))
     }
 
     pub fn remove_if_exists(&self, path: &Path) -> Result<()> {
@@ -129,9 +104,7 @@ impl Disk {
     }
 
     fn stop(&self, cause: Error) -> Error {
-        self.stopped
-            .get_or_init(|| Code::Stopped.because(cause.message))
-            .clone()
+        self.stopped.get_or_init(|| Code::Stopped.because(cause.message)).clone()
     }
 
     fn check_running(&self) -> Result<()> {
@@ -156,9 +129,7 @@ impl File {
     pub fn read(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         let mut done = 0;
         while done < buffer.len() {
-            let result = self
-                .handle
-                .read_at(&mut buffer[done..], offset + done as u64);
+            let result = self.handle.read_at(&mut buffer[done..], offset + done as u64);
             match self.explain("read", result)? {
                 0 => break,
                 count => done += count,
@@ -194,10 +165,7 @@ impl File {
     pub fn write_zeros(&self, from: u64, to: u64) -> Result<()> {
         let zeros = vec![0; (to - from).min(ZERO_FILL_BYTES) as usize];
         for offset in (from..to).step_by(ZERO_FILL_BYTES as usize) {
-            self.write(
-                &zeros[..(to - offset).min(ZERO_FILL_BYTES) as usize],
-                offset,
-            )?;
+            self.write(&zeros[..(to - offset).min(ZERO_FILL_BYTES) as usize], offset)?;
         }
         Ok(())
     }
@@ -220,13 +188,10 @@ impl File {
 
     /// Makes the pages of a data file durable, and its length.
     pub fn sync_pages(&self) -> Result<()> {
-        self.disk
-            .sync(&self.path, || match self.handle.flush(Flush::Fdatasync) {
-                Err(_) if self.disk.bug == Bug::RetryFailedFsync => {
-                    self.handle.flush(Flush::Fdatasync)
-                }
-                result => result,
-            })
+        self.disk.sync(&self.path, || match self.handle.flush(Flush::Fdatasync) {
+            Err(_) if self.disk.bug == Bug::RetryFailedFsync => self.handle.flush(Flush::Fdatasync),
+            result => result,
+        })
     }
 
     fn explain<T>(&self, action: &str, result: io::Result<T>) -> Result<T> {

@@ -20,11 +20,7 @@ impl Fs for OsFs {
             Open::DataSync => libc::O_DSYNC,
             Open::FullSync => libc::O_SYNC,
         };
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .custom_flags(flags)
-            .open(path)?;
+        let file = File::options().read(true).write(true).custom_flags(flags).open(path)?;
         Ok(Box::new(file))
     }
 
@@ -73,12 +69,7 @@ impl Handle for File {
     }
 
     fn allocate(&self, offset: u64, length: u64) -> Result<()> {
-        Ok(rustix::fs::fallocate(
-            self,
-            FallocateFlags::empty(),
-            offset,
-            length,
-        )?)
+        Ok(rustix::fs::fallocate(self, FallocateFlags::empty(), offset, length)?)
     }
 
     fn flush(&self, how: Flush) -> Result<()> {

@@ -21,11 +21,7 @@ struct Shape<'a> {
 /// Returns the command tag.
 pub fn write(transaction: &mut Transaction, statement: Write) -> Result<String> {
     match statement {
-        Write::CreateTable {
-            table,
-            columns,
-            if_not_exists,
-        } => {
+        Write::CreateTable { table, columns, if_not_exists } => {
             check_distinct(columns.iter().map(|column| &column.name))?;
             if transaction.columns(&table).is_none() {
                 transaction.reset(&table, None, Some(columns.into()));
@@ -52,19 +48,11 @@ pub fn write(transaction: &mut Transaction, statement: Write) -> Result<String> 
             }
             Ok("TRUNCATE TABLE".to_owned())
         }
-        Write::Insert {
-            table,
-            columns,
-            rows,
-        } => {
+        Write::Insert { table, columns, rows } => {
             let count = insert(transaction, &table, columns, rows)?;
             Ok(format!("INSERT 0 {count}"))
         }
-        Write::Update {
-            table,
-            assignments,
-            filter,
-        } => {
+        Write::Update { table, assignments, filter } => {
             let count = update(transaction, &table, assignments, filter)?;
             Ok(format!("UPDATE {count}"))
         }
@@ -91,11 +79,7 @@ pub fn select(
         None => (Shape::of(transaction, &select.table)?, None),
     };
     let picked = shape.positions(select.columns)?;
-    let access = match select
-        .order_by
-        .map(|name| shape.position(&name))
-        .transpose()?
-    {
+    let access = match select.order_by.map(|name| shape.position(&name)).transpose()? {
         None => Access::Heap,
         Some(0) => Access::Index,
         Some(_) => return Err(Code::Unsupported.because("minidb orders by the first column only")),
@@ -107,12 +91,7 @@ pub fn select(
     // Nobody may see a commit that a crash could still take back.
     engine.await_durable(engine.latest_commit())?;
 
-    out.columns(
-        &picked
-            .iter()
-            .map(|&at| &shape.columns[at])
-            .collect::<Vec<_>>(),
-    )?;
+    out.columns(&picked.iter().map(|&at| &shape.columns[at]).collect::<Vec<_>>())?;
     for (_, row) in &rows {
         let values = shape.decode(row)?;
         out.row(&picked.iter().map(|&at| &values[at]).collect::<Vec<_>>())?;
@@ -138,17 +117,8 @@ fn view<'a>(
         Ok((0, row::encode(&values[..columns.len()])?))
     });
     let rows = rows.collect::<Result<_>>()?;
-    let columns = columns.iter().map(|&name| Column {
-        name: name.to_owned(),
-        kind: Type::Text,
-    });
-    Ok(Some((
-        Shape {
-            name,
-            columns: columns.collect(),
-        },
-        rows,
-    )))
+    let columns = columns.iter().map(|&name| Column { name: name.to_owned(), kind: Type::Text });
+    Ok(Some((Shape { name, columns: columns.collect() }, rows)))
 }
 
 fn insert(
@@ -205,18 +175,12 @@ fn update(
 impl<'a> Shape<'a> {
     fn of(transaction: &Transaction, name: &'a str) -> Result<Shape<'a>> {
         let unknown = || Code::UnknownTable.because(format!("relation \"{name}\" does not exist"));
-        Ok(Shape {
-            name,
-            columns: transaction.columns(name).ok_or_else(unknown)?,
-        })
+        Ok(Shape { name, columns: transaction.columns(name).ok_or_else(unknown)? })
     }
 
     fn position(&self, name: &str) -> Result<usize> {
         let unknown = || Code::UnknownColumn.because(format!("column \"{name}\" does not exist"));
-        self.columns
-            .iter()
-            .position(|column| column.name == name)
-            .ok_or_else(unknown)
+        self.columns.iter().position(|column| column.name == name).ok_or_else(unknown)
     }
 
     fn positions(&self, names: Option<Vec<String>>) -> Result<Vec<usize>> {
@@ -250,10 +214,7 @@ impl<'a> Shape<'a> {
             Some((0, Value::Int(key))) => {
                 transaction.read(self.name, &self.columns, Access::Key(key))
             }
-            condition => self.keep(
-                transaction.read(self.name, &self.columns, access)?,
-                condition,
-            ),
+            condition => self.keep(transaction.read(self.name, &self.columns, access)?, condition),
         }
     }
 
@@ -277,10 +238,7 @@ impl<'a> Shape<'a> {
                 Code::NullKey.because(format!("the primary key of \"{name}\" cannot be NULL"))
             );
         };
-        if !transaction
-            .read(name, columns, Access::Key(key))?
-            .is_empty()
-        {
+        if !transaction.read(name, columns, Access::Key(key))?.is_empty() {
             return Err(Code::DuplicateKey.because(format!("duplicate key {key} in \"{name}\"")));
         }
         transaction.put(name, columns, key, None, Some(row::encode(values)?));
@@ -290,18 +248,12 @@ impl<'a> Shape<'a> {
 
 fn convert(literal: Literal, column: &Column) -> Result<Literal> {
     let refuse = |code: Code, value: &dyn std::fmt::Display| -> Error {
-        code.because(format!(
-            "column \"{}\" cannot hold \"{value}\"",
-            column.name
-        ))
+        code.because(format!("column \"{}\" cannot hold \"{value}\"", column.name))
     };
     let number = match (literal, column.kind) {
         (Value::Int(number), Type::Text) => return Ok(Value::Text(number.to_string().into())),
         (value @ Value::Null, _) | (value, Type::Text) => return Ok(value),
-        (Value::Text(text), _) => text
-            .trim()
-            .parse()
-            .map_err(|_| refuse(Code::BadValue, &text))?,
+        (Value::Text(text), _) => text.trim().parse().map_err(|_| refuse(Code::BadValue, &text))?,
         (Value::Int(number), _) => number,
     };
     let fits = match column.kind {
@@ -309,11 +261,7 @@ fn convert(literal: Literal, column: &Column) -> Result<Literal> {
         Type::Integer => i32::try_from(number).is_ok(),
         Type::Bigint | Type::Text => true,
     };
-    if fits {
-        Ok(Value::Int(number))
-    } else {
-        Err(refuse(Code::OutOfRange, &number))
-    }
+    if fits { Ok(Value::Int(number)) } else { Err(refuse(Code::OutOfRange, &number)) }
 }
 
 fn check_distinct<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<()> {

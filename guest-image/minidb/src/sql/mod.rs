@@ -49,30 +49,10 @@ struct Select {
 }
 
 enum Write {
-    CreateTable {
-        table: String,
-        columns: Vec<Column>,
-        if_not_exists: bool,
-    },
-    DropTable {
-        tables: Vec<String>,
-        if_exists: bool,
-    },
-    Truncate {
-        tables: Vec<String>,
-    },
-    Insert {
-        table: String,
-        columns: Option<Vec<String>>,
-        rows: Vec<Vec<Literal>>,
-    },
-    Update {
-        table: String,
-        assignments: Vec<Equals>,
-        filter: Option<Equals>,
-    },
-    Delete {
-        table: String,
-        filter: Option<Equals>,
-    },
+    CreateTable { table: String, columns: Vec<Column>, if_not_exists: bool },
+    DropTable { tables: Vec<String>, if_exists: bool },
+    Truncate { tables: Vec<String> },
+    Insert { table: String, columns: Option<Vec<String>>, rows: Vec<Vec<Literal>> },
+    Update { table: String, assignments: Vec<Equals>, filter: Option<Equals> },
+    Delete { table: String, filter: Option<Equals> },
 }

@@ -48,40 +48,25 @@ impl Parser {
             "create" if self.eat("table") => Statement::Write(self.create_table()?),
             "drop" if self.eat("table") => {
                 let if_exists = self.clause("if exists")?;
-                Statement::Write(Write::DropTable {
-                    tables: self.list(Self::name)?,
-                    if_exists,
-                })
+                Statement::Write(Write::DropTable { tables: self.list(Self::name)?, if_exists })
             }
             "truncate" => {
                 self.eat("table");
-                Statement::Write(Write::Truncate {
-                    tables: self.list(Self::name)?,
-                })
+                Statement::Write(Write::Truncate { tables: self.list(Self::name)? })
             }
             "insert" => Statement::Write(self.insert()?),
             "update" => {
                 let table = self.name()?;
                 self.expect("set")?;
                 let assignments = self.list(Self::equals)?;
-                Statement::Write(Write::Update {
-                    table,
-                    assignments,
-                    filter: self.filter()?,
-                })
+                Statement::Write(Write::Update { table, assignments, filter: self.filter()? })
             }
             "delete" => {
                 self.expect("from")?;
-                Statement::Write(Write::Delete {
-                    table: self.name()?,
-                    filter: self.filter()?,
-                })
+                Statement::Write(Write::Delete { table: self.name()?, filter: self.filter()? })
             }
             _ => {
-                return Err(unsupported(&format!(
-                    "this {} statement",
-                    verb.to_uppercase()
-                )));
+                return Err(unsupported(&format!("this {} statement", verb.to_uppercase())));
             }
         })
     }
@@ -99,9 +84,7 @@ impl Parser {
         if !self.eat("to") {
             self.expect("=")?;
         }
-        let word = self
-            .name()
-            .or_else(|_| self.literal().map(|value| value.to_string()))?;
+        let word = self.name().or_else(|_| self.literal().map(|value| value.to_string()))?;
         match word.to_ascii_lowercase().as_str() {
             "on" | "true" => Ok(Statement::SetFsync(true)),
             "off" | "false" => Ok(Statement::SetFsync(false)),
@@ -131,11 +114,7 @@ impl Parser {
                 "a table whose primary key is not its first column, an integer",
             ));
         }
-        Ok(Write::CreateTable {
-            table,
-            columns,
-            if_not_exists,
-        })
+        Ok(Write::CreateTable { table, columns, if_not_exists })
     }
 
     fn column(&mut self) -> Result<Column> {
@@ -157,29 +136,15 @@ impl Parser {
         let columns = named.then(|| self.parenthesized(Self::name)).transpose()?;
         self.expect("values")?;
         let rows = self.list(|parser| parser.parenthesized(Self::literal))?;
-        Ok(Write::Insert {
-            table,
-            columns,
-            rows,
-        })
+        Ok(Write::Insert { table, columns, rows })
     }
 
     fn select(&mut self) -> Result<Statement> {
         let constant = |name: &str, kind, value| {
-            Statement::Constant(
-                Column {
-                    name: name.to_owned(),
-                    kind,
-                },
-                value,
-            )
+            Statement::Constant(Column { name: name.to_owned(), kind }, value)
         };
         if self.clause("pg_reload_conf ( )")? {
-            return Ok(constant(
-                "pg_reload_conf",
-                Type::Text,
-                Value::Text("t".into()),
-            ));
+            return Ok(constant("pg_reload_conf", Type::Text, Value::Text("t".into())));
         }
         let columns = match self.0.peek() {
             Some(Token::Word(word)) if word.keyword != Keyword::NULL => {
@@ -188,23 +153,14 @@ impl Parser {
             Some(Token::Mul) => self.expect("*").map(|()| None)?,
             _ => {
                 let value = self.literal()?;
-                let kind = if matches!(value, Value::Int(_)) {
-                    Type::Bigint
-                } else {
-                    Type::Text
-                };
+                let kind = if matches!(value, Value::Int(_)) { Type::Bigint } else { Type::Text };
                 return Ok(constant("?column?", kind, value));
             }
         };
         self.expect("from")?;
         let (table, filter) = (self.name()?, self.filter()?);
         let order_by = self.clause("order by")?.then(|| self.name()).transpose()?;
-        Ok(Statement::Select(Select {
-            table,
-            columns,
-            filter,
-            order_by,
-        }))
+        Ok(Statement::Select(Select { table, columns, filter, order_by }))
     }
 
     fn filter(&mut self) -> Result<Option<Equals>> {
@@ -291,12 +247,11 @@ impl Parser {
     }
 
     fn unexpected(&mut self, wanted: &str) -> Error {
-        let found = self.0.peek().map_or("the end".to_owned(), |token| {
-            format!("\"{:.40}\"", token.to_string())
-        });
-        Code::Syntax.because(format!(
-            "syntax error at {found}: minidb expects {wanted} here"
-        ))
+        let found = self
+            .0
+            .peek()
+            .map_or("the end".to_owned(), |token| format!("\"{:.40}\"", token.to_string()));
+        Code::Syntax.because(format!("syntax error at {found}: minidb expects {wanted} here"))
     }
 }
 

@@ -27,12 +27,7 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(engine: &'a Engine, database: &str) -> Result<Session<'a>> {
         let transaction = Transaction::new(engine, engine.database(database)?);
-        Ok(Session {
-            engine,
-            transaction,
-            status: Status::Idle,
-            committed: Lsn(0),
-        })
+        Ok(Session { engine, transaction, status: Status::Idle, committed: Lsn(0) })
     }
 
     /// Answers a query. It fails only if the engine has stopped or the client is gone.

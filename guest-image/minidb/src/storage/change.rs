@@ -23,10 +23,7 @@ impl<'a> Change<'a> {
         out.extend([id.file.fork as u8, before.is_none().into(), 0, 0]);
         let count_at = out.len() - 2;
 
-        let (old, _) = before
-            .unwrap_or(&Page::ZERO)
-            .body()
-            .as_chunks::<GRAIN_BYTES>();
+        let (old, _) = before.unwrap_or(&Page::ZERO).body().as_chunks::<GRAIN_BYTES>();
         let (new, _) = after.body().as_chunks::<GRAIN_BYTES>();
         let (mut count, mut grain) = (0, 0);
         while grain < new.len() {
@@ -49,10 +46,7 @@ impl<'a> Change<'a> {
     /// Takes one change from the front of `input`. `None` means that it is malformed.
     pub fn decode(input: &mut &'a [u8]) -> Option<Change<'a>> {
         let database = DatabaseId(u32::from_le_bytes(take(input)?));
-        let node = Node {
-            database,
-            number: u32::from_le_bytes(take(input)?),
-        };
+        let node = Node { database, number: u32::from_le_bytes(take(input)?) };
         let block = u32::from_le_bytes(take(input)?);
         let [fork, is_image] = take(input)?;
         let fork = *[Fork::Heap, Fork::Index].get(usize::from(fork))?;
@@ -65,11 +59,7 @@ impl<'a> Change<'a> {
             }
             ranges.push((at, input.split_off(..length)?));
         }
-        Some(Change {
-            page: node.file(fork).page(block),
-            is_image: is_image != 0,
-            ranges,
-        })
+        Some(Change { page: node.file(fork).page(block), is_image: is_image != 0, ranges })
     }
 
     pub fn apply(&self, page: &mut Page) {

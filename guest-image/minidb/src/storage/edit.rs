@@ -25,19 +25,13 @@ pub struct Edit<'a> {
 
 impl<'a> Edit<'a> {
     pub fn new(pool: &'a mut Pool) -> Edit<'a> {
-        Edit {
-            pool,
-            drafts: BTreeMap::new(),
-        }
+        Edit { pool, drafts: BTreeMap::new() }
     }
 
     pub fn read(&mut self, relation: Relation, block: u32) -> Result<Arc<Page>> {
         let id = relation.file.page(block);
         if block >= relation.blocks {
-            return Err(Error::corrupt(
-                id,
-                "it is referred to, but the catalog does not count it",
-            ));
+            return Err(Error::corrupt(id, "it is referred to, but the catalog does not count it"));
         }
         match self.drafts.get(&id) {
             Some(draft) => Ok(draft.after.clone()),
@@ -48,20 +42,14 @@ impl<'a> Edit<'a> {
     pub fn write(&mut self, relation: Relation, block: u32) -> Result<&mut Page> {
         let page = self.read(relation, block)?;
         let entry = self.drafts.entry(relation.file.page(block));
-        let draft = entry.or_insert_with(move || Draft {
-            before: Some(page.clone()),
-            after: page,
-        });
+        let draft = entry.or_insert_with(move || Draft { before: Some(page.clone()), after: page });
         Ok(Arc::make_mut(&mut draft.after))
     }
 
     /// Adds a page of zeros, and returns its block number.
     pub fn grow(&mut self, relation: &mut Relation) -> u32 {
         let block = relation.blocks;
-        let draft = Draft {
-            before: None,
-            after: Arc::new(Page::ZERO),
-        };
+        let draft = Draft { before: None, after: Arc::new(Page::ZERO) };
         self.drafts.insert(relation.file.page(block), draft);
         relation.blocks += 1;
         block

@@ -29,11 +29,7 @@ pub struct Files {
 
 impl Files {
     pub fn new(disk: Arc<Disk>) -> Files {
-        Files {
-            queue: FsyncQueue::new(disk.bug),
-            open: HashMap::new(),
-            disk,
-        }
+        Files { queue: FsyncQueue::new(disk.bug), open: HashMap::new(), disk }
     }
 
     pub fn base_dir(disk: &Disk) -> PathBuf {
@@ -52,15 +48,9 @@ impl Files {
     pub fn list(disk: &Disk) -> Result<Vec<Node>> {
         let mut nodes = Vec::new();
         let names = disk.list(&Files::base_dir(disk))?;
-        for database in names
-            .iter()
-            .filter_map(|name| name.parse().ok())
-            .map(DatabaseId)
-        {
+        for database in names.iter().filter_map(|name| name.parse().ok()).map(DatabaseId) {
             let names = disk.list(&Files::database_dir(disk, database))?;
-            let numbers = names
-                .iter()
-                .filter_map(|name| name.split_once('.')?.0.parse().ok());
+            let numbers = names.iter().filter_map(|name| name.split_once('.')?.0.parse().ok());
             nodes.extend(numbers.map(|number| Node { database, number }));
         }
         Ok(nodes)
@@ -90,8 +80,7 @@ impl Files {
     }
 
     pub fn write(&mut self, id: PageId, page: &Page, writer: Writer) -> Result<()> {
-        self.open(id.file)?
-            .write(&page.sealed(id.block).0, id.offset())?;
+        self.open(id.file)?.write(&page.sealed(id.block).0, id.offset())?;
         if writer == Writer::Background && self.disk.bug == Bug::BgwriterDropsFsyncRequest {
             return Ok(());
         }
@@ -102,10 +91,8 @@ impl Files {
     /// Grows the file to hold a new page, so that a full disk refuses the commit that needs it.
     /// This asks for no sync: writing the page will.
     pub fn reserve(&mut self, id: PageId) -> Result<()> {
-        let (method, chunk_bytes) = (
-            self.disk.settings.extend,
-            self.disk.settings.extend_chunk_bytes,
-        );
+        let (method, chunk_bytes) =
+            (self.disk.settings.extend, self.disk.settings.extend_chunk_bytes);
         let file = self.open(id.file)?;
         let (size, needed) = (file.size()?, id.offset() + PAGE_BYTES as u64);
         if size >= needed {
@@ -133,10 +120,6 @@ impl Files {
 
     /// Hands over the files written since the last call. The caller must sync them or stop.
     pub fn take_unsynced(&mut self) -> Vec<(FileId, Arc<File>)> {
-        self.queue
-            .take()
-            .into_iter()
-            .map(|id| (id, self.open[&id].clone()))
-            .collect()
+        self.queue.take().into_iter().map(|id| (id, self.open[&id].clone())).collect()
     }
 }

@@ -21,10 +21,7 @@ pub struct FsyncQueue {
 
 impl FsyncQueue {
     pub fn new(bug: Bug) -> FsyncQueue {
-        FsyncQueue {
-            entries: HashMap::new(),
-            bug,
-        }
+        FsyncQueue { entries: HashMap::new(), bug }
     }
 
     pub fn request(&mut self, file: FileId) {
@@ -41,10 +38,7 @@ impl FsyncQueue {
 
     /// Empties the queue. The files are sorted, so that the order of syncs is repeatable.
     pub fn take(&mut self) -> Vec<FileId> {
-        let requested = self
-            .entries
-            .drain()
-            .filter(|(_, entry)| *entry == Entry::Requested);
+        let requested = self.entries.drain().filter(|(_, entry)| *entry == Entry::Requested);
         let mut files: Vec<_> = requested.map(|(file, _)| file).collect();
         files.sort();
         files

@@ -70,16 +70,10 @@ pub fn insert(edit: &mut Edit, heap: &mut Relation, row: &[u8]) -> Result<RowId>
     };
     loop {
         let slots = slots(*heap, block, edit.read(*heap, block)?.body())?;
-        let slot = slots
-            .iter()
-            .position(Range::is_empty)
-            .unwrap_or(slots.len());
+        let slot = slots.iter().position(Range::is_empty).unwrap_or(slots.len());
         if fits(&slots, slot, row) {
             place(edit.write(*heap, block)?.body_mut(), slots, slot, row);
-            return Ok(RowId {
-                block,
-                slot: slot as u16,
-            });
+            return Ok(RowId { block, slot: slot as u16 });
         }
         block = edit.grow(heap);
     }
@@ -106,9 +100,7 @@ pub fn delete(edit: &mut Edit, heap: Relation, id: RowId) -> Result<()> {
 pub fn page_of(rows: &[Bytes]) -> Page {
     let mut page = Page::ZERO;
     put_u16(page.body_mut(), COUNT_AT, rows.len());
-    rows.iter()
-        .enumerate()
-        .for_each(|(slot, row)| push(page.body_mut(), slot, row));
+    rows.iter().enumerate().for_each(|(slot, row)| push(page.body_mut(), slot, row));
     page
 }
 
@@ -134,11 +126,7 @@ fn slot(body: &[u8], slot: usize) -> Option<Range<usize>> {
 }
 
 fn slots(heap: Relation, block: u32, body: &[u8]) -> Result<Vec<Range<usize>>> {
-    let all = gap(body).and_then(|_| {
-        (0..get_u16(body, COUNT_AT))
-            .map(|n| slot(body, n))
-            .collect()
-    });
+    let all = gap(body).and_then(|_| (0..get_u16(body, COUNT_AT)).map(|n| slot(body, n)).collect());
     all.ok_or_else(|| damage(heap, block, "its slots point outside it"))
 }
 
@@ -163,11 +151,7 @@ fn place(body: &mut [u8], slots: Vec<Range<usize>>, slot: usize, row: &[u8]) {
     if gap(body).is_none_or(|gap| gap < row.len()) {
         let old = body.to_vec();
         put_u16(body, USED_AT, 0);
-        for (other, range) in slots
-            .into_iter()
-            .enumerate()
-            .filter(|(other, _)| *other != slot)
-        {
+        for (other, range) in slots.into_iter().enumerate().filter(|(other, _)| *other != slot) {
             push(body, other, &old[range]);
         }
     }

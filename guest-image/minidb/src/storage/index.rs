@@ -61,10 +61,7 @@ pub fn set(edit: &mut Edit, index: &mut Relation, key: i64, target: RowId) -> Re
         let (low, high) = all.split_at(all.len() / 2);
         new = add_page(edit, index, level, high)?;
         if block == ROOT {
-            let left = Entry {
-                key: i64::MIN,
-                ..add_page(edit, index, level, low)?
-            };
+            let left = Entry { key: i64::MIN, ..add_page(edit, index, level, low)? };
             fill(edit.write(*index, ROOT)?, level + 1, &[left, new]);
         } else {
             fill(edit.write(*index, block)?, level, low);
@@ -94,9 +91,8 @@ fn descend(edit: &mut Edit, index: Relation, key: i64) -> Result<Vec<u32>> {
         above = check(index, block, &page, above)?;
         path.push(block);
         if above > 0 {
-            let child = entries(&page)
-                .filter(|entry| entry.key <= key)
-                .max_by_key(|entry| entry.key);
+            let child =
+                entries(&page).filter(|entry| entry.key <= key).max_by_key(|entry| entry.key);
             let lost = || Error::corrupt(index.file.page(block), "no child covers the key");
             next = Some(child.ok_or_else(lost)?.target.block);
         }
@@ -119,10 +115,7 @@ fn collect(
         if level > 0 {
             collect(edit, index, entry.target.block, level, found)?;
         } else if found.last().is_some_and(|last| last.key >= entry.key) {
-            return Err(Error::corrupt(
-                index.file.page(block),
-                "its keys are out of order",
-            ));
+            return Err(Error::corrupt(index.file.page(block), "its keys are out of order"));
         } else {
             found.push(entry);
         }
@@ -133,10 +126,7 @@ fn collect(
 /// Returns the page's level, which must be less than that of the page `above` it.
 fn check(index: Relation, block: u32, page: &Page, above: usize) -> Result<usize> {
     if level(page) >= above || count(page) > CAPACITY {
-        return Err(Error::corrupt(
-            index.file.page(block),
-            "its level or its count is impossible",
-        ));
+        return Err(Error::corrupt(index.file.page(block), "its level or its count is impossible"));
     }
     Ok(level(page))
 }
@@ -150,10 +140,7 @@ fn add_page(
 ) -> Result<Entry> {
     let block = edit.grow(index);
     fill(edit.write(*index, block)?, level, sorted);
-    Ok(Entry {
-        key: sorted[0].key,
-        target: RowId { block, slot: 0 },
-    })
+    Ok(Entry { key: sorted[0].key, target: RowId { block, slot: 0 } })
 }
 
 fn fill(page: &mut Page, level: usize, entries: &[Entry]) {
@@ -179,9 +166,7 @@ fn set_count(page: &mut Page, count: usize) {
 fn position(page: &Page, key: i64) -> Option<usize> {
     let (stored, _) = page.body().as_chunks::<ENTRY_BYTES>();
     let key = key.to_le_bytes();
-    stored[1..=count(page)]
-        .iter()
-        .position(|entry| entry.first_chunk() == Some(&key))
+    stored[1..=count(page)].iter().position(|entry| entry.first_chunk() == Some(&key))
 }
 
 fn entries(page: &Page) -> impl Iterator<Item = Entry> {
@@ -192,10 +177,7 @@ fn entry(page: &Page, position: usize) -> Entry {
     let (body, at) = (page.body(), (position + 1) * ENTRY_BYTES);
     let block = u32::from_le_bytes(field(body, at + 8));
     let slot = u16::from_le_bytes(field(body, at + 12));
-    Entry {
-        key: i64::from_le_bytes(field(body, at)),
-        target: RowId { block, slot },
-    }
+    Entry { key: i64::from_le_bytes(field(body, at)), target: RowId { block, slot } }
 }
 
 fn set_entry(page: &mut Page, position: usize, entry: Entry) {

@@ -28,10 +28,7 @@ pub struct Node {
 }
 
 impl Node {
-    pub const CATALOG: Node = Node {
-        database: DatabaseId(0),
-        number: 0,
-    };
+    pub const CATALOG: Node = Node { database: DatabaseId(0), number: 0 };
 
     pub fn file(self, fork: Fork) -> FileId {
         FileId { node: self, fork }
@@ -63,10 +60,7 @@ impl FileId {
 
 impl fmt::Display for FileId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Node {
-            database: DatabaseId(database),
-            number,
-        } = self.node;
+        let Node { database: DatabaseId(database), number } = self.node;
         match self.fork {
             Fork::Heap if self.node == Node::CATALOG => write!(f, "catalog"),
             Fork::Heap => write!(f, "base/{database}/{number}.heap"),

@@ -45,11 +45,7 @@ impl Page {
 
     pub fn verify(&self, id: PageId) -> Result<()> {
         let why = if field(&self.0, 0) != self.checksum() {
-            if self.0 == Page::ZERO.0 {
-                "it is all zeros"
-            } else {
-                "its checksum is wrong"
-            }
+            if self.0 == Page::ZERO.0 { "it is all zeros" } else { "its checksum is wrong" }
         } else if field(&self.0, BLOCK_AT) != id.block.to_le_bytes() {
             "it belongs at another block"
         } else {
@@ -64,9 +60,7 @@ impl Page {
 }
 
 pub fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    *bytes[at..]
-        .first_chunk()
-        .expect("the caller checked the offset")
+    *bytes[at..].first_chunk().expect("the caller checked the offset")
 }
 
 pub fn put(bytes: &mut [u8], at: usize, value: &[u8]) {

@@ -104,9 +104,7 @@ impl Pool {
 
     /// Drops a file's pages unwritten, along with its pending sync.
     pub fn forget(&mut self, file: FileId) {
-        self.frames
-            .extract_if(file.page(0)..=file.page(u32::MAX), |_, _| true)
-            .for_each(drop);
+        self.frames.extract_if(file.page(0)..=file.page(u32::MAX), |_, _| true).for_each(drop);
         self.files.forget(file);
     }
 
@@ -116,23 +114,13 @@ impl Pool {
 
     fn check_logged(&self, id: PageId, page: &Page) -> Result<()> {
         if page.lsn() > self.wal.end() {
-            return Err(Error::corrupt(
-                id,
-                "it holds changes from beyond the end of the WAL",
-            ));
+            return Err(Error::corrupt(id, "it holds changes from beyond the end of the WAL"));
         }
         Ok(())
     }
 
     fn insert(&mut self, id: PageId, page: Arc<Page>, dirty: bool) {
-        self.frames.insert(
-            id,
-            Frame {
-                page,
-                dirty,
-                recently_used: true,
-            },
-        );
+        self.frames.insert(id, Frame { page, dirty, recently_used: true });
     }
 
     fn shrink_to(&mut self, limit: usize) -> Result<()> {
@@ -154,10 +142,7 @@ impl Pool {
     }
 
     fn write(&mut self, id: PageId, writer: Writer) -> Result<()> {
-        let frame = self
-            .frames
-            .get_mut(&id)
-            .expect("only cached pages are written");
+        let frame = self.frames.get_mut(&id).expect("only cached pages are written");
         if self.bug != Bug::PageBeforeWal {
             self.wal.flush(frame.page.lsn())?;
         }

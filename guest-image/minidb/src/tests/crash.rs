@@ -12,33 +12,20 @@ const EXTEND_METHODS: [&str; 3] = ["write", "fallocate", "ftruncate"];
 
 fn crashes() -> Plan {
     Plan {
-        chances: Chances {
-            snapshot: 0.03,
-            ..Chances::default()
-        },
+        chances: Chances { snapshot: 0.03, ..Chances::default() },
         restart: 0.2,
         ..Plan::default()
     }
 }
 
 fn full_disks() -> Plan {
-    Plan {
-        disk_fills: true,
-        ..crashes()
-    }
+    Plan { disk_fills: true, ..crashes() }
 }
 
 fn failing_disks() -> Plan {
-    let chances = Chances {
-        failed_read: 0.03,
-        failed_write: 0.01,
-        failed_sync: 0.03,
-        ..crashes().chances
-    };
-    Plan {
-        chances,
-        ..crashes()
-    }
+    let chances =
+        Chances { failed_read: 0.03, failed_write: 0.01, failed_sync: 0.03, ..crashes().chances };
+    Plan { chances, ..crashes() }
 }
 
 /// Twelve seeds in a row cover every pair of sync method and extension method.
@@ -53,14 +40,7 @@ fn survive(plan: Plan) -> Tally {
             ("shared_buffers", ["32K", "512K"][seed % 7 % 2]),
             ("max_wal_size", "64K"),
         ]);
-        let result = simulation::run(
-            &Plan {
-                settings,
-                ..plan.clone()
-            },
-            seed as u64,
-            &mut tally,
-        );
+        let result = simulation::run(&Plan { settings, ..plan.clone() }, seed as u64, &mut tally);
         assert_eq!(result, Ok(()));
     }
     println!("{tally:?}");
@@ -106,27 +86,16 @@ fn a_commit_whose_sync_failed_is_durable_once_a_restart_has_shown_it() {
     let session = &mut Session::new(&engine, "postgres").unwrap();
     query(session, "CREATE TABLE t (id int PRIMARY KEY, v text)").unwrap();
     fs.world().chances.failed_sync = 1.0;
-    let rows: Vec<_> = (0..9)
-        .map(|id| format!("({id}, '{}')", "x".repeat(7000)))
-        .collect();
+    let rows: Vec<_> = (0..9).map(|id| format!("({id}, '{}')", "x".repeat(7000))).collect();
     let insert = format!("INSERT INTO t VALUES {}", rows.join(","));
     assert_eq!(query(session, &insert).err().unwrap().code, Code::Stopped);
     fs.world().chances.failed_sync = 0.0;
-    assert_eq!(
-        query(session, "CHECKPOINT").err().unwrap().code,
-        Code::Stopped
-    );
+    assert_eq!(query(session, "CHECKPOINT").err().unwrap().code, Code::Stopped);
 
     // The record is in the page cache only, and recovery writes pages that depend on it.
-    let chances = Chances {
-        snapshot: 1.0,
-        ..Chances::default()
-    };
+    let chances = Chances { snapshot: 1.0, ..Chances::default() };
     let restarted = MemoryFs::new(fs.world().machine.clone(), chances, 0);
-    assert_eq!(
-        dump(&start(&restarted, &[]).unwrap()).unwrap()["postgres"]["t"].len(),
-        9
-    );
+    assert_eq!(dump(&start(&restarted, &[]).unwrap()).unwrap()["postgres"]["t"].len(), 9);
     let mut rng = rand::SeedableRng::seed_from_u64(0);
     let sizes: Vec<usize> = (restarted.world().snapshots.iter())
         .map(|snapshot| {
@@ -134,10 +103,7 @@ fn a_commit_whose_sync_failed_is_durable_once_a_restart_has_shown_it() {
             dump(&start(&fs, &[]).unwrap()).unwrap()["postgres"]["t"].len()
         })
         .collect();
-    assert!(
-        sizes.iter().all(|size| [0, 9].contains(size)) && sizes.ends_with(&[9]),
-        "{sizes:?}"
-    );
+    assert!(sizes.iter().all(|size| [0, 9].contains(size)) && sizes.ends_with(&[9]), "{sizes:?}");
 }
 
 #[test]
@@ -175,15 +141,9 @@ fn a_full_disk_refuses_commits_until_space_returns() {
         let session = &mut Session::new(&engine, "postgres").unwrap();
         query(session, "CREATE TABLE t (id int PRIMARY KEY, v text)").unwrap();
         fs.world().free_blocks = Some((volume, 11));
-        let mut insert = |id| {
-            query(
-                session,
-                &format!("INSERT INTO t VALUES ({id}, '{}')", "x".repeat(7000)),
-            )
-        };
-        let (refused, error) = (0..100)
-            .find_map(|id| Some((id, insert(id).err()?)))
-            .unwrap();
+        let mut insert =
+            |id| query(session, &format!("INSERT INTO t VALUES ({id}, '{}')", "x".repeat(7000)));
+        let (refused, error) = (0..100).find_map(|id| Some((id, insert(id).err()?))).unwrap();
         assert_eq!(error.code, Code::DiskFull);
         assert!(
             error.message.contains(volume) && error.message.contains("No space left on device")
@@ -192,10 +152,7 @@ fn a_full_disk_refuses_commits_until_space_returns() {
 
         fs.world().free_blocks = None;
         insert(refused).unwrap();
-        assert_eq!(
-            dump(&start(&fs, &[]).unwrap()).unwrap()["postgres"]["t"].len(),
-            refused + 1
-        );
+        assert_eq!(dump(&start(&fs, &[]).unwrap()).unwrap()["postgres"]["t"].len(), refused + 1);
     }
 }
 
@@ -209,15 +166,8 @@ fn automatic_checkpoints_recycle_the_wal() {
         if id == 50 {
             fs.world().free_blocks = Some(("/wal", 0));
         }
-        query(
-            session,
-            &format!("INSERT INTO t VALUES ({id}, '{}')", "x".repeat(7000)),
-        )
-        .unwrap();
+        query(session, &format!("INSERT INTO t VALUES ({id}, '{}')", "x".repeat(7000))).unwrap();
         engine.background_round().unwrap();
     }
-    assert_eq!(
-        dump(&start(&fs, &[]).unwrap()).unwrap()["postgres"]["t"].len(),
-        120
-    );
+    assert_eq!(dump(&start(&fs, &[]).unwrap()).unwrap()["postgres"]["t"].len(), 120);
 }

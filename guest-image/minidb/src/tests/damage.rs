@@ -10,12 +10,8 @@ use super::*;
 use crate::error::Code;
 use crate::storage::{PAGE_BYTES, Page};
 
-const FILES: [&str; 4] = [
-    "/data/control",
-    "/data/catalog",
-    "/data/base/2/1.heap",
-    "/data/base/2/1.index",
-];
+const FILES: [&str; 4] =
+    ["/data/control", "/data/catalog", "/data/base/2/1.heap", "/data/base/2/1.index"];
 const FIRST_SEGMENT: &str = "/wal/00000000.wal";
 
 fn filled(last: &str) -> Machine {
@@ -24,11 +20,7 @@ fn filled(last: &str) -> Machine {
     let session = &mut Session::new(&engine, "postgres").unwrap();
     query(session, "CREATE TABLE t (id int PRIMARY KEY, v text)").unwrap();
     for id in 0..12 {
-        query(
-            session,
-            &format!("INSERT INTO t VALUES ({id}, '{}')", "x".repeat(1500)),
-        )
-        .unwrap();
+        query(session, &format!("INSERT INTO t VALUES ({id}, '{}')", "x".repeat(1500))).unwrap();
     }
     query(session, last).unwrap();
     fs.world().machine.clone()
@@ -42,14 +34,9 @@ fn damaged(machine: &Machine, path: &str, damage: impl FnOnce(&mut Vec<u8>)) -> 
 
 #[track_caller]
 fn assert_corrupt(fs: &MemoryFs, path: &str) {
-    let error = start(fs, &[])
-        .and_then(|engine| dump(&engine))
-        .expect_err(path);
+    let error = start(fs, &[]).and_then(|engine| dump(&engine)).expect_err(path);
     let name = path.trim_start_matches("/data/");
-    assert!(
-        error.message.contains("corrupt") && error.message.contains(name),
-        "{error}"
-    );
+    assert!(error.message.contains("corrupt") && error.message.contains(name), "{error}");
 }
 
 #[test]
@@ -90,10 +77,7 @@ fn a_page_at_the_wrong_block_is_corrupt() {
 fn damage_in_the_middle_of_the_wal_is_not_taken_for_its_end() {
     let machine = filled("SELECT 1");
     for at in [8, 30, 2000, 9000] {
-        assert_corrupt(
-            &damaged(&machine, FIRST_SEGMENT, |bytes| bytes[at] ^= 1),
-            FIRST_SEGMENT,
-        );
+        assert_corrupt(&damaged(&machine, FIRST_SEGMENT, |bytes| bytes[at] ^= 1), FIRST_SEGMENT);
     }
 }
 
@@ -102,10 +86,7 @@ fn a_heap_scan_does_not_touch_the_index_and_a_lookup_does() {
     let engine = start(&damaged(&filled("CHECKPOINT"), FILES[3], Vec::clear), &[]).unwrap();
     let session = &mut Session::new(&engine, "postgres").unwrap();
     assert_eq!(query(session, "SELECT * FROM t").unwrap().rows.len(), 12);
-    for sql in [
-        "SELECT id FROM t ORDER BY id",
-        "SELECT id FROM t WHERE id = 5",
-    ] {
+    for sql in ["SELECT id FROM t ORDER BY id", "SELECT id FROM t WHERE id = 5"] {
         assert_eq!(query(session, sql).err().unwrap().code.sqlstate(), "XX001");
     }
 }
@@ -120,11 +101,7 @@ fn nonsense_under_a_valid_checksum_never_panics() {
             let mut page = Page(*bytes.first_chunk().unwrap());
             // Headers and slots are at the front of a body, and rows at the back.
             let (body, near) = (page.body_mut(), rng.random_range(0..48));
-            body[if rng.random() {
-                near
-            } else {
-                body.len() - 1 - near * 3
-            }] = rng.random();
+            body[if rng.random() { near } else { body.len() - 1 - near * 3 }] = rng.random();
             bytes[..PAGE_BYTES].copy_from_slice(&page.sealed(0).0);
         });
         let result = start(&fs, &[]).and_then(|engine| {
@@ -136,9 +113,7 @@ fn nonsense_under_a_valid_checksum_never_panics() {
                 "INSERT INTO t VALUES (99)",
                 "DELETE FROM t",
             ];
-            all.map(|sql| query(session, sql).map(drop))
-                .into_iter()
-                .collect::<Result<()>>()
+            all.map(|sql| query(session, sql).map(drop)).into_iter().collect::<Result<()>>()
         });
         corrupt += usize::from(result.is_err_and(|error| error.code == Code::Corrupt));
     }

@@ -45,33 +45,18 @@ impl Machine {
         let mut names = self.durable_names.clone();
         for changes in self.unsynced_names.values() {
             let kept = rng.random_range(0..=changes.len());
-            changes[..kept]
-                .iter()
-                .for_each(|change| rename(&mut names, change));
+            changes[..kept].iter().for_each(|change| rename(&mut names, change));
         }
         let all = names.clone();
         names.retain(|path, _| {
-            path.ancestors()
-                .all(|it| it.parent().is_none() || all.contains_key(it))
+            path.ancestors().all(|it| it.parent().is_none() || all.contains_key(it))
         });
-        let inodes = self
-            .inodes
-            .iter()
-            .map(|inode| inode.after_power_cut(rng))
-            .collect();
-        Machine {
-            inodes,
-            durable_names: names.clone(),
-            names,
-            unsynced_names: BTreeMap::new(),
-        }
+        let inodes = self.inodes.iter().map(|inode| inode.after_power_cut(rng)).collect();
+        Machine { inodes, durable_names: names.clone(), names, unsynced_names: BTreeMap::new() }
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
-        let files = self
-            .names
-            .iter()
-            .filter(|(_, inode)| !self.inodes[**inode].cached.is_empty());
+        let files = self.names.iter().filter(|(_, inode)| !self.inodes[**inode].cached.is_empty());
         files.map(|(path, _)| path.clone()).collect()
     }
 
@@ -80,10 +65,7 @@ impl Machine {
     }
 
     fn find(&self, path: &Path) -> Result<usize> {
-        self.names
-            .get(path)
-            .copied()
-            .ok_or(ErrorKind::NotFound.into())
+        self.names.get(path).copied().ok_or(ErrorKind::NotFound.into())
     }
 
     fn create(&mut self, path: &Path) {
@@ -166,11 +148,7 @@ pub struct World {
 
 impl World {
     fn maybe_fail(&mut self, chance: f64) -> Result<()> {
-        if self.rng.random_bool(chance) {
-            Err(Error::from_raw_os_error(libc::EIO))
-        } else {
-            Ok(())
-        }
+        if self.rng.random_bool(chance) { Err(Error::from_raw_os_error(libc::EIO)) } else { Ok(()) }
     }
 
     /// Returns how much of the range has blocks: at least some, or else it is an error.
@@ -182,9 +160,8 @@ impl World {
                     if file.path.starts_with(*volume) && !allocated.contains(&block) =>
                 {
                     if *free == 0 {
-                        let some = (block * BLOCK_BYTES)
-                            .checked_sub(offset)
-                            .filter(|count| *count > 0);
+                        let some =
+                            (block * BLOCK_BYTES).checked_sub(offset).filter(|count| *count > 0);
                         return some.ok_or(Error::from_raw_os_error(libc::ENOSPC));
                     }
                     *free -= 1;
@@ -245,21 +222,14 @@ impl Fs for MemoryFs {
 
     fn create_dir_all(&self, path: &Path) -> Result<()> {
         let machine = &mut self.step().machine;
-        path.ancestors()
-            .filter(|dir| dir.parent().is_some())
-            .for_each(|dir| machine.create(dir));
+        path.ancestors().filter(|dir| dir.parent().is_some()).for_each(|dir| machine.create(dir));
         Ok(())
     }
 
     fn list(&self, dir: &Path) -> Result<Vec<String>> {
         let machine = &self.world().machine;
-        let inside = machine
-            .names
-            .keys()
-            .filter(|path| path.parent() == Some(dir));
-        Ok(inside
-            .map(|path| path.file_name().unwrap().display().to_string())
-            .collect())
+        let inside = machine.names.keys().filter(|path| path.parent() == Some(dir));
+        Ok(inside.map(|path| path.file_name().unwrap().display().to_string()).collect())
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
@@ -304,10 +274,8 @@ impl Handle for MemoryFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         let world = &mut *self.fs.world();
         world.maybe_fail(world.chances.failed_read)?;
-        let mut rest = world.machine.inodes[self.inode]
-            .cached
-            .get(offset as usize..)
-            .unwrap_or_default();
+        let mut rest =
+            world.machine.inodes[self.inode].cached.get(offset as usize..).unwrap_or_default();
         std::io::Read::read(&mut rest, buffer)
     }
 
@@ -319,12 +287,8 @@ impl Handle for MemoryFile {
         let inode = &mut world.machine.inodes[self.inode];
         overwrite(&mut inode.cached, offset, &bytes[..count]);
         let start = offset - offset % SECTOR_BYTES;
-        let end = (offset + count)
-            .next_multiple_of(SECTOR_BYTES)
-            .min(inode.cached.len());
-        inode
-            .unsynced
-            .push((start, inode.cached[start..end].into()));
+        let end = (offset + count).next_multiple_of(SECTOR_BYTES).min(inode.cached.len());
+        inode.unsynced.push((start, inode.cached[start..end].into()));
         drop(world);
         if matches!(self.how, Open::DataSync | Open::FullSync) {
             self.flush(Flush::Fsync)?;
@@ -337,21 +301,12 @@ impl Handle for MemoryFile {
     }
 
     fn set_size(&self, size: u64) -> Result<()> {
-        overwrite(
-            &mut self.fs.step().machine.inodes[self.inode].cached,
-            size as usize,
-            &[],
-        );
+        overwrite(&mut self.fs.step().machine.inodes[self.inode].cached, size as usize, &[]);
         Ok(())
     }
 
     fn allocate(&self, offset: u64, length: u64) -> Result<()> {
-        if self
-            .fs
-            .step()
-            .allocate(self, offset as usize, length as usize)?
-            < length as usize
-        {
+        if self.fs.step().allocate(self, offset as usize, length as usize)? < length as usize {
             return Err(Error::from_raw_os_error(libc::ENOSPC));
         }
         self.set_size(offset + length)

@@ -23,20 +23,12 @@ type Contents = BTreeMap<String, BTreeMap<String, BTreeMap<i64, String>>>;
 
 fn settings(pairs: &[(&str, &str)]) -> Settings {
     let mut settings = Settings::default();
-    pairs
-        .iter()
-        .for_each(|(key, value)| settings.set(key, value).unwrap());
+    pairs.iter().for_each(|(key, value)| settings.set(key, value).unwrap());
     settings
 }
 
 fn disk(fs: &MemoryFs, settings: &Settings, bug: Bug) -> Arc<Disk> {
-    Disk::new(
-        Arc::new(fs.clone()),
-        "/data".into(),
-        "/wal".into(),
-        settings.clone(),
-        bug,
-    )
+    Disk::new(Arc::new(fs.clone()), "/data".into(), "/wal".into(), settings.clone(), bug)
 }
 
 fn initialized() -> MemoryFs {
@@ -65,8 +57,7 @@ impl Output for Answer<'_> {
     }
 
     fn row(&mut self, values: &[&Value]) -> Result<()> {
-        self.rows
-            .push(values.iter().map(ToString::to_string).collect());
+        self.rows.push(values.iter().map(ToString::to_string).collect());
         Ok(())
     }
 
@@ -103,10 +94,7 @@ fn dump(engine: &Engine) -> Result<Contents> {
     for database in engine.database_names() {
         let session = &mut Session::new(engine, &database)?;
         let tables = contents.entry(database).or_default();
-        for table in query(session, "SELECT tablename FROM pg_tables")?
-            .rows
-            .concat()
-        {
+        for table in query(session, "SELECT tablename FROM pg_tables")?.rows.concat() {
             let mut read = |order| -> Result<Vec<(i64, String)>> {
                 let rows = query(session, &format!("SELECT id, v FROM {table} {order}"))?.rows;
                 Ok(rows

@@ -49,11 +49,7 @@ type Ending = (Machine, Vec<Contents>);
 
 /// An error is a finding.
 pub fn run(plan: &Plan, seed: u64, tally: &mut Tally) -> Result<(), String> {
-    let mut simulation = Simulation {
-        plan,
-        tally,
-        rng: ChaCha8Rng::seed_from_u64(seed),
-    };
+    let mut simulation = Simulation { plan, tally, rng: ChaCha8Rng::seed_from_u64(seed) };
     let empty = ["postgres", "template1"].map(|name| (name.to_owned(), Default::default()));
     let mut ending = (initialized().world().machine.clone(), vec![empty.into()]);
     let mut steps = 0..STEPS;
@@ -93,20 +89,12 @@ impl Simulation<'_> {
             }
             let snapshots = std::mem::take(&mut fs.world().snapshots);
             for (n, snapshot) in snapshots.into_iter().enumerate() {
-                let legal = if n < answered_at {
-                    either.clone()
-                } else {
-                    vec![contents.clone()]
-                };
+                let legal = if n < answered_at { either.clone() } else { vec![contents.clone()] };
                 if self.rng.random_bool(self.plan.restart) {
                     self.tally.restarts += 1;
                     let killed = self.rng.random();
                     return Ok((
-                        if killed {
-                            snapshot
-                        } else {
-                            snapshot.after_power_cut(&mut self.rng)
-                        },
+                        if killed { snapshot } else { snapshot.after_power_cut(&mut self.rng) },
                         legal,
                     ));
                 }
@@ -125,10 +113,7 @@ impl Simulation<'_> {
         self.fill_or_free(&fs);
         let _may_fail = Engine::recover(disk(&fs, &self.plan.settings, self.plan.bug));
         let world = &mut *fs.world();
-        world
-            .snapshots
-            .pop()
-            .unwrap_or_else(|| world.machine.clone())
+        world.snapshots.pop().unwrap_or_else(|| world.machine.clone())
     }
 
     /// Returns how the query failed, and the number of snapshots taken before the client heard.
@@ -152,9 +137,7 @@ impl Simulation<'_> {
         let on_send = || {
             let world = &mut *fs.world();
             answered_at.set(world.snapshots.len());
-            world
-                .snapshots
-                .extend(snapshot_answer.then(|| world.machine.clone()));
+            world.snapshots.extend(snapshot_answer.then(|| world.machine.clone()));
         };
         let mut answer = Answer {
             before_sync: Some(&before_sync),
@@ -164,14 +147,7 @@ impl Simulation<'_> {
         let result = Session::new(engine, &step.database)
             .and_then(|mut session| session.query(&step.sql, &mut answer));
         let code = result.err().or(answer.error).map(|error| error.code);
-        (
-            if stopped.get() {
-                Some(Code::Stopped)
-            } else {
-                code
-            },
-            answered_at.get(),
-        )
+        (if stopped.get() { Some(Code::Stopped) } else { code }, answered_at.get())
     }
 
     fn fill_or_free(&mut self, fs: &MemoryFs) {
@@ -195,19 +171,9 @@ impl Simulation<'_> {
         legal: &[Contents],
         depth: usize,
     ) -> Result<(MemoryFs, Engine, Contents), String> {
-        let snapshot = if depth > 0 {
-            self.plan.chances.snapshot / 4.0
-        } else {
-            0.0
-        };
-        let fs = MemoryFs::new(
-            machine,
-            Chances {
-                snapshot,
-                ..Chances::default()
-            },
-            self.rng.random(),
-        );
+        let snapshot = if depth > 0 { self.plan.chances.snapshot / 4.0 } else { 0.0 };
+        let fs =
+            MemoryFs::new(machine, Chances { snapshot, ..Chances::default() }, self.rng.random());
         let engine = Engine::recover(disk(&fs, &self.plan.settings, self.plan.bug));
         let engine = engine.map_err(|error| format!("recovery failed: {error}"))?;
         let contents = dump(&engine).map_err(|error| format!("reading failed: {error}"))?;

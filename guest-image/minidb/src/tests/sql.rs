@@ -118,10 +118,7 @@ fn an_index_and_a_catalog_of_many_pages_survive_a_restart() {
     for n in 0..60 {
         query(
             session,
-            &format!(
-                "CREATE TABLE t{n} (id bigint PRIMARY KEY, v text, {} text)",
-                "c".repeat(200)
-            ),
+            &format!("CREATE TABLE t{n} (id bigint PRIMARY KEY, v text, {} text)", "c".repeat(200)),
         )
         .unwrap();
     }
@@ -129,11 +126,7 @@ fn an_index_and_a_catalog_of_many_pages_survive_a_restart() {
     for _ in 0..8 {
         let keys: Vec<i64> = (0..150).map(|_| rng.random()).collect();
         let rows: Vec<_> = keys.iter().map(|key| format!("({key}, 'v')")).collect();
-        query(
-            session,
-            &format!("INSERT INTO t59 VALUES {}", rows.join(",")),
-        )
-        .unwrap();
+        query(session, &format!("INSERT INTO t59 VALUES {}", rows.join(","))).unwrap();
         query(session, &format!("DELETE FROM t59 WHERE id = {}", keys[0])).unwrap();
         model.extend(keys[1..].iter().map(|key| (*key, "v".to_owned())));
     }
@@ -142,10 +135,7 @@ fn an_index_and_a_catalog_of_many_pages_survive_a_restart() {
     assert_eq!((tables.len(), &tables["t59"]), (60, &model));
     let session = &mut Session::new(&engine, "postgres").unwrap();
     for key in model.keys().step_by(7) {
-        assert_eq!(
-            ask(session, &format!("SELECT v FROM t59 WHERE id = {key}")),
-            "v, SELECT 1"
-        );
+        assert_eq!(ask(session, &format!("SELECT v FROM t59 WHERE id = {key}")), "v, SELECT 1");
     }
 }
 
@@ -157,9 +147,8 @@ fn a_file_number_comes_back_only_after_a_checkpoint() {
     let mut heaps_after = |sql| {
         query(session, &format!("{sql}; INSERT INTO t VALUES (1)")).unwrap();
         let files = fs.world().machine.files();
-        let names = files
-            .iter()
-            .filter_map(|path| path.file_name()?.to_str()?.strip_suffix(".heap"));
+        let names =
+            files.iter().filter_map(|path| path.file_name()?.to_str()?.strip_suffix(".heap"));
         names.collect::<Vec<_>>().join(" ")
     };
     assert_eq!(heaps_after("CREATE TABLE t (id int PRIMARY KEY)"), "1");

@@ -16,11 +16,7 @@ pub struct Step {
 pub fn next(before: &Contents, rng: &mut ChaCha8Rng) -> Step {
     let mut after = before.clone();
     // Mostly the template, so that copies have something in them.
-    let pick = if rng.random_bool(0.7) {
-        0
-    } else {
-        rng.random_range(0..before.len())
-    };
+    let pick = if rng.random_bool(0.7) { 0 } else { rng.random_range(0..before.len()) };
     let database = before.keys().nth_back(pick).unwrap().clone();
     let sql = match rng.random_range(0..100) {
         0..10 => "CHECKPOINT".to_owned(),
@@ -31,9 +27,8 @@ pub fn next(before: &Contents, rng: &mut ChaCha8Rng) -> Step {
         }
         roll => {
             let tables = after.get_mut(&database).unwrap();
-            let statements: Vec<_> = (0..rng.random_range(1..4))
-                .map(|_| statement(tables, rng))
-                .collect();
+            let statements: Vec<_> =
+                (0..rng.random_range(1..4)).map(|_| statement(tables, rng)).collect();
             let rolled_back = roll >= 95;
             if rolled_back {
                 after = before.clone();
@@ -45,11 +40,7 @@ pub fn next(before: &Contents, rng: &mut ChaCha8Rng) -> Step {
             )
         }
     };
-    Step {
-        database,
-        sql,
-        after,
-    }
+    Step { database, sql, after }
 }
 
 fn statement(tables: &mut BTreeMap<String, BTreeMap<i64, String>>, rng: &mut ChaCha8Rng) -> String {

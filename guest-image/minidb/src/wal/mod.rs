@@ -62,9 +62,9 @@ impl Wal {
         disk.create_dir(&disk.wal_dir)?;
         if !segment::list(disk)?.is_empty() {
             let dir = disk.wal_dir.display();
-            return Err(Code::Io.because(format!(
-                "{dir} already holds a WAL; choose another directory"
-            )));
+            return Err(
+                Code::Io.because(format!("{dir} already holds a WAL; choose another directory"))
+            );
         }
         segment::prepare(disk, 0).map(drop)
     }
@@ -75,10 +75,7 @@ impl Wal {
         let wal = Wal {
             disk: disk.clone(),
             timeline,
-            tail: Mutex::new(Tail {
-                end: durable,
-                open: BTreeMap::new(),
-            }),
+            tail: Mutex::new(Tail { end: durable, open: BTreeMap::new() }),
             durable: AtomicU64::new(durable.0),
             flushing: Mutex::new(()),
         };
@@ -121,13 +118,8 @@ impl Wal {
         let mut at = tail.end;
         while !bytes.is_empty() {
             let number = at.segment();
-            if tail
-                .open
-                .get(&number)
-                .is_none_or(|file| file.is_synchronous() != synchronous)
-            {
-                tail.open
-                    .insert(number, Arc::new(segment::prepare(&self.disk, number)?));
+            if tail.open.get(&number).is_none_or(|file| file.is_synchronous() != synchronous) {
+                tail.open.insert(number, Arc::new(segment::prepare(&self.disk, number)?));
             }
             let offset = at.0 % SEGMENT_BYTES;
             let (part, rest) = bytes.split_at(bytes.len().min((SEGMENT_BYTES - offset) as usize));
@@ -161,11 +153,7 @@ impl Wal {
             file.flush(how)?;
         }
         self.durable.store(end.0, Ordering::SeqCst);
-        self.tail
-            .lock()
-            .unwrap()
-            .open
-            .retain(|&number, _| number >= end.segment());
+        self.tail.lock().unwrap().open.retain(|&number, _| number >= end.segment());
         Ok(())
     }
 

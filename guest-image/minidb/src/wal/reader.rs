@@ -25,25 +25,14 @@ impl Log {
         let damage = |number, why| Error::corrupt(segment::path(disk, number).display(), why);
         let first = redo.segment_before();
         if disk.open_if_exists(segment::path(disk, first))?.is_none() {
-            return Err(damage(
-                first,
-                "it is missing, but the control file points into it",
-            ));
+            return Err(damage(first, "it is missing, but the control file points into it"));
         }
-        let mut log = Log {
-            redo,
-            timeline,
-            bytes: Vec::new(),
-            records: Vec::new(),
-        };
+        let mut log = Log { redo, timeline, bytes: Vec::new(), records: Vec::new() };
         while let Some(header) = log.record_at(disk, log.end())? {
             log.records.push(header);
         }
         if log.was_synced_beyond_end(disk)? {
-            return Err(damage(
-                log.end().segment(),
-                "a record that had been synced is not whole",
-            ));
+            return Err(damage(log.end().segment(), "a record that had been synced is not whole"));
         }
         Ok(log)
     }
@@ -58,15 +47,9 @@ impl Log {
 
     /// The part that no record vouches for as durable: where it starts, and its bytes.
     pub fn doubtful_tail(&self) -> (Lsn, &[u8]) {
-        let durable = self
-            .records
-            .last()
-            .map_or(self.redo, |header| header.durable);
+        let durable = self.records.last().map_or(self.redo, |header| header.durable);
         let start = durable.clamp(self.redo, self.end());
-        (
-            start,
-            &self.bytes[self.offset(start)..self.offset(self.end())],
-        )
+        (start, &self.bytes[self.offset(start)..self.offset(self.end())])
     }
 
     fn end(&self) -> Lsn {
@@ -78,9 +61,7 @@ impl Log {
     }
 
     fn record_at(&mut self, disk: &Arc<Disk>, start: Lsn) -> Result<Option<Header>> {
-        let header = self
-            .load(disk, start, HEADER_BYTES)?
-            .and_then(Header::decode);
+        let header = self.load(disk, start, HEADER_BYTES)?.and_then(Header::decode);
         let Some(header) = header.filter(|it| it.start == start && it.timeline == self.timeline)
         else {
             return Ok(None);
@@ -103,10 +84,7 @@ impl Log {
             .map(|(position, _)| Lsn(position))
             .collect();
         for start in starts {
-            if self
-                .record_at(disk, start)?
-                .is_some_and(|header| header.durable > end)
-            {
+            if self.record_at(disk, start)?.is_some_and(|header| header.durable > end) {
                 return Ok(true);
             }
         }
@@ -123,8 +101,7 @@ impl Log {
                 return Ok(None);
             };
             let offset = next.0 % SEGMENT_BYTES;
-            self.bytes
-                .resize(had + (SEGMENT_BYTES - offset) as usize, 0);
+            self.bytes.resize(had + (SEGMENT_BYTES - offset) as usize, 0);
             let got = file.read(&mut self.bytes[had..], offset)?;
             self.bytes.truncate(had + got);
             if got == 0 {

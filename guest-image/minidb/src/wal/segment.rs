@@ -19,10 +19,7 @@ pub fn path(disk: &Disk, number: u64) -> PathBuf {
 
 pub fn list(disk: &Disk) -> Result<Vec<u64>> {
     let names = disk.list(&disk.wal_dir)?;
-    Ok(names
-        .iter()
-        .filter_map(|name| name.strip_suffix(".wal")?.parse().ok())
-        .collect())
+    Ok(names.iter().filter_map(|name| name.strip_suffix(".wal")?.parse().ok()).collect())
 }
 
 /// The flags that the settings ask for right now.

@@ -30,12 +30,7 @@ impl Crash {
             CrashBy::Snapshot => (100, Treatment::ALL.to_vec()),
             _ => (5, vec![Treatment::Keep]),
         };
-        Self {
-            by,
-            states,
-            unflushed,
-            during_setup: false,
-        }
+        Self { by, states, unflushed, during_setup: false }
     }
 }
 
@@ -128,16 +123,8 @@ impl<'de> de::Visitor<'de> for ExpectVisitor {
     }
 
     fn visit_str<E: de::Error>(self, word: &str) -> Result<Expect, E> {
-        const WORDS: &[&str] = &[
-            "pass",
-            "violation",
-            "lost-ack",
-            "partial",
-            "phantom",
-            "corrupt",
-            "no-start",
-            "hang",
-        ];
+        const WORDS: &[&str] =
+            &["pass", "violation", "lost-ack", "partial", "phantom", "corrupt", "no-start", "hang"];
         match word {
             "pass" => Ok(Expect::Pass),
             "violation" => Ok(Expect::Violation),

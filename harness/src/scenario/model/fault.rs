@@ -50,10 +50,7 @@ impl Default for DiskFull {
     fn default() -> Self {
         Self {
             volume: "data".into(),
-            free: SizeRange {
-                min: Size::mib(1),
-                max: Size::mib(8),
-            },
+            free: SizeRange { min: Size::mib(1), max: Size::mib(8) },
             then: Relief::Grow,
         }
     }
@@ -91,10 +88,7 @@ impl<'de> de::Visitor<'de> for RangeVisitor {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<SizeRange, E> {
         let size = text.parse().map_err(E::custom)?;
-        Ok(SizeRange {
-            min: size,
-            max: size,
-        })
+        Ok(SizeRange { min: size, max: size })
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<SizeRange, A::Error> {
@@ -139,12 +133,7 @@ pub struct IoError {
 
 impl Default for IoError {
     fn default() -> Self {
-        Self {
-            volume: "data".into(),
-            on: IoKind::Write,
-            path: None,
-            times: 1,
-        }
+        Self { volume: "data".into(), on: IoKind::Write, path: None, times: 1 }
     }
 }
 
@@ -181,9 +170,6 @@ pub struct NeighbourFsync {
 
 impl Default for NeighbourFsync {
     fn default() -> Self {
-        Self {
-            volume: "data".into(),
-            every: Span(Duration::from_millis(50)),
-        }
+        Self { volume: "data".into(), every: Span(Duration::from_millis(50)) }
     }
 }

@@ -99,10 +99,6 @@ pub struct Timeouts {
 
 impl Default for Timeouts {
     fn default() -> Self {
-        Self {
-            start: Span::seconds(60),
-            op: Span::seconds(30),
-            check: Span::seconds(60),
-        }
+        Self { start: Span::seconds(60), op: Span::seconds(30), check: Span::seconds(60) }
     }
 }

@@ -53,11 +53,7 @@ pub struct Minidb {
 
 impl Default for Minidb {
     fn default() -> Self {
-        Self {
-            bug: "none".into(),
-            settings: BTreeMap::new(),
-            wal_volume: "wal".into(),
-        }
+        Self { bug: "none".into(), settings: BTreeMap::new(), wal_volume: "wal".into() }
     }
 }
 
@@ -74,11 +70,7 @@ pub struct Postgres {
 
 impl Default for Postgres {
     fn default() -> Self {
-        Self {
-            bindir: None,
-            settings: BTreeMap::new(),
-            wal_volume: "wal".into(),
-        }
+        Self { bindir: None, settings: BTreeMap::new(), wal_volume: "wal".into() }
     }
 }
 

@@ -65,11 +65,7 @@ pub struct Load {
 
 impl Default for Load {
     fn default() -> Self {
-        Self {
-            clients: 4,
-            ops: None,
-            checkpoint_every: None,
-        }
+        Self { clients: 4, ops: None, checkpoint_every: None }
     }
 }
 

@@ -13,10 +13,7 @@ s.yaml:4:3: unknown key `stats`
       |   ^
       = did you mean `states`?
       = valid here: by, states, unflushed, during_setup";
-    assert_eq!(
-        refusal(format!("{MINIDB}crash:\n  stats: 3\n"), &[]),
-        expected
-    );
+    assert_eq!(refusal(format!("{MINIDB}crash:\n  stats: 3\n"), &[]), expected);
 }
 
 #[test]
@@ -28,11 +25,7 @@ fn mistakes_in_a_file() {
         ("expect: violaton", "3:9", "mean `violation`"),
         ("expect: [hang, lost_ack]", "3:16", "mean `lost-ack`"),
         ("faults: [{disk_ful: {}}]", "3:11", "mean `disk_full`"),
-        (
-            "faults: [{disk_full: {}, io_error: {}}]",
-            "3:26",
-            "exclude each other",
-        ),
+        ("faults: [{disk_full: {}, io_error: {}}]", "3:26", "exclude each other"),
         ("faults: {disk_full: {}}", "3:9", "expected a list"),
         ("crash: {states: -1}", "3:17", "a whole number"),
         ("crash: {states: 99999999999999999999}", "3:17", "too large"),
@@ -52,27 +45,15 @@ fn mistakes_in_a_file() {
         ("env: &a {A: *a}", "3:13", "alias is inside"),
         ("env: {<<: x}", "3:11", "a map to merge"),
         ("env:\n\tA: 1", "4:2", "not tabs"),
-        (
-            "name:\u{a0}x\nenv: {}",
-            "3:1",
-            "line 3 has a no-break space",
-        ),
+        ("name:\u{a0}x\nenv: {}", "3:1", "line 3 has a no-break space"),
         ("---\nname: x", "4:1", "second YAML document"),
         ("extends: minidb-safe.yaml", "3:10", "mean `minidb-safe`"),
         ("matrix: {env.A: []}", "3:10", "no values"),
         ("matrix: {env.A: [1, 1]}", "3:21", "twice"),
         ("matrix: {name: [a]}", "3:10", "cannot vary"),
         ("matrix: {crash.stats: [1]}", "3:10", "mean `states`"),
-        (
-            "matrix: {crash.states: [1, 0]}",
-            "3:28",
-            "s.yaml[crash.states=0]",
-        ),
-        (
-            "guest: {programs: [no-such-program]}",
-            "3:20",
-            "not on PATH",
-        ),
+        ("matrix: {crash.states: [1, 0]}", "3:28", "s.yaml[crash.states=0]"),
+        ("guest: {programs: [no-such-program]}", "3:20", "not on PATH"),
         ("guest: {programs: [./s.yaml]}", "3:20", "not an executable"),
         ("guest: {files: {/a: s.yml}}", "3:21", "mean `s.yaml`"),
         ("guest: {rootfs: image.tar}", "3:17", "does not exist"),
@@ -84,15 +65,9 @@ fn mistakes_in_a_file() {
 
 #[test]
 fn files_that_are_no_scenario() {
-    assert_says(
-        &refusal("# nothing\n", &[]),
-        &["s.yaml:1:1", "`target` and `workload`"],
-    );
+    assert_says(&refusal("# nothing\n", &[]), &["s.yaml:1:1", "`target` and `workload`"]);
     assert_says(&refusal("target: minidb", &[]), &["`workload` is missing"]);
-    assert_says(
-        &refusal(b"a: 1\r\nb: caf\xe9", &[]),
-        &["s.yaml:2:7", "save the file as UTF-8"],
-    );
+    assert_says(&refusal(b"a: 1\r\nb: caf\xe9", &[]), &["s.yaml:2:7", "save the file as UTF-8"]);
     assert_says(&Folder::new().refusal("", &[]), &["no .yaml or .yml file"]);
     let misspelt = load(&strings(&["minidb-save"]), &[]).unwrap_err();
     assert_says(&misspelt.to_string(), &["mean `minidb-safe`"]);
@@ -110,40 +85,24 @@ fn mistakes_in_a_set() {
         ("target.postgres.settings.fsnyc=off", "mean `fsync`"),
         ("target.postgres.bindir=src", "holds no `postgres`"),
     ] {
-        assert_says(
-            &refusal(MINIDB, &[set]),
-            &[&format!("--set {set}: "), cause],
-        );
+        assert_says(&refusal(MINIDB, &[set]), &[&format!("--set {set}: "), cause]);
     }
 }
 
 #[test]
 fn an_inherited_mistake_points_at_the_base() {
     let folder = Folder::new();
-    folder
-        .write("base.yaml", format!("{MINIDB}promise: x"))
-        .write("s.yaml", "extends: base.yaml");
-    assert_says(
-        &folder.refusal("s.yaml", &[]),
-        &["base.yaml:3:10", "while loading s.yaml"],
-    );
+    folder.write("base.yaml", format!("{MINIDB}promise: x")).write("s.yaml", "extends: base.yaml");
+    assert_says(&folder.refusal("s.yaml", &[]), &["base.yaml:3:10", "while loading s.yaml"]);
 }
 
 #[test]
 fn extends_neither_loops_nor_goes_on_for_ever() {
     let folder = Folder::new();
-    folder
-        .write("a.yaml", "extends: b.yaml")
-        .write("b.yaml", "extends: ./a.yaml");
-    assert_says(
-        &folder.refusal("a.yaml", &[]),
-        &["b.yaml:1:10", "cycle: a.yaml -> b.yaml"],
-    );
+    folder.write("a.yaml", "extends: b.yaml").write("b.yaml", "extends: ./a.yaml");
+    assert_says(&folder.refusal("a.yaml", &[]), &["b.yaml:1:10", "cycle: a.yaml -> b.yaml"]);
     for link in 0..20 {
-        folder.write(
-            &format!("{link}.yaml"),
-            format!("extends: {}.yaml", link + 1),
-        );
+        folder.write(&format!("{link}.yaml"), format!("extends: {}.yaml", link + 1));
     }
     assert_says(&folder.refusal("0.yaml", &[]), &["at most 16 files"]);
 }
@@ -157,19 +116,10 @@ fn limits_give_a_short_refusal() {
     for (lines, cause) in [
         ("#\n".repeat(600_000), "at most 1MiB"),
         (format!("name: {long}{long}"), "a line is at most 64KiB"),
-        (
-            format!("name: {long}\n  {long}"),
-            "a value is at most 64KiB",
-        ),
+        (format!("name: {long}\n  {long}"), "a value is at most 64KiB"),
         (bomb, "at most 10000 keys"),
-        (
-            format!("a: [&a {long}{}]", ", *a".repeat(20)),
-            "at most 1MiB of text",
-        ),
-        (
-            format!("a: {}{}", "[".repeat(40), "]".repeat(40)),
-            "32 levels",
-        ),
+        (format!("a: [&a {long}{}]", ", *a".repeat(20)), "at most 1MiB of text"),
+        (format!("a: {}{}", "[".repeat(40), "]".repeat(40)), "32 levels"),
         (format!("matrix:\n{axes}"), "at most 256 cells"),
         (format!("promise: {long}"), "unknown value"),
     ] {

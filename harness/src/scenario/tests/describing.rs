@@ -19,10 +19,7 @@ fn every_builtin_is_described() {
 #[test]
 fn the_committed_schema_is_current() {
     let committed = fs::read_to_string("../scenario.schema.json").unwrap();
-    assert!(
-        committed == schema(),
-        "run `crashfarm schema > scenario.schema.json`"
-    );
+    assert!(committed == schema(), "run `crashfarm schema > scenario.schema.json`");
 }
 
 #[test]
@@ -63,9 +60,9 @@ fn as_an_editor_reads(node: &Node) -> Json {
             _ => json!(text),
         },
         Value::List(items) => items.iter().map(as_an_editor_reads).collect(),
-        Value::Map(entries) => (entries.iter())
-            .map(|entry| (&entry.key, as_an_editor_reads(&entry.node)))
-            .collect(),
+        Value::Map(entries) => {
+            (entries.iter()).map(|entry| (&entry.key, as_an_editor_reads(&entry.node))).collect()
+        }
     }
 }
 
@@ -76,39 +73,31 @@ fn matches(value: &Json, schema: &Json, root: &Json) -> bool {
         return *schema != json!(false);
     };
     let fits = |schema: &Json| matches(value, schema, root);
-    let list = |json: &Json| {
-        json.as_array()
-            .cloned()
-            .unwrap_or_else(|| vec![json.clone()])
-    };
-    keywords
-        .iter()
-        .all(|(keyword, rule)| match keyword.as_str() {
-            "$ref" => fits(root.pointer(&rule.as_str().unwrap()[1..]).unwrap()),
-            "anyOf" => list(rule).iter().any(fits),
-            "allOf" => list(rule).iter().all(fits),
-            "oneOf" => list(rule).into_iter().filter(fits).count() == 1,
-            "not" => !fits(rule),
-            "const" | "enum" => list(rule).contains(value),
-            "type" => list(rule).iter().any(|kind| match value {
-                Json::Null => kind == "null",
-                Json::Bool(_) => kind == "boolean",
-                Json::Number(number) => kind == "number" || (kind == "integer" && number.is_u64()),
-                Json::String(_) => kind == "string",
-                Json::Array(_) => kind == "array",
-                Json::Object(_) => kind == "object",
-            }),
-            "items" => {
-                (value.as_array().into_iter().flatten()).all(|item| matches(item, rule, root))
-            }
-            "properties" | "additionalProperties" => {
-                value.as_object().into_iter().flatten().all(|(key, value)| {
-                    let own = schema["properties"].get(key);
-                    matches(value, own.unwrap_or(&schema["additionalProperties"]), root)
-                })
-            }
-            "$schema" | "definitions" | "title" | "description" | "default" => true,
-            "pattern" | "minimum" | "maximum" | "minItems" => true,
-            other => panic!("this test does not know the keyword {other}"),
-        })
+    let list = |json: &Json| json.as_array().cloned().unwrap_or_else(|| vec![json.clone()]);
+    keywords.iter().all(|(keyword, rule)| match keyword.as_str() {
+        "$ref" => fits(root.pointer(&rule.as_str().unwrap()[1..]).unwrap()),
+        "anyOf" => list(rule).iter().any(fits),
+        "allOf" => list(rule).iter().all(fits),
+        "oneOf" => list(rule).into_iter().filter(fits).count() == 1,
+        "not" => !fits(rule),
+        "const" | "enum" => list(rule).contains(value),
+        "type" => list(rule).iter().any(|kind| match value {
+            Json::Null => kind == "null",
+            Json::Bool(_) => kind == "boolean",
+            Json::Number(number) => kind == "number" || (kind == "integer" && number.is_u64()),
+            Json::String(_) => kind == "string",
+            Json::Array(_) => kind == "array",
+            Json::Object(_) => kind == "object",
+        }),
+        "items" => (value.as_array().into_iter().flatten()).all(|item| matches(item, rule, root)),
+        "properties" | "additionalProperties" => {
+            value.as_object().into_iter().flatten().all(|(key, value)| {
+                let own = schema["properties"].get(key);
+                matches(value, own.unwrap_or(&schema["additionalProperties"]), root)
+            })
+        }
+        "$schema" | "definitions" | "title" | "description" | "default" => true,
+        "pattern" | "minimum" | "maximum" | "minItems" => true,
+        other => panic!("this test does not know the keyword {other}"),
+    })
 }

@@ -14,24 +14,15 @@ fn volumes(scenario: Scenario) -> Vec<String> {
 #[test]
 fn default_volumes_follow_the_target() {
     assert_eq!(volumes(one(MINIDB, &[])), ["data", "wal"]);
-    assert_eq!(
-        volumes(one(MINIDB, &["target.minidb.wal_volume=data"])),
-        ["data"]
-    );
+    assert_eq!(volumes(one(MINIDB, &["target.minidb.wal_volume=data"])), ["data"]);
     assert_eq!(volumes(one(SCRIPT, &["volumes.logs={}"])), ["data", "logs"]);
-    assert_eq!(
-        volumes(one(SCRIPT, &["volumes={data: null, db: {}}"])),
-        ["db"]
-    );
+    assert_eq!(volumes(one(SCRIPT, &["volumes={data: null, db: {}}"])), ["db"]);
 }
 
 #[test]
 fn crash_defaults_follow_the_way_to_crash() {
     let crash = one(MINIDB, &[]).crash;
-    assert_eq!(
-        (crash.states, crash.unflushed),
-        (100, Treatment::ALL.to_vec())
-    );
+    assert_eq!((crash.states, crash.unflushed), (100, Treatment::ALL.to_vec()));
     let crash = one(MINIDB, &["crash.by=kill"]).crash;
     assert_eq!((crash.states, crash.unflushed), (5, vec![Treatment::Keep]));
 }
@@ -41,26 +32,17 @@ fn maps_merge_null_deletes_and_the_rest_replaces() {
     let base = "name: base\nenv: {A: 1, B: 2, C: 3}\nexpect: [hang, corrupt]\ncrash: {states: 7}\n";
     let child = "extends: base.yaml\nenv: {B: null, C: 4}\nexpect: [phantom]\ncrash: null\n";
     let folder = Folder::new();
-    folder
-        .write("base.yaml", format!("{MINIDB}{base}"))
-        .write("child.yml", child);
+    folder.write("base.yaml", format!("{MINIDB}{base}")).write("child.yml", child);
     let scenario = folder.load("child.yml", &[]).unwrap().remove(0);
     assert_eq!(scenario.name, "child");
-    assert_eq!(
-        serde_json::to_string(&scenario.env).unwrap(),
-        r#"{"A":"1","C":"4"}"#
-    );
+    assert_eq!(serde_json::to_string(&scenario.env).unwrap(), r#"{"A":"1","C":"4"}"#);
     assert_eq!(scenario.expect, Expect::Kinds(vec![Kind::Phantom]));
     assert_eq!(scenario.crash, Crash::default());
 }
 
 #[test]
 fn another_choice_replaces_and_the_same_choice_merges() {
-    let load = |clients, ops, checkpoint_every| Load {
-        clients,
-        ops,
-        checkpoint_every,
-    };
+    let load = |clients, ops, checkpoint_every| Load { clients, ops, checkpoint_every };
     let same = Workload::Bank(load(2, Some(400), Some(100)));
     let other = Workload::Append(load(2, None, None));
     for (choice, expected) in [("bank", same), ("append", other)] {
@@ -76,25 +58,14 @@ fn host_paths_are_relative_to_what_names_them() {
     let folder = Folder::new();
     folder
         .write("my base/données, v1.txt", "")
-        .write(
-            "my base/b.yaml",
-            format!("{SCRIPT}guest:\n  files:\n    /a: données, v1.txt"),
-        )
+        .write("my base/b.yaml", format!("{SCRIPT}guest:\n  files:\n    /a: données, v1.txt"))
         .write("b.txt", "")
-        .write(
-            "sub/s.yaml",
-            "extends: ../my base/b.yaml\nguest: {files: {/b: ./../b.txt}}",
-        );
-    let loaded = folder
-        .load("sub/s.yaml", &[r#"guest.files."/c.toml"=Cargo.toml"#])
-        .unwrap();
+        .write("sub/s.yaml", "extends: ../my base/b.yaml\nguest: {files: {/b: ./../b.txt}}");
+    let loaded = folder.load("sub/s.yaml", &[r#"guest.files."/c.toml"=Cargo.toml"#]).unwrap();
     let expected = [
         ("/a".into(), folder.path("my base/données, v1.txt")),
         ("/b".into(), folder.path("b.txt")),
-        (
-            "/c.toml".into(),
-            std::env::current_dir().unwrap().join("Cargo.toml"),
-        ),
+        ("/c.toml".into(), std::env::current_dir().unwrap().join("Cargo.toml")),
     ];
     assert_eq!(loaded[0].guest.files, expected.into());
 }
@@ -130,43 +101,24 @@ fn paths_reach_into_lists() {
     let file = format!("{MINIDB}faults: [{{disk_full: {{volume: wal}}}}, crash_in_recovery]");
     let kinds = |set| -> Vec<_> { one(&file, &[set]).faults.iter().map(Fault::name).collect() };
     assert_eq!(kinds("faults.0=null"), ["crash_in_recovery"]);
-    assert_eq!(
-        kinds("faults.1.io_error.times=2"),
-        ["disk_full", "io_error"]
-    );
-    assert_eq!(
-        kinds("faults.2=io_error"),
-        ["disk_full", "crash_in_recovery", "io_error"]
-    );
+    assert_eq!(kinds("faults.1.io_error.times=2"), ["disk_full", "io_error"]);
+    assert_eq!(kinds("faults.2=io_error"), ["disk_full", "crash_in_recovery", "io_error"]);
     assert_eq!(kinds("faults=io_error"), ["io_error"]);
     assert!(kinds("faults=null").is_empty());
 
     let size = Size::mib(2);
     let expected = Fault::DiskFull(DiskFull {
         volume: "wal".into(),
-        free: SizeRange {
-            min: size,
-            max: size,
-        },
+        free: SizeRange { min: size, max: size },
         then: Relief::Grow,
     });
-    assert_eq!(
-        one(&file, &["faults[0].disk_full.free=2M"]).faults[0],
-        expected
-    );
+    assert_eq!(one(&file, &["faults[0].disk_full.free=2M"]).faults[0], expected);
 }
 
 #[test]
 fn a_folder_gives_its_scenarios_in_order() {
     let folder = Folder::new();
-    for name in [
-        "b.yml",
-        "a.yaml",
-        "C.YAML",
-        ".hidden.yaml",
-        "notes.txt",
-        "sub/d.yaml",
-    ] {
+    for name in ["b.yml", "a.yaml", "C.YAML", ".hidden.yaml", "notes.txt", "sub/d.yaml"] {
         folder.write(name, MINIDB);
     }
     assert_eq!(names(&folder.load("", &[]).unwrap()), ["C", "a", "b"]);
@@ -174,16 +126,10 @@ fn a_folder_gives_its_scenarios_in_order() {
 
 #[test]
 fn names_are_unique() {
-    let twice = load(
-        &strings(&["minidb-safe", "../scenarios/minidb-safe.yaml"]),
-        &[],
-    );
+    let twice = load(&strings(&["minidb-safe", "../scenarios/minidb-safe.yaml"]), &[]);
     assert_eq!(names(&twice.unwrap()), ["minidb-safe"]);
 
     let folder = Folder::new();
     folder.write("a.yaml", MINIDB).write("a.yml", SCRIPT);
-    assert_says(
-        &folder.refusal("", &[]),
-        &["a.yaml and a.yml", "both named `a`"],
-    );
+    assert_says(&folder.refusal("", &[]), &["a.yaml and a.yml", "both named `a`"]);
 }

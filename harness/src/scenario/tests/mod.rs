@@ -42,10 +42,7 @@ impl Folder {
     /// The error, with the scratch folder left out of its paths.
     #[track_caller]
     fn refusal(&self, name: &str, sets: &[&str]) -> String {
-        let error = self
-            .load(name, sets)
-            .expect_err("should be refused")
-            .to_string();
+        let error = self.load(name, sets).expect_err("should be refused").to_string();
         error.replace(self.path("").to_str().unwrap(), "")
     }
 }
@@ -68,9 +65,7 @@ fn one(content: impl AsRef<[u8]>, sets: &[&str]) -> Scenario {
 
 #[track_caller]
 fn refusal(content: impl AsRef<[u8]>, sets: &[&str]) -> String {
-    Folder::new()
-        .write("s.yaml", content)
-        .refusal("s.yaml", sets)
+    Folder::new().write("s.yaml", content).refusal("s.yaml", sets)
 }
 
 #[track_caller]

@@ -17,17 +17,8 @@ fn assert_refused(base: &str, changes: &[(&str, &str)]) {
 
 #[test]
 fn a_rule_points_at_the_value() {
-    let message = refusal(
-        format!("{MINIDB}faults:\n  - io_error: {{volume: dta}}"),
-        &[],
-    );
-    assert_says(
-        &message,
-        &[
-            "s.yaml:4:24: faults.0.io_error.volume: there is no",
-            "mean `data`",
-        ],
-    );
+    let message = refusal(format!("{MINIDB}faults:\n  - io_error: {{volume: dta}}"), &[]);
+    assert_says(&message, &["s.yaml:4:24: faults.0.io_error.volume: there is no", "mean `data`"]);
 }
 
 #[test]
@@ -44,21 +35,12 @@ fn guest_and_volumes() {
             ("guest.files.'/a/../b'=Cargo.toml", "`..`"),
             ("guest.files./data/a=Cargo.toml", "would hide"),
             ("volumes.data=null", "needs a volume"),
-            (
-                "volumes={a: {}, b: {}, c: {}, d: {}, e: {}, f: {}, g: {}, h: {}}",
-                "at most 8",
-            ),
+            ("volumes={a: {}, b: {}, c: {}, d: {}, e: {}, f: {}, g: {}, h: {}}", "at most 8"),
             ("volumes.usr={}", "of its own"),
             ("volumes.a/b={}", "a volume's name"),
             ("volumes.data.size=8M", "ext4 needs at least 16MiB"),
-            (
-                "volumes.data={fs: xfs, size: 256M}",
-                "xfs needs at least 300MiB",
-            ),
-            (
-                "volumes.data={fs: btrfs, size: 64M}",
-                "btrfs needs at least 128MiB",
-            ),
+            ("volumes.data={fs: xfs, size: 256M}", "xfs needs at least 300MiB"),
+            ("volumes.data={fs: btrfs, size: 64M}", "btrfs needs at least 128MiB"),
             ("volumes.data.size=2T", "at most 1TiB"),
             ("volumes.data.size=20001K", "multiple of 4KiB"),
             ("volumes.data.sector_size=1000", "power of two"),
@@ -153,10 +135,7 @@ fn crashes_faults_and_steps() {
             ("faults=[disk_full, disk_full]", "already fills"),
             ("faults=[crash_in_recovery, crash_in_recovery]", "twice"),
             ("faults.0.crash_in_recovery.depth=5", "from 1 to 4"),
-            (
-                "faults.0.disk_full.free={min: 2M, max: 1M}",
-                "more than `max`",
-            ),
+            ("faults.0.disk_full.free={min: 2M, max: 1M}", "more than `max`"),
             ("faults.0.disk_full.free=512M", "cannot be free"),
             ("faults.0.neighbour_fsync.volume=x", "no volume `x`"),
             ("faults.0.io_error.times=0", "at least 1"),
@@ -165,22 +144,13 @@ fn crashes_faults_and_steps() {
             ("faults.0.io_error.path=base/*", "try `**/base/*`"),
             ("steps=[{after_ops: 1}]", "nothing to do"),
             ("steps=[{after_ops: 1, sql: a, run: b}]", "not both"),
-            (
-                "steps=[{after_ops: 2, run: a}, {after_ops: 1, run: b}]",
-                "in order",
-            ),
+            ("steps=[{after_ops: 2, run: a}, {after_ops: 1, run: b}]", "in order"),
             ("steps=[{after_ops: 401, run: a}]", "after 400 operations"),
-            (
-                "steps=[&s {after_ops: 1, promise_starts: yes}, *s]",
-                "earlier step",
-            ),
+            ("steps=[&s {after_ops: 1, promise_starts: yes}, *s]", "earlier step"),
         ],
     );
     assert_refused(
         &format!("{MINIDB}crash: {{by: process}}"),
-        &[
-            ("crash.unflushed=tear", "only `keep`"),
-            ("faults=crash_in_recovery", "by: process"),
-        ],
+        &[("crash.unflushed=tear", "only `keep`"), ("faults=crash_in_recovery", "by: process")],
     );
 }

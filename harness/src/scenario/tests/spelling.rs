@@ -15,14 +15,8 @@ fn encodings_and_line_ends_change_nothing() {
             text.bytes().collect(),
             text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            text.chars()
-                .map(u32::from)
-                .flat_map(u32::to_le_bytes)
-                .collect(),
-            text.chars()
-                .map(u32::from)
-                .flat_map(u32::to_be_bytes)
-                .collect(),
+            text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect(),
+            text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect(),
         ];
         for bytes in saved {
             assert_eq!(one(bytes, &[]), expected);
@@ -52,19 +46,13 @@ fn anchors_and_merge_keys_expand() {
   data: {size: 32M, cache: write-through}
   wal: {size: 64M, cache: write-through, sector_size: 4K}
   logs: {size: 32M}";
-    assert_eq!(
-        one(format!("{MINIDB}{anchored}"), &[]),
-        one(format!("{MINIDB}{plain}"), &[])
-    );
+    assert_eq!(one(format!("{MINIDB}{anchored}"), &[]), one(format!("{MINIDB}{plain}"), &[]));
 }
 
 #[test]
 fn text_stays_as_typed() {
     for word in ["010", "1.0", "1e3", "0x1F", "off", "No", "12:30", ".inf"] {
-        assert_eq!(
-            one(format!("{SCRIPT}env: {{on: {word}}}"), &[]).env["on"].0,
-            word
-        );
+        assert_eq!(one(format!("{SCRIPT}env: {{on: {word}}}"), &[]).env["on"].0, word);
     }
     assert_eq!(one(SCRIPT, &["env.X='null'"]).env["X"].0, "null");
 }
@@ -98,29 +86,10 @@ workload:
 
 #[test]
 fn size_suffixes_are_binary() {
-    for text in [
-        "512MiB",
-        "512 MB",
-        "512M",
-        "512m",
-        "512Mi",
-        "0.5G",
-        "524288kB",
-        "536_870_912",
-    ] {
+    for text in ["512MiB", "512 MB", "512M", "512m", "512Mi", "0.5G", "524288kB", "536_870_912"] {
         assert_eq!(text.parse(), Ok(Size::mib(512)), "{text}");
     }
-    for text in [
-        "",
-        "M",
-        "-1",
-        "1,5G",
-        "1.5",
-        "1 2M",
-        "1.2.3G",
-        "5 parsecs",
-        "16777216T",
-    ] {
+    for text in ["", "M", "-1", "1,5G", "1.5", "1 2M", "1.2.3G", "5 parsecs", "16777216T"] {
         assert!(text.parse::<Size>().is_err(), "{text}");
     }
 }

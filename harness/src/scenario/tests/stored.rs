@@ -32,33 +32,21 @@ fn stored_values_are_validated() {
     let escape = refused(|s| drop(s.volumes.insert("../x".into(), Volume::default())));
     assert_says(&escape, &["the stored scenario", "a volume's name"]);
     assert_says(&refused(|s| s.crash.unflushed.clear()), &["at least one"]);
-    assert_says(
-        &refused(|s| s.guest.rootfs = Some("x".into())),
-        &["not absolute"],
-    );
+    assert_says(&refused(|s| s.guest.rootfs = Some("x".into())), &["not absolute"]);
 }
 
 #[test]
 fn only_host_paths_that_are_set_are_looked_at() {
     let mut scenario = one(MINIDB, &[]);
     scenario.guest.programs.push("no-such-program".into());
-    scenario
-        .guest
-        .files
-        .insert("/a".into(), "/no/such/file".into());
+    scenario.guest.files.insert("/a".into(), "/no/such/file".into());
     scenario.target = Target::Postgres(Postgres {
         bindir: Some("/no/such/folder".into()),
         ..Postgres::default()
     });
-    let sets = strings(&[
-        "guest.files./b=Cargo.toml",
-        "target.postgres.settings.fsync=off",
-    ]);
+    let sets = strings(&["guest.files./b=Cargo.toml", "target.postgres.settings.fsync=off"]);
     assert_eq!(amend(&scenario, &sets).unwrap().guest.files.len(), 2);
 
     let error = amend(&scenario, &strings(&["guest.files./b=missing"])).unwrap_err();
-    assert_says(
-        &error.to_string(),
-        &["--set guest.files./b=missing", "does not exist"],
-    );
+    assert_says(&error.to_string(), &["--set guest.files./b=missing", "does not exist"]);
 }

@@ -20,16 +20,13 @@ pub fn check(scenario: &Scenario, at: &Cursor) -> Result<()> {
             Fault::DiskFull(full) => check_disk_full(scenario, full, earlier, &at)?,
             Fault::IoError(error) => check_io_error(scenario, error, &at)?,
             Fault::CrashInRecovery(crash) => {
-                at.at("depth")
-                    .ensure_within(crash.depth, 1, MAX_RECOVERY_DEPTH)?;
+                at.at("depth").ensure_within(crash.depth, 1, MAX_RECOVERY_DEPTH)?;
                 at.ensure(
                     scenario.crash.by != CrashBy::Process,
                     "cannot be used with `crash.by: process`",
                 )?;
                 at.ensure(
-                    !earlier
-                        .iter()
-                        .any(|other| matches!(other, Fault::CrashInRecovery(_))),
+                    !earlier.iter().any(|other| matches!(other, Fault::CrashInRecovery(_))),
                     "is given twice; use `depth` to crash more than one recovery",
                 )?;
             }
@@ -58,10 +55,7 @@ fn check_disk_full(
     )?;
     let SizeRange { min, max } = full.free;
     let size = scenario.volumes[name].size;
-    at.at("free").ensure(
-        min <= max,
-        format_args!("`min` is {min}, more than `max`, {max}"),
-    )?;
+    at.at("free").ensure(min <= max, format_args!("`min` is {min}, more than `max`, {max}"))?;
     at.at("free").ensure(
         max < size,
         format_args!("{max} cannot be free on `{name}`, which is {size} in all"),
@@ -70,16 +64,12 @@ fn check_disk_full(
 
 fn check_io_error(scenario: &Scenario, error: &IoError, at: &Cursor) -> Result<()> {
     check_volume_exists(scenario, &error.volume, &at.at("volume"))?;
-    at.at("times")
-        .ensure(error.times > 0, "must be at least 1")?;
+    at.at("times").ensure(error.times > 0, "must be at least 1")?;
     let Some(glob) = &error.path else {
         return Ok(());
     };
     let at = at.at("path");
-    at.ensure(
-        error.on != IoKind::Flush,
-        "a flush is for the whole disk, so it has no path",
-    )?;
+    at.ensure(error.on != IoKind::Flush, "a flush is for the whole disk, so it has no path")?;
     globset::Glob::new(glob)
         .map_err(|error| at.error(format_args!("not a valid glob: {}", error.kind())))?;
     at.ensure(

@@ -28,8 +28,7 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
     check_volumes(scenario, &root.at("volumes"))?;
 
     let (guest, at) = (&scenario.guest, root.at("guest"));
-    at.at("memory")
-        .ensure_within(guest.memory, Size::mib(128), MAX_SIZE)?;
+    at.at("memory").ensure_within(guest.memory, Size::mib(128), MAX_SIZE)?;
     at.at("user").ensure(
         (guest.user.as_ref())
             .is_none_or(|user| is_simple(user, "_-.") && user.len() <= MAX_NAME_BYTES),
@@ -45,10 +44,7 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
 }
 
 fn check_guest_path(scenario: &Scenario, path: &Path, at: &Cursor) -> Result<()> {
-    at.ensure(
-        path.is_absolute(),
-        "the key is the path in the guest, and starts with `/`",
-    )?;
+    at.ensure(path.is_absolute(), "the key is the path in the guest, and starts with `/`")?;
     at.ensure(
         path.components().all(|part| part != Component::ParentDir)
             && !path.to_string_lossy().contains('\0'),
@@ -70,10 +66,7 @@ fn check_guest_path(scenario: &Scenario, path: &Path, at: &Cursor) -> Result<()>
 
 fn check_volumes(scenario: &Scenario, at: &Cursor) -> Result<()> {
     let count = scenario.volumes.len();
-    at.ensure(
-        count > 0,
-        "a scenario needs a volume; `data: {}` is the default one",
-    )?;
+    at.ensure(count > 0, "a scenario needs a volume; `data: {}` is the default one")?;
     at.ensure(
         count <= MAX_VOLUMES,
         format_args!("at most {MAX_VOLUMES} are possible, the default ones included, not {count}"),
@@ -96,25 +89,11 @@ fn check_volumes(scenario: &Scenario, at: &Cursor) -> Result<()> {
 }
 
 fn check_volume(volume: &Volume, at: &Cursor) -> Result<()> {
-    let Volume {
-        fs,
-        size,
-        sector_size,
-        ..
-    } = *volume;
+    let Volume { fs, size, sector_size, .. } = *volume;
     let (at_size, min) = (at.at("size"), fs.min_size());
-    at_size.ensure(
-        size >= min,
-        format_args!("{fs} needs at least {min}, not {size}"),
-    )?;
-    at_size.ensure(
-        size <= MAX_SIZE,
-        format_args!("a volume is at most {MAX_SIZE}, not {size}"),
-    )?;
-    at_size.ensure(
-        size.0 % BLOCK.0 == 0,
-        format_args!("{size} is not a multiple of {BLOCK}"),
-    )?;
+    at_size.ensure(size >= min, format_args!("{fs} needs at least {min}, not {size}"))?;
+    at_size.ensure(size <= MAX_SIZE, format_args!("a volume is at most {MAX_SIZE}, not {size}"))?;
+    at_size.ensure(size.0 % BLOCK.0 == 0, format_args!("{size} is not a multiple of {BLOCK}"))?;
     at.at("sector_size").ensure(
         sector_size.0.is_power_of_two() && (Size(512)..=Size::kib(64)).contains(&sector_size),
         format_args!("must be a power of two from 512 to 64KiB, not {sector_size}"),
@@ -123,8 +102,6 @@ fn check_volume(volume: &Volume, at: &Cursor) -> Result<()> {
         !volume.mount_options.contains(char::is_whitespace),
         "options are joined by commas, without spaces",
     )?;
-    at.at("mkfs_options").ensure(
-        shlex::split(&volume.mkfs_options).is_some(),
-        "a quote is not closed",
-    )
+    at.at("mkfs_options")
+        .ensure(shlex::split(&volume.mkfs_options).is_some(), "a quote is not closed")
 }

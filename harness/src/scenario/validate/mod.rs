@@ -28,11 +28,7 @@ pub fn validate(scenario: &Scenario, root: &Cursor) -> Result<()> {
     faults::check(scenario, &root.at("faults"))?;
 
     let timeouts = &scenario.timeouts;
-    for (key, span) in [
-        ("start", timeouts.start),
-        ("op", timeouts.op),
-        ("check", timeouts.check),
-    ] {
+    for (key, span) in [("start", timeouts.start), ("op", timeouts.op), ("check", timeouts.check)] {
         check_span(span, &root.at("timeouts").at(key))?;
     }
     root.at("expect").ensure(
@@ -46,10 +42,8 @@ fn check_crash(scenario: &Scenario, at: &Cursor) -> Result<()> {
     at.at("states").ensure_within(crash.states, 1, MAX_STATES)?;
 
     let unflushed = at.at("unflushed");
-    unflushed.ensure(
-        !crash.unflushed.is_empty(),
-        "needs at least one of keep, drop, reorder, tear",
-    )?;
+    unflushed
+        .ensure(!crash.unflushed.is_empty(), "needs at least one of keep, drop, reorder, tear")?;
     for (index, treatment) in crash.unflushed.iter().enumerate() {
         let at = unflushed.at(index);
         at.ensure(
@@ -74,11 +68,7 @@ fn check_crash(scenario: &Scenario, at: &Cursor) -> Result<()> {
 
 /// The upper limit keeps every deadline within what a clock can add.
 fn check_span(span: Span, at: &Cursor) -> Result<()> {
-    at.ensure_within(
-        span,
-        Span(Duration::from_millis(1)),
-        Span::seconds(24 * 60 * 60),
-    )
+    at.ensure_within(span, Span(Duration::from_millis(1)), Span::seconds(24 * 60 * 60))
 }
 
 fn check_volume_exists(scenario: &Scenario, name: &str, at: &Cursor) -> Result<()> {
@@ -90,16 +80,11 @@ fn check_volume_exists(scenario: &Scenario, name: &str, at: &Cursor) -> Result<(
 }
 
 fn check_not_blank(text: Option<&String>, at: &Cursor) -> Result<()> {
-    at.ensure(
-        text.is_none_or(|text| !text.trim().is_empty()),
-        "cannot be empty",
-    )
+    at.ensure(text.is_none_or(|text| !text.trim().is_empty()), "cannot be empty")
 }
 
 /// Whether `word` is ASCII letters, digits and `others`, and does not start like an option.
 fn is_simple(word: &str, others: &str) -> bool {
     word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-        && word
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+        && word.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
 }

@@ -28,9 +28,7 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
 fn check_minidb(config: &Minidb, at: &Cursor) -> Result<()> {
     if minidb::Bug::from_str(&config.bug).is_err() {
         let names: Vec<_> = minidb::Bug::ALL.iter().map(|bug| bug.name()).collect();
-        let error = at
-            .at("bug")
-            .error(format_args!("unknown bug `{}`", config.bug));
+        let error = at.at("bug").error(format_args!("unknown bug `{}`", config.bug));
         return Err(error.choose_from(&config.bug, &names));
     }
     let mut settings = minidb::Settings::default();
@@ -40,9 +38,7 @@ fn check_minidb(config: &Minidb, at: &Cursor) -> Result<()> {
             return Err((at.key().error("minidb has no such setting"))
                 .choose_from(key, minidb::Settings::NAMES));
         }
-        settings
-            .set(key, &value.0)
-            .map_err(|cause| at.place().error(cause))?;
+        settings.set(key, &value.0).map_err(|cause| at.place().error(cause))?;
     }
     Ok(())
 }
@@ -50,44 +46,26 @@ fn check_minidb(config: &Minidb, at: &Cursor) -> Result<()> {
 fn check_postgres(config: &Postgres, at: &Cursor) -> Result<()> {
     for (key, value) in &config.settings {
         let at = at.at("settings").at(key);
-        at.key().ensure(
-            is_simple(key, "_."),
-            "a setting's name is letters, digits, `_` and `.`",
-        )?;
-        at.ensure(
-            !value.0.contains(['\n', '\r']),
-            "a setting's value is one line",
-        )?;
+        at.key()
+            .ensure(is_simple(key, "_."), "a setting's name is letters, digits, `_` and `.`")?;
+        at.ensure(!value.0.contains(['\n', '\r']), "a setting's value is one line")?;
     }
     Ok(())
 }
 
 fn check_command(command: &Command, promise: Promise, at: &Cursor) -> Result<()> {
-    let Command {
-        setup,
-        start,
-        ready,
-        dump,
-        check,
-    } = command;
-    for (key, text) in [
-        ("setup", setup),
-        ("start", start),
-        ("ready", ready),
-        ("dump", dump),
-        ("check", check),
-    ] {
+    let Command { setup, start, ready, dump, check } = command;
+    for (key, text) in
+        [("setup", setup), ("start", start), ("ready", ready), ("dump", dump), ("check", check)]
+    {
         check_not_blank(text.as_ref(), &at.at(key))?;
     }
-    at.at("ready").key().ensure(
-        ready.is_none() || start.is_some(),
-        "there is no `start` to wait for",
-    )?;
+    at.at("ready")
+        .key()
+        .ensure(ready.is_none() || start.is_some(), "there is no `start` to wait for")?;
     match promise {
         Promise::Durable | Promise::Prefix if dump.is_none() => Err(at
-            .error(format_args!(
-                "the promise `{promise}` cannot be checked without `dump`"
-            ))
+            .error(format_args!("the promise `{promise}` cannot be checked without `dump`"))
             .note("add a `dump` that prints KEY VALUE lines, or use `promise: consistent`")),
         _ => at.ensure(
             start.is_some() || dump.is_some() || check.is_some(),

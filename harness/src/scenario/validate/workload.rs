@@ -31,8 +31,7 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
         | Workload::Append(load)
         | Workload::Ddl(load)
         | Workload::Bulk(load) => {
-            at.at("clients")
-                .ensure_within(load.clients, 1, MAX_CLIENTS)?;
+            at.at("clients").ensure_within(load.clients, 1, MAX_CLIENTS)?;
             at.ensure(
                 scenario.workload.ops().is_some() || scenario.faults.iter().any(stops_writes),
                 "this would never end; give `ops`, or a disk_full or io_error fault",
@@ -51,27 +50,20 @@ fn stops_writes(fault: &Fault) -> bool {
 
 /// The sql workload compares two dumps, so everything must have succeeded before the one cut.
 fn check_sql(scenario: &Scenario, root: &Cursor) -> Result<()> {
-    (root.at("crash").at("by")).ensure(
-        scenario.crash.by == CrashBy::Snapshot,
-        "the sql workload needs `snapshot`",
-    )?;
-    (root.at("promise")).ensure(
-        scenario.promise == Promise::Durable,
-        "the sql workload needs `durable`",
-    )?;
+    (root.at("crash").at("by"))
+        .ensure(scenario.crash.by == CrashBy::Snapshot, "the sql workload needs `snapshot`")?;
+    (root.at("promise"))
+        .ensure(scenario.promise == Promise::Durable, "the sql workload needs `durable`")?;
     (root.at("steps")).ensure(scenario.steps.is_empty(), "the sql workload takes no steps")?;
     for (index, fault) in scenario.faults.iter().enumerate() {
-        (root.at("faults").at(index).at(fault.name())).ensure(
-            !stops_writes(fault),
-            "the sql workload cannot be judged under this fault",
-        )?;
+        (root.at("faults").at(index).at(fault.name()))
+            .ensure(!stops_writes(fault), "the sql workload cannot be judged under this fault")?;
     }
     Ok(())
 }
 
 fn check_requests(requests: &Requests, target: &Target, at: &Cursor) -> Result<()> {
-    at.at("clients")
-        .ensure_within(requests.clients, 1, MAX_CLIENTS)?;
+    at.at("clients").ensure_within(requests.clients, 1, MAX_CLIENTS)?;
     match (requests.port, &requests.run) {
         (None, None) => return Err(at.error("needs `port` or `run`")),
         (Some(_), Some(_)) => {
@@ -97,10 +89,8 @@ fn check_requests(requests: &Requests, target: &Target, at: &Cursor) -> Result<(
         }
     }
     for placeholder in ["{key}", "{value}"] {
-        at.at("send").ensure(
-            requests.send.contains(placeholder),
-            format_args!("must hold {placeholder}"),
-        )?;
+        at.at("send")
+            .ensure(requests.send.contains(placeholder), format_args!("must hold {placeholder}"))?;
     }
     at.at("fail").ensure(
         (requests.fail.as_ref()).is_none_or(|fail| !requests.ack.starts_with(fail)),
@@ -111,15 +101,8 @@ fn check_requests(requests: &Requests, target: &Target, at: &Cursor) -> Result<(
 /// Braces are common in JSON and in Redis keys, so only near misses of a placeholder are refused.
 fn check_line(line: &str, at: &Cursor) -> Result<()> {
     at.ensure(!line.is_empty(), "cannot be empty")?;
-    at.ensure(
-        !line.contains(['\n', '\r']),
-        "must be one line; the line end is added for you",
-    )?;
-    for (inside, _) in line
-        .split('{')
-        .skip(1)
-        .filter_map(|rest| rest.split_once('}'))
-    {
+    at.ensure(!line.contains(['\n', '\r']), "must be one line; the line end is added for you")?;
+    for (inside, _) in line.split('{').skip(1).filter_map(|rest| rest.split_once('}')) {
         let word = inside.trim().to_lowercase();
         let resembles = |name: &&str| {
             inside != *name
@@ -164,10 +147,8 @@ fn check_steps(scenario: &Scenario, at: &Cursor) -> Result<()> {
             step.after_ops <= ops,
             format_args!("would never be reached, since the workload ends after {ops} operations"),
         )?;
-        at.at("promise_starts").ensure(
-            !(promised && step.promise_starts),
-            "an earlier step starts the promise",
-        )?;
+        at.at("promise_starts")
+            .ensure(!(promised && step.promise_starts), "an earlier step starts the promise")?;
         previous = step.after_ops;
         promised |= step.promise_starts;
     }
