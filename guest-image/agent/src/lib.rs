@@ -1,1 +1,33 @@
-//! agent
+//! The first process of a crashfarm guest: it brings the machine up, then serves the
+//! controller's requests over a virtio serial port.
+//!
+//! A guest hosts one *session* at a time: a fresh root, the volumes mounted, and the processes
+//! that use them. Closing a session leaves nothing that the next one could see, or it fails, and
+//! the controller replaces the guest.
+
+mod background;
+mod boot;
+mod files;
+mod kernel_log;
+mod link;
+mod network;
+mod process;
+pub mod protocol;
+mod root;
+mod serve;
+mod space;
+mod volume;
+mod writeback;
+
+use std::process::ExitCode;
+
+/// Runs as process 1. Returning makes the kernel panic, which ends QEMU.
+pub fn main() -> ExitCode {
+    if !rustix::process::getpid().is_init() {
+        eprintln!("the crashfarm agent runs only as the first process of a guest");
+        return ExitCode::FAILURE;
+    }
+    let Err(error) = boot::bring_up().and_then(serve::serve);
+    eprintln!("agent: {error:#}");
+    ExitCode::FAILURE
+}

@@ -1,0 +1,129 @@
+//! Looking at the files of a volume without changing it.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use globset::GlobBuilder;
+use rustix::fs::Dir;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::protocol::{FileExtent, FileLayout, Selection};
+
+/// A moment on the clock that stamps files: seconds and nanoseconds.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stamp(i64, i64);
+
+impl Stamp {
+    pub fn now() -> Stamp {
+        let now = clock_gettime(ClockId::RealtimeCoarse);
+        Stamp(now.tv_sec, now.tv_nsec)
+    }
+
+    pub fn of_change(metadata: &Metadata) -> Stamp {
+        Stamp(metadata.ctime(), metadata.ctime_nsec())
+    }
+}
+
+/// Opens for reading without touching the access time, which would be a write.
+pub fn open_quietly(path: &Path) -> io::Result<File> {
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_NOATIME | libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path)
+}
+
+/// Everything at and below `root`, sorted. What vanishes meanwhile is left out.
+pub fn walk(root: &str) -> Vec<(PathBuf, Metadata)> {
+    let mut found = Vec::new();
+    let mut pending = vec![PathBuf::from(root)];
+    while let Some(path) = pending.pop() {
+        let Ok(metadata) = path.symlink_metadata() else { continue };
+        if metadata.is_dir()
+            && let Some(entries) = open_quietly(&path).ok().and_then(|dir| Dir::new(dir).ok())
+        {
+            for entry in entries.flatten() {
+                let name = entry.file_name().to_bytes();
+                if name != b"." && name != b".." {
+                    pending.push(path.join(std::ffi::OsStr::from_bytes(name)));
+                }
+            }
+        }
+        found.push((path, metadata));
+    }
+    found.sort_by(|a, b| a.0.as_os_str().cmp(b.0.as_os_str()));
+    found
+}
+
+/// Where the selected files lie on the disk. `opened` is when the session began.
+pub fn layout(root: &str, select: &Selection, opened: Stamp) -> Result<Vec<FileLayout>> {
+    let glob =
+        select.glob.as_deref().map(|glob| GlobBuilder::new(glob).literal_separator(true).build());
+    let matcher = glob.transpose()?.map(|glob| glob.compile_matcher());
+    let files = walk(root).into_iter().filter(|(path, metadata)| {
+        metadata.is_file()
+            && (!select.written || Stamp::of_change(metadata) >= opened)
+            && matcher.as_ref().is_none_or(|matcher| matcher.is_match(path))
+    });
+    let layouts = files.filter_map(|(path, _)| {
+        let extents = open_quietly(&path).and_then(|file| extents(&file)).ok()?;
+        Some(FileLayout { path: path.to_string_lossy().into_owned(), extents })
+    });
+    Ok(layouts.collect())
+}
+
+const FS_IOC_FIEMAP: libc::c_ulong = 0xC020_660B;
+const EXTENT_LAST: u32 = 0x1;
+/// Unknown, not yet allocated, encoded, or packed with metadata: no plain place on the disk.
+const EXTENT_UNPLACED: u32 = 0x2 | 0x4 | 0x8 | 0x100;
+const EXTENTS_A_CALL: usize = 32;
+
+#[repr(C)]
+#[derive(Default)]
+struct Fiemap {
+    start: u64,
+    length: u64,
+    flags: u32,
+    mapped: u32,
+    capacity: u32,
+    reserved: u32,
+    extents: [FiemapExtent; EXTENTS_A_CALL],
+}
+
+#[repr(C)]
+#[derive(Default)]
+struct FiemapExtent {
+    logical: u64,
+    physical: u64,
+    length: u64,
+    reserved_wide: [u64; 2],
+    flags: u32,
+    reserved: [u32; 3],
+}
+
+fn extents(file: &File) -> io::Result<Vec<FileExtent>> {
+    let mut found = Vec::new();
+    let mut start = 0;
+    loop {
+        let capacity = EXTENTS_A_CALL as u32;
+        let mut map = Fiemap { start, length: u64::MAX - start, capacity, ..Fiemap::default() };
+        // SAFETY: `map` has the kernel's layout, and room for the `capacity` extents it declares.
+        if unsafe { libc::ioctl(file.as_raw_fd(), FS_IOC_FIEMAP, &mut map) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let mapped = &map.extents[..map.mapped as usize];
+        let placed = mapped.iter().filter(|extent| extent.flags & EXTENT_UNPLACED == 0);
+        found.extend(placed.map(|extent| FileExtent {
+            file_offset: extent.logical,
+            disk_bytes: extent.physical..extent.physical + extent.length,
+        }));
+        match mapped.last() {
+            Some(last) if last.flags & EXTENT_LAST == 0 => start = last.logical + last.length,
+            _ => return Ok(found),
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! The processes of a session: starting them, forwarding their output, and reaping them.
+//!
+//! As process 1 the agent inherits every orphan, so nothing that forks away outlives `kill_all`.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::io::{Errno, ioctl_fionbio};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
+
+use crate::link::Link;
+use crate::protocol::{CallId, Exit, Message, Spawn, Stream};
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.crashfarm/bin";
+const KILL_WAIT: Duration = Duration::from_secs(60);
+/// More than a pipe or a terminal can hold, so that a drain ends even if its writer never does.
+const DRAIN_BYTES_MAX: usize = 2 << 20;
+
+static CHILD_EVENTS_FD: AtomicI32 = AtomicI32::new(-1);
+
+extern "C" fn on_sigchld(_: libc::c_int) {
+    // SAFETY: writing to an eventfd is async-signal-safe, and the eventfd is never closed.
+    unsafe { libc::eventfd_write(CHILD_EVENTS_FD.load(Ordering::Relaxed), 1) };
+}
+
+struct Output {
+    process: CallId,
+    stream: Stream,
+    source: File,
+}
+
+pub struct Processes {
+    link: Link,
+    /// Readable after a child has ended. A blocked signal would be inherited by children.
+    child_events: OwnedFd,
+    running: BTreeMap<CallId, Pid>,
+    inputs: BTreeMap<CallId, File>,
+    outputs: Vec<Output>,
+    buffer: Vec<u8>,
+}
+
+impl Processes {
+    pub fn new(link: Link) -> Result<Processes> {
+        let child_events = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        CHILD_EVENTS_FD.store(child_events.as_raw_fd(), Ordering::Relaxed);
+        // SAFETY: the handler does one async-signal-safe call. No other thread runs yet, and
+        // with PATH in our own environment `Command` can use the cheap `posix_spawn`.
+        unsafe {
+            libc::signal(libc::SIGCHLD, on_sigchld as *const () as libc::sighandler_t);
+            std::env::set_var("PATH", PATH);
+        }
+        Ok(Processes {
+            link,
+            child_events,
+            running: BTreeMap::new(),
+            inputs: BTreeMap::new(),
+            outputs: Vec::new(),
+            buffer: vec![0; 30 << 10],
+        })
+    }
+
+    pub fn spawn(&mut self, id: CallId, spawn: &Spawn) -> Result<()> {
+        let (program, arguments) = spawn.argv.split_first().context("an empty command")?;
+        let mut command = Command::new(program);
+        command.args(arguments).process_group(0);
+        command.envs([("HOME", "/root"), ("USER", "root"), ("TERM", "dumb"), ("PAGER", "cat")]);
+        if let Some(user) = &spawn.user {
+            run_as(&mut command, user)?;
+        }
+        command.envs(spawn.env.iter().cloned());
+
+        let stdout = if spawn.line_buffered { raw_terminal()? } else { pipe()? };
+        let stderr = pipe()?;
+        command.stdout(stdout.1).stderr(stderr.1);
+        command.stdin(if spawn.input { Stdio::piped() } else { Stdio::null() });
+        let mut child = command.spawn().with_context(|| format!("starting {program}"))?;
+
+        self.running.insert(id, Pid::from_child(&child));
+        if let Some(input) = child.stdin.take() {
+            ioctl_fionbio(&input, true)?;
+            self.inputs.insert(id, OwnedFd::from(input).into());
+        }
+        for (stream, source) in [(Stream::Stdout, stdout.0), (Stream::Stderr, stderr.0)] {
+            ioctl_fionbio(&source, true)?;
+            self.outputs.push(Output { process: id, stream, source: source.into() });
+        }
+        Ok(())
+    }
+
+    pub fn input(&mut self, id: CallId, bytes: &[u8]) -> Result<()> {
+        let input = self.inputs.get_mut(&id).context("the process has no input")?;
+        input.write_all(bytes).context("the process does not read its input")
+    }
+
+    pub fn close_input(&mut self, id: CallId) {
+        self.inputs.remove(&id);
+    }
+
+    pub fn signal(&self, id: CallId, signal: i32) -> Result<()> {
+        let signal = Signal::from_named_raw(signal).context("an unknown signal")?;
+        match self.running.get(&id).map(|&pid| kill_process_group(pid, signal)) {
+            None | Some(Ok(()) | Err(Errno::SRCH)) => Ok(()),
+            Some(Err(error)) => Err(error.into()),
+        }
+    }
+
+    pub fn kill_all(&mut self) -> Result<()> {
+        let started = Instant::now();
+        let patience = Duration::from_millis(100).try_into()?;
+        while self.reap() {
+            ensure!(started.elapsed() < KILL_WAIT, "a process survives SIGKILL");
+            // SAFETY: no memory is involved. Process -1 is everyone but process 1.
+            unsafe { libc::kill(-1, libc::SIGKILL) };
+            let _ = poll(&mut [PollFd::new(&self.child_events, PollFlags::IN)], Some(&patience));
+        }
+        self.drain();
+        self.inputs.clear();
+        self.outputs.clear();
+        Ok(())
+    }
+
+    /// Forwards output and exits until `port` has something to read.
+    pub fn pump_until_readable(&mut self, port: BorrowedFd<'_>) {
+        loop {
+            let outputs = self.outputs.iter().map(|output| output.source.as_fd());
+            let sources = [port, self.child_events.as_fd()].into_iter().chain(outputs);
+            let mut polled: Vec<PollFd> =
+                sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            let _ = poll(&mut polled, None);
+            let ready: Vec<bool> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
+            self.forward(1, |index, _| ready[index + 2]);
+            if ready[1] {
+                self.reap();
+            }
+            if ready[0] {
+                return;
+            }
+        }
+    }
+
+    pub fn drain(&mut self) {
+        self.forward(DRAIN_BYTES_MAX, |_, _| true);
+    }
+
+    /// Reads the chosen outputs until each is empty or has given `enough` bytes.
+    fn forward(&mut self, enough: usize, chosen: impl Fn(usize, CallId) -> bool) {
+        let mut indexes = 0..;
+        self.outputs.retain_mut(|Output { process, stream, source }| {
+            if !indexes.next().is_some_and(|index| chosen(index, *process)) {
+                return true;
+            }
+            let mut total = 0;
+            while total < enough {
+                match source.read(&mut self.buffer) {
+                    Ok(length @ 1..) => {
+                        let bytes = self.buffer[..length].to_vec();
+                        self.link.send(&Message::Output {
+                            process: *process,
+                            stream: *stream,
+                            bytes,
+                        });
+                        total += length;
+                    }
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                    // A pipe ends with a read of nothing, a terminal with EIO.
+                    _ => return false,
+                }
+            }
+            true
+        });
+    }
+
+    /// Collects the children that have ended, and tells whether any is left.
+    fn reap(&mut self) -> bool {
+        let _ = rustix::io::read(&self.child_events, &mut [0; 8]);
+        loop {
+            let (pid, status) = match wait(WaitOptions::NOHANG) {
+                Ok(Some(ended)) => ended,
+                Ok(None) => return true,
+                Err(_) => return false,
+            };
+            let Some((&process, _)) = self.running.iter().find(|(_, known)| **known == pid) else {
+                continue;
+            };
+            self.running.remove(&process);
+            self.inputs.remove(&process);
+            self.forward(DRAIN_BYTES_MAX, |_, owner| owner == process);
+            let status = match status.terminating_signal() {
+                Some(signal) => Exit::Signal(signal),
+                None => Exit::Code(status.exit_status().unwrap_or(-1)),
+            };
+            self.link.send(&Message::Exit { process, status });
+        }
+    }
+}
+
+/// The reading end and the writing end.
+fn pipe() -> Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
+    share(&writer)?;
+    Ok((reader, writer))
+}
+
+/// Like `pipe`, but the writer sees a terminal. It passes every byte unchanged.
+fn raw_terminal() -> Result<(OwnedFd, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let reader = openpt(flags)?;
+    unlockpt(&reader)?;
+    let writer = ioctl_tiocgptpeer(&reader, flags)?;
+    let mut modes = tcgetattr(&writer)?;
+    modes.make_raw();
+    tcsetattr(&writer, OptionalActions::Now, &modes)?;
+    share(&writer)?;
+    Ok((reader, writer))
+}
+
+/// Lets a process of any user reopen its own output as /dev/stdout or /dev/stderr.
+fn share(output: &OwnedFd) -> Result<()> {
+    Ok(rustix::fs::fchmod(output, rustix::fs::Mode::from_raw_mode(0o666))?)
+}
+
+fn run_as(command: &mut Command, user: &str) -> Result<()> {
+    for line in fs::read_to_string("/etc/passwd")?.lines() {
+        if let [name, _, uid, gid, _, home, ..] = line.split(':').collect::<Vec<_>>()[..]
+            && name == user
+        {
+            command.uid(uid.parse()?).gid(gid.parse()?).env("HOME", home).env("USER", name);
+            return Ok(());
+        }
+    }
+    bail!("the guest has no user {user}")
+}

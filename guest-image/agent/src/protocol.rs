@@ -1,0 +1,260 @@
+//! What the controller and the agent say to each other.
+//!
+//! A frame is a little-endian `u32` length and a postcard value. Both ends are always the same
+//! binary, so the protocol has no version.
+
+use std::io::{self, Read};
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The guest's address on QEMU's user network.
+pub const GUEST_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 15);
+
+const FRAME_BYTES_MAX: usize = 64 << 20;
+
+/// The serial number of the disk that holds a layer of the root. Layer 0 is the lowest.
+pub fn root_serial(layer: usize) -> String {
+    format!("root{layer}")
+}
+
+/// The serial number of a volume's disk.
+pub fn volume_serial(volume: usize) -> String {
+    format!("volume{volume}")
+}
+
+/// Ties a reply to its request. The id of a `Spawn` also names the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CallId(pub u64);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub id: CallId,
+    pub request: Request,
+}
+
+/// Volumes are named by their index in `Open`.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Begins a session. Without `flushes` the kernel sends the disks none, which is faster, and
+    /// right only while nobody records them.
+    Open {
+        mounts: Vec<Mount>,
+        flushes: bool,
+    },
+    /// Kills every process and unmounts the volumes.
+    Close,
+    Spawn(Spawn),
+    /// Writes to a process's input. Fails rather than wait for a process that does not read.
+    Input {
+        process: CallId,
+        bytes: Vec<u8>,
+    },
+    CloseInput {
+        process: CallId,
+    },
+    /// Signals a process's group.
+    Signal {
+        process: CallId,
+        signal: i32,
+    },
+    /// Kills every process. The volumes stay mounted and keep their page cache.
+    KillAll,
+    /// Answered after everything that processes have printed so far has been sent.
+    Drain,
+    Sync,
+    /// Removes a file if it exists.
+    Remove {
+        path: String,
+    },
+    /// Asks for the text of a small file.
+    Read {
+        path: String,
+    },
+    Write {
+        path: String,
+        text: String,
+    },
+    /// Makes a server that listens on the guest's loopback reachable from the controller.
+    Expose {
+        port: u16,
+    },
+    /// Takes all but `free_bytes` of a volume's space, then watches for `OutOfSpace`.
+    Fill {
+        volume: usize,
+        free_bytes: u64,
+    },
+    /// Gives back what `Fill` took.
+    Unfill {
+        volume: usize,
+    },
+    /// Starts writeback of random dirty ranges, or with `None` stops it.
+    Stir {
+        seed: Option<u64>,
+    },
+    /// Keeps writing and syncing an unrelated file.
+    Neighbour {
+        volume: usize,
+        every: Duration,
+    },
+    /// Starts sending `Dirty`.
+    WatchDirty,
+    /// Ends all that the requests from `Expose` to `WatchDirty` began.
+    Calm,
+    /// Asks where the files of a volume lie on its disk.
+    Layout {
+        volume: usize,
+        select: Selection,
+    },
+    /// Asks whether anything on the volumes has changed since the last such request.
+    Changed,
+    /// Asks for the kernel's messages since `Open`.
+    KernelLog,
+    /// Resets the machine without syncing. Never answered.
+    Reset,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub path: String,
+    pub filesystem: String,
+    pub options: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Spawn {
+    pub argv: Vec<String>,
+    pub env: Vec<(String, String)>,
+    /// `None` is root.
+    pub user: Option<String>,
+    /// Whether `Input` will follow. Otherwise the input is empty.
+    pub input: bool,
+    /// Whether standard output is a terminal, so that programs flush each line.
+    pub line_buffered: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Selection {
+    /// A glob over guest paths.
+    pub glob: Option<String>,
+    /// Only files written since `Open`.
+    pub written: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    Ready,
+    Reply {
+        id: CallId,
+        result: Result<Answer, Refusal>,
+    },
+    Output {
+        process: CallId,
+        stream: Stream,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    /// Follows all that the process itself printed.
+    Exit {
+        process: CallId,
+        status: Exit,
+    },
+    Notice(Notice),
+}
+
+/// Something that the agent saw while it watched a session.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Notice {
+    /// A process was refused space on this volume, or its last block is gone.
+    OutOfSpace {
+        volume: usize,
+    },
+    /// The size of the guest's dirty page cache.
+    Dirty {
+        kib: u64,
+    },
+    NeighbourSynced {
+        volume: usize,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    Text(String),
+    Flag(bool),
+    Layout(Vec<FileLayout>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Refusal {
+    /// The kernel would not mount a volume.
+    Mount {
+        volume: usize,
+        cause: String,
+    },
+    Other(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+impl Exit {
+    pub fn is_success(self) -> bool {
+        self == Exit::Code(0)
+    }
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Exit::Code(code) => write!(f, "exited with status {code}"),
+            Exit::Signal(signal) => write!(f, "was killed by signal {signal}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileLayout {
+    pub path: String,
+    pub extents: Vec<FileExtent>,
+}
+
+/// A run of a file's bytes that are next to each other on the disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileExtent {
+    pub file_offset: u64,
+    pub disk_bytes: Range<u64>,
+}
+
+/// One frame, ready to be written in one piece.
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    let mut frame = postcard::to_extend(value, vec![0; 4]).expect("a Vec takes any message");
+    let length = (frame.len() - 4) as u32;
+    frame[..4].copy_from_slice(&length.to_le_bytes());
+    frame
+}
+
+/// Waits for one frame.
+pub fn decode<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
+    let mut length = [0; 4];
+    reader.read_exact(&mut length)?;
+    let length = u32::from_le_bytes(length) as usize;
+    if length > FRAME_BYTES_MAX {
+        return Err(io::Error::other(format!("a frame of {length} bytes")));
+    }
+    let mut body = vec![0; length];
+    reader.read_exact(&mut body)?;
+    postcard::from_bytes(&body).map_err(io::Error::other)
+}

@@ -1,0 +1,224 @@
+//! The agent's loop: take a request, do it, answer.
+//!
+//! A request that may wait for a disk runs on its own thread, so that output keeps flowing and
+//! `Drain` and `Reset` are heard while the controller has the disks frozen.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::background::Task;
+use crate::boot::Disks;
+use crate::files::{self, Stamp};
+use crate::kernel_log::KernelLog;
+use crate::link::Link;
+use crate::process::Processes;
+use crate::protocol::{self, Answer, Call, CallId, Message, Mount, Refusal, Request};
+use crate::root::Root;
+use crate::{network, space, volume, writeback};
+
+pub fn serve(disks: Disks) -> Result<Infallible> {
+    let (link, mut port) = Link::open()?;
+    let mut agent = Agent {
+        processes: Processes::new(link.clone())?,
+        root: Root::new(&disks)?,
+        session: None,
+        disks,
+        link,
+    };
+    agent.link.send(&Message::Ready);
+    loop {
+        if port.buffer().is_empty() {
+            agent.processes.pump_until_readable(port.get_ref().as_fd());
+        }
+        let Call { id, request } = protocol::decode(&mut port).context("reading a request")?;
+        if let Some(result) = agent.handle(id, request).transpose() {
+            reply(&agent.link, id, result);
+        }
+    }
+}
+
+fn reply(link: &Link, id: CallId, result: Result<Answer>) {
+    let result = result.map_err(|error| match error.downcast_ref::<MountOf>() {
+        Some(&MountOf(volume)) => Refusal::Mount { volume, cause: error.root_cause().to_string() },
+        None => Refusal::Other(format!("{error:#}")),
+    });
+    link.send(&Message::Reply { id, result });
+}
+
+/// Marks an error as the kernel's refusal to mount a volume.
+#[derive(Debug)]
+struct MountOf(usize);
+
+impl std::fmt::Display for MountOf {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "mounting volume {}", self.0)
+    }
+}
+
+struct Agent {
+    link: Link,
+    disks: Disks,
+    root: Root,
+    processes: Processes,
+    session: Option<Session>,
+}
+
+struct Session {
+    /// Each mounted volume with its disk.
+    mounted: Vec<(String, Mount)>,
+    opened: Stamp,
+    /// The change time of every file at the last `Changed`.
+    stamps: Vec<(std::path::PathBuf, Stamp)>,
+    kernel_log: KernelLog,
+    ballast: BTreeMap<usize, File>,
+    space_watch: Option<Task>,
+    stirrer: Option<Task>,
+    tasks: Vec<Task>,
+    slow_requests: Vec<JoinHandle<()>>,
+}
+
+impl Agent {
+    /// `None` means that the answer follows from another thread.
+    fn handle(&mut self, id: CallId, request: Request) -> Result<Option<Answer>> {
+        match request {
+            Request::Open { mounts, flushes } => self.open(mounts, flushes)?,
+            Request::Close => self.close()?,
+            Request::Spawn(spawn) => self.processes.spawn(id, &spawn)?,
+            Request::Input { process, bytes } => self.processes.input(process, &bytes)?,
+            Request::CloseInput { process } => self.processes.close_input(process),
+            Request::Signal { process, signal } => self.processes.signal(process, signal)?,
+            Request::KillAll => self.processes.kill_all()?,
+            Request::Drain => self.processes.drain(),
+            Request::Remove { path } => match fs::remove_file(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                removed => removed.with_context(|| format!("removing {path}"))?,
+            },
+            Request::Read { path } => {
+                let text = fs::read_to_string(&path).with_context(|| format!("reading {path}"))?;
+                return Ok(Some(Answer::Text(text)));
+            }
+            Request::Write { path, text } => {
+                fs::write(&path, text).with_context(|| format!("writing {path}"))?
+            }
+            Request::Reset => fs::write("/proc/sysrq-trigger", "b")?,
+            request => {
+                let session = self.session.as_mut().context("no session is open")?;
+                return session.handle(&self.link, id, request);
+            }
+        }
+        Ok(Some(Answer::Done))
+    }
+
+    fn open(&mut self, mounts: Vec<Mount>, flushes: bool) -> Result<()> {
+        ensure!(self.session.is_none(), "a session is already open");
+        self.root.refresh(&mounts)?;
+        let session = self.session.insert(Session {
+            mounted: Vec::new(),
+            opened: Stamp::now(),
+            stamps: Vec::new(),
+            kernel_log: KernelLog::from_now()?,
+            ballast: BTreeMap::new(),
+            space_watch: None,
+            stirrer: None,
+            tasks: Vec::new(),
+            slow_requests: Vec::new(),
+        });
+        for (index, mount) in mounts.into_iter().enumerate() {
+            let disk = self.disks.get(&protocol::volume_serial(index));
+            let disk = disk.with_context(|| format!("no disk for {}", mount.path))?;
+            volume::prepare(disk, flushes)?;
+            volume::mount(disk, &mount).context(MountOf(index))?;
+            session.mounted.push((disk.clone(), mount));
+        }
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.processes.kill_all()?;
+        let mut session = self.session.take().context("no session is open")?;
+        for request in session.slow_requests.drain(..) {
+            let _ = request.join();
+        }
+        let mounted = std::mem::take(&mut session.mounted);
+        drop(session);
+        mounted.iter().try_for_each(|(disk, mount)| volume::unmount(disk, mount))
+    }
+}
+
+impl Session {
+    fn handle(&mut self, link: &Link, id: CallId, request: Request) -> Result<Option<Answer>> {
+        match request {
+            Request::Sync => {
+                return self.in_thread(link, id, || {
+                    rustix::fs::sync();
+                    Ok(Answer::Done)
+                });
+            }
+            Request::Layout { volume, select } => {
+                let (root, opened) = (self.root(volume)?, self.opened);
+                let find = move || files::layout(&root, &select, opened).map(Answer::Layout);
+                return self.in_thread(link, id, find);
+            }
+            Request::Changed => return Ok(Some(Answer::Flag(self.changed()))),
+            Request::KernelLog => return Ok(Some(Answer::Text(self.kernel_log.read()))),
+            Request::Expose { port } => self.tasks.extend(network::expose(port)?),
+            Request::Fill { volume, free_bytes } => {
+                self.space_watch = None;
+                self.ballast.insert(volume, space::ballast(&self.root(volume)?, free_bytes)?);
+                self.space_watch = Some(space::watch(link.clone(), self.roots())?);
+            }
+            Request::Unfill { volume } => drop(self.ballast.remove(&volume)),
+            Request::Stir { seed } => {
+                self.stirrer = seed.map(|seed| writeback::stir(self.roots(), self.opened, seed));
+            }
+            Request::Neighbour { volume, every } => {
+                self.tasks.push(writeback::neighbour(
+                    link.clone(),
+                    volume,
+                    &self.root(volume)?,
+                    every,
+                )?);
+            }
+            Request::WatchDirty => self.tasks.push(writeback::watch_dirty(link.clone())),
+            Request::Calm => {
+                (self.space_watch, self.stirrer) = (None, None);
+                self.tasks.clear();
+                self.ballast.clear();
+            }
+            other => unreachable!("{other:?} needs no session"),
+        }
+        Ok(Some(Answer::Done))
+    }
+
+    fn in_thread(
+        &mut self,
+        link: &Link,
+        id: CallId,
+        work: impl FnOnce() -> Result<Answer> + Send + 'static,
+    ) -> Result<Option<Answer>> {
+        let link = link.clone();
+        self.slow_requests.retain(|request| !request.is_finished());
+        self.slow_requests.push(std::thread::spawn(move || reply(&link, id, work())));
+        Ok(None)
+    }
+
+    fn changed(&mut self) -> bool {
+        let all = self.roots().into_iter().flat_map(|root| files::walk(&root));
+        let stamps: Vec<_> = all.map(|(path, meta)| (path, Stamp::of_change(&meta))).collect();
+        std::mem::replace(&mut self.stamps, stamps) != self.stamps
+    }
+
+    fn root(&self, volume: usize) -> Result<String> {
+        Ok(self.mounted.get(volume).context("no such volume")?.1.path.clone())
+    }
+
+    fn roots(&self) -> Vec<String> {
+        self.mounted.iter().map(|(_, mount)| mount.path.clone()).collect()
+    }
+}

@@ -1,0 +1,109 @@
+//! Making a volume really run out of space, and noticing when it has.
+//!
+//! The ballast is a file with no name. No listing shows it, and after a crash the filesystem
+//! frees it while it mounts, so every crash state has its space back before the target starts.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{FallocateFlags, fallocate, statvfs};
+
+use crate::background::Task;
+use crate::boot::mount_new;
+use crate::link::Link;
+use crate::protocol::{Message, Notice};
+
+const TRACING: &str = "/sys/kernel/tracing";
+const BLOCK_BYTES: u64 = 4096;
+const BALLAST_STEP_BYTES: u64 = 1 << 30;
+
+pub fn unnamed_file(root: &str) -> Result<File> {
+    let file = File::options().write(true).mode(0o600).custom_flags(libc::O_TMPFILE).open(root);
+    file.with_context(|| format!("making a file in {root}"))
+}
+
+fn free_bytes(root: &str) -> Result<u64> {
+    let stat = statvfs(root)?;
+    Ok(stat.f_bavail * stat.f_frsize)
+}
+
+/// Takes all but `free` bytes, for as long as the file is open.
+pub fn ballast(root: &str, free: u64) -> Result<File> {
+    let file = unnamed_file(root)?;
+    let before = free_bytes(root)?;
+    ensure!(before >= free, "{root} has only {before} bytes free, not the {free} to be left");
+    // The ballast's own metadata takes space too, so approach the mark in shrinking steps.
+    let mut length = 0;
+    let mut step = BALLAST_STEP_BYTES;
+    while step >= BLOCK_BYTES {
+        let excess = free_bytes(root)?.saturating_sub(free);
+        if excess >= step && fallocate(&file, FallocateFlags::empty(), length, step).is_ok() {
+            length += step;
+        } else {
+            step /= 2;
+        }
+    }
+    file.sync_all()?;
+    Ok(file)
+}
+
+/// Reports each time that a system call fails with ENOSPC, or a volume has no block left.
+pub fn watch(link: Link, roots: Vec<String>) -> Result<Task> {
+    let mut refusals = Refusals::trace().context("tracing system calls that fail with ENOSPC")?;
+    Ok(Task::repeat(move || {
+        let refused = refusals.wait(Duration::from_millis(50));
+        let free = roots.iter().map(|root| free_bytes(root).unwrap_or(u64::MAX));
+        // The trace does not say which volume refused: it is the fullest.
+        if let Some((free, volume)) = free.zip(0..).min()
+            && (refused || free == 0)
+        {
+            link.send(&Message::Notice(Notice::OutOfSpace { volume }));
+        }
+        Duration::from_millis(5)
+    }))
+}
+
+/// A trace buffer of our own that collects system calls which return ENOSPC.
+struct Refusals {
+    instance: String,
+    pipe: Option<File>,
+}
+
+impl Refusals {
+    fn trace() -> Result<Refusals> {
+        let instance = format!("{TRACING}/instances/space");
+        if !Path::new(TRACING).join("instances").exists() {
+            mount_new("tracefs", TRACING)?;
+        }
+        fs::create_dir_all(&instance)?;
+        let event = format!("{instance}/events/raw_syscalls/sys_exit");
+        fs::write(format!("{instance}/buffer_percent"), "0")?;
+        fs::write(format!("{event}/filter"), format!("ret == -{}", libc::ENOSPC))?;
+        fs::write(format!("{event}/enable"), "1")?;
+        let pipe = format!("{instance}/trace_pipe");
+        let pipe = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(pipe)?;
+        Ok(Refusals { instance, pipe: Some(pipe) })
+    }
+
+    fn wait(&mut self, patience: Duration) -> bool {
+        let Some(pipe) = &mut self.pipe else { return false };
+        let _ = poll(&mut [PollFd::new(pipe, PollFlags::IN)], patience.try_into().ok().as_ref());
+        let mut lines = Vec::new();
+        // The pipe has no end: the read stops with WouldBlock.
+        let _ = pipe.take(1 << 20).read_to_end(&mut lines);
+        !lines.is_empty()
+    }
+}
+
+impl Drop for Refusals {
+    fn drop(&mut self) {
+        // An open pipe keeps the instance, and with it the cost of tracing.
+        self.pipe = None;
+        let _ = fs::remove_dir(&self.instance);
+    }
+}
