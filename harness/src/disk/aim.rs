@@ -1,0 +1,170 @@
+//! Where to cut. Uniformly random cuts miss the rare moments at which most bugs show.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use rand_chacha::ChaCha8Rng;
+
+use super::{Event, Mark, Position, Recording, Write};
+
+/// Writes within this many sectors (16 MiB) go to the same part of a disk.
+const REGION_SECTORS: u64 = 1 << 15;
+/// How many events on either side of a fault count as near it.
+const NEAR_FAULT_EVENTS: usize = 24;
+/// How many flushes after a rare one may still depend on it.
+const AFTERMATH_FLUSHES: usize = 6;
+
+/// A cut, and the volume whose writes made it interesting.
+#[derive(Clone, Copy, Debug)]
+pub struct Aim {
+    pub cut: Position,
+    pub volume: Option<usize>,
+}
+
+/// What the writes between two flushes look like. A log's many flushes share a few shapes; a
+/// checkpoint's have shapes of their own, so drawing by shape favours the rare and the new.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Shape {
+    writes_log2: u32,
+    sectors_log2: u32,
+    regions: BTreeSet<u64>,
+}
+
+impl Shape {
+    fn of(writes: &[Write]) -> Shape {
+        Shape {
+            writes_log2: writes.len().ilog2(),
+            sectors_log2: writes.iter().map(|write| write.sectors.count()).sum::<u64>().ilog2(),
+            regions: writes.iter().map(|write| write.sectors.first / REGION_SECTORS).collect(),
+        }
+    }
+}
+
+/// The flushes of one shape, as indexes into `Sights::flushes`.
+struct Kin {
+    weight: u32,
+    flushes: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+enum Way {
+    RareFlush,
+    AfterRareFlush,
+    AnyFlush,
+    AfterAck,
+    NearFault,
+    InClosingSync,
+    Anywhere,
+}
+
+const WAYS: [(Way, u32); 7] = [
+    (Way::RareFlush, 8),
+    (Way::AfterRareFlush, 3),
+    (Way::AnyFlush, 2),
+    (Way::AfterAck, 3),
+    (Way::NearFault, 4),
+    (Way::InClosingSync, 1),
+    (Way::Anywhere, 2),
+];
+
+/// The places in a recording that are worth a cut.
+pub struct Sights {
+    first: Position,
+    last: Position,
+    /// Just before each answer to a flush that has something to write.
+    flushes: Vec<Aim>,
+    /// For each volume that has flushes, their shapes.
+    shapes: Vec<Vec<Kin>>,
+    after_acks: Vec<Position>,
+    faults: Vec<Position>,
+    closing_sync: Option<Position>,
+}
+
+impl Sights {
+    pub fn new(recording: &Recording) -> Sights {
+        let (first, last) = (recording.first_cut(), recording.last_cut());
+        let mut sights = Sights {
+            first,
+            last,
+            flushes: Vec::new(),
+            shapes: Vec::new(),
+            after_acks: Vec::new(),
+            faults: Vec::new(),
+            closing_sync: None,
+        };
+        let mut flushed = vec![0; recording.tracks().len()];
+        let mut shapes: BTreeMap<usize, BTreeMap<Shape, Vec<usize>>> = BTreeMap::new();
+        for (at, event) in recording.events().take(last.0) {
+            match *event {
+                Event::Flush { volume, arrived } => {
+                    let track = &recording.tracks()[volume];
+                    let covered = flushed[volume]..track.issued(arrived).max(flushed[volume]);
+                    flushed[volume] = covered.end;
+                    if at >= first && !covered.is_empty() {
+                        let shape = Shape::of(&track.writes()[covered]);
+                        shapes
+                            .entry(volume)
+                            .or_default()
+                            .entry(shape)
+                            .or_default()
+                            .push(sights.flushes.len());
+                        sights.flushes.push(Aim { cut: at, volume: Some(volume) });
+                    }
+                }
+                _ if at < first => {}
+                Event::Ack { .. } => sights.after_acks.push(at.next()),
+                Event::Failed { .. } | Event::Mark(Mark::OutOfSpace { .. }) => {
+                    sights.faults.push(at)
+                }
+                Event::Mark(Mark::Sync) => sights.closing_sync = Some(at),
+                _ => {}
+            }
+        }
+        let kin =
+            |(shape, flushes): (Shape, Vec<usize>)| Kin { weight: 1 + shape.writes_log2, flushes };
+        sights.shapes =
+            shapes.into_values().map(|shapes| shapes.into_iter().map(kin).collect()).collect();
+        sights
+    }
+
+    pub fn after_last_ack(&self) -> Option<Position> {
+        self.after_acks.last().copied()
+    }
+
+    pub fn draw(&self, rng: &mut ChaCha8Rng) -> Aim {
+        loop {
+            let (way, _) =
+                WAYS.choose_weighted(rng, |(_, weight)| *weight).expect("the weights are positive");
+            if let Some(aim) = self.draw_by(*way, rng) {
+                return aim;
+            }
+        }
+    }
+
+    /// `None` if the recording has no such place.
+    fn draw_by(&self, way: Way, rng: &mut ChaCha8Rng) -> Option<Aim> {
+        let (from, to) = match way {
+            Way::RareFlush => return Some(self.flushes[self.rare_flush(rng)?]),
+            Way::AfterRareFlush => {
+                let later = self.rare_flush(rng)? + rng.random_range(1..=AFTERMATH_FLUSHES);
+                return self.flushes.get(later).copied();
+            }
+            Way::AnyFlush => return self.flushes.choose(rng).copied(),
+            Way::AfterAck => return Some(Aim { cut: *self.after_acks.choose(rng)?, volume: None }),
+            Way::NearFault => {
+                let fault = self.faults.choose(rng)?.0;
+                (fault.saturating_sub(NEAR_FAULT_EVENTS), fault + NEAR_FAULT_EVENTS)
+            }
+            Way::InClosingSync => (self.closing_sync?.0, self.last.0),
+            Way::Anywhere => (self.first.0, self.last.0),
+        };
+        let cut = Position(rng.random_range(from.max(self.first.0)..=to.min(self.last.0)));
+        Some(Aim { cut, volume: None })
+    }
+
+    fn rare_flush(&self, rng: &mut ChaCha8Rng) -> Option<usize> {
+        let kin = self.shapes.choose(rng)?.choose_weighted(rng, |kin| kin.weight).ok()?;
+        kin.flushes.choose(rng).copied()
+    }
+}

@@ -1,0 +1,105 @@
+//! What a crash does to the writes that are not yet durable.
+
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use rand_chacha::ChaCha8Rng;
+
+use super::aim::Aim;
+use super::{CrashState, Fate, Position, Recording, Sectors, Survivors, Track};
+use crate::scenario::Treatment;
+
+/// Bounds the size of a state, however large its torn writes are.
+const TEARS_A_WRITE_MAX: u64 = 64;
+const TORN_WRITES_MAX: usize = 64;
+
+/// Which whole writes of one volume survive.
+#[derive(Clone, Copy)]
+enum Pattern {
+    All,
+    None,
+    Half,
+    AllBut(usize),
+    Only(usize),
+    Before(usize),
+}
+
+impl Pattern {
+    fn fate(self, write: usize, rng: &mut ChaCha8Rng) -> Fate {
+        let kept = match self {
+            Pattern::All => true,
+            Pattern::None => false,
+            Pattern::Half => rng.random_bool(0.5),
+            Pattern::AllBut(lost) => write != lost,
+            Pattern::Only(kept) => write == kept,
+            Pattern::Before(first_lost) => write < first_lost,
+        };
+        if kept { Fate::Kept } else { Fate::Dropped }
+    }
+}
+
+/// Crashes a recording at a cut. With too few unflushed writes, the outcome may be milder than
+/// the treatment asked for.
+pub fn crash(
+    recording: &Recording,
+    aim: Aim,
+    treatment: Treatment,
+    rng: &mut ChaCha8Rng,
+) -> CrashState {
+    let (cut, tracks) = (aim.cut, recording.tracks());
+    let at_risk: Vec<usize> =
+        (0..tracks.len()).filter(|&volume| !tracks[volume].unflushed(cut).is_empty()).collect();
+    let aimed = aim.volume.filter(|volume| at_risk.contains(volume));
+    let focus = match (treatment, aimed.or_else(|| at_risk.choose(rng).copied())) {
+        (Treatment::Keep, _) | (_, None) => {
+            return CrashState::uniform(recording, cut, &Fate::Kept);
+        }
+        (Treatment::Drop, _) => return CrashState::uniform(recording, cut, &Fate::Dropped),
+        (_, Some(focus)) => focus,
+    };
+    let volumes = tracks.iter().enumerate().map(|(volume, track)| {
+        let (patterns, torn) = match treatment {
+            _ if volume != focus => {
+                (vec![Pattern::All, Pattern::None, Pattern::None, Pattern::Half], Vec::new())
+            }
+            Treatment::Tear => {
+                (vec![Pattern::All, Pattern::All, Pattern::Half], victims(track, cut, rng))
+            }
+            _ => {
+                let one = rng.random_range(track.unflushed(cut));
+                let aimed = [Pattern::AllBut(one), Pattern::Only(one)].repeat(2);
+                (
+                    [aimed, vec![Pattern::Half, Pattern::Half, Pattern::Before(one), Pattern::All]]
+                        .concat(),
+                    Vec::new(),
+                )
+            }
+        };
+        let pattern = patterns[rng.random_range(0..patterns.len())];
+        Survivors::choose(track, cut, |write| {
+            if torn.contains(&write) { tear(track, write, rng) } else { pattern.fate(write, rng) }
+        })
+    });
+    CrashState { cut, volumes: volumes.collect() }
+}
+
+/// The writes to tear: one, or many at once.
+fn victims(track: &Track, cut: Position, rng: &mut ChaCha8Rng) -> Vec<usize> {
+    let tearable: Vec<usize> =
+        track.unflushed(cut).filter(|&write| !track.tear_points(write).is_empty()).collect();
+    let count = if rng.random_bool(0.5) { 1 } else { TORN_WRITES_MAX };
+    tearable.sample(rng, count).copied().collect()
+}
+
+/// Splits a write at one place or at many, and keeps every other part.
+fn tear(track: &Track, write: usize, rng: &mut ChaCha8Rng) -> Fate {
+    let (sectors, points) = (track.writes()[write].sectors, track.tear_points(write));
+    let most = (points.end - points.start).min(TEARS_A_WRITE_MAX);
+    let tears = if rng.random_bool(0.4) { 1 } else { rng.random_range(1..=most) };
+    let mut bounds: Vec<u64> =
+        (0..tears).map(|_| rng.random_range(points.clone()) * track.grain).collect();
+    bounds.extend([sectors.first, sectors.end]);
+    bounds.sort_unstable();
+    bounds.dedup();
+    let parts = bounds.windows(2).skip(rng.random_range(0..2)).step_by(2);
+    Fate::Torn(parts.map(|part| Sectors { first: part[0], end: part[1] }).collect())
+}

@@ -1,0 +1,64 @@
+//! Telling crash states apart by what is on their disks, without reading the disks in full.
+//!
+//! A disk's fingerprint is the sum of a hash of each sector, less that of the recording's base.
+//! Changing some sectors therefore changes it by an amount that only those sectors decide.
+
+use std::io;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{CrashState, Image, Recording, SECTOR_BYTES, Sectors, Track};
+
+/// One sum for each volume.
+pub type Fingerprint = Vec<u64>;
+
+pub struct Fingerprints<'a> {
+    recording: &'a Recording,
+    /// For each volume, the fingerprint after each number of writes.
+    after: Vec<Vec<u64>>,
+}
+
+impl Fingerprints<'_> {
+    pub fn new(recording: &Recording) -> io::Result<Fingerprints<'_>> {
+        let after = recording.tracks().iter().map(running_sums).collect::<io::Result<_>>()?;
+        Ok(Fingerprints { recording, after })
+    }
+
+    pub fn of(&self, state: &CrashState) -> io::Result<Fingerprint> {
+        let volumes = state.volumes.iter().zip(self.recording.tracks()).zip(&self.after);
+        let sums = volumes.map(|((survivors, track), after)| {
+            let (before, image) = (track.image(survivors.leading), survivors.image(track));
+            let touched = Sectors::merged(survivors.later.values().flatten().copied().collect());
+            touched.into_iter().try_fold(after[survivors.leading], |sum, sectors| {
+                Ok(sum.wrapping_add(change(&before, &image, sectors)?))
+            })
+        });
+        sums.collect()
+    }
+}
+
+fn running_sums(track: &Track) -> io::Result<Vec<u64>> {
+    let mut sums = vec![0_u64];
+    for (index, write) in track.writes().iter().enumerate() {
+        let step = change(&track.image(index), &track.image(index + 1), write.sectors)?;
+        sums.push(sums[index].wrapping_add(step));
+    }
+    Ok(sums)
+}
+
+fn change(before: &Image, after: &Image, sectors: Sectors) -> io::Result<u64> {
+    Ok(sum(after, sectors)?.wrapping_sub(sum(before, sectors)?))
+}
+
+fn sum(image: &Image, sectors: Sectors) -> io::Result<u64> {
+    let mut total = 0_u64;
+    for part in image.occupied(sectors) {
+        for (bytes, sector) in image.read(part)?.chunks(SECTOR_BYTES as usize).zip(part.first..) {
+            // Zeroes count as nothing, so that written and unwritten ones are alike.
+            if bytes != [0; SECTOR_BYTES as usize] {
+                total = total.wrapping_add(xxh3_64_with_seed(bytes, sector));
+            }
+        }
+    }
+    Ok(total)
+}

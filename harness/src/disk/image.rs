@@ -1,0 +1,183 @@
+//! The content of a disk, as a stack of copy-on-write layers.
+//!
+//! A layer is a list of writes, and an image is the first so many writes of a layer over that
+//! layer's parent. Every moment of a recording is therefore an image that costs nothing to make,
+//! and what was never written costs nothing to hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{SECTOR_BYTES, Sectors, Store};
+
+/// The index works in chunks whose sectors fit one `u128` mask.
+const CHUNK_SECTORS: u64 = 128;
+
+/// Sectors with their bytes at an offset in a store, or with `None` zeroes.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    pub sectors: Sectors,
+    pub payload: Option<u64>,
+}
+
+impl Extent {
+    pub fn part(self, sectors: Sectors) -> Extent {
+        let skipped = (sectors.first - self.sectors.first) * SECTOR_BYTES;
+        Extent { sectors, payload: self.payload.map(|offset| offset + skipped) }
+    }
+}
+
+/// Immutable, and cheap to clone.
+#[derive(Clone)]
+pub struct Image {
+    size_bytes: u64,
+    top: Option<(Arc<Layer>, usize)>,
+}
+
+pub struct Layer {
+    parent: Image,
+    store: Arc<Store>,
+    extents: Vec<Extent>,
+    /// For each chunk, the extents that touch it, oldest first.
+    index: BTreeMap<u64, Vec<u32>>,
+}
+
+impl Image {
+    pub fn zeroes(size_bytes: u64) -> Image {
+        Image { size_bytes, top: None }
+    }
+
+    /// The first `count` writes of `layer`.
+    pub(super) fn of(layer: &Arc<Layer>, count: usize) -> Image {
+        Image { size_bytes: layer.parent.size_bytes, top: Some((layer.clone(), count)) }
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes
+    }
+
+    pub fn all(&self) -> Sectors {
+        Sectors { first: 0, end: self.size_bytes / SECTOR_BYTES }
+    }
+
+    pub fn read(&self, sectors: Sectors) -> io::Result<Vec<u8>> {
+        read_through(self.layers(), sectors)
+    }
+
+    /// The parts of `within` that may hold something other than zeroes, in order, each at most
+    /// 64 KiB long.
+    pub fn occupied(&self, within: Sectors) -> Vec<Sectors> {
+        let chunks = occupied_chunks(self.layers(), within);
+        chunks.into_iter().filter_map(|chunk| chunk_sectors(chunk).overlap(within)).collect()
+    }
+
+    fn layers(&self) -> impl Iterator<Item = (&Layer, usize)> + Clone {
+        std::iter::successors(self.top.as_ref(), |(layer, _)| layer.parent.top.as_ref())
+            .map(|(layer, count)| (&**layer, *count))
+    }
+}
+
+impl Layer {
+    pub fn over(parent: Image, store: Arc<Store>) -> Layer {
+        Layer { parent, store, extents: Vec::new(), index: BTreeMap::new() }
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    pub fn extents(&self) -> &[Extent] {
+        &self.extents
+    }
+
+    pub fn push(&mut self, extent: Extent) {
+        let id = self.extents.len() as u32;
+        // Zeroes matter only where there was something, so trimming a whole disk stays cheap.
+        let chunks: Vec<u64> = match extent.payload {
+            Some(_) => chunk_range(extent.sectors).collect(),
+            None => occupied_chunks(self.layers(), extent.sectors).into_iter().collect(),
+        };
+        for chunk in chunks {
+            self.index.entry(chunk).or_default().push(id);
+        }
+        self.extents.push(extent);
+    }
+
+    pub fn read(&self, sectors: Sectors) -> io::Result<Vec<u8>> {
+        read_through(self.layers(), sectors)
+    }
+
+    pub fn into_image(self) -> Image {
+        let count = self.extents.len();
+        Image::of(&Arc::new(self), count)
+    }
+
+    fn layers(&self) -> impl Iterator<Item = (&Layer, usize)> + Clone {
+        std::iter::once((self, self.extents.len())).chain(self.parent.layers())
+    }
+
+    /// The first `count` extents that touch a chunk, newest first.
+    fn newest_in(&self, chunk: u64, count: usize) -> impl Iterator<Item = Extent> {
+        let ids = self.index.get(&chunk).map_or(&[][..], Vec::as_slice);
+        let visible = &ids[..ids.partition_point(|&id| (id as usize) < count)];
+        visible.iter().rev().map(|&id| self.extents[id as usize])
+    }
+}
+
+fn chunk_range(sectors: Sectors) -> Range<u64> {
+    sectors.first / CHUNK_SECTORS..sectors.end.div_ceil(CHUNK_SECTORS)
+}
+
+fn chunk_sectors(chunk: u64) -> Sectors {
+    Sectors { first: chunk * CHUNK_SECTORS, end: (chunk + 1) * CHUNK_SECTORS }
+}
+
+/// One bit for each sector of `chunk` that is among `sectors`.
+fn mask(chunk: u64, sectors: Sectors) -> u128 {
+    chunk_sectors(chunk).overlap(sectors).map_or(0, |part| {
+        u128::MAX >> (CHUNK_SECTORS - part.count()) << (part.first % CHUNK_SECTORS)
+    })
+}
+
+fn occupied_chunks<'a>(
+    layers: impl Iterator<Item = (&'a Layer, usize)>,
+    within: Sectors,
+) -> BTreeSet<u64> {
+    let chunks = layers.flat_map(|(layer, count)| {
+        let entries = layer.index.range(chunk_range(within));
+        entries.filter(move |(_, ids)| (ids[0] as usize) < count).map(|(&chunk, _)| chunk)
+    });
+    chunks.collect()
+}
+
+fn read_through<'a>(
+    layers: impl Iterator<Item = (&'a Layer, usize)> + Clone,
+    sectors: Sectors,
+) -> io::Result<Vec<u8>> {
+    let mut buffer = vec![0; sectors.byte_count() as usize];
+    for chunk in chunk_range(sectors) {
+        let mut missing = mask(chunk, sectors);
+        let extents = layers.clone().flat_map(|(layer, count)| {
+            layer.newest_in(chunk, count).map(move |extent| (layer, extent))
+        });
+        for (layer, extent) in extents {
+            let mut found = missing & mask(chunk, extent.sectors);
+            missing &= !found;
+            while found != 0 {
+                let skipped = found.trailing_zeros();
+                let first = chunk * CHUNK_SECTORS + u64::from(skipped);
+                let run =
+                    Sectors { first, end: first + u64::from((found >> skipped).trailing_ones()) };
+                if let Some(offset) = extent.part(run).payload {
+                    layer.store.read(offset, &mut buffer[run.within(sectors)])?;
+                }
+                found &= !mask(chunk, run);
+            }
+            if missing == 0 {
+                break;
+            }
+        }
+    }
+    Ok(buffer)
+}

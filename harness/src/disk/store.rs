@@ -1,0 +1,41 @@
+//! The file that holds what was written, so that memory holds only where it is.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Append-only: bytes never move or change once they are in.
+pub struct Store {
+    file: File,
+    length: AtomicU64,
+}
+
+impl Store {
+    /// An empty store in `dir`. It has no name, so even a killed controller leaves nothing.
+    pub fn scratch(dir: &Path) -> io::Result<Arc<Store>> {
+        Store::from_file(tempfile::tempfile_in(dir)?)
+    }
+
+    pub fn from_file(file: File) -> io::Result<Arc<Store>> {
+        let length = AtomicU64::new(file.metadata()?.len());
+        Ok(Arc::new(Store { file, length }))
+    }
+
+    pub fn byte_count(&self) -> u64 {
+        self.length.load(Ordering::Relaxed)
+    }
+
+    /// Returns the offset of the bytes.
+    pub fn append(&self, bytes: &[u8]) -> io::Result<u64> {
+        let offset = self.length.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        self.file.write_all_at(bytes, offset)?;
+        Ok(offset)
+    }
+
+    pub fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(buffer, offset)
+    }
+}

@@ -1,0 +1,84 @@
+//! The one order in which the controller saw everything happen.
+//!
+//! A disk request goes on the timeline before it is answered, a client's try before it is sent,
+//! and an ack after it has arrived. So if an ack stands before a cut, everything that the guest
+//! had been told when it gave that ack stands before the cut too.
+
+use serde::{Deserialize, Serialize};
+
+use super::Sectors;
+use crate::scenario::IoKind;
+
+/// The index of an event. As a cut, it lies just before that event: earlier ones have happened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position(pub usize);
+
+impl Position {
+    pub fn next(self) -> Position {
+        Position(self.0 + 1)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// The host's time since the recording began. For people; no choice depends on it.
+    pub micros: u64,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    /// `payload` is an offset in the recording's store; without one, the write is zeroes.
+    /// A `whole` write is one that the filesystem counts on not to tear.
+    Write {
+        volume: usize,
+        sectors: Sectors,
+        payload: Option<u64>,
+        whole: bool,
+    },
+    /// The answer to a flush that had arrived at an earlier position.
+    Flush {
+        volume: usize,
+        arrived: Position,
+    },
+    /// A request that a fault answered with an error.
+    Failed {
+        volume: usize,
+        kind: IoKind,
+        sectors: Option<Sectors>,
+    },
+    /// A client is about to send an operation: an index into the history.
+    Try {
+        op: usize,
+    },
+    Ack {
+        op: usize,
+    },
+    /// An operation was refused or rolled back.
+    Nack {
+        op: usize,
+    },
+    Mark(Mark),
+    /// The size of the guest's dirty page cache.
+    Dirty {
+        kib: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mark {
+    /// No cut lies before the last of these.
+    PromiseStarts,
+    /// A volume ran out of space.
+    OutOfSpace { volume: usize },
+    /// The plan must include the state that keeps everything up to here.
+    MustCheck,
+    /// The workload is over, and the closing `sync` begins.
+    Sync,
+    /// No cut lies later. The timeline goes on only to collect the guest's last lines.
+    End,
+    /// The power went: no disk request was answered afterwards, and no cut lies later.
+    Frozen,
+}
