@@ -1,0 +1,71 @@
+//! What the clients asked for, and what they were told.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::disk::Position;
+
+/// Everything that a target holds, as keys and values.
+pub type Dump = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    pub start: Dump,
+    /// In the order in which they were tried.
+    pub ops: Vec<Op>,
+    /// Whether the guest announced the operations, so that a try may stand after its own writes.
+    pub lags: bool,
+}
+
+/// An atomic write.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Op {
+    /// A client that had to connect again counts as a new one.
+    pub client: String,
+    /// Each key with its new value; `None` deletes it.
+    pub writes: BTreeMap<String, Option<String>>,
+    pub tried: Position,
+    /// `None` if no answer ever came.
+    pub end: Option<End>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub at: Position,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Acked,
+    /// Answered with an error: there or not, but whole.
+    Failed,
+    RolledBack,
+}
+
+impl Op {
+    fn outcome_at(&self, cut: Position) -> Option<Outcome> {
+        self.end.filter(|end| end.at < cut).map(|end| end.outcome)
+    }
+
+    pub fn is_acked_at(&self, cut: Position) -> bool {
+        self.outcome_at(cut) == Some(Outcome::Acked)
+    }
+
+    pub(super) fn may_exist_at(&self, cut: Position) -> bool {
+        self.tried < cut && self.outcome_at(cut) != Some(Outcome::RolledBack)
+    }
+
+    /// Whether this operation was over before `other` began.
+    pub(super) fn precedes(&self, other: &Op) -> bool {
+        self.end.is_some_and(|end| end.at < other.tried)
+    }
+}
+
+impl History {
+    pub fn acks_before(&self, cut: Position) -> u64 {
+        self.ops.iter().filter(|op| op.is_acked_at(cut)).count() as u64
+    }
+}
