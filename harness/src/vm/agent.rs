@@ -1,0 +1,216 @@
+//! The controller's end of the line to a guest's agent.
+//!
+//! One thread reads the line and runs the listeners itself. So when a call returns, everything
+//! that the agent sent before its answer has been handled.
+
+use std::collections::BTreeMap;
+use std::io::{BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use crashfarm_agent::protocol::{
+    self, Answer, Call, CallId, Exit, Message, Notice, Refusal, Request, Spawn, Stream,
+};
+use parking_lot::{Condvar, Mutex};
+
+/// No request is the target's to delay, so this only has to outlast a badly overloaded host.
+pub const CALL_PATIENCE: Duration = Duration::from_secs(120);
+
+type OutputListener = Box<dyn FnMut(Stream, &[u8]) + Send>;
+type NoticeListener = Box<dyn FnMut(Notice) + Send>;
+
+pub struct Agent {
+    socket: Mutex<UnixStream>,
+    next_id: AtomicU64,
+    inbox: Mutex<Inbox>,
+    arrived: Condvar,
+    listeners: Mutex<Listeners>,
+}
+
+#[derive(Default)]
+struct Inbox {
+    ready: bool,
+    gone: bool,
+    replies: BTreeMap<CallId, Result<Answer, Refusal>>,
+    exits: BTreeMap<CallId, Exit>,
+}
+
+#[derive(Default)]
+struct Listeners {
+    output: BTreeMap<CallId, OutputListener>,
+    notices: Option<NoticeListener>,
+}
+
+impl Agent {
+    pub fn connect(socket: UnixStream) -> Result<Arc<Agent>> {
+        socket.set_write_timeout(Some(CALL_PATIENCE))?;
+        let mut line = BufReader::with_capacity(64 << 10, socket.try_clone()?);
+        let agent = Arc::new(Agent {
+            socket: Mutex::new(socket),
+            next_id: AtomicU64::new(0),
+            inbox: Mutex::default(),
+            arrived: Condvar::new(),
+            listeners: Mutex::default(),
+        });
+        let reader = agent.clone();
+        std::thread::spawn(move || {
+            while let Ok(message) = protocol::decode(&mut line) {
+                reader.dispatch(message);
+            }
+            reader.deliver(|inbox| inbox.gone = true);
+            reader.forget_session();
+        });
+        Ok(agent)
+    }
+
+    pub fn await_ready(&self, patience: Duration) -> Result<()> {
+        let ready = self.wait(patience, |inbox| inbox.ready.then_some(()))?;
+        ensure!(ready.is_some(), "the agent was not ready within {patience:?}");
+        Ok(())
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.inbox.lock().gone
+    }
+
+    /// Sends a request without waiting for its answer.
+    pub fn send(&self, request: Request) -> Result<CallId> {
+        let id = self.new_id();
+        self.send_as(id, request).map(|()| id)
+    }
+
+    /// `None` if the answer takes longer than `patience`.
+    pub fn reply(&self, id: CallId, patience: Duration) -> Result<Option<Result<Answer, Refusal>>> {
+        self.wait(patience, |inbox| inbox.replies.remove(&id))
+    }
+
+    pub fn call(&self, request: Request) -> Result<Answer> {
+        self.answer(self.send(request)?)
+    }
+
+    pub fn spawn(self: &Arc<Self>, spawn: Spawn, listener: OutputListener) -> Result<Process> {
+        let id = self.new_id();
+        self.listeners.lock().output.insert(id, listener);
+        self.send_as(id, Request::Spawn(spawn))?;
+        self.answer(id)?;
+        Ok(Process { agent: self.clone(), id })
+    }
+
+    pub fn listen(&self, listener: NoticeListener) {
+        self.listeners.lock().notices = Some(listener);
+    }
+
+    pub fn forget_session(&self) {
+        *self.listeners.lock() = Listeners::default();
+        self.deliver(|inbox| {
+            inbox.exits.clear();
+            inbox.replies.clear();
+        });
+    }
+
+    fn new_id(&self) -> CallId {
+        CallId(self.next_id.fetch_add(1, Ordering::Relaxed))
+    }
+
+    fn send_as(&self, id: CallId, request: Request) -> Result<()> {
+        let sent = self.socket.lock().write_all(&protocol::encode(&Call { id, request }));
+        sent.or_else(|error| bail!("the guest is gone ({error})"))
+    }
+
+    fn answer(&self, id: CallId) -> Result<Answer> {
+        match self.reply(id, CALL_PATIENCE)? {
+            Some(Ok(answer)) => Ok(answer),
+            Some(Err(Refusal::Other(cause) | Refusal::Mount { cause, .. })) => bail!(cause),
+            None => bail!("the agent did not answer within {CALL_PATIENCE:?}"),
+        }
+    }
+
+    fn wait<T>(
+        &self,
+        patience: Duration,
+        mut look: impl FnMut(&mut Inbox) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let mut inbox = self.inbox.lock();
+        let mut found = None;
+        let keep_waiting = |inbox: &mut Inbox| {
+            found = look(inbox);
+            found.is_none() && !inbox.gone
+        };
+        self.arrived.wait_while_for(&mut inbox, keep_waiting, patience);
+        let found = found.or_else(|| look(&mut inbox));
+        ensure!(found.is_some() || !inbox.gone, "the guest is gone");
+        Ok(found)
+    }
+
+    fn deliver<T>(&self, change: impl FnOnce(&mut Inbox) -> T) {
+        change(&mut self.inbox.lock());
+        self.arrived.notify_all();
+    }
+
+    fn dispatch(&self, message: Message) {
+        match message {
+            Message::Ready => self.deliver(|inbox| inbox.ready = true),
+            Message::Reply { id, result } => self.deliver(|inbox| inbox.replies.insert(id, result)),
+            Message::Exit { process, status } => {
+                self.deliver(|inbox| inbox.exits.insert(process, status))
+            }
+            Message::Output { process, stream, bytes } => {
+                if let Some(listener) = self.listeners.lock().output.get_mut(&process) {
+                    listener(stream, &bytes);
+                }
+                // Someone may be waiting for what the listener has just seen.
+                self.deliver(|_| ());
+            }
+            Message::Notice(notice) => {
+                if let Some(listener) = &mut self.listeners.lock().notices {
+                    listener(notice);
+                }
+            }
+        }
+    }
+}
+
+/// A process in a guest. It ends, at the latest, with its session.
+pub struct Process {
+    agent: Arc<Agent>,
+    id: CallId,
+}
+
+impl Process {
+    /// `None` if it still runs after `patience`.
+    pub fn wait(&self, patience: Duration) -> Result<Option<Exit>> {
+        self.wait_unless(patience, || false)
+    }
+
+    /// Like `wait`, but gives up as soon as output has made `enough` true.
+    pub fn wait_unless(
+        &self,
+        patience: Duration,
+        enough: impl Fn() -> bool,
+    ) -> Result<Option<Exit>> {
+        let look = |inbox: &mut Inbox| {
+            inbox.exits.get(&self.id).map(|&exit| Some(exit)).or(enough().then_some(None))
+        };
+        Ok(self.agent.wait(patience, look)?.flatten())
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        self.agent.call(Request::Input { process: self.id, bytes: bytes.to_vec() }).map(drop)
+    }
+
+    pub fn close_input(&self) -> Result<()> {
+        self.agent.call(Request::CloseInput { process: self.id }).map(drop)
+    }
+
+    /// Signals the process and its group.
+    pub fn signal(&self, signal: rustix::process::Signal) -> Result<()> {
+        self.agent.call(Request::Signal { process: self.id, signal: signal.as_raw() }).map(drop)
+    }
+
+    pub fn kill(&self) -> Result<()> {
+        self.signal(rustix::process::Signal::KILL)
+    }
+}

@@ -1,0 +1,126 @@
+//! QEMU's command line: one small function for each group of arguments.
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use crashfarm_agent::protocol::{GUEST_ADDRESS, root_serial, volume_serial};
+use serde_json::json;
+
+use super::{Accel, Machine};
+
+/// The descriptors, in QEMU, of its ends of the socket pairs. The volumes follow in order.
+pub const QMP_FD: RawFd = 3;
+pub const AGENT_FD: RawFd = 4;
+pub const FIRST_VOLUME_FD: RawFd = 5;
+
+pub fn all(machine: &Machine) -> Vec<OsString> {
+    let groups = [
+        board(machine),
+        processor(machine.accel),
+        channels(),
+        network(machine.port),
+        disks(machine),
+    ];
+    let mut arguments: Vec<OsString> = groups.concat().into_iter().map(OsString::from).collect();
+    arguments.extend(["-kernel".into(), machine.kernel.clone().into()]);
+    arguments.extend(["-initrd".into(), machine.initramfs.clone().into()]);
+    arguments.extend(["-append".into(), kernel_line().into()]);
+    arguments
+}
+
+fn words(line: &str) -> Vec<String> {
+    line.split_whitespace().map(str::to_owned).collect()
+}
+
+/// microvm has no PCI bus or firmware to wait for. Distribution kernels find its devices through
+/// ACPI, and the second I/O APIC makes room for 24 of them. A reset ends QEMU.
+fn board(machine: &Machine) -> Vec<String> {
+    let mebibytes = machine.memory_bytes >> 20;
+    words(&format!(
+        "-machine microvm,acpi=on,ioapic2=on,rtc=on -m {mebibytes}M -smp 1 \
+         -nodefaults -no-user-config -display none -no-reboot \
+         -global virtio-mmio.force-legacy=false"
+    ))
+}
+
+/// Emulated string and AVX instructions are slower than the plain code that the kernel and libc
+/// choose without them. RDRAND seeds the kernel, or the first `getrandom` would block.
+fn processor(accel: Accel) -> Vec<String> {
+    words(match accel {
+        Accel::Kvm => "-accel kvm -cpu host",
+        Accel::Tcg => "-accel tcg,tb-size=256 -cpu Westmere,+rdrand",
+    })
+}
+
+/// The console goes to QEMU's standard output.
+fn channels() -> Vec<String> {
+    words(&format!(
+        "-serial stdio \
+         -chardev socket,id=qmp,fd={QMP_FD} -mon chardev=qmp,mode=control \
+         -chardev socket,id=agent,fd={AGENT_FD} -device virtio-serial-device,max_ports=2 \
+         -device virtserialport,chardev=agent,name=agent"
+    ))
+}
+
+/// `restrict` leaves the guest no way out. Host port 0 lets the host pick a free one.
+fn network(port: Option<u16>) -> Vec<String> {
+    let forward = port.map(|port| format!(",hostfwd=tcp:127.0.0.1:0-{GUEST_ADDRESS}:{port}"));
+    let forward = forward.unwrap_or_default();
+    words(&format!(
+        "-netdev user,id=net,restrict=on,ipv6=off{forward} -device virtio-net-device,netdev=net"
+    ))
+}
+
+/// The guest must see a write cache, or it sends no flush; its requests must reach the recorder
+/// as it sent them; and an error must reach the guest rather than pause it.
+const VOLUME_OPTIONS: &str = "write-cache=on,request-merging=off,werror=report,rerror=report";
+
+fn disks(machine: &Machine) -> Vec<String> {
+    // JSON spares us quoting the commas in a path.
+    let root = machine.root.iter().enumerate().map(|(layer, path)| {
+        let node = json!({"driver": "file", "filename": path.to_string_lossy(), "read-only": true, "locking": "off"});
+        (root_serial(layer), node, "share-rw=on")
+    });
+    let volumes = (0..machine.volume_bytes.len()).zip(FIRST_VOLUME_FD..).map(|(volume, fd)| {
+        let node = json!({"driver": "nbd", "server": {"type": "fd", "str": fd.to_string()}, "discard": "unmap"});
+        (volume_serial(volume), node, VOLUME_OPTIONS)
+    });
+    let arguments = root.chain(volumes).flat_map(|(name, mut node, options)| {
+        node["node-name"] = json!(name);
+        let device = format!("virtio-blk-device,drive={name},serial={name},{options}");
+        ["-blockdev".to_owned(), node.to_string(), "-device".to_owned(), device]
+    });
+    arguments.collect()
+}
+
+fn kernel_line() -> String {
+    [
+        // A panic or a reboot ends QEMU at once.
+        "console=ttyS0 loglevel=3 panic=-1 reboot=t",
+        // Calibrating timers fails on a busy host, and microvm then hangs.
+        &format!("tsc_early_khz={} tsc=reliable no_timer_check", *HOST_TSC_KHZ),
+        // Fixed addresses let a warm guest reuse the code that QEMU has translated.
+        "nokaslr norandmaps",
+        // Defences and self-tests that a throwaway guest only pays for.
+        "mitigations=off init_on_alloc=0 cryptomgr.notests audit=0 nowatchdog",
+        "rcupdate.rcu_expedited=1 random.trust_cpu=on",
+    ]
+    .join(" ")
+}
+
+/// A guest's time stamp counter runs at the rate of the host's.
+static HOST_TSC_KHZ: LazyLock<u64> = LazyLock::new(|| {
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
+    // Of several tries, the one in which we were not preempted between the two clocks.
+    let reading = || {
+        let tries = (0..8).map(|_| (Instant::now(), ticks(), Instant::now()));
+        tries.min_by_key(|(before, _, after)| *after - *before).expect("there are tries")
+    };
+    let (began, first, _) = reading();
+    std::thread::sleep(Duration::from_millis(5));
+    let (ended, last, _) = reading();
+    (last.wrapping_sub(first) as f64 / (ended - began).as_secs_f64() / 1e3) as u64
+});

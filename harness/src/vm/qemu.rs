@@ -1,0 +1,141 @@
+//! The QEMU process, and the promise that none outlives the controller.
+
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use command_fds::{CommandFdExt, FdMapping};
+use parking_lot::Mutex;
+use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+
+use super::{Machine, QEMU, arguments};
+use crate::text::{self, Log};
+
+const SHOWN_LINES: usize = 15;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static CHILDREN: Mutex<Vec<Weak<Mutex<Child>>>> = Mutex::new(Vec::new());
+
+type Launch = (Command, Sender<io::Result<Child>>);
+
+/// The kernel sends the death signal when the *thread* that forked ends, so one thread that
+/// lives as long as the controller does all the forking.
+static LAUNCHER: LazyLock<Sender<Launch>> = LazyLock::new(|| {
+    let (launcher, launches) = mpsc::channel::<Launch>();
+    std::thread::spawn(move || {
+        for (mut command, outcome) in launches {
+            let _ = outcome.send(command.spawn());
+        }
+    });
+    launcher
+});
+
+/// Kills every guest and refuses new ones, which ends every wait in the controller.
+pub fn interrupt() {
+    INTERRUPTED.store(true, Ordering::SeqCst);
+    for child in CHILDREN.lock().iter().filter_map(Weak::upgrade) {
+        let _ = child.lock().kill();
+    }
+}
+
+pub fn is_interrupted() -> bool {
+    INTERRUPTED.load(Ordering::SeqCst)
+}
+
+/// A guest failed us. Another one may do better.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct GuestTrouble(String);
+
+/// Dropping it kills the process.
+pub struct Qemu {
+    child: Arc<Mutex<Child>>,
+    console: Log,
+    stderr: Log,
+}
+
+impl Qemu {
+    /// `sockets` become QEMU's descriptors from `QMP_FD` on.
+    pub fn spawn(machine: &Machine, sockets: Vec<UnixStream>) -> Result<Qemu> {
+        let mut command = Command::new(crashfarm_image::find_program(QEMU)?);
+        // In a group of its own, it does not get the terminal's Ctrl-C before we do.
+        command.args(arguments::all(machine)).process_group(0);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mappings = sockets.into_iter().zip(arguments::QMP_FD..);
+        command.fd_mappings(
+            mappings
+                .map(|(socket, child_fd)| FdMapping { parent_fd: socket.into(), child_fd })
+                .collect(),
+        )?;
+        let controller = getpid();
+        let die_with_controller = move || {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            // The controller may have died before the signal was set.
+            if getppid() == Some(controller) {
+                Ok(())
+            } else {
+                Err(io::ErrorKind::Interrupted.into())
+            }
+        };
+        // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+        unsafe { command.pre_exec(die_with_controller) };
+        tracing::debug!(?command, "starting QEMU");
+
+        let mut children = CHILDREN.lock();
+        ensure!(!is_interrupted(), "interrupted");
+        let (outcome, launched) = mpsc::channel();
+        LAUNCHER.send((command, outcome)).ok().context("the launcher has stopped")?;
+        let mut child = launched.recv()?.with_context(|| format!("starting {QEMU}"))?;
+        let (console, stderr) = (collect(child.stdout.take()), collect(child.stderr.take()));
+        let child = Arc::new(Mutex::new(child));
+        children.retain(|child| child.strong_count() > 0);
+        children.push(Arc::downgrade(&child));
+        Ok(Qemu { child, console, stderr })
+    }
+
+    /// SIGKILL, and waits until the process is gone.
+    pub fn kill(&self) {
+        let mut child = self.child.lock();
+        let _ = child.kill();
+        let _ = child.wait();
+    }
+
+    /// Adds to an error the phase that it ended, and what QEMU and the guest last said.
+    pub fn blame(&self, phase: &str, error: &anyhow::Error) -> anyhow::Error {
+        if is_interrupted() {
+            return anyhow::anyhow!("interrupted");
+        }
+        // A dying QEMU closes its sockets a moment before its last words reach us.
+        std::thread::sleep(Duration::from_millis(100));
+        let mut message = format!("{phase}: {error:#}");
+        if let Ok(Some(status)) = self.child.lock().try_wait() {
+            message += &format!("\nQEMU has ended ({status})");
+        }
+        for (title, log) in [("the console", &self.console), ("QEMU's stderr", &self.stderr)] {
+            let lines = text::last_lines(&log.text(), SHOWN_LINES);
+            let lines = if lines.is_empty() { "(nothing)" } else { &lines };
+            message += &format!("\nthe end of {title}:\n{}", text::indent(lines, 2).trim_end());
+        }
+        GuestTrouble(message).into()
+    }
+}
+
+impl Drop for Qemu {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn collect(pipe: Option<impl Read + Send + 'static>) -> Log {
+    let log = Log::default();
+    if let (Some(mut pipe), mut sink) = (pipe, log.clone()) {
+        std::thread::spawn(move || io::copy(&mut pipe, &mut sink));
+    }
+    log
+}
