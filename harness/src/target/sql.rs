@@ -1,0 +1,146 @@
+//! A blocking client of the PostgreSQL protocol, with a deadline on every exchange.
+
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Runtime};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
+
+use super::{Problem, Running, log_tail};
+use crate::judge::Violation;
+use crate::scenario::Kind;
+use crate::vm::Session;
+
+pub const PORT: u16 = 5432;
+pub const USER: &str = "postgres";
+pub const DATABASE: &str = "postgres";
+
+/// The rows of one statement.
+pub type Rows = Vec<SimpleQueryRow>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SqlError {
+    #[error("{message} (SQLSTATE {})", code.code())]
+    Refused { code: SqlState, message: String },
+    #[error("the connection was lost: {0}")]
+    Lost(String),
+    #[error("no answer within {}", humantime::format_duration(*.0))]
+    Timeout(Duration),
+}
+
+impl From<tokio_postgres::Error> for SqlError {
+    fn from(error: tokio_postgres::Error) -> SqlError {
+        match error.as_db_error() {
+            Some(refusal) => SqlError::Refused {
+                code: refusal.code().clone(),
+                message: refusal.message().to_owned(),
+            },
+            None => SqlError::Lost(error.to_string()),
+        }
+    }
+}
+
+impl SqlError {
+    /// Whether the server promises that the transaction did not commit.
+    pub fn is_rollback(&self) -> bool {
+        let codes = [SqlState::T_R_SERIALIZATION_FAILURE, SqlState::T_R_DEADLOCK_DETECTED];
+        matches!(self, SqlError::Refused { code, .. } if codes.contains(code))
+    }
+
+    /// What it means when a recovered database answers so to a sound query.
+    pub(super) fn into_problem(self, session: &Session, doing: &str) -> Problem {
+        let kind = if matches!(self, SqlError::Timeout(_)) { Kind::Hang } else { Kind::Corrupt };
+        match session.drain() {
+            Ok(()) => Violation::new(kind, format!("{doing}: {self}"), log_tail(session)).into(),
+            Err(guest_is_gone) => guest_is_gone.into(),
+        }
+    }
+}
+
+pub struct Connection {
+    client: Client,
+    runtime: Runtime,
+    patience: Duration,
+}
+
+impl Connection {
+    pub fn open(
+        session: &Session,
+        database: &str,
+        patience: Duration,
+    ) -> anyhow::Result<Result<Connection, SqlError>> {
+        let address = session.address()?;
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let mut config = Config::new();
+        config.hostaddr(address.ip()).port(address.port()).user(USER).dbname(database);
+        let connected = within(&runtime, patience, config.connect(NoTls));
+        Ok(connected.map(|(client, socket)| {
+            runtime.spawn(socket);
+            Connection { client, runtime, patience }
+        }))
+    }
+
+    /// Sends any number of statements in one message, and returns the rows of each.
+    pub fn query(&mut self, sql: &str) -> Result<Vec<Rows>, SqlError> {
+        let (mut statements, mut rows) = (Vec::new(), Rows::new());
+        for message in within(&self.runtime, self.patience, self.client.simple_query(sql))? {
+            match message {
+                SimpleQueryMessage::Row(row) => rows.push(row),
+                SimpleQueryMessage::CommandComplete(_) => {
+                    statements.push(std::mem::take(&mut rows))
+                }
+                _ => {}
+            }
+        }
+        Ok(statements)
+    }
+}
+
+fn within<T>(
+    runtime: &Runtime,
+    patience: Duration,
+    exchange: impl Future<Output = Result<T, tokio_postgres::Error>>,
+) -> Result<T, SqlError> {
+    let answer = runtime.block_on(async { tokio::time::timeout(patience, exchange).await });
+    Ok(answer.map_err(|_| SqlError::Timeout(patience))??)
+}
+
+/// Asks a recovered database questions that it must be able to answer.
+pub struct Examiner<'a> {
+    session: &'a Session,
+    database: &'a str,
+    connection: &'a mut Option<Connection>,
+}
+
+impl<'a> Examiner<'a> {
+    pub fn new(session: &'a Session, running: &'a mut Running) -> Examiner<'a> {
+        Examiner::of(session, DATABASE, &mut running.connection)
+    }
+
+    /// Of another database than the usual one. It connects when it is first asked.
+    pub fn of(
+        session: &'a Session,
+        database: &'a str,
+        connection: &'a mut Option<Connection>,
+    ) -> Examiner<'a> {
+        Examiner { session, database, connection }
+    }
+
+    /// `doing` begins the finding, if there is one.
+    pub fn ask(&mut self, doing: &str, sql: &str) -> Result<Vec<Rows>, Problem> {
+        let session = self.session;
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => Connection::open(session, self.database, session.timeouts.check.0)?
+                .map_err(|error| error.into_problem(session, "connecting"))?,
+        };
+        let answer = connection.query(sql).map_err(|error| error.into_problem(session, doing))?;
+        *self.connection = Some(connection);
+        Ok(answer)
+    }
+}
+
+/// The text of a column; NULL reads as nothing.
+pub fn column(row: &SimpleQueryRow, index: usize) -> &str {
+    row.try_get(index).ok().flatten().unwrap_or_default()
+}

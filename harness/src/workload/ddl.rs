@@ -1,0 +1,145 @@
+//! Many small tables that are made, filled, emptied and dropped, and copies of a database.
+//!
+//! A client touches only tables that it made, and leaves a table alone for good once it no longer
+//! knows what is in it. It also leaves some alone on purpose, so that they stay as they were synced.
+
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use rand_chacha::ChaCha8Rng;
+
+use super::Length;
+use super::client::{Change, Client, Gone, Routine, Seat};
+use super::pace::Ticket;
+use crate::judge::Dump;
+use crate::target::tables::{self, EXISTS, row_key};
+
+const TEMPLATE: &str = "template1";
+const TEMPLATE_TABLE: &str = "ddl_seed";
+/// Copying a database is slow, so a recording has just one copy, this far into it.
+const COPY_AT_PERCENT: u64 = 60;
+const TABLES_IN_USE_MAX: usize = 3;
+
+pub struct Ddl {
+    tables: Vec<Table>,
+    copy_at: u64,
+}
+
+struct Table {
+    name: String,
+    ids: Vec<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    Create,
+    Fill,
+    Truncate,
+    Delete,
+    Drop,
+    /// A last filling, after which the table is left alone.
+    Retire,
+}
+
+const ACTIONS: [(Action, u32); 6] = [
+    (Action::Create, 5),
+    (Action::Fill, 4),
+    (Action::Truncate, 4),
+    (Action::Delete, 1),
+    (Action::Drop, 3),
+    (Action::Retire, 2),
+];
+
+fn template() -> Change {
+    let mut change = Change::default();
+    change.create(TEMPLATE_TABLE);
+    change.insert(
+        TEMPLATE_TABLE,
+        (0..40).map(|id| (id, tables::value(format_args!("seed{id}"), 400))),
+    );
+    change
+}
+
+fn copy_database(serial: u64) -> Change {
+    let database = format!("ddl_copy_{serial}");
+    let scope = tables::database_prefix(&database);
+    let copied =
+        template().into_writes().into_iter().map(|(key, value)| (format!("{scope}{key}"), value));
+    let mut change = Change::default();
+    let statement = format!("CREATE DATABASE {database} TEMPLATE {TEMPLATE}");
+    change.push(statement, copied.chain([(database, Some(EXISTS.to_owned()))]));
+    change
+}
+
+impl Table {
+    fn fill(&mut self, change: &mut Change, serial: u64, rng: &mut ChaCha8Rng) {
+        let ids: Vec<u64> = (0..rng.random_range(4..24)).map(|row| serial * 100 + row).collect();
+        let row =
+            |&id: &u64| (id, tables::value(format_args!("t{serial}"), rng.random_range(100..700)));
+        change.insert(&self.name, ids.iter().map(row));
+        self.ids.extend(ids);
+    }
+
+    fn empty(&mut self, change: &mut Change, verb: &str) {
+        let rows = self.ids.drain(..).map(|id| (row_key(&self.name, id), None));
+        change.push(format!("{verb} {}", self.name), rows);
+    }
+}
+
+impl Routine for Ddl {
+    const LENGTH: Length = Length::Ops(120);
+    const CHECKPOINT_EVERY: u64 = 20;
+
+    fn schema(_: u32) -> Vec<(&'static str, String)> {
+        vec![(TEMPLATE, template().sql())]
+    }
+
+    fn new(seat: Seat, _: &Dump) -> Ddl {
+        Ddl { tables: Vec::new(), copy_at: seat.ops.unwrap_or(0) * COPY_AT_PERCENT / 100 }
+    }
+
+    fn step(
+        &mut self,
+        client: &mut Client<'_>,
+        ticket: &Ticket<'_>,
+        rng: &mut ChaCha8Rng,
+    ) -> Result<(), Gone> {
+        if ticket.number == self.copy_at {
+            return client.autocommit(copy_database(ticket.serial)).map(drop);
+        }
+        let mut action = ACTIONS
+            .choose_weighted(rng, |(_, weight)| *weight)
+            .map_or(Action::Fill, |chosen| chosen.0);
+        if self.tables.is_empty() {
+            action = Action::Create;
+        } else if action == Action::Create && self.tables.len() >= TABLES_IN_USE_MAX {
+            action = Action::Drop;
+        }
+        let mut table = match action {
+            Action::Create => Table { name: format!("ddl_{}", ticket.serial), ids: Vec::new() },
+            _ => self.tables.swap_remove(rng.random_range(0..self.tables.len())),
+        };
+        if table.ids.is_empty() && matches!(action, Action::Truncate | Action::Delete) {
+            action = Action::Fill;
+        }
+
+        let mut change = Change::default();
+        match action {
+            Action::Create => {
+                change.create(&table.name);
+                table.fill(&mut change, ticket.serial, rng);
+            }
+            Action::Fill | Action::Retire => table.fill(&mut change, ticket.serial, rng),
+            Action::Truncate => table.empty(&mut change, "TRUNCATE"),
+            Action::Delete => table.empty(&mut change, "DELETE FROM"),
+            Action::Drop => {
+                let rows = table.ids.iter().map(|id| row_key(&table.name, id));
+                let gone = rows.chain([table.name.clone()]).map(|key| (key, None));
+                change.push(format!("DROP TABLE {}", table.name), gone);
+            }
+        }
+        if client.commit(change)? && !matches!(action, Action::Drop | Action::Retire) {
+            self.tables.push(table);
+        }
+        Ok(())
+    }
+}

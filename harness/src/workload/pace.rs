@@ -1,0 +1,103 @@
+//! Handing out operations to clients, so that steps can run between them and faults can end them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+pub struct Pace {
+    first_serial: u64,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+struct State {
+    begun: u64,
+    done: u64,
+    budget: u64,
+    /// Clients wait here until the gate is moved.
+    gate: u64,
+    halted: bool,
+}
+
+/// Leave to do one operation. Dropping it counts the operation as done.
+pub struct Ticket<'a> {
+    pace: &'a Pace,
+    /// Counts from 0 in each recording.
+    pub number: u64,
+    /// Unique among all recordings of a run.
+    pub serial: u64,
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        self.pace.change(|state| state.done += 1);
+    }
+}
+
+impl Pace {
+    pub fn new(first_serial: u64, budget: u64) -> Arc<Pace> {
+        let state = State { begun: 0, done: 0, budget, gate: u64::MAX, halted: false };
+        Arc::new(Pace { first_serial, state: Mutex::new(state), changed: Condvar::new() })
+    }
+
+    /// `None` when the client is to stop.
+    pub fn ticket(&self) -> Option<Ticket<'_>> {
+        let is_over = |state: &State| state.halted || state.begun >= state.budget;
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| state.begun >= state.gate && !is_over(state));
+        if is_over(&state) {
+            return None;
+        }
+        state.begun += 1;
+        Some(Ticket {
+            pace: self,
+            number: state.begun - 1,
+            serial: self.first_serial + state.begun,
+        })
+    }
+
+    /// Counts an operation of a workload that asks nobody's leave.
+    pub fn count_one(&self) {
+        self.change(|state| {
+            state.begun += 1;
+            state.done += 1;
+        });
+    }
+
+    pub fn done(&self) -> u64 {
+        self.state.lock().done
+    }
+
+    /// Waits until more than `done` operations are done, or `patience` is over.
+    pub fn await_more_than(&self, done: u64, patience: Duration) {
+        self.changed.wait_while_for(&mut self.state.lock(), |state| state.done <= done, patience);
+    }
+
+    pub fn remaining(&self) -> u64 {
+        let state = self.state.lock();
+        state.budget.saturating_sub(state.begun)
+    }
+
+    pub fn set_remaining(&self, ops: u64) {
+        self.change(|state| state.budget = state.begun.saturating_add(ops));
+    }
+
+    /// No more than `ops` operations begin until the gate is moved. `None` removes it.
+    pub fn set_gate(&self, ops: Option<u64>) {
+        self.change(|state| state.gate = ops.unwrap_or(u64::MAX));
+    }
+
+    pub fn set_halted(&self, halted: bool) {
+        self.change(|state| state.halted = halted);
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.state.lock().halted
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock());
+        self.changed.notify_all();
+    }
+}
