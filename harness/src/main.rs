@@ -1,1 +1,14 @@
-fn main() {}
+//! One binary plays three parts, by the name that it is called with, so that `cargo install`
+//! brings everything that a guest needs.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let called_as = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    match called_as.file_name().and_then(|name| name.to_str()) {
+        Some("init") => crashfarm_agent::main(),
+        Some("minidb") => minidb::main(std::env::args().skip(1).collect()),
+        _ => crashfarm::cli::main(),
+    }
+}

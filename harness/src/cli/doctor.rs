@@ -1,0 +1,67 @@
+//! `crashfarm doctor`: what this machine has, tried rather than assumed.
+
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+use crashfarm_image::{RootSpec, find_program};
+
+use super::{Failure, Host, Status};
+use crate::report::terminal::say;
+use crate::scenario;
+use crate::vm::{Guest, QEMU};
+
+const PROBE_MEMORY_BYTES: u64 = 256 << 20;
+
+/// Programs that only some scenarios need.
+const OPTIONAL: [&str; 5] = ["mkfs.xfs", "mkfs.btrfs", "sqlite3", "redis-server", "git"];
+
+pub fn doctor(host: &Host) -> Status {
+    let path_of = |program: &str| find_program(program).map(|path| path.display().to_string());
+    let needed =
+        [("qemu", qemu_version()), ("mke2fs", path_of("mke2fs")), ("busybox", path_of("busybox"))];
+    let mut is_fit = needed
+        .into_iter()
+        .fold(true, |is_fit, (name, found)| line(name, "MISSING", found) && is_fit);
+    is_fit = is_fit && line("guest", "FAILED", boot(host));
+
+    let bindir = scenario::postgres_bindir(&scenario::Postgres::default());
+    line(
+        "postgres",
+        "absent",
+        bindir.map(|path| path.display().to_string()).map_err(|error| anyhow!("{error}")),
+    );
+    for program in OPTIONAL {
+        line(program, "absent", path_of(program));
+    }
+    if is_fit { Status::AsExpected } else { Status::Inconclusive }
+}
+
+fn line(name: &str, otherwise: &str, found: Result<String>) -> bool {
+    match &found {
+        Ok(text) => say(&format!("{:8}{name:14}{text}", "ok")),
+        Err(error) => say(&format!("{otherwise:8}{name:14}{error:#}")),
+    }
+    found.is_ok()
+}
+
+fn qemu_version() -> Result<String> {
+    let output = Command::new(find_program(QEMU)?).arg("--version").output()?;
+    Ok(String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().to_owned())
+}
+
+fn boot(host: &Host) -> Result<String> {
+    let farm = host
+        .farm(host.options())
+        .map_err(|(Failure::Usage(error) | Failure::Trouble(error))| error)?;
+    let root = crashfarm_image::root_image(farm.cache(), &RootSpec::default())?;
+    let machine = farm.machine(vec![root.path], &[], PROBE_MEMORY_BYTES)?;
+    let began = Instant::now();
+    Guest::boot(&machine)?;
+    let (release, cache) = (&farm.kernel().release, farm.cache().dir().display());
+    Ok(format!(
+        "Linux {release} booted by {} in {:.1} s; images are in {cache}",
+        machine.accel,
+        began.elapsed().as_secs_f64()
+    ))
+}

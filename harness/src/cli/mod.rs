@@ -1,0 +1,137 @@
+//! The command line.
+
+mod authoring;
+mod doctor;
+mod run;
+mod status;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use crashfarm_image::{Cache, Kernel};
+
+use crate::report::terminal::say;
+use crate::run::{Farm, Options};
+use crate::scenario;
+use crate::vm::{self, Accel};
+use status::{Failure, Status};
+
+/// Crashes a storage engine in QEMU, and checks that what it promised has survived.
+#[derive(Parser)]
+#[command(name = "crashfarm", version, after_help = status::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run scenarios; with none, the demo
+    Run(run::Arguments),
+    /// Check scenarios without booting anything
+    Validate(authoring::Validate),
+    /// List the built-in scenarios
+    List,
+    /// Write a commented scenario to start from
+    Init {
+        #[arg(default_value = "scenario.yaml")]
+        file: PathBuf,
+    },
+    /// Print the JSON Schema of scenario files
+    Schema,
+    /// Check that this machine can run guests
+    Doctor(Host),
+    /// Empty the cache
+    Clean,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// How guests are run on this host.
+#[derive(Args)]
+struct Host {
+    /// Hardware or software virtualisation
+    #[arg(long, value_enum, default_value_t = AccelChoice::Auto)]
+    accel: AccelChoice,
+    /// A vmlinuz or a kernel .deb, in place of the distribution's kernel
+    #[arg(long, value_name = "FILE")]
+    kernel: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum AccelChoice {
+    Auto,
+    Kvm,
+    Tcg,
+}
+
+impl AccelChoice {
+    fn forced(self) -> Option<Accel> {
+        match self {
+            AccelChoice::Auto => None,
+            AccelChoice::Kvm => Some(Accel::Kvm),
+            AccelChoice::Tcg => Some(Accel::Tcg),
+        }
+    }
+}
+
+impl Host {
+    /// One warm worker that checks every state.
+    fn options(&self) -> Options {
+        Options { jobs: 1, accel: self.accel.forced(), cold: false, fail_fast: false }
+    }
+
+    fn farm(&self, options: Options) -> Result<Farm, Failure> {
+        let cache = Cache::open()?;
+        let kernel = Kernel::find(&cache, self.kernel.as_deref());
+        let kernel = kernel.map_err(if self.kernel.is_some() {
+            Failure::Usage
+        } else {
+            Failure::Trouble
+        })?;
+        Ok(Farm::new(cache, kernel, options)?)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if let Some(level) =
+        std::env::var("CRASHFARM_LOG").ok().and_then(|level| level.parse::<tracing::Level>().ok())
+    {
+        tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    }
+    // A panic is trouble in the harness, and must not look like any other exit code.
+    let ended = std::panic::catch_unwind(|| dispatch(cli.command).unwrap_or_else(Failure::report));
+    ExitCode::from(ended.unwrap_or(Status::Inconclusive) as u8)
+}
+
+fn dispatch(command: Command) -> Result<Status, Failure> {
+    ctrlc::set_handler(on_signal).map_err(anyhow::Error::from)?;
+    match command {
+        Command::Run(arguments) => return run::run(&arguments),
+        Command::Doctor(host) => return Ok(doctor::doctor(&host)),
+        Command::Validate(arguments) => authoring::validate(&arguments)?,
+        Command::List => authoring::list(),
+        Command::Init { file } => authoring::init(&file)?,
+        Command::Schema => say(&scenario::schema()),
+        Command::Clean => {
+            let cache = Cache::open()?;
+            say(&format!("Removed {} MiB from {}", cache.clean()? >> 20, cache.dir().display()));
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "crashfarm", &mut script);
+            say(&String::from_utf8_lossy(&script));
+        }
+    }
+    Ok(Status::AsExpected)
+}
+
+/// The first signal ends the guests and lets the results be written. The second ends us.
+fn on_signal() {
+    if vm::is_interrupted() {
+        std::process::exit(Status::Inconclusive as i32);
+    }
+    vm::interrupt();
+}

@@ -1,0 +1,62 @@
+//! Exit codes. They are a contract: scripts branch on them.
+
+use crate::report::summary::Entry;
+use crate::run::Verdict;
+use crate::text;
+
+pub const HELP: &str = "Exit codes:
+  0  every scenario ended as it expects
+  1  an unexpected violation, or an expected one not found
+  2  wrong usage or a wrong scenario
+  3  inconclusive, or trouble in the harness";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    AsExpected = 0,
+    Unexpected = 1,
+    Usage = 2,
+    Inconclusive = 3,
+}
+
+impl Status {
+    /// One unexpected result outranks any number of inconclusive ones.
+    pub fn of(entries: &[Entry]) -> Status {
+        let surprises = || entries.iter().filter(|entry| !entry.as_expected);
+        if surprises().any(|entry| entry.verdict != Verdict::Inconclusive) {
+            Status::Unexpected
+        } else if surprises().next().is_some() {
+            Status::Inconclusive
+        } else {
+            Status::AsExpected
+        }
+    }
+}
+
+/// Why a command could not do its work.
+pub enum Failure {
+    Usage(anyhow::Error),
+    Trouble(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Failure {
+        Failure::Trouble(error)
+    }
+}
+
+impl From<crate::scenario::Error> for Failure {
+    fn from(error: crate::scenario::Error) -> Failure {
+        Failure::Usage(error.into())
+    }
+}
+
+impl Failure {
+    pub fn report(self) -> Status {
+        let (error, status) = match self {
+            Failure::Usage(error) => (error, Status::Usage),
+            Failure::Trouble(error) => (error, Status::Inconclusive),
+        };
+        eprintln!("error: {}", text::printable(format!("{error:#}").trim_end()));
+        status
+    }
+}

@@ -1,0 +1,100 @@
+//! summary.json: the record of a results folder that programs read. Fields are only ever added.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::run::{FaultReport, Finding, Outcome, Verdict};
+use crate::scenario::{Expect, Kind};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub format: u32,
+    pub scenarios: Vec<Entry>,
+}
+
+/// One scenario, or cell of a matrix, with one seed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: String,
+    pub seed: u64,
+    pub verdict: Verdict,
+    pub expect: Expect,
+    pub as_expected: bool,
+    pub states_checked: u64,
+    pub acks_checked: u64,
+    /// How many states had each treatment. `flushed` ones had no unflushed write.
+    pub treatments: BTreeMap<String, u64>,
+    pub seconds: Seconds,
+    pub findings: Vec<FindingEntry>,
+    pub faults: Vec<FaultReport>,
+    /// Why the run is inconclusive, or proves less than it should.
+    pub reasons: Vec<String>,
+    /// How often work was begun again because a guest failed.
+    pub retries: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Seconds {
+    pub total: f64,
+    pub check: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FindingEntry {
+    pub kind: Kind,
+    pub count: u64,
+    /// How many states had been checked when it first showed.
+    pub first_at: u64,
+    pub signature: String,
+    pub summary: String,
+    /// Relative to the results folder.
+    pub path: String,
+}
+
+impl Default for Summary {
+    fn default() -> Summary {
+        Summary { format: FORMAT, scenarios: Vec::new() }
+    }
+}
+
+impl Entry {
+    /// `paths` are those of the outcome's findings.
+    pub fn new(outcome: &Outcome, paths: Vec<String>) -> Entry {
+        let mut treatments = BTreeMap::new();
+        for state in &outcome.states {
+            let name =
+                state.treatment.map_or("flushed".to_owned(), |treatment| treatment.to_string());
+            *treatments.entry(name).or_default() += 1;
+        }
+        let finding = |(finding, path): (&Finding, String)| FindingEntry {
+            kind: finding.violation.kind,
+            count: finding.count,
+            first_at: finding.first_at,
+            signature: finding.signature.clone(),
+            summary: finding.violation.summary.clone(),
+            path,
+        };
+        let seconds = |time: std::time::Duration| time.as_millis() as f64 / 1e3;
+        Entry {
+            name: outcome.scenario.name.clone(),
+            seed: outcome.seed.0,
+            verdict: outcome.verdict(),
+            expect: outcome.scenario.expect.clone(),
+            as_expected: outcome.is_as_expected(),
+            states_checked: outcome.states.len() as u64,
+            acks_checked: outcome.acks_checked,
+            treatments,
+            seconds: Seconds {
+                total: seconds(outcome.total_time),
+                check: seconds(outcome.check_time),
+            },
+            findings: outcome.findings.iter().zip(paths).map(finding).collect(),
+            faults: outcome.faults.clone(),
+            reasons: outcome.doubts.clone(),
+            retries: outcome.retries.len() as u64,
+        }
+    }
+}

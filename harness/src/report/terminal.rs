@@ -1,0 +1,135 @@
+//! Results on standard output. Progress goes to standard error: a bar on a terminal, and
+//! elsewhere plain lines.
+
+use std::io::{IsTerminal, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::summary::{Entry, Summary};
+use crate::run::{FaultReport, Outcome, Progress, Verdict};
+use crate::scenario::Expect;
+use crate::text::{self, count};
+
+/// Prints text that may come from a guest. A closed pipe does not end the run.
+pub fn say(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{}", text::printable(text.trim_end()));
+}
+
+/// The progress of one run.
+pub struct Meter {
+    title: String,
+    bar: Option<ProgressBar>,
+}
+
+impl Meter {
+    pub fn new(name: &str, seed: u64) -> Meter {
+        let title = text::printable(&format!("{name} (seed {seed})"));
+        let bar = std::io::stderr().is_terminal().then(|| {
+            let bar = ProgressBar::no_length()
+                .with_prefix(title.clone())
+                .with_style(style("{spinner} {prefix}: {msg}"));
+            bar.enable_steady_tick(Duration::from_millis(150));
+            bar
+        });
+        Meter { title, bar }
+    }
+
+    pub fn show(&self, progress: Progress<'_>) {
+        let line = |what: &str| drop(writeln!(std::io::stderr(), "{}: {what}", self.title));
+        match (&self.bar, progress) {
+            (None, Progress::Doing(what)) => line(what),
+            (None, Progress::Planned(states)) => {
+                line(&format!("checking {}", count(states, "crash state")))
+            }
+            (None, Progress::Checked(_)) => {}
+            (Some(bar), Progress::Doing(what)) => bar.set_message(what.to_owned()),
+            (Some(bar), Progress::Planned(states)) => {
+                bar.set_style(style("{prefix} [{bar:30}] {pos}/{len} states {msg}"));
+                bar.set_length(states);
+                bar.set_message("");
+            }
+            (Some(bar), Progress::Checked(state)) => {
+                bar.inc(1);
+                if let Some(kind) = state.kinds.first() {
+                    bar.set_message(format!("found {kind}"));
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is ours").progress_chars("=> ")
+}
+
+/// The verdict in a line, then each finding with its expected and found rows.
+pub fn outcome(outcome: &Outcome, entry: &Entry, folder: &Path) -> String {
+    let mut text = format!("{}\n", headline(entry));
+    for fault in &entry.faults {
+        text += &text::indent(&fault_line(fault), 2);
+    }
+    let mut findings: Vec<_> = outcome.findings.iter().zip(&entry.findings).collect();
+    findings.sort_by_key(|(_, listed)| listed.kind);
+    for (finding, listed) in findings {
+        let described = format!(
+            "{} in {}, such as: {}",
+            listed.kind,
+            count(listed.count, "state"),
+            finding.violation
+        );
+        text += &text::indent(
+            &format!("{described}  finding: {}", folder.join(&listed.path).display()),
+            2,
+        );
+    }
+    for reason in &entry.reasons {
+        text += &text::indent(reason, 2);
+    }
+    text
+}
+
+pub fn headline(entry: &Entry) -> String {
+    let (verdict, remark) = match (entry.verdict, entry.as_expected) {
+        (Verdict::Pass, true) => ("PASS", String::new()),
+        (Verdict::Pass, false) => ("MISSED", ": a violation was expected".to_owned()),
+        (Verdict::Violation, true) => ("CAUGHT", ", as expected".to_owned()),
+        (Verdict::Violation, false) => match &entry.expect {
+            Expect::Kinds(kinds) => {
+                let kinds: Vec<String> = kinds.iter().map(ToString::to_string).collect();
+                ("VIOLATION", format!(", but not the expected {}", kinds.join(" or ")))
+            }
+            Expect::Pass | Expect::Violation => ("VIOLATION", String::new()),
+        },
+        (Verdict::Inconclusive, _) => ("INCONCLUSIVE", String::new()),
+    };
+    let (states, acks) = (count(entry.states_checked, "state"), count(entry.acks_checked, "ack"));
+    format!(
+        "{verdict} {} (seed {}){remark}: {states} and {acks} checked in {:.1} s",
+        entry.name, entry.seed, entry.seconds.total
+    )
+}
+
+pub fn fault_line(fault: &FaultReport) -> String {
+    let place = fault.volume.as_ref().map(|volume| format!(" on {volume}")).unwrap_or_default();
+    let effect = fault.effect.map(|effect| format!("; the target {effect}")).unwrap_or_default();
+    let evidence = fault.evidence.as_ref().map(|line| format!("\n  {line}")).unwrap_or_default();
+    format!("{}{place} fired {}{effect}{evidence}", fault.fault, count(fault.fired, "time"))
+}
+
+pub fn totals(summary: &Summary, folder: &Path) -> String {
+    let entries = &summary.scenarios;
+    let expected = entries.iter().filter(|entry| entry.as_expected).count();
+    format!(
+        "{expected} of {} ended as expected. Results: {}",
+        count(entries.len(), "run"),
+        folder.display()
+    )
+}

@@ -1,0 +1,130 @@
+//! `io_error`: some requests are answered with an error, and change nothing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use crashfarm_agent::protocol::{FileLayout, Selection};
+use rand::RngExt;
+
+use crate::disk::{Counts, Saboteur, Sectors};
+use crate::run::Rig;
+use crate::scenario::{Fault, IoError, IoKind};
+use crate::seed::Seed;
+use crate::vm::Session;
+
+/// The guest may need the very request that we are holding before it can say whose it is.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
+
+type Locator = Box<dyn Fn(usize, Selection, Duration) -> Option<Vec<FileLayout>> + Send + Sync>;
+
+pub struct Injector {
+    injections: Vec<Injection>,
+    locate: Locator,
+}
+
+struct Injection {
+    /// Its place among the scenario's faults.
+    fault: usize,
+    volume: usize,
+    config: IoError,
+    after_tries: u64,
+    fired: AtomicU64,
+    /// For reads: where the matching files lay at the start. Asking later would itself cause reads.
+    to_be_read: Vec<FileLayout>,
+}
+
+impl Injector {
+    /// `None` if the scenario has no such fault.
+    pub fn new(
+        rig: &Rig<'_>,
+        session: &Session,
+        seed: Seed,
+        expected_ops: u64,
+    ) -> Option<Arc<Injector>> {
+        let locate = session.locator();
+        let injections = rig.scenario.faults.iter().enumerate().filter_map(|(fault, config)| {
+            let Fault::IoError(config) = config else { return None };
+            // Early enough for the workload to go on well past it. A target reads mostly at first.
+            let latest = if config.on == IoKind::Read { 0 } else { expected_ops / 3 };
+            let volume = rig.volume_index(&config.volume);
+            let read_glob = config.path.as_deref().filter(|_| config.on == IoKind::Read);
+            let to_be_read = read_glob
+                .and_then(|glob| locate(volume, select(glob, false), session.timeouts.check.0));
+            Some(Injection {
+                fault,
+                volume,
+                config: config.clone(),
+                after_tries: seed
+                    .rng(format_args!("fault {fault}"))
+                    .random_range(latest.min(2)..=latest),
+                fired: AtomicU64::new(0),
+                to_be_read: to_be_read.unwrap_or_default(),
+            })
+        });
+        let injections: Vec<Injection> = injections.collect();
+        (!injections.is_empty())
+            .then(|| Arc::new(Injector { injections, locate: Box::new(locate) }))
+    }
+
+    pub fn fired(&self, fault: usize) -> u64 {
+        self.injections
+            .iter()
+            .filter(|injection| injection.fault == fault)
+            .map(Injection::fired)
+            .sum()
+    }
+
+    pub fn has_fired(&self) -> bool {
+        self.injections.iter().any(|injection| injection.fired() > 0)
+    }
+
+    pub fn has_all_fired(&self) -> bool {
+        self.injections.iter().all(|injection| injection.fired() > 0)
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.injections.iter().all(Injection::is_spent)
+    }
+
+    /// Whether the sectors hold data of a file that matches. The guest is asked while the request
+    /// waits, because a file's blocks are chosen only as they are first written.
+    fn is_in_matching_file(&self, injection: &Injection, glob: &str, sectors: Sectors) -> bool {
+        let fresh = match injection.config.on {
+            IoKind::Read => Vec::new(),
+            _ => (self.locate)(injection.volume, select(glob, true), LOOKUP_PATIENCE)
+                .unwrap_or_default(),
+        };
+        let mut extents = fresh.iter().chain(&injection.to_be_read).flat_map(|file| &file.extents);
+        extents.any(|extent| sectors.touches_bytes(&extent.disk_bytes))
+    }
+}
+
+fn select(glob: &str, written: bool) -> Selection {
+    Selection { glob: Some(glob.to_owned()), written }
+}
+
+impl Injection {
+    fn fired(&self) -> u64 {
+        self.fired.load(Ordering::SeqCst)
+    }
+
+    fn is_spent(&self) -> bool {
+        self.fired() >= u64::from(self.config.times)
+    }
+}
+
+impl Saboteur for Injector {
+    fn fails(&self, counts: Counts, volume: usize, kind: IoKind, sectors: Option<Sectors>) -> bool {
+        let mut armed = self.injections.iter().filter(|injection| {
+            (injection.volume, injection.config.on) == (volume, kind)
+                && counts.tries >= injection.after_tries
+                && !injection.is_spent()
+        });
+        let hit = armed.find(|injection| match (&injection.config.path, sectors) {
+            (Some(glob), Some(sectors)) => self.is_in_matching_file(injection, glob, sectors),
+            _ => true,
+        });
+        hit.map(|injection| injection.fired.fetch_add(1, Ordering::SeqCst)).is_some()
+    }
+}

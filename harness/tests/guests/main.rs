@@ -1,0 +1,5 @@
+//! Tests that run the `crashfarm` binary, most of them with real guests.
+
+mod acceptance;
+
+mod sandbox;

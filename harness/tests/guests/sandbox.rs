@@ -1,0 +1,82 @@
+//! A folder to run crashfarm in, and what came of it.
+
+use std::cell::Cell;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub struct Sandbox {
+    dir: TempDir,
+    runs: Cell<u32>,
+}
+
+pub struct Ran {
+    pub code: Option<i32>,
+    /// Standard output, then standard error.
+    pub said: String,
+    pub out: PathBuf,
+}
+
+impl Sandbox {
+    pub fn new() -> Sandbox {
+        let dir =
+            tempfile::Builder::new().prefix("a test, é ").tempdir_in(env!("CARGO_TARGET_TMPDIR"));
+        Sandbox { dir: dir.unwrap(), runs: Cell::new(0) }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> &Sandbox {
+        fs::write(self.path().join(name), text).unwrap();
+        self
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_crashfarm"));
+        command.args(arguments).current_dir(self.path());
+        command
+    }
+
+    pub fn crashfarm(&self, arguments: &[&str]) -> Ran {
+        let output = self.command(arguments).output().unwrap();
+        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        Ran { code: output.status.code(), said, out: self.path().to_owned() }
+    }
+
+    /// `crashfarm run` with a fixed seed and one worker, since the tests run side by side.
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        self.runs.set(self.runs.get() + 1);
+        let out = format!("out-{}", self.runs.get());
+        let ran = self.crashfarm(
+            &[&["run", "--seed", "1", "--jobs", "1", "--out", &out], arguments].concat(),
+        );
+        Ran { out: self.path().join(out), ..ran }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Ran {
+        assert_eq!(self.code, Some(code), "{}", self.said);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Ran {
+        assert!(self.said.contains(text), "no {text:?} in:\n{}", self.said);
+        self
+    }
+
+    /// The entries of summary.json.
+    pub fn entries(&self) -> Vec<Value> {
+        let summary: Value =
+            serde_json::from_slice(&fs::read(self.out.join("summary.json")).unwrap()).unwrap();
+        assert_eq!(summary["format"], 1);
+        summary["scenarios"].as_array().unwrap().clone()
+    }
+}
