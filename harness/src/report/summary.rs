@@ -12,7 +12,36 @@ pub const FORMAT: u32 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub format: u32,
+    /// False while runs are still to come, and after an interruption. Then it is no pass.
+    #[serde(default)]
+    pub finished: bool,
+    /// What was asked for and has no entry. With any, it is no pass.
+    #[serde(default)]
+    pub gaps: Vec<String>,
+    /// What else a reader should know, such as which runs the end of the budget cut short.
+    #[serde(default)]
+    pub notes: Vec<String>,
+    /// The baseline's findings that did not show again.
+    #[serde(default)]
+    pub gone: Vec<Gone>,
     pub scenarios: Vec<Entry>,
+}
+
+/// A finding of the baseline whose scenario ran to a verdict without it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gone {
+    pub name: String,
+    pub kind: Kind,
+    pub signature: String,
+    pub summary: String,
+}
+
+/// Whether the baseline has a finding's signature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Novelty {
+    New,
+    Known,
 }
 
 /// One scenario, or cell of a matrix, with one seed.
@@ -34,6 +63,9 @@ pub struct Entry {
     pub reasons: Vec<String>,
     /// How often work was begun again because a guest failed.
     pub retries: u64,
+    /// The file with the run's details, relative to the results folder. A long night keeps only some.
+    #[serde(default)]
+    pub detail: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,13 +82,23 @@ pub struct FindingEntry {
     pub first_at: u64,
     pub signature: String,
     pub summary: String,
-    /// Relative to the results folder.
+    /// Relative to the results folder. Past the cap, it is that of an earlier, like finding.
     pub path: String,
+    /// `None` without a baseline.
+    #[serde(default)]
+    pub novelty: Option<Novelty>,
 }
 
 impl Default for Summary {
     fn default() -> Summary {
-        Summary { format: FORMAT, scenarios: Vec::new() }
+        Summary {
+            format: FORMAT,
+            finished: false,
+            gaps: Vec::new(),
+            notes: Vec::new(),
+            gone: Vec::new(),
+            scenarios: Vec::new(),
+        }
     }
 }
 
@@ -76,6 +118,7 @@ impl Entry {
             signature: finding.signature.clone(),
             summary: finding.violation.summary.clone(),
             path,
+            novelty: None,
         };
         let seconds = |time: std::time::Duration| time.as_millis() as f64 / 1e3;
         Entry {
@@ -95,6 +138,7 @@ impl Entry {
             faults: outcome.faults.clone(),
             reasons: outcome.doubts.clone(),
             retries: outcome.retries.len() as u64,
+            detail: None,
         }
     }
 }
