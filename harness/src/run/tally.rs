@@ -127,6 +127,7 @@ impl<'a> Tally<'a> {
         boot: Boot,
     ) -> Result<()> {
         let times = found.times;
+        tracing::debug!(?times, "checked a state");
         let has_new_kind = |found: &Examination| {
             let known = self.sheet.lock().kinds();
             found.violations.iter().any(|violation| !known.contains(&violation.kind))
