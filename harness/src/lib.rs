@@ -6,6 +6,7 @@
 
 pub mod cli;
 pub mod disk;
+pub mod explain;
 pub mod judge;
 pub mod report;
 pub mod run;

@@ -1,0 +1,92 @@
+//! What the disks' timeline alone says of a crash: the lost operation, the flushes, the damage.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use crate::disk::{Event, Fate, Position, Recording};
+use crate::judge::Violation;
+use crate::run::{Case, Phase};
+use crate::scenario::{CacheMode, Kind, Scenario};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LostOp {
+    /// An index into the history.
+    pub op: usize,
+    pub client: String,
+    pub key: String,
+    /// `None` if the ack is not on this timeline before the cut.
+    pub micros_before_cut: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct VolumeAtCut {
+    pub path: String,
+    pub cache: CacheMode,
+    /// `None` if the recording has no flush of this volume before the cut.
+    pub last_flush_micros_before_cut: Option<u64>,
+    pub unflushed: usize,
+    pub dropped: usize,
+    pub torn: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Damage {
+    pub volume: String,
+    pub disk_bytes: Range<u64>,
+    pub is_torn: bool,
+}
+
+/// The power goes just before the event at the cut, or with the last one.
+pub fn micros_before(recording: &Recording, at: Position, cut: Position) -> Option<u64> {
+    let entries = recording.entries();
+    let power_went = entries.get(cut.0).or(entries.last())?.micros;
+    Some(power_went.saturating_sub(entries.get(at.0).filter(|_| at < cut)?.micros))
+}
+
+pub fn lost_op(case: &Case, violation: &Violation) -> Option<LostOp> {
+    let rows = violation.differences.iter().filter(|_| violation.kind == Kind::LostAck);
+    let acks = rows.filter_map(|row| Some((case.history.ops.get(row.op?)?.end?.at, row.op?, row)));
+    let (acked, op, row) = acks.min_by_key(|(acked, ..)| *acked)?;
+    Some(LostOp {
+        op,
+        client: case.history.ops[op].client.clone(),
+        key: row.key.clone(),
+        micros_before_cut: micros_before(&case.recording, acked, case.state.cut)
+            .filter(|_| case.phase == Phase::Workload),
+    })
+}
+
+pub fn volumes(scenario: &Scenario, case: &Case) -> Vec<VolumeAtCut> {
+    let (recording, cut) = (&*case.recording, case.state.cut);
+    let volumes = scenario.volumes.iter().enumerate().map(|(index, (name, volume))| {
+        let last_flush = recording.events().rfind(|(at, event)| {
+            *at < cut && matches!(event, Event::Flush { volume, .. } if *volume == index)
+        });
+        let count = |is_counted: fn(&Fate) -> bool| {
+            let fates = case.state.fates(recording);
+            fates.filter(|(volume, _, fate)| *volume == index && is_counted(fate)).count()
+        };
+        VolumeAtCut {
+            path: format!("/{name}"),
+            cache: volume.cache,
+            last_flush_micros_before_cut: last_flush
+                .and_then(|(at, _)| micros_before(recording, at, cut)),
+            unflushed: count(|_| true),
+            dropped: count(|fate| *fate == Fate::Dropped),
+            torn: count(|fate| matches!(fate, Fate::Torn(_))),
+        }
+    });
+    volumes.collect()
+}
+
+pub fn damage(scenario: &Scenario, case: &Case) -> Vec<Damage> {
+    let names: Vec<&String> = scenario.volumes.keys().collect();
+    let harmed = case.state.fates(&case.recording).filter(|(.., fate)| *fate != Fate::Kept);
+    let damage = harmed.map(|(volume, write, fate)| Damage {
+        volume: format!("/{}", names[volume]),
+        disk_bytes: case.recording.tracks()[volume].writes()[write].sectors.bytes(),
+        is_torn: fate != Fate::Dropped,
+    });
+    damage.collect()
+}
