@@ -7,6 +7,7 @@
 pub mod cli;
 pub mod disk;
 pub mod explain;
+pub mod finding;
 pub mod judge;
 pub mod report;
 pub mod run;

@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 
@@ -42,6 +43,9 @@ pub struct Arguments {
     /// End each run as soon as its verdict is known
     #[arg(long)]
     fail_fast: bool,
+    /// Time for shrinking the findings of each run [default: 30s if it did not end as expected]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    shrink: Option<Duration>,
     #[command(flatten)]
     host: Host,
 }
@@ -73,7 +77,7 @@ pub fn run(arguments: &Arguments) -> Result<Status, Failure> {
         let meter = Meter::new(&scenario.name, seed.0);
         let outcome = run::run(&farm, scenario, seed, &|progress| meter.show(progress));
         drop(meter);
-        say(&terminal::outcome(&outcome, folder.add(&outcome)?, &path));
+        say(&terminal::outcome(&outcome, folder.add(&farm, &outcome, arguments.shrink)?, &path));
     }
     say(&terminal::totals(folder.summary(), &path));
     Ok(match Status::of(&folder.summary().scenarios) {

@@ -21,7 +21,7 @@ pub struct Track {
     pub(super) layer: Arc<Layer>,
     writes: Vec<Write>,
     /// How many 512-byte sectors reach the disk together.
-    pub(super) grain: u64,
+    pub grain: u64,
 }
 
 #[derive(Clone, Copy, Debug)]

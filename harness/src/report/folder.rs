@@ -3,12 +3,13 @@
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
 use super::summary::{Entry, Summary};
-use crate::run::{Finding, Outcome};
+use crate::finding;
+use crate::run::{Farm, Finding, Outcome};
 
 const SUMMARY: &str = "summary.json";
 
@@ -50,32 +51,36 @@ impl Folder {
         &self.summary
     }
 
-    /// Stores an outcome's findings, and then enters it in the summary.
-    pub fn add(&mut self, outcome: &Outcome) -> Result<&Entry> {
+    /// Stores an outcome's findings, and then enters it in the summary. `shrink` is the
+    /// `--shrink` argument.
+    pub fn add(
+        &mut self,
+        farm: &Farm,
+        outcome: &Outcome,
+        shrink: Option<Duration>,
+    ) -> Result<&Entry> {
+        let shrink = finding::shrink_budget(shrink, outcome);
         let paths = outcome
             .findings
             .iter()
-            .map(|finding| self.store(outcome, finding))
+            .map(|finding| self.store(farm, outcome, finding, shrink))
             .collect::<Result<_>>()?;
         self.summary.scenarios.push(Entry::new(outcome, paths));
         self.write_summary()?;
         Ok(self.summary.scenarios.last().expect("an entry was just added"))
     }
 
-    fn store(&self, outcome: &Outcome, finding: &Finding) -> Result<String> {
+    fn store(
+        &self,
+        farm: &Farm,
+        outcome: &Outcome,
+        finding: &Finding,
+        shrink: Option<Duration>,
+    ) -> Result<String> {
         let stem = file_name(&outcome.scenario.name);
         let mut paths = (1..).map(|number| format!("findings/{stem}-{number}"));
         let path = paths.find(|path| !self.path.join(path).exists()).expect("some number is free");
-        let dir = self.path.join(&path);
-        fs::create_dir_all(&dir)?;
-        let diff = format!("{}: {:.1000}", finding.violation.kind, finding.violation);
-        for (name, text) in [
-            ("diff.txt", &diff),
-            ("target.log", &finding.target_log),
-            ("kernel.log", &finding.kernel_log),
-        ] {
-            fs::write(dir.join(name), crate::text::printable(text))?;
-        }
+        finding::store(farm, outcome, finding, &self.path, &path, shrink)?;
         Ok(path)
     }
 

@@ -51,14 +51,16 @@ pub fn run(farm: &Farm, scenario: &Scenario, seed: Seed, observer: Observer<'_>)
     let began = Instant::now();
     let tally = Tally::new(scenario, farm.options().fail_fast, observer);
     observer(Progress::Doing("preparing the guest"));
-    let finished = Rig::new(farm, scenario).and_then(|rig| match scenario.crash.by {
+    let rig = Rig::new(farm, scenario);
+    let root = rig.as_ref().map(|rig| rig.root.clone()).unwrap_or_default();
+    let finished = rig.and_then(|rig| match scenario.crash.by {
         CrashBy::Snapshot => snapshots::run(&rig, seed, &tally),
         CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => rounds::run(&rig, seed, &tally),
     });
     if let Err(error) = finished {
         tally.doubt(format!("{error:#}"));
     }
-    tally.into_outcome(seed, began.elapsed())
+    Outcome { root, ..tally.into_outcome(seed, began.elapsed()) }
 }
 
 /// Does `work` again if a guest fails it. It must leave nothing half done.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crashfarm_image::RootImage;
 use serde::{Deserialize, Serialize};
 
 use super::{Case, FaultReport, Phase, Times};
@@ -21,6 +22,8 @@ pub enum Verdict {
 pub struct Outcome {
     pub scenario: Scenario,
     pub seed: Seed,
+    /// The layers of the guest's root, lowest first. Empty if they could not be built.
+    pub root: Vec<RootImage>,
     /// In the order in which they were judged.
     pub states: Vec<Checked>,
     /// The acks that at least one state had to honour.

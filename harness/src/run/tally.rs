@@ -245,6 +245,7 @@ impl<'a> Tally<'a> {
         Outcome {
             scenario,
             seed,
+            root: Vec::new(),
             states,
             acks_checked,
             findings,

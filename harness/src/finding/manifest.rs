@@ -1,0 +1,135 @@
+//! finding.json. Within a format, fields are only ever added, and each new one has a default.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::part::Part;
+use super::source::Source;
+use super::write_atomically;
+use crate::disk::CrashState;
+use crate::judge::Violation;
+use crate::run::Phase;
+use crate::scenario::Scenario;
+
+pub const FILE: &str = "finding.json";
+const FORMAT: u64 = 1;
+const FILE_BYTES_MAX: u64 = 256 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub crashfarm_version: String,
+    pub kernel_release: String,
+    pub scenario: Scenario,
+    pub seed: u64,
+    pub signature: String,
+    /// In how many states of the run the cause showed.
+    pub count: u64,
+    pub phase: Phase,
+    /// As the run found it.
+    pub found: Witness,
+    pub shrunk: Option<Witness>,
+    /// Whether shrinking has run to its end, with or without a gain.
+    pub is_minimal: bool,
+    pub(super) recording: RecordingParts,
+    pub(super) guest: GuestParts,
+}
+
+/// A crash state, and the violation that it showed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Witness {
+    pub state: CrashState,
+    pub violation: Violation,
+}
+
+/// What the disks and the judge need.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct RecordingParts {
+    pub history: Part,
+    pub timeline: Part,
+    pub payloads: Part,
+    /// One for each volume.
+    pub bases: Vec<Part>,
+}
+
+/// What only a guest needs. A finding opens without these.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct GuestParts {
+    /// By file name.
+    pub kernel: BTreeMap<String, Part>,
+    /// Lowest layer first.
+    pub root: Vec<Part>,
+}
+
+/// The same in every format, so that any release can tell a newer finding from a damaged one.
+#[derive(Serialize, Deserialize)]
+struct Envelope {
+    format: u64,
+    #[serde(default)]
+    checksum: String,
+    #[serde(default)]
+    finding: Value,
+}
+
+fn checksum(finding: &Value) -> String {
+    blake3::hash(finding.to_string().as_bytes()).to_string()
+}
+
+impl RecordingParts {
+    pub fn all(&self) -> impl Iterator<Item = &Part> {
+        [&self.history, &self.timeline, &self.payloads].into_iter().chain(&self.bases)
+    }
+}
+
+impl GuestParts {
+    pub fn all(&self) -> impl Iterator<Item = &Part> {
+        self.kernel.values().chain(&self.root)
+    }
+}
+
+impl Manifest {
+    /// The smallest witness that is known.
+    pub fn witness(&self) -> &Witness {
+        self.shrunk.as_ref().unwrap_or(&self.found)
+    }
+
+    pub(super) fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.recording.all().chain(self.guest.all())
+    }
+
+    pub(super) fn read(source: &Source) -> Result<Manifest> {
+        let file = source.file(FILE)?.with_context(|| format!("it has no {FILE}"))?;
+        ensure!(file.limit() <= FILE_BYTES_MAX, "{FILE} is larger than any that crashfarm writes");
+        let mut bytes = Vec::new();
+        { file }.read_to_end(&mut bytes)?;
+        let envelope: Envelope = serde_json::from_slice(&bytes)
+            .with_context(|| format!("{FILE} is truncated or damaged"))?;
+        ensure!(
+            envelope.format <= FORMAT,
+            "it is in format {}, and crashfarm {} reads up to format {FORMAT}; \
+             install a newer crashfarm",
+            envelope.format,
+            env!("CARGO_PKG_VERSION")
+        );
+        ensure!(
+            envelope.format > 0 && envelope.checksum == checksum(&envelope.finding),
+            "{FILE} has been altered: its checksum is wrong"
+        );
+        serde_json::from_value(envelope.finding).with_context(|| {
+            format!("this crashfarm does not understand {FILE}, which a newer one may have written")
+        })
+    }
+
+    pub(super) fn write(&self, dir: &Path) -> Result<()> {
+        let finding = serde_json::to_value(self)?;
+        let envelope = Envelope { format: FORMAT, checksum: checksum(&finding), finding };
+        write_atomically(&dir.join(FILE), |out| {
+            serde_json::to_writer_pretty(&mut *out, &envelope)?;
+            Ok(writeln!(out)?)
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! The plain text beside a manifest. It is for people and reports, and no checksum covers it.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{Witness, write_atomically};
+use crate::explain::explain;
+use crate::judge::Violation;
+use crate::run::{Case, Rig};
+use crate::scenario::Scenario;
+use crate::text;
+
+pub const SCENARIO: &str = "scenario.yaml";
+pub const EXPLANATION: &str = "explanation.txt";
+const DIFF: &str = "diff.txt";
+const TARGET_LOG: &str = "target.log";
+const KERNEL_LOG: &str = "kernel.log";
+pub const ALL: [&str; 5] = [SCENARIO, EXPLANATION, DIFF, TARGET_LOG, KERNEL_LOG];
+
+pub fn write(dir: &Path, name: &str, text: &str) -> Result<()> {
+    write_atomically(&dir.join(name), |out| Ok(out.write_all(text::printable(text).as_bytes())?))
+}
+
+/// If a guest fails, this says so, and gives what can be told without one.
+pub fn explanation(
+    rig: &Rig<'_>,
+    case: &Case,
+    witness: &Witness,
+    use_guest: bool,
+) -> Result<String> {
+    let case = Case { state: witness.state.clone(), ..case.clone() };
+    let tell = |use_guest| explain(rig, &case, &witness.violation, use_guest);
+    match tell(use_guest) {
+        Err(error) if use_guest => {
+            Ok(format!("{}\nNo guest could name the files: {error:#}\n", tell(false)?))
+        }
+        told => Ok(told?.to_string()),
+    }
+}
+
+/// What a guest showed for the finding's witness.
+pub fn write_evidence(
+    dir: &Path,
+    violation: &Violation,
+    target_log: &str,
+    kernel_log: &str,
+) -> Result<()> {
+    write(dir, DIFF, &format!("{}: {violation:.1000}", violation.kind))?;
+    write(dir, TARGET_LOG, target_log)?;
+    write(dir, KERNEL_LOG, kernel_log)
+}
+
+/// A file that `crashfarm run` takes. JSON is YAML.
+pub fn write_scenario(dir: &Path, scenario: &Scenario) -> Result<()> {
+    let mut json = serde_json::to_value(scenario)?;
+    if !scenario.volumes.contains_key("data") {
+        json["volumes"]["data"] = Value::Null;
+    }
+    let warning = "# The scenario as it ran. Unlike `replay`, `run` uses the host paths in it.";
+    write_atomically(&dir.join(SCENARIO), |out| Ok(writeln!(out, "{warning}\n{json:#}")?))
+}

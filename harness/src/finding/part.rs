@@ -1,0 +1,151 @@
+//! The large pieces of a finding: compressed, and named by the hash of what they hold.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::source::Source;
+use super::write_atomically;
+
+/// Storing is on the path of every run that finds something.
+const ZSTD_LEVEL: i32 = 1;
+const EXTENSION: &str = ".zst";
+/// These are held in memory.
+const JSON_BYTES_MAX: u64 = 1 << 30;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Part {
+    blake3: Digest,
+    /// Before compression.
+    pub bytes: u64,
+}
+
+/// Only ever hex, so it is safe as a file name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+struct Digest(String);
+
+impl TryFrom<String> for Digest {
+    type Error = blake3::HexError;
+
+    fn try_from(hex: String) -> Result<Digest, Self::Error> {
+        Ok(Digest(blake3::Hash::from_hex(hex)?.to_string()))
+    }
+}
+
+pub fn is_file_name(name: &str) -> bool {
+    name.strip_suffix(EXTENSION).is_some_and(|hex| blake3::Hash::from_hex(hex).is_ok())
+}
+
+impl Part {
+    /// Stores what `content` writes. Hashing first spares compressing what is already there.
+    pub fn put(dir: &Path, content: impl Fn(&mut dyn Write) -> io::Result<()>) -> Result<Part> {
+        let mut hasher = blake3::Hasher::new();
+        content(&mut hasher)?;
+        let part = Part::of(&hasher);
+        let path = dir.join(part.file_name());
+        if !path.exists() {
+            write_atomically(&path, |out| {
+                let mut encoder = zstd::Encoder::new(out, ZSTD_LEVEL)?;
+                content(&mut encoder)?;
+                Ok(encoder.finish().map(drop)?)
+            })?;
+        }
+        Ok(part)
+    }
+
+    pub fn put_json(dir: &Path, value: &(impl Serialize + ?Sized)) -> Result<Part> {
+        let json = serde_json::to_vec(value)?;
+        Part::put(dir, |out| out.write_all(&json))
+    }
+
+    fn of(hasher: &blake3::Hasher) -> Part {
+        Part { blake3: Digest(hasher.finalize().to_string()), bytes: hasher.count() }
+    }
+
+    pub fn file_name(&self) -> String {
+        format!("{}{EXTENSION}", self.blake3.0)
+    }
+
+    /// Gives the part to another folder, as a hard link where that is possible.
+    pub fn share(&self, from: &Path, to: &Path) -> Result<()> {
+        let (from, to) = (from.join(self.file_name()), to.join(self.file_name()));
+        if to.exists() || fs::hard_link(&from, &to).is_ok() {
+            return Ok(());
+        }
+        write_atomically(&to, |out| Ok(io::copy(&mut fs::File::open(&from)?, out).map(drop)?))
+    }
+
+    /// Lets `read` have the content, and never more of it than was declared. What `read` makes
+    /// counts only if this succeeds.
+    pub fn get<T>(
+        &self,
+        source: &Source,
+        read: impl FnOnce(&mut dyn Read) -> Result<T>,
+    ) -> Result<T> {
+        let name = self.file_name();
+        let file = source.part(self)?.with_context(|| {
+            format!(
+                "its part {name} is missing; a finding's folder needs the folder `shared` beside \
+                 it, so move the whole results folder, or use `crashfarm export`"
+            )
+        })?;
+        let decoder = zstd::Decoder::new(file)?.take(self.bytes);
+        let mut content = Hashed { inner: decoder, hasher: blake3::Hasher::new() };
+        let value = read(&mut content);
+        // Damage is the better explanation of whatever `read` tripped over.
+        let is_whole = io::copy(&mut content, &mut io::sink()).is_ok()
+            && content.inner.get_mut().read(&mut [0]).is_ok_and(|more| more == 0)
+            && Part::of(&content.hasher) == *self;
+        ensure!(is_whole, "its part {name} is truncated or has been altered");
+        value
+    }
+
+    pub fn get_json<T: DeserializeOwned>(&self, source: &Source) -> Result<T> {
+        ensure!(self.bytes <= JSON_BYTES_MAX, "it is too long to hold in memory");
+        let mut json = Vec::new();
+        self.get(source, |content| Ok(content.read_to_end(&mut json)?))?;
+        serde_json::from_slice(&json)
+            .context("this crashfarm does not understand it; a newer one may have written it")
+    }
+
+    pub fn get_into(&self, source: &Source, file: &fs::File) -> Result<()> {
+        let mut out = io::BufWriter::with_capacity(1 << 18, file);
+        self.get(source, |content| Ok(io::copy(content, &mut out)?))?;
+        Ok(out.flush()?)
+    }
+
+    pub fn verify(&self, source: &Source) -> Result<()> {
+        self.get(source, |_| Ok(()))
+    }
+}
+
+/// Hashes the bytes that pass through it.
+pub struct Hashed<T> {
+    pub inner: T,
+    pub hasher: blake3::Hasher,
+}
+
+impl<T: Read> Read for Hashed<T> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.inner.read(buffer)?;
+        self.hasher.update(&buffer[..length]);
+        Ok(length)
+    }
+}
+
+impl<T: Write> Write for Hashed<T> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let length = self.inner.write(bytes)?;
+        self.hasher.update(&bytes[..length]);
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}
