@@ -105,6 +105,9 @@ fn kernel_line() -> String {
         "nokaslr norandmaps",
         // Defences and self-tests that a throwaway guest only pays for.
         "mitigations=off init_on_alloc=0 cryptomgr.notests audit=0 nowatchdog",
+        "hardened_usercopy=off randomize_kstack_offset=off lsm=capability apparmor=0",
+        // Accounting and scheduling that mean nothing with one program on one processor.
+        "cgroup_disable=memory,pressure psi=0 numa=off preempt=none",
         "rcupdate.rcu_expedited=1 random.trust_cpu=on",
     ]
     .join(" ")

@@ -1,0 +1,68 @@
+"""Prints how often each way of crashing catches each of minidb's planted bugs."""
+
+import argparse
+import statistics
+import sys
+from pathlib import Path
+
+from runs import Entry, Runner, print_table
+
+PREFIX = "minidb-bug-"
+SNAPSHOT_SHARE_MIN = 0.9
+
+
+def caught_at(entry: Entry) -> int | None:
+    """After how many states a kind of finding that the scenario expects showed."""
+    expected = [f["first_at"] for f in entry["findings"] if f["kind"] in entry["expect"]]
+    return min(expected, default=None)
+
+
+def cell(entries: list[Entry]) -> str:
+    if not entries:
+        return "does not apply"
+    catches = [at for entry in entries if (at := caught_at(entry)) is not None]
+    text = f"{len(catches)} of {len(entries)}"
+    if catches:
+        text += f" ({statistics.median(catches):g}, {max(catches)})"
+    doubtful = sum(entry["verdict"] == "inconclusive" for entry in entries)
+    return text + (f", {doubtful} inconclusive" if doubtful else "")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("crashfarm")
+    parser.add_argument("--out", type=Path, help="a folder for the results, or one to go on in")
+    parser.add_argument("--seeds", default="10", help="for snapshots")
+    parser.add_argument("--round-seeds", default="2", help="for process and VM kills")
+    parser.add_argument("--rounds", default="3")
+    arguments = parser.parse_args()
+    runner = Runner(arguments.crashfarm, arguments.out, "calibrate")
+    bugs = runner.builtins(PREFIX)
+
+    def run(by: str, scenarios: list[str], seeds: str, *sets: str) -> list[Entry]:
+        flags = ["--seed", "1", "--seeds", seeds, "--fail-fast", "--shrink", "0s"]
+        return runner.run(by, *scenarios, *flags, sets=sets)
+
+    def by_rounds(by: str, scenarios: list[str]) -> list[Entry]:
+        sets = [f"crash.by={by}", f"crash.states={arguments.rounds}"]
+        return run(by, scenarios, arguments.round_seeds, *sets)
+
+    snapshots = run("snapshot", bugs, arguments.seeds)
+    kills = by_rounds("kill", bugs)
+    # Killing a process cuts no recovery's writes short.
+    processes = by_rounds("process", [bug for bug in bugs if "recovery" not in bug])
+
+    def of(bug: str, entries: list[Entry]) -> list[Entry]:
+        return [entry for entry in entries if entry["name"] == bug]
+
+    print("Seeds that caught it (the median and the most states until they did):\n")
+    methods = [processes, kills, snapshots]
+    rows = [[f"`{bug.removeprefix(PREFIX)}`", *(cell(of(bug, m)) for m in methods)] for bug in bugs]
+    print_table(["bug", "SIGKILL of the process", "VM kill", "snapshots"], rows)
+
+    shares = [statistics.mean(e["as_expected"] for e in of(bug, snapshots)) for bug in bugs]
+    return int(min(shares) < SNAPSHOT_SHARE_MIN)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
