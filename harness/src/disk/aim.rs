@@ -1,11 +1,13 @@
 //! Where to cut. Uniformly random cuts miss the rare moments at which most bugs show.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
+use super::change::Change;
 use super::{Event, Mark, Position, Recording, Write};
 
 /// Writes within this many sectors (16 MiB) go to the same part of a disk.
@@ -20,6 +22,14 @@ const AFTERMATH_FLUSHES: usize = 6;
 pub struct Aim {
     pub cut: Position,
     pub volume: Option<usize>,
+}
+
+/// A write that changes data in place, and a cut at which it is not yet durable.
+#[derive(Clone, Copy, Debug)]
+pub struct Rewrite {
+    pub cut: Position,
+    pub volume: usize,
+    pub write: usize,
 }
 
 /// What the writes between two flushes look like. A log's many flushes share a few shapes; a
@@ -76,19 +86,22 @@ pub struct Sights {
     flushes: Vec<Aim>,
     /// For each volume that has flushes, their shapes.
     shapes: Vec<Vec<Kin>>,
+    /// For each volume that has any.
+    rewrites: Vec<Vec<Rewrite>>,
     after_acks: Vec<Position>,
     faults: Vec<Position>,
     closing_sync: Option<Position>,
 }
 
 impl Sights {
-    pub fn new(recording: &Recording) -> Sights {
+    pub fn new(recording: &Recording) -> io::Result<Sights> {
         let (first, last) = (recording.first_cut(), recording.last_cut());
         let mut sights = Sights {
             first,
             last,
             flushes: Vec::new(),
             shapes: Vec::new(),
+            rewrites: rewrites(recording)?,
             after_acks: Vec::new(),
             faults: Vec::new(),
             closing_sync: None,
@@ -125,7 +138,11 @@ impl Sights {
             |(shape, flushes): (Shape, Vec<usize>)| Kin { weight: 1 + shape.writes_log2, flushes };
         sights.shapes =
             shapes.into_values().map(|shapes| shapes.into_iter().map(kin).collect()).collect();
-        sights
+        Ok(sights)
+    }
+
+    pub fn draw_rewrite(&self, rng: &mut ChaCha8Rng) -> Option<Rewrite> {
+        self.rewrites.choose(rng)?.choose(rng).copied()
     }
 
     pub fn after_last_ack(&self) -> Option<Position> {
@@ -167,4 +184,30 @@ impl Sights {
         let kin = self.shapes.choose(rng)?.choose_weighted(rng, |kin| kin.weight).ok()?;
         kin.flushes.choose(rng).copied()
     }
+}
+
+/// Appending to a log rewrites one sector at most, and a tear there harms nothing that was safe.
+fn rewrites(recording: &Recording) -> io::Result<Vec<Vec<Rewrite>>> {
+    let (first, last) = (recording.first_cut(), recording.last_cut());
+    let mut volumes = Vec::new();
+    for (volume, track) in recording.tracks().iter().enumerate() {
+        let mut found = Vec::new();
+        for (index, write) in track.writes().iter().enumerate() {
+            let cut = write.durable_at.map_or(last, |at| at.min(last));
+            if write.at >= cut || cut < first || track.tear_points(index).is_empty() {
+                continue;
+            }
+            let (old, new) = (track.image(index), track.image(index + 1));
+            let mut rewritten = 0;
+            for part in old.occupied(write.sectors) {
+                rewritten += Change::between(&old.read(part)?, &new.read(part)?).rewritten;
+            }
+            if rewritten > 1 {
+                found.push(Rewrite { cut, volume, write: index });
+            }
+        }
+        volumes.push(found);
+    }
+    volumes.retain(|found| !found.is_empty());
+    Ok(volumes)
 }

@@ -4,7 +4,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
-use super::aim::Aim;
+use super::aim::{Aim, Rewrite};
 use super::{CrashState, Fate, Position, Recording, Sectors, Survivors, Track};
 use crate::scenario::Treatment;
 
@@ -80,6 +80,18 @@ pub fn crash(
         })
     });
     CrashState { cut, volumes: volumes.collect() }
+}
+
+/// Tears a write that changes data in place. Of the others, all are kept, or many are torn too.
+pub fn tear_rewrite(recording: &Recording, rewrite: Rewrite, rng: &mut ChaCha8Rng) -> CrashState {
+    let Rewrite { cut, volume, write } = rewrite;
+    let track = &recording.tracks()[volume];
+    let torn = [victims(track, cut, rng), vec![write]].concat();
+    let mut state = CrashState::uniform(recording, cut, &Fate::Kept);
+    state.volumes[volume] = Survivors::choose(track, cut, |write| {
+        if torn.contains(&write) { tear(track, write, rng) } else { Fate::Kept }
+    });
+    state
 }
 
 /// The writes to tear: one, or many at once.

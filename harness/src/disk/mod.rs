@@ -15,6 +15,7 @@
 //! [`CrashState::check`] is this model as code, and no state is built without passing it.
 
 mod aim;
+mod change;
 mod damage;
 pub mod filesystem;
 mod fingerprint;
@@ -32,7 +33,7 @@ mod tests;
 mod timeline;
 
 pub use image::Image;
-pub use recorder::{Counts, Recorder, Saboteur, Trigger};
+pub use recorder::{Attempt, Counts, Recorder, Saboteur, Trigger};
 pub use recording::{Recording, Track, Write};
 pub use sectors::{SECTOR_BYTES, Sectors};
 pub use state::{CrashState, Fate, Survivors};

@@ -13,6 +13,9 @@ use crate::scenario::Treatment;
 
 /// After this many draws in a row without a new state, the recording has no more to give.
 const FRUITLESS_DRAWS_MAX: u32 = 400;
+/// One state in this many tears a write that changes data in place, if one can be drawn.
+const REWRITE_TURN: usize = 5;
+const REWRITE_DRAWS_MAX: u32 = 8;
 
 pub struct Plan {
     /// No two have the same disk content. Any leading part is a fair sample of the whole.
@@ -28,7 +31,7 @@ pub fn plan(
     count: usize,
     rng: &mut ChaCha8Rng,
 ) -> io::Result<Plan> {
-    let sights = Sights::new(recording);
+    let sights = Sights::new(recording)?;
     draw(recording, &sights, allowed, essential_states(recording, &sights), count, rng)
 }
 
@@ -48,7 +51,16 @@ fn draw(
     while states.len() < count && fruitless < FRUITLESS_DRAWS_MAX {
         fruitless += 1;
         let state = essential.next().unwrap_or_else(|| {
-            damage::crash(recording, sights.draw(rng), draw_treatment(allowed, rng), rng)
+            // By turns rather than by chance, so that even a short plan has its share.
+            let is_due = allowed.contains(&Treatment::Tear)
+                && states.len() % REWRITE_TURN == 2
+                && fruitless <= REWRITE_DRAWS_MAX;
+            match is_due.then(|| sights.draw_rewrite(rng)).flatten() {
+                Some(rewrite) => damage::tear_rewrite(recording, rewrite, rng),
+                None => {
+                    damage::crash(recording, sights.draw(rng), draw_treatment(allowed, rng), rng)
+                }
+            }
         });
         let Some(state) = latest_cut(recording, allowed, state) else { continue };
         let index = *seen.entry(fingerprints.of(&state)?).or_insert(states.len());
@@ -75,7 +87,7 @@ pub fn sample(
     rng: &mut ChaCha8Rng,
 ) -> io::Result<Vec<CrashState>> {
     let start = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
-    let plan = draw(recording, &Sights::new(recording), allowed, vec![start], count + 1, rng)?;
+    let plan = draw(recording, &Sights::new(recording)?, allowed, vec![start], count + 1, rng)?;
     Ok(plan.states.into_iter().skip(1).collect())
 }
 

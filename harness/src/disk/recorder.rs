@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::change::Change;
 use super::image::{Extent, Layer};
 use super::nbd::{Flushing, Refusal};
 use super::{Entry, Event, Image, Mark, Position, Recording, Sectors, Store, filesystem};
@@ -22,7 +23,17 @@ const HOLD_MICROS: std::ops::Range<u64> = 2_000..20_000;
 
 /// Decides which requests fail. It is asked without the recorder's lock, and may take its time.
 pub trait Saboteur: Send + Sync {
-    fn fails(&self, counts: Counts, volume: usize, kind: IoKind, sectors: Option<Sectors>) -> bool;
+    fn fails(&self, counts: Counts, attempt: Attempt) -> bool;
+}
+
+/// A request that has not yet taken effect.
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt {
+    pub volume: usize,
+    pub kind: IoKind,
+    pub sectors: Option<Sectors>,
+    /// For a write, how many empty sectors it would put data in.
+    pub filled: u64,
 }
 
 /// How far the clients have come.
@@ -166,7 +177,7 @@ impl Recorder {
     }
 
     pub fn read(&self, volume: usize, sectors: Sectors) -> Result<Vec<u8>, Refusal> {
-        self.admit(volume, IoKind::Read, Some(sectors))?;
+        self.admit(volume, IoKind::Read, Some(sectors), None)?;
         self.serve(|tape| tape.layers[volume].read(sectors))
     }
 
@@ -177,7 +188,7 @@ impl Recorder {
         sectors: Sectors,
         bytes: Option<&[u8]>,
     ) -> Result<(), Refusal> {
-        self.admit(volume, IoKind::Write, Some(sectors))?;
+        self.admit(volume, IoKind::Write, Some(sectors), bytes)?;
         let whole =
             filesystem::must_not_tear(self.volumes[volume].fs, sectors, bytes.unwrap_or(&[]));
         self.serve(|tape| {
@@ -201,7 +212,7 @@ impl Recorder {
                 Duration::from_micros(micros.unwrap_or(0)),
             ))
         })?;
-        self.admit(volume, IoKind::Flush, None)?;
+        self.admit(volume, IoKind::Flush, None, None)?;
         let recorder = self.clone();
         let finish = move || {
             recorder.serve(|tape| {
@@ -214,9 +225,22 @@ impl Recorder {
         Ok(Flushing { hold, finish: Box::new(finish) })
     }
 
-    fn admit(&self, volume: usize, kind: IoKind, sectors: Option<Sectors>) -> Result<(), Refusal> {
+    fn admit(
+        &self,
+        volume: usize,
+        kind: IoKind,
+        sectors: Option<Sectors>,
+        bytes: Option<&[u8]>,
+    ) -> Result<(), Refusal> {
         let (saboteur, counts) = self.serve(|tape| Ok((tape.saboteur.clone(), tape.counts)))?;
-        if saboteur.is_some_and(|saboteur| saboteur.fails(counts, volume, kind, sectors)) {
+        let Some(saboteur) = saboteur else { return Ok(()) };
+        let filled = match sectors.zip(bytes) {
+            Some((sectors, new)) => {
+                Change::between(&self.serve(|tape| tape.layers[volume].read(sectors))?, new).filled
+            }
+            None => 0,
+        };
+        if saboteur.fails(counts, Attempt { volume, kind, sectors, filled }) {
             self.serve(|tape| Ok(tape.push(Event::Failed { volume, kind, sectors })))?;
             return Err(Refusal::Error);
         }

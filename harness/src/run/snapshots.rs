@@ -69,7 +69,9 @@ fn plan_cases(rig: &Rig<'_>, seed: Seed, tally: &Tally<'_>) -> Result<Vec<Case>>
     let (recording, history) = record(rig, &base, seed, tally)?;
     let count = crash.states as usize - from_setup.len();
     let plan = plan::plan(&recording, &crash.unflushed, count, &mut seed.rng("plan"))?;
-    ensure!(plan.has_change, "no crash state differs from the starting one");
+    if !plan.has_change {
+        tally.doubt("no crash state differs from the starting one".to_owned());
+    }
     let mut all = cases(recording, plan.states, &Arc::new(history), Phase::Workload);
     tally.keep_recording(&all[0]);
     // Mixed in, so that a run that ends early has had its share of both.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crashfarm_agent::protocol::{FileLayout, Selection};
 use rand::RngExt;
 
-use crate::disk::{Counts, Saboteur, Sectors};
+use crate::disk::{Attempt, Counts, Saboteur, Sectors};
 use crate::run::Rig;
 use crate::scenario::{Fault, IoError, IoKind};
 use crate::seed::Seed;
@@ -15,6 +15,9 @@ use crate::vm::Session;
 
 /// The guest may need the very request that we are holding before it can say whose it is.
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
+/// A later write of the same block hides a lost one. More new data than fits a database page
+/// includes a page that is full, and so unlikely to be written again.
+const MUCH_NEW_DATA_SECTORS: u64 = 16;
 
 type Locator = Box<dyn Fn(usize, Selection, Duration) -> Option<Vec<FileLayout>> + Send + Sync>;
 
@@ -29,6 +32,8 @@ struct Injection {
     volume: usize,
     config: IoError,
     after_tries: u64,
+    /// Until this many tries, only writes of much new data fail.
+    choosy_until: u64,
     fired: AtomicU64,
     /// For reads: where the matching files lay at the start. Asking later would itself cause reads.
     to_be_read: Vec<FileLayout>,
@@ -51,6 +56,7 @@ impl Injector {
             let read_glob = config.path.as_deref().filter(|_| config.on == IoKind::Read);
             let to_be_read = read_glob
                 .and_then(|glob| locate(volume, select(glob, false), session.timeouts.check.0));
+            let aims_at_files = config.path.is_some() && config.on == IoKind::Write;
             Some(Injection {
                 fault,
                 volume,
@@ -58,6 +64,7 @@ impl Injector {
                 after_tries: seed
                     .rng(format_args!("fault {fault}"))
                     .random_range(latest.min(2)..=latest),
+                choosy_until: if aims_at_files { expected_ops / 2 } else { 0 },
                 fired: AtomicU64::new(0),
                 to_be_read: to_be_read.unwrap_or_default(),
             })
@@ -105,6 +112,13 @@ fn select(glob: &str, written: bool) -> Selection {
 }
 
 impl Injection {
+    fn wants(&self, counts: Counts, attempt: Attempt) -> bool {
+        (self.volume, self.config.on) == (attempt.volume, attempt.kind)
+            && counts.tries >= self.after_tries
+            && (counts.tries >= self.choosy_until || attempt.filled > MUCH_NEW_DATA_SECTORS)
+            && !self.is_spent()
+    }
+
     fn fired(&self) -> u64 {
         self.fired.load(Ordering::SeqCst)
     }
@@ -115,13 +129,9 @@ impl Injection {
 }
 
 impl Saboteur for Injector {
-    fn fails(&self, counts: Counts, volume: usize, kind: IoKind, sectors: Option<Sectors>) -> bool {
-        let mut armed = self.injections.iter().filter(|injection| {
-            (injection.volume, injection.config.on) == (volume, kind)
-                && counts.tries >= injection.after_tries
-                && !injection.is_spent()
-        });
-        let hit = armed.find(|injection| match (&injection.config.path, sectors) {
+    fn fails(&self, counts: Counts, attempt: Attempt) -> bool {
+        let mut armed = self.injections.iter().filter(|injection| injection.wants(counts, attempt));
+        let hit = armed.find(|injection| match (&injection.config.path, attempt.sectors) {
             (Some(glob), Some(sectors)) => self.is_in_matching_file(injection, glob, sectors),
             _ => true,
         });

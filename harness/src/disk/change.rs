@@ -1,0 +1,26 @@
+//! What a write does to the bytes under it, which tells how much it matters if it goes wrong.
+
+use super::SECTOR_BYTES;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Change {
+    /// Sectors that held data and now hold other data. Torn, such a write destroys what was safe.
+    pub rewritten: u64,
+    /// Sectors that held zeroes and now hold data. Lost, such a write is seldom made good later.
+    pub filled: u64,
+}
+
+impl Change {
+    pub fn between(old: &[u8], new: &[u8]) -> Change {
+        const BLANK: [u8; SECTOR_BYTES as usize] = [0; SECTOR_BYTES as usize];
+        let mut change = Change::default();
+        for (old, new) in old.chunks(BLANK.len()).zip(new.chunks(BLANK.len())) {
+            match (old == new, old == BLANK) {
+                (true, _) => {}
+                (false, true) => change.filled += 1,
+                (false, false) => change.rewritten += 1,
+            }
+        }
+        change
+    }
+}
