@@ -1,0 +1,308 @@
+//! What report.html draws of one run, kept beside summary.json so that it can be drawn again.
+//!
+//! Its size depends on the number of volumes, and not on that of events or states: the timeline is
+//! summed into [`COLUMNS`] equal spans of time, and the times of states into a few figures.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::disk::{Event, Fate, Mark, Position, Recording};
+use crate::run::{Case, Checked, Outcome, Phase, Times};
+use crate::scenario::{CacheMode, CrashBy, Filesystem, Promise, Treatment};
+use crate::text;
+
+pub const COLUMNS: usize = 240;
+const HISTOGRAM_BARS: usize = 32;
+const MARKS_MAX: usize = 16;
+const CLOSE_UPS_MAX: usize = 6;
+const CLOSE_UP_EVENTS: usize = 48;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Detail {
+    pub description: String,
+    pub promise: Promise,
+    pub crash_by: CrashBy,
+    pub volumes: Vec<Disk>,
+    /// `None` if the run ended before it had a recording.
+    pub timeline: Option<Timeline>,
+    /// By treatment, or by phase for the states that are not of the workload.
+    pub states: BTreeMap<String, Score>,
+    pub steps: Vec<Step>,
+    /// How many recoveries took how long, in equal spans from the shortest to the longest.
+    pub recoveries: Vec<u64>,
+    /// By the signature of the finding.
+    pub close_ups: BTreeMap<String, CloseUp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Disk {
+    pub name: String,
+    pub fs: Filesystem,
+    pub cache: CacheMode,
+}
+
+/// The workload's recording. Every list of numbers has one for each column.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Timeline {
+    pub micros: u64,
+    /// One for each volume.
+    pub lanes: Vec<Lane>,
+    pub acks: Vec<u64>,
+    /// The highest reading in each column that has one.
+    pub dirty_kib: Vec<Option<u64>>,
+    /// A crash in recovery stands at the cut from which it was recovering.
+    pub passed: Vec<u64>,
+    pub failed: Vec<u64>,
+    pub marks: Vec<(usize, Mark)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lane {
+    pub writes: u64,
+    pub bytes: Vec<u64>,
+    pub flushes: Vec<u64>,
+    /// Requests that a fault answered with an error.
+    pub errors: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Score {
+    pub passed: u64,
+    pub failed: u64,
+}
+
+/// How long one step of checking a state took, in microseconds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    pub least: u64,
+    pub median: u64,
+    pub p95: u64,
+    pub most: u64,
+}
+
+/// The last events before the cut of a finding.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CloseUp {
+    pub phase: Phase,
+    /// Each with how many microseconds before the last one it happened.
+    pub events: Vec<(u64, Moment)>,
+    /// Of all unflushed writes, in view or not.
+    pub kept: u64,
+    pub dropped: u64,
+    pub torn: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Moment {
+    /// A volume, a size in bytes, and what became of it.
+    Write(usize, u64, Survival),
+    Flush(usize),
+    Error(usize),
+    /// Whether the finding names this operation.
+    Ack(bool),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Survival {
+    Durable,
+    Kept,
+    Dropped,
+    Torn,
+}
+
+impl Detail {
+    pub const RECOVERY: &str = "start and recover";
+
+    pub fn new(outcome: &Outcome) -> Detail {
+        let scenario = &outcome.scenario;
+        let mut states: BTreeMap<String, Score> = BTreeMap::new();
+        for state in &outcome.states {
+            let score = states.entry(class_of(state).to_owned()).or_default();
+            *if state.kinds.is_empty() { &mut score.passed } else { &mut score.failed } += 1;
+        }
+        let close_ups = outcome.findings.iter().take(CLOSE_UPS_MAX).map(|finding| {
+            let ops: Vec<_> = finding.violation.differences.iter().flat_map(|row| row.op).collect();
+            (finding.signature.clone(), CloseUp::new(&finding.case, &ops))
+        });
+        let volumes = scenario.volumes.iter();
+        Detail {
+            description: text::excerpt(&scenario.description),
+            promise: scenario.promise,
+            crash_by: scenario.crash.by,
+            volumes: volumes
+                .map(|(name, volume)| Disk {
+                    name: name.clone(),
+                    fs: volume.fs,
+                    cache: volume.cache,
+                })
+                .collect(),
+            timeline: outcome
+                .recorded
+                .as_ref()
+                .map(|case| Timeline::new(&case.recording, states_of_the_recording(outcome))),
+            states,
+            steps: steps(&outcome.states),
+            recoveries: histogram(&sorted_micros(&outcome.states, |times| times.recover)),
+            close_ups: close_ups.collect(),
+        }
+    }
+}
+
+fn class_of(state: &Checked) -> &'static str {
+    match (state.phase, state.treatment) {
+        (Phase::Setup, _) => "crash in setup",
+        (Phase::Recovery { .. }, _) => "crash in recovery",
+        (Phase::Workload, None) => "nothing unflushed",
+        (Phase::Workload, Some(Treatment::Keep)) => "unflushed kept",
+        (Phase::Workload, Some(Treatment::Drop)) => "unflushed dropped",
+        (Phase::Workload, Some(Treatment::Reorder)) => "unflushed reordered",
+        (Phase::Workload, Some(Treatment::Tear)) => "unflushed torn",
+    }
+}
+
+/// Each round has a recording of its own, and only the last is kept.
+fn states_of_the_recording(outcome: &Outcome) -> &[Checked] {
+    let states = &outcome.states;
+    let last_round = states.iter().rposition(|state| state.phase == Phase::Workload);
+    match outcome.scenario.crash.by {
+        CrashBy::Snapshot => states,
+        CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => &states[last_round.unwrap_or(0)..],
+    }
+}
+
+impl Timeline {
+    fn new(recording: &Recording, states: &[Checked]) -> Timeline {
+        let entries = &recording.entries()[..recording.last_cut().0];
+        let began = entries.first().map_or(0, |entry| entry.micros);
+        let micros = entries.last().map_or(0, |entry| entry.micros.saturating_sub(began));
+        let column = |at: u64| {
+            let column = at.saturating_sub(began) * COLUMNS as u64 / (micros + 1);
+            (column as usize).min(COLUMNS - 1)
+        };
+        let zeroes = || vec![0; COLUMNS];
+        let lane = Lane { writes: 0, bytes: zeroes(), flushes: zeroes(), errors: zeroes() };
+        let mut timeline = Timeline {
+            micros,
+            lanes: vec![lane; recording.tracks().len()],
+            acks: zeroes(),
+            dirty_kib: vec![None; COLUMNS],
+            passed: zeroes(),
+            failed: zeroes(),
+            marks: Vec::new(),
+        };
+        for entry in entries {
+            timeline.add(column(entry.micros), &entry.event);
+        }
+        for state in states {
+            let cut = match state.phase {
+                Phase::Setup => continue,
+                Phase::Workload => state.cut,
+                Phase::Recovery { workload_cut, .. } => workload_cut,
+            };
+            let before = entries[..cut.0.min(entries.len())].last();
+            let cuts =
+                if state.kinds.is_empty() { &mut timeline.passed } else { &mut timeline.failed };
+            cuts[before.map_or(0, |entry| column(entry.micros))] += 1;
+        }
+        timeline
+    }
+
+    fn add(&mut self, column: usize, event: &Event) {
+        match *event {
+            Event::Write { volume, sectors, .. } => {
+                self.lanes[volume].writes += 1;
+                self.lanes[volume].bytes[column] += sectors.byte_count();
+            }
+            Event::Flush { volume, .. } => self.lanes[volume].flushes[column] += 1,
+            Event::Failed { volume, .. } => self.lanes[volume].errors[column] += 1,
+            Event::Ack { .. } => self.acks[column] += 1,
+            Event::Dirty { kib } => self.dirty_kib[column] = self.dirty_kib[column].max(Some(kib)),
+            Event::Mark(mark @ (Mark::PromiseStarts | Mark::OutOfSpace { .. } | Mark::Sync)) => {
+                // The last start of the promise counts, and the first time that space ran out.
+                self.marks.retain(|&(_, known)| known != mark || mark != Mark::PromiseStarts);
+                if self.marks.len() < MARKS_MAX && self.marks.iter().all(|known| known.1 != mark) {
+                    self.marks.push((column, mark));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl CloseUp {
+    /// `ops` are the operations that the finding names.
+    fn new(case: &Case, ops: &[usize]) -> CloseUp {
+        let recording = &case.recording;
+        let survival = |(volume, write, fate): (usize, usize, Fate)| {
+            let survival = match fate {
+                Fate::Kept => Survival::Kept,
+                Fate::Dropped => Survival::Dropped,
+                Fate::Torn(_) => Survival::Torn,
+            };
+            (recording.tracks()[volume].writes()[write].at, survival)
+        };
+        let unflushed: BTreeMap<Position, Survival> =
+            case.state.fates(recording).map(survival).collect();
+        let before = recording.entries()[..case.state.cut.0].iter().enumerate().rev();
+        let moments = before.filter_map(|(at, entry)| {
+            let moment = match entry.event {
+                Event::Write { volume, sectors, .. } => {
+                    let survival = unflushed.get(&Position(at)).unwrap_or(&Survival::Durable);
+                    Moment::Write(volume, sectors.byte_count(), *survival)
+                }
+                Event::Flush { volume, .. } => Moment::Flush(volume),
+                Event::Failed { volume, .. } => Moment::Error(volume),
+                Event::Ack { op } => Moment::Ack(ops.contains(&op)),
+                _ => return None,
+            };
+            Some((entry.micros, moment))
+        });
+        let latest: Vec<_> = moments.take(CLOSE_UP_EVENTS).collect();
+        let earlier_by = |&(at, moment): &(u64, Moment)| (latest[0].0.saturating_sub(at), moment);
+        let count = |wanted| unflushed.values().filter(|&&found| found == wanted).count() as u64;
+        CloseUp {
+            phase: case.phase,
+            events: latest.iter().rev().map(earlier_by).collect(),
+            kept: count(Survival::Kept),
+            dropped: count(Survival::Dropped),
+            torn: count(Survival::Torn),
+        }
+    }
+}
+
+fn sorted_micros(states: &[Checked], time: fn(&Times) -> Duration) -> Vec<u64> {
+    let mut micros: Vec<u64> =
+        states.iter().map(|state| time(&state.times).as_micros() as u64).collect();
+    micros.sort_unstable();
+    micros
+}
+
+fn steps(states: &[Checked]) -> Vec<Step> {
+    let step = |name: &str, time| {
+        let micros = sorted_micros(states, time);
+        let (&least, &most) = micros.first().zip(micros.last())?;
+        let percentile = |percent: usize| micros[(micros.len() * percent).div_ceil(100) - 1];
+        Some(Step { name: name.into(), least, median: percentile(50), p95: percentile(95), most })
+    };
+    let steps = [
+        step("get a guest", |times| times.build + times.boot),
+        step("mount", |times| times.mount),
+        step(Detail::RECOVERY, |times| times.recover),
+        step("dump and check", |times| times.dump + times.judge),
+    ];
+    steps.into_iter().flatten().collect()
+}
+
+fn histogram(sorted: &[u64]) -> Vec<u64> {
+    let Some((least, most)) = sorted.first().zip(sorted.last()) else { return Vec::new() };
+    let mut bars = vec![0; HISTOGRAM_BARS];
+    for value in sorted {
+        bars[((value - least) * HISTOGRAM_BARS as u64 / (most - least + 1)) as usize] += 1;
+    }
+    bars
+}

@@ -1,0 +1,110 @@
+//! The picture of a finding: the last events before the cut, one by one, and the fate of each write.
+
+use super::parts::{GUTTER, PLOT, caption, lane_name, legend, path, picture, rule};
+use crate::report::detail::{CloseUp, Disk, Moment, Survival};
+use crate::report::markup::{Element, tag};
+use crate::report::units::{bytes, micros, number};
+use crate::run::Phase;
+
+const PITCH: f64 = 19.0;
+const ROW: f64 = 26.0;
+const TOP: f64 = 16.0;
+const CUT: f64 = GUTTER + PLOT - 24.0;
+
+pub fn render(close_up: &CloseUp, volumes: &[Disk]) -> Element {
+    let middle = |lane: usize| TOP + (lane as f64 + 0.5) * ROW;
+    let names = volumes.iter().map(|disk| format!("/{}", disk.name));
+    let names: Vec<String> = std::iter::once("acks".to_owned()).chain(names).collect();
+    let bottom = TOP + names.len() as f64 * ROW;
+    let lanes = names
+        .iter()
+        .enumerate()
+        .flat_map(|(lane, name)| [lane_name(middle(lane) + 4.0, name), rule(middle(lane))]);
+    let x = |back: usize| CUT - (back + 1) as f64 * PITCH;
+    let events = close_up.events.iter().rev().enumerate().map(|(back, &(earlier, moment))| {
+        let (lane, class, what) = describe(moment);
+        let when = match back {
+            0 => "the last event".to_owned(),
+            _ => format!("{} before the last event", micros(earlier)),
+        };
+        let outline = format!("M{} {}{}", x(back), middle(lane), shape(moment));
+        path(class, outline).child(tag("title").text(format!("{what}: {when}")))
+    });
+    let span = close_up.events.first().filter(|(earlier, _)| *earlier > 0).map(|&(earlier, _)| {
+        let left = x(close_up.events.len() - 1).min(CUT - 90.0);
+        caption("middle", left, 11.0, format!("−{}", micros(earlier)))
+    });
+    let picture = picture("The last events before the crash", bottom + 2.0)
+        .class("close-up")
+        .children(lanes)
+        .children(events)
+        .children(span)
+        .child(path("cut", format!("M{CUT} {TOP}V{bottom}")))
+        .child(caption("middle alarm", CUT, 11.0, "crash"));
+
+    let title = match close_up.phase {
+        Phase::Setup => "Just before the crash, during setup",
+        Phase::Workload => "Just before the crash",
+        Phase::Recovery { .. } => "Just before the crash, during a recovery",
+    };
+    let fates = match [close_up.kept, close_up.dropped, close_up.torn].map(number) {
+        none if none == ["0"; 3] => {
+            "Every write that had reached the disks was durable.".to_owned()
+        }
+        [kept, dropped, torn] => {
+            format!("Unflushed writes at the crash: {kept} kept, {dropped} dropped, {torn} torn.")
+        }
+    };
+    tag("figure").children([
+        tag("figcaption").child(tag("h5").text(title)).child(keys(close_up)),
+        tag("div").class("scroll").child(picture),
+        tag("p").class("note").text(fates),
+    ])
+}
+
+/// Only what is in view.
+fn keys(close_up: &CloseUp) -> Element {
+    let mut keys = vec![
+        ("ack", "ack"),
+        ("lost", "ack in this finding"),
+        ("write", "durable write"),
+        ("kept", "unflushed, kept"),
+        ("dropped", "dropped"),
+        ("torn", "torn"),
+        ("flush", "flush"),
+        ("error", "injected error"),
+    ];
+    keys.retain(|(class, _)| close_up.events.iter().any(|event| describe(event.1).1 == *class));
+    legend(&keys)
+}
+
+/// The lane, the class, and some words.
+fn describe(moment: Moment) -> (usize, &'static str, String) {
+    match moment {
+        Moment::Ack(false) => (0, "ack", "an ack".to_owned()),
+        Moment::Ack(true) => (0, "lost", "an ack in this finding".to_owned()),
+        Moment::Flush(volume) => (volume.saturating_add(1), "flush", "a flush".to_owned()),
+        Moment::Error(volume) => (volume.saturating_add(1), "error", "an error".to_owned()),
+        Moment::Write(volume, size, survival) => {
+            let (class, fate) = match survival {
+                Survival::Durable => ("write", "durable"),
+                Survival::Kept => ("kept", "unflushed, but kept"),
+                Survival::Dropped => ("dropped", "dropped"),
+                Survival::Torn => ("torn", "torn"),
+            };
+            (volume.saturating_add(1), class, format!("a write of {}, {fate}", bytes(size)))
+        }
+    }
+}
+
+/// An outline around the current point.
+fn shape(moment: Moment) -> &'static str {
+    match moment {
+        Moment::Ack(false) => "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
+        Moment::Ack(true) => "m-7 0a7 7 0 1 0 14 0a7 7 0 1 0-14 0",
+        Moment::Flush(_) => "m-2-11h4v22h-4z",
+        Moment::Error(_) => "m0-8l8 8-8 8-8-8z",
+        Moment::Write(_, _, Survival::Torn) => "m-7-7h14l-9 5 4 4-9 5z",
+        Moment::Write(..) => "m-7-7h14v14h-14z",
+    }
+}

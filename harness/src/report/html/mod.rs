@@ -1,0 +1,115 @@
+//! report.html: one file that loads nothing, and reads the same without its script.
+//!
+//! Every run has at least a row. Pictures and logs go to the runs that show something new, the
+//! worst first, until the page has reached its size.
+
+mod close_up;
+mod overview;
+mod parts;
+mod run;
+mod timeline;
+mod times;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::digest::{Digest, Group, Run, Tone};
+use super::markup::{Element, tag};
+use super::stored::Stored;
+use super::units::{count, number, seconds};
+use parts::{badge, cell, figure, table};
+
+/// Up to this many runs, all are shown in full, new or not.
+const FEW_RUNS: usize = 40;
+const FULL_RUNS_BYTES_MAX: usize = 6 << 20;
+/// So many of the first runs are unfolded.
+const OPEN_RUNS: usize = 3;
+
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+
+pub fn render(digest: &Digest<'_>, stored: &Stored) -> String {
+    let mut full = full_runs(digest, stored);
+    let head = tag("head").lines([
+        tag("meta").set("charset", "utf-8"),
+        tag("meta").set("http-equiv", "Content-Security-Policy").set("content", POLICY),
+        tag("meta").set("name", "viewport").set("content", "width=device-width, initial-scale=1"),
+        tag("title").text(format!("crashfarm: {}", digest.headline().1)),
+        tag("style").raw(include_str!("style.css")),
+    ]);
+    let causes = overview::causes(digest, |run| full.contains_key(&run.index));
+    let main = tag("main")
+        .lines(overview::verdicts(digest).into_iter().chain(causes).chain(overview::gone(digest)))
+        .children((!digest.groups.is_empty()).then(|| tag("h2").text("Runs")))
+        .lines(digest.groups.iter().map(|group| scenario(group, &mut full)));
+    let body = tag("body").lines([
+        overview::banner(digest),
+        main,
+        tag("footer").text(format!("crashfarm {}", env!("CARGO_PKG_VERSION"))),
+        tag("script").raw(include_str!("script.js")),
+    ]);
+    format!("<!doctype html>\n{}\n", tag("html").set("lang", "en").lines([head, body]))
+}
+
+/// The runs that are shown in full, by their index in the summary.
+fn full_runs(digest: &Digest<'_>, stored: &Stored) -> BTreeMap<usize, Element> {
+    let is_few = digest.summary.scenarios.len() <= FEW_RUNS;
+    let examples: BTreeSet<usize> = digest.causes.iter().map(|cause| cause.run.index).collect();
+    let mut runs: Vec<Run<'_>> =
+        digest.groups.iter().flat_map(|group| group.runs.clone()).collect();
+    runs.sort_by_key(|run| run.standing());
+    let mut seen = BTreeSet::new();
+    runs.retain(|run| {
+        let remark = run.remark().replace(|letter: char| letter.is_ascii_digit(), "");
+        seen.insert((&run.entry.name, remark)) || examples.contains(&run.index) || is_few
+    });
+
+    // Past its storage cap, a night points a finding at the folder of an earlier one.
+    let mut owners = BTreeMap::new();
+    for (index, entry) in digest.summary.scenarios.iter().enumerate() {
+        for finding in &entry.findings {
+            owners.entry(finding.path.as_str()).or_insert(Run { index, entry });
+        }
+    }
+    let (mut full, mut bytes) = (BTreeMap::new(), 0);
+    for (rank, &run) in runs.iter().enumerate() {
+        let is_open = rank < OPEN_RUNS && (run.standing().tone() != Tone::Good || rank == 0);
+        let element = run::render(run, stored, &owners).flag("open", is_open);
+        bytes += element.content_bytes();
+        full.insert(run.index, element);
+        if bytes > FULL_RUNS_BYTES_MAX {
+            break;
+        }
+    }
+    full
+}
+
+fn scenario(group: &Group<'_>, full: &mut BTreeMap<usize, Element>) -> Element {
+    let brief: Vec<&Run<'_>> =
+        group.runs.iter().filter(|run| !full.contains_key(&run.index)).collect();
+    let further = if brief.len() < group.runs.len() { "further run" } else { "run" };
+    let others = (!brief.is_empty()).then(|| {
+        let title = format!("{} of {}", count(brief.len() as u64, further), group.name());
+        let heads = ["Verdict", "#Seed", "#States", "#Acks", "#Time", "Remark", "Findings"];
+        tag("details")
+            .class("others")
+            .child(tag("summary").text(title))
+            .child(table(&heads, brief.iter().map(|run| brief_row(**run))))
+    });
+    parts::filtered(tag("section"), group.runs[0])
+        .set("id", parts::scenario_id(group))
+        .lines(group.runs.iter().filter_map(|run| full.remove(&run.index)))
+        .children(others)
+}
+
+fn brief_row(run: Run<'_>) -> Element {
+    let entry = run.entry;
+    let paths = entry.findings.iter().map(|finding| tag("code").text(&finding.path));
+    tag("tr").set("id", parts::run_id(run)).children([
+        tag("td").child(badge(run.standing())),
+        figure(entry.seed),
+        figure(number(entry.states_checked)),
+        figure(number(entry.acks_checked)),
+        figure(seconds(entry.seconds.total)),
+        cell(run.remark()),
+        tag("td").class("paths").children(paths),
+    ])
+}

@@ -1,0 +1,106 @@
+//! The top of the page: the result, a verdict for each scenario, and the causes.
+
+use super::parts::{
+    badge, cell, figure, filtered, finding_id, label, link, novelty, run_id, scenario_id, table,
+    tone_class,
+};
+use crate::report::digest::{Cause, Digest, Group, Run, Totals};
+use crate::report::markup::{Element, tag};
+use crate::report::summary::Gone;
+use crate::report::units::{count, number, seconds};
+use crate::text;
+
+/// With fewer scenarios there is nothing to search.
+const FILTER_FROM: usize = 6;
+
+pub fn banner(digest: &Digest<'_>) -> Element {
+    let (tone, headline) = digest.headline();
+    let totals = Totals::of(&digest.summary.scenarios);
+    let mut facts = vec![
+        count(digest.groups.len() as u64, "scenario"),
+        count(totals.states, "crash state"),
+        count(totals.acks, "ack"),
+        count(digest.causes.len() as u64, "distinct finding"),
+    ];
+    facts.extend((totals.runs > 0).then(|| seconds(totals.seconds)));
+    facts.extend((totals.retries > 0).then(|| count(totals.retries, "failed guest") + " replaced"));
+    facts.extend(digest.against_baseline().map(|tally| format!("against the baseline: {tally}")));
+    let notes = digest.gaps().into_iter().chain(digest.summary.notes.iter().map(String::as_str));
+    tag("header").class(tone_class(tone)).lines([
+        tag("p").class("product").text("crashfarm"),
+        tag("h1").text(headline),
+        tag("p").class("facts").children(facts.iter().map(|fact| tag("span").text(fact))),
+        tag("ul").children(notes.map(|note| tag("li").text(note))),
+    ])
+}
+
+pub fn verdicts(digest: &Digest<'_>) -> Option<Element> {
+    let row = |group: &Group<'_>| {
+        let totals = Totals::of(group.entries());
+        filtered(tag("tr"), group.runs[0]).children([
+            tag("td").child(badge(group.standing())),
+            tag("td").class("name").child(link(&scenario_id(group), group.name())),
+            cell(group.remark()),
+            figure(number(totals.runs)),
+            figure(number(totals.states)),
+            figure(number(totals.acks)),
+            figure(seconds(totals.seconds)),
+        ])
+    };
+    let heads = ["Verdict", "Scenario", "Remark", "#Runs", "#States", "#Acks", "#Time"];
+    (!digest.groups.is_empty()).then(|| {
+        tag("section")
+            .set("id", "verdicts")
+            .children((digest.groups.len() >= FILTER_FROM).then(filter))
+            .child(table(&heads, digest.groups.iter().map(row)))
+    })
+}
+
+/// Hidden until the script gives it life.
+fn filter() -> Element {
+    let search = tag("input").set("type", "search").set("id", "search");
+    let checkbox = tag("input").set("type", "checkbox").set("id", "surprises");
+    tag("p").set("id", "filter").flag("hidden", true).children([
+        search.set("placeholder", "Filter scenarios").set("aria-label", "Filter scenarios"),
+        tag("label").child(checkbox).text(" only what was not expected"),
+    ])
+}
+
+/// Left out for a single run, whose findings follow at once.
+pub fn causes(digest: &Digest<'_>, is_full: impl Fn(Run<'_>) -> bool) -> Option<Element> {
+    let row = |&Cause { run, finding, runs, states }: &Cause<'_>| {
+        let id = if is_full(run) { finding_id(run, finding) } else { run_id(run) };
+        let expected = run.entry.as_expected.then(|| label("expected"));
+        filtered(tag("tr"), run).children([
+            tag("td")
+                .class("kind")
+                .child(link(&id, finding.kind))
+                .children(novelty(finding))
+                .children(expected),
+            cell(&run.entry.name).class("name"),
+            cell(text::excerpt(&finding.summary)),
+            figure(number(runs)),
+            figure(number(states)),
+        ])
+    };
+    let heads = ["Kind", "Scenario", "Such as", "#Runs", "#States"];
+    (!digest.causes.is_empty() && digest.summary.scenarios.len() > 1)
+        .then(|| section("findings", "Findings", table(&heads, digest.causes.iter().map(row))))
+}
+
+pub fn gone(digest: &Digest<'_>) -> Option<Element> {
+    let row = |gone: &Gone| {
+        tag("tr").set("data-name", &gone.name).children([
+            cell(gone.kind).class("kind").child(label("gone")),
+            cell(&gone.name).class("name"),
+            cell(text::excerpt(&gone.summary)),
+        ])
+    };
+    let gone = &digest.summary.gone;
+    let rows = table(&["Kind", "Scenario", "Such as"], gone.iter().map(row));
+    (!gone.is_empty()).then(|| section("gone", "Gone since the baseline", rows))
+}
+
+fn section(id: &str, title: &str, content: Element) -> Element {
+    tag("section").set("id", id).child(tag("h2").text(title)).child(content)
+}

@@ -1,0 +1,147 @@
+//! One run in full: its timeline, its findings, and its figures.
+
+use std::collections::BTreeMap;
+
+use super::parts::{badge, cell, figure, finding_id, link, note, novelty, run_id, sum, table};
+use super::{close_up, timeline, times};
+use crate::report::detail::{Detail, Disk, Lane, Score};
+use crate::report::digest::Run;
+use crate::report::markup::{Element, tag};
+use crate::report::stored::Stored;
+use crate::report::summary::FindingEntry;
+use crate::report::terminal::fault_line;
+use crate::report::units::{bytes, count, number, seconds};
+use crate::scenario::CrashBy;
+
+const TEXT_BYTES_MAX: u64 = 16 << 10;
+
+/// `owners` gives, for the path of each finding, the run that it was stored from.
+pub fn render(run: Run<'_>, stored: &Stored, owners: &BTreeMap<&str, Run<'_>>) -> Element {
+    let entry = run.entry;
+    let detail = stored.detail(entry);
+    let detail = detail.as_ref();
+    let facts = format!(
+        "seed {} · {} · {} · {}",
+        entry.seed,
+        count(entry.states_checked, "state"),
+        count(entry.acks_checked, "ack"),
+        seconds(entry.seconds.total)
+    );
+    let title =
+        [badge(run.standing()), tag("h3").text(&entry.name), tag("span").class("note").text(facts)];
+    let mut findings: Vec<&FindingEntry> = entry.findings.iter().collect();
+    findings.sort_by_key(|finding| finding.kind);
+    let findings = findings
+        .into_iter()
+        .map(|listed| finding(run, listed, owners[listed.path.as_str()], detail, stored));
+    tag("details")
+        .class("run")
+        .set("id", run_id(run))
+        .child(tag("summary").children(title))
+        .child(detail.map_or_else(|| note("The pictures of this run were not kept."), about))
+        .children(
+            entry
+                .findings
+                .is_empty()
+                .then(|| tag("p").text(run.remark()))
+                .filter(|_| entry.reasons.is_empty()),
+        )
+        .children(entry.reasons.iter().map(|reason| tag("pre").class("reason").text(reason)))
+        .children(
+            entry.faults.iter().map(|fault| tag("pre").class("fault").text(fault_line(fault))),
+        )
+        .children(detail.and_then(timeline::render))
+        .lines(findings)
+        .children(detail.map(figures))
+}
+
+fn about(detail: &Detail) -> Element {
+    let terms = format!("Promise: {}. Crash by: {}.", detail.promise, detail.crash_by);
+    tag("p").text(&detail.description).text(" ").child(tag("span").class("note").text(terms))
+}
+
+fn finding(
+    run: Run<'_>,
+    finding: &FindingEntry,
+    owner: Run<'_>,
+    detail: Option<&Detail>,
+    stored: &Stored,
+) -> Element {
+    let extent = format!(
+        "in {} of {}, first in state {}",
+        number(finding.count),
+        count(run.entry.states_checked, "state"),
+        number(finding.first_at)
+    );
+    let title = tag("h4").text(finding.kind).children(novelty(finding));
+    let borrowed = (owner.index != run.index).then(|| {
+        note(format!("{}. This one was not stored. Below is its like from ", finding.summary))
+            .child(link(&run_id(owner), format!("seed {}", owner.entry.seed)))
+    });
+    let close_up = detail.filter(|_| borrowed.is_none()).and_then(|detail| {
+        Some(close_up::render(detail.close_ups.get(&finding.signature)?, &detail.volumes))
+    });
+    let text = |title: &str, class: &str, text: String| {
+        tag("div").child(tag("h5").text(title)).child(tag("pre").class(class).text(text))
+    };
+    let diff = stored.head(finding, "diff.txt", TEXT_BYTES_MAX);
+    let explanation = stored.head(finding, "explanation.txt", TEXT_BYTES_MAX);
+    let logs = [("The target's log", "target.log"), ("The kernel's log", "kernel.log")];
+    let logs = logs.into_iter().filter_map(|(title, name)| {
+        let log = tag("pre").class("log").text(stored.tail(finding, name, TEXT_BYTES_MAX)?);
+        Some(tag("details").child(tag("summary").text(title)).child(log))
+    });
+    let replay = tag("code").text(stored.command("replay", finding));
+    tag("article")
+        .set("id", finding_id(run, finding))
+        .child(title.child(tag("span").class("note").text(extent)))
+        .children(borrowed)
+        .child(text("What was found", "diff", diff.unwrap_or_else(|| finding.summary.clone())))
+        .children(explanation.map(|explanation| text("Why", "explanation", explanation)))
+        .children(close_up)
+        .child(tag("h5").text("See it again"))
+        .child(tag("p").class("command").child(replay))
+        .children(logs)
+}
+
+fn figures(detail: &Detail) -> Element {
+    let panels = [volumes(detail), states(detail), times::steps(detail), times::recoveries(detail)];
+    let panels = panels.into_iter().flatten();
+    let panel = |(title, content)| tag("div").child(tag("h5").text(title)).child(content);
+    tag("div").class("figures").children(panels.map(panel))
+}
+
+fn volumes(detail: &Detail) -> Option<(&'static str, Element)> {
+    let row = |(disk, lane): (&Disk, &Lane)| {
+        tag("tr").children([
+            cell(format!("/{}", disk.name)),
+            cell(format!("{}, {}", disk.fs, disk.cache)),
+            figure(number(lane.writes)),
+            figure(bytes(sum(&lane.bytes))),
+            figure(number(sum(&lane.flushes))),
+        ])
+    };
+    let rows = detail.volumes.iter().zip(&detail.timeline.as_ref()?.lanes).map(row);
+    let title = match detail.crash_by {
+        CrashBy::Snapshot => "Disk traffic",
+        CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => "Disk traffic of the last round",
+    };
+    Some((
+        title,
+        table(&["Volume", "Disk", "#Writes", "#Bytes", "#Flushes"], rows)
+            .set("data-table", "volumes"),
+    ))
+}
+
+fn states(detail: &Detail) -> Option<(&'static str, Element)> {
+    let row = |(class, score): (&String, &Score)| {
+        let failed = tag("td").class(if score.failed > 0 { "n alarm" } else { "n" });
+        tag("tr").children([
+            cell(class),
+            figure(number(score.passed)),
+            failed.text(number(score.failed)),
+        ])
+    };
+    let rows = table(&["State", "#Passed", "#Failed"], detail.states.iter().map(row));
+    (!detail.states.is_empty()).then(|| ("Crash states", rows.set("data-table", "states")))
+}

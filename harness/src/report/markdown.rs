@@ -1,0 +1,113 @@
+//! summary.md: the verdicts and causes, short enough for a CI job's page or a pull request.
+
+use super::digest::{Cause, Digest, Group, Tone, Totals, novelty_word};
+use super::summary::Gone;
+use super::units::{count, number, seconds};
+use crate::text;
+
+/// With lines cut short too, this keeps the file under the 1 MiB that GitHub shows.
+const ROWS_MAX: usize = 100;
+
+pub fn render(digest: &Digest<'_>) -> String {
+    let (tone, headline) = digest.headline();
+    let totals = Totals::of(&digest.summary.scenarios);
+    let mut blocks = vec![
+        format!("## {} crashfarm: {headline}", sign(tone)),
+        format!(
+            "{} and {} checked in {}.",
+            count(totals.states, "crash state"),
+            count(totals.acks, "ack"),
+            seconds(totals.seconds)
+        ),
+    ];
+    blocks.extend(digest.against_baseline().map(|tally| format!("Against the baseline: {tally}.")));
+    let notes = digest.gaps().into_iter().chain(digest.summary.notes.iter().map(String::as_str));
+    blocks.extend(listed("", notes.map(|note| format!("- {}", code(note)))));
+    blocks.extend(listed(
+        "| Verdict | Scenario | Runs | States | Acks | Time | Remark |\n|-|-|-:|-:|-:|-:|-|\n",
+        digest.groups.iter().map(group_row),
+    ));
+    blocks.extend(listed(
+        "### Findings\n\n| Kind | Scenario | Runs | States | Such as | Folder |\n|-|-|-:|-:|-|-|\n",
+        digest.causes.iter().map(cause_row),
+    ));
+    blocks.extend(listed(
+        "### Gone since the baseline\n\n| Kind | Scenario | Such as |\n|-|-|-|\n",
+        digest.summary.gone.iter().map(gone_row),
+    ));
+    blocks.join("\n\n") + "\n"
+}
+
+fn sign(tone: Tone) -> char {
+    match tone {
+        Tone::Bad => '❌',
+        Tone::Unsure => '❔',
+        Tone::Good => '✅',
+    }
+}
+
+/// `None` without rows.
+fn listed(head: &str, mut rows: impl Iterator<Item = String>) -> Option<String> {
+    let shown: Vec<String> = rows.by_ref().take(ROWS_MAX).collect();
+    let more = match rows.count() {
+        0 => String::new(),
+        more => format!("\n\nAnd {more} more, in report.html."),
+    };
+    (!shown.is_empty()).then(|| format!("{head}{}{more}", shown.join("\n")))
+}
+
+fn row(cells: &[String]) -> String {
+    let cells: Vec<String> = cells.iter().map(|cell| cell.replace('|', "\\|")).collect();
+    format!("| {} |", cells.join(" | "))
+}
+
+fn group_row(group: &Group<'_>) -> String {
+    let (standing, totals) = (group.standing(), Totals::of(group.entries()));
+    row(&[
+        format!("{} {}", sign(standing.tone()), standing.word()),
+        code(group.name()),
+        number(totals.runs),
+        number(totals.states),
+        number(totals.acks),
+        seconds(totals.seconds),
+        // Only the reason for an inconclusive run can quote a guest.
+        if standing.tone() == Tone::Unsure { code(&group.remark()) } else { group.remark() },
+    ])
+}
+
+fn cause_row(&Cause { run, finding, runs, states }: &Cause<'_>) -> String {
+    let novelty = novelty_word(finding).map(|word| format!("**{word}** ")).unwrap_or_default();
+    let expected = if run.entry.as_expected { " (expected)" } else { "" };
+    row(&[
+        format!("{novelty}{}{expected}", finding.kind),
+        code(&run.entry.name),
+        number(runs),
+        number(states),
+        code(&finding.summary),
+        code(&finding.path),
+    ])
+}
+
+fn gone_row(gone: &Gone) -> String {
+    row(&[gone.kind.to_string(), code(&gone.name), code(&gone.summary)])
+}
+
+/// Foreign text as a code span, the one place where no markup, link or @mention comes alive.
+fn code(text: &str) -> String {
+    // Renderers disagree on whether `\\|` ends a cell, so no backslash may stand before a bar.
+    let line = text::excerpt(&text::printable(text)).replace('\n', " ").replace("\\|", "\\ |");
+    let longest = line.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+    let (fence, gap) = ("`".repeat(longest + 1), if longest > 0 { " " } else { "" });
+    if line.trim().is_empty() { String::new() } else { format!("{fence}{gap}{line}{gap}{fence}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn foreign_text_stays_in_its_span_and_its_cell() {
+        assert_eq!(row(&[code("a|b\\|c\n# d\r")]), r"| `a\|b\ \|c # d\u{d}` |");
+        assert_eq!(code("`` <img> @all `"), "``` `` <img> @all ` ```");
+    }
+}

@@ -1,0 +1,73 @@
+//! Reading back what a results folder holds for its reports.
+//!
+//! The folder may be someone else's, and the reports get published. So only plain files inside it
+//! are read, and only so much of each. One that is missing or damaged is left out.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::detail::Detail;
+use super::summary::{Entry, FindingEntry};
+use crate::text;
+
+const DETAIL_BYTES_MAX: u64 = 1 << 20;
+
+pub struct Stored {
+    /// As the user named it, for commands to type.
+    named: PathBuf,
+    canonical: PathBuf,
+}
+
+impl Stored {
+    pub fn new(folder: &Path) -> Result<Stored> {
+        let canonical =
+            folder.canonicalize().with_context(|| format!("opening {}", folder.display()))?;
+        Ok(Stored { named: folder.to_owned(), canonical })
+    }
+
+    pub fn detail(&self, entry: &Entry) -> Option<Detail> {
+        let mut json = Vec::new();
+        let file = self.open(Path::new(entry.detail.as_ref()?))?;
+        file.take(DETAIL_BYTES_MAX).read_to_end(&mut json).ok()?;
+        serde_json::from_slice(&json).ok()
+    }
+
+    /// The start of one of a finding's files, unless it is blank.
+    pub fn head(&self, finding: &FindingEntry, name: &str, bytes_max: u64) -> Option<String> {
+        let file = self.open(&Path::new(&finding.path).join(name))?;
+        let is_cut = file.metadata().ok()?.len() > bytes_max;
+        let text = read(file, bytes_max)?;
+        let lines = text.rsplit_once('\n').map_or(&*text, |(lines, _)| lines);
+        Some(if is_cut { format!("{lines}\n[the rest is in {name}]") } else { text })
+    }
+
+    /// The end of one of a finding's files, unless it is blank.
+    pub fn tail(&self, finding: &FindingEntry, name: &str, bytes_max: u64) -> Option<String> {
+        let mut file = self.open(&Path::new(&finding.path).join(name))?;
+        let skipped = file.metadata().ok()?.len().saturating_sub(bytes_max);
+        file.seek(SeekFrom::Start(skipped)).ok()?;
+        let text = read(file, bytes_max)?;
+        let lines = text.split_once('\n').map_or(&*text, |(_, lines)| lines);
+        Some(if skipped > 0 { format!("[the start is in {name}]\n{lines}") } else { text })
+    }
+
+    /// A command on a finding, to be pasted into a shell where the run was started.
+    pub fn command(&self, verb: &str, finding: &FindingEntry) -> String {
+        let path = text::printable(&self.named.join(&finding.path).to_string_lossy());
+        format!("crashfarm {verb} {}", shlex::try_quote(&path).unwrap_or_default())
+    }
+
+    fn open(&self, relative: &Path) -> Option<File> {
+        let path = self.canonical.join(relative).canonicalize().ok()?;
+        (path.starts_with(&self.canonical) && path.is_file()).then(|| File::open(path).ok())?
+    }
+}
+
+fn read(file: File, bytes_max: u64) -> Option<String> {
+    let mut bytes = Vec::new();
+    file.take(bytes_max).read_to_end(&mut bytes).ok()?;
+    Some(text::decode(bytes.trim_ascii_end())).filter(|text| !text.is_empty())
+}
