@@ -16,6 +16,7 @@ pub mod protocol;
 mod root;
 mod serve;
 mod space;
+mod terminal;
 mod volume;
 mod writeback;
 

@@ -15,11 +15,11 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::{Errno, ioctl_fionbio};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
 use crate::link::Link;
-use crate::protocol::{CallId, Exit, Message, Spawn, Stream};
+use crate::protocol::{CallId, Exit, Message, Spawn, Stream, Window};
+use crate::terminal;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.crashfarm/bin";
 const KILL_WAIT: Duration = Duration::from_secs(60);
@@ -72,25 +72,34 @@ impl Processes {
     pub fn spawn(&mut self, id: CallId, spawn: &Spawn) -> Result<()> {
         let (program, arguments) = spawn.argv.split_first().context("an empty command")?;
         let mut command = Command::new(program);
-        command.args(arguments).process_group(0);
+        command.args(arguments);
         command.envs([("HOME", "/root"), ("USER", "root"), ("TERM", "dumb"), ("PAGER", "cat")]);
         if let Some(user) = &spawn.user {
             run_as(&mut command, user)?;
         }
         command.envs(spawn.env.iter().cloned());
 
-        let stdout = if spawn.line_buffered { raw_terminal()? } else { pipe()? };
-        let stderr = pipe()?;
-        command.stdout(stdout.1).stderr(stderr.1);
-        command.stdin(if spawn.input { Stdio::piped() } else { Stdio::null() });
+        let (keyboard, outputs) = match spawn.terminal {
+            Some(window) => {
+                let master = terminal::attach(&mut command, window)?;
+                (Some(master.try_clone()?), vec![(Stream::Stdout, master)])
+            }
+            None => {
+                let stdout = if spawn.line_buffered { raw_terminal()? } else { pipe()? };
+                let stderr = pipe()?;
+                command.process_group(0).stdout(stdout.1).stderr(stderr.1);
+                command.stdin(if spawn.input { Stdio::piped() } else { Stdio::null() });
+                (None, vec![(Stream::Stdout, stdout.0), (Stream::Stderr, stderr.0)])
+            }
+        };
         let mut child = command.spawn().with_context(|| format!("starting {program}"))?;
 
         self.running.insert(id, Pid::from_child(&child));
-        if let Some(input) = child.stdin.take() {
+        if let Some(input) = keyboard.or(child.stdin.take().map(OwnedFd::from)) {
             ioctl_fionbio(&input, true)?;
-            self.inputs.insert(id, OwnedFd::from(input).into());
+            self.inputs.insert(id, input.into());
         }
-        for (stream, source) in [(Stream::Stdout, stdout.0), (Stream::Stderr, stderr.0)] {
+        for (stream, source) in outputs {
             ioctl_fionbio(&source, true)?;
             self.outputs.push(Output { process: id, stream, source: source.into() });
         }
@@ -104,6 +113,10 @@ impl Processes {
 
     pub fn close_input(&mut self, id: CallId) {
         self.inputs.remove(&id);
+    }
+
+    pub fn resize(&self, id: CallId, window: Window) -> Result<()> {
+        terminal::resize(self.inputs.get(&id).context("the process has no terminal")?, window)
     }
 
     pub fn signal(&self, id: CallId, signal: i32) -> Result<()> {
@@ -214,10 +227,7 @@ fn pipe() -> Result<(OwnedFd, OwnedFd)> {
 
 /// Like `pipe`, but the writer sees a terminal. It passes every byte unchanged.
 fn raw_terminal() -> Result<(OwnedFd, OwnedFd)> {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let reader = openpt(flags)?;
-    unlockpt(&reader)?;
-    let writer = ioctl_tiocgptpeer(&reader, flags)?;
+    let (reader, writer) = terminal::open()?;
     let mut modes = tcgetattr(&writer)?;
     modes.make_raw();
     tcsetattr(&writer, OptionalActions::Now, &modes)?;

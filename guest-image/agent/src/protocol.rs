@@ -55,6 +55,11 @@ pub enum Request {
     CloseInput {
         process: CallId,
     },
+    /// Gives a process's terminal a new size.
+    Resize {
+        process: CallId,
+        window: Window,
+    },
     /// Signals a process's group.
     Signal {
         process: CallId,
@@ -133,6 +138,15 @@ pub struct Spawn {
     pub input: bool,
     /// Whether standard output is a terminal, so that programs flush each line.
     pub line_buffered: bool,
+    /// Runs it as a login would: all three streams are one terminal, which it controls.
+    pub terminal: Option<Window>,
+}
+
+/// The size of a terminal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub rows: u16,
+    pub columns: u16,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -92,6 +92,7 @@ impl Agent {
             Request::Spawn(spawn) => self.processes.spawn(id, &spawn)?,
             Request::Input { process, bytes } => self.processes.input(process, &bytes)?,
             Request::CloseInput { process } => self.processes.close_input(process),
+            Request::Resize { process, window } => self.processes.resize(process, window)?,
             Request::Signal { process, signal } => self.processes.signal(process, signal)?,
             Request::KillAll => self.processes.kill_all()?,
             Request::Drain => self.processes.drain(),

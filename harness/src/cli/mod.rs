@@ -2,6 +2,7 @@
 
 mod authoring;
 mod doctor;
+mod finding;
 mod run;
 mod status;
 
@@ -29,6 +30,16 @@ struct Cli {
 enum Command {
     /// Run scenarios; with none, the demo
     Run(run::Arguments),
+    /// Boot a finding's crashed disks and judge them again; exits 1 if they still fail
+    Replay(finding::Replay),
+    /// Say what a finding lost, and why
+    Explain(finding::Explain),
+    /// Find an earlier cut and fewer lost writes that give the same violation
+    Shrink(finding::Shrink),
+    /// Open a shell on a finding's crashed disks, before the target has recovered
+    Shell(finding::Shell),
+    /// Pack a finding into one file, or write its volumes as images
+    Export(finding::Export),
     /// Check scenarios without booting anything
     Validate(authoring::Validate),
     /// List the built-in scenarios
@@ -111,6 +122,11 @@ fn dispatch(command: Command) -> Result<Status, Failure> {
     match command {
         Command::Run(arguments) => return run::run(&arguments),
         Command::Doctor(host) => return Ok(doctor::doctor(&host)),
+        Command::Replay(arguments) => return finding::replay(&arguments),
+        Command::Explain(arguments) => finding::explain(&arguments)?,
+        Command::Shrink(arguments) => finding::shrink(&arguments)?,
+        Command::Shell(arguments) => finding::shell(&arguments)?,
+        Command::Export(arguments) => finding::export(&arguments)?,
         Command::Validate(arguments) => authoring::validate(&arguments)?,
         Command::List => authoring::list(),
         Command::Init { file } => authoring::init(&file)?,

@@ -11,10 +11,13 @@
 
 mod archive;
 mod check;
+mod describe;
+mod fix;
 mod guest;
 mod manifest;
 mod notes;
 mod part;
+mod shell;
 mod shrink;
 mod source;
 mod sparse;
@@ -28,8 +31,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+pub use fix::Fix;
 pub use manifest::{Manifest, Witness};
-pub use shrink::shrink_budget;
+pub use shell::shell;
+pub use shrink::{Shrinking, shrink_budget};
 pub use store::{copy, remove_unused_shared, store};
 pub use stored::Stored;
 

@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use crashfarm_image::{Cache, Kernel, RootImage};
 
 use super::manifest::{self, Manifest, Witness};
 use super::source::Source;
-use super::{SHARED, archive, check, guest, notes, sparse};
+use super::{SHARED, Shrinking, archive, check, guest, notes, shrink, sparse};
 use crate::disk::{Entry, Recording, Store, image_file};
 use crate::judge::History;
-use crate::run::Case;
+use crate::run::{Case, Rig};
 use crate::scenario::{self, Size};
 
 pub struct Stored {
@@ -82,8 +83,30 @@ impl Stored {
             .with_context(|| format!("cannot open the finding {path}"))
     }
 
-    /// Packs it into one file. Every part is checked first, so that damage is not passed on.
+    pub fn is_export(&self) -> bool {
+        self.source.dir().is_none()
+    }
+
+    /// Changes only what is in memory.
+    pub fn shrink(&mut self, rig: &Rig<'_>, budget: Duration) -> Shrinking {
+        shrink::shrink(rig, &self.case(&self.manifest.found), &mut self.manifest, budget)
+    }
+
+    pub fn explain(&self, rig: &Rig<'_>, use_guest: bool) -> Result<String> {
+        let witness = self.manifest.witness();
+        notes::explanation(rig, &self.case(witness), witness, use_guest)
+    }
+
+    /// Keeps what has been learnt in the finding's folder. An export stays as it is.
+    pub fn save(&self, shrinking: Option<&Shrinking>, explanation: &str) -> Result<()> {
+        let Some(dir) = self.source.dir() else { return Ok(()) };
+        shrinking.map(|shrinking| shrinking.save(&self.manifest, dir)).transpose()?;
+        notes::write(dir, notes::EXPLANATION, explanation)
+    }
+
+    /// Packs it into a new file. Every part is checked first, so that damage is not passed on.
     pub fn export(&self, file: &Path, with_guest: bool) -> Result<()> {
+        ensure!(fs::symlink_metadata(file).is_err(), "{} already exists", file.display());
         let mut members = Vec::new();
         for name in [manifest::FILE].into_iter().chain(notes::ALL) {
             members.extend(self.source.file(name)?.map(|content| (name.to_owned(), content)));

@@ -205,6 +205,10 @@ impl Process {
         self.agent.call(Request::CloseInput { process: self.id }).map(drop)
     }
 
+    pub fn resize(&self, window: protocol::Window) -> Result<()> {
+        self.agent.call(Request::Resize { process: self.id, window }).map(drop)
+    }
+
     /// Signals the process and its group.
     pub fn signal(&self, signal: rustix::process::Signal) -> Result<()> {
         self.agent.call(Request::Signal { process: self.id, signal: signal.as_raw() }).map(drop)

@@ -1,0 +1,67 @@
+//! Trying a fix on a finding: `--set` applied to a scenario whose host paths are a stranger's.
+
+use anyhow::{Result, ensure};
+use crashfarm_image::{Cache, RootImage, RootSpec};
+
+use crate::scenario::{self, Guest, Scenario, Target, Volume};
+
+/// A stored scenario as `--set` changes it.
+pub struct Fix {
+    pub scenario: Scenario,
+    /// The programs and files that `--set` names, to be stacked on the finding's root.
+    pub layer: Option<RootImage>,
+}
+
+impl Fix {
+    pub fn new(stored: &Scenario, sets: &[String], cache: &Cache) -> Result<Fix> {
+        // A rebuilt binary has the same path as the stored one, so comparing paths would not find
+        // it. With the stored paths taken out first, every path that is left is the user's own.
+        let mut blank = stored.clone();
+        let Guest { user, memory, .. } = blank.guest;
+        blank.guest = Guest { user, memory, ..Guest::default() };
+        let stored_bindir = match &mut blank.target {
+            Target::Postgres(postgres) => postgres.bindir.take(),
+            Target::Minidb(_) | Target::Command(_) => None,
+        };
+        let mut amended = scenario::amend(&blank, sets)?;
+        check_fits(stored, &amended)?;
+
+        let mut spec = RootSpec {
+            programs: amended.guest.programs.clone(),
+            files: amended.guest.files.clone().into_iter().collect(),
+            bare: true,
+            ..RootSpec::default()
+        };
+        if let Target::Postgres(postgres) = &mut amended.target {
+            match &postgres.bindir {
+                Some(bindir) => spec.files.extend(crashfarm_image::postgres_files(bindir)?),
+                None => postgres.bindir = stored_bindir,
+            }
+        }
+        let has_files = !spec.programs.is_empty() || !spec.files.is_empty();
+        Ok(Fix {
+            layer: has_files.then(|| crashfarm_image::root_image(cache, &spec)).transpose()?,
+            // The history is that of the stored workload, and the dump must match it.
+            scenario: Scenario { workload: stored.workload.clone(), ..amended },
+        })
+    }
+}
+
+/// Refuses the changes under which the recorded disks would mean something else.
+fn check_fits(stored: &Scenario, amended: &Scenario) -> Result<()> {
+    let disks = |scenario: &Scenario| -> Vec<(String, Volume)> {
+        let disk = |(name, volume)| (name, Volume { mount_options: String::new(), ..volume });
+        scenario.volumes.clone().into_iter().map(disk).collect()
+    };
+    let (old, new) = (&stored.target, &amended.target);
+    let fixed = [
+        (disks(stored) == disks(amended), "a volume, other than its mount_options"),
+        (old.name() == new.name(), "the kind of target"),
+        (old.wal_volume() == new.wal_volume(), "wal_volume"),
+        (amended.guest.rootfs.is_none(), "guest.rootfs (guest.files can replace files in it)"),
+    ];
+    for (is_same, what) in fixed {
+        ensure!(is_same, "a replay cannot change {what}; that takes a new `crashfarm run`");
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! A shell in a guest on crashed disks. What it writes goes to a layer that ends with it.
+
+mod screen;
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use crashfarm_agent::protocol::{Spawn, Stream, Window};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+
+use crate::run::{Boot, Case, Rig};
+use crate::target::Shell;
+use crate::text::printable;
+use crate::vm::Process;
+use screen::Screen;
+
+/// How soon the end of the shell, or a new size of the window, is noticed.
+const TICK: Duration = Duration::from_millis(50);
+const DEFAULT_WINDOW: Window = Window { rows: 24, columns: 80 };
+
+/// Returns when the shell ends. Unless our input is a terminal, the shell reads it as a script.
+pub fn shell(rig: &Rig<'_>, case: &Case) -> Result<()> {
+    let session = rig.open(case.state.images(&case.recording)?, Boot::Cold, false)?;
+    let mounts = rig.mounts();
+    let paths: Vec<_> = mounts.iter().map(|mount| mount.path.clone()).collect();
+    match session.mount(mounts)? {
+        Ok(()) => eprintln!(
+            "Mounted as the crash left them: {}. The target has not started. \
+             Changes end with the shell.",
+            paths.join(", ")
+        ),
+        Err(refusal) => eprintln!("{}; see dmesg.", printable(&refusal.to_string())),
+    }
+
+    let terminal = io::stdin().is_terminal().then(RawMode::enter).transpose()?;
+    let mut spawn = Spawn {
+        user: None,
+        input: true,
+        terminal: terminal.as_ref().map(|_| window()),
+        ..Shell::new(rig.scenario).program(["/bin/sh"])
+    };
+    if terminal.is_some() {
+        spawn.env.push(("TERM".to_owned(), "ansi".to_owned()));
+    }
+    let (mut stdout, mut stderr) = (relay(io::stdout()), relay(io::stderr()));
+    let size = spawn.terminal;
+    let process = session.spawn(spawn, move |stream, bytes| match stream {
+        Stream::Stdout => stdout(bytes),
+        Stream::Stderr => stderr(bytes),
+    })?;
+    feed(&process, size).map_err(|error| session.explain("running the shell", error))
+}
+
+/// A file or a pipe gets the guest's bytes as they are, and a terminal only what is safe.
+fn relay(mut out: impl Write + IsTerminal) -> impl FnMut(&[u8]) {
+    let mut screen = out.is_terminal().then(Screen::default);
+    move |bytes| {
+        let shown = screen.as_mut().map(|screen| screen.push(bytes));
+        let _ = out.write_all(shown.as_ref().map_or(bytes, |text| text.as_bytes()));
+        let _ = out.flush();
+    }
+}
+
+/// Passes on our input, and with a terminal its size, until the process ends.
+fn feed(process: &Process, mut size: Option<Window>) -> Result<()> {
+    let (stdin, tick) = (io::stdin(), TICK.try_into()?);
+    let mut buffer = [0; 1024];
+    while process.wait(Duration::ZERO)?.is_none() {
+        if size.is_some_and(|size| size != window()) {
+            let _ = process.resize(*size.insert(window()));
+        }
+        if poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&tick)).unwrap_or(0) == 0 {
+            continue;
+        }
+        match rustix::io::read(&stdin, &mut buffer).unwrap_or(0) {
+            // The terminal has hung up.
+            0 if size.is_some() => break,
+            0 => {
+                process.close_input()?;
+                while process.wait(Duration::from_secs(60))?.is_none() {}
+            }
+            length => {
+                let written = process.write(&buffer[..length]);
+                // A terminal drops keys that nobody reads. A script must not lose a line.
+                if size.is_none() && process.wait(TICK * u32::from(written.is_err()))?.is_none() {
+                    written?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn window() -> Window {
+    let size = tcgetwinsize(io::stdin()).ok().filter(|size| size.ws_row > 0 && size.ws_col > 0);
+    size.map_or(DEFAULT_WINDOW, |size| Window { rows: size.ws_row, columns: size.ws_col })
+}
+
+/// While this lives every key goes to the guest, Ctrl-C included.
+struct RawMode {
+    before: Termios,
+}
+
+impl RawMode {
+    fn enter() -> io::Result<RawMode> {
+        let before = tcgetattr(io::stdin())?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
+        Ok(RawMode { before })
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        if io::stdout().is_terminal() {
+            let _ = write!(io::stdout(), "{}", screen::RESET).and_then(|()| io::stdout().flush());
+        }
+        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.before);
+    }
+}
