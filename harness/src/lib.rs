@@ -2,8 +2,9 @@
 //!
 //! A [`scenario`] names a [`target`] and a [`workload`]. They run in a [`vm`] whose [`disk`]s are
 //! recorded; [`run`] turns the recording into crash states, has each recovered, and asks the
-//! [`judge`]; [`report`] tells the world.
+//! [`judge`]; [`report`] tells the world. A [`campaign`] is many such runs.
 
+pub mod campaign;
 pub mod cli;
 pub mod disk;
 pub mod explain;

@@ -1,8 +1,10 @@
 //! The command line.
 
 mod authoring;
+mod clean;
 mod doctor;
 mod finding;
+mod merge;
 mod run;
 mod status;
 
@@ -53,8 +55,10 @@ enum Command {
     Schema,
     /// Check that this machine can run guests
     Doctor(Host),
-    /// Empty the cache
-    Clean,
+    /// Make one summary and report from the results of all shards
+    Merge(merge::Arguments),
+    /// Empty the cache, and remove what dead runs left
+    Clean(clean::Arguments),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -131,10 +135,8 @@ fn dispatch(command: Command) -> Result<Status, Failure> {
         Command::List => authoring::list(),
         Command::Init { file } => authoring::init(&file)?,
         Command::Schema => say(&scenario::schema()),
-        Command::Clean => {
-            let cache = Cache::open()?;
-            say(&format!("Removed {} MiB from {}", cache.clean()? >> 20, cache.dir().display()));
-        }
+        Command::Merge(arguments) => return merge::merge(&arguments),
+        Command::Clean(arguments) => clean::clean(&arguments)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "crashfarm", &mut script);

@@ -2,17 +2,20 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::Args;
 
 use super::{Failure, Host, Status};
+use crate::campaign::{Baseline, Campaign, Ending, Plan, Shard};
 use crate::report::folder::Folder;
-use crate::report::terminal::{self, Meter, say};
-use crate::run::{self, Options};
-use crate::seed::Seed;
-use crate::{scenario, vm};
+use crate::report::journal;
+use crate::report::terminal::{self, say};
+use crate::run::{Farm, Options};
+use crate::scenario::{self, Scenario};
+use crate::text::count;
 
 /// A correct engine passes; then the same engine loses an fsync, and is caught.
 const DEMO: [&str; 2] = ["minidb-safe", "minidb-lost-fsync"];
@@ -25,9 +28,18 @@ pub struct Arguments {
     /// The first seed [default: a random one]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Run each scenario with this many consecutive seeds
-    #[arg(long, value_name = "COUNT", default_value = "1")]
-    seeds: NonZeroU64,
+    /// Run each scenario with this many consecutive seeds [default: 1; with --budget, no limit]
+    #[arg(long, value_name = "COUNT")]
+    seeds: Option<NonZeroU64>,
+    /// Share this much time among the scenarios, as in 10m or 6h
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    budget: Option<Duration>,
+    /// Do only the Ith of N shares of the runs, for `merge`
+    #[arg(long, value_name = "I/N", requires = "seed")]
+    shard: Option<Shard>,
+    /// Keep what the --out folder holds, and do the runs that it lacks
+    #[arg(long, requires = "out")]
+    resume: bool,
     /// How many guests check states at once [default: the number of cores]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -47,13 +59,29 @@ pub struct Arguments {
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     shrink: Option<Duration>,
     #[command(flatten)]
+    comparison: Comparison,
+    #[command(flatten)]
     host: Host,
+}
+
+#[derive(Args)]
+pub struct Comparison {
+    /// Earlier results, against which findings are marked new, known or gone
+    #[arg(long, value_name = "DIR")]
+    baseline: Option<PathBuf>,
+}
+
+impl Comparison {
+    pub fn baseline(&self) -> Result<Option<Baseline>, Failure> {
+        self.baseline.as_deref().map(Baseline::read).transpose().map_err(Failure::Usage)
+    }
 }
 
 pub fn run(arguments: &Arguments) -> Result<Status, Failure> {
     let demo = DEMO.map(str::to_owned);
     let names = if arguments.scenarios.is_empty() { &demo[..] } else { &arguments.scenarios };
     let scenarios = scenario::load(names, &arguments.sets)?;
+    let baseline = arguments.comparison.baseline()?;
     let jobs = arguments
         .jobs
         .or_else(|| std::thread::available_parallelism().ok())
@@ -65,23 +93,54 @@ pub fn run(arguments: &Arguments) -> Result<Status, Failure> {
         ..arguments.host.options()
     };
     let farm = arguments.host.farm(options)?;
-    let mut folder = Folder::create(arguments.out.as_deref()).map_err(Failure::Usage)?;
-    let path = folder.path().to_owned();
 
-    // Short enough to type again.
-    let first_seed = arguments.seed.unwrap_or_else(|| RandomState::new().hash_one(0) % 1_000_000);
-    let seeds = (0..arguments.seeds.get()).map(|offset| Seed(first_seed.wrapping_add(offset)));
-    let runs =
-        scenarios.iter().flat_map(|scenario| seeds.clone().map(move |seed| (scenario, seed)));
-    for (scenario, seed) in runs.take_while(|_| !vm::is_interrupted()) {
-        let meter = Meter::new(&scenario.name, seed.0);
-        let outcome = run::run(&farm, scenario, seed, &|progress| meter.show(progress));
-        drop(meter);
-        say(&terminal::outcome(&outcome, folder.add(&farm, &outcome, arguments.shrink)?, &path));
+    let path = arguments.out.clone().unwrap_or_else(Folder::default_path);
+    let plan = arguments.plan(&scenarios, &farm, &path).map_err(Failure::Usage)?;
+    // The demo tells a story, one run after the other.
+    let is_demo = arguments.scenarios.is_empty() && plan.seeds == Some(1);
+    let folder = Folder::open(&path, plan, baseline, arguments.resume).map_err(Failure::Usage)?;
+    folder.begin()?;
+    let campaign = Campaign {
+        farm: &farm,
+        scenarios: &scenarios,
+        folder: &folder,
+        budget: arguments.budget,
+        lanes_max: if is_demo { 1 } else { jobs },
+        shrink: arguments.shrink,
+    };
+    Ok(conclude(&folder, campaign.run()))
+}
+
+impl Arguments {
+    fn plan(&self, scenarios: &[Scenario], farm: &Farm, out: &Path) -> anyhow::Result<Plan> {
+        // A journal that cannot be read is refused when the folder is opened.
+        let resumed_seed = || Some(journal::read(out).ok()?.plan.first_seed);
+        // Short enough to type again.
+        let random_seed = || RandomState::new().hash_one(0) % 1_000_000;
+        let first_seed = self.seed.or_else(resumed_seed).unwrap_or_else(random_seed);
+        let seeds = self.seeds.map(NonZeroU64::get).or(self.budget.is_none().then_some(1));
+        let shard = self.shard.unwrap_or(Shard::WHOLE);
+        let plan = Plan::new(scenarios, &farm.kernel().release, first_seed, seeds, shard);
+        let runs = Plan { shard: Shard::WHOLE, ..plan.clone() }.runs();
+        ensure!(
+            runs >= u64::from(shard.count),
+            "{} cannot be split into {} shards; give more --seeds, or a --budget",
+            count(runs, "run"),
+            shard.count
+        );
+        Ok(plan)
     }
-    say(&terminal::totals(folder.summary(), &path));
-    Ok(match Status::of(&folder.summary().scenarios) {
-        Status::AsExpected if vm::is_interrupted() => Status::Inconclusive,
-        status => status,
-    })
+}
+
+/// Writes the reports, prints the totals, and decides the exit code.
+pub fn conclude(folder: &Folder, ending: Ending) -> Status {
+    let (summary, written) = folder.end(ending.is_finished, ending.notes);
+    say(&terminal::totals(&summary, folder.path()));
+    if let Some(error) = ending.failure.or(written.err()) {
+        Failure::Trouble(error).report();
+    }
+    if !summary.finished {
+        say("To go on, repeat `crashfarm run` with --resume, and its folder as --out.");
+    }
+    Status::of(&summary)
 }

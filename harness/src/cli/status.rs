@@ -1,6 +1,6 @@
 //! Exit codes. They are a contract: scripts branch on them.
 
-use crate::report::summary::Entry;
+use crate::report::summary::Summary;
 use crate::run::Verdict;
 use crate::text;
 
@@ -20,11 +20,11 @@ pub enum Status {
 
 impl Status {
     /// One unexpected result outranks any number of inconclusive ones.
-    pub fn of(entries: &[Entry]) -> Status {
-        let surprises = || entries.iter().filter(|entry| !entry.as_expected);
+    pub fn of(summary: &Summary) -> Status {
+        let surprises = || summary.scenarios.iter().filter(|entry| !entry.as_expected);
         if surprises().any(|entry| entry.verdict != Verdict::Inconclusive) {
             Status::Unexpected
-        } else if surprises().next().is_some() {
+        } else if surprises().next().is_some() || !summary.finished || !summary.gaps.is_empty() {
             Status::Inconclusive
         } else {
             Status::AsExpected

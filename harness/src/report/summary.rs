@@ -1,9 +1,10 @@
 //! summary.json: the record of a results folder that programs read. Fields are only ever added.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
+use crate::campaign::Plan;
 use crate::run::{FaultReport, Finding, Outcome, Verdict};
 use crate::scenario::{Expect, Kind};
 
@@ -24,6 +25,8 @@ pub struct Summary {
     /// The baseline's findings that did not show again.
     #[serde(default)]
     pub gone: Vec<Gone>,
+    #[serde(default)]
+    pub plan: Option<Plan>,
     pub scenarios: Vec<Entry>,
 }
 
@@ -61,6 +64,9 @@ pub struct Entry {
     pub faults: Vec<FaultReport>,
     /// Why the run is inconclusive, or proves less than it should.
     pub reasons: Vec<String>,
+    /// Whether the budget or a signal ended it early. Such a run is here only for its findings.
+    #[serde(default)]
+    pub cut_short: bool,
     /// How often work was begun again because a guest failed.
     pub retries: u64,
     /// The file with the run's details, relative to the results folder. A long night keeps only some.
@@ -82,8 +88,11 @@ pub struct FindingEntry {
     pub first_at: u64,
     pub signature: String,
     pub summary: String,
-    /// Relative to the results folder. Past the cap, it is that of an earlier, like finding.
+    /// Relative to the results folder. Empty if it could not be stored.
     pub path: String,
+    /// Whether enough like it had been stored already. `path` is then that of one of those.
+    #[serde(default)]
+    pub capped: bool,
     /// `None` without a baseline.
     #[serde(default)]
     pub novelty: Option<Novelty>,
@@ -97,12 +106,58 @@ impl Default for Summary {
             gaps: Vec::new(),
             notes: Vec::new(),
             gone: Vec::new(),
+            plan: None,
             scenarios: Vec::new(),
         }
     }
 }
 
+impl Summary {
+    /// Works out what the entries lack of the plan.
+    pub fn new(
+        plan: &Plan,
+        entries: Vec<Entry>,
+        finished: bool,
+        mut notes: Vec<String>,
+    ) -> Summary {
+        let (mut gaps, mut runs) = (Vec::new(), HashMap::new());
+        for entry in &entries {
+            *runs.entry(&entry.name).or_insert(0) += 1;
+            for finding in entry.findings.iter().filter(|finding| !finding.is_stored()) {
+                let (name, seed) = (&entry.name, entry.seed);
+                gaps.push(format!("the {} of {name} (seed {seed}) was not stored", finding.kind));
+            }
+        }
+        for (scenario, planned) in plan.scenarios.iter().enumerate().filter(|_| finished) {
+            let name = &planned.name;
+            match (runs.get(name), plan.share_of(scenario)) {
+                (None, Some(0)) => {}
+                (None, _) => gaps.push(format!("{name} had no run to its end within the budget")),
+                (Some(&runs), Some(share)) if runs < share => {
+                    notes.push(format!("{name} had only {runs} of its {share} seeds"));
+                }
+                (Some(_), _) => {}
+            }
+        }
+        let plan = Some(plan.clone());
+        Summary { finished, gaps, notes, plan, scenarios: entries, ..Summary::default() }
+    }
+}
+
+impl FindingEntry {
+    pub fn is_stored(&self) -> bool {
+        !self.path.is_empty()
+    }
+}
+
 impl Entry {
+    /// Whether there is nothing that running it again could add.
+    pub fn is_settled(&self) -> bool {
+        self.verdict != Verdict::Inconclusive
+            && !self.cut_short
+            && self.findings.iter().all(FindingEntry::is_stored)
+    }
+
     /// `paths` are those of the outcome's findings.
     pub fn new(outcome: &Outcome, paths: Vec<String>) -> Entry {
         let mut treatments = BTreeMap::new();
@@ -118,6 +173,7 @@ impl Entry {
             signature: finding.signature.clone(),
             summary: finding.violation.summary.clone(),
             path,
+            capped: false,
             novelty: None,
         };
         let seconds = |time: std::time::Duration| time.as_millis() as f64 / 1e3;
@@ -137,8 +193,30 @@ impl Entry {
             findings: outcome.findings.iter().zip(paths).map(finding).collect(),
             faults: outcome.faults.clone(),
             reasons: outcome.doubts.clone(),
+            cut_short: outcome.is_cut_short(),
             retries: outcome.retries.len() as u64,
             detail: None,
         }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A run that expected a pass, with a lost ack for each signature.
+    pub fn entry(name: &str, seed: u64, verdict: Verdict, signatures: &[&str]) -> Entry {
+        let finding = |signature| {
+            json!({"kind": "lost-ack", "count": 1, "first_at": 1, "signature": signature,
+                   "summary": "", "path": format!("findings/{name}-{seed}")})
+        };
+        let findings: Vec<_> = signatures.iter().map(finding).collect();
+        let entry = json!({"name": name, "seed": seed, "verdict": verdict, "expect": "pass",
+            "as_expected": verdict == Verdict::Pass, "states_checked": 1, "acks_checked": 1,
+            "treatments": {}, "seconds": {"total": 1, "check": 1}, "findings": findings,
+            "faults": [], "reasons": [], "retries": 0});
+        serde_json::from_value(entry).unwrap()
     }
 }

@@ -1,20 +1,25 @@
 //! Results on standard output. Progress goes to standard error: a bar on a terminal, and
 //! elsewhere plain lines.
 
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::summary::{Entry, Summary};
+use super::summary::{Entry, Novelty, Summary};
 use crate::run::{FaultReport, Outcome, Progress, Verdict};
 use crate::scenario::Expect;
 use crate::text::{self, count};
 
+/// One bar for each run that is under way.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
 /// Prints text that may come from a guest. A closed pipe does not end the run.
 pub fn say(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{}", text::printable(text.trim_end()));
+    let _ = BARS.suspend(|| writeln!(std::io::stdout(), "{}", text::printable(text.trim_end())));
 }
 
 /// The progress of one run.
@@ -27,7 +32,8 @@ impl Meter {
     pub fn new(name: &str, seed: u64) -> Meter {
         let title = text::printable(&format!("{name} (seed {seed})"));
         let bar = std::io::stderr().is_terminal().then(|| {
-            let bar = ProgressBar::no_length()
+            let bar = BARS
+                .add(ProgressBar::no_length())
                 .with_prefix(title.clone())
                 .with_style(style("{spinner} {prefix}: {msg}"));
             bar.enable_steady_tick(Duration::from_millis(150));
@@ -62,7 +68,10 @@ impl Meter {
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+            BARS.remove(bar);
+        }
     }
 }
 
@@ -85,10 +94,11 @@ pub fn outcome(outcome: &Outcome, entry: &Entry, folder: &Path) -> String {
             count(listed.count, "state"),
             finding.violation
         );
-        text += &text::indent(
-            &format!("{described}  finding: {}", folder.join(&listed.path).display()),
-            2,
-        );
+        text += &text::indent(&described, 2);
+        if listed.is_stored() {
+            let label = if listed.capped { "a like finding" } else { "finding" };
+            text += &format!("    {label}: {}\n", folder.join(&listed.path).display());
+        }
     }
     for reason in &entry.reasons {
         text += &text::indent(reason, 2);
@@ -127,9 +137,19 @@ pub fn fault_line(fault: &FaultReport) -> String {
 pub fn totals(summary: &Summary, folder: &Path) -> String {
     let entries = &summary.scenarios;
     let expected = entries.iter().filter(|entry| entry.as_expected).count();
-    format!(
-        "{expected} of {} ended as expected. Results: {}",
+    let mut lines = [&summary.notes[..], &summary.gaps].concat();
+    let mut seen = BTreeSet::new();
+    for (entry, finding) in entries.iter().flat_map(|it| std::iter::repeat(it).zip(&it.findings)) {
+        if finding.novelty == Some(Novelty::New) && seen.insert(&finding.signature) {
+            lines.push(format!("new: {} in {} (seed {})", finding.kind, entry.name, entry.seed));
+        }
+    }
+    lines.extend(summary.gone.iter().map(|old| format!("gone: {} in {}", old.kind, old.name)));
+    let unfinished = if summary.finished { "" } else { "UNFINISHED: so far, " };
+    lines.push(format!(
+        "{unfinished}{expected} of {} ended as expected. Results: {}",
         count(entries.len(), "run"),
         folder.display()
-    )
+    ));
+    lines.join("\n")
 }

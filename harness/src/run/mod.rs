@@ -16,9 +16,10 @@ mod rounds;
 mod snapshots;
 mod tally;
 
-use std::time::Instant;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 pub use examine::{Case, Examination, Phase, Times};
 pub use farm::{Farm, Options, own_binary};
@@ -46,21 +47,57 @@ pub enum Progress<'a> {
 
 pub type Observer<'a> = &'a (dyn Fn(Progress<'_>) + Sync);
 
+/// What one run may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    /// How many guests check its states at once.
+    pub workers: usize,
+    /// After it no further state is begun, and the run is no pass.
+    pub deadline: Option<Instant>,
+}
+
+impl Allowance {
+    pub fn time_left(&self) -> Duration {
+        self.deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()))
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.time_left().is_zero()
+    }
+}
+
 /// Whatever goes wrong is part of the outcome.
-pub fn run(farm: &Farm, scenario: &Scenario, seed: Seed, observer: Observer<'_>) -> Outcome {
+pub fn run(
+    farm: &Farm,
+    scenario: &Scenario,
+    seed: Seed,
+    allowance: Allowance,
+    observer: Observer<'_>,
+) -> Outcome {
     let began = Instant::now();
-    let tally = Tally::new(scenario, farm.options().fail_fast, observer);
+    let tally = Tally::new(scenario, farm.options().fail_fast, allowance, observer);
     observer(Progress::Doing("preparing the guest"));
-    let rig = Rig::new(farm, scenario);
+    let rig = catch_panic(|| Rig::new(farm, scenario));
     let root = rig.as_ref().map(|rig| rig.root.clone()).unwrap_or_default();
-    let finished = rig.and_then(|rig| match scenario.crash.by {
-        CrashBy::Snapshot => snapshots::run(&rig, seed, &tally),
-        CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => rounds::run(&rig, seed, &tally),
+    let finished = rig.and_then(|rig| {
+        catch_panic(|| match scenario.crash.by {
+            CrashBy::Snapshot => snapshots::run(&rig, seed, &tally),
+            CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => rounds::run(&rig, seed, &tally),
+        })
     });
     if let Err(error) = finished {
         tally.doubt(format!("{error:#}"));
     }
     Outcome { root, ..tally.into_outcome(seed, began.elapsed()) }
+}
+
+/// Makes an error of a panic, so that a bug which one run meets does not end the others.
+pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let literal = panic.downcast_ref::<&str>().copied();
+        let message = literal.or(panic.downcast_ref::<String>().map(String::as_str));
+        bail!("a bug in crashfarm: {}", message.unwrap_or("it panicked"))
+    })
 }
 
 /// Does `work` again if a guest fails it. It must leave nothing half done.

@@ -11,13 +11,17 @@ use crate::judge::Violation;
 use crate::scenario::{Expect, Kind, Scenario, Treatment};
 use crate::seed::Seed;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     Pass,
     Violation,
     Inconclusive,
 }
+
+/// The doubts about a run that was ended from outside.
+pub(super) const INTERRUPTED: &str = "interrupted";
+pub(super) const OUT_OF_TIME: &str = "the budget ran out";
 
 pub struct Outcome {
     pub scenario: Scenario,
@@ -74,6 +78,10 @@ impl Outcome {
         } else {
             Verdict::Inconclusive
         }
+    }
+
+    pub fn is_cut_short(&self) -> bool {
+        self.doubts.iter().any(|doubt| doubt == INTERRUPTED || doubt == OUT_OF_TIME)
     }
 
     pub fn is_as_expected(&self) -> bool {

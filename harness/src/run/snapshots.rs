@@ -25,7 +25,7 @@ const STATES_A_RECOVERY: usize = 3;
 
 pub fn run(rig: &Rig<'_>, seed: Seed, tally: &Tally<'_>) -> Result<()> {
     let wanted = rig.scenario.crash.states;
-    let workers = rig.farm.options().jobs.min(wanted.div_ceil(STATES_A_WORKER_MIN) as usize);
+    let workers = tally.allowance.workers.min(wanted.div_ceil(STATES_A_WORKER_MIN) as usize);
     let cases = rig.farm.pool.stock_during(&rig.machine, workers, || {
         with_retries(tally, || plan_cases(rig, seed, tally))
     })?;

@@ -8,9 +8,10 @@ use anyhow::{Result, bail};
 use parking_lot::Mutex;
 
 use super::conductor::Performance;
+use super::outcome::{INTERRUPTED, OUT_OF_TIME};
 use super::{
-    Boot, Case, Checked, Effect, Examination, FaultReport, Finding, Observer, Outcome, Phase,
-    Progress, Rig,
+    Allowance, Boot, Case, Checked, Effect, Examination, FaultReport, Finding, Observer, Outcome,
+    Phase, Progress, Rig,
 };
 use super::{signature, with_retries};
 use crate::judge::History;
@@ -26,6 +27,7 @@ const FINDINGS_A_KIND_MAX: usize = 4;
 pub struct Tally<'a> {
     scenario: &'a Scenario,
     fail_fast: bool,
+    pub allowance: Allowance,
     observer: Observer<'a>,
     sheet: Mutex<Sheet>,
     /// Held while a cold boot confirms a kind, so that other workers need not.
@@ -54,10 +56,16 @@ impl Sheet {
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(scenario: &'a Scenario, fail_fast: bool, observer: Observer<'a>) -> Tally<'a> {
+    pub fn new(
+        scenario: &'a Scenario,
+        fail_fast: bool,
+        allowance: Allowance,
+        observer: Observer<'a>,
+    ) -> Tally<'a> {
         Tally {
             scenario,
             fail_fast,
+            allowance,
             observer,
             sheet: Mutex::default(),
             confirming: Mutex::default(),
@@ -106,6 +114,10 @@ impl<'a> Tally<'a> {
 
     /// Whether no more states are to be checked. Each further hang would cost a whole timeout.
     pub fn is_over(&self) -> bool {
+        if self.allowance.is_spent() {
+            self.doubt(OUT_OF_TIME.to_owned());
+            return true;
+        }
         let sheet = self.sheet.lock();
         let found = sheet.kinds();
         let is_decided = match &self.scenario.expect {
@@ -231,7 +243,7 @@ impl<'a> Tally<'a> {
             }
         }
         if vm::is_interrupted() {
-            doubts = vec!["interrupted".to_owned()];
+            doubts = vec![INTERRUPTED.to_owned()];
         }
         if findings.is_empty() && doubts.is_empty() {
             let unfired = faults.iter().filter(|report| report.fired == 0);

@@ -1,0 +1,221 @@
+//! Which runs a results folder is meant to hold.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::scenario::Scenario;
+use crate::seed::Seed;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The version of crashfarm.
+    pub version: String,
+    /// The release of the guests' kernel.
+    pub kernel: String,
+    pub scenarios: Vec<Planned>,
+    pub first_seed: u64,
+    /// How many seeds each scenario gets, over all shards. `None`: as many as the budget allows.
+    pub seeds: Option<u64>,
+    pub shard: Shard,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Planned {
+    pub name: String,
+    /// Of the scenario after `extends`, `matrix` and `--set`.
+    pub digest: String,
+}
+
+/// The `index`th of `count` shares of the work, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Shard {
+    pub index: u32,
+    pub count: u32,
+}
+
+impl Shard {
+    pub const WHOLE: Shard = Shard { index: 1, count: 1 };
+}
+
+impl FromStr for Shard {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Shard, String> {
+        let numbers = text.split_once('/').and_then(|(i, n)| i.parse().ok().zip(n.parse().ok()));
+        match numbers {
+            Some((index, count)) if (1..=count).contains(&index) => Ok(Shard { index, count }),
+            _ => Err("a shard is I/N with I from 1 to N, such as 2/3".to_owned()),
+        }
+    }
+}
+
+impl TryFrom<String> for Shard {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Shard, String> {
+        text.parse()
+    }
+}
+
+impl From<Shard> for String {
+    fn from(shard: Shard) -> String {
+        shard.to_string()
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+impl Planned {
+    pub fn new(scenario: &Scenario) -> Planned {
+        // Unlike JSON, this cannot fail on a path that is not UTF-8.
+        let digest = blake3::hash(format!("{scenario:?}").as_bytes());
+        Planned { name: scenario.name.clone(), digest: digest.to_hex()[..16].to_owned() }
+    }
+}
+
+impl Plan {
+    pub fn new(
+        scenarios: &[Scenario],
+        kernel: &str,
+        first_seed: u64,
+        seeds: Option<u64>,
+        shard: Shard,
+    ) -> Plan {
+        Plan {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            kernel: kernel.to_owned(),
+            scenarios: scenarios.iter().map(Planned::new).collect(),
+            first_seed,
+            seeds,
+            shard,
+        }
+    }
+
+    /// Runs are dealt to the shards like cards, scenario by scenario. So the shares differ by one
+    /// run at most, and the seeds of a slow scenario are spread over all of them.
+    fn first_offset(&self, scenario: usize) -> u64 {
+        let shards = u128::from(self.shard.count);
+        let dealt_before = scenario as u128 * u128::from(self.seeds.unwrap_or(1)) % shards;
+        ((u128::from(self.shard.index - 1) + shards - dealt_before) % shards) as u64
+    }
+
+    /// This shard's seeds for a scenario, in order.
+    pub fn seeds_of(&self, scenario: usize) -> impl Iterator<Item = Seed> + Send + use<> {
+        let first_seed = self.first_seed;
+        (self.first_offset(scenario)..self.seeds.unwrap_or(u64::MAX))
+            .step_by(self.shard.count as usize)
+            .map(move |offset| Seed(first_seed.wrapping_add(offset)))
+    }
+
+    /// How many those are, if they have an end.
+    pub fn share_of(&self, scenario: usize) -> Option<u64> {
+        let left = self.seeds?.saturating_sub(self.first_offset(scenario));
+        Some(left.div_ceil(self.shard.count.into()))
+    }
+
+    /// How many runs this shard has in all, or `u64::MAX`.
+    pub fn runs(&self) -> u64 {
+        let shares = (0..self.scenarios.len()).map(|scenario| self.share_of(scenario));
+        shares.fold(0, |sum, share| sum.saturating_add(share.unwrap_or(u64::MAX)))
+    }
+
+    /// Where a run comes in the order of reports, if it is one of this shard's.
+    pub fn place(&self, name: &str, seed: u64) -> Option<(usize, u64)> {
+        let scenario = self.scenarios.iter().position(|planned| planned.name == name)?;
+        let offset = seed.wrapping_sub(self.first_seed);
+        let is_ours = offset % u64::from(self.shard.count) == self.first_offset(scenario)
+            && self.seeds.is_none_or(|seeds| offset < seeds);
+        is_ours.then_some((scenario, offset))
+    }
+
+    /// The first way in which `other` is other work, as "this, not that".
+    pub fn difference(&self, other: &Plan) -> Option<String> {
+        let facts = |plan: &Plan| {
+            let names: Vec<&str> = plan.scenarios.iter().map(|planned| &*planned.name).collect();
+            [
+                format!("the scenarios {}", names.join(", ")),
+                format!("--seed {}", plan.first_seed),
+                plan.seeds.map_or("--budget alone".to_owned(), |seeds| format!("--seeds {seeds}")),
+                format!("--shard {}", plan.shard),
+                format!("Linux {}", plan.kernel),
+                format!("crashfarm {}", plan.version),
+            ]
+        };
+        let mut pairs = facts(self).into_iter().zip(facts(other));
+        if let Some((ours, theirs)) = pairs.find(|(ours, theirs)| ours != theirs) {
+            return Some(format!("{ours}, not {theirs}"));
+        }
+        let mut pairs = self.scenarios.iter().zip(&other.scenarios);
+        let (changed, _) = pairs.find(|(ours, theirs)| ours != theirs)?;
+        Some(format!("another `{}`: its file or a --set differs", changed.name))
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    pub fn plan(names: &[&str], seeds: Option<u64>) -> Plan {
+        let planned = |name: &&str| Planned { name: (*name).to_owned(), digest: String::new() };
+        let scenarios = names.iter().map(planned).collect();
+        Plan { scenarios, ..Plan::new(&[], "6.1", 10, seeds, Shard::WHOLE) }
+    }
+
+    fn runs(plan: &Plan) -> Vec<(usize, u64)> {
+        let of = |scenario| plan.seeds_of(scenario).map(move |seed| (scenario, seed.0));
+        (0..plan.scenarios.len()).flat_map(of).collect()
+    }
+
+    proptest! {
+        #[test]
+        fn shards_split_the_runs_evenly_and_without_overlap(
+            scenarios in 1..=5usize,
+            seeds in 1..9u64,
+            count in 1..8u32,
+            first_seed in prop_oneof![0..9u64, u64::MAX - 4..],
+        ) {
+            let names = &["a", "b", "c", "d", "e"][..scenarios];
+            let whole = Plan { first_seed, ..plan(names, Some(seeds)) };
+            let (mut all, mut dealt) = (runs(&whole), Vec::new());
+            for index in 1..=count {
+                let shard = Plan { shard: Shard { index, count }, ..whole.clone() };
+                let share = runs(&shard);
+                prop_assert_eq!(share.len() as u64, shard.runs());
+                prop_assert!(share.len().abs_diff(all.len() / count as usize) <= 1);
+                for run in &all {
+                    prop_assert_eq!(shard.place(names[run.0], run.1).is_some(), share.contains(run));
+                }
+                dealt.extend(share);
+            }
+            all.sort();
+            dealt.sort();
+            prop_assert_eq!(dealt, all);
+        }
+    }
+
+    #[test]
+    fn endless_shards_never_share_a_seed() {
+        let seeds = |index| {
+            let plan = Plan { shard: Shard { index, count: 3 }, ..plan(&["a", "b"], None) };
+            plan.seeds_of(1).take(2).map(|seed| seed.0).collect::<Vec<_>>()
+        };
+        assert_eq!([seeds(1), seeds(2), seeds(3)], [[12, 15], [10, 13], [11, 14]]);
+    }
+
+    #[test]
+    fn a_shard_counts_from_one() {
+        assert_eq!("2/3".parse(), Ok(Shard { index: 2, count: 3 }));
+        for wrong in ["0/3", "4/3", "0/0", "2", "a/b", "-1/3", "1/2/3"] {
+            assert!(wrong.parse::<Shard>().is_err(), "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! `crashfarm merge`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::run::{Comparison, conclude};
+use super::{Failure, Status};
+use crate::campaign::{Ending, Shards};
+use crate::report::folder::Folder;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The results folder of each shard
+    #[arg(value_name = "DIR", required = true)]
+    shards: Vec<PathBuf>,
+    /// Where the merged results go
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    #[command(flatten)]
+    comparison: Comparison,
+}
+
+pub fn merge(arguments: &Arguments) -> Result<Status, Failure> {
+    let shards = Shards::read(&arguments.shards).map_err(Failure::Usage)?;
+    let baseline = arguments.comparison.baseline()?;
+    let folder =
+        Folder::open(&arguments.out, shards.plan(), baseline, false).map_err(Failure::Usage)?;
+    folder.begin()?;
+    let failure = shards.copy_to(&folder).err();
+    let is_finished = failure.is_none() && shards.are_finished();
+    Ok(conclude(&folder, Ending { is_finished, notes: shards.notes(), failure }))
+}

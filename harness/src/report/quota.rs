@@ -1,0 +1,70 @@
+//! Which findings and details a results folder keeps, and under which names. Its size then grows
+//! with the number of scenarios, and with the length of the night only by the entries.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::folder::{DETAILS, FINDINGS, file_name};
+use super::summary::{Entry, FindingEntry};
+use crate::run::Verdict;
+use crate::scenario::Kind;
+
+const FINDINGS_A_SIGNATURE_MAX: usize = 3;
+/// For each scenario. It bounds a target whose messages give every finding a new signature.
+const FINDINGS_A_KIND_MAX: usize = 12;
+/// For each scenario and way to end. A run that has stored a finding keeps its details anyway.
+const DETAILS_MAX: usize = 10;
+
+#[derive(Default)]
+pub struct Quota {
+    /// For each scenario and kind, the signatures and paths of what is stored.
+    findings: BTreeMap<(String, Kind), Vec<(String, String)>>,
+    details: HashMap<(String, Verdict, bool), usize>,
+    /// The last number in a path with this stem.
+    numbers: HashMap<String, u64>,
+}
+
+impl Quota {
+    /// Counts the files of an entry that is in the journal.
+    pub fn count(&mut self, entry: &Entry) {
+        for finding in entry.findings.iter().filter(|finding| finding.is_stored()) {
+            let stored = self.findings.entry((entry.name.clone(), finding.kind)).or_default();
+            if !stored.iter().any(|(_, path)| *path == finding.path) {
+                stored.push((finding.signature.clone(), finding.path.clone()));
+            }
+        }
+        *self.details.entry(ending(entry)).or_default() += usize::from(entry.detail.is_some());
+    }
+
+    /// The path of a like finding, if there are enough of them.
+    pub fn stand_in(&self, name: &str, finding: &FindingEntry) -> Option<String> {
+        let stored = self.findings.get(&(name.to_owned(), finding.kind))?;
+        let same = || stored.iter().filter(|(signature, _)| *signature == finding.signature);
+        let is_full =
+            same().count() >= FINDINGS_A_SIGNATURE_MAX || stored.len() >= FINDINGS_A_KIND_MAX;
+        let (_, path) = same().next().or(stored.last()).filter(|_| is_full)?;
+        Some(path.clone())
+    }
+
+    pub fn has_room_for_detail(&self, entry: &Entry) -> bool {
+        self.details.get(&ending(entry)).is_none_or(|count| *count < DETAILS_MAX)
+    }
+
+    /// Never the same twice.
+    pub fn next_finding_path(&mut self, name: &str) -> String {
+        self.next_path(format!("{FINDINGS}/{}", file_name(name)))
+    }
+
+    pub fn next_detail_path(&mut self, name: &str) -> String {
+        self.next_path(format!("{DETAILS}/{}", file_name(name))) + ".json"
+    }
+
+    fn next_path(&mut self, stem: String) -> String {
+        let number = self.numbers.entry(stem.clone()).or_default();
+        *number += 1;
+        format!("{stem}-{number}")
+    }
+}
+
+fn ending(entry: &Entry) -> (String, Verdict, bool) {
+    (entry.name.clone(), entry.verdict, entry.as_expected)
+}
