@@ -1,0 +1,152 @@
+//! Small histories, written out, and what the judge must say of them.
+
+mod enumeration;
+
+use super::{Difference, Dump, End, History, Op, Outcome, Violation, judge};
+use crate::disk::Position;
+use crate::scenario::Kind::{self, LostAck, Partial, Phantom};
+use crate::scenario::Promise::{self, Consistent, Durable, Prefix};
+
+const LEGAL: [Kind; 0] = [];
+
+struct Story {
+    history: History,
+    promise: Promise,
+    cut: Position,
+}
+
+fn pairs(text: &str) -> impl Iterator<Item = (String, String)> {
+    let pairs = text.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned()))
+}
+
+/// Events are `CLIENT try KEY=VALUE...`, `CLIENT ack`, `fail` or `abort`, and `cut`, which
+/// otherwise comes last. The value `-` deletes.
+fn story(promise: Promise, start: &str, events: &str) -> Story {
+    let (mut ops, mut cut) = (Vec::<Op>::new(), Position(usize::MAX));
+    for (at, event) in (0..).map(Position).zip(events.split(", ")) {
+        let Some((client, event)) = event.split_once(' ') else {
+            cut = at;
+            continue;
+        };
+        let outcome = match event {
+            "ack" => Outcome::Acked,
+            "fail" => Outcome::Failed,
+            "abort" => Outcome::RolledBack,
+            _ => {
+                let writes = pairs(event.strip_prefix("try ").unwrap());
+                let writes = writes.map(|(key, value)| (key, (value != "-").then_some(value)));
+                let (client, writes) = (client.to_owned(), writes.collect());
+                ops.push(Op { client, writes, tried: at, end: None });
+                continue;
+            }
+        };
+        ops.iter_mut().rfind(|op| op.client == client).unwrap().end = Some(End { at, outcome });
+    }
+    Story { history: History { start: pairs(start).collect(), ops, lags: false }, promise, cut }
+}
+
+impl Story {
+    fn lagging(mut self) -> Story {
+        self.history.lags = true;
+        self
+    }
+
+    fn violations(&self, found: &str) -> Vec<Violation> {
+        judge(&self.history, self.promise, self.cut, &pairs(found).collect::<Dump>())
+    }
+
+    fn kinds(&self, found: &str) -> Vec<Kind> {
+        self.violations(found).iter().map(|violation| violation.kind).collect()
+    }
+}
+
+#[test]
+fn an_acknowledged_write_must_be_there() {
+    let story = story(Durable, "a=0", "x try a=1, x ack, x try a=2, x ack");
+    assert_eq!(story.kinds("a=2"), LEGAL);
+    for found in ["a=1", "a=0", ""] {
+        assert_eq!(story.kinds(found), [LostAck], "{found}");
+    }
+    let (expected, found) = (Some("2".to_owned()), Some("1".to_owned()));
+    let row = Difference { key: "a".to_owned(), expected, found, op: Some(1) };
+    assert_eq!(story.violations("a=1")[0].differences, [row]);
+}
+
+#[test]
+fn an_acknowledged_delete_must_hold() {
+    let story = story(Durable, "a=0", "x try a=-, x ack");
+    assert_eq!(story.kinds(""), LEGAL);
+    assert_eq!(story.kinds("a=0"), [LostAck]);
+}
+
+#[test]
+fn the_starting_state_must_survive() {
+    let story = story(Prefix, "old=0", "x try a=1, x ack");
+    assert_eq!(story.violations("a=1")[0].summary, "1 row of the starting state lost");
+    assert_eq!(story.kinds("old=9 a=1"), [Phantom]);
+}
+
+#[test]
+fn an_unknown_write_is_there_or_not_but_whole() {
+    for ending in ["cut", "x fail", "cut, x ack"] {
+        let story = story(Durable, "b=0", &format!("x try a=1 b=-, {ending}"));
+        assert_eq!([story.kinds("b=0"), story.kinds("a=1")], [LEGAL, LEGAL], "{ending}");
+        assert_eq!([story.kinds("a=1 b=0"), story.kinds("")], [[Partial], [Partial]], "{ending}");
+    }
+}
+
+#[test]
+fn half_of_an_acknowledged_write_is_both_lost_and_partial() {
+    assert_eq!(story(Durable, "", "x try a=1 b=1, x ack").kinds("a=1"), [LostAck, Partial]);
+}
+
+#[test]
+fn what_was_rolled_back_not_yet_sent_or_never_written_is_a_phantom() {
+    let story = story(Durable, "", "x try a=1, x abort, cut, x try b=1, x ack");
+    assert_eq!(story.kinds(""), LEGAL);
+    for found in ["a=1", "b=1", "c=1"] {
+        assert_eq!(story.kinds(found), [Phantom], "{found}");
+    }
+}
+
+#[test]
+fn the_order_of_acks_is_not_the_order_of_writes() {
+    let story = story(Durable, "", "x try a=1, y try a=2, x ack, y ack");
+    assert_eq!([story.kinds("a=1"), story.kinds("a=2")], [LEGAL, LEGAL]);
+}
+
+#[test]
+fn only_a_write_that_was_never_answered_may_land_late() {
+    assert_eq!(story(Durable, "", "x try a=1, y try a=2, y ack").kinds("a=1"), LEGAL);
+    assert_eq!(story(Durable, "", "x try a=1, x fail, y try a=2, y ack").kinds("a=1"), [LostAck]);
+}
+
+#[test]
+fn a_prefix_may_lose_a_tail_but_have_no_hole() {
+    let story = story(Prefix, "", "x try a=1, x ack, x try b=1, x ack, y try c=1, y ack");
+    for found in ["", "a=1", "c=1", "a=1 b=1"] {
+        assert_eq!(story.kinds(found), LEGAL, "{found}");
+    }
+    assert_eq!(story.kinds("b=1"), [LostAck]);
+}
+
+#[test]
+fn an_unknown_write_is_no_hole() {
+    assert_eq!(story(Prefix, "", "x try a=1, x fail, x try b=1, x ack").kinds("b=1"), LEGAL);
+}
+
+#[test]
+fn lagging_lines_need_one_position_that_explains_every_key() {
+    let events = "x try a=1, x ack, cut, x try b=1, x ack, x try c=1, x ack";
+    let story = story(Durable, "", events).lagging();
+    for found in ["a=1", "a=1 b=1", "a=1 b=1 c=1"] {
+        assert_eq!(story.kinds(found), LEGAL, "{found}");
+    }
+    assert_eq!([story.kinds(""), story.kinds("a=1 c=1")], [[LostAck], [LostAck]]);
+}
+
+#[test]
+fn consistent_promises_no_content() {
+    assert_eq!(story(Consistent, "a=0", "x try b=1, x ack").kinds("c=1"), LEGAL);
+}
