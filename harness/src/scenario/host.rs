@@ -39,6 +39,7 @@ pub fn check(scenario: &mut Scenario, root: &Cursor) -> Result<()> {
         for (index, file) in sql.files.iter().enumerate() {
             look_up(&files.at(index), || check_path(file))?;
         }
+        look_up(&files, || sql.list().map_err(|error| Error::new(format_args!("{error:#}"))))?;
     }
     if let Target::Postgres(postgres) = &mut scenario.target {
         let at = root.at("target").at("postgres");

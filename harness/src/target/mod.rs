@@ -2,6 +2,7 @@
 
 mod command;
 mod minidb;
+pub mod pg_dump;
 mod postgres;
 pub mod sql;
 pub mod tables;

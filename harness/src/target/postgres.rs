@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use crashfarm_agent::protocol::{Request, Spawn};
 use crashfarm_image::RootSpec;
 
+use super::pg_dump::Tools;
 use super::sql::{Examiner, USER, column};
 use super::tables::{self, Reader};
 use super::{Problem, Running, Shell, Target, start_database};
@@ -44,6 +45,10 @@ const LOGGING: [&str; 4] = [
 /// The catalogs that creating and dropping tables writes most.
 const BUSY_CATALOGS: &str = "'pg_class', 'pg_index', 'pg_type', 'pg_database'";
 
+/// SQL files may define a check of their own, which fails by raising an error.
+const OWN_CHECK: &str = "DO $$ BEGIN IF to_regprocedure('public.crashfarm_check()') IS NOT NULL \
+                         THEN PERFORM public.crashfarm_check(); END IF; END $$";
+
 #[derive(Clone)]
 pub struct Postgres {
     shell: Shell,
@@ -51,6 +56,8 @@ pub struct Postgres {
     wal: String,
     settings: String,
     reader: Reader,
+    /// Takes the place of `reader` when the tables are the user's.
+    pg_dump: Option<Tools>,
     checks_catalogs: bool,
     major_version: OnceLock<u32>,
 }
@@ -72,6 +79,8 @@ impl Postgres {
                 by_heap: "SET enable_indexscan = off; SET enable_seqscan = on;",
                 by_index: "SET enable_indexscan = on; SET enable_seqscan = off; SET enable_sort = off;",
             },
+            pg_dump: matches!(scenario.workload, scenario::Workload::Sql(_))
+                .then(|| Tools::new(scenario)),
             checks_catalogs: matches!(
                 scenario.workload,
                 scenario::Workload::Ddl(_) | scenario::Workload::Sql(_)
@@ -188,12 +197,18 @@ impl Target for Postgres {
     }
 
     fn dump(&self, session: &Session, running: &mut Running) -> Result<Option<Dump>, Problem> {
-        self.reader.dump(session, running).map(Some)
+        match &self.pg_dump {
+            Some(tools) => tools.dump(session, &mut Examiner::new(session, running)).map(Some),
+            None => self.reader.dump(session, running).map(Some),
+        }
     }
 
     fn check(&self, session: &Session, running: &mut Running) -> Result<(), Problem> {
         let mut examiner = Examiner::new(session, running);
         self.amcheck(session, &mut examiner)?;
+        if self.pg_dump.is_some() {
+            examiner.ask("crashfarm_check()", OWN_CHECK)?;
+        }
         tables::write_and_read_back(&mut examiner)
     }
 

@@ -14,7 +14,7 @@ use crate::vm::Session;
 
 /// The value, in a dump, of the key that stands for a table or a database.
 pub const EXISTS: &str = "exists";
-const PROBE_TABLE: &str = "crashfarm_probe";
+pub const PROBE_TABLE: &str = "crashfarm_probe";
 
 pub fn create(table: &str) -> String {
     format!("CREATE TABLE {table} (id bigint PRIMARY KEY, v text, pad text)")

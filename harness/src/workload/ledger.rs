@@ -54,6 +54,11 @@ impl Ledger {
         self.has_failures.fetch_or(outcome == Outcome::Failed, Ordering::SeqCst);
     }
 
+    /// For an operation whose writes can be learnt only afterwards.
+    pub fn fill_in(&self, op: usize, writes: BTreeMap<String, Option<String>>) {
+        self.ops.lock()[op].writes = writes;
+    }
+
     /// Notes that the target refused work, which only a fault excuses.
     pub fn complain(&self, complaint: impl std::fmt::Display) {
         self.complaints.lock().push(complaint.to_string());

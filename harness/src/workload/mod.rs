@@ -9,6 +9,7 @@ mod ledger;
 mod pace;
 mod requests;
 mod script;
+mod sql;
 
 use std::sync::Arc;
 
@@ -90,7 +91,7 @@ pub fn of(scenario: &Scenario) -> Box<dyn Workload> {
         scenario::Workload::Append(load) => Box::new(client::Clients::<append::Append>::new(load)),
         scenario::Workload::Ddl(load) => Box::new(client::Clients::<ddl::Ddl>::new(load)),
         scenario::Workload::Bulk(load) => Box::new(client::Clients::<bulk::Bulk>::new(load)),
-        scenario::Workload::Sql(_) => todo!(),
+        scenario::Workload::Sql(config) => Box::new(sql::Sql::new(config, scenario)),
         scenario::Workload::Requests(config) => {
             Box::new(requests::Requests { config: config.clone(), shell })
         }

@@ -1,7 +1,9 @@
 //! The writing that goes on until the crash.
 
+use std::io;
 use std::path::PathBuf;
 
+use anyhow::{Context, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -74,6 +76,27 @@ impl Default for Load {
 pub struct SqlFiles {
     /// Host files in psql's syntax, or folders of them. Default: the built-in set.
     pub files: Vec<PathBuf>,
+}
+
+impl SqlFiles {
+    /// The files in the order in which they run. A folder stands for its `*.sql` files, by name.
+    pub fn list(&self) -> anyhow::Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for path in &self.files {
+            if !path.is_dir() {
+                files.push(path.clone());
+                continue;
+            }
+            let entries = path.read_dir().with_context(|| format!("listing {}", path.display()))?;
+            let mut inside =
+                entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+            inside.retain(|file| file.extension() == Some("sql".as_ref()) && !file.is_dir());
+            ensure!(!inside.is_empty(), "{} holds no .sql file", path.display());
+            inside.sort();
+            files.extend(inside);
+        }
+        Ok(files)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

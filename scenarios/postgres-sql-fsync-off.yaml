@@ -1,0 +1,4 @@
+description: With fsync=off, the dump after a crash lacks what the SQL wrote.
+extends: postgres-sql.yaml
+target: {postgres: {settings: {fsync: off}}}
+expect: [lost-ack]
