@@ -69,9 +69,13 @@ pub fn layout(root: &str, select: &Selection, opened: Stamp) -> Result<Vec<FileL
             && (!select.written || Stamp::of_change(metadata) >= opened)
             && matcher.as_ref().is_none_or(|matcher| matcher.is_match(path))
     });
-    let layouts = files.filter_map(|(path, _)| {
+    let layouts = files.filter_map(|(path, metadata)| {
         let extents = open_quietly(&path).and_then(|file| extents(&file)).ok()?;
-        Some(FileLayout { path: path.to_string_lossy().into_owned(), extents })
+        Some(FileLayout {
+            path: path.to_string_lossy().into_owned(),
+            inode: metadata.ino(),
+            extents,
+        })
     });
     Ok(layouts.collect())
 }

@@ -5,6 +5,7 @@
 //! that use them. Closing a session leaves nothing that the next one could see, or it fails, and
 //! the controller replaces the guest.
 
+pub mod activity;
 mod background;
 mod boot;
 mod files;
@@ -17,6 +18,8 @@ mod root;
 mod serve;
 mod space;
 mod terminal;
+mod trace;
+mod tracefs;
 mod volume;
 mod writeback;
 

@@ -10,6 +10,8 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::activity::Batch;
+
 /// The guest's address on QEMU's user network.
 pub const GUEST_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 15);
 
@@ -67,7 +69,8 @@ pub enum Request {
     },
     /// Kills every process. The volumes stay mounted and keep their page cache.
     KillAll,
-    /// Answered after everything that processes have printed so far has been sent.
+    /// Answered after everything that processes have printed so far has been sent, and every
+    /// traced call that has ended.
     Drain,
     Sync,
     /// Removes a file if it exists.
@@ -108,6 +111,10 @@ pub enum Request {
     WatchDirty,
     /// Ends all that the requests from `Expose` to `WatchDirty` began.
     Calm,
+    /// Starts or stops sending `Files`.
+    Trace {
+        on: bool,
+    },
     /// Asks where the files of a volume lie on its disk.
     Layout {
         volume: usize,
@@ -192,6 +199,7 @@ pub enum Notice {
     NeighbourSynced {
         volume: usize,
     },
+    Files(Batch),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -242,6 +250,7 @@ impl std::fmt::Display for Exit {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FileLayout {
     pub path: String,
+    pub inode: u64,
     pub extents: Vec<FileExtent>,
 }
 

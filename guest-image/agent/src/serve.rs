@@ -20,6 +20,7 @@ use crate::link::Link;
 use crate::process::Processes;
 use crate::protocol::{self, Answer, Call, CallId, Message, Mount, Refusal, Request};
 use crate::root::Root;
+use crate::trace::Trace;
 use crate::{network, space, volume, writeback};
 
 pub fn serve(disks: Disks) -> Result<Infallible> {
@@ -79,6 +80,7 @@ struct Session {
     ballast: BTreeMap<usize, File>,
     space_watch: Option<Task>,
     stirrer: Option<Task>,
+    trace: Option<Trace>,
     tasks: Vec<Task>,
     slow_requests: Vec<JoinHandle<()>>,
 }
@@ -95,7 +97,10 @@ impl Agent {
             Request::Resize { process, window } => self.processes.resize(process, window)?,
             Request::Signal { process, signal } => self.processes.signal(process, signal)?,
             Request::KillAll => self.processes.kill_all()?,
-            Request::Drain => self.processes.drain(),
+            Request::Drain => {
+                self.processes.drain();
+                self.session.iter().flat_map(|session| &session.trace).for_each(Trace::drain);
+            }
             Request::Remove { path } => match fs::remove_file(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 removed => removed.with_context(|| format!("removing {path}"))?,
@@ -127,6 +132,7 @@ impl Agent {
             ballast: BTreeMap::new(),
             space_watch: None,
             stirrer: None,
+            trace: None,
             tasks: Vec::new(),
             slow_requests: Vec::new(),
         });
@@ -187,6 +193,11 @@ impl Session {
                 )?);
             }
             Request::WatchDirty => self.tasks.push(writeback::watch_dirty(link.clone())),
+            Request::Trace { on } => {
+                // The old one first, or its end would switch the new one off.
+                self.trace = None;
+                self.trace = on.then(|| Trace::begin(link, &self.mounted)).flatten();
+            }
             Request::Calm => {
                 (self.space_watch, self.stirrer) = (None, None);
                 self.tasks.clear();

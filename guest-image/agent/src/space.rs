@@ -6,7 +6,6 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -14,11 +13,11 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
 use crate::background::Task;
-use crate::boot::mount_new;
 use crate::link::Link;
 use crate::protocol::{Message, Notice};
+use crate::tracefs;
 
-const TRACING: &str = "/sys/kernel/tracing";
+const INSTANCE: &str = "instances/space";
 const BLOCK_BYTES: u64 = 4096;
 const BALLAST_STEP_BYTES: u64 = 1 << 30;
 
@@ -70,24 +69,18 @@ pub fn watch(link: Link, roots: Vec<String>) -> Result<Task> {
 
 /// A trace buffer of our own that collects system calls which return ENOSPC.
 struct Refusals {
-    instance: String,
     pipe: Option<File>,
 }
 
 impl Refusals {
     fn trace() -> Result<Refusals> {
-        let instance = format!("{TRACING}/instances/space");
-        if !Path::new(TRACING).join("instances").exists() {
-            mount_new("tracefs", TRACING)?;
-        }
-        fs::create_dir_all(&instance)?;
-        let event = format!("{instance}/events/raw_syscalls/sys_exit");
-        fs::write(format!("{instance}/buffer_percent"), "0")?;
-        fs::write(format!("{event}/filter"), format!("ret == -{}", libc::ENOSPC))?;
-        fs::write(format!("{event}/enable"), "1")?;
-        let pipe = format!("{instance}/trace_pipe");
-        let pipe = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(pipe)?;
-        Ok(Refusals { instance, pipe: Some(pipe) })
+        tracefs::mount()?;
+        fs::create_dir_all(tracefs::path(INSTANCE))?;
+        let event = format!("{INSTANCE}/events/raw_syscalls/sys_exit");
+        tracefs::set(&format!("{INSTANCE}/buffer_percent"), "0")?;
+        tracefs::set(&format!("{event}/filter"), &format!("ret == -{}", libc::ENOSPC))?;
+        tracefs::set(&format!("{event}/enable"), "1")?;
+        Ok(Refusals { pipe: Some(tracefs::open_pipe(&format!("{INSTANCE}/trace_pipe"))?) })
     }
 
     fn wait(&mut self, patience: Duration) -> bool {
@@ -104,6 +97,6 @@ impl Drop for Refusals {
     fn drop(&mut self) {
         // An open pipe keeps the instance, and with it the cost of tracing.
         self.pipe = None;
-        let _ = fs::remove_dir(&self.instance);
+        let _ = fs::remove_dir(tracefs::path(INSTANCE));
     }
 }

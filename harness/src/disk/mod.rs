@@ -38,4 +38,4 @@ pub use recording::{Recording, Track, Write};
 pub use sectors::{SECTOR_BYTES, Sectors};
 pub use state::{CrashState, Fate, Survivors};
 pub use store::Store;
-pub use timeline::{Entry, Event, Mark, Position};
+pub use timeline::{Entry, Event, FileTrace, Mark, Position};

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crashfarm_agent::activity::Batch;
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -14,7 +15,9 @@ use rand_chacha::ChaCha8Rng;
 use super::change::Change;
 use super::image::{Extent, Layer};
 use super::nbd::{Flushing, Refusal};
-use super::{Entry, Event, Image, Mark, Position, Recording, Sectors, Store, filesystem};
+use super::{
+    Entry, Event, FileTrace, Image, Mark, Position, Recording, Sectors, Store, filesystem,
+};
 use crate::scenario::{IoKind, Volume};
 
 /// The share of flushes whose answer is held back, so that an ack sent too early overtakes it.
@@ -63,6 +66,7 @@ struct Tape {
     began: Instant,
     layers: Vec<Layer>,
     entries: Vec<Entry>,
+    files: Option<FileTrace>,
     counts: Counts,
     trigger: Option<Trigger>,
     holds: Option<ChaCha8Rng>,
@@ -76,11 +80,16 @@ impl Tape {
             began: Instant::now(),
             layers: bases.into_iter().map(|base| Layer::over(base, store.clone())).collect(),
             entries: Vec::new(),
+            files: None,
             counts: Counts::default(),
             trigger: None,
             holds: None,
             saboteur: None,
         })
+    }
+
+    fn micros(&self) -> u64 {
+        self.began.elapsed().as_micros() as u64
     }
 
     fn push(&mut self, event: Event) -> Position {
@@ -91,7 +100,7 @@ impl Tape {
             _ => {}
         }
         let position = Position(self.entries.len());
-        self.entries.push(Entry { micros: self.began.elapsed().as_micros() as u64, event });
+        self.entries.push(Entry { micros: self.micros(), event });
         match &mut self.trigger {
             Some(trigger) if self.counts.acks < trigger.acks => {}
             Some(Trigger { events: left @ 1.., .. }) => *left -= 1,
@@ -146,6 +155,20 @@ impl Recorder {
         self.tape.lock().push(event)
     }
 
+    /// Call this just before the guest is asked to trace its files.
+    pub fn expect_files(&self) {
+        let mut tape = self.tape.lock();
+        tape.files = Some(FileTrace { asked_micros: tape.micros(), batches: Vec::new() });
+    }
+
+    pub fn note_files(&self, batch: Batch) {
+        let mut tape = self.tape.lock();
+        let arrived = tape.micros();
+        if let Some(files) = &mut tape.files {
+            files.batches.push((arrived, batch));
+        }
+    }
+
     pub fn counts(&self) -> Counts {
         self.tape.lock().counts
     }
@@ -165,6 +188,10 @@ impl Recorder {
     pub fn take(&self) -> anyhow::Result<Recording> {
         let mut next = Tape::over(vec![Image::zeroes(0); self.volumes.len()], &self.scratch)?;
         let mut tape = self.tape.lock();
+        if let Some(files) = tape.files.take() {
+            let entry = Entry { micros: tape.micros(), event: Event::Files(Box::new(files)) };
+            tape.entries.push(entry);
+        }
         let layers = std::mem::take(&mut tape.layers).into_iter().map(Arc::new).collect();
         let recording = Recording::new(&self.volumes, layers, std::mem::take(&mut tape.entries));
         for (layer, image) in next.layers.iter_mut().zip(recording.final_images()) {

@@ -4,6 +4,7 @@
 //! and an ack after it has arrived. So if an ack stands before a cut, everything that the guest
 //! had been told when it gave that ack stands before the cut too.
 
+use crashfarm_agent::activity::Batch;
 use serde::{Deserialize, Serialize};
 
 use super::Sectors;
@@ -64,6 +65,18 @@ pub enum Event {
     Dirty {
         kib: u64,
     },
+    /// The last event of a traced recording. It lies beyond every cut, so no plan depends on it.
+    Files(Box<FileTrace>),
+}
+
+/// What the guest's programs did to their files. The news of a call arrives late, so only the
+/// clocks say where it belongs among the other events.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileTrace {
+    /// When the guest was about to be asked for it.
+    pub asked_micros: u64,
+    /// Each batch, after the time at which it had arrived.
+    pub batches: Vec<(u64, Batch)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

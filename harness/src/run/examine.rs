@@ -210,5 +210,6 @@ pub(super) fn end_recording(session: &Session) -> Result<Recording> {
     session.call("syncing", Request::Sync)?;
     recorder.note(Event::Mark(Mark::End));
     session.drain()?;
+    session.call("ending the trace", Request::Trace { on: false })?;
     recorder.take()
 }

@@ -88,6 +88,7 @@ impl Session {
         let agent = &self.guest.agent;
         let open = Request::Open { mounts: mounts.clone(), flushes: self.is_recorded };
         let error = match agent.send(open).and_then(|id| agent.reply(id, CALL_PATIENCE)) {
+            Ok(Some(Ok(_))) if self.is_recorded => return self.trace_files().map(Ok),
             Ok(Some(Ok(_))) => return Ok(Ok(())),
             Ok(Some(Err(Refusal::Mount { volume, cause }))) => {
                 return Ok(Err(Unmountable { volume, path: mounts[volume].path.clone(), cause }));
@@ -97,6 +98,18 @@ impl Session {
             Err(error) => error,
         };
         Err(self.blame("mounting the volumes", &error))
+    }
+
+    /// Whoever calls `listen` afterwards must go on passing `Notice::Files` to the recorder.
+    fn trace_files(&self) -> Result<()> {
+        let recorder = self.recorder.clone();
+        self.listen(move |notice| {
+            if let Notice::Files(batch) = notice {
+                recorder.note_files(batch);
+            }
+        });
+        self.recorder.expect_files();
+        self.call("tracing the files", Request::Trace { on: true }).map(drop)
     }
 
     /// Ends every process and unmounts. Only if this succeeds was the session sound.

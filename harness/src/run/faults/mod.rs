@@ -143,6 +143,7 @@ impl<'a> Faults<'a> {
         };
         self.session.listen(move |notice| match notice {
             Notice::Dirty { kib } => drop(recorder.note(Event::Dirty { kib })),
+            Notice::Files(batch) => recorder.note_files(batch),
             Notice::NeighbourSynced { volume } => drop(count(&notices.neighbour_syncs, volume)),
             Notice::OutOfSpace { volume } => {
                 if count(&notices.out_of_space, volume) == Some(0) {
