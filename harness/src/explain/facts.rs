@@ -1,6 +1,4 @@
-//! What the disks' timeline alone says of a crash: the lost operation, the flushes, the damage.
-
-use std::ops::Range;
+//! What the disks' timeline alone says of a crash: the lost operation, and the flushes.
 
 use serde::Serialize;
 
@@ -30,15 +28,8 @@ pub struct VolumeAtCut {
     pub torn: usize,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Damage {
-    pub volume: String,
-    pub disk_bytes: Range<u64>,
-    pub is_torn: bool,
-}
-
 /// The power goes just before the event at the cut, or with the last one.
-pub fn micros_before(recording: &Recording, at: Position, cut: Position) -> Option<u64> {
+fn micros_before(recording: &Recording, at: Position, cut: Position) -> Option<u64> {
     let entries = recording.entries();
     let power_went = entries.get(cut.0).or(entries.last())?.micros;
     Some(power_went.saturating_sub(entries.get(at.0).filter(|_| at < cut)?.micros))
@@ -78,15 +69,4 @@ pub fn volumes(scenario: &Scenario, case: &Case) -> Vec<VolumeAtCut> {
         }
     });
     volumes.collect()
-}
-
-pub fn damage(scenario: &Scenario, case: &Case) -> Vec<Damage> {
-    let names: Vec<&String> = scenario.volumes.keys().collect();
-    let harmed = case.state.fates(&case.recording).filter(|(.., fate)| *fate != Fate::Kept);
-    let damage = harmed.map(|(volume, write, fate)| Damage {
-        volume: format!("/{}", names[volume]),
-        disk_bytes: case.recording.tracks()[volume].writes()[write].sectors.bytes(),
-        is_torn: fate != Fate::Dropped,
-    });
-    damage.collect()
 }

@@ -1,38 +1,69 @@
 //! From a finding to its cause, in a screenful.
 //!
 //! An explanation never guesses. It names a file as the cause only on evidence, and otherwise
-//! says that it cannot tell.
+//! says that it cannot tell. Only `places` and `trial` use a guest; the rest is pure.
 
+mod cause;
+mod clock;
 mod facts;
+mod files;
+mod places;
 mod screen;
+mod story;
+#[cfg(test)]
+mod tests;
+mod trial;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use crate::judge::Violation;
-use crate::run::{Case, Rig};
-pub use facts::{Damage, LostOp, VolumeAtCut};
+use crate::run::{Case, Phase, Rig};
+use cause::Clues;
+pub use cause::{Cause, Culprit, Evidence};
+pub use facts::{LostOp, VolumeAtCut};
+pub use files::Lapse;
+pub use places::{Damage, Place};
+use story::Story;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Explanation {
     /// Of the acknowledged operations that the violation lists, the earliest.
     pub lost: Option<LostOp>,
+    pub cause: Cause,
     pub volumes: Vec<VolumeAtCut>,
     /// The writes that the crash dropped or tore.
     pub damage: Vec<Damage>,
 }
 
-/// With `use_guest`, a guest may be booted to learn which file a write belongs to.
+/// With `use_guest`, guests look at the files of a few states, and recover a few more.
 pub fn explain(
     rig: &Rig<'_>,
     case: &Case,
     violation: &Violation,
-    _use_guest: bool,
+    use_guest: bool,
 ) -> Result<Explanation> {
     case.state.check(&case.recording)?;
-    Ok(Explanation {
-        lost: facts::lost_op(case, violation),
-        volumes: facts::volumes(rig.scenario, case),
-        damage: facts::damage(rig.scenario, case),
-    })
+    let roots: Vec<String> = rig.mounts().into_iter().map(|mount| mount.path).collect();
+    let complaint = format!("{}\n{}", violation.summary, violation.detail);
+    let (lost, mut damage) = (facts::lost_op(case, violation), places::damage(&roots, case));
+    let (mut convicted, mut crashed) = (None, None);
+    if use_guest {
+        places::locate(rig, case, &mut damage)?;
+        convicted = trial::convict(rig, case, &damage, &complaint);
+        if convicted.is_none() {
+            crashed = places::list(rig, &case.recording, &case.state)?;
+        }
+    }
+    let history = (case.phase == Phase::Workload).then_some(&*case.history);
+    let story = Story::new(&roots, case.recording.entries(), history, case.state.cut);
+    let clues = Clues {
+        lost_op: lost.as_ref().map(|lost| lost.op),
+        complaint: &complaint,
+        has_torn_write: damage.iter().any(|write| write.is_torn),
+        crashed: crashed.as_ref(),
+        convicted: convicted.as_deref(),
+    };
+    let cause = cause::cause(&story, &clues);
+    Ok(Explanation { lost, cause, volumes: facts::volumes(rig.scenario, case), damage })
 }

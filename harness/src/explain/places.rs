@@ -1,0 +1,184 @@
+//! The writes that a crash dropped or tore, and the files that they belong to.
+//!
+//! A guest mounts a state that has kept every write, and says where its files lie. New blocks
+//! have no owner there until the journal commits, so later states are asked too: but only about
+//! sectors that nothing has written since, as any other may have changed hands.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use anyhow::{Result, bail};
+use crashfarm_agent::protocol::{Answer, FileLayout, Request, Selection};
+use serde::Serialize;
+
+use crate::disk::{CrashState, Event, Fate, Position, Recording, Sectors};
+use crate::run::{Boot, Case, Rig};
+use crate::scenario::{Filesystem, Scenario, Target};
+
+/// A journal commits within this many flushes of a sync's first.
+const FLUSHES_A_COMMIT: usize = 3;
+const POSTGRES_BLOCK_BYTES: u64 = 8192;
+const POSTGRES_BLOCKS_A_SEGMENT: u64 = 1 << 17;
+
+/// The regular files of all volumes, by path.
+pub type Listing = BTreeMap<String, FileLayout>;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Damage {
+    pub volume: String,
+    pub disk_bytes: Range<u64>,
+    pub is_torn: bool,
+    /// `None` if nobody could look. Empty if no file was found to own the lost sectors.
+    pub places: Option<Vec<Place>>,
+    #[serde(skip)]
+    pub(super) write: (usize, usize),
+    #[serde(skip)]
+    pub(super) lost: Vec<Sectors>,
+}
+
+/// The part of a write that one file lost.
+#[derive(Clone, Debug, Serialize)]
+pub struct Place {
+    pub path: String,
+    /// From the first byte lost to the last.
+    pub bytes: Range<u64>,
+    /// Of a PostgreSQL relation: the blocks that are half there, or if none is, those that are not.
+    pub blocks: Vec<u64>,
+    #[serde(skip)]
+    pub(super) sectors: Vec<Sectors>,
+}
+
+pub fn damage(roots: &[String], case: &Case) -> Vec<Damage> {
+    let harmed = case.state.fates(&case.recording).filter(|(.., fate)| *fate != Fate::Kept);
+    let damage = harmed.map(|(volume, write, fate)| {
+        let sectors = case.recording.tracks()[volume].writes()[write].sectors;
+        let there = if let Fate::Torn(there) = fate { there } else { Vec::new() };
+        Damage {
+            volume: roots[volume].clone(),
+            disk_bytes: sectors.bytes(),
+            is_torn: !there.is_empty(),
+            places: None,
+            write: (volume, write),
+            lost: without(&[sectors], there),
+        }
+    });
+    damage.collect()
+}
+
+pub fn without(runs: &[Sectors], taken: Vec<Sectors>) -> Vec<Sectors> {
+    let taken = Sectors::merged(taken);
+    let starts = [0].into_iter().chain(taken.iter().map(|run| run.end));
+    let ends = taken.iter().map(|run| run.first).chain([u64::MAX]);
+    let between = starts.zip(ends).map(|(first, end)| Sectors { first, end });
+    between.flat_map(|free| runs.iter().filter_map(move |run| run.overlap(free))).collect()
+}
+
+/// `None` if a volume will not mount.
+pub fn list(rig: &Rig<'_>, recording: &Recording, state: &CrashState) -> Result<Option<Listing>> {
+    let session = rig.open(state.images(recording)?, Boot::Warm, false)?;
+    if session.mount(rig.mounts())?.is_err() {
+        return Ok(None);
+    }
+    let mut listing = Listing::new();
+    for volume in 0..state.volumes.len() {
+        let request = Request::Layout { volume, select: Selection::default() };
+        match session.call("asking where the files lie", request)? {
+            Answer::Layout(files) => {
+                listing.extend(files.into_iter().map(|file| (file.path.clone(), file)))
+            }
+            other => bail!("the agent answered {other:?}"),
+        }
+    }
+    rig.close(session).map(|()| Some(listing))
+}
+
+/// Fills in the places. btrfs tells only logical addresses, so its writes get none.
+pub fn locate(rig: &Rig<'_>, case: &Case, damage: &mut [Damage]) -> Result<()> {
+    let (recording, cut, volumes) = (&*case.recording, case.state.cut, rig.volumes());
+    let mut open: Vec<&mut Damage> = damage.iter_mut().collect();
+    open.retain(|damage| volumes[damage.write.0].fs != Filesystem::Btrfs);
+    let committed = open.iter().map(|damage| damage.write.0).collect::<BTreeSet<_>>();
+    let committed = committed.into_iter().filter_map(|volume| after_commit(recording, volume, cut));
+    let mut cuts = BTreeSet::from_iter(committed);
+    cuts.extend([cut, recording.last_cut()]);
+    for later in cuts {
+        let mut asked =
+            open.iter_mut().map(|damage| (unplaced(recording, damage, cut, later), damage));
+        let asked: Vec<_> = asked.by_ref().filter(|(sectors, _)| !sectors.is_empty()).collect();
+        if asked.is_empty() {
+            continue;
+        }
+        let state = CrashState::uniform(recording, later, &Fate::Kept);
+        let Some(listing) = list(rig, recording, &state)? else { continue };
+        for (sectors, damage) in asked {
+            let root = format!("{}/", damage.volume);
+            let files = listing.values().filter(|file| file.path.starts_with(&root));
+            let places = files.filter_map(|file| place(rig.scenario, file, &sectors));
+            damage.places.get_or_insert_default().extend(places);
+        }
+    }
+    Ok(())
+}
+
+fn after_commit(recording: &Recording, of: usize, cut: Position) -> Option<Position> {
+    let events = recording.events().take(recording.last_cut().0).skip(cut.0);
+    let flushes =
+        events.filter(|(_, event)| matches!(event, Event::Flush { volume, .. } if *volume == of));
+    flushes.map(|(at, _)| at.next()).nth(FLUSHES_A_COMMIT - 1)
+}
+
+/// The lost sectors that have no file yet, and that nothing writes between the two cuts.
+fn unplaced(
+    recording: &Recording,
+    damage: &Damage,
+    cut: Position,
+    later: Position,
+) -> Vec<Sectors> {
+    let track = &recording.tracks()[damage.write.0];
+    let since = track.writes()[track.issued(cut)..track.issued(later)].iter();
+    let placed = damage.places.iter().flatten().flat_map(|place| &place.sectors);
+    let rewritten =
+        since.map(|write| write.sectors).filter(|run| run.touches_bytes(&damage.disk_bytes));
+    without(&damage.lost, rewritten.chain(placed.copied()).collect())
+}
+
+pub(super) fn place(scenario: &Scenario, file: &FileLayout, lost: &[Sectors]) -> Option<Place> {
+    let (mut sectors, mut ranges) = (Vec::new(), Vec::new());
+    for extent in &file.extents {
+        let Range { start, end } = extent.disk_bytes;
+        let Some(on_disk) = Sectors::from_bytes(start, end - start) else { continue };
+        for run in lost.iter().filter_map(|run| run.overlap(on_disk)) {
+            let offset = extent.file_offset + (run.bytes().start - start);
+            ranges.push(offset..offset + run.byte_count());
+            sectors.push(run);
+        }
+    }
+    let starts = ranges.iter().map(|range| range.start);
+    let bytes = starts.min()?..ranges.iter().map(|range| range.end).max()?;
+    let is_postgres = matches!(scenario.target, Target::Postgres(_));
+    let blocks = is_postgres.then(|| postgres_blocks(&file.path, &ranges)).flatten();
+    Some(Place { path: file.path.clone(), bytes, blocks: blocks.unwrap_or_default(), sectors })
+}
+
+/// `None` unless the path is that of a relation, such as `base/5/16384_fsm` or `global/1262.1`.
+pub(super) fn postgres_blocks(path: &str, lost: &[Range<u64>]) -> Option<Vec<u64>> {
+    let (dir, name) = path.rsplit_once('/')?;
+    let (fork, segment) = name.split_once('.').unwrap_or((name, "0"));
+    fork.split('_').next()?.parse::<u32>().ok()?;
+    if !dir.contains("/base/") && !dir.ends_with("/global") {
+        return None;
+    }
+    let first = u64::from(segment.parse::<u32>().ok()?) * POSTGRES_BLOCKS_A_SEGMENT;
+    let mut lost_bytes: BTreeMap<u64, u64> = BTreeMap::new();
+    for range in lost {
+        for block in range.start / POSTGRES_BLOCK_BYTES..range.end.div_ceil(POSTGRES_BLOCK_BYTES) {
+            let start = block * POSTGRES_BLOCK_BYTES;
+            *lost_bytes.entry(first + block).or_default() +=
+                range.end.min(start + POSTGRES_BLOCK_BYTES) - range.start.max(start);
+        }
+    }
+    if lost_bytes.values().any(|&count| count < POSTGRES_BLOCK_BYTES) {
+        lost_bytes.retain(|_, count| *count < POSTGRES_BLOCK_BYTES);
+    }
+    Some(lost_bytes.into_keys().collect())
+}
