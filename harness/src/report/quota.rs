@@ -68,3 +68,43 @@ impl Quota {
 fn ending(entry: &Entry) -> (String, Verdict, bool) {
     (entry.name.clone(), entry.verdict, entry.as_expected)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::summary::tests::entry;
+
+    /// The path of each finding, when runs find these signatures one after the other.
+    fn paths(signatures: &[String]) -> Vec<String> {
+        let mut quota = Quota::default();
+        let store = |signature: &String| {
+            let mut run = entry("a", 1, Verdict::Violation, &[signature]);
+            let stand_in = quota.stand_in("a", &run.findings[0]);
+            run.findings[0].path = stand_in.unwrap_or_else(|| quota.next_finding_path("a"));
+            quota.count(&run);
+            run.findings[0].path.replace("findings/a-", "")
+        };
+        signatures.iter().map(store).collect()
+    }
+
+    #[test]
+    fn a_signature_that_recurs_is_capped_and_a_new_one_is_not() {
+        let signatures = ["x", "x", "x", "x", "y", "x"].map(String::from);
+        assert_eq!(paths(&signatures), ["1", "2", "3", "1", "4", "1"]);
+    }
+
+    #[test]
+    fn endless_new_signatures_are_capped_too() {
+        let signatures: Vec<String> = (0..14).map(|number| number.to_string()).collect();
+        assert_eq!(paths(&signatures)[10..], ["11", "12", "12", "12"]);
+    }
+
+    #[test]
+    fn passes_do_not_use_up_the_details_of_other_runs() {
+        let mut quota = Quota::default();
+        let pass = Entry { detail: Some(String::new()), ..entry("a", 1, Verdict::Pass, &[]) };
+        (0..DETAILS_MAX).for_each(|_| quota.count(&pass));
+        assert!(!quota.has_room_for_detail(&pass));
+        assert!(quota.has_room_for_detail(&entry("a", 2, Verdict::Inconclusive, &[])));
+    }
+}

@@ -66,7 +66,10 @@ fn full_runs(digest: &Digest<'_>, stored: &Stored) -> BTreeMap<usize, Element> {
     let mut owners = BTreeMap::new();
     for (index, entry) in digest.summary.scenarios.iter().enumerate() {
         for finding in &entry.findings {
-            owners.entry(finding.path.as_str()).or_insert(Run { index, entry });
+            let owner = owners.entry(finding.path.as_str()).or_insert(Run { index, entry });
+            if !finding.capped {
+                *owner = Run { index, entry };
+            }
         }
     }
     let (mut full, mut bytes) = (BTreeMap::new(), 0);

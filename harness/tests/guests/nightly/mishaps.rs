@@ -1,0 +1,139 @@
+//! Whatever dies in mid-run, the verdicts are true or the exit code is 3, and the run resumes.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Signal, kill_process};
+
+use super::sitting::{Sitting, eventually, is_running};
+use super::{crashfarm, runs, sandbox, summary, words};
+use crate::sandbox::Sandbox;
+
+#[test]
+fn a_signal_to_the_controller_leaves_no_guest_and_loses_no_result() {
+    let sandbox = sandbox();
+    let (work, out) = ("run good.yaml --jobs 1 --seeds 5", sandbox.path().join("out"));
+    let start = |more| Sitting::start(sandbox.command(&words(&format!("{work} --out out {more}"))));
+    let mut first_entry = None;
+    for (signal, more, cue, code) in [
+        (Signal::KILL, "--seed 1", "(seed 2): recording", None),
+        (Signal::INT, "--resume", "recording", Some(3)),
+        (Signal::TERM, "--resume", "checking", Some(3)),
+    ] {
+        let mut sitting = start(more);
+        sitting.await_line(cue);
+        let guests = sitting.await_guests();
+        sitting.signal(signal);
+        let ran = sitting.finish(&out);
+        assert_eq!(ran.code, code, "{}", ran.said);
+        eventually("the guests end", || (!guests.iter().copied().any(is_running)).then_some(()));
+        assert_eq!(summary(&out)["finished"], false);
+        assert!(fs::read_to_string(out.join("junit.xml")).unwrap().contains("<error"));
+        assert_eq!(ran.entries()[0], *first_entry.get_or_insert(ran.entries()[0].clone()));
+    }
+
+    let run = |line: &str| crashfarm(&sandbox, line, "out");
+    run(work).exits(2).says("already holds results");
+    run(&format!("{work} --resume --seed 2")).exits(2).says("--seed 1, not --seed 2");
+    run(&format!("{work} --resume --set crash.states=9")).exits(2).says("another `good`");
+    run(&format!("{work} --resume bad.yaml")).exits(2).says("not the scenarios good, bad");
+    run("run good.yaml --resume").exits(2).says("--seeds 5, not --seeds 1");
+
+    let mut sitting = start("--resume");
+    sitting.await_line("recording");
+    run(&format!("{work} --resume")).exits(2).says("another crashfarm is writing");
+    let ran = sitting.finish(&out).exits(0);
+    assert_eq!(runs(&ran), [1, 2, 3, 4, 5].map(|seed| format!("good {seed} pass")));
+    assert_eq!(Some(&ran.entries()[0]), first_entry.as_ref());
+    assert_eq!(summary(&out)["finished"], true);
+}
+
+#[test]
+fn a_dead_guest_is_replaced_and_many_make_no_pass() {
+    let sandbox = sandbox();
+    let work = "run good.yaml --jobs 1 --seed 1 --seeds 2";
+    let mut sitting = Sitting::start(sandbox.command(&words(&format!("{work} --out out"))));
+    sitting.await_line("(seed 1): checking");
+    kill_process(sitting.await_guests()[0], Signal::KILL).unwrap();
+    sitting.await_line("(seed 2): preparing");
+    eventually("the run gives up", || {
+        sitting.guests().into_iter().for_each(|guest| _ = kill_process(guest, Signal::KILL));
+        sitting.has_ended().then_some(())
+    });
+    let ran = sitting.finish(&sandbox.path().join("out")).exits(3);
+    assert_eq!(runs(&ran), ["good 1 pass", "good 2 inconclusive"]);
+    assert_eq!(ran.entries()[0]["states_checked"], 6);
+
+    let ran = crashfarm(&sandbox, &format!("{work} --resume"), "out").exits(0);
+    assert_eq!(runs(&ran), ["good 1 pass", "good 2 pass"]);
+    assert!(ran.entries()[1]["retries"].as_u64().unwrap() > 0, "the trouble is still counted");
+}
+
+#[test]
+fn a_full_results_disk_is_exit_3_until_there_is_room() {
+    let sandbox = sandbox();
+    sandbox.write("also.yaml", "extends: good.yaml");
+    let disk = SmallDisk::mount(&sandbox);
+    let (out, ballast) = (disk.path.join("out"), disk.path.join("ballast"));
+    let work = "run good.yaml also.yaml bad.yaml --jobs 1 --seed 1 --out disk/out --resume";
+
+    let mut sitting = Sitting::start(disk.command(work));
+    sitting.await_line("also (seed 1): preparing");
+    let mut file = File::create(&ballast).unwrap();
+    // Replacing a file frees the old one's space, so this goes on until the run has given up.
+    eventually("the run gives up", || {
+        let filled = io::copy(&mut io::repeat(1), &mut file);
+        assert_eq!(filled.unwrap_err().kind(), io::ErrorKind::StorageFull);
+        sitting.has_ended().then_some(())
+    });
+    let ran = sitting.finish(&out).exits(3).says("No space left");
+    assert_eq!(runs(&ran)[0], "good 1 pass");
+    assert_eq!(summary(&out)["finished"], false);
+
+    // Room for the reports, but not for a finding with its guest.
+    file.set_len(file.metadata().unwrap().len() - (2 << 20)).unwrap();
+    let ran = Sitting::start(disk.command(work)).finish(&out);
+    let ran = ran.exits(3).says("of bad (seed 1) was not stored");
+    assert_eq!(runs(&ran), ["good 1 pass", "also 1 pass", "bad 1 violation"]);
+
+    file.set_len(0).unwrap();
+    let ran = Sitting::start(disk.command(work)).finish(&out).exits(0);
+    let finding = ran.entries()[2]["findings"][0]["path"].clone();
+    assert!(out.join(finding.as_str().unwrap()).join("finding.json").is_file());
+}
+
+/// A tmpfs on the sandbox's `disk`, in namespaces that last as long as their holder.
+struct SmallDisk {
+    holder: Child,
+    /// Where it is seen from outside.
+    path: PathBuf,
+}
+
+impl SmallDisk {
+    fn mount(sandbox: &Sandbox) -> SmallDisk {
+        let script = "mkdir disk && mount -t tmpfs -o size=96m tmpfs disk && echo mounted && cat";
+        let mut holder = Command::new("unshare");
+        holder.args(["-Urm", "sh", "-c", script]).current_dir(sandbox.path());
+        let mut holder = holder.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let said = BufReader::new(holder.stdout.take().unwrap()).lines().next();
+        assert!(said.is_some(), "this test needs unprivileged user namespaces");
+        SmallDisk { path: format!("/proc/{}/cwd/disk", holder.id()).into(), holder }
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new("nsenter");
+        command.args(["--user", "--mount", "--wd", "--preserve-credentials", "--target"]);
+        command.arg(self.holder.id().to_string());
+        command.arg(env!("CARGO_BIN_EXE_crashfarm")).args(words(line));
+        command
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        // This closes the holder's input, which ends it.
+        let _ = self.holder.wait();
+    }
+}

@@ -1,0 +1,154 @@
+//! Long runs: budgets, shards and baselines, and what is left after something dies.
+
+mod mishaps;
+mod sitting;
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::sandbox::{Ran, Sandbox};
+
+const GOOD: &str = r#"
+target:
+  command: {setup: echo 0 > /data/n, dump: 'echo "n $(cat /data/n)"'}
+workload:
+  script:
+    run: |
+      for n in 1 2 3; do
+        echo "@try n $n"
+        echo $n > /data/next && $SYNC && mv /data/next /data/n && $SYNC
+        echo @ack
+      done
+env: {SYNC: sync}
+crash: {states: 6}
+"#;
+
+const BAD: &str = "{extends: good.yaml, env: {SYNC: 'true'}, expect: [lost-ack]}";
+
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("good.yaml", GOOD).write("bad.yaml", BAD);
+    sandbox
+}
+
+fn words(line: &str) -> Vec<&str> {
+    line.split_whitespace().collect()
+}
+
+/// Runs a command line whose results go to `out`.
+fn crashfarm(sandbox: &Sandbox, line: &str, out: &str) -> Ran {
+    let ran = sandbox.crashfarm(&words(&format!("{line} --out {out}")));
+    Ran { out: sandbox.path().join(out), ..ran }
+}
+
+fn summary(out: &Path) -> Value {
+    serde_json::from_slice(&fs::read(out.join("summary.json")).unwrap()).unwrap()
+}
+
+/// Each run as "NAME SEED VERDICT".
+fn runs(ran: &Ran) -> Vec<String> {
+    let line = |entry: &Value| format!("{} {} {}", entry["name"], entry["seed"], entry["verdict"]);
+    ran.entries().iter().map(|entry| line(entry).replace('"', "")).collect()
+}
+
+#[test]
+fn shards_merge_to_the_whole_and_nothing_less() {
+    let sandbox = sandbox();
+    let run = |line: &str, out: &str| crashfarm(&sandbox, line, out);
+    let work = "run good.yaml bad.yaml --jobs 1 --seed 7 --seeds 2";
+    let first = run(&format!("{work} --shard 1/2"), "one").exits(0);
+    assert_eq!(runs(&first), ["good 7 pass", "bad 7 violation"]);
+    run(&format!("{work} --shard 2/2"), "two").exits(0);
+
+    run("merge one", "all").exits(2).says("shards are missing: 2/2");
+    run("merge one two one", "all").exits(2).says("shard 1/2 is there twice");
+    run("merge one nowhere", "all").exits(2).says("nowhere holds no results");
+    run("merge one two", "two").exits(2).says("already holds results");
+    for (out, other, complaint) in [
+        ("thirds", "--shard 2/3", "--shard 2/3, not --shard 1/2"),
+        ("longer", "--shard 2/2 --set crash.states=9", "another `good`"),
+    ] {
+        run(&format!("{work} {other} --budget 0s"), out).exits(3);
+        run(&format!("merge one {out}"), "all").exits(2).says(complaint);
+    }
+    run(&format!("{work} --shard 1/5"), "none").exits(2).says("4 runs cannot be split");
+    run("run good.yaml --shard 1/2", "none").exits(2).says("--seed");
+
+    // Last night, `good` had a finding too.
+    let mut earlier = summary(&first.out);
+    earlier["scenarios"][0]["findings"] = earlier["scenarios"][1]["findings"].clone();
+    earlier["scenarios"][0]["findings"][0]["signature"] = json!("mended");
+    fs::create_dir(sandbox.path().join("last")).unwrap();
+    sandbox.write("last/summary.json", &earlier.to_string());
+    let all = run("merge two one --baseline last", "all").exits(0).says("gone: lost-ack in good");
+    assert_eq!(runs(&all), ["good 7 pass", "good 8 pass", "bad 7 violation", "bad 8 violation"]);
+    let lost_ack = |entry: &Value| {
+        let mut findings = entry["findings"].as_array().unwrap().iter();
+        findings.find(|finding| finding["kind"] == "lost-ack").unwrap().clone()
+    };
+    assert_eq!(lost_ack(&all.entries()[2])["novelty"], "known");
+    let fresh =
+        run("merge one two --baseline thirds", "fresh").exits(0).says("new: lost-ack in bad");
+    assert_eq!(lost_ack(&fresh.entries()[2])["novelty"], "new");
+
+    // A shard that died before its last line.
+    let journal = fs::read_to_string(sandbox.path().join("two/journal.jsonl")).unwrap();
+    sandbox.write("two/journal.jsonl", journal.trim_end());
+    let part = run("merge one two", "part").exits(3).says("shard 2/2 in two is not finished");
+    assert_eq!(summary(&part.out)["finished"], false);
+
+    for shard in ["one", "two"] {
+        fs::remove_dir_all(sandbox.path().join(shard)).unwrap();
+    }
+    let last = &all.entries()[3];
+    assert!(all.out.join(last["detail"].as_str().unwrap()).is_file());
+    let finding = format!("all/{}", lost_ack(last)["path"].as_str().unwrap());
+    sandbox.crashfarm(&["replay", &finding]).exits(1);
+}
+
+#[test]
+fn a_broken_scenario_does_not_take_the_night() {
+    let sandbox = sandbox();
+    sandbox.write("broken.yaml", "{extends: good.yaml, target: {command: {setup: exit 1}}}");
+    let line = "run broken.yaml good.yaml --jobs 2 --seed 1 --seeds 4 --budget 1h";
+    let ran = crashfarm(&sandbox, &format!("{line} --set crash.states=3"), "out");
+    let ran = ran.exits(3).says("broken was set aside");
+    let (broken, good): (Vec<_>, Vec<_>) =
+        runs(&ran).into_iter().partition(|run| run.contains("broken"));
+    assert!(broken.len() >= 3 && broken.iter().all(|run| run.ends_with("inconclusive")));
+    assert_eq!(good, ["good 1 pass", "good 2 pass", "good 3 pass", "good 4 pass"]);
+}
+
+#[test]
+fn the_budget_ends_a_run_that_would_never_end() {
+    let sandbox = sandbox();
+    let endless = "{extends: good.yaml, env: {SYNC: sleep 9999}, timeouts: {op: 3h, start: 3h}}";
+    sandbox.write("endless.yaml", endless);
+    let ran =
+        crashfarm(&sandbox, "run endless.yaml good.yaml --jobs 1 --seed 1 --budget 2s", "out");
+    let ran = ran.exits(3).says("endless had no run").says("good had no run");
+    assert_eq!(runs(&ran), [""; 0]);
+    assert_eq!(summary(&ran.out)["finished"], true);
+    assert!(fs::read_to_string(ran.out.join("junit.xml")).unwrap().contains("<error"));
+}
+
+#[test]
+fn clean_removes_litter_and_the_cache_but_no_result() {
+    let sandbox = sandbox();
+    let out = crashfarm(&sandbox, "run good.yaml --budget 0s", "results/dead").exits(3).out;
+    for dir in ["findings/good-1", "findings/shared", "findings/my-copy"] {
+        fs::create_dir_all(out.join(dir)).unwrap();
+    }
+    fs::write(out.join("findings/shared/.tmpAbC"), "half a part").unwrap();
+    let cache = crashfarm_image::Cache::at(&sandbox.path().join("cache")).unwrap();
+    let image = cache.entry("root", &crashfarm_image::Key::new(), |_| Ok(())).unwrap();
+    drop(cache);
+
+    let cleaned = sandbox.command(&["clean"]).env("CRASHFARM_CACHE", "cache").output().unwrap();
+    assert!(cleaned.status.success(), "{cleaned:?}");
+    let kept = ["findings/good-1", "findings/shared/.tmpAbC", "findings/my-copy", "summary.json"];
+    assert_eq!(kept.map(|name| out.join(name).exists()), [false, false, true, true]);
+    assert!(!image.exists());
+}

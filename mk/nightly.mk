@@ -1,0 +1,44 @@
+# Nights of runs, releases, and the checks that need the network. None is part of `make test`.
+
+NIGHTLY_BUDGET ?= 6h
+NIGHTLY_OUT ?= results/nightly
+SOAK_BUDGET ?= 45m
+SOAK_OUT ?= results/soak-$(shell date +%F-%H%M%S)
+SCENARIOS ?= $$($(CRASHFARM) list | cut -d ' ' -f 1)
+DIST_OUT ?= target/dist
+
+# What the built-in scenarios take from the host.
+SCENARIO_PACKAGES := postgresql xfsprogs btrfs-progs sqlite3 redis-server redis-tools git python3
+
+.PHONY: nightly soak dist scenario-packages test-slurm test-cold-cache test-dist test-install \
+	lint-workflow
+
+scenario-packages:
+	$(call install,$(RUN_PACKAGES) $(SCENARIO_PACKAGES))
+
+nightly: build scenario-packages
+	tools/nightly $(CRASHFARM) $(NIGHTLY_OUT) $(SCENARIOS) --budget $(NIGHTLY_BUDGET) $(ARGS)
+
+soak: build scenario-packages
+	python3 tools/soak.py $(CRASHFARM) $(SOAK_OUT) $(SOAK_BUDGET) $(SCENARIOS) $(ARGS)
+
+dist: build
+	tools/dist $(CRASHFARM) $(DIST_OUT)
+
+test-slurm: build
+	$(call install,iproute2 jq util-linux)
+	tools/test-slurm $(CRASHFARM)
+
+test-cold-cache: build
+	tools/test-cold-cache $(CRASHFARM) $(ARGS)
+
+test-dist: build
+	tools/test-install "$$(tools/dist $(CRASHFARM) $(DIST_OUT))" $(ARGS)
+
+test-install:
+	$(call install,$(RUN_PACKAGES) git)
+	tools/test-install cargo $(ARGS)
+
+# Debian does not package actionlint; conda-forge does.
+lint-workflow:
+	actionlint .github/workflows/*.yml
