@@ -129,9 +129,9 @@ pub fn replay(arguments: &Replay) -> Result<Status, Failure> {
 
     let (kind, title) = (witness.violation.kind, stored.title());
     say(&match found.violations.len() {
-        0 => format!("GONE {title}: this state recovers, with no {kind}"),
+        0 => format!("GONE {title}: the {kind} no longer shows, and the promise holds"),
         _ if found.has(kind) => format!("REPRODUCED {title}"),
-        _ => format!("DIFFERENT {title}: no {kind}, but this state still fails"),
+        _ => format!("DIFFERENT {title}: the {kind} no longer shows, but this state still fails"),
     });
     for violation in &found.violations {
         say(&text::indent(&format!("{}: {violation}", violation.kind), 2));
@@ -145,20 +145,20 @@ pub fn replay(arguments: &Replay) -> Result<Status, Failure> {
 
 pub fn explain(arguments: &Explain) -> Result<(), Failure> {
     let (mut stored, cache) = arguments.opening.open()?;
-    let use_guest = !arguments.no_guest && stored.has_guest();
-    let (farm, root) = match use_guest {
-        true => farm_of(&stored, cache, &arguments.host)?,
-        false => (arguments.host.farm(arguments.host.options())?, Vec::new()),
+    let (shrinking, explanation) = if arguments.no_guest || !stored.has_guest() {
+        (None, stored.explain(None)?)
+    } else {
+        let (farm, root) = farm_of(&stored, cache, &arguments.host)?;
+        let scenario = stored.manifest.scenario.clone();
+        let rig = Rig::with_root(&farm, &scenario, root)?;
+        let shrinking = shrink_if_needed(&mut stored, &rig, arguments.shrink);
+        let explanation = stored.explain(Some(&rig))?;
+        // A finding that cannot be written to can still be explained.
+        if let Err(error) = stored.save(shrinking.as_ref(), &explanation) {
+            eprintln!("warning: {}", text::printable(&format!("{error:#}")));
+        }
+        (shrinking, explanation)
     };
-    let scenario = stored.manifest.scenario.clone();
-    let rig = Rig::with_root(&farm, &scenario, root)?;
-    let budget = Some(arguments.shrink).filter(|budget| use_guest && !budget.is_zero());
-    let shrinking = budget.and_then(|budget| shrink_if_needed(&mut stored, &rig, budget));
-    let explanation = stored.explain(&rig, use_guest)?;
-    // A finding that cannot be written to can still be explained.
-    if use_guest && let Err(error) = stored.save(shrinking.as_ref(), &explanation) {
-        eprintln!("warning: {}", text::printable(&format!("{error:#}")));
-    }
 
     let violation = &stored.manifest.witness().violation;
     say(&format!("{}\n{}: {violation}", stored.title(), violation.kind));
@@ -181,7 +181,7 @@ pub fn shrink(arguments: &Shrink) -> Result<(), Failure> {
     let rig = Rig::with_root(&farm, &scenario, root)?;
     let shrinking = shrink_if_needed(&mut stored, &rig, arguments.budget);
     if shrinking.is_some() {
-        stored.save(shrinking.as_ref(), &stored.explain(&rig, true)?)?;
+        stored.save(shrinking.as_ref(), &stored.explain(Some(&rig))?)?;
     }
     say(&stored.describe_state(shrinking.as_ref()));
     Ok(())
@@ -192,7 +192,7 @@ fn shrink_if_needed(
     rig: &Rig<'_>,
     budget: Duration,
 ) -> Option<finding::Shrinking> {
-    (!stored.manifest.is_minimal).then(|| {
+    (!stored.manifest.is_minimal && !budget.is_zero()).then(|| {
         eprintln!("shrinking for up to {}", humantime::format_duration(budget));
         let shrinking = stored.shrink(rig, budget);
         eprintln!("tried {}", count(shrinking.states_tried, "state"));

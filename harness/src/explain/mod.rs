@@ -19,6 +19,7 @@ use serde::Serialize;
 
 use crate::judge::Violation;
 use crate::run::{Case, Phase, Rig};
+use crate::scenario::Scenario;
 use cause::Clues;
 pub use cause::{Cause, Culprit, Evidence};
 pub use facts::{LostOp, VolumeAtCut};
@@ -43,12 +44,22 @@ pub fn explain(
     violation: &Violation,
     use_guest: bool,
 ) -> Result<Explanation> {
+    explain_with(use_guest.then_some(rig), rig.scenario, case, violation)
+}
+
+/// Without a rig, this needs no kernel and no QEMU.
+pub fn explain_with(
+    rig: Option<&Rig<'_>>,
+    scenario: &Scenario,
+    case: &Case,
+    violation: &Violation,
+) -> Result<Explanation> {
     case.state.check(&case.recording)?;
-    let roots: Vec<String> = rig.mounts().into_iter().map(|mount| mount.path).collect();
+    let roots: Vec<String> = scenario.volumes.keys().map(|name| format!("/{name}")).collect();
     let complaint = format!("{}\n{}", violation.summary, violation.detail);
     let (lost, mut damage) = (facts::lost_op(case, violation), places::damage(&roots, case));
     let (mut convicted, mut crashed) = (None, None);
-    if use_guest {
+    if let Some(rig) = rig {
         places::locate(rig, case, &mut damage)?;
         convicted = trial::convict(rig, case, &damage, &complaint);
         if convicted.is_none() {
@@ -65,5 +76,5 @@ pub fn explain(
         convicted: convicted.as_deref(),
     };
     let cause = cause::cause(&story, &clues);
-    Ok(Explanation { lost, cause, volumes: facts::volumes(rig.scenario, case), damage })
+    Ok(Explanation { lost, cause, volumes: facts::volumes(scenario, case), damage })
 }

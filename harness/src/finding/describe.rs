@@ -44,16 +44,19 @@ impl Stored {
 
     /// A shell command that records the scenario anew with the same seed.
     pub fn run_command(&self, sets: &[String]) -> String {
-        let (unpack, scenario) = if self.is_builtin() {
-            (String::new(), self.manifest.scenario.name.clone())
-        } else if self.is_export() {
-            let member = format!("{}{}", archive::TOP, notes::SCENARIO);
-            (format!("tar -xf {} {member} && ", quote(&self.path.to_string_lossy())), member)
-        } else {
-            (String::new(), self.path.join(notes::SCENARIO).to_string_lossy().into_owned())
-        };
         let sets: String = sets.iter().map(|set| format!(" --set {}", quote(set))).collect();
-        format!("{unpack}crashfarm run {} --seed {}{sets}", quote(&scenario), self.manifest.seed)
+        let seed = self.manifest.seed;
+        let run = |scenario: &str| format!("crashfarm run {} --seed {seed}{sets}", quote(scenario));
+        if self.is_builtin() {
+            return run(&self.manifest.scenario.name);
+        }
+        let command = if self.is_export() {
+            let member = format!("{}{}", archive::TOP, notes::SCENARIO);
+            format!("tar -xf {} {member} && {}", quote(&self.path.to_string_lossy()), run(&member))
+        } else {
+            run(&self.path.join(notes::SCENARIO).to_string_lossy())
+        };
+        format!("{command}\n  # Read that scenario first, unless it is yours: it names host paths.")
     }
 
     fn is_builtin(&self) -> bool {

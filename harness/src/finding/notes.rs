@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Witness, write_atomically};
-use crate::explain::explain;
+use super::{Manifest, Witness, write_atomically};
+use crate::explain::explain_with;
 use crate::judge::Violation;
 use crate::run::{Case, Rig};
 use crate::scenario::Scenario;
@@ -23,18 +23,15 @@ pub fn write(dir: &Path, name: &str, text: &str) -> Result<()> {
     write_atomically(&dir.join(name), |out| Ok(out.write_all(text::printable(text).as_bytes())?))
 }
 
-/// If a guest fails, this says so, and gives what can be told without one.
-pub fn explanation(
-    rig: &Rig<'_>,
-    case: &Case,
-    witness: &Witness,
-    use_guest: bool,
-) -> Result<String> {
-    let case = Case { state: witness.state.clone(), ..case.clone() };
-    let tell = |use_guest| explain(rig, &case, &witness.violation, use_guest);
-    match tell(use_guest) {
-        Err(error) if use_guest => {
-            Ok(format!("{}\nNo guest could name the files: {error:#}\n", tell(false)?))
+/// Of the manifest's smallest witness. If a guest fails, this says so, and gives what can be
+/// told without one.
+pub fn explanation(rig: Option<&Rig<'_>>, case: &Case, manifest: &Manifest) -> Result<String> {
+    let Witness { state, violation } = manifest.witness();
+    let case = Case { state: state.clone(), ..case.clone() };
+    let tell = |rig| explain_with(rig, &manifest.scenario, &case, violation);
+    match tell(rig) {
+        Err(error) if rig.is_some() => {
+            Ok(format!("{}\nNo guest could name the files: {error:#}\n", tell(None)?))
         }
         told => Ok(told?.to_string()),
     }

@@ -16,6 +16,7 @@ use crate::disk::{Entry, Recording, Store, image_file};
 use crate::judge::History;
 use crate::run::{Case, Rig};
 use crate::scenario::{self, Size};
+use crate::vm;
 
 pub struct Stored {
     pub manifest: Manifest,
@@ -92,9 +93,12 @@ impl Stored {
         shrink::shrink(rig, &self.case(&self.manifest.found), &mut self.manifest, budget)
     }
 
-    pub fn explain(&self, rig: &Rig<'_>, use_guest: bool) -> Result<String> {
-        let witness = self.manifest.witness();
-        notes::explanation(rig, &self.case(witness), witness, use_guest)
+    /// Without a rig, from the recording alone.
+    pub fn explain(&self, rig: Option<&Rig<'_>>) -> Result<String> {
+        let explanation = notes::explanation(rig, &self.case(&self.manifest.found), &self.manifest);
+        // What an interrupted guest could not tell must not replace a better explanation.
+        ensure!(!vm::is_interrupted(), "interrupted");
+        explanation
     }
 
     /// Keeps what has been learnt in the finding's folder. An export stays as it is.

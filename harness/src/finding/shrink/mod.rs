@@ -4,6 +4,8 @@
 //! only once a cold boot has shown that too.
 
 mod search;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
