@@ -11,7 +11,7 @@ use rand_chacha::ChaCha8Rng;
 use super::oracle::{Disk, Happened, Oracle, SECTOR, Written};
 use crate::disk::nbd::{Flushing, Refusal};
 use crate::disk::{Counts, Event, Mark, Recorder, Recording, Saboteur, Sectors, image_file};
-use crate::scenario::{CacheMode, Filesystem, IoKind, Size, Volume};
+use crate::scenario::{CacheMode, Filesystem, Size, Volume};
 
 /// Reaches past btrfs's superblock, and past the first chunk of an image's index.
 pub const DISK_SECTORS: usize = 160;
