@@ -16,6 +16,8 @@ const REGION_SECTORS: u64 = 1 << 15;
 const NEAR_FAULT_EVENTS: usize = 24;
 /// How many flushes after a rare one may still depend on it.
 const AFTERMATH_FLUSHES: usize = 6;
+/// More rewrites than this do not make a volume likelier to be torn.
+const REWRITES_A_VOLUME: usize = 32;
 
 /// A cut, and the volume whose writes made it interesting.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +32,7 @@ pub struct Rewrite {
     pub cut: Position,
     pub volume: usize,
     pub write: usize,
+    weight: u64,
 }
 
 /// What the writes between two flushes look like. A log's many flushes share a few shapes; a
@@ -142,7 +145,12 @@ impl Sights {
     }
 
     pub fn draw_rewrite(&self, rng: &mut ChaCha8Rng) -> Option<Rewrite> {
-        self.rewrites.choose(rng)?.choose(rng).copied()
+        // A recycled log is all rewrites, and must not crowd out the pages on another volume.
+        let share = |volume: &Vec<Rewrite>| {
+            volume.iter().take(REWRITES_A_VOLUME).map(|rewrite| rewrite.weight).sum::<u64>()
+        };
+        let volume = self.rewrites.choose_weighted(rng, share).ok()?;
+        volume.choose_weighted(rng, |rewrite| rewrite.weight).ok().copied()
     }
 
     pub fn after_last_ack(&self) -> Option<Position> {
@@ -189,6 +197,8 @@ impl Sights {
 /// Appending to a log rewrites one sector at most, and a tear there harms nothing that was safe.
 fn rewrites(recording: &Recording) -> io::Result<Vec<Vec<Rewrite>>> {
     let (first, last) = (recording.first_cut(), recording.last_cut());
+    let closing_sync =
+        recording.events().rfind(|(_, event)| **event == Event::Mark(Mark::Sync)).map(|(at, _)| at);
     let mut volumes = Vec::new();
     for (volume, track) in recording.tracks().iter().enumerate() {
         let mut found = Vec::new();
@@ -203,7 +213,14 @@ fn rewrites(recording: &Recording) -> io::Result<Vec<Vec<Rewrite>>> {
                 rewritten += Change::between(&old.read(part)?, &new.read(part)?).rewritten;
             }
             if rewritten > 1 {
-                found.push(Rewrite { cut, volume, write: index });
+                // What only the closing sync writes is mostly the filesystem's, and in its journal.
+                let worth = if closing_sync.is_some_and(|sync| write.at > sync) { 1 } else { 8 };
+                found.push(Rewrite {
+                    cut,
+                    volume,
+                    write: index,
+                    weight: worth * u64::from(rewritten.ilog2()),
+                });
             }
         }
         volumes.push(found);

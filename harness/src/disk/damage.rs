@@ -76,7 +76,12 @@ pub fn crash(
         };
         let pattern = patterns[rng.random_range(0..patterns.len())];
         Survivors::choose(track, cut, |write| {
-            if torn.contains(&write) { tear(track, write, rng) } else { pattern.fate(write, rng) }
+            if !torn.contains(&write) {
+                return pattern.fate(write, rng);
+            }
+            let tears =
+                if rng.random_bool(0.4) { 1 } else { rng.random_range(2..=TEARS_A_WRITE_MAX) };
+            tear(track, write, tears, rng)
         })
     });
     CrashState { cut, volumes: volumes.collect() }
@@ -84,12 +89,13 @@ pub fn crash(
 
 /// Tears a write that changes data in place. Of the others, all are kept, or many are torn too.
 pub fn tear_rewrite(recording: &Recording, rewrite: Rewrite, rng: &mut ChaCha8Rng) -> CrashState {
-    let Rewrite { cut, volume, write } = rewrite;
+    let Rewrite { cut, volume, write, .. } = rewrite;
     let track = &recording.tracks()[volume];
     let torn = [victims(track, cut, rng), vec![write]].concat();
     let mut state = CrashState::uniform(recording, cut, &Fate::Kept);
     state.volumes[volume] = Survivors::choose(track, cut, |write| {
-        if torn.contains(&write) { tear(track, write, rng) } else { Fate::Kept }
+        // Many tears, since only one between two changed sectors does any harm.
+        if torn.contains(&write) { tear(track, write, TEARS_A_WRITE_MAX, rng) } else { Fate::Kept }
     });
     state
 }
@@ -102,11 +108,10 @@ fn victims(track: &Track, cut: Position, rng: &mut ChaCha8Rng) -> Vec<usize> {
     tearable.sample(rng, count).copied().collect()
 }
 
-/// Splits a write at one place or at many, and keeps every other part.
-fn tear(track: &Track, write: usize, rng: &mut ChaCha8Rng) -> Fate {
+/// Splits a write at up to `tears` places, and keeps every other part.
+fn tear(track: &Track, write: usize, tears: u64, rng: &mut ChaCha8Rng) -> Fate {
     let (sectors, points) = (track.writes()[write].sectors, track.tear_points(write));
-    let most = (points.end - points.start).min(TEARS_A_WRITE_MAX);
-    let tears = if rng.random_bool(0.4) { 1 } else { rng.random_range(1..=most) };
+    let tears = tears.min(points.end - points.start);
     let mut bounds: Vec<u64> =
         (0..tears).map(|_| rng.random_range(points.clone()) * track.grain).collect();
     bounds.extend([sectors.first, sectors.end]);

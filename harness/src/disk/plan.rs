@@ -14,7 +14,7 @@ use crate::scenario::Treatment;
 /// After this many draws in a row without a new state, the recording has no more to give.
 const FRUITLESS_DRAWS_MAX: u32 = 400;
 /// One state in this many tears a write that changes data in place, if one can be drawn.
-const REWRITE_TURN: usize = 5;
+const REWRITE_TURN: usize = 4;
 const REWRITE_DRAWS_MAX: u32 = 8;
 
 pub struct Plan {
