@@ -3,6 +3,7 @@
 mod execute;
 mod parse;
 mod session;
+mod token;
 
 use crate::engine::row::{Column, Value};
 use crate::error::{Error, Result};

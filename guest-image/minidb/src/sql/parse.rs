@@ -1,24 +1,18 @@
-//! From text to statements. This is the only module that uses sqlparser.
+//! From tokens to statements.
 //!
-//! The grammar sits directly on sqlparser's tokens. So a clause that minidb lacks is an error by
+//! The grammar is minidb's own and no larger. So a clause that minidb lacks is an error by
 //! construction, where a general syntax tree would let it be overlooked.
 
 use std::iter::Peekable;
 use std::vec::IntoIter;
 
-use sqlparser::dialect::PostgreSqlDialect;
-use sqlparser::keywords::Keyword;
-use sqlparser::tokenizer::{Token, Tokenizer};
-
+use super::token::{Token, tokenize};
 use super::{Equals, Literal, Select, Statement, Write};
 use crate::engine::row::{Column, Type, Value};
 use crate::error::{Code, Error, Result};
 
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
-    let tokens = Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize();
-    let mut tokens = tokens.map_err(|error| Code::Syntax.because(error.to_string()))?;
-    tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
-    let mut parser = Parser(tokens.into_iter().peekable());
+    let mut parser = Parser(tokenize(sql)?.into_iter().peekable());
     let mut statements = Vec::new();
     while parser.0.peek().is_some() {
         if !parser.eat(";") {
@@ -132,7 +126,7 @@ impl Parser {
     fn insert(&mut self) -> Result<Write> {
         self.expect("into")?;
         let table = self.name()?;
-        let named = self.0.peek() == Some(&Token::LParen);
+        let named = self.0.peek() == Some(&Token::Mark('('));
         let columns = named.then(|| self.parenthesized(Self::name)).transpose()?;
         self.expect("values")?;
         let rows = self.list(|parser| parser.parenthesized(Self::literal))?;
@@ -147,10 +141,10 @@ impl Parser {
             return Ok(constant("pg_reload_conf", Type::Text, Value::Text("t".into())));
         }
         let columns = match self.0.peek() {
-            Some(Token::Word(word)) if word.keyword != Keyword::NULL => {
+            Some(name @ (Token::Word(_) | Token::QuotedName(_))) if !name.is("null") => {
                 Some(self.list(Self::name)?)
             }
-            Some(Token::Mul) => self.expect("*").map(|()| None)?,
+            Some(Token::Mark('*')) => self.expect("*").map(|()| None)?,
             _ => {
                 let value = self.literal()?;
                 let kind = if matches!(value, Value::Int(_)) { Type::Bigint } else { Type::Text };
@@ -178,14 +172,9 @@ impl Parser {
             return Ok(Value::Null);
         }
         let sign = if self.eat("-") { "-" } else { "" };
-        match self
-            .0
-            .next_if(|token| matches!(token, Token::Number(..) | Token::SingleQuotedString(_)))
-        {
-            Some(Token::SingleQuotedString(text)) if sign.is_empty() => {
-                Ok(Value::Text(text.into()))
-            }
-            Some(Token::Number(digits, _)) => {
+        match self.0.next_if(|token| matches!(token, Token::Number(_) | Token::Text(_))) {
+            Some(Token::Text(text)) if sign.is_empty() => Ok(Value::Text(text.into())),
+            Some(Token::Number(digits)) => {
                 let number = format!("{sign}{digits}");
                 let refuse =
                     |_| Code::OutOfRange.because(format!("{number} is not a 64-bit integer"));
@@ -196,9 +185,8 @@ impl Parser {
     }
 
     fn name(&mut self) -> Result<String> {
-        match self.0.next_if(|token| matches!(token, Token::Word(_))) {
-            Some(Token::Word(word)) if word.quote_style.is_some() => Ok(word.value),
-            Some(Token::Word(word)) => Ok(word.value.to_ascii_lowercase()),
+        match self.0.next_if(|token| matches!(token, Token::Word(_) | Token::QuotedName(_))) {
+            Some(Token::Word(name) | Token::QuotedName(name)) => Ok(name),
             _ => Err(self.unexpected("a name")),
         }
     }
@@ -228,14 +216,7 @@ impl Parser {
 
     /// Takes a keyword or a punctuation mark, if it comes next.
     fn eat(&mut self, text: &str) -> bool {
-        let found = self.0.next_if(|token| match token {
-            Token::Word(word) => {
-                word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text)
-            }
-            Token::Number(..) | Token::SingleQuotedString(_) => false,
-            mark => mark.to_string() == text,
-        });
-        found.is_some()
+        self.0.next_if(|token| token.is(text)).is_some()
     }
 
     fn expect(&mut self, text: &str) -> Result<()> {
