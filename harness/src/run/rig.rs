@@ -10,7 +10,7 @@ use super::Farm;
 use crate::disk::{Image, Recorder};
 use crate::scenario::{Scenario, Span, Volume};
 use crate::target::{self, Target};
-use crate::vm::{Guest, Machine, Session};
+use crate::vm::{Guest, GuestTrouble, Machine, Session};
 use crate::workload::{self, Workload};
 
 /// How much longer a target gets before we believe that it hangs.
@@ -120,9 +120,14 @@ impl<'a> Rig<'a> {
     ) -> Result<T> {
         let session = self.open(images.to_vec(), Boot::Warm, is_recorded)?;
         self.mount_sound(&session)?;
-        let result = work(&session).map_err(|error| session.explain(phase, error))?;
-        self.close(session)?;
-        Ok(result)
+        match work(&session).map_err(|error| session.explain(phase, error)) {
+            Err(error) if error.is::<GuestTrouble>() => Err(error),
+            // A guest that a wrong scenario has used is as good as any, if it cleans up.
+            result => {
+                let closed = self.close(session);
+                result.and_then(|value| closed.map(|()| value))
+            }
+        }
     }
 
     pub(super) fn mount_sound(&self, session: &Session) -> Result<()> {
