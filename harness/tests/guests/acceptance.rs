@@ -1,9 +1,78 @@
-//! The built-in scenarios end as they expect.
+//! The built-in scenarios end as they expect. One invocation runs several, to share warm guests.
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Ran, Sandbox};
+
+/// A scenario that passes checks all its states; one that is caught stops there.
+fn accept(scenarios: &[&str]) -> Ran {
+    let ran = Sandbox::new().run(&[scenarios, &["--fail-fast"]].concat()).exits(0);
+    let verdicts =
+        ran.said.lines().filter(|line| line.starts_with("PASS") || line.starts_with("CAUGHT"));
+    assert!(verdicts.count() >= scenarios.len(), "{}", ran.said);
+    ran
+}
 
 #[test]
-fn minidb_safe() {
-    let ran = Sandbox::new().run(&["minidb-safe"]).exits(0).says("100 states");
-    assert_eq!(ran.entries().len(), 1);
+fn the_demo_passes_and_then_catches() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox
+        .run(&["--fail-fast"])
+        .exits(0)
+        .says("PASS minidb-safe")
+        .says("CAUGHT minidb-lost-fsync");
+    let entries = ran.entries();
+    assert_eq!(entries[0]["states_checked"], 100);
+    assert!(entries[0]["acks_checked"].as_u64().unwrap() > 300);
+    for treatment in ["drop", "reorder", "tear"] {
+        assert!(entries[0]["treatments"][treatment].as_u64() > Some(0), "{}", entries[0]);
+    }
+    assert_eq!(entries[1]["verdict"], "violation");
+    assert!(ran.out.join(entries[1]["findings"][0]["path"].as_str().unwrap()).is_dir());
+}
+
+#[test]
+fn minidb_survives_real_crashes() {
+    accept(&["minidb-kill", "minidb-sysrq", "minidb-process"]);
+}
+
+#[test]
+fn minidb_survives_full_disks() {
+    accept(&["minidb-data-full", "minidb-wal-full"])
+        .says("disk_full on data fired")
+        .says("disk_full on wal fired");
+}
+
+#[test]
+fn postgres_keeps_its_promises() {
+    accept(&["postgres-safe", "postgres-async-commit"]).says("40 states");
+}
+
+#[test]
+fn postgres_is_caught_with_unsafe_settings() {
+    accept(&["postgres-fsync-off", "postgres-async-commit-loses", "postgres-torn-page"]);
+}
+
+#[test]
+fn postgres_under_faults() {
+    let few = ["postgres-data-full", "postgres-crash-in-recovery", "--set", "crash.states=4"];
+    Sandbox::new()
+        .run(&few)
+        .exits(0)
+        .says("No space left on device")
+        .says("crash_in_recovery fired");
+}
+
+#[test]
+fn sqlite() {
+    accept(&["sqlite-wal-sync", "sqlite-default", "sqlite-extra"]).says("fs=xfs").says("fs=btrfs");
+}
+
+#[test]
+fn redis_git_and_a_shell_script() {
+    accept(&["redis-always", "redis-everysec", "git-default", "script-replace-file"]);
+}
+
+#[test]
+fn a_lying_disk_turns_a_pass_into_a_violation() {
+    let lie = ["script-replace-file", "--set", "volumes.data.cache=ignores-flush", "--fail-fast"];
+    Sandbox::new().run(&lie).exits(1).says("VIOLATION");
 }

@@ -1,8 +1,14 @@
 //! Tests that run the `crashfarm` binary, most of them with real guests.
 
 mod acceptance;
+mod authoring;
+mod doubts;
+mod faults;
 mod finding_format;
 mod findings;
+mod isolation;
 mod nightly;
+mod sync_methods;
+mod userland;
 
 mod sandbox;

@@ -36,6 +36,26 @@ impl Sandbox {
         self
     }
 
+    /// Compiles a Rust program of one file into the sandbox.
+    pub fn compile(&self, name: &str, source: &str) {
+        self.write(&format!("{name}.rs"), source);
+        let arguments = ["--edition=2024", "-O", "-Cstrip=symbols", &format!("{name}.rs")];
+        assert!(
+            Command::new("rustc")
+                .args(arguments)
+                .current_dir(self.path())
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    /// Runs shell text on the host, in the sandbox.
+    pub fn shell(&self, text: &str) {
+        let status = Command::new("sh").args(["-ec", text]).current_dir(self.path()).status();
+        assert!(status.unwrap().success(), "{text}");
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_crashfarm"));
         command.args(arguments).current_dir(self.path());
@@ -70,6 +90,15 @@ impl Ran {
     pub fn says(self, text: &str) -> Ran {
         assert!(self.said.contains(text), "no {text:?} in:\n{}", self.said);
         self
+    }
+
+    /// The entry of the one run whose name contains `name`.
+    #[track_caller]
+    pub fn entry(&self, name: &str) -> Value {
+        let mut entries = self.entries();
+        entries.retain(|entry| entry["name"].as_str().unwrap().contains(name));
+        assert_eq!(entries.len(), 1, "{name} in {}", self.said);
+        entries.remove(0)
     }
 
     /// The entries of summary.json.
