@@ -50,7 +50,7 @@ fn board(machine: &Machine) -> Vec<String> {
 fn processor(accel: Accel) -> Vec<String> {
     words(match accel {
         Accel::Kvm => "-accel kvm -cpu host",
-        Accel::Tcg => "-accel tcg,tb-size=256 -cpu Westmere,+rdrand",
+        Accel::Tcg => "-accel tcg,tb-size=256 -cpu Westmere-v1,+rdrand",
     })
 }
 
@@ -101,6 +101,9 @@ fn kernel_line() -> String {
         "console=ttyS0 loglevel=3 panic=-1 reboot=t",
         // Calibrating timers fails on a busy host, and microvm then hangs.
         &format!("tsc_early_khz={} tsc=reliable no_timer_check", *HOST_TSC_KHZ),
+        // Under QEMU 7.2's emulation, Linux 6.12 panics with corrupt flags unless it avoids
+        // CMPXCHG16B, which is feature 141. Programs still see the instruction.
+        "clearcpuid=141",
         // Fixed addresses let a warm guest reuse the code that QEMU has translated.
         "nokaslr norandmaps",
         // Defences and self-tests that a throwaway guest only pays for.
