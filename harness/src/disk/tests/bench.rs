@@ -10,7 +10,9 @@ use rand_chacha::ChaCha8Rng;
 
 use super::oracle::{Disk, Happened, Oracle, SECTOR, Written};
 use crate::disk::nbd::{Flushing, Refusal};
-use crate::disk::{Counts, Event, Mark, Recorder, Recording, Saboteur, Sectors, image_file};
+use crate::disk::{
+    Attempt, Counts, Event, Mark, Recorder, Recording, Saboteur, Sectors, image_file,
+};
 use crate::scenario::{CacheMode, Filesystem, Size, Volume};
 
 /// Reaches past btrfs's superblock, and past the first chunk of an image's index.
@@ -40,7 +42,7 @@ pub struct Recorded {
 struct FailAll;
 
 impl Saboteur for FailAll {
-    fn fails(&self, _: Counts, _: usize, _: IoKind, _: Option<Sectors>) -> bool {
+    fn fails(&self, _: Counts, _: Attempt) -> bool {
         true
     }
 }
