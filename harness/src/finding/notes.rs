@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Manifest, Witness, write_atomically};
 use crate::explain::explain_with;
 use crate::judge::Violation;
+use crate::report::close_up::CloseUp;
 use crate::run::{Case, Rig};
 use crate::scenario::Scenario;
 use crate::text;
@@ -17,7 +18,7 @@ pub const EXPLANATION: &str = "explanation.txt";
 const DIFF: &str = "diff.txt";
 const TARGET_LOG: &str = "target.log";
 const KERNEL_LOG: &str = "kernel.log";
-pub const ALL: [&str; 5] = [SCENARIO, EXPLANATION, DIFF, TARGET_LOG, KERNEL_LOG];
+pub const ALL: [&str; 6] = [SCENARIO, EXPLANATION, DIFF, TARGET_LOG, KERNEL_LOG, CloseUp::FILE];
 
 pub fn write(dir: &Path, name: &str, text: &str) -> Result<()> {
     write_atomically(&dir.join(name), |out| Ok(out.write_all(text::printable(text).as_bytes())?))
@@ -47,6 +48,14 @@ pub fn write_evidence(
     write(dir, DIFF, &format!("{}: {violation:.1000}", violation.kind))?;
     write(dir, TARGET_LOG, target_log)?;
     write(dir, KERNEL_LOG, kernel_log)
+}
+
+/// What the report draws of the finding's witness.
+pub fn write_close_up(dir: &Path, case: &Case, manifest: &Manifest) -> Result<()> {
+    let Witness { state, violation } = manifest.witness();
+    let case = Case { state: state.clone(), ..case.clone() };
+    let close_up = CloseUp::new(&manifest.scenario, &case, violation);
+    write(dir, CloseUp::FILE, &serde_json::to_string(&close_up)?)
 }
 
 /// A file that `crashfarm run` takes. JSON is YAML.

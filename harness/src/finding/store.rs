@@ -54,6 +54,7 @@ pub fn store(
     if let Some(budget) = shrink {
         shrink::shrink(&rig, case, &mut manifest, budget).save(&manifest, &dir)?;
     }
+    notes::write_close_up(&dir, case, &manifest)?;
     let explanation = notes::explanation(shrink.map(|_| &rig), case, &manifest);
     let explanation = explanation.unwrap_or_else(|error| format!("No explanation: {error:#}\n"));
     notes::write(&dir, notes::EXPLANATION, &explanation)

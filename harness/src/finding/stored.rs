@@ -105,6 +105,7 @@ impl Stored {
     pub fn save(&self, shrinking: Option<&Shrinking>, explanation: &str) -> Result<()> {
         let Some(dir) = self.source.dir() else { return Ok(()) };
         shrinking.map(|shrinking| shrinking.save(&self.manifest, dir)).transpose()?;
+        notes::write_close_up(dir, &self.case(self.manifest.witness()), &self.manifest)?;
         notes::write(dir, notes::EXPLANATION, explanation)
     }
 

@@ -8,16 +8,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{Event, Fate, Mark, Position, Recording};
-use crate::run::{Case, Checked, Outcome, Phase, Times};
+use crate::disk::{Event, Mark, Recording};
+use crate::run::{Checked, Outcome, Phase, Times};
 use crate::scenario::{CacheMode, CrashBy, Filesystem, Promise, Treatment};
 use crate::text;
 
 pub const COLUMNS: usize = 240;
 const HISTOGRAM_BARS: usize = 32;
 const MARKS_MAX: usize = 16;
-const CLOSE_UPS_MAX: usize = 6;
-const CLOSE_UP_EVENTS: usize = 48;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Detail {
@@ -32,8 +30,6 @@ pub struct Detail {
     pub steps: Vec<Step>,
     /// How many recoveries took how long, in equal spans from the shortest to the longest.
     pub recoveries: Vec<u64>,
-    /// By the signature of the finding.
-    pub close_ups: BTreeMap<String, CloseUp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,38 +79,6 @@ pub struct Step {
     pub most: u64,
 }
 
-/// The last events before the cut of a finding.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CloseUp {
-    pub phase: Phase,
-    /// Each with how many microseconds before the last one it happened.
-    pub events: Vec<(u64, Moment)>,
-    /// Of all unflushed writes, in view or not.
-    pub kept: u64,
-    pub dropped: u64,
-    pub torn: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Moment {
-    /// A volume, a size in bytes, and what became of it.
-    Write(usize, u64, Survival),
-    Flush(usize),
-    Error(usize),
-    /// Whether the finding names this operation.
-    Ack(bool),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Survival {
-    Durable,
-    Kept,
-    Dropped,
-    Torn,
-}
-
 impl Detail {
     pub const RECOVERY: &str = "start and recover";
 
@@ -125,10 +89,6 @@ impl Detail {
             let score = states.entry(class_of(state).to_owned()).or_default();
             *if state.kinds.is_empty() { &mut score.passed } else { &mut score.failed } += 1;
         }
-        let close_ups = outcome.findings.iter().take(CLOSE_UPS_MAX).map(|finding| {
-            let ops: Vec<_> = finding.violation.differences.iter().flat_map(|row| row.op).collect();
-            (finding.signature.clone(), CloseUp::new(&finding.case, &ops))
-        });
         let volumes = scenario.volumes.iter();
         Detail {
             description: text::excerpt(&scenario.description),
@@ -148,7 +108,6 @@ impl Detail {
             states,
             steps: steps(&outcome.states),
             recoveries: histogram(&sorted_micros(&outcome.states, |times| times.recover)),
-            close_ups: close_ups.collect(),
         }
     }
 }
@@ -230,47 +189,6 @@ impl Timeline {
                 }
             }
             _ => {}
-        }
-    }
-}
-
-impl CloseUp {
-    /// `ops` are the operations that the finding names.
-    fn new(case: &Case, ops: &[usize]) -> CloseUp {
-        let recording = &case.recording;
-        let survival = |(volume, write, fate): (usize, usize, Fate)| {
-            let survival = match fate {
-                Fate::Kept => Survival::Kept,
-                Fate::Dropped => Survival::Dropped,
-                Fate::Torn(_) => Survival::Torn,
-            };
-            (recording.tracks()[volume].writes()[write].at, survival)
-        };
-        let unflushed: BTreeMap<Position, Survival> =
-            case.state.fates(recording).map(survival).collect();
-        let before = recording.entries()[..case.state.cut.0].iter().enumerate().rev();
-        let moments = before.filter_map(|(at, entry)| {
-            let moment = match entry.event {
-                Event::Write { volume, sectors, .. } => {
-                    let survival = unflushed.get(&Position(at)).unwrap_or(&Survival::Durable);
-                    Moment::Write(volume, sectors.byte_count(), *survival)
-                }
-                Event::Flush { volume, .. } => Moment::Flush(volume),
-                Event::Failed { volume, .. } => Moment::Error(volume),
-                Event::Ack { op } => Moment::Ack(ops.contains(&op)),
-                _ => return None,
-            };
-            Some((entry.micros, moment))
-        });
-        let latest: Vec<_> = moments.take(CLOSE_UP_EVENTS).collect();
-        let earlier_by = |&(at, moment): &(u64, Moment)| (latest[0].0.saturating_sub(at), moment);
-        let count = |wanted| unflushed.values().filter(|&&found| found == wanted).count() as u64;
-        CloseUp {
-            phase: case.phase,
-            events: latest.iter().rev().map(earlier_by).collect(),
-            kept: count(Survival::Kept),
-            dropped: count(Survival::Dropped),
-            torn: count(Survival::Torn),
         }
     }
 }

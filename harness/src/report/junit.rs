@@ -73,12 +73,14 @@ fn case(run: Run<'_>, stored: &Stored, with_diffs: bool) -> Element {
 
 fn describe(finding: &FindingEntry, stored: &Stored, with_diff: bool) -> String {
     let novelty = novelty_word(finding).map(|word| format!(" ({word})")).unwrap_or_default();
-    let diff = with_diff.then(|| stored.head(finding, "diff.txt", DIFF_BYTES_MAX)).flatten();
+    let diff = (with_diff && !finding.capped)
+        .then(|| stored.head(finding, "diff.txt", DIFF_BYTES_MAX))
+        .flatten();
     format!(
         "\n{}{novelty} in {}, such as:\n{}\n{}",
         finding.kind,
         count(finding.count, "state"),
         diff.as_ref().unwrap_or(&finding.summary),
-        stored.command("replay", finding)
+        stored.replay_command(finding).unwrap_or_default()
     )
 }

@@ -1,5 +1,6 @@
 //! Telling people and programs what the runs found.
 
+pub mod close_up;
 pub mod detail;
 mod digest;
 pub mod folder;

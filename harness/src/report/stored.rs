@@ -8,12 +8,14 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
 
+use super::close_up::CloseUp;
 use super::detail::Detail;
 use super::summary::{Entry, FindingEntry};
 use crate::text;
 
-const DETAIL_BYTES_MAX: u64 = 1 << 20;
+const JSON_BYTES_MAX: u64 = 256 << 10;
 
 pub struct Stored {
     /// As the user named it, for commands to type.
@@ -29,10 +31,11 @@ impl Stored {
     }
 
     pub fn detail(&self, entry: &Entry) -> Option<Detail> {
-        let mut json = Vec::new();
-        let file = self.open(Path::new(entry.detail.as_ref()?))?;
-        file.take(DETAIL_BYTES_MAX).read_to_end(&mut json).ok()?;
-        serde_json::from_slice(&json).ok()
+        parse(self.open(Path::new(entry.detail.as_ref()?))?)
+    }
+
+    pub fn close_up(&self, finding: &FindingEntry) -> Option<CloseUp> {
+        parse(self.open(&Path::new(&finding.path).join(CloseUp::FILE))?)
     }
 
     /// The start of one of a finding's files, unless it is blank.
@@ -54,16 +57,21 @@ impl Stored {
         Some(if skipped > 0 { format!("[the start is in {name}]\n{lines}") } else { text })
     }
 
-    /// A command on a finding, to be pasted into a shell where the run was started.
-    pub fn command(&self, verb: &str, finding: &FindingEntry) -> String {
+    /// To be pasted into a shell where the run was started. `None` if nothing was stored.
+    pub fn replay_command(&self, finding: &FindingEntry) -> Option<String> {
         let path = text::printable(&self.named.join(&finding.path).to_string_lossy());
-        format!("crashfarm {verb} {}", shlex::try_quote(&path).unwrap_or_default())
+        let path = shlex::try_quote(&path).ok().filter(|_| finding.is_stored())?;
+        Some(format!("crashfarm replay {path}"))
     }
 
     fn open(&self, relative: &Path) -> Option<File> {
         let path = self.canonical.join(relative).canonicalize().ok()?;
         (path.starts_with(&self.canonical) && path.is_file()).then(|| File::open(path).ok())?
     }
+}
+
+fn parse<T: DeserializeOwned>(file: File) -> Option<T> {
+    serde_json::from_str(&read(file, JSON_BYTES_MAX)?).ok()
 }
 
 fn read(file: File, bytes_max: u64) -> Option<String> {

@@ -1,7 +1,7 @@
 //! The picture of a finding: the last events before the cut, one by one, and the fate of each write.
 
 use super::parts::{GUTTER, PLOT, caption, lane_name, legend, path, picture, rule};
-use crate::report::detail::{CloseUp, Disk, Moment, Survival};
+use crate::report::close_up::{CloseUp, Moment, Survival};
 use crate::report::markup::{Element, tag};
 use crate::report::units::{bytes, micros, number};
 use crate::run::Phase;
@@ -11,9 +11,9 @@ const ROW: f64 = 26.0;
 const TOP: f64 = 16.0;
 const CUT: f64 = GUTTER + PLOT - 24.0;
 
-pub fn render(close_up: &CloseUp, volumes: &[Disk]) -> Element {
+pub fn render(close_up: &CloseUp) -> Element {
     let middle = |lane: usize| TOP + (lane as f64 + 0.5) * ROW;
-    let names = volumes.iter().map(|disk| format!("/{}", disk.name));
+    let names = close_up.volumes.iter().map(|name| format!("/{name}"));
     let names: Vec<String> = std::iter::once("acks".to_owned()).chain(names).collect();
     let bottom = TOP + names.len() as f64 * ROW;
     let lanes = names

@@ -43,7 +43,9 @@ pub fn render(digest: &Digest<'_>, stored: &Stored) -> String {
     let body = tag("body").lines([
         overview::banner(digest),
         main,
-        tag("footer").text(format!("crashfarm {}", env!("CARGO_PKG_VERSION"))),
+        tag("footer").text(digest.summary.plan.as_ref().map_or(String::new(), |plan| {
+            format!("crashfarm {}, with Linux {} in the guests", plan.version, plan.kernel)
+        })),
         tag("script").raw(include_str!("script.js")),
     ]);
     format!("<!doctype html>\n{}\n", tag("html").set("lang", "en").lines([head, body]))
@@ -62,20 +64,10 @@ fn full_runs(digest: &Digest<'_>, stored: &Stored) -> BTreeMap<usize, Element> {
         seen.insert((&run.entry.name, remark)) || examples.contains(&run.index) || is_few
     });
 
-    // Past its storage cap, a night points a finding at the folder of an earlier one.
-    let mut owners = BTreeMap::new();
-    for (index, entry) in digest.summary.scenarios.iter().enumerate() {
-        for finding in &entry.findings {
-            let owner = owners.entry(finding.path.as_str()).or_insert(Run { index, entry });
-            if !finding.capped {
-                *owner = Run { index, entry };
-            }
-        }
-    }
     let (mut full, mut bytes) = (BTreeMap::new(), 0);
     for (rank, &run) in runs.iter().enumerate() {
         let is_open = rank < OPEN_RUNS && (run.standing().tone() != Tone::Good || rank == 0);
-        let element = run::render(run, stored, &owners).flag("open", is_open);
+        let element = run::render(run, stored).flag("open", is_open);
         bytes += element.content_bytes();
         full.insert(run.index, element);
         if bytes > FULL_RUNS_BYTES_MAX {

@@ -1,22 +1,20 @@
 //! One run in full: its timeline, its findings, and its figures.
 
-use std::collections::BTreeMap;
-
-use super::parts::{badge, cell, figure, finding_id, link, note, novelty, run_id, sum, table};
+use super::parts::{badge, cell, figure, finding_id, note, novelty, run_id, sum, table};
 use super::{close_up, timeline, times};
 use crate::report::detail::{Detail, Disk, Lane, Score};
-use crate::report::digest::Run;
+use crate::report::digest::{Run, Standing};
 use crate::report::markup::{Element, tag};
 use crate::report::stored::Stored;
 use crate::report::summary::FindingEntry;
 use crate::report::terminal::fault_line;
 use crate::report::units::{bytes, count, number, seconds};
 use crate::scenario::CrashBy;
+use crate::text;
 
 const TEXT_BYTES_MAX: u64 = 16 << 10;
 
-/// `owners` gives, for the path of each finding, the run that it was stored from.
-pub fn render(run: Run<'_>, stored: &Stored, owners: &BTreeMap<&str, Run<'_>>) -> Element {
+pub fn render(run: Run<'_>, stored: &Stored) -> Element {
     let entry = run.entry;
     let detail = stored.detail(entry);
     let detail = detail.as_ref();
@@ -31,27 +29,18 @@ pub fn render(run: Run<'_>, stored: &Stored, owners: &BTreeMap<&str, Run<'_>>) -
         [badge(run.standing()), tag("h3").text(&entry.name), tag("span").class("note").text(facts)];
     let mut findings: Vec<&FindingEntry> = entry.findings.iter().collect();
     findings.sort_by_key(|finding| finding.kind);
-    let findings = findings
-        .into_iter()
-        .map(|listed| finding(run, listed, owners[listed.path.as_str()], detail, stored));
+    let is_missed = run.standing() == Standing::Missed;
+    let faults = entry.faults.iter().map(|fault| tag("pre").text(fault_line(fault)));
     tag("details")
         .class("run")
         .set("id", run_id(run))
         .child(tag("summary").children(title))
         .child(detail.map_or_else(|| note("The pictures of this run were not kept."), about))
-        .children(
-            entry
-                .findings
-                .is_empty()
-                .then(|| tag("p").text(run.remark()))
-                .filter(|_| entry.reasons.is_empty()),
-        )
+        .children(is_missed.then(|| tag("pre").class("reason").text(run.remark())))
         .children(entry.reasons.iter().map(|reason| tag("pre").class("reason").text(reason)))
-        .children(
-            entry.faults.iter().map(|fault| tag("pre").class("fault").text(fault_line(fault))),
-        )
+        .children(faults)
         .children(detail.and_then(timeline::render))
-        .lines(findings)
+        .lines(findings.into_iter().map(|listed| finding(run, listed, stored)))
         .children(detail.map(figures))
 }
 
@@ -60,13 +49,7 @@ fn about(detail: &Detail) -> Element {
     tag("p").text(&detail.description).text(" ").child(tag("span").class("note").text(terms))
 }
 
-fn finding(
-    run: Run<'_>,
-    finding: &FindingEntry,
-    owner: Run<'_>,
-    detail: Option<&Detail>,
-    stored: &Stored,
-) -> Element {
+fn finding(run: Run<'_>, finding: &FindingEntry, stored: &Stored) -> Element {
     let extent = format!(
         "in {} of {}, first in state {}",
         number(finding.count),
@@ -74,12 +57,9 @@ fn finding(
         number(finding.first_at)
     );
     let title = tag("h4").text(finding.kind).children(novelty(finding));
-    let borrowed = (owner.index != run.index).then(|| {
-        note(format!("{}. This one was not stored. Below is its like from ", finding.summary))
-            .child(link(&run_id(owner), format!("seed {}", owner.entry.seed)))
-    });
-    let close_up = detail.filter(|_| borrowed.is_none()).and_then(|detail| {
-        Some(close_up::render(detail.close_ups.get(&finding.signature)?, &detail.volumes))
+    let stand_in = finding.capped.then(|| {
+        let summary = text::excerpt(&finding.summary);
+        note(format!("{summary}. Enough like it were stored; what follows is from one of those."))
     });
     let text = |title: &str, class: &str, text: String| {
         tag("div").child(tag("h5").text(title)).child(tag("pre").class(class).text(text))
@@ -91,16 +71,18 @@ fn finding(
         let log = tag("pre").class("log").text(stored.tail(finding, name, TEXT_BYTES_MAX)?);
         Some(tag("details").child(tag("summary").text(title)).child(log))
     });
-    let replay = tag("code").text(stored.command("replay", finding));
+    let replay = stored.replay_command(finding).map(|command| {
+        let command = tag("p").class("command").child(tag("code").text(command));
+        tag("div").child(tag("h5").text("See it again")).child(command)
+    });
     tag("article")
         .set("id", finding_id(run, finding))
         .child(title.child(tag("span").class("note").text(extent)))
-        .children(borrowed)
+        .children(stand_in)
         .child(text("What was found", "diff", diff.unwrap_or_else(|| finding.summary.clone())))
         .children(explanation.map(|explanation| text("Why", "explanation", explanation)))
-        .children(close_up)
-        .child(tag("h5").text("See it again"))
-        .child(tag("p").class("command").child(replay))
+        .children(stored.close_up(finding).as_ref().map(close_up::render))
+        .children(replay)
         .children(logs)
 }
 
