@@ -10,6 +10,7 @@ pub mod disk;
 pub mod explain;
 pub mod finding;
 pub mod judge;
+pub mod probe;
 pub mod report;
 pub mod run;
 pub mod scenario;

@@ -1,4 +1,4 @@
-//! One binary plays three parts, by the name that it is called with, so that `cargo install`
+//! One binary plays several parts, by the name that it is called with, so that `cargo install`
 //! brings everything that a guest needs.
 
 use std::path::PathBuf;
@@ -9,6 +9,9 @@ fn main() -> ExitCode {
     match called_as.file_name().and_then(|name| name.to_str()) {
         Some("init") => crashfarm_agent::main(),
         Some("minidb") => minidb::main(std::env::args().skip(1).collect()),
+        Some(crashfarm_agent::probe::NAME) => {
+            crashfarm_agent::probe::main(&Vec::from_iter(std::env::args().skip(1)))
+        }
         _ => crashfarm::cli::main(),
     }
 }

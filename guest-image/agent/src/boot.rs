@@ -72,7 +72,7 @@ fn load_modules() -> Result<()> {
     Ok(())
 }
 
-fn disks() -> Result<Disks> {
+pub fn disks() -> Result<Disks> {
     let mut disks = Disks::new();
     for entry in fs::read_dir("/sys/block")?.flatten() {
         if let Ok(serial) = fs::read_to_string(entry.path().join("serial")) {

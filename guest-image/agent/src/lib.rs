@@ -12,6 +12,7 @@ mod files;
 mod kernel_log;
 mod link;
 mod network;
+pub mod probe;
 mod process;
 pub mod protocol;
 mod root;

@@ -5,6 +5,7 @@ mod clean;
 mod doctor;
 mod finding;
 mod merge;
+mod probe;
 mod run;
 mod status;
 
@@ -42,6 +43,8 @@ enum Command {
     Shell(finding::Shell),
     /// Pack a finding into one file, or write its volumes as images
     Export(finding::Export),
+    /// Time each way to sync a file, and crash it to see whether it is durable
+    Probe(probe::Arguments),
     /// Check scenarios without booting anything
     Validate(authoring::Validate),
     /// List the built-in scenarios
@@ -131,6 +134,7 @@ fn dispatch(command: Command) -> Result<Status, Failure> {
         Command::Shrink(arguments) => finding::shrink(&arguments)?,
         Command::Shell(arguments) => finding::shell(&arguments)?,
         Command::Export(arguments) => finding::export(&arguments)?,
+        Command::Probe(arguments) => return probe::probe(&arguments),
         Command::Validate(arguments) => authoring::validate(&arguments)?,
         Command::List => authoring::list(),
         Command::Init { file } => authoring::init(&file)?,

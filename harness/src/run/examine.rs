@@ -204,7 +204,7 @@ impl Rig<'_> {
 }
 
 /// Ends a recording with a `sync`, since unsynced data might otherwise never reach the timeline.
-pub(super) fn end_recording(session: &Session) -> Result<Recording> {
+pub fn end_recording(session: &Session) -> Result<Recording> {
     let recorder = session.recorder();
     recorder.note(Event::Mark(Mark::Sync));
     session.call("syncing", Request::Sync)?;

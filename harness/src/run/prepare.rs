@@ -52,7 +52,7 @@ impl Rig<'_> {
     }
 
     /// The starting state of the workload.
-    pub(super) fn base_volumes(&self) -> Result<Vec<Image>> {
+    pub fn base_volumes(&self) -> Result<Vec<Image>> {
         let set_up = self
             .after(&self.empty_volumes()?, &self.target.setup(), |session| self.set_up(session))?;
         let schema = self.workload.schema();

@@ -8,6 +8,7 @@ mod finding_format;
 mod findings;
 mod isolation;
 mod nightly;
+mod probe;
 mod sync_methods;
 mod userland;
 
