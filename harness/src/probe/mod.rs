@@ -1,8 +1,8 @@
 //! `crashfarm probe`: what each way to sync a file costs, and whether it keeps its word.
 //!
 //! A rate and a survival come from separate recordings. Nothing disturbs the timed one: it prints
-//! no acks, and no flush is held back. The other is crashed, recovered and judged as that of any
-//! scenario is. No answer is ever deduced from another.
+//! no acks, no call is traced, and no flush is held back. The other is crashed, recovered and
+//! judged as that of any scenario is. No answer is ever deduced from another.
 
 mod survival;
 pub mod table;
@@ -112,6 +112,7 @@ fn program() -> String {
 }
 
 fn time(session: &Session, trial: Trial, length: Duration) -> Result<Rate> {
+    session.call("ending the trace", Request::Trace { on: false })?;
     // What mounting wrote and flushed is not the method's doing.
     session.call("syncing", Request::Sync)?;
     session.recorder().take()?;
