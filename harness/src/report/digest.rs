@@ -2,6 +2,7 @@
 //!
 //! All three reports take their words from here, so that they cannot disagree.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::summary::{Entry, FindingEntry, Novelty, Summary};
@@ -103,8 +104,9 @@ impl<'a> Digest<'a> {
             }
         }
         let mut causes: Vec<Cause<'a>> = causes.into_values().collect();
-        causes.sort_by_key(|&Cause { run, finding, .. }| {
-            (run.standing(), finding.novelty != Some(Novelty::New), &run.entry.name, finding.kind)
+        causes.sort_by_key(|&Cause { run, finding, states, .. }| {
+            let is_new = finding.novelty == Some(Novelty::New);
+            (run.standing(), !is_new, &run.entry.name, finding.kind, Reverse(states))
         });
         Digest { summary, groups, causes }
     }

@@ -9,6 +9,7 @@ mod findings;
 mod isolation;
 mod nightly;
 mod probe;
+mod reports;
 mod sync_methods;
 mod userland;
 

@@ -1,5 +1,7 @@
 //! One run in full: its timeline, its findings, and its figures.
 
+use std::cmp::Reverse;
+
 use super::parts::{badge, cell, figure, finding_id, note, novelty, run_id, sum, table};
 use super::{close_up, timeline, times};
 use crate::report::detail::{Detail, Disk, Lane, Score};
@@ -28,7 +30,8 @@ pub fn render(run: Run<'_>, stored: &Stored) -> Element {
     let title =
         [badge(run.standing()), tag("h3").text(&entry.name), tag("span").class("note").text(facts)];
     let mut findings: Vec<&FindingEntry> = entry.findings.iter().collect();
-    findings.sort_by_key(|finding| finding.kind);
+    findings.sort_by_key(|finding| (finding.kind, Reverse(finding.count)));
+    let unfold_first = |(index, listed)| finding(run, listed, stored).flag("open", index == 0);
     let is_missed = run.standing() == Standing::Missed;
     let faults = entry.faults.iter().map(|fault| tag("pre").text(fault_line(fault)));
     tag("details")
@@ -40,7 +43,7 @@ pub fn render(run: Run<'_>, stored: &Stored) -> Element {
         .children(entry.reasons.iter().map(|reason| tag("pre").class("reason").text(reason)))
         .children(faults)
         .children(detail.and_then(timeline::render))
-        .lines(findings.into_iter().map(|listed| finding(run, listed, stored)))
+        .lines(findings.into_iter().enumerate().map(unfold_first))
         .children(detail.map(figures))
 }
 
@@ -56,11 +59,12 @@ fn finding(run: Run<'_>, finding: &FindingEntry, stored: &Stored) -> Element {
         count(run.entry.states_checked, "state"),
         number(finding.first_at)
     );
-    let title = tag("h4").text(finding.kind).children(novelty(finding));
-    let stand_in = finding.capped.then(|| {
-        let summary = text::excerpt(&finding.summary);
-        note(format!("{summary}. Enough like it were stored; what follows is from one of those."))
-    });
+    let title = tag("summary")
+        .child(tag("h4").text(finding.kind))
+        .children(novelty(finding))
+        .child(tag("span").class("note").text(extent))
+        .child(tag("span").class("gist").text(text::excerpt(&finding.summary)));
+    let stand_in = "Enough findings like this one were stored. What follows is from one of those.";
     let text = |title: &str, class: &str, text: String| {
         tag("div").child(tag("h5").text(title)).child(tag("pre").class(class).text(text))
     };
@@ -75,10 +79,11 @@ fn finding(run: Run<'_>, finding: &FindingEntry, stored: &Stored) -> Element {
         let command = tag("p").class("command").child(tag("code").text(command));
         tag("div").child(tag("h5").text("See it again")).child(command)
     });
-    tag("article")
+    tag("details")
+        .class("finding")
         .set("id", finding_id(run, finding))
-        .child(title.child(tag("span").class("note").text(extent)))
-        .children(stand_in)
+        .child(title)
+        .children(finding.capped.then(|| note(stand_in)))
         .child(text("What was found", "diff", diff.unwrap_or_else(|| finding.summary.clone())))
         .children(explanation.map(|explanation| text("Why", "explanation", explanation)))
         .children(stored.close_up(finding).as_ref().map(close_up::render))

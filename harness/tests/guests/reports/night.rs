@@ -1,0 +1,93 @@
+//! The results of a night, made up: real ones of this size would take hours.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use crashfarm::disk::{CrashState, Event, Fate, Image, Position, Recorder, Sectors};
+use crashfarm::report::detail::Detail;
+use crashfarm::report::summary::Summary;
+use crashfarm::run::{Case, Checked, Outcome, Phase, Times};
+use crashfarm::scenario::{self, Kind};
+use crashfarm::seed::Seed;
+use serde_json::{Value, json};
+
+pub const STATES: usize = 10_000;
+pub const SCENARIOS: usize = 40;
+pub const SEEDS: usize = 50;
+
+/// A write, a flush and an ack for each state. Every tenth state fails.
+fn long_run(scratch: &Path) -> Outcome {
+    let scenario = scenario::load(&["script-replace-file".to_owned()], &[]).unwrap().remove(0);
+    let volumes = scenario.volumes.values().cloned().collect();
+    let recorder = Recorder::new(volumes, vec![Image::zeroes(1 << 20)], scratch).unwrap();
+    let mut states = Vec::new();
+    for op in 0..STATES {
+        assert!(recorder.write(0, Sectors { first: 8, end: 16 }, None).is_ok());
+        assert!(recorder.flush(0).and_then(|flushing| (flushing.finish)()).is_ok());
+        recorder.note(Event::Dirty { kib: op as u64 % 1025 });
+        states.push(Checked {
+            phase: Phase::Workload,
+            cut: recorder.note(Event::Ack { op }).next(),
+            treatment: None,
+            kinds: Vec::from_iter((op % 10 == 0).then_some(Kind::LostAck)),
+            times: Times { recover: Duration::from_millis(op as u64 + 1), ..Times::default() },
+        });
+    }
+    let recording = recorder.take().unwrap();
+    let case = Case {
+        state: CrashState::uniform(&recording, Position(0), &Fate::Kept),
+        recording: recording.into(),
+        history: Default::default(),
+        phase: Phase::Workload,
+    };
+    Outcome {
+        scenario,
+        seed: Seed(1),
+        root: Vec::new(),
+        states,
+        acks_checked: STATES as u64,
+        findings: Vec::new(),
+        faults: Vec::new(),
+        doubts: Vec::new(),
+        retries: Vec::new(),
+        recorded: Some(case),
+        total_time: Duration::ZERO,
+        check_time: Duration::ZERO,
+    }
+}
+
+/// Scenario 0 has a new finding on every seed and 1 a known one, which it expects. Once each, 2
+/// misses its violation and 3 is inconclusive. Every run has the details of the long one.
+fn entry(scenario: usize, seed: usize) -> Value {
+    let finding = |novelty| {
+        json!([{"kind": "lost-ack", "count": STATES / 10, "first_at": 1, "novelty": novelty,
+                "signature": novelty, "summary": "1 row lost", "path": "findings/one"}])
+    };
+    let (verdict, expect, findings) = match (scenario, seed) {
+        (0, _) => ("violation", "pass", finding("new")),
+        (1, _) => ("violation", "violation", finding("known")),
+        (2, 7) => ("pass", "violation", json!([])),
+        (3, 7) => ("inconclusive", "pass", json!([])),
+        _ => ("pass", "pass", json!([])),
+    };
+    json!({"name": format!("scenario-{scenario}"), "seed": seed, "verdict": verdict,
+           "expect": expect, "as_expected": verdict == expect, "states_checked": STATES,
+           "acks_checked": STATES, "treatments": {}, "seconds": {"total": 10, "check": 9},
+           "findings": findings, "faults": [], "retries": 0, "detail": "detail.json",
+           "reasons": Vec::from_iter((verdict == "inconclusive").then_some("the guest died"))})
+}
+
+pub fn store(folder: &Path) -> Summary {
+    let detail = serde_json::to_vec(&Detail::new(&long_run(folder))).unwrap();
+    fs::write(folder.join("detail.json"), detail).unwrap();
+    fs::create_dir_all(folder.join("findings/one")).unwrap();
+    let log = "a line of the log\n".repeat(100_000) + "the last line";
+    fs::write(folder.join("findings/one/target.log"), log).unwrap();
+    let runs = (0..SCENARIOS).rev().flat_map(|name| (0..SEEDS).map(move |seed| entry(name, seed)));
+    let gone =
+        json!({"name": "scenario-4", "kind": "corrupt", "signature": "", "summary": "mended"});
+    let summary =
+        json!({"format": 1, "finished": true, "gone": [gone], "scenarios": Vec::from_iter(runs)});
+    serde_json::from_value(summary).unwrap()
+}
