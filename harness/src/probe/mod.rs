@@ -25,6 +25,8 @@ pub use survival::Survival;
 
 /// The writes in a recording that is crashed.
 const OPS: u64 = 6;
+/// For the program in the guest, beyond the time that it is asked to take.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// A method and a pattern, by the names that the program in the guest knows.
 #[derive(Clone, Copy)]
@@ -132,7 +134,7 @@ fn time(session: &Session, trial: Trial, length: Duration) -> Result<Rate> {
 fn ask(session: &Session, arguments: &[&str], length: Duration) -> Result<Vec<u64>> {
     let program = program();
     let spawn = Shell::root().program([&[program.as_str()], arguments].concat());
-    let finished = session.must_run(NAME, spawn, length + session.timeouts.check.0)?;
+    let finished = session.must_run(NAME, spawn, length + PATIENCE)?;
     let answer = text::decode(&finished.stdout);
     let numbers: Result<_, _> = answer.split_whitespace().map(str::parse).collect();
     numbers.with_context(|| format!("{NAME} answered {:?}", text::excerpt(&answer)))

@@ -16,7 +16,7 @@ pub const FILLED: &str = "/data/filled";
 pub const GROWN: &str = "/data/grown";
 pub const RECORD_BYTES_MAX: usize = 16 << 10;
 const GROWTH_BYTES: usize = 8 << 10;
-const FILLED_BYTES: u64 = 4 << 20;
+const FILLED_BYTES: u64 = 1 << 20;
 const GROWN_BYTES_MAX: u64 = 32 << 20;
 
 /// Aligned as O_DIRECT wants it.
@@ -50,6 +50,10 @@ impl Writer {
             Method::Fdatasync | Method::Fsync | Method::SyncFileRange | Method::None => 0,
         };
         let file = File::options().write(true).custom_flags(flags).open(path).context(path)?;
+        // Otherwise a write of less than a page would have to wait for a read.
+        if method != Method::ODirect {
+            io::copy(&mut File::open(path)?, &mut io::sink()).context(path)?;
+        }
         Ok(Writer { file, method, pattern, buffer: Box::new(Buffer(ZEROES.0)), offset: 0 })
     }
 
