@@ -5,8 +5,11 @@
 
 mod cause;
 mod clock;
+mod crashed;
 mod facts;
 mod files;
+mod inquiry;
+mod mention;
 mod places;
 mod screen;
 mod story;
@@ -22,10 +25,12 @@ use crate::run::{Case, Phase, Rig};
 use crate::scenario::Scenario;
 use cause::Clues;
 pub use cause::{Cause, Culprit, Evidence};
+use crashed::Crashed;
 pub use facts::{LostOp, VolumeAtCut};
 pub use files::Lapse;
 pub use places::{Damage, Place};
 use story::Story;
+use trial::Trial;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Explanation {
@@ -56,24 +61,30 @@ pub fn explain_with(
 ) -> Result<Explanation> {
     case.state.check(&case.recording)?;
     let roots: Vec<String> = scenario.volumes.keys().map(|name| format!("/{name}")).collect();
-    let complaint = format!("{}\n{}", violation.summary, violation.detail);
     let (lost, mut damage) = (facts::lost_op(case, violation), places::damage(&roots, case));
-    let (mut convicted, mut crashed) = (None, None);
-    if let Some(rig) = rig {
-        places::locate(rig, case, &mut damage)?;
-        convicted = trial::convict(rig, case, &damage, &complaint);
-        if convicted.is_none() {
-            crashed = places::list(rig, &case.recording, &case.state)?;
-        }
-    }
     let history = (case.phase == Phase::Workload).then_some(&*case.history);
     let story = Story::new(&roots, case.recording.entries(), history, case.state.cut);
+    let complaint = mention::complaint(violation);
+    let (mut trial, mut crashed) = (Trial::ShowsNothing, None);
+    if let Some(rig) = rig {
+        places::locate(rig, case, &mut damage)?;
+        trial = trial::hold(rig, case, &damage, violation);
+        if !matches!(trial, Trial::Convicts(_))
+            && let Ok(story) = &story
+            && let Some(files) = places::list(rig, &case.recording, &case.state)?
+        {
+            let paths = files.keys().cloned().collect::<Vec<_>>();
+            let named = mention::mentioned(&complaint, &paths.iter().map(String::as_str).collect());
+            let is_wanted = |path: &str| named.contains(path) || story.is_steady(path);
+            crashed = Some(Crashed::new(files, (&roots, &rig.volumes()), case, story, is_wanted));
+        }
+    }
     let clues = Clues {
         lost_op: lost.as_ref().map(|lost| lost.op),
         complaint: &complaint,
-        has_torn_write: damage.iter().any(|write| write.is_torn),
+        has_torn_write: trial != Trial::Acquits && damage.iter().any(|write| write.is_torn),
         crashed: crashed.as_ref(),
-        convicted: convicted.as_deref(),
+        convicted: if let Trial::Convicts(path) = &trial { Some(path) } else { None },
     };
     let cause = cause::cause(&story, &clues);
     Ok(Explanation { lost, cause, volumes: facts::volumes(scenario, case), damage })

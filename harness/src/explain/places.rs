@@ -102,9 +102,8 @@ pub fn locate(rig: &Rig<'_>, case: &Case, damage: &mut [Damage]) -> Result<()> {
     let mut cuts = BTreeSet::from_iter(committed);
     cuts.extend([cut, recording.last_cut()]);
     for later in cuts {
-        let mut asked =
-            open.iter_mut().map(|damage| (unplaced(recording, damage, cut, later), damage));
-        let asked: Vec<_> = asked.by_ref().filter(|(sectors, _)| !sectors.is_empty()).collect();
+        let asked = open.iter_mut().map(|damage| (unplaced(recording, damage, cut, later), damage));
+        let asked: Vec<_> = asked.filter(|(sectors, _)| !sectors.is_empty()).collect();
         if asked.is_empty() {
             continue;
         }
@@ -142,17 +141,22 @@ fn unplaced(
     without(&damage.lost, rewritten.chain(placed.copied()).collect())
 }
 
-pub(super) fn place(scenario: &Scenario, file: &FileLayout, lost: &[Sectors]) -> Option<Place> {
-    let (mut sectors, mut ranges) = (Vec::new(), Vec::new());
+/// The sectors that belong to a file, each run with its bytes in that file.
+pub fn parts(file: &FileLayout, runs: &[Sectors]) -> Vec<(Sectors, Range<u64>)> {
+    let mut parts = Vec::new();
     for extent in &file.extents {
         let Range { start, end } = extent.disk_bytes;
         let Some(on_disk) = Sectors::from_bytes(start, end - start) else { continue };
-        for run in lost.iter().filter_map(|run| run.overlap(on_disk)) {
+        for run in runs.iter().filter_map(|run| run.overlap(on_disk)) {
             let offset = extent.file_offset + (run.bytes().start - start);
-            ranges.push(offset..offset + run.byte_count());
-            sectors.push(run);
+            parts.push((run, offset..offset + run.byte_count()));
         }
     }
+    parts
+}
+
+fn place(scenario: &Scenario, file: &FileLayout, lost: &[Sectors]) -> Option<Place> {
+    let (sectors, ranges): (Vec<_>, Vec<_>) = parts(file, lost).into_iter().unzip();
     let starts = ranges.iter().map(|range| range.start);
     let bytes = starts.min()?..ranges.iter().map(|range| range.end).max()?;
     let is_postgres = matches!(scenario.target, Target::Postgres(_));

@@ -114,6 +114,10 @@ impl Display for Evidence {
                 "a later sync succeeded, but Linux does not write a failed page again".to_owned()
             }
             Evidence::Complaint => "the target complains of this file".to_owned(),
+            Evidence::Outrun { by } => format!(
+                "the target complains of {}, which it wrote later and which reached the disk first",
+                safe(by)
+            ),
             Evidence::Overtaken { missing } => format!(
                 "the crash undid this, but not the later removal of {}, which the target misses",
                 safe(missing)

@@ -15,6 +15,7 @@ const OPS_FOR_A_HABIT_MIN: usize = 5;
 const CLOCKS_DISAGREE: &str = "the guest's clock did not keep pace with the host's";
 
 pub struct Story {
+    pub clock: Clock,
     /// The earliest that the guest's clock can have shown at the cut.
     pub cut: u64,
     /// What was surely done before the cut, and surely not synced by then.
@@ -97,6 +98,7 @@ impl Story {
             surely: Files::at(roots, &calls, cut.start, cut.end),
             perhaps: Files::at(roots, &calls, cut.end, cut.start),
             drafts: renames.filter(|(from, to)| from != to).collect(),
+            clock,
             in_the_end,
             spans,
             steady: BTreeSet::new(),

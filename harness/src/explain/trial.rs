@@ -2,33 +2,53 @@
 
 use std::collections::BTreeSet;
 
-use super::cause::mentioned;
+use super::mention::{complaint, mentioned};
 use super::places::{Damage, without};
 use crate::disk::{Fate, Survivors};
+use crate::judge::Violation;
 use crate::run::{Boot, Case, Rig};
 
-/// A file without whose lost writes a guest failed, and with which it passed, all else the same.
-pub fn convict(rig: &Rig<'_>, case: &Case, damage: &[Damage], complaint: &str) -> Option<String> {
+#[derive(PartialEq)]
+pub enum Trial {
+    /// A guest failed without this file's lost writes and passed with them, all else the same.
+    Convicts(String),
+    /// With every file's writes back, the target fails in just the same words.
+    Acquits,
+    ShowsNothing,
+}
+
+pub fn hold(rig: &Rig<'_>, case: &Case, damage: &[Damage], violation: &Violation) -> Trial {
     let places = damage.iter().flat_map(|damage| damage.places.iter().flatten());
     let paths: BTreeSet<&str> = places.map(|place| place.path.as_str()).collect();
     // Those that the target names come last: they may be only victims, and the file that would
     // repair them is then convicted first.
-    let named = mentioned(complaint, &paths);
+    let named = mentioned(&complaint(violation), &paths);
     let paths: Vec<&str> = paths.difference(&named).chain(&named).copied().collect();
     // A state that cannot be examined has shown nothing.
-    let passes = |count: usize| {
+    let examine = |count: usize| {
         let found = rig.examine(&restored(case, damage, &paths[..count])?, Boot::Warm);
-        found.ok().map(|found| found.violations.is_empty())
+        found.ok().map(|found| found.violations)
     };
-    let (mut failing, mut passing) = (0, paths.len());
-    if paths.is_empty() || !passes(passing)? {
-        return None;
+    match (!paths.is_empty()).then(|| examine(paths.len())).flatten() {
+        Some(left) if left.is_empty() => {
+            turning_point(paths.len(), |count| Some(examine(count)?.is_empty()))
+                .map_or(Trial::ShowsNothing, |file| Trial::Convicts(paths[file].to_owned()))
+        }
+        Some(left) if left.iter().any(|same| complaint(same) == complaint(violation)) => {
+            Trial::Acquits
+        }
+        _ => Trial::ShowsNothing,
     }
+}
+
+/// A count that was seen to fail, while the next was seen to pass.
+fn turning_point(mut passing: usize, passes: impl Fn(usize) -> Option<bool>) -> Option<usize> {
+    let mut failing = 0;
     while passing - failing > 1 {
         let middle = failing.midpoint(passing);
         *(if passes(middle)? { &mut passing } else { &mut failing }) = middle;
     }
-    (failing > 0 || !passes(0)?).then(|| paths[failing].to_owned())
+    (failing > 0 || !passes(0)?).then_some(failing)
 }
 
 /// `None` if no disk could be in that state.

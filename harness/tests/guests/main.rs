@@ -3,6 +3,7 @@
 mod acceptance;
 mod authoring;
 mod doubts;
+mod explain;
 mod faults;
 mod finding_format;
 mod findings;
