@@ -93,13 +93,15 @@ pub struct Files {
 }
 
 impl Files {
-    /// Plays the calls, which are sorted by their start, up to `began_by`. A sync counts only if
-    /// it had returned by `synced_by`.
+    /// Plays the syncs that had returned by `synced_by`, and the other calls that had begun by
+    /// `began_by`. The calls are sorted by their start.
     pub fn at(roots: &[String], calls: &[&FileCall], began_by: u64, synced_by: u64) -> Files {
         let mut files = Files::default();
-        for call in calls.iter().take_while(|call| call.during.start <= began_by) {
+        for call in calls {
             let is_sync = matches!(call.what, Activity::Sync { .. } | Activity::SyncVolume);
-            if !is_sync || call.during.end <= synced_by {
+            let counts =
+                if is_sync { call.during.end <= synced_by } else { call.during.start <= began_by };
+            if counts {
                 // A call on a file that has no name, such as one made by O_TMPFILE, is left out.
                 files.play(roots, call);
             }

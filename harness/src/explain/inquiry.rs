@@ -115,7 +115,7 @@ impl<'a> Inquiry<'a> {
     fn sync_retried(&self) -> Finding<'_> {
         let gaps = self.live(|gap| {
             matches!(gap.lapse, Lapse::SyncFailed { .. })
-                && self.story.surely.all[gap.file].synced_at > Some(gap.during.start)
+                && self.is_synced_since(gap)
                 && self.may_matter(gap)
         });
         Some((Evidence::SyncRetried, gaps))
@@ -171,7 +171,8 @@ impl<'a> Inquiry<'a> {
         let is_clear = |gap: &Gap| {
             let rivals = self.rivals(&gap.path);
             let oldest = rivals.iter().map(|rival| rival.during.start).min();
-            let (Some(oldest), true) = (oldest, gap.lapse.awaits_sync()) else { return true };
+            let is_passed_over = !gap.lapse.awaits_sync() && self.is_synced_since(gap);
+            let (Some(oldest), false) = (oldest, is_passed_over) else { return true };
             let Some(crashed) = self.clues.crashed else { return false };
             let later = self.written_after(&gap.path, oldest);
             let may_be_victim = later.is_some_and(|time| crashed.may_hold_since(&gap.path, time))
@@ -230,6 +231,11 @@ impl<'a> Inquiry<'a> {
     fn may_matter(&self, gap: &Gap) -> bool {
         self.lost.is_none_or(|lost| lost.tried <= gap.during.end)
             && (self.named.is_empty() || self.named.contains(&*gap.path))
+    }
+
+    /// After a failure, that shows that the target took the file to be sound.
+    fn is_synced_since(&self, gap: &Gap) -> bool {
+        self.story.surely.all[gap.file].synced_at > Some(gap.during.start)
     }
 
     fn is_one_family(&self, gaps: &[&Gap]) -> bool {
