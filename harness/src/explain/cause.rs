@@ -32,6 +32,8 @@ pub enum Evidence {
     LeftBehind { log: String },
     /// A sync of the file failed, and the target went on to sync it as if it had not.
     SyncRetried,
+    /// The target passed over a short write to its log, and complains of that log.
+    CutShort,
     /// The target complains of the file.
     Complaint,
     /// The target complains of a file that was written after this log, and reached the disk first.

@@ -39,7 +39,12 @@ impl<'a> Inquiry<'a> {
 
     /// What the trace has to say of a file that is known to be the cause.
     pub fn lapses_of(&self, path: &str) -> Vec<(Lapse, u64)> {
-        let culprit = self.culprits(self.live(|gap| gap.path == path)).pop();
+        let mut gaps = self.live(|gap| gap.path == path);
+        let is_for_the_op = |gap: &&Gap| self.lost.is_some_and(|lost| lost.holds(&gap.during));
+        if gaps.iter().any(is_for_the_op) {
+            gaps.retain(is_for_the_op);
+        }
+        let culprit = self.culprits(gaps).pop();
         culprit.map(|culprit| culprit.lapses).unwrap_or_default()
     }
 
@@ -48,6 +53,7 @@ impl<'a> Inquiry<'a> {
             Self::written_for_the_op,
             Self::left_behind,
             Self::sync_retried,
+            Self::cut_short,
             Self::overtaken,
             Self::complained_of,
             Self::ahead_of_the_log,
@@ -119,6 +125,19 @@ impl<'a> Inquiry<'a> {
                 && self.may_matter(gap)
         });
         Some((Evidence::SyncRetried, gaps))
+    }
+
+    /// A log is one stream, so the target may name the segment before the one with the hole.
+    fn cut_short(&self) -> Finding<'_> {
+        let story = self.story;
+        let gaps = self.live(|gap| {
+            matches!(gap.lapse, Lapse::ShortWrite { .. })
+                && self.is_synced_since(gap)
+                && story.is_steady(&gap.path)
+                && self.named.iter().any(|named| story.family(named) == story.family(&gap.path))
+        });
+        let is_one_file = gaps.windows(2).all(|pair| pair[0].file == pair[1].file);
+        is_one_file.then_some((Evidence::CutShort, gaps))
     }
 
     fn overtaken(&self) -> Finding<'_> {

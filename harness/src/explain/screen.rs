@@ -113,6 +113,9 @@ impl Display for Evidence {
             Evidence::SyncRetried => {
                 "a later sync succeeded, but Linux does not write a failed page again".to_owned()
             }
+            Evidence::CutShort => {
+                "the target synced this log as if it were whole, and complains of it".to_owned()
+            }
             Evidence::Complaint => "the target complains of this file".to_owned(),
             Evidence::Outrun { by } => format!(
                 "the target complains of {}, which it wrote later and which reached the disk first",
