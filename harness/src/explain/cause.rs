@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::crashed::Crashed;
 use super::files::Lapse;
 use super::inquiry::Inquiry;
+use super::places::Place;
 use super::story::Story;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -64,6 +65,8 @@ pub struct Clues<'a> {
     pub crashed: Option<&'a Crashed>,
     /// The file that a trial has convicted.
     pub convicted: Option<&'a str>,
+    /// What the crash dropped or tore of any file.
+    pub places: &'a [&'a Place],
 }
 
 pub fn cause(story: &Result<Story, String>, clues: &Clues<'_>) -> Cause {

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
+use std::ops::Range;
 
 use super::cause::{Cause, Clues, Culprit, Evidence};
 use super::files::{Gap, Lapse};
@@ -43,6 +44,12 @@ impl<'a> Inquiry<'a> {
         let is_for_the_op = |gap: &&Gap| self.lost.is_some_and(|lost| lost.holds(&gap.during));
         if gaps.iter().any(is_for_the_op) {
             gaps.retain(is_for_the_op);
+        } else {
+            let lost = || self.clues.places.iter().filter(|place| place.path == path);
+            let is_lost = |bytes: &Range<u64>| {
+                lost().any(|place| place.bytes.start < bytes.end && bytes.start < place.bytes.end)
+            };
+            gaps.retain(|gap| gap.lapse.bytes().is_none_or(is_lost));
         }
         let culprit = self.culprits(gaps).pop();
         culprit.map(|culprit| culprit.lapses).unwrap_or_default()

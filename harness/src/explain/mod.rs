@@ -79,11 +79,14 @@ pub fn explain_with(
             crashed = Some(Crashed::new(files, (&roots, &rig.volumes()), case, story, is_wanted));
         }
     }
+    let places: Vec<&Place> =
+        damage.iter().flat_map(|write| write.places.iter().flatten()).collect();
     let clues = Clues {
         lost_op: lost.as_ref().map(|lost| lost.op),
         complaint: &complaint,
         has_torn_write: trial != Trial::Acquits && damage.iter().any(|write| write.is_torn),
         crashed: crashed.as_ref(),
+        places: &places,
         convicted: if let Trial::Convicts(path) = &trial { Some(path) } else { None },
     };
     let cause = cause::cause(&story, &clues);
