@@ -11,6 +11,7 @@ mod isolation;
 mod nightly;
 mod probe;
 mod reports;
+mod sql;
 mod sync_methods;
 mod userland;
 

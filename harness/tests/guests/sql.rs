@@ -1,0 +1,60 @@
+//! The sql workload, on a real PostgreSQL.
+
+use crate::sandbox::{Ran, Sandbox};
+
+fn kinds(ran: &Ran) -> Vec<String> {
+    let entries = ran.entries();
+    let findings = entries[0]["findings"].as_array().unwrap().iter();
+    findings.map(|finding| finding["kind"].as_str().unwrap().to_owned()).collect()
+}
+
+fn with_folder(files: &[(&str, &str)]) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("own.yaml", "extends: postgres-sql\nworkload: {sql: {files: [sql]}}\n");
+    std::fs::create_dir(sandbox.path().join("sql")).unwrap();
+    for (name, text) in files {
+        sandbox.write(&format!("sql/{name}"), text);
+    }
+    sandbox
+}
+
+#[test]
+fn the_built_in_set_survives() {
+    Sandbox::new().run(&["postgres-sql", "--set", "crash.states=2"]).exits(0).says("2 states");
+}
+
+#[test]
+fn the_dump_diff_catches_fsync_off() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox.run(&["postgres-sql-fsync-off", "--fail-fast"]).exits(0);
+    assert!(kinds(&ran).contains(&"lost-ack".to_owned()));
+    ran.says("1 operation acknowledged and lost");
+}
+
+/// The check passes on the live server, and fails once a crash has emptied the unlogged table. So
+/// its finding shows that both files ran, in order and past an error, and that nothing else differs.
+#[test]
+fn own_files_are_held_to_their_check_and_only_to_what_is_promised() {
+    let first = "CREATE UNLOGGED TABLE scratch AS SELECT 1 AS n;
+        SELECT no_such_function();
+        CREATE TABLE kept (id serial, n int);
+        CREATE TYPE pg_temp.fleeting AS (n int);
+        ALTER TABLE kept ADD doomed pg_temp.fleeting;";
+    let second = "INSERT INTO kept (n) SELECT n FROM scratch;
+        CREATE FUNCTION crashfarm_check() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+            IF NOT EXISTS (TABLE scratch) THEN RAISE 'only % row is left', (SELECT count(*) FROM kept);
+            END IF;
+        END $$;
+        BEGIN; DELETE FROM kept;";
+    let sandbox = with_folder(&[("2.sql", second), ("1.sql", first), ("notes", "DROP TABLE kept")]);
+    let ran = sandbox.run(&["own.yaml", "--fail-fast"]).exits(1).says("only 1 row is left");
+    assert_eq!(kinds(&ran), ["corrupt"]);
+}
+
+#[test]
+fn sql_that_leaves_nothing_is_no_pass() {
+    let sandbox = with_folder(&[]);
+    sandbox.run(&["own.yaml"]).exits(2).says("holds no .sql file");
+    sandbox.write("sql/typo.sql", "CRATE TABLE t (n int);");
+    sandbox.run(&["own.yaml"]).exits(3).says("left nothing that pg_dump shows");
+}
