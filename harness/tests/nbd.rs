@@ -10,8 +10,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crashfarm::disk::nbd::{self, Device, Flushing, Refusal};
-use crashfarm::disk::{Counts, Event, Image, Position, Recorder, Recording, Saboteur, Sectors};
-use crashfarm::scenario::{IoKind, Volume};
+use crashfarm::disk::{
+    Attempt, Counts, Event, Image, Position, Recorder, Recording, Saboteur, Sectors,
+};
+use crashfarm::scenario::Volume;
 use crashfarm::seed::Seed;
 use parking_lot::Mutex;
 use rand::RngExt;
@@ -271,8 +273,8 @@ h.pwrite(b'y' * 512, SIZE - 512)
 struct BadDisk;
 
 impl Saboteur for BadDisk {
-    fn fails(&self, _: Counts, _: usize, _: IoKind, sectors: Option<Sectors>) -> bool {
-        sectors.is_none_or(|sectors| sectors.first == 1)
+    fn fails(&self, _: Counts, attempt: Attempt) -> bool {
+        attempt.sectors.is_none_or(|sectors| sectors.first == 1)
     }
 }
 
