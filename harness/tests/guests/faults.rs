@@ -86,15 +86,19 @@ crash: {states: 30}
 
 #[test]
 fn no_cut_lies_before_the_step_that_starts_the_promise() {
-    let unsynced =
-        ["minidb-bug-skip-wal-fsync", "--set", "workload.bank.ops=20", "--set", "crash.states=6"];
-    let steps = [
-        "--set",
-        "steps=[{after_ops: 20, run: sync, promise_starts: true}]",
-        "--set",
-        "expect=pass",
-    ];
-    let ran = Sandbox::new().run(&[&unsynced[..], &steps].concat());
-    // After the sync nothing is left to lose, or even to write.
-    ran.exits(3).says("no crash state differs from the starting one");
+    // Switching fsync on makes minidb sync all that it wrote before.
+    let scenario = "
+target: {minidb: {settings: {fsync: off}}}
+workload: {append: {ops: 24}}
+steps: [{after_ops: 20, sql: alter system set fsync = on}]
+matrix: {steps.0.promise_starts: [true, false]}
+crash: {states: 20}
+";
+    let sandbox = Sandbox::new();
+    let ran = sandbox
+        .write("switch.yaml", scenario)
+        .run(&["switch.yaml", "--fail-fast", "--shrink", "0s"])
+        .exits(1);
+    assert_eq!(ran.entry("true")["verdict"], "pass");
+    assert_eq!(ran.entry("false")["verdict"], "violation");
 }
