@@ -32,7 +32,7 @@ pub fn plan(
     rng: &mut ChaCha8Rng,
 ) -> io::Result<Plan> {
     let sights = Sights::new(recording)?;
-    draw(recording, &sights, allowed, essential_states(recording, &sights), count, rng)
+    draw(recording, &sights, allowed, essential_states(recording, &sights, allowed), count, rng)
 }
 
 fn draw(
@@ -98,8 +98,13 @@ pub fn at_end(recording: &Recording, allowed: &[Treatment], rng: &mut ChaCha8Rng
 }
 
 /// What every plan starts with: the last ack with the least on disk, and the marked places.
-fn essential_states(recording: &Recording, sights: &Sights) -> Vec<CrashState> {
-    let last_ack = sights.after_last_ack().map(|cut| (cut, Fate::Dropped));
+fn essential_states(
+    recording: &Recording,
+    sights: &Sights,
+    allowed: &[Treatment],
+) -> Vec<CrashState> {
+    let harshest = if allowed.contains(&Treatment::Drop) { Fate::Dropped } else { Fate::Kept };
+    let last_ack = sights.after_last_ack().map(|cut| (cut, harshest));
     let marks = recording.events().filter(|(_, event)| **event == Event::Mark(Mark::MustCheck));
     let cuts = marks.map(|(at, _)| at).chain([recording.last_cut()]);
     let in_range = |cut: &Position| (recording.first_cut()..=recording.last_cut()).contains(cut);

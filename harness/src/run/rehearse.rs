@@ -7,7 +7,7 @@ use super::conductor::{Direction, conduct};
 use super::{Examination, Rig};
 use crate::disk::{Image, Position};
 use crate::judge::{Dump, History};
-use crate::scenario::{self, Promise};
+use crate::scenario::{self, CrashBy, Fault, Promise};
 use crate::seed::Seed;
 use crate::target::{Problem, Running};
 use crate::text;
@@ -74,7 +74,7 @@ impl Rig<'_> {
         let mut found = Examination::default();
         self.inspect(session, running, (history, promise, end), &mut found)?;
         match found.violations.first() {
-            None => Ok(()),
+            None => self.check_is_harmless(session, running, found.dump),
             Some(violation) if found.dump.is_some() && !violation.differences.is_empty() => {
                 bail!(
                     "{NO_CRASH}: the dump does not match what was written: {}",
@@ -83,6 +83,31 @@ impl Rig<'_> {
             }
             Some(violation) => bail!("{NO_CRASH}: {}", violation.to_string().trim_end()),
         }
+    }
+
+    /// Where work or a crash follows a `check`, what that wrote would look like invented data.
+    fn check_is_harmless(
+        &self,
+        session: &Session,
+        running: &mut Running,
+        before: Option<Dump>,
+    ) -> Result<()> {
+        let scenario = self.scenario;
+        let has_check =
+            matches!(&scenario.target, scenario::Target::Command(config) if config.check.is_some());
+        let checks_midway =
+            |fault: &Fault| matches!(fault, Fault::DiskFull(_) | Fault::CrashInRecovery(_));
+        let goes_on =
+            scenario.crash.by != CrashBy::Snapshot || scenario.faults.iter().any(checks_midway);
+        if has_check && goes_on && scenario.promise != Promise::Consistent {
+            let after = self
+                .target
+                .dump(session, running)
+                .map_err(Problem::into_error)
+                .context(NO_CRASH)?;
+            ensure!(after == before, "{NO_CRASH}: `check` changes what `dump` shows");
+        }
+        Ok(())
     }
 
     /// Whether a file has changed since this was last asked. The databases are known to write.

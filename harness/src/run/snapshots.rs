@@ -69,7 +69,10 @@ fn plan_cases(rig: &Rig<'_>, seed: Seed, tally: &Tally<'_>) -> Result<Vec<Case>>
     let (recording, history) = record(rig, &base, seed, tally)?;
     let count = crash.states as usize - from_setup.len();
     let plan = plan::plan(&recording, &crash.unflushed, count, &mut seed.rng("plan"))?;
-    ensure!(!plan.states.is_empty(), "the recording has no state with the treatments in crash.unflushed");
+    ensure!(
+        !plan.states.is_empty(),
+        "the recording has no state with the treatments in crash.unflushed"
+    );
     if !plan.has_change {
         tally.doubt("no crash state differs from the starting one".to_owned());
     }

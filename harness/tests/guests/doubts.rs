@@ -70,6 +70,10 @@ fn a_run_that_proves_nothing_is_inconclusive() {
             (&command("check", "echo unwell; false"), "fails without any crash"),
             (&command("start", "echo no such option; exit 2"), "no such option"),
             (&command("setup", "false"), "`setup` exited with status 1"),
+            (
+                &(command("check", "echo 9 > /data/n") + "crash: {by: process}"),
+                "changes what `dump` shows",
+            ),
             (&in_memory, "changed no file"),
             ("faults: [{disk_full: {free: 64MiB}}]", "disk_full never fired"),
             ("faults: [{io_error: {path: /data/other}}]", "io_error never fired"),
