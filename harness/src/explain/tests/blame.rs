@@ -147,7 +147,7 @@ fn a_complaint_of_a_file_with_a_short_write_is_believed() {
 fn a_hole_in_a_log_is_blamed_though_the_target_names_the_segment_before() {
     let clues = Clues { complaint: "1.log: a record is not whole", ..Clues::default() };
     let mut script = database();
-    script.commits("1.log").create("2.log").write_at("2.log", 0, PAGE, 512).cut();
+    script.write("1.heap").commits("1.log").create("2.log").write_at("2.log", 0, PAGE, 512).cut();
     assert_eq!(script.blame(&clues), None, "it may be about to write the rest");
     assert_eq!(script.sync("2.log").cut().blame(&clues), found(Evidence::CutShort, "/v/2.log"));
 }
