@@ -1,7 +1,7 @@
 //! Handing out operations to clients, so that steps can run between them and faults can end them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -18,6 +18,14 @@ struct State {
     /// Clients wait here until the gate is moved.
     gate: u64,
     halted: bool,
+    last_change: Instant,
+}
+
+impl State {
+    fn end_one(&mut self) {
+        self.done += 1;
+        self.last_change = Instant::now();
+    }
 }
 
 /// Leave to do one operation. Dropping it counts the operation as done.
@@ -31,13 +39,20 @@ pub struct Ticket<'a> {
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        self.pace.change(|state| state.done += 1);
+        self.pace.change(State::end_one);
     }
 }
 
 impl Pace {
     pub fn new(first_serial: u64, budget: u64) -> Arc<Pace> {
-        let state = State { begun: 0, done: 0, budget, gate: u64::MAX, halted: false };
+        let state = State {
+            begun: 0,
+            done: 0,
+            budget,
+            gate: u64::MAX,
+            halted: false,
+            last_change: Instant::now(),
+        };
         Arc::new(Pace { first_serial, state: Mutex::new(state), changed: Condvar::new() })
     }
 
@@ -61,12 +76,17 @@ impl Pace {
     pub fn count_one(&self) {
         self.change(|state| {
             state.begun += 1;
-            state.done += 1;
+            state.end_one();
         });
     }
 
     pub fn done(&self) -> u64 {
         self.state.lock().done
+    }
+
+    /// How long ago an operation last ended, or the clients were last set going.
+    pub fn stalled_for(&self) -> Duration {
+        self.state.lock().last_change.elapsed()
     }
 
     /// Waits until more than `done` operations are done, or `patience` is over.
@@ -89,7 +109,7 @@ impl Pace {
     }
 
     pub fn set_halted(&self, halted: bool) {
-        self.change(|state| state.halted = halted);
+        self.change(|state| (state.halted, state.last_change) = (halted, Instant::now()));
     }
 
     pub fn is_halted(&self) -> bool {

@@ -12,8 +12,11 @@ use crate::scenario::{DiskFull, Relief};
 use crate::vm::Session;
 use crate::workload::Length;
 
-/// A target that only waits for space gets it after this long.
-const SHORTAGE_MAX: Duration = Duration::from_secs(3);
+/// A volume can be full well before the target needs a new block, or admits that it got none. So
+/// space returns only after a refusal, or after this many operations without one.
+const UNNOTICED_OPS_MAX: u64 = 20;
+/// A target that only waits for space gets it after this part of the timeout of an operation.
+const STALL_SHARE: u32 = 3;
 /// The guest's notice of a full disk may come a moment after the target's reaction.
 const NOTICE_PATIENCE: Duration = Duration::from_secs(2);
 /// A script that writes until something stops it is stopped this long after the shortage.
@@ -33,9 +36,9 @@ pub struct Shortage {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Filling,
+    /// With the number of operations done before.
     Full {
         done: u64,
-        since: Instant,
     },
     /// With the number of acks before.
     Over {
@@ -83,8 +86,11 @@ impl Faults<'_> {
         self.note_full_volumes();
         for index in 0..self.shortages.len() {
             let shortage = &self.shortages[index];
-            if let Stage::Full { done, since } = shortage.stage
-                && (self.pace.done() >= done + shortage.lasts_ops || since.elapsed() > SHORTAGE_MAX)
+            let lasts_ops =
+                if self.ledger.has_refusals() { shortage.lasts_ops } else { UNNOTICED_OPS_MAX };
+            if let Stage::Full { done } = shortage.stage
+                && (self.pace.done() >= done + lasts_ops
+                    || self.pace.stalled_for() > self.session.timeouts.op.0 / STALL_SHARE)
             {
                 match shortage.then {
                     Relief::Free => self.relieve(index)?,
@@ -149,8 +155,7 @@ impl Faults<'_> {
         for index in 0..self.shortages.len() {
             if self.shortages[index].stage == Stage::Filling && self.ran_out(&self.shortages[index])
             {
-                self.shortages[index].stage =
-                    Stage::Full { done: self.pace.done(), since: Instant::now() };
+                self.shortages[index].stage = Stage::Full { done: self.pace.done() };
             }
         }
     }
