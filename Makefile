@@ -9,12 +9,13 @@ TEST_PACKAGES := postgresql xfsprogs btrfs-progs sqlite3 redis-server redis-tool
 
 install = tools/install-packages $(1)
 
-.PHONY: run test lint build test-packages
+.PHONY: run test lint build
 
 run: build
 	$(CRASHFARM) run
 
-test: build test-packages
+test:
+	$(call install,$(RUN_PACKAGES) $(TEST_PACKAGES))
 	cargo test --locked --release --workspace
 
 lint:
@@ -26,8 +27,5 @@ lint:
 build:
 	$(call install,$(RUN_PACKAGES))
 	cargo build --locked --release
-
-test-packages:
-	$(call install,$(TEST_PACKAGES))
 
 include $(wildcard mk/*.mk)

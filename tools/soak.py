@@ -13,6 +13,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any, Iterable, Iterator
+
+from runs import Entry
+
+Sample = tuple[int, int, int]
+# Whether it holds, what was seen, and the culprits.
+Check = tuple[bool, str, list[Any]]
 
 SAMPLE_SECONDS = 2
 TROUBLE_MAX = 0.001
@@ -21,7 +28,7 @@ GROWTH_MAX = 1.25
 RESULT_FILES = {"journal.jsonl", "summary.json", "summary.md", "junit.xml", "report.html"}
 
 
-def sample(pid):
+def sample(pid: int) -> Sample | None:
     """Resident MiB, descriptors and threads, or None once the process is ending."""
     try:
         lines = Path(f"/proc/{pid}/status").read_text().splitlines()
@@ -32,7 +39,7 @@ def sample(pid):
         return None
 
 
-def watch(command, out, scratch):
+def watch(command: list[str | Path], out: Path, scratch: str) -> tuple[int, list[Sample]]:
     """Returns the exit code and the samples."""
     samples, began = [], time.monotonic()
     environment = {**os.environ, "TMPDIR": scratch}
@@ -47,7 +54,7 @@ def watch(command, out, scratch):
     return run.returncode, samples
 
 
-def descendants(scratch):
+def descendants(scratch: str) -> Iterator[str]:
     """Orphans too: whatever the run started has its TMPDIR."""
     for path in Path("/proc").glob("[0-9]*/environ"):
         try:
@@ -57,22 +64,22 @@ def descendants(scratch):
             pass
 
 
-def cache_litter():
+def cache_litter() -> set[Path]:
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     cache = Path(os.environ.get("CRASHFARM_CACHE") or caches / "crashfarm")
     return {*cache.glob("*/*.staging-*"), *cache.glob(".tmp*")}
 
 
-def results_litter(out):
+def results_litter(out: Path) -> list[Path]:
     strange = [path for path in out.iterdir() if path.is_file() and path.name not in RESULT_FILES]
     return [*strange, *out.rglob(".tmp*"), *out.rglob("*.next")]
 
 
-def name_runs(runs):
+def name_runs(runs: Iterable[Entry]) -> list[str]:
     return [f"{run['name']} (seed {run['seed']})" for run in runs]
 
 
-def verdict_checks(summary):
+def verdict_checks(summary: dict[str, Any]) -> Iterator[Check]:
     runs = summary["scenarios"]
     states = sum(run["states_checked"] for run in runs)
     acks = sum(run["acks_checked"] for run in runs)
@@ -92,7 +99,7 @@ def verdict_checks(summary):
     yield trouble < TROUBLE_MAX, text, inconclusive
 
 
-def growth_checks(samples):
+def growth_checks(samples: list[Sample]) -> Iterator[Check]:
     for title, values in zip(["resident MiB", "descriptors", "threads"], zip(*samples)):
         quarters = [values[len(values) * n // 4 : len(values) * (n + 1) // 4] for n in range(4)]
         medians = [statistics.median_low(quarter or values) for quarter in quarters]
@@ -100,7 +107,7 @@ def growth_checks(samples):
         yield medians[3] <= medians[1] * GROWTH_MAX, text, []
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("crashfarm")
     parser.add_argument("out", type=Path)
