@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -223,6 +224,11 @@ impl Session {
     fn changed(&mut self) -> bool {
         let all = self.roots().into_iter().flat_map(|root| files::walk(&root));
         let stamps: Vec<_> = all.map(|(path, meta)| (path, Stamp::of_change(&meta))).collect();
+        // Files are stamped by the tick, and on a busy host a tick can come seconds late. A change
+        // in the tick of the one before would not show.
+        while stamps.iter().any(|(_, stamp)| *stamp == Stamp::now()) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         std::mem::replace(&mut self.stamps, stamps) != self.stamps
     }
 
