@@ -34,7 +34,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path, help="a folder for the results, or one to go on in")
     parser.add_argument("--seeds", default="10", help="for snapshots")
     parser.add_argument("--round-seeds", default="2", help="for process and VM kills")
-    parser.add_argument("--rounds", default="2")
+    parser.add_argument("--rounds", default="3")
     arguments = parser.parse_args()
     runner = Runner(arguments.crashfarm, arguments.out, "calibrate")
     bugs = runner.builtins(PREFIX)
