@@ -163,20 +163,55 @@ impl Terminal<'_> {
     }
 }
 
+/// Direct writes, since the page cache could put half a page on the disk with no tear at all.
+const PAGES_IN_PLACE: &str = r#"
+target:
+  command:
+    setup: head -c 32768 /dev/zero | tr '\0' a > /data/pages
+    check: |
+      for page in 0 1 2 3; do
+        test $(dd if=/data/pages bs=8k skip=$page count=1 | tr -s a-z | wc -c) = 1
+      done
+workload:
+  script:
+    run: |
+      for letter in b c d; do
+        echo "@try all $letter"
+        head -c 8192 /dev/zero | tr '\0' $letter > /tmp/page
+        for page in 0 1 2 3; do
+          dd if=/tmp/page of=/data/pages bs=8k seek=$page oflag=direct conv=notrunc
+        done
+        sync /data/pages
+        echo @ack
+      done
+promise: consistent
+expect: [corrupt]
+"#;
+
 #[test]
-fn a_torn_page_shrinks_on_demand_to_one_write_and_meets_a_new_minidb() {
+fn a_torn_page_shrinks_on_demand_to_one_write() {
     let sandbox = Sandbox::new();
-    let ran = sandbox.run(&["minidb-bug-no-full-page-writes", "--fail-fast"]).exits(0);
+    let ran = sandbox.write("pages.yaml", PAGES_IN_PLACE).run(&["pages.yaml", "--fail-fast"]);
+    let ran = ran.exits(0);
     let finding = ran.out.join(ran.entries()[0]["findings"][0]["path"].as_str().unwrap());
     assert_eq!(manifest(&finding)["is_minimal"], false);
-    let path = finding.to_str().unwrap();
 
-    let explained = sandbox.crashfarm(&["explain", path, "--shrink", "10m"]).exits(0);
-    explained.says("with 0 dropped writes and 1 torn write");
+    let explain = ["explain", finding.to_str().unwrap(), "--shrink", "10m"];
+    let explained = sandbox.crashfarm(&explain).exits(0).says("/data/pages");
+    let shrunk = explained.said.lines().find(|line| line.starts_with("Shrunk:")).unwrap();
+    assert!(shrunk.ends_with("with 0 dropped writes and 1 torn write"), "{}", explained.said);
     assert_eq!(manifest(&finding)["is_minimal"], true);
+}
+
+#[test]
+fn a_finding_meets_a_new_minidb() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox.run(&["minidb-bug-skip-wal-fsync", "--fail-fast"]).exits(0);
+    let finding = ran.out.join(ran.entries()[0]["findings"][0]["path"].as_str().unwrap());
 
     write_program(&sandbox, "minidb", "#!/bin/sh\necho this is the new minidb; exit 7\n");
     let new_minidb = "guest.files./usr/local/bin/minidb=minidb";
-    let replayed = sandbox.crashfarm(&["replay", path, "--set", new_minidb]).exits(1);
-    replayed.says("this is the new minidb").says("run minidb-bug-no-full-page-writes --seed 1");
+    let replay = ["replay", finding.to_str().unwrap(), "--set", new_minidb];
+    let replayed = sandbox.crashfarm(&replay).exits(1);
+    replayed.says("this is the new minidb").says("run minidb-bug-skip-wal-fsync --seed 1");
 }

@@ -29,12 +29,15 @@ fn main() {
     if way == "ignore-short-write" {
         return append_carelessly(log);
     }
-    let mut text = String::new();
+    // A later round must keep the pairs of an earlier one.
+    let mut text = fs::read_to_string(LOG).unwrap().trim_start().to_owned();
     for number in 0..12 {
         let pair = format!("key{number} value{number}\n");
         let mut block = Block([b'\n'; 4096]);
         block.0[..pair.len()].copy_from_slice(pair.as_bytes());
-        text += &pair;
+        if !text.contains(&pair) {
+            text += &pair;
+        }
         print!("@try {pair}");
         if way.starts_with("rename") {
             replace(&way, &text);
