@@ -32,6 +32,7 @@ pub fn bring_up() -> Result<Disks> {
     let limit = Some(OPEN_FILES_MAX);
     setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })?;
     rustix::system::sethostname(b"localhost")?;
+    tune_paging();
     load_modules()?;
     network::bring_up().context("setting up the network")?;
     disks()
@@ -54,6 +55,15 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> Result<T>
         std::thread::sleep(Duration::from_millis(2));
     }
     bail!("{what} did not appear")
+}
+
+/// Under emulation a page fault, or a flush of the whole TLB, costs as much as mapping or
+/// flushing very many pages. A kernel without these settings is only slower.
+fn tune_paging() {
+    if mount_new("debugfs", "/sys/kernel/debug").is_ok() {
+        let _ = fs::write("/sys/kernel/debug/fault_around_bytes", "524288");
+        let _ = fs::write("/sys/kernel/debug/x86/tlb_single_page_flush_ceiling", "600");
+    }
 }
 
 fn load_modules() -> Result<()> {

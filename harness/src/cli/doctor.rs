@@ -52,7 +52,7 @@ fn qemu_version() -> Result<String> {
 
 fn boot(host: &Host) -> Result<String> {
     let farm = host
-        .farm(host.options())
+        .farm(host.options()?)
         .map_err(|(Failure::Usage(error) | Failure::Trouble(error))| error)?;
     let root = crashfarm_image::root_image(farm.cache(), &RootSpec::default())?;
     let machine = farm.machine(vec![root.path], &[], PROBE_MEMORY_BYTES)?;

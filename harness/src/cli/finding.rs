@@ -111,7 +111,7 @@ fn farm_of(stored: &Stored, cache: Cache, host: &Host) -> Result<(Farm, Vec<Root
     if let Some(file) = &host.kernel {
         kernel = Kernel::find(&cache, Some(file)).map_err(Failure::Usage)?;
     }
-    Ok((Farm::new(cache, kernel, host.options())?, root))
+    Ok((Farm::new(cache, kernel, host.options()?)?, root))
 }
 
 pub fn replay(arguments: &Replay) -> Result<Status, Failure> {

@@ -12,6 +12,7 @@ mod status;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use crashfarm_image::{Cache, Kernel};
 
@@ -95,9 +96,9 @@ impl AccelChoice {
 }
 
 impl Host {
-    /// One warm worker that checks every state.
-    fn options(&self) -> Options {
-        Options { jobs: 1, accel: self.accel.forced(), cold: false, fail_fast: false }
+    fn options(&self) -> anyhow::Result<Options> {
+        let binary = std::env::current_exe().context("finding the crashfarm binary")?;
+        Ok(Options { accel: self.accel.forced(), ..Options::new(binary) })
     }
 
     fn farm(&self, options: Options) -> Result<Farm, Failure> {

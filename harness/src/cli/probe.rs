@@ -38,7 +38,7 @@ pub struct Arguments {
 
 pub fn probe(arguments: &Arguments) -> Result<Status, Failure> {
     let Arguments { seconds, fs, cache, .. } = *arguments;
-    let farm = arguments.host.farm(arguments.host.options())?;
+    let farm = arguments.host.farm(arguments.host.options()?)?;
     let mut probe = Probe::new(&farm, fs, cache)?;
     say(&format!(
         "{fs} on a {cache} disk, {seconds:?} a row.\n\

@@ -90,7 +90,7 @@ pub fn run(arguments: &Arguments) -> Result<Status, Failure> {
         jobs,
         cold: arguments.cold,
         fail_fast: arguments.fail_fast,
-        ..arguments.host.options()
+        ..arguments.host.options()?
     };
     let farm = arguments.host.farm(options)?;
 

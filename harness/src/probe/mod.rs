@@ -16,7 +16,7 @@ use crashfarm_image::RootImage;
 use serde_json::json;
 
 use crate::disk::{Event, Image};
-use crate::run::{Farm, Rig, own_binary};
+use crate::run::{Farm, Rig};
 use crate::scenario::{self, CacheMode, Filesystem, Scenario};
 use crate::target::Shell;
 use crate::text;
@@ -60,14 +60,14 @@ pub struct Probe<'a> {
 
 impl<'a> Probe<'a> {
     pub fn new(farm: &'a Farm, fs: Filesystem, cache: CacheMode) -> Result<Probe<'a>> {
-        let scenario = scenario(fs, cache, Trial { method: "none", pattern: "1x8k" })?;
+        let scenario = scenario(farm, fs, cache, Trial { method: "none", pattern: "1x8k" })?;
         let rig = Rig::new(farm, &scenario)?;
         let (root, base) = (rig.root.clone(), rig.base_volumes()?);
         Ok(Probe { farm, fs, cache, root, base, judge: survival::Judge::default() })
     }
 
     pub fn measure(&mut self, trial: Trial, length: Duration) -> Result<(Rate, Survival)> {
-        let scenario = scenario(self.fs, self.cache, trial)?;
+        let scenario = scenario(self.farm, self.fs, self.cache, trial)?;
         let rig = Rig::with_root(self.farm, &scenario, self.root.clone())?;
         // Crashes first, so that the guest has translated the code by the time that it is timed.
         let survival = self.judge.survival(&rig, &self.base)?;
@@ -78,7 +78,8 @@ impl<'a> Probe<'a> {
     }
 
     pub fn on_full_disk(&self, pattern: &'static str) -> Result<Refused> {
-        let scenario = scenario(self.fs, self.cache, Trial { method: "fsync", pattern })?;
+        let scenario =
+            scenario(self.farm, self.fs, self.cache, Trial { method: "fsync", pattern })?;
         let rig = Rig::with_root(self.farm, &scenario, self.root.clone())?;
         let passes = rig.with_session("writing on a full disk", &self.base, false, |session| {
             ask(session, &["crowd", pattern], Duration::ZERO)
@@ -92,10 +93,10 @@ impl<'a> Probe<'a> {
     }
 }
 
-fn scenario(fs: Filesystem, cache: CacheMode, trial: Trial) -> Result<Scenario> {
+fn scenario(farm: &Farm, fs: Filesystem, cache: CacheMode, trial: Trial) -> Result<Scenario> {
     let scenario = serde_json::from_value(json!({
         "name": "probe",
-        "guest": {"files": {program(): own_binary()?}},
+        "guest": {"files": {program(): farm.options().binary}},
         "volumes": {"data": {"fs": fs, "cache": cache}},
         "target": {"command": {"setup": format!("{NAME} prepare"), "dump": format!("exec {NAME} dump")}},
         "workload": {"requests": {

@@ -62,6 +62,12 @@ pub struct Times {
     pub clean_up: Duration,
 }
 
+impl Times {
+    pub fn total(&self) -> Duration {
+        self.build + self.boot + self.mount + self.recover + self.dump + self.judge + self.clean_up
+    }
+}
+
 #[derive(Default)]
 pub struct Examination {
     /// At most one of each kind.

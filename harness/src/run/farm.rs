@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use crashfarm_image::{Cache, Kernel};
 
 use super::pool::Pool;
@@ -11,6 +11,8 @@ use crate::vm::{self, Accel, Machine};
 
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// The crashfarm binary, which is also the guest's init and minidb.
+    pub binary: PathBuf,
     /// How many guests check states at once.
     pub jobs: usize,
     /// `None` probes for KVM.
@@ -21,17 +23,19 @@ pub struct Options {
     pub fail_fast: bool,
 }
 
+impl Options {
+    /// One warm worker that checks every state.
+    pub fn new(binary: PathBuf) -> Options {
+        Options { binary, jobs: 1, accel: None, cold: false, fail_fast: false }
+    }
+}
+
 pub struct Farm {
     options: Options,
     cache: Cache,
     kernel: Kernel,
     accel: OnceLock<Accel>,
     pub(super) pool: Pool,
-}
-
-/// The running binary, which is also the guest's init and minidb.
-pub fn own_binary() -> Result<PathBuf> {
-    std::env::current_exe().context("finding the crashfarm binary")
 }
 
 impl Farm {
@@ -82,7 +86,7 @@ impl Farm {
             initramfs: crashfarm_image::initramfs(
                 &self.cache,
                 &self.kernel,
-                &own_binary()?,
+                &self.options.binary,
                 filesystems,
             )?,
             root,

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 pub use examine::{Case, Examination, Phase, Times, end_recording};
-pub use farm::{Farm, Options, own_binary};
+pub use farm::{Farm, Options};
 pub use faults::{Effect, FaultReport};
 pub use outcome::{Checked, Finding, Outcome, Verdict, signature};
 pub use rig::{Boot, Rig};

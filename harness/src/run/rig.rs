@@ -47,7 +47,7 @@ impl<'a> Rig<'a> {
             users: guest.user.iter().cloned().collect(),
             bare: false,
         };
-        target::of(scenario).install(&mut spec)?;
+        target::of(scenario).install(&mut spec, &farm.options().binary)?;
         Rig::with_root(farm, scenario, vec![crashfarm_image::root_image(farm.cache(), &spec)?])
     }
 

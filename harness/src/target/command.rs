@@ -1,5 +1,6 @@
 //! Any program, described by five pieces of shell text.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -95,7 +96,7 @@ impl Commands {
 }
 
 impl Target for Commands {
-    fn install(&self, _: &mut RootSpec) -> Result<()> {
+    fn install(&self, _: &mut RootSpec, _: &Path) -> Result<()> {
         Ok(())
     }
 

@@ -2,6 +2,8 @@
 //!
 //! The name of the planted bug is passed on as a word, and nothing here looks at it.
 
+use std::path::Path;
+
 use anyhow::Result;
 use crashfarm_agent::protocol::Spawn;
 use crashfarm_image::RootSpec;
@@ -34,7 +36,12 @@ impl Minidb {
             shell: Shell::new(scenario),
             folders: ["--data", "/data/minidb", "--wal", &wal].map(str::to_owned).to_vec(),
             options: ["--bug".to_owned(), config.bug.clone()].into_iter().chain(settings).collect(),
-            reader: Reader { prefix: Reader::prefix_of(scenario), by_heap: "", by_index: "" },
+            reader: Reader {
+                prefix: Reader::prefix_of(scenario),
+                list: "SELECT tablename FROM pg_tables WHERE schemaname = 'public';",
+                by_heap: "",
+                by_index: "",
+            },
         }
     }
 
@@ -46,9 +53,9 @@ impl Minidb {
 }
 
 impl Target for Minidb {
-    fn install(&self, root: &mut RootSpec) -> Result<()> {
-        if !root.files.iter().any(|(guest_path, _)| guest_path == std::path::Path::new(PROGRAM)) {
-            root.files.push((PROGRAM.into(), crate::run::own_binary()?));
+    fn install(&self, root: &mut RootSpec, crashfarm: &Path) -> Result<()> {
+        if !root.files.iter().any(|(guest_path, _)| guest_path == Path::new(PROGRAM)) {
+            root.files.push((PROGRAM.into(), crashfarm.to_owned()));
         }
         Ok(())
     }

@@ -1,12 +1,14 @@
 //! The programs under test. A target knows how to set itself up, start, and show what it holds.
 
+mod amcheck;
 mod command;
 mod minidb;
 pub mod pg_dump;
-mod postgres;
+pub mod postgres;
 pub mod sql;
 pub mod tables;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -24,7 +26,7 @@ const LOG_LINES: usize = 12;
 
 pub trait Target: Send + Sync {
     /// Adds what the target needs to the guest's root. Only this may look at the host.
-    fn install(&self, root: &mut RootSpec) -> Result<()>;
+    fn install(&self, root: &mut RootSpec, crashfarm: &Path) -> Result<()>;
 
     /// The commands that turn empty volumes into the target's starting state, in order.
     fn setup(&self) -> Vec<Spawn>;

@@ -1,6 +1,6 @@
 //! An unmodified PostgreSQL, from the host's installation.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
@@ -8,11 +8,11 @@ use crashfarm_agent::protocol::{Request, Spawn};
 use crashfarm_image::RootSpec;
 
 use super::pg_dump::Tools;
-use super::sql::{Examiner, USER, column};
+use super::sql::{Examiner, USER};
 use super::tables::{self, Reader};
-use super::{Problem, Running, Shell, Target, start_database};
-use crate::judge::{Dump, Violation};
-use crate::scenario::{self, Kind, Scenario};
+use super::{Problem, Running, Shell, Target, amcheck, start_database};
+use crate::judge::Dump;
+use crate::scenario::{self, Scenario};
 use crate::vm::Session;
 
 const DATA: &str = "/data/pg";
@@ -28,10 +28,16 @@ max_connections = 80
 jit = off
 ";
 
-/// Workers that a server does not need for the second in which it is checked.
+/// What a server does not need for the second in which it is checked, and pays for at its start.
+/// The size of the lock table stays, since `pg_dump` locks every table.
 const WHILE_CHECKING: &str = "autovacuum = off
 max_logical_replication_workers = 0
 max_parallel_workers_per_gather = 0
+max_pred_locks_per_transaction = 10
+max_files_per_process = 100
+shared_buffers = 8MB
+checkpoint_flush_after = 0
+update_process_title = off
 ";
 
 /// We must be able to read the log, whatever the scenario says.
@@ -42,12 +48,20 @@ const LOGGING: [&str; 4] = [
     "lc_messages=C",
 ];
 
-/// The catalogs that creating and dropping tables writes most.
-const BUSY_CATALOGS: &str = "'pg_class', 'pg_index', 'pg_type', 'pg_database'";
-
 /// SQL files may define a check of their own, which fails by raising an error.
 const OWN_CHECK: &str = "DO $$ BEGIN IF to_regprocedure('public.crashfarm_check()') IS NOT NULL \
                          THEN PERFORM public.crashfarm_check(); END IF; END $$";
+
+/// The settings that crashfarm chooses. A scenario's come after them, and win.
+pub fn own_settings(is_only_checked: bool, major_version: u32) -> String {
+    let mut text = DEFAULTS.to_owned();
+    if is_only_checked {
+        text += WHILE_CHECKING;
+        // One call in place of an fsync of each of a thousand files.
+        text += if major_version >= 14 { "recovery_init_sync_method = syncfs\n" } else { "" };
+    }
+    text
+}
 
 #[derive(Clone)]
 pub struct Postgres {
@@ -76,6 +90,8 @@ impl Postgres {
             settings: settings.collect(),
             reader: Reader {
                 prefix: Reader::prefix_of(scenario),
+                // The schema `public`. The view `pg_tables` takes longer to plan than to read all.
+                list: "SELECT relname FROM pg_class WHERE relnamespace = '2200' AND relkind = 'r';",
                 by_heap: "SET enable_indexscan = off; SET enable_seqscan = on;",
                 by_index: "SET enable_indexscan = on; SET enable_seqscan = off; SET enable_sort = off;",
             },
@@ -109,46 +125,10 @@ impl Postgres {
         anyhow::ensure!(number >= 13, "PostgreSQL {number} is too old: 13 or later is needed");
         Ok(*self.major_version.get_or_init(|| number))
     }
-
-    /// `bt_index_parent_check` would complain of states that a crash may legally leave.
-    fn amcheck(&self, session: &Session, examiner: &mut Examiner<'_>) -> Result<(), Problem> {
-        let catalogs = if self.checks_catalogs { BUSY_CATALOGS } else { "''" };
-        let chosen = format!(
-            "t.relpersistence = 'p' AND t.relkind IN ('r', 'm', 't') AND (t.oid >= 16384 OR t.relname IN ({catalogs})) \
-             AND (t.relkind <> 't' OR pg_relation_size(t.oid) > 0)"
-        );
-        let btrees = format!(
-            "RESET enable_seqscan; RESET enable_sort; \
-             SELECT amcheck.bt_index_check(i.indexrelid, true) FROM pg_index i \
-             JOIN pg_class t ON t.oid = i.indrelid JOIN pg_class c ON c.oid = i.indexrelid \
-             WHERE c.relam = 403 AND i.indisvalid AND {chosen}"
-        );
-        examiner.ask("amcheck", &btrees)?;
-        if self.major_version(session)? < 14 {
-            return Ok(());
-        }
-        let heaps = format!(
-            "SELECT t.relname, damage.blkno, damage.msg \
-             FROM (SELECT oid, relname FROM pg_class t WHERE {chosen} OFFSET 0) t, amcheck.verify_heapam(t.oid) damage"
-        );
-        let damage = examiner.ask("amcheck", &heaps)?.into_iter().flatten();
-        let damage: Vec<String> = damage
-            .take(20)
-            .map(|row| {
-                format!("{} block {}: {}", column(&row, 0), column(&row, 1), column(&row, 2))
-            })
-            .collect();
-        if damage.is_empty() {
-            Ok(())
-        } else {
-            Err(Violation::new(Kind::Corrupt, "amcheck finds damage in a heap", damage.join("\n"))
-                .into())
-        }
-    }
 }
 
 impl Target for Postgres {
-    fn install(&self, root: &mut RootSpec) -> Result<()> {
+    fn install(&self, root: &mut RootSpec, _: &Path) -> Result<()> {
         root.files.extend(crashfarm_image::postgres_files(&self.bindir)?);
         root.users.push(USER.to_owned());
         Ok(())
@@ -175,13 +155,7 @@ impl Target for Postgres {
     }
 
     fn start(&self, session: &Session) -> Result<Running, Problem> {
-        let mut text = DEFAULTS.to_owned();
-        let version = self.major_version(session)?;
-        if !session.is_recorded {
-            text += WHILE_CHECKING;
-            // One call in place of an fsync of each of a thousand files.
-            text += if version >= 14 { "recovery_init_sync_method = syncfs\n" } else { "" };
-        }
+        let text = own_settings(!session.is_recorded, self.major_version(session)?);
         session.call(
             "configuring PostgreSQL",
             Request::Write { path: SETTINGS.to_owned(), text: text + &self.settings },
@@ -205,7 +179,7 @@ impl Target for Postgres {
 
     fn check(&self, session: &Session, running: &mut Running) -> Result<(), Problem> {
         let mut examiner = Examiner::new(session, running);
-        self.amcheck(session, &mut examiner)?;
+        amcheck::check(&mut examiner, self.checks_catalogs, self.major_version(session)?)?;
         if self.pg_dump.is_some() {
             examiner.ask("crashfarm_check()", OWN_CHECK)?;
         }

@@ -1,5 +1,6 @@
 //! A blocking client of the PostgreSQL protocol, with a deadline on every exchange.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
@@ -69,7 +70,14 @@ impl Connection {
         database: &str,
         patience: Duration,
     ) -> anyhow::Result<Result<Connection, SqlError>> {
-        let address = session.address()?;
+        Connection::to(session.address()?, database, patience)
+    }
+
+    pub fn to(
+        address: SocketAddr,
+        database: &str,
+        patience: Duration,
+    ) -> anyhow::Result<Result<Connection, SqlError>> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let mut config = Config::new();
         config.hostaddr(address.ip()).port(address.port()).user(USER).dbname(database);
@@ -82,6 +90,7 @@ impl Connection {
 
     /// Sends any number of statements in one message, and returns the rows of each.
     pub fn query(&mut self, sql: &str) -> Result<Vec<Rows>, SqlError> {
+        tracing::trace!(sql, "sending");
         let (mut statements, mut rows) = (Vec::new(), Rows::new());
         for message in within(&self.runtime, self.patience, self.client.simple_query(sql))? {
             match message {

@@ -75,6 +75,8 @@ pub fn write_and_read_back(examiner: &mut Examiner<'_>) -> Result<(), Problem> {
 pub struct Reader {
     /// What their names begin with.
     pub prefix: &'static str,
+    /// The statement that lists tables.
+    pub list: &'static str,
     /// Statements that make the server read a table through its heap, and through its index.
     pub by_heap: &'static str,
     pub by_index: &'static str,
@@ -114,8 +116,8 @@ impl Reader {
         database: &str,
         dump: &mut Dump,
     ) -> Result<Vec<String>, Problem> {
-        let lists = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'; SELECT datname FROM pg_database";
-        let mut lists = examiner.ask("listing the tables", lists)?.into_iter().map(|rows| {
+        let lists = format!("{} SELECT datname FROM pg_database", self.list);
+        let mut lists = examiner.ask("listing the tables", &lists)?.into_iter().map(|rows| {
             let names = rows.iter().map(|row| column(row, 0).to_owned());
             names.filter(|name| name.starts_with(self.prefix)).collect::<Vec<_>>()
         });

@@ -16,13 +16,13 @@ pub const AGENT_FD: RawFd = 4;
 pub const FIRST_VOLUME_FD: RawFd = 5;
 
 pub fn all(machine: &Machine) -> Vec<OsString> {
-    let groups = [
-        board(machine),
-        processor(machine.accel),
-        channels(),
-        network(machine.port),
-        disks(machine),
-    ];
+    let devices = [channels(), network(machine.port), disks(machine)];
+    bare(machine).into_iter().chain(devices.concat().into_iter().map(OsString::from)).collect()
+}
+
+/// The machine and its kernel, with no device.
+pub fn bare(machine: &Machine) -> Vec<OsString> {
+    let groups = [board(machine), processor(machine.accel)];
     let mut arguments: Vec<OsString> = groups.concat().into_iter().map(OsString::from).collect();
     arguments.extend(["-kernel".into(), machine.kernel.clone().into()]);
     arguments.extend(["-initrd".into(), machine.initramfs.clone().into()]);
@@ -46,11 +46,12 @@ fn board(machine: &Machine) -> Vec<String> {
 }
 
 /// Emulated string and AVX instructions are slower than the plain code that the kernel and libc
-/// choose without them. RDRAND seeds the kernel, or the first `getrandom` would block.
+/// choose without them. Model 77 is an Atom, on which glibc avoids those of SSE 4.2 as well.
+/// RDRAND seeds the kernel, or the first `getrandom` would block.
 fn processor(accel: Accel) -> Vec<String> {
     words(match accel {
         Accel::Kvm => "-accel kvm -cpu host",
-        Accel::Tcg => "-accel tcg,tb-size=256 -cpu Westmere-v1,+rdrand",
+        Accel::Tcg => "-accel tcg,tb-size=256 -cpu Westmere-v1,model=77,+rdrand",
     })
 }
 
@@ -99,11 +100,14 @@ fn kernel_line() -> String {
     [
         // A panic or a reboot ends QEMU at once.
         "console=ttyS0 loglevel=3 panic=-1 reboot=t",
+        // The initramfs unpacks faster into this than into a tmpfs.
+        "rootfstype=ramfs",
         // Calibrating timers fails on a busy host, and microvm then hangs.
         &format!("tsc_early_khz={} tsc=reliable no_timer_check", *HOST_TSC_KHZ),
         // Under QEMU 7.2's emulation, Linux 6.12 panics with corrupt flags unless it avoids
-        // CMPXCHG16B, which is feature 141. Programs still see the instruction.
-        "clearcpuid=141",
+        // CMPXCHG16B, which is feature 141. Programs still see the instruction. Without feature
+        // 112 the kernel copies in loops, which emulate faster than string instructions.
+        "clearcpuid=112,141",
         // Fixed addresses let a warm guest reuse the code that QEMU has translated.
         "nokaslr norandmaps",
         // Defences and self-tests that a throwaway guest only pays for.

@@ -15,6 +15,7 @@ use std::path::PathBuf;
 
 pub use accel::{Accel, probe};
 pub use agent::Process;
+pub use arguments::bare as bare_arguments;
 pub use guest::Guest;
 pub use qemu::{GuestTrouble, interrupt, is_interrupted};
 pub use session::{Finished, Session, Unmountable};

@@ -14,5 +14,6 @@ mod reports;
 mod sql;
 mod sync_methods;
 mod userland;
+mod warm_and_cold;
 
 mod sandbox;

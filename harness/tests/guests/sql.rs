@@ -51,6 +51,20 @@ fn own_files_are_held_to_their_check_and_only_to_what_is_promised() {
     assert_eq!(kinds(&ran), ["corrupt"]);
 }
 
+/// The index is right only while the unlogged table has its row, which the crash takes away.
+#[test]
+fn amcheck_finds_an_index_that_lacks_a_row() {
+    let sql = "CREATE UNLOGGED TABLE scratch AS SELECT 1 AS n;
+        CREATE FUNCTION shifted(n int) RETURNS bigint IMMUTABLE LANGUAGE plpgsql
+            AS $$ BEGIN RETURN n + (SELECT count(*) FROM public.scratch); END $$;
+        CREATE TABLE kept AS SELECT 1 AS n;
+        CREATE INDEX lying ON kept (shifted(n));";
+    let sandbox = with_folder(&[("index.sql", sql)]);
+    let ran = sandbox.run(&["own.yaml", "--fail-fast", "--shrink", "0s"]).exits(1);
+    assert_eq!(kinds(&ran), ["corrupt"]);
+    ran.says("amcheck: heap tuple").says("lying");
+}
+
 #[test]
 fn sql_that_leaves_nothing_is_no_pass() {
     let sandbox = with_folder(&[]);
