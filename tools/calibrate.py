@@ -35,13 +35,14 @@ def main() -> int:
     parser.add_argument("--seeds", default="10", help="for snapshots")
     parser.add_argument("--round-seeds", default="2", help="for process and VM kills")
     parser.add_argument("--rounds", default="3")
+    parser.add_argument("--jobs", default="2")
     arguments = parser.parse_args()
     runner = Runner(arguments.crashfarm, arguments.out, "calibrate")
     bugs = runner.builtins(PREFIX)
 
     def run(by: str, scenarios: list[str], seeds: str, *sets: str) -> list[Entry]:
         flags = ["--seed", "1", "--seeds", seeds, "--fail-fast", "--shrink", "0s"]
-        return runner.run(by, *scenarios, *flags, sets=sets)
+        return runner.run(by, *scenarios, *flags, "--jobs", arguments.jobs, sets=sets)
 
     def by_rounds(by: str, scenarios: list[str]) -> list[Entry]:
         sets = [f"crash.by={by}", f"crash.states={arguments.rounds}"]
