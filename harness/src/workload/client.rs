@@ -15,6 +15,8 @@ use crate::scenario::Load;
 use crate::target::sql::{self, Connection, DATABASE, SqlError};
 use crate::target::tables;
 
+const CHECKPOINT_TRIES: u32 = 4;
+
 /// What one client of a SQL workload does.
 pub trait Routine: 'static {
     /// The defaults for `ops` and `checkpoint_every`.
@@ -119,6 +121,17 @@ impl Client<'_> {
         self.conclude(&change.sql(), change)
     }
 
+    /// A refused checkpoint is asked for again, as an operator would. One that then succeeds
+    /// gives up the log, and with it whatever the first had failed to save.
+    fn checkpoint(&mut self) -> Result<(), Gone> {
+        for _ in 0..CHECKPOINT_TRIES {
+            if self.send("CHECKPOINT")? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Only from the moment that `sql` is sent may the change be there.
     fn conclude(&mut self, sql: &str, change: Change) -> Result<bool, Gone> {
         let op = self.stage.ledger.begin(&self.name, change.writes);
@@ -183,7 +196,7 @@ impl<R: Routine> Clients<R> {
             routine.step(client, &ticket, &mut stage.seed.rng(ticket.number))?;
             // The other clients work on through the checkpoint.
             if (ticket.number + 1).is_multiple_of(self.checkpoint_every) {
-                client.send("CHECKPOINT")?;
+                client.checkpoint()?;
             }
         }
         Ok(())

@@ -1,10 +1,12 @@
 //! `io_error`: some requests are answered with an error, and change nothing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use crashfarm_agent::protocol::{FileLayout, Selection};
+use parking_lot::Mutex;
 use rand::RngExt;
 
 use crate::disk::{Attempt, Counts, Saboteur, Sectors};
@@ -32,9 +34,11 @@ struct Injection {
     volume: usize,
     config: IoError,
     after_tries: u64,
-    /// Until this many tries, only writes of much new data fail.
-    choosy_until: u64,
+    /// Until this many tries, only writes of much new data fail, each in another file: for the
+    /// first failure, and for later ones. The first must not wait so long that it never comes.
+    choosy_until: (u64, u64),
     fired: AtomicU64,
+    files_hit: Mutex<BTreeSet<String>>,
     /// For reads: where the matching files lay at the start. Asking later would itself cause reads.
     to_be_read: Vec<FileLayout>,
 }
@@ -64,8 +68,13 @@ impl Injector {
                 after_tries: seed
                     .rng(format_args!("fault {fault}"))
                     .random_range(latest.min(2)..=latest),
-                choosy_until: if aims_at_files { expected_ops / 2 } else { 0 },
+                choosy_until: if aims_at_files {
+                    (expected_ops / 2, expected_ops - expected_ops / 6)
+                } else {
+                    (0, 0)
+                },
                 fired: AtomicU64::new(0),
+                files_hit: Mutex::default(),
                 to_be_read: to_be_read.unwrap_or_default(),
             })
         });
@@ -94,16 +103,27 @@ impl Injector {
         self.injections.iter().all(Injection::is_spent)
     }
 
-    /// Whether the sectors hold data of a file that matches. The guest is asked while the request
-    /// waits, because a file's blocks are chosen only as they are first written.
-    fn is_in_matching_file(&self, injection: &Injection, glob: &str, sectors: Sectors) -> bool {
+    /// The matching file whose data the sectors hold. The guest is asked while the request waits,
+    /// because a file's blocks are chosen only as they are first written.
+    fn matching_file(&self, injection: &Injection, glob: &str, sectors: Sectors) -> Option<String> {
         let fresh = match injection.config.on {
             IoKind::Read => Vec::new(),
-            _ => (self.locate)(injection.volume, select(glob, true), LOOKUP_PATIENCE)
-                .unwrap_or_default(),
+            _ => (self.locate)(injection.volume, select(glob, true), LOOKUP_PATIENCE)?,
         };
-        let mut extents = fresh.iter().chain(&injection.to_be_read).flat_map(|file| &file.extents);
-        extents.any(|extent| sectors.touches_bytes(&extent.disk_bytes))
+        let holds_them = |file: &&FileLayout| {
+            file.extents.iter().any(|extent| sectors.touches_bytes(&extent.disk_bytes))
+        };
+        fresh.iter().chain(&injection.to_be_read).find(holds_them).map(|file| file.path.clone())
+    }
+
+    fn hits(&self, injection: &Injection, counts: Counts, attempt: Attempt) -> bool {
+        let Some((glob, sectors)) = injection.config.path.as_deref().zip(attempt.sectors) else {
+            return true;
+        };
+        self.matching_file(injection, glob, sectors).is_some_and(|path| {
+            // One file may be a cache, whose loss shows nothing.
+            injection.files_hit.lock().insert(path) || !injection.is_choosy(counts)
+        })
     }
 }
 
@@ -115,8 +135,13 @@ impl Injection {
     fn wants(&self, counts: Counts, attempt: Attempt) -> bool {
         (self.volume, self.config.on) == (attempt.volume, attempt.kind)
             && counts.tries >= self.after_tries
-            && (counts.tries >= self.choosy_until || attempt.filled > MUCH_NEW_DATA_SECTORS)
+            && (!self.is_choosy(counts) || attempt.filled > MUCH_NEW_DATA_SECTORS)
             && !self.is_spent()
+    }
+
+    fn is_choosy(&self, counts: Counts) -> bool {
+        let (first, later) = self.choosy_until;
+        counts.tries < if self.fired() == 0 { first } else { later }
     }
 
     fn fired(&self) -> u64 {
@@ -131,10 +156,7 @@ impl Injection {
 impl Saboteur for Injector {
     fn fails(&self, counts: Counts, attempt: Attempt) -> bool {
         let mut armed = self.injections.iter().filter(|injection| injection.wants(counts, attempt));
-        let hit = armed.find(|injection| match (&injection.config.path, attempt.sectors) {
-            (Some(glob), Some(sectors)) => self.is_in_matching_file(injection, glob, sectors),
-            _ => true,
-        });
+        let hit = armed.find(|injection| self.hits(injection, counts, attempt));
         hit.map(|injection| injection.fired.fetch_add(1, Ordering::SeqCst)).is_some()
     }
 }
