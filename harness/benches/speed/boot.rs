@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use crashfarm::run::{Farm, Rig};
@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::native::must_run;
 use crate::subject;
-use crate::tables::{Goal, Tables, median};
+use crate::tables::{Goal, Tables};
 
 const BOOTS: usize = 11;
 
@@ -26,22 +26,22 @@ pub fn measure(farm: &Farm, tables: &mut Tables) -> Result<()> {
     let machine = Rig::new(farm, &scenario)?.machine;
     let folder = TempDir::new()?;
     let empty = Machine { initramfs: empty_initramfs(folder.path())?, ..machine.clone() };
-    let (mut ours, mut bare) = (Vec::new(), Vec::new());
+    let (mut ours, mut bare) = (Duration::MAX, Duration::MAX);
     for _ in 0..BOOTS {
         let began = Instant::now();
         let guest = Guest::boot(&machine)?;
-        ours.push(began.elapsed());
+        ours = ours.min(began.elapsed());
         drop(guest);
 
         let began = Instant::now();
         let mut qemu = Command::new(vm::QEMU);
         let ended = qemu.args(vm::bare_arguments(&empty)).args(["-serial", "stdio"]).output()?;
-        bare.push(began.elapsed());
+        bare = bare.min(began.elapsed());
         let console = String::from_utf8_lossy(&ended.stdout);
         ensure!(console.contains("Restarting system"), "the empty init did not run:\n{console}");
     }
     let name = "a boot to a ready agent, against an empty init";
-    tables.ratio(name, median(ours), median(bare), Goal::AtMost(1.25));
+    tables.ratio(name, ours, bare, Goal::AtMost(1.25));
     Ok(())
 }
 

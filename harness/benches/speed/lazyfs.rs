@@ -62,7 +62,8 @@ fn race(
         native.start()?;
         native.check()?;
         let theirs = began.elapsed();
-        Ok((theirs, subject.time_warm(&subject.cases[index..=index])?[0].total()))
+        let case = index % subject.cases.len();
+        Ok((theirs, subject.time_warm(&subject.cases[case..=case])?[0].total()))
     };
     let times = (0..CYCLES).map(cycle).collect::<Result<(Vec<_>, Vec<_>)>>();
     drop(native);

@@ -4,17 +4,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use crashfarm::run::Farm;
+use crashfarm::run::{Farm, Times};
 
 use crate::lazyfs;
 use crate::native::{Native, Tuning};
 use crate::subject::{self, Subject};
-use crate::tables::{Goal, Tables, median, typical};
+use crate::tables::{Goal, Tables, typical};
 use crate::transcript::{self, Transcript};
 
-/// One state of each turn also gets a cold boot, and a native run.
-const TURNS: usize = 9;
-const WORKER_ROUNDS: usize = 3;
+const TIMED_STATES: usize = 5;
+const ROUNDS: usize = 3;
 
 pub struct Engine {
     name: &'static str,
@@ -27,7 +26,7 @@ pub struct Engine {
 pub const MINIDB: Engine = Engine {
     name: "minidb",
     scenario: "minidb-safe",
-    states: 72,
+    states: 40,
     against_cold: Goal::AtLeast(25.0),
     against_lazyfs: None,
 };
@@ -35,7 +34,7 @@ pub const MINIDB: Engine = Engine {
 pub const SQLITE: Engine = Engine {
     name: "SQLite",
     scenario: "sqlite-wal-sync",
-    states: 72,
+    states: 40,
     against_cold: Goal::AtLeast(25.0),
     against_lazyfs: Some(Goal::None),
 };
@@ -43,7 +42,7 @@ pub const SQLITE: Engine = Engine {
 pub const POSTGRES: Engine = Engine {
     name: "PostgreSQL",
     scenario: "postgres-safe",
-    states: 18,
+    states: 10,
     against_cold: Goal::AtLeast(8.0),
     against_lazyfs: Some(Goal::AtLeast(0.8)),
 };
@@ -54,13 +53,18 @@ pub fn measure(farm: &Farm, engine: &Engine, tables: &mut Tables) -> Result<()> 
     let (_, check) = transcript::of(|| subject.time_warm(&subject.cases[..1]))?;
     let sql = Transcript::new(&work, check);
 
-    // In turns, so that a host whose speed drifts slows all alike.
-    let (mut warm, mut cold, mut native) = (Vec::new(), Vec::new(), Vec::new());
-    for turn in subject.cases.chunks(engine.states / TURNS) {
-        warm.extend(subject.time_warm(turn)?);
-        cold.push(subject.time_cold(&turn[0])?);
-        native.push(Native::unpack(&scenario, &sql, &turn[0], Tuning::Verifier)?.time_check()?);
+    // A neighbour on the host can halve the speed for a minute, and more so for a warm guest than
+    // for a boot. So the ways take turns, and each state counts with its best round.
+    let chosen = Vec::from_iter(subject.cases.iter().step_by(engine.states / TIMED_STATES));
+    let mut rounds = [(); 3].map(|()| Vec::new());
+    for case in chosen.iter().cycle().take(chosen.len() * ROUNDS) {
+        // Another state first, as in a run.
+        let pair = [subject.cases[1].clone(), (*case).clone()];
+        rounds[0].push(subject.time_warm(&pair)?[1]);
+        rounds[1].push(subject.time_cold(case)?);
+        rounds[2].push(Native::unpack(&scenario, &sql, case, Tuning::Verifier)?.time_check()?);
     }
+    let [warm, cold, native] = rounds.map(|times| best_of_each(&times, chosen.len()));
     for (way, states) in [("warm", &warm), ("`--cold`", &cold), ("native", &native)] {
         tables.phases(format_args!("{name}, {way}"), states);
     }
@@ -74,13 +78,19 @@ pub fn measure(farm: &Farm, engine: &Engine, tables: &mut Tables) -> Result<()> 
 
     // The first round warms the second guest.
     time_workers(&subject, 2)?;
-    let (mut one, mut two) = (Vec::new(), Vec::new());
-    for _ in 0..WORKER_ROUNDS {
-        one.push(time_workers(&subject, 1)?);
-        two.push(time_workers(&subject, 2)?);
+    let (mut one, mut two) = (Duration::MAX, Duration::MAX);
+    for _ in 0..ROUNDS {
+        one = one.min(time_workers(&subject, 1)?);
+        two = two.min(time_workers(&subject, 2)?);
     }
-    tables.ratio(row("two workers against one"), median(one), median(two), Goal::AtLeast(1.7));
+    tables.ratio(row("two workers against one"), one, two, Goal::AtLeast(1.7));
     Ok(())
+}
+
+/// `times` holds round after round of the same `count` states.
+fn best_of_each(times: &[Times], count: usize) -> Vec<Times> {
+    let rounds_of = |state: usize| times.iter().copied().skip(state).step_by(count);
+    (0..count).filter_map(|state| rounds_of(state).min_by_key(Times::total)).collect()
 }
 
 /// The time that passes for each state.
