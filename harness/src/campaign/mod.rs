@@ -4,6 +4,7 @@
 //! results folder that holds its plan can be resumed or merged.
 
 mod baseline;
+mod memory;
 mod merge;
 mod plan;
 mod queue;

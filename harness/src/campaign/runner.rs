@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use parking_lot::Mutex;
 
+use super::memory;
 use super::queue::{Order, Queue};
 use crate::report::detail::Detail;
 use crate::report::folder::{Files, Folder};
@@ -53,6 +54,7 @@ struct Sitting {
 
 impl Campaign<'_> {
     pub fn run(&self) -> Ending {
+        memory::limit_hoarding();
         let (plan, earlier) = (self.folder.plan(), self.folder.entries());
         let settled = earlier.iter().filter(|entry| entry.is_settled()).count();
         let runs_left = plan.runs().saturating_sub(settled as u64);
@@ -95,6 +97,7 @@ impl Campaign<'_> {
     /// One lane: run after run, until there is none or no time.
     fn work(&self, sitting: &Mutex<Sitting>, allowance: Allowance) {
         loop {
+            memory::release();
             let Some((index, seed)) = sitting.lock().queue.take() else { return };
             if vm::is_interrupted() || allowance.is_spent() {
                 sitting.lock().was_stopped = true;
