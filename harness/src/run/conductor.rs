@@ -170,15 +170,18 @@ impl<'a> Conductor<'a> {
     }
 
     /// Early writeback shows some bugs and hides others, so it covers only a part of the work.
+    /// Before the promise starts there is no cut, so there it could only hide them.
     fn plan_stirring(&mut self) {
         let mut rng = self.seed.rng("stirring");
-        let length = self.expected_ops.div_ceil(3);
-        let from = rng.random_range(0..=self.expected_ops - length);
+        let promise = self.steps.iter().find(|step| step.promise_starts);
+        let earliest = promise.map_or(0, |step| step.after_ops.min(self.expected_ops));
+        let length = (self.expected_ops - earliest).div_ceil(3);
+        let from = rng.random_range(earliest..=self.expected_ops - length);
         if self.crash == Crash::Never {
             self.stirring = [(from, Some(rng.random())), (from + length, None)].into();
         } else if rng.random_ratio(1, 3) {
             // Stopping it would wait for disks that may have frozen.
-            self.stirring = [(0, Some(rng.random()))].into();
+            self.stirring = [(earliest, Some(rng.random()))].into();
         }
     }
 
