@@ -108,10 +108,12 @@ pub fn rule(y: f64) -> Element {
 
 /// The outline of bars that stand side by side from `left` on `base`. A negative height hangs.
 pub fn bars(left: f64, base: f64, pitch: f64, heights: impl Iterator<Item = f64>) -> String {
-    let mut outline = String::new();
+    // Bars are most of a report's bytes, and relative moves are shorter.
+    let (mut outline, mut previous) = (format!("M{left} {base}"), 0);
     for (index, height) in heights.enumerate().filter(|&(_, height)| height != 0.0) {
-        let x = left + index as f64 * pitch;
-        let _ = write!(outline, "M{x} {base}v{:.0}h{}V{base}z", -height, pitch - 1.0);
+        let step = (index - previous) as f64 * pitch;
+        let _ = write!(outline, "m{step} 0v{:.0}h{}v{height:.0}z", -height, pitch - 1.0);
+        previous = index;
     }
     outline
 }
