@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crashfarm::disk::{CrashState, Fate, plan};
+use crashfarm::disk::{CrashState, Event, Fate, plan};
 use crashfarm::judge::Dump;
 use crashfarm::run::{self, Allowance, Boot, Case, Farm, Options, Rig};
 use crashfarm::scenario::{self, Kind};
@@ -30,12 +30,15 @@ fn agree(name: &str, sets: &[&str]) {
     let recorded = outcome.recorded.unwrap_or_else(|| panic!("{:?}", outcome.doubts));
     let rig = Rig::new(&farm, &scenario).unwrap();
 
-    // A plan starts with the last ack and the least on disk, which none of these survives.
+    // A plan starts with the last ack and the least on disk. Early writeback and a journal commit
+    // can save that state, but the writeback covers at most one end of the work.
     let recording = &recorded.recording;
     let planned = plan::plan(recording, &scenario.crash.unflushed, 3, &mut SEED.rng("plan"));
     let untouched = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
+    let first_ack = recording.events().find(|(_, event)| matches!(event, Event::Ack { .. }));
+    let early = CrashState::uniform(recording, first_ack.unwrap().0.next(), &Fate::Dropped);
     let mut all = Vec::new();
-    for state in planned.unwrap().states.into_iter().chain([untouched]) {
+    for state in planned.unwrap().states.into_iter().chain([untouched, early]) {
         let case = Case { state, ..recorded.clone() };
         all.push((judged(&rig, &case, Boot::Warm), case));
     }
