@@ -56,15 +56,15 @@ pub fn measure(farm: &Farm, engine: &Engine, tables: &mut Tables) -> Result<()> 
     // A neighbour on the host can halve the speed for a minute, and more so for a warm guest than
     // for a boot. So the ways take turns, and each state counts with its best round.
     let chosen = Vec::from_iter(subject.cases.iter().step_by(engine.states / TIMED_STATES));
-    let mut rounds = [(); 3].map(|()| Vec::new());
+    let (mut warm, mut cold, mut native) = (Vec::new(), Vec::new(), Vec::new());
     for case in chosen.iter().cycle().take(chosen.len() * ROUNDS) {
         // Another state first, as in a run.
         let pair = [subject.cases[1].clone(), (*case).clone()];
-        rounds[0].push(subject.time_warm(&pair)?[1]);
-        rounds[1].push(subject.time_cold(case)?);
-        rounds[2].push(Native::unpack(&scenario, &sql, case, Tuning::Verifier)?.time_check()?);
+        warm.push(subject.time_warm(&pair)?[1]);
+        cold.push(subject.time_cold(case)?);
+        native.push(Native::unpack(&scenario, &sql, case, Tuning::Verifier)?.time_check()?);
     }
-    let [warm, cold, native] = rounds.map(|times| best_of_each(&times, chosen.len()));
+    let [warm, cold, native] = [warm, cold, native].map(|times| best_of_each(&times, chosen.len()));
     for (way, states) in [("warm", &warm), ("`--cold`", &cold), ("native", &native)] {
         tables.phases(format_args!("{name}, {way}"), states);
     }
