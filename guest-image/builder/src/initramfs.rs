@@ -18,8 +18,11 @@ use crate::link::{self, Linker, Place};
 use crate::tree::{Content, Node, Tree};
 
 /// Change this when the same inputs would give a different archive.
-const FORMAT: &str = "initramfs 1";
+const FORMAT: &str = "initramfs 2";
 const FILE: &str = "initramfs.cpio";
+/// The archive is padded to whole pages. QEMU loads it at the highest page boundary that fits, so
+/// a nearly full last page would reach the ACPI tables that SeaBIOS keeps at the top of memory.
+const PAGE_BYTES: u64 = 4096;
 
 /// An uncompressed cpio that runs `init`, with the modules for virtio, overlay and `filesystems`.
 pub fn initramfs(
@@ -86,5 +89,7 @@ fn write(tree: &Tree, file: &Path) -> Result<()> {
     let console =
         Builder::new("dev/console").ino(1).mode(0o600).set_mode_file_type(ModeFileType::Char);
     console.rdev_major(5).rdev_minor(1).write(&mut out, 0).finish()?;
-    Ok(newc::trailer(out)?.flush()?)
+    let archive = newc::trailer(out)?.into_inner()?;
+    // The kernel skips zeros after the trailer.
+    Ok(archive.set_len(archive.metadata()?.len().next_multiple_of(PAGE_BYTES))?)
 }

@@ -161,6 +161,20 @@ fn the_initramfs_holds_init_and_the_modules_in_load_order() {
 }
 
 #[test]
+fn the_initramfs_is_whole_pages_whatever_it_holds() {
+    let bench = Bench::new();
+    let kernel = Kernel::find(&bench.cache, Some(&package(&bench, ""))).unwrap();
+    let program = fs::read(bench.compile("init", "int main() {}", &[])).unwrap();
+    for extra_bytes in [0, 1000, 3500] {
+        let contents = [program.clone(), vec![1; extra_bytes]].concat();
+        let init = bench.write("init", &contents, 0o755);
+        let archive = initramfs(&bench.cache, &kernel, &init, &[]).unwrap();
+        assert_eq!(fs::metadata(&archive).unwrap().len() % 4096, 0);
+        assert!(unpack_cpio(&archive)["init"] == contents);
+    }
+}
+
+#[test]
 fn a_deb_that_enforces_signatures_keeps_its_modules_whole() {
     let bench = Bench::new();
     package(&bench, "CONFIG_MODULE_SIG_FORCE=y\n");
