@@ -1,17 +1,28 @@
 //! The cache: one build for many callers, nothing half-built, and a `clean` that takes only ours.
 
 use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use anyhow::bail;
-use crashfarm_image::{Cache, Key};
+use crashfarm_image::{Cache, Kernel, Key, initramfs, root_image};
 
-use crate::support::{Bench, assert_has, message};
+use crate::kernel::package;
+use crate::support::{Bench, assert_has, message, spec};
 
 fn key(name: &str) -> Key {
     Key::new().with(name)
+}
+
+fn names_in(dir: &Path) -> Vec<String> {
+    let children = fs::read_dir(dir).unwrap();
+    let mut names: Vec<_> =
+        children.map(|child| child.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
 }
 
 #[test]
@@ -20,26 +31,88 @@ fn the_bounds_between_parts_count() {
     assert_ne!(key("a").hex(), key("a").with("").hex());
 }
 
+/// Asks for one entry from eight threads at once, and returns it with the number of builds.
+fn race_for_entry(bench: &Bench) -> (PathBuf, usize) {
+    let (builds, start) = (AtomicUsize::new(0), Barrier::new(8));
+    let ask = || {
+        // Opened separately, as by another process.
+        let cache = Cache::at(bench.cache.dir()).unwrap();
+        start.wait();
+        let entry = cache.entry("kind", &key("a"), |dir| {
+            builds.fetch_add(1, Ordering::SeqCst);
+            cache.entry("kind", &key("inner"), |_| Ok(()))?;
+            fs::create_dir_all(dir.join("sub/empty"))?;
+            fs::write(dir.join("sub/odd name\n"), "")?;
+            Ok(fs::write(dir.join("file"), "whole")?)
+        });
+        let entry = entry.unwrap();
+        assert_eq!(fs::read(entry.join("file")).unwrap(), b"whole");
+        assert!(entry.join("sub/empty").is_dir() && entry.join("sub/odd name\n").is_file());
+        entry
+    };
+    let mut entries = thread::scope(|scope| {
+        [(); 8].map(|()| scope.spawn(ask)).map(|caller| caller.join().unwrap()).to_vec()
+    });
+    entries.dedup();
+    assert_eq!(entries.len(), 1);
+    (entries.remove(0), builds.into_inner())
+}
+
 #[test]
 fn of_many_callers_one_builds() {
     let bench = Bench::new();
-    let (builds, start) = (AtomicUsize::new(0), Barrier::new(8));
-    thread::scope(|scope| {
-        for _ in 0..8 {
-            scope.spawn(|| {
-                // Opened separately, as by another process.
-                let cache = Cache::at(bench.cache.dir()).unwrap();
-                start.wait();
-                let entry = cache.entry("kind", &key("a"), |dir| {
-                    builds.fetch_add(1, Ordering::SeqCst);
-                    cache.entry("kind", &key("inner"), |_| Ok(()))?;
-                    Ok(fs::write(dir.join("file"), "whole")?)
-                });
-                assert_eq!(fs::read(entry.unwrap().join("file")).unwrap(), b"whole");
-            });
-        }
-    });
-    assert_eq!(builds.into_inner(), 1);
+    assert_eq!(race_for_entry(&bench).1, 1);
+    assert_eq!(race_for_entry(&bench).1, 0);
+}
+
+#[test]
+fn a_damaged_entry_is_built_again_once() {
+    let bench = Bench::new();
+    let (entry, _) = race_for_entry(&bench);
+    let record = entry.with_extension("files");
+    let first_item =
+        || fs::read(&record).unwrap().split_inclusive(|&byte| byte == 0).next().unwrap().to_vec();
+    let damages: [(&str, &dyn Fn() -> io::Result<()>); 7] = [
+        ("a file is gone", &|| fs::remove_file(entry.join("file"))),
+        ("a file is cut short", &|| fs::write(entry.join("file"), "who")),
+        ("an empty file in a folder is gone", &|| fs::remove_file(entry.join("sub/odd name\n"))),
+        ("an empty folder is gone", &|| fs::remove_dir(entry.join("sub/empty"))),
+        ("only the record is left", &|| fs::remove_dir_all(&entry)),
+        ("there is no record", &|| fs::remove_file(&record)),
+        ("the record is cut short", &|| fs::write(&record, first_item())),
+    ];
+    for (what, damage) in damages {
+        damage().unwrap();
+        assert_eq!(race_for_entry(&bench), (entry.clone(), 1), "{what}");
+    }
+    // Callers pack and copy whatever an entry holds, so nothing of the cache's own may be in it.
+    assert_eq!(names_in(&entry), ["file", "sub"]);
+    let names = names_in(entry.parent().unwrap());
+    assert!(!names.iter().any(|name| name.contains("staging")), "{names:?}");
+}
+
+#[test]
+fn a_purged_kernel_initramfs_or_root_is_built_again() {
+    let bench = Bench::new();
+    let (vmlinuz, init) = (package(&bench, ""), bench.compile("init", "int main() {}", &[]));
+    let files = || {
+        let kernel = Kernel::find(&bench.cache, Some(&vmlinuz)).unwrap();
+        [
+            kernel.image(),
+            kernel.dir.join("xfs.ko"),
+            kernel.dir.join("manifest"),
+            initramfs(&bench.cache, &kernel, &init, &["xfs"]).unwrap(),
+            root_image(&bench.cache, &spec(&[], &[])).unwrap().path,
+        ]
+        .map(|path| (fs::metadata(&path).unwrap().len(), path))
+    };
+    let whole = files();
+    for (_, path) in &whole {
+        fs::remove_file(path).unwrap();
+        assert_eq!(files(), whole);
+        fs::write(path, "cut").unwrap();
+        assert_eq!(files(), whole);
+    }
 }
 
 #[test]
@@ -65,7 +138,7 @@ fn failed_and_dead_builds_leave_nothing() {
 #[test]
 fn clean_waits_its_turn_and_takes_only_ours() {
     let bench = Bench::new();
-    let fill = |dir: &std::path::Path| {
+    let fill = |dir: &Path| {
         assert_has(&message(bench.cache.clean()), "being written");
         Ok(fs::write(dir.join("file"), [1; 100_000])?)
     };

@@ -62,7 +62,7 @@ fn write_bzimage(bench: &Bench, format: &str, elf: &[u8]) -> PathBuf {
 }
 
 /// An unpacked package that has xfs as a module and no btrfs. Returns its vmlinuz.
-fn package(bench: &Bench, config: &str) -> PathBuf {
+pub fn package(bench: &Bench, config: &str) -> PathBuf {
     let dir = format!("package/lib/modules/{RELEASE}");
     let built_in = ["virtio_mmio", "virtio_net", "virtio_console", "overlay", "ext4"]
         .map(|name| format!("kernel/{name}.ko\n"));

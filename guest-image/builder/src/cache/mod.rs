@@ -1,8 +1,12 @@
 //! The cache of built folders, shared by threads and processes.
 //!
-//! - `KIND/KEY` is complete or absent: it is synced under another name, then renamed.
+//! - `KIND/KEY` appears whole: it is synced under another name, then renamed.
+//! - It is used only while it matches its record, `KIND/KEY.files`. Otherwise it is built again.
+//!   The entry and its record change only under the lock that its build holds.
 //! - `KIND/KEY.staging-*` belongs to whoever holds `KIND/KEY.lock`; with no holder it is litter.
 //! - Every open cache holds a shared lock on one file, which `clean` needs for itself.
+
+mod record;
 
 use std::env;
 use std::fs::{self, File, Permissions, TryLockError};
@@ -18,6 +22,7 @@ use tempfile::TempDir;
 
 use crate::host::children;
 use crate::key::{Inputs, Key};
+use record::is_whole;
 
 const IN_USE: &str = ".crashfarm-in-use";
 /// Marks a kind's folder as ours, since the cache may be pointed at a folder with other contents.
@@ -68,8 +73,9 @@ impl Cache {
         &self.dir
     }
 
-    /// The folder `KIND/KEY`. If it is missing, one caller fills a staging folder with `build`
-    /// while the others wait. `build` may ask for other entries.
+    /// The folder `KIND/KEY`. If it is missing, or a file in it is missing or has changed size, one
+    /// caller fills a staging folder with `build` while the others wait. `build` may ask for other
+    /// entries.
     pub fn entry(
         &self,
         kind: &str,
@@ -77,12 +83,12 @@ impl Cache {
         build: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let entry = self.path(kind, key)?;
-        if entry.is_dir() {
+        if is_whole(&entry) {
             return Ok(entry);
         }
         let _building = self.building.read();
         let _lock = lock(&entry)?;
-        if !entry.is_dir() {
+        if !is_whole(&entry) {
             let staging = stage(&entry)?;
             build(staging.path())?;
             publish(staging, &entry)?;
@@ -102,7 +108,7 @@ impl Cache {
         let list = slot.with_extension("inputs");
         let current = || {
             let key = Inputs::revisit(&fs::read(&list).ok()?).key(&request);
-            Some(slot.with_file_name(key.hex())).filter(|entry| entry.is_dir())
+            Some(slot.with_file_name(key.hex())).filter(|entry| is_whole(entry))
         };
         if let Some(entry) = current() {
             return Ok(entry);
@@ -118,7 +124,7 @@ impl Cache {
         // What a build unpacked for itself is gone by the next call.
         inputs.forget_below(staging.path());
         let entry = slot.with_file_name(inputs.key(&request).hex());
-        if !entry.is_dir() {
+        if !is_whole(&entry) {
             publish(staging, &entry)?;
         }
         // A torn list is harmless: it is part of the key, so it names no entry.
@@ -229,12 +235,24 @@ fn stage(entry: &Path) -> Result<TempDir> {
     TempDir::with_prefix_in(prefix, kind_of(entry)).with_context(|| cannot_write(entry))
 }
 
+/// Renames `staging` to `entry`, in place of any damaged entry.
 fn publish(mut staging: TempDir, entry: &Path) -> Result<()> {
-    sync(staging.path())
-        .and_then(|()| fs::rename(staging.path(), entry))
-        .and_then(|()| File::open(kind_of(entry))?.sync_all())
-        .with_context(|| cannot_write(entry))?;
+    // With a staging name, it is swept up if this process dies before it is removed.
+    let mut damaged = staging.path().as_os_str().to_owned();
+    damaged.push("-damaged");
+    let replace = || -> io::Result<()> {
+        sync(staging.path())?;
+        if entry.symlink_metadata().is_ok() {
+            fs::rename(entry, &damaged)?;
+        }
+        record::write(staging.path(), entry)?;
+        fs::rename(staging.path(), entry)?;
+        File::open(kind_of(entry))?.sync_all()
+    };
+    replace().with_context(|| cannot_write(entry))?;
     staging.disable_cleanup(true);
+    // Usually there is none, and litter that will not go is no reason to fail this build.
+    let _ = remove(damaged.as_ref());
     Ok(())
 }
 
