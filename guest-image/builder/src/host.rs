@@ -13,6 +13,8 @@ use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::install_hint::how_to_install;
+
 /// Searched after `PATH`: Debian leaves them off an ordinary user's.
 const SBIN: [&str; 3] = ["/usr/local/sbin", "/usr/sbin", "/sbin"];
 
@@ -31,31 +33,7 @@ pub fn find_program(name: &str) -> Result<PathBuf> {
     if let Some(path) = folders.map(|dir| dir.join(name)).find(|path| is_executable(path)) {
         return Ok(path::absolute(path)?);
     }
-    match debian_package(name) {
-        Some(package) => {
-            bail!("the program {name} is not on PATH; install the Debian package {package}")
-        }
-        None => bail!("the program {name} is not on PATH; install it, or give its path"),
-    }
-}
-
-fn debian_package(program: &str) -> Option<&str> {
-    Some(match program {
-        "qemu-system-x86_64" => "qemu-system-x86",
-        "mke2fs" | "mkfs.ext4" | "debugfs" | "e2fsck" | "resize2fs" => "e2fsprogs",
-        "mkfs.xfs" | "xfs_repair" | "xfs_growfs" => "xfsprogs",
-        "mkfs.btrfs" | "btrfs" => "btrfs-progs",
-        "busybox" => "busybox-static",
-        "redis-cli" | "redis-check-aof" | "redis-check-rdb" => "redis-tools",
-        "psql" | "pg_dump" => "postgresql-client",
-        "postgres" | "initdb" => "postgresql",
-        "apt-get" | "apt-cache" => "apt",
-        "dpkg-deb" => "dpkg",
-        "sqlite3" | "redis-server" | "git" | "python3" | "perl" | "bash" | "dash" | "strace" => {
-            program
-        }
-        _ => return None,
-    })
+    bail!("the program {name} is not on PATH; {}", how_to_install(name))
 }
 
 pub(crate) fn is_executable(path: &Path) -> bool {

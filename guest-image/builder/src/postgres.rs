@@ -8,6 +8,7 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::host::{self, children, folder_of, is_executable, name_of};
+use crate::install_hint::how_to_install;
 use crate::key::Inputs;
 use crate::link::{Place, Search};
 
@@ -21,8 +22,9 @@ pub fn postgres_files(bindir: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
     for name in SERVER_PROGRAMS {
         ensure!(
             is_executable(&bindir.join(name)),
-            "there is no {name} in {}; install the Debian package postgresql, or set bindir to PostgreSQL's bin folder",
+            "there is no {name} in {}; {}, or set bindir to PostgreSQL's bin folder",
             bindir.display(),
+            how_to_install(name),
         );
     }
     let server = host::real_path(&bindir.join("postgres"))?;
