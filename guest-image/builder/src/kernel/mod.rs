@@ -6,6 +6,7 @@
 
 mod bzimage;
 mod modules;
+mod packages;
 mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +16,7 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::cache::Cache;
-use crate::host::{self, cannot_read};
+use crate::host::{self, cannot_read, find_program};
 use crate::key::{Inputs, Key};
 use modules::Modules;
 use source::Source;
@@ -43,11 +44,14 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The kernel in `choice` (a vmlinuz or a .deb), else the distribution's, else one in `/boot`.
+    /// The kernel in `choice` (a vmlinuz, a .deb or a folder of them), else the distribution's,
+    /// else one that is installed.
     pub fn find(cache: &Cache, choice: Option<&Path>) -> Result<Kernel> {
         let key = Key::new().with(FORMAT);
         let dir = match choice {
-            None => cache.entry("kernel", &key, build_default)?,
+            None => cache.entry("kernel", &key, |dir| {
+                build_default(find_program("apt-get").ok().as_deref(), &source::installed(), dir)
+            })?,
             Some(file) => {
                 let file = path::absolute(file)?;
                 let build = |dir: &Path, inputs: &mut Inputs| {
@@ -153,26 +157,36 @@ fn plain_file_bytes(path: &Path) -> Result<u64> {
     Ok(meta.len())
 }
 
-fn build_default(dir: &Path) -> Result<()> {
+/// Builds the kernel that apt offers, or else the first usable one of `installed`.
+fn build_default(apt_get: Option<&Path>, installed: &[PathBuf], dir: &Path) -> Result<()> {
     // The default kernel stays as it is until the cache is cleaned, so nothing is watched.
     let inputs = &mut Inputs::default();
     let scratch = tempfile::tempdir_in(dir)?;
-    let Err(error) =
-        source::download(scratch.path()).and_then(|source| build(&source, dir, inputs))
-    else {
-        return Ok(());
-    };
-    let mut reasons = format!("\n  apt: {error:#}");
-    for file in source::installed() {
-        match source::chosen(&file, scratch.path(), inputs)
+    let mut reasons = String::new();
+    if let Some(apt_get) = apt_get {
+        match source::download(apt_get, scratch.path())
+            .and_then(|source| build(&source, dir, inputs))
+        {
+            Ok(()) => return Ok(()),
+            Err(error) => reasons += &format!("\n  apt: {error:#}"),
+        }
+    }
+    for file in installed {
+        match source::chosen(file, scratch.path(), inputs)
             .and_then(|source| build(&source, dir, inputs))
         {
             Ok(()) => return Ok(()),
             Err(error) => reasons += &format!("\n  {}: {error:#}", file.display()),
         }
     }
+    ensure!(
+        apt_get.is_some(),
+        "found no kernel for the guest: this host has no apt-get to fetch one, and none that is \
+         installed will do; download Debian's linux-image-RELEASE-cloud-amd64 package and give the \
+         .deb with --kernel, or give a vmlinuz that has its modules in /lib/modules{reasons}"
+    );
     bail!(
-        "found no kernel for the guest, through apt or in /boot; run `apt-get update`, or give a \
+        "found no kernel for the guest, through apt or installed; run `apt-get update`, or give a \
          vmlinuz or a kernel .deb with --kernel{reasons}"
     )
 }
@@ -200,4 +214,22 @@ fn build(source: &Source, dir: &Path, inputs: &mut Inputs) -> Result<()> {
     }
     write(dir.join(MANIFEST), manifest.as_bytes())?;
     write(dir.join(DIGEST), Kernel::open(dir)?.digest.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_without_apt_is_told_where_to_get_a_kernel() {
+        let dir = tempfile::tempdir().unwrap();
+        let installed = [dir.path().join("vmlinuz-1")];
+        fs::write(&installed[0], "text").unwrap();
+        let message = build_default(None, &installed, dir.path()).unwrap_err().to_string();
+        for part in ["has no apt-get", "give the .deb with --kernel", "vmlinuz-1: it is not an x86"]
+        {
+            assert!(message.contains(part), "no {part:?} in: {message}");
+        }
+        assert!(!message.contains("apt-get update"), "{message}");
+    }
 }

@@ -1,14 +1,15 @@
-//! Locates a kernel file and its modules: in a package from apt, in a .deb, or on the host.
+//! Locates a kernel file and its modules: in a package from apt, in .deb files, or on the host.
 //!
 //! Packages are only ever unpacked into the scratch folder; nothing is installed.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-use super::bzimage;
+use super::{bzimage, packages};
 use crate::host::{self, children, find_program, folder_of, name_of, run};
 use crate::key::Inputs;
 
@@ -23,29 +24,22 @@ pub struct Source {
     pub config: Option<PathBuf>,
 }
 
-/// The kernel in a vmlinuz or a .deb.
-pub fn chosen(file: &Path, scratch: &Path, inputs: &mut Inputs) -> Result<Source> {
-    inputs.watch(file);
-    if !host::head(file)?.starts_with(b"!<arch>\n") {
-        return beside(&host::real_path(file)?, inputs);
-    }
+/// The kernel in a vmlinuz, a .deb, or a folder of .deb files.
+pub fn chosen(path: &Path, scratch: &Path, inputs: &mut Inputs) -> Result<Source> {
+    inputs.watch(path);
     let root = scratch.join("root");
-    extract(file, &root)?;
-    let image = image_in(&root)?;
-    // Ubuntu ships the modules in a package of their own.
-    let prefix = format!("linux-modules-{}_", bzimage::release(&host::read(&image)?)?);
-    for sibling in children(folder_of(file)).unwrap_or_default() {
-        if name_of(&sibling).starts_with(&prefix) && name_of(&sibling).ends_with(".deb") {
-            inputs.watch(&sibling);
-            extract(&sibling, &root)?;
-        }
+    if path.is_dir() {
+        packages::unpack_folder(path, &root, inputs)?;
+    } else if host::head(path)?.starts_with(b"!<arch>\n") {
+        packages::unpack_with_siblings(path, &root, inputs)?;
+    } else {
+        return beside(&host::real_path(path)?, inputs);
     }
-    beside(&image, inputs)
+    beside(&image_in(&root)?, inputs)
 }
 
 /// The distribution's current kernel for virtual machines.
-pub fn download(scratch: &Path) -> Result<Source> {
-    let apt_get = find_program("apt-get")?;
+pub fn download(apt_get: &Path, scratch: &Path) -> Result<Source> {
     let mut packages = Vec::new();
     for meta in META_PACKAGES {
         if let Some(image) =
@@ -65,17 +59,12 @@ pub fn download(scratch: &Path) -> Result<Source> {
         .args(["-q", "-o", "Acquire::Retries=2", "-o", "Acquire::http::Timeout=30", "download"])
         .args(&packages)
         .current_dir(scratch))?;
-    let root = scratch.join("root");
-    for package in children(scratch)? {
-        extract(&package, &root)?;
-    }
-    beside(&image_in(&root)?, &mut Inputs::default())
+    chosen(scratch, scratch, &mut Inputs::default())
 }
 
-/// The kernels in `/boot`, newest first.
+/// The host's own kernels, newest first.
 pub fn installed() -> Vec<PathBuf> {
-    let mut files = children(Path::new("/boot")).unwrap_or_default();
-    files.retain(|file| name_of(file).starts_with("vmlinuz-"));
+    let mut files = images_in(Path::new("/"));
     files.sort_by_cached_key(|file| fs::metadata(file).and_then(|meta| meta.modified()).ok());
     files.reverse();
     files
@@ -90,18 +79,24 @@ fn dependencies(package: &str) -> Vec<String> {
     text.lines().filter_map(|line| Some(line.split_once("Depends: ")?.1.to_owned())).collect()
 }
 
-fn extract(package: &Path, root: &Path) -> Result<()> {
-    run(Command::new(find_program("dpkg-deb")?).arg("-x").arg(package).arg(root)).map(drop)
+fn image_in(root: &Path) -> Result<PathBuf> {
+    images_in(root).into_iter().next().context(
+        "the package holds no vmlinuz; give the linux-image package that has a release in its name",
+    )
 }
 
-fn image_in(root: &Path) -> Result<PathBuf> {
+/// The kernels in `boot`, and those beside their modules, where Fedora and Arch keep them.
+fn images_in(root: &Path) -> Vec<PathBuf> {
     let releases =
         MODULE_FOLDERS.iter().flat_map(|dir| children(&root.join(dir)).unwrap_or_default());
     let folders = [root.join("boot")].into_iter().chain(releases);
-    folders
-        .flat_map(|dir| children(&dir).unwrap_or_default())
-        .find(|file| name_of(file).starts_with("vmlinuz") && file.is_file())
-        .context("the package holds no vmlinuz; give the linux-image package that has a release in its name")
+    let files = folders.flat_map(|dir| children(&dir).unwrap_or_default());
+    let mut seen = BTreeSet::new();
+    files
+        .filter(|file| name_of(file).starts_with("vmlinuz") && file.is_file())
+        // One file may have several names, as /lib is often a link to /usr/lib.
+        .filter(|file| seen.insert(file.canonicalize().ok()))
+        .collect()
 }
 
 /// Finds the modules and the configuration that belong to a kernel file.
@@ -123,7 +118,7 @@ fn beside(image: &Path, inputs: &mut Inputs) -> Result<Source> {
     let modules = found.cloned().with_context(|| {
         format!(
             "found no modules for {release}; put them in ../lib/modules/{release} from the vmlinuz or in \
-             /lib/modules/{release}, or put the linux-modules package beside the .deb"
+             /lib/modules/{release}"
         )
     })?;
     let configs = [dir.join(format!("config-{release}")), modules.join("config")];

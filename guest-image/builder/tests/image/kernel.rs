@@ -10,7 +10,7 @@ use crashfarm_image::{Kernel, initramfs};
 
 use crate::support::{Bench, assert_has, message, stdout, tool};
 
-const RELEASE: &str = "9.9.0-test";
+pub const RELEASE: &str = "9.9.0-test";
 const PVH_NOTE: &str = r#"asm(".section .note.Xen,\"a\",@note; .balign 4; .long 4, 4, 18; .asciz \"Xen\"; .long 0; .text");"#;
 const SIGNATURE: &[u8] = b"sign\0\0\0\0\0\0\0\0\0\0\0\x04~Module signature appended~\n";
 

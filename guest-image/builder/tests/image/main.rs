@@ -5,6 +5,7 @@
 
 mod cache;
 mod kernel;
+mod packages;
 mod programs;
 mod python;
 mod rootfs;
