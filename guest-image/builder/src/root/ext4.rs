@@ -5,13 +5,15 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
 
 use crate::host::{cannot_read, find_program, folder_of, name_of, run};
 use crate::tree::{Content, Node, Patch, Tree};
@@ -88,6 +90,7 @@ struct Stage<'a> {
 impl<'a> Stage<'a> {
     fn add(&mut self, path: &Path, node: &'a Node) -> Result<()> {
         let staged = self.dir.join(path.strip_prefix("/")?);
+        let mut hole_blocks = 0;
         match &node.content {
             Content::Link(target) => symlink(target, &staged)?,
             Content::Folder => {
@@ -96,7 +99,7 @@ impl<'a> Stage<'a> {
             }
             Content::Bytes(bytes) => write_file(&staged, node, |file| file.write_all(bytes))?,
             Content::Copy { source, patches } => {
-                let mut from = File::open(source).with_context(|| cannot_read(source))?;
+                let from = File::open(source).with_context(|| cannot_read(source))?;
                 let meta = from.metadata()?;
                 let identity =
                     (meta.dev(), meta.ino(), patches.as_slice(), [node.mode, node.uid, node.gid]);
@@ -104,7 +107,7 @@ impl<'a> Stage<'a> {
                     return Ok(fs::hard_link(first, &staged)?);
                 }
                 write_file(&staged, node, |file| {
-                    io::copy(&mut from, file)?;
+                    hole_blocks = copy_keeping_holes(&from, file)?;
                     patches
                         .iter()
                         .try_for_each(|(offset, bytes)| file.write_all_at(bytes, *offset as u64))
@@ -113,7 +116,7 @@ impl<'a> Stage<'a> {
             }
         }
         let meta = fs::symlink_metadata(&staged)?;
-        self.data_blocks += meta.len().div_ceil(BLOCK_BYTES).max(1);
+        self.data_blocks += meta.len().div_ceil(BLOCK_BYTES).saturating_sub(hole_blocks).max(1);
         let mode = meta.mode() & !0o7777 | node.mode;
         for (field, staged, planned) in [
             ("uid", meta.uid(), node.uid),
@@ -138,6 +141,34 @@ impl<'a> Stage<'a> {
             .extend([b"sif \"", &quoted[..], format!("\" {field} {value}\n").as_bytes()].concat());
         Ok(())
     }
+}
+
+/// Copies a file and returns the number of whole blocks in its holes, which mke2fs leaves out. A
+/// file such as `lastlog` may be far longer than the host's disk.
+fn copy_keeping_holes(mut from: &File, to: &mut File) -> io::Result<u64> {
+    let whole_blocks =
+        |start: u64, end: u64| (end / BLOCK_BYTES).saturating_sub(start.div_ceil(BLOCK_BYTES));
+    let meta = from.metadata()?;
+    // This also takes the files of /proc, whose length is known only by reading them.
+    if meta.blocks() * 512 >= meta.len() {
+        return io::copy(&mut from, to).map(|_| 0);
+    }
+    let (mut hole_blocks, mut hole) = (0, 0);
+    loop {
+        let data = match seek(from, SeekFrom::Data(hole)) {
+            Err(Errno::NXIO) => break,
+            found => found?,
+        };
+        hole_blocks += whole_blocks(hole, data);
+        hole = seek(from, SeekFrom::Hole(data))?;
+        from.seek(io::SeekFrom::Start(data))?;
+        to.seek(io::SeekFrom::Start(data))?;
+        io::copy(&mut from.take(hole - data), to)?;
+    }
+    if hole < meta.len() {
+        to.set_len(meta.len())?;
+    }
+    Ok(hole_blocks + whole_blocks(hole, meta.len()))
 }
 
 /// Set-id bits are left to debugfs: on the host they would lend out the builder's own rights.

@@ -10,6 +10,7 @@ mod programs;
 mod python;
 mod rootfs;
 mod scripts;
+mod sparse;
 mod users;
 
 use std::fs;

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tar::{Archive, Entry, EntryType};
 
 use super::plan::{MOUNT_POINTS, Plan};
+use super::sparse;
 use crate::compression;
 use crate::host::{cannot_read, children};
 use crate::tree::{Content, Node, Tree};
@@ -29,8 +30,9 @@ pub fn add(plan: &mut Plan, path: &Path, scratch: &Path) -> Result<()> {
     for (index, entry) in archive.entries()?.enumerate() {
         // The tar crate's message quotes the bad header, which may be any bytes at all.
         let mut entry = entry.ok().context(not_a_tar)?;
-        let name = entry.path()?.into_owned();
-        add_entry(&mut plan.tree, &mut entry, &name, &scratch.join(index.to_string()))
+        let sparse = sparse::Records::of(&mut entry)?;
+        let name = sparse.name().unwrap_or(entry.path()?.into_owned());
+        add_entry(&mut plan.tree, &mut entry, &name, &sparse, &scratch.join(index.to_string()))
             .with_context(|| format!("cannot unpack {}", name.display()))?;
     }
     // A checksum of the compressed stream comes after the tar's end.
@@ -79,6 +81,7 @@ fn add_entry(
     tree: &mut Tree,
     entry: &mut Entry<impl Read>,
     name: &Path,
+    sparse: &sparse::Records,
     spool: &Path,
 ) -> Result<()> {
     ensure!(
@@ -101,8 +104,7 @@ fn add_entry(
             return tree.put(name, node).map(drop);
         }
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            let bytes = io::copy(entry, &mut File::create(spool)?)?;
-            ensure!(bytes == entry.size(), "the tar is cut short");
+            sparse::unpack(entry, sparse, &mut File::create(spool)?)?;
             Content::Copy { source: spool.to_owned(), patches: Vec::new() }
         }
         _ => return Ok(()),

@@ -9,4 +9,5 @@ mod packages;
 mod programs;
 mod python;
 mod rootfs;
+mod sparse;
 mod support;

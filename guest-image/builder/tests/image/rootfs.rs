@@ -39,7 +39,7 @@ fn tar(members: &[Member]) -> Vec<u8> {
     builder.into_inner().unwrap()
 }
 
-fn on(rootfs: &Path, spec: RootSpec) -> RootSpec {
+pub fn on(rootfs: &Path, spec: RootSpec) -> RootSpec {
     RootSpec { rootfs: Some(rootfs.to_owned()), ..spec }
 }
 
