@@ -22,8 +22,20 @@ const STICKY: u32 = 0o1000;
 pub fn add(plan: &mut Plan, path: &Path, scratch: &Path) -> Result<()> {
     plan.inputs.watch(path);
     if path.is_dir() {
-        return add_folder(plan, path, Path::new("/"));
+        add_folder(plan, path, Path::new("/"))?;
+    } else {
+        add_tar(plan, path, scratch)?;
     }
+    let has = |path| plan.tree.get(path).is_some();
+    ensure!(
+        has("/etc") || !(has("/manifest.json") || has("/oci-layout")),
+        "it holds an image's layers, as from `docker save` or in an OCI layout; make a container \
+         with `docker create`, and give the tar from `docker export`",
+    );
+    Ok(())
+}
+
+fn add_tar(plan: &mut Plan, path: &Path, scratch: &Path) -> Result<()> {
     let file = File::open(path).with_context(|| cannot_read(path))?;
     let mut archive = Archive::new(compression::decoder(BufReader::new(file))?);
     let not_a_tar = "it is not a whole tar, plain or packed with gzip, xz or zstd";
@@ -37,12 +49,7 @@ pub fn add(plan: &mut Plan, path: &Path, scratch: &Path) -> Result<()> {
     }
     // A checksum of the compressed stream comes after the tar's end.
     io::copy(&mut archive.into_inner(), &mut io::sink()).context(not_a_tar)?;
-    let has = |path| plan.tree.get(path).is_some();
     ensure!(plan.tree.nodes().next().is_some(), "it is empty");
-    ensure!(
-        has("/etc") || !(has("/manifest.json") || has("/oci-layout")),
-        "it holds an image's layers, as from `docker save`; use `docker export` on a container",
-    );
     Ok(())
 }
 

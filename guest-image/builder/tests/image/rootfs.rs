@@ -91,7 +91,6 @@ fn a_bad_tar_is_refused_with_the_reason() {
         |bytes: &[u8]| bench.refusal(&on(&bench.write("tar", bytes, 0o600), spec(&[], &[])));
     let file = |name| tar(&[(name, EntryType::Regular, 0o644, 0, "contents")]);
     assert_has(&refusal(&file("../up")), "must not hold `..`");
-    assert_has(&refusal(&file("manifest.json")), "docker export");
     assert_has(&refusal(&file("file")[..515]), "cut short");
     assert_has(&refusal(&[b'x'; 2000]), "not a whole tar");
     assert_has(&refusal(b""), "empty");
@@ -103,6 +102,25 @@ fn a_bad_tar_is_refused_with_the_reason() {
         ])),
         "loop",
     );
+}
+
+#[test]
+fn an_images_layers_are_refused_as_a_tar_and_as_a_folder() {
+    for mark in ["oci-layout", "manifest.json"] {
+        let bench = Bench::new();
+        bench.write(&format!("image/{mark}"), "{}", 0o644);
+        bench.write("image/blobs/sha256/00", "a layer", 0o644);
+        let archive = tar(&[(mark, EntryType::Regular, 0o644, 0, "{}")]);
+        for rootfs in [bench.write("tar", archive, 0o600), bench.path("image")] {
+            let refusal = bench.refusal(&on(&rootfs, spec(&[], &[])));
+            assert_has(&refusal, "it holds an image's layers");
+            assert_has(&refusal, "docker export");
+        }
+        // A real root may have a file of that name.
+        bench.write("image/etc/hostname", "guest", 0o644);
+        let guest = bench.guest(&on(&bench.path("image"), spec(&[], &[])));
+        assert_eq!(guest.run(&format!("cat /{mark}")), "{}");
+    }
 }
 
 #[test]
