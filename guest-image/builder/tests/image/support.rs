@@ -13,6 +13,7 @@ use tempfile::TempDir;
 
 const GUEST_PATH: &str =
     "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.crashfarm/bin";
+const AS_USER_1000: [&str; 2] = ["--map-user=1000", "--map-group=1000"];
 
 /// A private folder with an awkward name, and a cache inside it.
 pub struct Bench {
@@ -97,8 +98,10 @@ impl Guest {
             command = tool("chroot");
             command.arg("--userspec=1000:1000").arg(self.dir.path());
         } else {
-            command = tool("unshare");
-            command.args(["--map-user=1000", "--map-group=1000", "--root"]).arg(self.dir.path());
+            let unshare = find_program("unshare").unwrap();
+            require_user_namespaces(&unshare);
+            command = Command::new(unshare);
+            command.args(AS_USER_1000).arg("--root").arg(self.dir.path());
         }
         stdout(command.env_clear().env("PATH", GUEST_PATH).args(["/bin/sh", "-e", "-c", script]))
     }
@@ -125,6 +128,26 @@ impl Guest {
             .arg(self.image.path.file_name().unwrap());
         command
     }
+}
+
+/// Fails with the cause and the cure unless this user may enter a folder as if it were the root.
+fn require_user_namespaces(unshare: &Path) {
+    let output = Command::new(unshare).args(AS_USER_1000).args(["--root=/", "true"]).output();
+    let output = output.unwrap();
+    assert!(
+        output.status.success(),
+        "this test needs root or user namespaces, and this user may not make one: {}\n\
+         Where AppArmor forbids them, as on Ubuntu 24.04, run \
+         `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. Elsewhere, set \
+         kernel.unprivileged_userns_clone to 1 and user.max_user_namespaces above 0.",
+        String::from_utf8_lossy(&output.stderr).trim_end()
+    );
+}
+
+#[test]
+#[should_panic(expected = "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0")]
+fn forbidden_user_namespaces_fail_with_the_cure() {
+    require_user_namespaces(&find_program("false").unwrap());
 }
 
 pub fn tool(name: &str) -> Command {
