@@ -15,6 +15,7 @@ mod network;
 pub mod probe;
 mod process;
 pub mod protocol;
+mod refusals;
 mod root;
 mod serve;
 mod space;

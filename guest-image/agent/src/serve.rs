@@ -179,7 +179,8 @@ impl Session {
             Request::Fill { volume, free_bytes } => {
                 self.space_watch = None;
                 self.ballast.insert(volume, space::ballast(&self.root(volume)?, free_bytes)?);
-                self.space_watch = Some(space::watch(link.clone(), self.roots())?);
+                let filled = self.ballast.keys().map(|&it| (it, self.mounted[it].1.clone()));
+                self.space_watch = Some(space::watch(link.clone(), filled.collect())?);
             }
             Request::Unfill { volume } => drop(self.ballast.remove(&volume)),
             Request::Stir { seed } => {

@@ -102,3 +102,28 @@ crash: {states: 20}
     assert_eq!(ran.entry("true")["verdict"], "pass");
     assert_eq!(ran.entry("false")["verdict"], "violation");
 }
+
+#[test]
+fn a_full_disk_is_noticed_however_the_program_writes_and_only_then() {
+    let scenario = "
+guest: {programs: [./indirect]}
+volumes: {data: {fs: xfs}}
+target: {command: {check: ls /data}}
+workload: {script: {run: indirect $WAY}}
+promise: consistent
+faults: [{disk_full: {free: 3584KiB, then: free}}]
+crash: {states: 2}
+";
+    let sandbox = Sandbox::new();
+    sandbox.write("indirect.c", include_str!("programs/indirect.c"));
+    sandbox.write("full.yaml", scenario).shell("gcc -o indirect indirect.c");
+    sandbox.write("ways.yaml", "{extends: full.yaml, matrix: {env.WAY: [io_uring, aio, mmap]}}");
+    let ran = sandbox.run(&["ways.yaml"]).exits(0);
+    for way in ["io_uring", "aio", "mmap"] {
+        assert_eq!(ran.entry(way)["faults"][0]["effect"], "refused-cleanly", "{way}");
+    }
+
+    let elsewhere = "workload.script.run=echo @try a 1; echo > /dev/full || sleep 1; \
+                     touch /data/a; sync; echo @ack";
+    sandbox.run(&["full.yaml", "--set", elsewhere]).exits(3).says("disk_full never fired");
+}
