@@ -21,5 +21,5 @@ pub use initramfs::initramfs;
 pub use install_hint::how_to_install;
 pub use kernel::Kernel;
 pub use key::Key;
-pub use postgres::postgres_files;
+pub use postgres::{postgres_files, postgres_lacks_module};
 pub use root::{RootImage, RootSpec, root_image};

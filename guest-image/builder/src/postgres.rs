@@ -61,6 +61,13 @@ pub fn postgres_files(bindir: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
     Ok(files)
 }
 
+/// Whether the installation is there, and has no loadable module of this name.
+pub fn postgres_lacks_module(bindir: &Path, name: &str) -> bool {
+    let server = host::real_path(&bindir.join("postgres"));
+    let modules = server.and_then(|server| locate(&server, "lib", "plpgsql.so"));
+    modules.is_ok_and(|modules| !modules.join(format!("{name}.so")).is_file())
+}
+
 /// The installation's folder that holds `landmark`.
 fn locate(server: &Path, kind: &str, landmark: &str) -> Result<PathBuf> {
     let prefix = folder_of(folder_of(server));

@@ -34,8 +34,9 @@ impl<'a> Subject<'a> {
         let began = Instant::now();
         let unflushed = &scenario.crash.unflushed;
         let plan = plan::plan(&case.recording, unflushed, states, &mut SEED.rng("bench"))?;
+        let states: Vec<_> = plan.collect::<Result<_, _>>()?;
         let planning = began.elapsed();
-        let cases = plan.states.into_iter().map(|state| Case { state, ..case.clone() }).collect();
+        let cases = states.into_iter().map(|state| Case { state, ..case.clone() }).collect();
         Ok(Subject { rig: Rig::new(farm, scenario)?, cases, planning })
     }
 

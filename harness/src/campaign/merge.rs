@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{Plan, Shard};
 use crate::finding;
-use crate::report::folder::{Files, Folder};
+use crate::report::folder::{self, Files, Folder};
 use crate::report::journal::{self, Past};
 use crate::report::summary::Entry;
 
@@ -20,9 +20,10 @@ impl Shards {
     pub fn read(paths: &[PathBuf]) -> Result<Shards> {
         let mut by_index: BTreeMap<u32, (PathBuf, Past)> = BTreeMap::new();
         for path in paths {
+            let path = folder::containing(path);
             let past = journal::read(path)?;
             let shard = past.plan.shard;
-            if let Some((first_path, first)) = by_index.values().next() {
+            for (first_path, first) in by_index.values() {
                 let index = first.plan.shard.index;
                 let is_sibling = shard.count == first.plan.shard.count;
                 let shard = if is_sibling { Shard { index, ..shard } } else { shard };
@@ -34,7 +35,7 @@ impl Shards {
                     );
                 }
             }
-            if let Some((twin, _)) = by_index.insert(shard.index, (path.clone(), past)) {
+            if let Some((twin, _)) = by_index.insert(shard.index, (path.to_owned(), past)) {
                 bail!("shard {shard} is there twice: {} and {}", twin.display(), path.display());
             }
         }
@@ -49,7 +50,9 @@ impl Shards {
 
     /// The plan of one run that does the work of all.
     pub fn plan(&self) -> Plan {
-        Plan { shard: Shard::WHOLE, ..self.0[0].1.plan.clone() }
+        let mut plan = Plan { shard: Shard::WHOLE, ..self.0[0].1.plan.clone() };
+        self.0.iter().for_each(|(_, past)| plan.keep_builds_of(&past.plan));
+        plan
     }
 
     pub fn are_finished(&self) -> bool {

@@ -14,5 +14,5 @@ pub use baseline::Baseline;
 pub use merge::Shards;
 #[cfg(test)]
 pub(crate) use plan::tests;
-pub use plan::{Plan, Shard};
+pub use plan::{Plan, Planned, Shard};
 pub use runner::{Campaign, Ending};

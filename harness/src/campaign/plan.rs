@@ -5,8 +5,12 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::run::Build;
 use crate::scenario::Scenario;
 use crate::seed::Seed;
+
+/// Starts the digests that are taken of a scenario's stored form.
+const DIGEST_MARK: &str = "v2-";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -26,6 +30,9 @@ pub struct Planned {
     pub name: String,
     /// Of the scenario after `extends`, `matrix` and `--set`.
     pub digest: String,
+    /// What was tested. `None` if that could not be put together, or was not yet recorded.
+    #[serde(default)]
+    pub build: Option<Build>,
 }
 
 /// The `index`th of `count` shares of the work, from 1.
@@ -73,16 +80,33 @@ impl fmt::Display for Shard {
 }
 
 impl Planned {
-    pub fn new(scenario: &Scenario) -> Planned {
-        // Unlike JSON, this cannot fail on a path that is not UTF-8.
-        let digest = blake3::hash(format!("{scenario:?}").as_bytes());
-        Planned { name: scenario.name.clone(), digest: digest.to_hex()[..16].to_owned() }
+    pub fn new(scenario: &Scenario, build: Option<Build>) -> anyhow::Result<Planned> {
+        let digest = blake3::hash(&serde_json::to_vec(scenario)?).to_hex();
+        let digest = format!("{DIGEST_MARK}{}", &digest[..16]);
+        Ok(Planned { name: scenario.name.clone(), digest, build })
+    }
+
+    /// Whether the first release planned it. Its digests cannot be worked out again.
+    pub fn is_of_first_release(&self) -> bool {
+        !self.digest.starts_with(DIGEST_MARK)
+    }
+
+    /// The way in which `other` is not the same test, as "this, not that".
+    fn difference(&self, other: &Planned) -> Option<String> {
+        let name = &self.name;
+        if self.is_of_first_release() == other.is_of_first_release() && self.digest != other.digest
+        {
+            return Some(format!("another `{name}`: its file or a --set differs"));
+        }
+        let (ours, theirs) = self.build.as_ref().zip(other.build.as_ref())?;
+        (ours != theirs)
+            .then(|| format!("another build of what `{name}` tests: {ours}, not {theirs}"))
     }
 }
 
 impl Plan {
     pub fn new(
-        scenarios: &[Scenario],
+        scenarios: Vec<Planned>,
         kernel: &str,
         first_seed: u64,
         seeds: Option<u64>,
@@ -91,7 +115,7 @@ impl Plan {
         Plan {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             kernel: kernel.to_owned(),
-            scenarios: scenarios.iter().map(Planned::new).collect(),
+            scenarios,
             first_seed,
             seeds,
             shard,
@@ -135,6 +159,13 @@ impl Plan {
         is_ours.then_some((scenario, offset))
     }
 
+    /// Takes from `other` the builds that this plan lacks, so that none is forgotten.
+    pub fn keep_builds_of(&mut self, other: &Plan) {
+        for (ours, theirs) in self.scenarios.iter_mut().zip(&other.scenarios) {
+            ours.build = ours.build.take().or_else(|| theirs.build.clone());
+        }
+    }
+
     /// The first way in which `other` is other work, as "this, not that".
     pub fn difference(&self, other: &Plan) -> Option<String> {
         let facts = |plan: &Plan| {
@@ -152,9 +183,10 @@ impl Plan {
         if let Some((ours, theirs)) = pairs.find(|(ours, theirs)| ours != theirs) {
             return Some(format!("{ours}, not {theirs}"));
         }
-        let mut pairs = self.scenarios.iter().zip(&other.scenarios);
-        let (changed, _) = pairs.find(|(ours, theirs)| ours != theirs)?;
-        Some(format!("another `{}`: its file or a --set differs", changed.name))
+        self.scenarios
+            .iter()
+            .zip(&other.scenarios)
+            .find_map(|(ours, theirs)| ours.difference(theirs))
     }
 }
 
@@ -165,9 +197,10 @@ pub(crate) mod tests {
     use super::*;
 
     pub fn plan(names: &[&str], seeds: Option<u64>) -> Plan {
-        let planned = |name: &&str| Planned { name: (*name).to_owned(), digest: String::new() };
+        let planned =
+            |name: &&str| Planned { name: (*name).to_owned(), digest: String::new(), build: None };
         let scenarios = names.iter().map(planned).collect();
-        Plan { scenarios, ..Plan::new(&[], "6.1", 10, seeds, Shard::WHOLE) }
+        Plan::new(scenarios, "6.1", 10, seeds, Shard::WHOLE)
     }
 
     fn runs(plan: &Plan) -> Vec<(usize, u64)> {

@@ -1,6 +1,5 @@
 //! `crashfarm doctor`: what this machine has, tried rather than assumed.
 
-use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
@@ -8,8 +7,9 @@ use crashfarm_image::{RootSpec, find_program};
 
 use super::{Failure, Host, Status};
 use crate::report::terminal::say;
+use crate::run::{Farm, Options};
 use crate::scenario;
-use crate::vm::{Guest, QEMU};
+use crate::vm::{self, Accel, Guest, Machine};
 
 const PROBE_MEMORY_BYTES: u64 = 256 << 20;
 
@@ -18,8 +18,11 @@ const OPTIONAL: [&str; 5] = ["mkfs.xfs", "mkfs.btrfs", "sqlite3", "redis-server"
 
 pub fn doctor(host: &Host) -> Status {
     let path_of = |program: &str| find_program(program).map(|path| path.display().to_string());
-    let needed =
-        [("qemu", qemu_version()), ("mke2fs", path_of("mke2fs")), ("busybox", path_of("busybox"))];
+    let needed = [
+        ("qemu", vm::installation::check()),
+        ("mke2fs", path_of("mke2fs")),
+        ("busybox", path_of("busybox")),
+    ];
     let mut is_fit = needed
         .into_iter()
         .fold(true, |is_fit, (name, found)| line(name, "MISSING", found) && is_fit);
@@ -45,17 +48,27 @@ fn line(name: &str, otherwise: &str, found: Result<String>) -> bool {
     found.is_ok()
 }
 
-fn qemu_version() -> Result<String> {
-    let output = Command::new(find_program(QEMU)?).arg("--version").output()?;
-    Ok(String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().to_owned())
+/// Prints the line about KVM.
+fn has_kvm(farm: &Farm, machine: &Machine) -> Result<bool> {
+    let answer = match vm::why_not_kvm(farm.cache(), machine, true)? {
+        None => Ok("a trial boot works".to_owned()),
+        Some(reason) => Err(anyhow!("guests are emulated, which is slower: {reason}")),
+    };
+    Ok(line("kvm", "unused", answer))
 }
 
 fn boot(host: &Host) -> Result<String> {
+    // KVM is probed below, afresh and in the open.
+    let options = host.options()?;
+    let forced = options.accel;
     let farm = host
-        .farm(host.options()?)
+        .farm(Options { accel: forced.or(Some(Accel::Tcg)), ..options })
         .map_err(|(Failure::Usage(error) | Failure::Trouble(error))| error)?;
     let root = crashfarm_image::root_image(farm.cache(), &RootSpec::default())?;
-    let machine = farm.machine(vec![root.path], &[], PROBE_MEMORY_BYTES)?;
+    let mut machine = farm.machine(vec![root.path], &[], PROBE_MEMORY_BYTES)?;
+    if forced != Some(Accel::Tcg) && has_kvm(&farm, &machine)? {
+        machine.accel = Accel::Kvm;
+    }
     let began = Instant::now();
     Guest::boot(&machine)?;
     let (release, cache) = (&farm.kernel().release, farm.cache().dir().display());

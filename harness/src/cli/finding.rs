@@ -10,13 +10,14 @@ use crashfarm_image::{Cache, Kernel, RootImage};
 use super::{Failure, Host, Status};
 use crate::finding::{self, Fix, Stored, Witness};
 use crate::report::terminal::say;
-use crate::run::{Boot, Farm, Rig};
-use crate::scenario::{Kind, Size};
+use crate::run::{Boot, Farm, Options, Rig};
+use crate::scenario::{Cpu, Kind, Size};
 use crate::text::{self, count};
+use crate::vm::Accel;
 
 #[derive(Args)]
 pub struct Opening {
-    /// A finding's folder, or a file from `export`
+    /// A finding's folder, a file from `export`, or results that hold one finding
     finding: PathBuf,
     /// Refuse a finding that unpacks to more than this
     #[arg(long, value_name = "SIZE", default_value = "8GiB")]
@@ -94,7 +95,8 @@ pub struct Export {
 impl Opening {
     fn open(&self) -> Result<(Stored, Cache), Failure> {
         let cache = Cache::open()?;
-        let stored = Stored::open(&self.finding, self.unpack_limit, cache.dir());
+        let stored = finding::locate(&self.finding)
+            .and_then(|path| Stored::open(&path, self.unpack_limit, cache.dir()));
         Ok((stored.map_err(Failure::Usage)?, cache))
     }
 }
@@ -111,7 +113,9 @@ fn farm_of(stored: &Stored, cache: Cache, host: &Host) -> Result<(Farm, Vec<Root
     if let Some(file) = &host.kernel {
         kernel = Kernel::find(&cache, Some(file)).map_err(Failure::Usage)?;
     }
-    Ok((Farm::new(cache, kernel, host.options()?)?, root))
+    // Under KVM the program had the host's processor, and may have come to rely on it.
+    let cpu_min = if stored.manifest.machine == Some(Accel::Kvm) { Cpu::Max } else { Cpu::Basic };
+    Ok((Farm::new(cache, kernel, Options { cpu_min, ..host.options()? })?, root))
 }
 
 pub fn replay(arguments: &Replay) -> Result<Status, Failure> {

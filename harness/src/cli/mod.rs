@@ -9,6 +9,7 @@ mod probe;
 mod run;
 mod status;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -16,7 +17,7 @@ use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use crashfarm_image::{Cache, Kernel};
 
-use crate::report::terminal::say;
+use crate::report::terminal::{self, say};
 use crate::run::{Farm, Options};
 use crate::scenario;
 use crate::vm::{self, Accel};
@@ -114,7 +115,14 @@ impl Host {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(help) if !help.use_stderr() => {
+            terminal::note_output(help.print().and_then(|()| std::io::stdout().flush()));
+            return exit_code(Status::AsExpected);
+        }
+        Err(error) => error.exit(),
+    };
     if let Some(level) =
         std::env::var("CRASHFARM_LOG").ok().and_then(|level| level.parse::<tracing::Level>().ok())
     {
@@ -122,11 +130,17 @@ pub fn main() -> ExitCode {
     }
     // A panic is trouble in the harness, and must not look like any other exit code.
     let ended = std::panic::catch_unwind(|| dispatch(cli.command).unwrap_or_else(Failure::report));
-    ExitCode::from(ended.unwrap_or(Status::Inconclusive) as u8)
+    exit_code(ended.unwrap_or(Status::Inconclusive))
+}
+
+/// A command whose output was lost has not succeeded.
+fn exit_code(status: Status) -> ExitCode {
+    let lost = terminal::output_error().map(|error| Failure::Trouble(error).report());
+    ExitCode::from(lost.filter(|_| status == Status::AsExpected).unwrap_or(status) as u8)
 }
 
 fn dispatch(command: Command) -> Result<Status, Failure> {
-    ctrlc::set_handler(on_signal).map_err(anyhow::Error::from)?;
+    handle_signals().map_err(anyhow::Error::from)?;
     match command {
         Command::Run(arguments) => return run::run(&arguments),
         Command::Doctor(host) => return Ok(doctor::doctor(&host)),
@@ -149,6 +163,18 @@ fn dispatch(command: Command) -> Result<Status, Failure> {
         }
     }
     Ok(Status::AsExpected)
+}
+
+/// Catches SIGINT, SIGTERM and SIGHUP. A hangup that is ignored, as under `nohup`, stays so.
+fn handle_signals() -> Result<(), ctrlc::Error> {
+    // SAFETY: ignoring a signal runs no code of ours.
+    let ignore_hangup = || unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+    let was_ignored = ignore_hangup() == libc::SIG_IGN;
+    ctrlc::set_handler(on_signal)?;
+    if was_ignored {
+        ignore_hangup();
+    }
+    Ok(())
 }
 
 /// The first signal ends the guests and lets the results be written. The second ends us.

@@ -9,7 +9,7 @@ use anyhow::ensure;
 use clap::Args;
 
 use super::{Failure, Host, Status};
-use crate::campaign::{Baseline, Campaign, Ending, Plan, Shard};
+use crate::campaign::{Baseline, Campaign, Ending, Plan, Planned, Shard};
 use crate::report::folder::Folder;
 use crate::report::journal;
 use crate::report::terminal::{self, say};
@@ -66,7 +66,7 @@ pub struct Arguments {
 
 #[derive(Args)]
 pub struct Comparison {
-    /// Earlier results, against which findings are marked new, known or gone
+    /// Earlier results, or their summary.json, against which findings are marked new, known or gone
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
 }
@@ -120,7 +120,10 @@ impl Arguments {
         let first_seed = self.seed.or_else(resumed_seed).unwrap_or_else(random_seed);
         let seeds = self.seeds.map(NonZeroU64::get).or(self.budget.is_none().then_some(1));
         let shard = self.shard.unwrap_or(Shard::WHOLE);
-        let plan = Plan::new(scenarios, &farm.kernel().release, first_seed, seeds, shard);
+        // A scenario whose guest cannot be built says why when it runs.
+        let planned = scenarios.iter().map(|it| Planned::new(it, farm.build_of(it).ok()));
+        let planned = planned.collect::<anyhow::Result<_>>()?;
+        let plan = Plan::new(planned, &farm.kernel().release, first_seed, seeds, shard);
         let runs = Plan { shard: Shard::WHOLE, ..plan.clone() }.runs();
         ensure!(
             runs >= u64::from(shard.count),

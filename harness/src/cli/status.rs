@@ -1,5 +1,7 @@
 //! Exit codes. They are a contract: scripts branch on them.
 
+use std::io::Write;
+
 use crate::report::summary::Summary;
 use crate::run::Verdict;
 use crate::text;
@@ -19,9 +21,10 @@ pub enum Status {
 }
 
 impl Status {
-    /// One unexpected result outranks any number of inconclusive ones.
+    /// One unexpected result outranks any number of inconclusive ones. A seed that missed a
+    /// violation which another seed caught is neither.
     pub fn of(summary: &Summary) -> Status {
-        let surprises = || summary.scenarios.iter().filter(|entry| !entry.as_expected);
+        let surprises = || summary.scenarios.iter().filter(|entry| !entry.is_acceptable());
         if surprises().any(|entry| entry.verdict != Verdict::Inconclusive) {
             Status::Unexpected
         } else if surprises().next().is_some() || !summary.finished || !summary.gaps.is_empty() {
@@ -56,7 +59,9 @@ impl Failure {
             Failure::Usage(error) => (error, Status::Usage),
             Failure::Trouble(error) => (error, Status::Inconclusive),
         };
-        eprintln!("error: {}", text::printable(format!("{error:#}").trim_end()));
+        let message = text::printable(format!("{error:#}").trim_end());
+        // With nowhere to write, the exit code still tells.
+        let _ = writeln!(std::io::stderr(), "error: {message}");
         status
     }
 }

@@ -153,6 +153,10 @@ impl Sights {
         volume.choose_weighted(rng, |rewrite| rewrite.weight).ok().copied()
     }
 
+    pub fn acks_before(&self, cut: Position) -> usize {
+        self.after_acks.partition_point(|&after| after <= cut)
+    }
+
     pub fn after_last_ack(&self) -> Option<Position> {
         self.after_acks.last().copied()
     }

@@ -4,36 +4,39 @@
 //! Changing some sectors therefore changes it by an amount that only those sectors decide.
 
 use std::io;
+use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{CrashState, Image, Recording, SECTOR_BYTES, Sectors, Track};
 
-/// One sum for each volume.
-pub type Fingerprint = Vec<u64>;
+/// A hash of the sums of all volumes.
+pub type Fingerprint = u64;
 
-pub struct Fingerprints<'a> {
-    recording: &'a Recording,
+pub struct Fingerprints {
+    recording: Arc<Recording>,
     /// For each volume, the fingerprint after each number of writes.
     after: Vec<Vec<u64>>,
 }
 
-impl Fingerprints<'_> {
-    pub fn new(recording: &Recording) -> io::Result<Fingerprints<'_>> {
+impl Fingerprints {
+    pub fn new(recording: &Arc<Recording>) -> io::Result<Fingerprints> {
         let after = recording.tracks().iter().map(running_sums).collect::<io::Result<_>>()?;
-        Ok(Fingerprints { recording, after })
+        Ok(Fingerprints { recording: recording.clone(), after })
     }
 
     pub fn of(&self, state: &CrashState) -> io::Result<Fingerprint> {
         let volumes = state.volumes.iter().zip(self.recording.tracks()).zip(&self.after);
-        let sums = volumes.map(|((survivors, track), after)| {
+        let mut sums = volumes.map(|((survivors, track), after)| {
             let (before, image) = (track.image(survivors.leading), survivors.image(track));
             let touched = Sectors::merged(survivors.later.values().flatten().copied().collect());
             touched.into_iter().try_fold(after[survivors.leading], |sum, sectors| {
                 Ok(sum.wrapping_add(change(&before, &image, sectors)?))
             })
         });
-        sums.collect()
+        sums.try_fold(0, |hash, sum: io::Result<u64>| {
+            Ok(xxh3_64_with_seed(&sum?.to_le_bytes(), hash))
+        })
     }
 }
 

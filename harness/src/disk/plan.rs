@@ -1,8 +1,10 @@
 //! Choosing the crash states of a recording. The same recording and seed give the same plan.
 
-use std::collections::BTreeMap;
+use std::collections::{HashMap, VecDeque};
 use std::io;
+use std::sync::Arc;
 
+use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
@@ -16,79 +18,144 @@ const FRUITLESS_DRAWS_MAX: u32 = 400;
 /// One state in this many tears a write that changes data in place, if one can be drawn.
 const REWRITE_TURN: usize = 4;
 const REWRITE_DRAWS_MAX: u32 = 8;
+/// States are drawn this many at a time, so that a long plan costs nothing until it is used.
+const BATCH_STATES: usize = 256;
 
+/// The crash states of a recording, drawn as they are needed. Any leading part is a fair sample.
 pub struct Plan {
-    /// No two have the same disk content. Any leading part is a fair sample of the whole.
-    pub states: Vec<CrashState>,
-    /// Whether any of them differs from the disks as they were when the promise started.
+    recording: Arc<Recording>,
+    allowed: Vec<Treatment>,
+    rng: ChaCha8Rng,
+    sights: Sights,
+    fingerprints: Fingerprints,
+    essential: std::vec::IntoIter<CrashState>,
+    /// The latest cut at which each disk content has been planned.
+    seen: HashMap<Fingerprint, Position>,
+    batch: VecDeque<CrashState>,
+    /// How many more states may be drawn.
+    undrawn: usize,
+    /// Whether a state differs from the disks as they were when the promise started.
     pub has_change: bool,
 }
 
 /// Plans `count` states, or all that can be found if there are fewer.
 pub fn plan(
-    recording: &Recording,
+    recording: &Arc<Recording>,
     allowed: &[Treatment],
     count: usize,
     rng: &mut ChaCha8Rng,
 ) -> io::Result<Plan> {
-    let sights = Sights::new(recording)?;
-    draw(recording, &sights, allowed, essential_states(recording, &sights, allowed), count, rng)
+    Plan::new(recording, allowed, count, rng, |sights| essential_states(recording, sights, allowed))
 }
 
-fn draw(
-    recording: &Recording,
-    sights: &Sights,
-    allowed: &[Treatment],
-    essential: Vec<CrashState>,
-    count: usize,
-    rng: &mut ChaCha8Rng,
-) -> io::Result<Plan> {
-    let fingerprints = Fingerprints::new(recording)?;
-    let mut states: Vec<CrashState> = Vec::new();
-    let mut seen: BTreeMap<Fingerprint, usize> = BTreeMap::new();
-    let mut essential = essential.into_iter();
-    let mut fruitless = 0;
-    while states.len() < count && fruitless < FRUITLESS_DRAWS_MAX {
-        fruitless += 1;
-        let state = essential.next().unwrap_or_else(|| {
+impl Plan {
+    fn new(
+        recording: &Arc<Recording>,
+        allowed: &[Treatment],
+        count: usize,
+        rng: &mut ChaCha8Rng,
+        essential: impl FnOnce(&Sights) -> Vec<CrashState>,
+    ) -> io::Result<Plan> {
+        let sights = Sights::new(recording)?;
+        let mut plan = Plan {
+            recording: recording.clone(),
+            allowed: allowed.to_vec(),
+            rng: ChaCha8Rng::from_rng(rng),
+            essential: essential(&sights).into_iter(),
+            sights,
+            fingerprints: Fingerprints::new(recording)?,
+            seen: HashMap::new(),
+            batch: VecDeque::new(),
+            undrawn: count,
+            has_change: false,
+        };
+        plan.draw_batch()?;
+        let start = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
+        let start = plan.fingerprints.of(&start)?;
+        plan.has_change = plan.seen.keys().any(|fingerprint| *fingerprint != start);
+        Ok(plan)
+    }
+
+    /// How many states are still to come, at most. For a short plan it is exact.
+    pub fn remaining(&self) -> usize {
+        self.batch.len() + self.undrawn
+    }
+
+    /// No two states of a batch have the same bytes. Bytes of an earlier batch come again only
+    /// with a cut that has more acks to honour.
+    fn draw_batch(&mut self) -> io::Result<()> {
+        let mut places: HashMap<Fingerprint, usize> = HashMap::new();
+        let mut fruitless = 0;
+        while self.undrawn > 0 && self.batch.len() < BATCH_STATES {
+            fruitless += 1;
+            if fruitless > FRUITLESS_DRAWS_MAX {
+                self.undrawn = 0;
+                break;
+            }
+            let state = self.draw(fruitless);
+            let Some(state) = latest_cut(&self.recording, &self.allowed, state) else { continue };
+            let fingerprint = self.fingerprints.of(&state)?;
+            let earlier = self.seen.get(&fingerprint).copied();
+            if earlier >= Some(state.cut) {
+                continue;
+            }
+            self.seen.insert(fingerprint, state.cut);
+            let acks = |cut| self.sights.acks_before(cut);
+            if let Some(&place) = places.get(&fingerprint) {
+                self.batch[place] = state;
+            } else if earlier.is_none_or(|cut| acks(cut) < acks(state.cut)) {
+                places.insert(fingerprint, self.batch.len());
+                self.batch.push_back(state);
+                (self.undrawn, fruitless) = (self.undrawn - 1, 0);
+            }
+        }
+        Ok(())
+    }
+
+    /// `attempt` counts the draws for one state, from 1.
+    fn draw(&mut self, attempt: u32) -> CrashState {
+        let Plan { recording, allowed, rng, sights, .. } = self;
+        self.essential.next().unwrap_or_else(|| {
             // By turns rather than by chance, so that even a short plan has its share.
             let is_due = allowed.contains(&Treatment::Tear)
-                && states.len() % REWRITE_TURN == 2
-                && fruitless <= REWRITE_DRAWS_MAX;
+                && self.batch.len() % REWRITE_TURN == 2
+                && attempt <= REWRITE_DRAWS_MAX;
             match is_due.then(|| sights.draw_rewrite(rng)).flatten() {
                 Some(rewrite) => damage::tear_rewrite(recording, rewrite, rng),
                 None => {
                     damage::crash(recording, sights.draw(rng), draw_treatment(allowed, rng), rng)
                 }
             }
-        });
-        let Some(state) = latest_cut(recording, allowed, state) else { continue };
-        let index = *seen.entry(fingerprints.of(&state)?).or_insert(states.len());
-        match states.get_mut(index) {
-            Some(twin) if twin.cut < state.cut => *twin = state,
-            Some(_) => {}
-            None => {
-                states.push(state);
-                fruitless = 0;
-            }
-        }
+        })
     }
-    let start =
-        fingerprints.of(&CrashState::uniform(recording, recording.first_cut(), &Fate::Kept))?;
-    Ok(Plan { states, has_change: seen.keys().any(|fingerprint| *fingerprint != start) })
+}
+
+impl Iterator for Plan {
+    type Item = io::Result<CrashState>;
+
+    fn next(&mut self) -> Option<io::Result<CrashState>> {
+        if self.batch.is_empty()
+            && let Err(error) = self.draw_batch()
+        {
+            self.undrawn = 0;
+            return Some(Err(error));
+        }
+        self.batch.pop_front().map(Ok)
+    }
 }
 
 /// Up to `count` states of a recording that has no acks of its own, such as that of a recovery.
 /// Each differs from the others, and from the disks before it.
 pub fn sample(
-    recording: &Recording,
+    recording: &Arc<Recording>,
     allowed: &[Treatment],
     count: usize,
     rng: &mut ChaCha8Rng,
-) -> io::Result<Vec<CrashState>> {
+) -> io::Result<Plan> {
     let start = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
-    let plan = draw(recording, &Sights::new(recording)?, allowed, vec![start], count + 1, rng)?;
-    Ok(plan.states.into_iter().skip(1).collect())
+    let mut plan = Plan::new(recording, allowed, count + 1, rng, |_| vec![start])?;
+    plan.batch.pop_front();
+    Ok(plan)
 }
 
 /// The state after a power cut at the end of the recording.

@@ -17,8 +17,8 @@ impl Fix {
         // A rebuilt binary has the same path as the stored one, so comparing paths would not find
         // it. With the stored paths taken out first, every path that is left is the user's own.
         let mut blank = stored.clone();
-        let Guest { user, memory, .. } = blank.guest;
-        blank.guest = Guest { user, memory, ..Guest::default() };
+        let Guest { user, memory, cpu, .. } = blank.guest;
+        blank.guest = Guest { user, memory, cpu, ..Guest::default() };
         let stored_bindir = match &mut blank.target {
             Target::Postgres(postgres) => postgres.bindir.take(),
             Target::Minidb(_) | Target::Command(_) => None,

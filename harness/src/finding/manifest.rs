@@ -15,6 +15,7 @@ use crate::disk::CrashState;
 use crate::judge::Violation;
 use crate::run::Phase;
 use crate::scenario::Scenario;
+use crate::vm::Accel;
 
 pub const FILE: &str = "finding.json";
 const FORMAT: u64 = 1;
@@ -24,6 +25,9 @@ const FILE_BYTES_MAX: u64 = 256 << 20;
 pub struct Manifest {
     pub crashfarm_version: String,
     pub kernel_release: String,
+    /// Where its states were checked. The first release did not record that.
+    #[serde(default)]
+    pub machine: Option<Accel>,
     pub scenario: Scenario,
     pub seed: u64,
     pub signature: String,

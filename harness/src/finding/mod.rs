@@ -14,6 +14,7 @@ mod check;
 mod describe;
 mod fix;
 mod guest;
+mod locate;
 mod manifest;
 mod notes;
 mod part;
@@ -32,10 +33,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 pub use fix::Fix;
+pub use locate::locate;
 pub use manifest::{Manifest, Witness};
 pub use shell::shell;
 pub use shrink::{Shrinking, shrink_budget};
-pub use store::{copy, remove_unused_shared, store};
+pub use store::{copy, is_complete, remove_unused_shared, store};
 pub use stored::Stored;
 
 /// The folder of parts, beside the findings that use them or inside the only one that does.

@@ -17,7 +17,7 @@ use super::{SHARED, guest, notes, shrink, sparse, write_atomically};
 use crate::disk::Store;
 use crate::run::{Case, Farm, Finding, Outcome, Rig};
 
-const FINDINGS: &str = "findings";
+pub const FINDINGS: &str = "findings";
 const COPY_BYTES: u64 = 1 << 20;
 
 /// Stores a finding at `relative_path`, which is `findings/NAME`, and then shrinks it for about
@@ -35,6 +35,7 @@ pub fn store(
     let mut manifest = Manifest {
         crashfarm_version: env!("CARGO_PKG_VERSION").to_owned(),
         kernel_release: farm.kernel().release.clone(),
+        machine: outcome.machine,
         scenario: outcome.scenario.clone(),
         seed: outcome.seed.0,
         signature: finding.signature.clone(),
@@ -126,6 +127,15 @@ pub fn copy(from_finding: &Path, to_results: &Path, relative_path: &str) -> Resu
         Ok(())
     };
     copy().with_context(|| format!("copying the finding {}", from_finding.display()))
+}
+
+/// Whether a finding's folder still has its manifest and every part.
+pub fn is_complete(dir: &Path) -> bool {
+    let look = || -> Result<bool> {
+        let source = Source::open(dir)?;
+        Ok(Manifest::read(&source)?.parts().all(|part| matches!(source.part(part), Ok(Some(_)))))
+    };
+    look().unwrap_or(false)
 }
 
 /// Removes the parts that no finding in `results` uses, and returns the bytes freed. Nothing else

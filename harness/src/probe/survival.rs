@@ -32,10 +32,11 @@ pub struct Judge {
 impl Judge {
     pub fn survival(&mut self, rig: &Rig<'_>, base: &[Image]) -> Result<Survival> {
         let (recording, history) = record(rig, base)?;
+        let (recording, history) = (Arc::new(recording), Arc::new(history));
         let plan = plan::plan(&recording, &Treatment::ALL, STATES, &mut SEED.rng("plan"))?;
         ensure!(plan.has_change, "no crash state differs from the starting one");
         let uncrashed = CrashState::uniform(&recording, recording.last_cut(), &Fate::Kept);
-        let (recording, history) = (Arc::new(recording), Arc::new(history));
+        let states: Vec<CrashState> = plan.collect::<Result<_, _>>()?;
         let case = |state: &CrashState| Case {
             recording: recording.clone(),
             state: state.clone(),
@@ -47,12 +48,12 @@ impl Judge {
         if let Some(violation) = rig.examine(&case(&uncrashed), Boot::Warm)?.violations.first() {
             bail!("the writes are not there even without a crash: {violation}");
         }
-        for state in plan.states.iter().filter(|&state| *state != uncrashed) {
+        for state in states.iter().filter(|&state| *state != uncrashed) {
             if let Some(kind) = self.violation(rig, &case(state))? {
                 return Ok(Survival::Failed(kind));
             }
         }
-        Ok(Survival::Survived(plan.states.len()))
+        Ok(Survival::Survived(states.len()))
     }
 
     fn violation(&mut self, rig: &Rig<'_>, case: &Case) -> Result<Option<Kind>> {

@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::summary::{Entry, FindingEntry, Novelty, Summary};
+use super::summary::{CatchRate, Entry, FindingEntry, Novelty, Summary};
 use super::units::{count, number};
 use crate::run::Verdict;
 use crate::scenario::Expect;
@@ -17,6 +17,8 @@ pub enum Standing {
     Missed,
     Inconclusive,
     Caught,
+    /// Missed on this seed, and caught on another.
+    MissedOnce,
     Pass,
 }
 
@@ -44,6 +46,7 @@ pub struct Run<'a> {
 /// The runs of one scenario, the worst first. Never empty.
 pub struct Group<'a> {
     pub runs: Vec<Run<'a>>,
+    catch_rate: Option<&'a CatchRate>,
 }
 
 /// The findings that have one signature, shown by that of the first run in its group.
@@ -57,6 +60,7 @@ pub struct Cause<'a> {
 impl Standing {
     pub fn of(entry: &Entry) -> Standing {
         match (entry.verdict, entry.as_expected) {
+            _ if entry.caught_on_other_seed => Standing::MissedOnce,
             (Verdict::Violation, false) => Standing::Violation,
             (Verdict::Violation, true) => Standing::Caught,
             (Verdict::Pass, false) => Standing::Missed,
@@ -71,6 +75,7 @@ impl Standing {
             Standing::Missed => "missed",
             Standing::Inconclusive => "inconclusive",
             Standing::Caught => "caught",
+            Standing::MissedOnce => "tolerated",
             Standing::Pass => "pass",
         }
     }
@@ -79,7 +84,7 @@ impl Standing {
         match self {
             Standing::Violation | Standing::Missed => Tone::Bad,
             Standing::Inconclusive => Tone::Unsure,
-            Standing::Caught | Standing::Pass => Tone::Good,
+            Standing::Caught | Standing::MissedOnce | Standing::Pass => Tone::Good,
         }
     }
 }
@@ -90,7 +95,9 @@ impl<'a> Digest<'a> {
         for (index, entry) in summary.scenarios.iter().enumerate() {
             by_name.entry(&entry.name).or_default().push(Run { index, entry });
         }
-        let mut groups: Vec<Group<'a>> = by_name.into_values().map(|runs| Group { runs }).collect();
+        let rate_of = |name: &str| summary.catch_rates.iter().find(|rate| rate.name == name);
+        let group = |(name, runs)| Group { runs, catch_rate: rate_of(name) };
+        let mut groups: Vec<Group<'a>> = by_name.into_iter().map(group).collect();
         groups.iter_mut().for_each(|group| group.runs.sort_by_key(|run| run.standing()));
         groups.sort_by_key(Group::standing);
 
@@ -117,17 +124,27 @@ impl<'a> Digest<'a> {
         let with = |tone| entries.iter().filter(|entry| Standing::of(entry).tone() == tone).count();
         let (bad, unsure) = (with(Tone::Bad) as u64, with(Tone::Unsure) as u64);
         let runs = count(entries.len() as u64, "run");
-        if bad > 0 {
+        let verb = if unsure == 1 { "was" } else { "were" };
+        let tolerated = entries.iter().filter(|entry| entry.caught_on_other_seed).count() as u64;
+        let good = number(entries.len() as u64 - tolerated);
+        let others = match tolerated {
+            0 => String::new(),
+            _ => format!(", and {} missed what other seeds caught", number(tolerated)),
+        };
+        if bad > 0 && unsure > 0 {
+            let (all, bad, unsure) = (number(bad + unsure), number(bad), number(unsure));
+            let parts = format!("{bad} failed, and {unsure} {verb} inconclusive");
+            (Tone::Bad, format!("{all} of {runs} did not end as expected: {parts}"))
+        } else if bad > 0 {
             (Tone::Bad, format!("{} of {runs} did not end as expected", number(bad)))
         } else if unsure > 0 {
-            let verb = if unsure == 1 { "was" } else { "were" };
             (Tone::Unsure, format!("{} of {runs} {verb} inconclusive", number(unsure)))
         } else if entries.is_empty() {
             (Tone::Unsure, "No run has finished".to_owned())
         } else if self.gaps().is_empty() {
-            (Tone::Good, format!("{} of {runs} ended as expected", number(entries.len() as u64)))
+            (Tone::Good, format!("{good} of {runs} ended as expected{others}"))
         } else {
-            (Tone::Unsure, format!("Incomplete: {runs} ended as expected, and others are missing"))
+            (Tone::Unsure, format!("Incomplete: none of {runs} failed, and others are missing"))
         }
     }
 
@@ -163,6 +180,7 @@ impl Run<'_> {
         let found = joined(&found, ", ");
         match (self.standing(), expect) {
             (Standing::Pass, _) => String::new(),
+            (Standing::MissedOnce, _) => "missed on this seed, and caught on another".to_owned(),
             (Standing::Caught, _) => format!("{found}, as expected"),
             (Standing::Violation, Expect::Kinds(kinds)) => {
                 format!("{found}, but not the expected {}", joined(kinds, " or "))
@@ -196,9 +214,13 @@ impl<'a> Group<'a> {
     /// That of the worst run, and how many are like it if not all are.
     pub fn remark(&self) -> String {
         let alike = self.runs.iter().filter(|run| run.standing() == self.standing()).count();
-        match self.runs[0].remark() {
-            remark if alike == self.runs.len() => remark,
+        let remark = match self.runs[0].remark() {
+            remark if alike == self.runs.len() || self.standing() == Standing::Caught => remark,
             remark => format!("{alike} of {} runs: {remark}", self.runs.len()),
+        };
+        match self.catch_rate.filter(|rate| rate.runs > 1) {
+            Some(rate) => format!("{remark}; {rate}"),
+            None => remark,
         }
     }
 }

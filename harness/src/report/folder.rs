@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::journal::{self, Event, JOURNAL, Journal, Past};
 use super::quota::Quota;
 use super::summary::{Entry, Summary};
-use crate::campaign::{Baseline, Plan};
+use crate::campaign::{Baseline, Plan, Planned};
 use crate::finding;
 use crate::run::catch_panic;
 
@@ -24,6 +24,12 @@ pub const DETAILS: &str = "details";
 /// Where folders go that were not given a path.
 pub const DEFAULT_PARENT: &str = "results";
 const SUMMARY: &str = "summary.json";
+/// The files at the top of the folder that are replaced whole.
+const REPORTS: [&str; 4] = [SUMMARY, "summary.md", "junit.xml", "report.html"];
+/// Findings and details leave this much of the disk to the journal and the reports, and this many
+/// times the journal's length besides.
+const RESERVE_BYTES: u64 = 256 << 10;
+const RESERVE_JOURNALS: u64 = 8;
 /// The summary is written again once one entry in this many is not in it. So it is current in a
 /// short run, and a long one writes each entry about this often, however many there are.
 const SUMMARY_LAG: usize = 100;
@@ -42,6 +48,10 @@ pub struct Folder {
     earlier_time: Duration,
     opened: Instant,
     book: Mutex<Book>,
+    /// Read while a finding is stored, and written to sweep up after those that did not fit.
+    storing: RwLock<()>,
+    /// What a reader should know about the earlier sittings.
+    inherited_note: Option<String>,
 }
 
 struct Book {
@@ -62,29 +72,42 @@ impl Folder {
     /// Earlier results are never overwritten. With `resume` they are kept, if they are of this plan.
     pub fn open(
         path: &Path,
-        plan: Plan,
+        mut plan: Plan,
         baseline: Option<Baseline>,
         resume: bool,
     ) -> Result<Folder> {
         let shown = path.display();
         let taken = format!("{shown} already holds results; choose another --out");
-        ensure!(path.join(JOURNAL).exists() || !path.join(SUMMARY).exists(), taken);
+        let has_plan = fs::metadata(path.join(JOURNAL)).is_ok_and(|journal| journal.len() > 0);
+        let foreign = REPORTS.into_iter().find(|name| path.join(name).symlink_metadata().is_ok());
+        if let Some(name) = foreign.filter(|_| !has_plan) {
+            bail!("{taken}, or move its {name} away");
+        }
         fs::create_dir_all(path).with_context(|| format!("making {shown}"))?;
         let (journal, past) = Journal::open(path)?;
         let mut book =
             Book { journal, entries: BTreeMap::new(), quota: Quota::default(), not_in_summary: 0 };
-        let mut earlier_time = Duration::ZERO;
-        if let Some(past) = past {
+        let (mut earlier_time, mut inherited_note) = (Duration::ZERO, None);
+        if let Some(mut past) = past {
             ensure!(resume, "{taken}, or go on with `run --resume`");
             if let Some(what) = past.plan.difference(&plan) {
-                bail!("cannot resume {shown}: it ran {what}");
+                bail!("cannot resume {shown}: it ran {what}; choose another --out");
             }
+            plan.keep_builds_of(&past.plan);
+            inherited_note =
+                past.plan.scenarios.iter().any(Planned::is_of_first_release).then(|| {
+                    "an earlier crashfarm began these results, so only the names of its scenarios \
+                 could be compared, and not their files or the programs under test"
+                        .to_owned()
+                });
+            forget_missing_files(path, &mut past.entries);
             remove_litter(path, &past)?;
             earlier_time = past.time_spent;
             past.entries.into_iter().try_for_each(|entry| book.insert(&plan, entry))?;
         }
         let (path, book) = (path.to_owned(), Mutex::new(book));
-        Ok(Folder { path, plan, baseline, earlier_time, opened: Instant::now(), book })
+        let (opened, storing) = (Instant::now(), RwLock::default());
+        Ok(Folder { path, plan, baseline, earlier_time, opened, book, storing, inherited_note })
     }
 
     /// Marks the folder and its reports as unfinished.
@@ -126,10 +149,10 @@ impl Folder {
                 continue;
             }
             finding.path = self.free_path(|quota| quota.next_finding_path(&entry.name));
-            match catch_panic(|| files.store_finding(index, &finding.path)) {
+            match self.store_finding(files, index, &finding.path) {
                 Ok(()) => has_own_finding = true,
                 Err(error) => {
-                    let _ = fs::remove_dir_all(self.path.join(std::mem::take(&mut finding.path)));
+                    finding.path.clear();
                     entry.reasons.push(format!("the {} was not stored: {error:#}", finding.kind));
                 }
             }
@@ -143,8 +166,39 @@ impl Folder {
         }
     }
 
+    /// A finding that fails leaves nothing behind, since its parts may be what fills the disk.
+    fn store_finding(&self, files: &impl Files, index: usize, path: &str) -> Result<()> {
+        let storing = self.storing.read();
+        let stored = catch_panic(|| files.store_finding(index, path));
+        let stored = stored.and_then(|()| self.check_reserve());
+        if stored.is_err() {
+            let _ = fs::remove_dir_all(self.path.join(path));
+            drop(storing);
+            self.sweep();
+        }
+        stored
+    }
+
+    /// Waits until no finding is being stored, and removes the parts that none uses.
+    fn sweep(&self) {
+        let _alone = self.storing.write();
+        // If they stay, `clean` removes them later.
+        let _ = finding::remove_unused_shared(&self.path);
+    }
+
+    fn check_reserve(&self) -> Result<()> {
+        let disk = rustix::fs::statvfs(&self.path)?;
+        let reserve =
+            RESERVE_BYTES + RESERVE_JOURNALS * fs::metadata(self.path.join(JOURNAL))?.len();
+        // Some network filesystems report no blocks at all.
+        let has_room = disk.f_blocks == 0 || disk.f_bavail.saturating_mul(disk.f_frsize) >= reserve;
+        ensure!(has_room, "the disk is nearly full, and the rest is kept for the reports");
+        Ok(())
+    }
+
     fn store_detail(&self, name: &str, files: &impl Files) -> Result<Option<String>> {
         let Some(bytes) = files.detail()? else { return Ok(None) };
+        self.check_reserve()?;
         let path = self.free_path(|quota| quota.next_detail_path(name));
         fs::create_dir_all(self.path.join(DETAILS))?;
         replace_file(&self.path.join(&path), &bytes)?;
@@ -159,26 +213,35 @@ impl Folder {
 
     /// Enters a run for good, in place of any earlier one of its scenario and seed.
     pub fn add(&self, entry: Entry) -> Result<()> {
-        let mut book = self.book.lock();
         // Even if the journal fails, the exit code must know of the run.
-        book.insert(&self.plan, entry.clone())?;
-        book.journal.append(self.time_spent(), &Event::Run(entry))?;
-        book.not_in_summary += 1;
-        if book.not_in_summary * SUMMARY_LAG >= book.entries.len() {
-            self.write_summary(&self.summary(&book, false, Vec::new()))?;
-            book.not_in_summary = 0;
-        }
-        Ok(())
+        self.book.lock().insert(&self.plan, entry.clone())?;
+        let event = Event::Run(entry);
+        self.with_room(|book| book.journal.append(self.time_spent(), &event))?;
+        self.with_room(|book| {
+            book.not_in_summary += 1;
+            if book.not_in_summary * SUMMARY_LAG >= book.entries.len() {
+                self.write_summary(&self.summary(book, false, Vec::new()))?;
+                book.not_in_summary = 0;
+            }
+            Ok(())
+        })
+    }
+
+    /// Another run's finding can fill the disk for a moment. So a write that fails is tried once
+    /// more, when no finding is being stored and those that did not fit are gone.
+    fn with_room(&self, write: impl Fn(&mut Book) -> Result<()>) -> Result<()> {
+        let first = write(&mut self.book.lock());
+        first.or_else(|_| {
+            let _alone = self.storing.write();
+            let _ = finding::remove_unused_shared(&self.path);
+            write(&mut self.book.lock())
+        })
     }
 
     /// Ends the sitting. The summary is returned even if it could not be written.
-    pub fn end(&self, finished: bool, notes: Vec<String>) -> (Summary, Result<()>) {
+    pub fn end(&self, finished: bool, mut notes: Vec<String>) -> (Summary, Result<()>) {
         let mut book = self.book.lock();
-        let mut findings = book.entries.values().flat_map(|entry| &entry.findings);
-        if findings.any(|finding| !finding.is_stored()) {
-            // Its parts may be what fills the disk. If they stay, `clean` removes them later.
-            let _ = finding::remove_unused_shared(&self.path);
-        }
+        notes.extend(self.inherited_note.clone());
         let event = Event::End { finished, notes: notes.clone() };
         let ended = book.journal.append(self.time_spent(), &event);
         let mut summary = self.summary(&book, finished && ended.is_ok(), notes);
@@ -210,14 +273,42 @@ impl Book {
     }
 }
 
-/// The runs of any results folder: from its journal, or from its summary if only that was kept.
+/// The results folder that a path means: itself, or the one whose report or journal it is.
+pub fn containing(path: &Path) -> &Path {
+    let is_ours = |name: &str| path.file_name() == Some(name.as_ref());
+    match path
+        .parent()
+        .filter(|_| path.is_file() && (is_ours(JOURNAL) || REPORTS.into_iter().any(is_ours)))
+    {
+        Some(parent) if parent == Path::new("") => Path::new("."),
+        Some(parent) => parent,
+        None => path,
+    }
+}
+
+/// Clears the paths of files that have been deleted, so that a resumed night makes them again.
+fn forget_missing_files(folder: &Path, entries: &mut [Entry]) {
+    let mut is_complete = BTreeMap::new();
+    for entry in entries {
+        entry.detail.take_if(|detail| !folder.join(detail).is_file());
+        for listed in entry.findings.iter_mut().filter(|listed| listed.is_stored()) {
+            let look = |path: &String| finding::is_complete(&folder.join(path));
+            if !*is_complete.entry(listed.path.clone()).or_insert_with_key(look) {
+                (listed.path, listed.capped) = (String::new(), false);
+            }
+        }
+    }
+}
+
+/// The runs of any results: from a folder's journal, or from a summary under any name.
 pub fn read_entries(path: &Path) -> Result<Vec<Entry>> {
-    let summary = path.join(SUMMARY);
+    let path = if path.extension() == Some("json".as_ref()) { path } else { containing(path) };
+    let summary = if path.is_file() { path.to_owned() } else { path.join(SUMMARY) };
     if path.join(JOURNAL).exists() || !summary.exists() {
         return Ok(journal::read(path)?.entries);
     }
     let read = || anyhow::Ok(serde_json::from_slice::<Summary>(&fs::read(&summary)?)?.scenarios);
-    read().with_context(|| format!("reading {}", summary.display()))
+    read().with_context(|| format!("{} is not the summary.json of any results", summary.display()))
 }
 
 /// Removes what a dead run left in a results folder, and returns how many things that were.
@@ -264,7 +355,8 @@ pub fn file_name(name: &str) -> String {
 /// Replaces a file so that a crash, or a full disk, leaves either the old one or the new one.
 pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || -> std::io::Result<()> {
-        let next = path.with_extension("next");
+        let next = path
+            .with_file_name(format!(".{}.next", path.file_name().unwrap_or_default().display()));
         let mut file = fs::File::create(&next)?;
         file.write_all(bytes)
             .and_then(|()| file.sync_all())

@@ -16,6 +16,7 @@ use super::summary::Entry;
 use crate::campaign::Plan;
 
 pub const JOURNAL: &str = "journal.jsonl";
+const LINE_START: &[u8] = b"{\"elapsed_ms\"";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -102,7 +103,10 @@ fn parse(bytes: &[u8]) -> Result<(Option<Past>, u64)> {
     for (text, number) in bytes.split_inclusive(|byte| *byte == b'\n').zip(1..) {
         // A power cut can keep the end of a line and lose its start, which then reads as zeroes.
         let is_torn = !text.ends_with(b"\n") || text.contains(&0);
-        if is_torn && length + text.len() == bytes.len() {
+        // Another program's file of this name must not pass for a torn journal.
+        let may_be_ours =
+            past.is_some() || text.contains(&0) || text.iter().zip(LINE_START).all(|(a, b)| a == b);
+        if is_torn && may_be_ours && length + text.len() == bytes.len() {
             break;
         }
         let line = serde_json::from_slice(text).map_err(anyhow::Error::from);

@@ -62,7 +62,7 @@ fn case(run: Run<'_>, stored: &Stored, with_diffs: bool) -> Element {
     let body = match run.standing() {
         Standing::Violation | Standing::Missed => problem("failure"),
         Standing::Inconclusive => problem("error"),
-        Standing::Caught | Standing::Pass => tag("system-out"),
+        Standing::Caught | Standing::MissedOnce | Standing::Pass => tag("system-out"),
     };
     tag("testcase")
         .set("classname", &entry.name)

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::campaign::Plan;
 use crate::run::{FaultReport, Finding, Outcome, Verdict};
 use crate::scenario::{Expect, Kind};
+use crate::vm::Accel;
 
 pub const FORMAT: u32 = 1;
 
@@ -27,7 +28,25 @@ pub struct Summary {
     pub gone: Vec<Gone>,
     #[serde(default)]
     pub plan: Option<Plan>,
+    /// One for each scenario that expects a violation and has reached a verdict.
+    #[serde(default)]
+    pub catch_rates: Vec<CatchRate>,
     pub scenarios: Vec<Entry>,
+}
+
+/// On how many seeds a scenario found the violation that it expects.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CatchRate {
+    pub name: String,
+    pub caught: u64,
+    /// Inconclusive runs do not count.
+    pub runs: u64,
+}
+
+impl std::fmt::Display for CatchRate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "caught on {} of {}", self.caught, crate::text::count(self.runs, "seed"))
+    }
 }
 
 /// A finding of the baseline whose scenario ran to a verdict without it.
@@ -55,6 +74,12 @@ pub struct Entry {
     pub verdict: Verdict,
     pub expect: Expect,
     pub as_expected: bool,
+    /// Whether it missed an expected violation that another seed of the scenario found.
+    #[serde(default)]
+    pub caught_on_other_seed: bool,
+    /// Where its states were checked. `None` if it ended before it had a guest.
+    #[serde(default)]
+    pub machine: Option<Accel>,
     pub states_checked: u64,
     pub acks_checked: u64,
     /// How many states had each treatment. `flushed` ones had no unflushed write.
@@ -107,13 +132,14 @@ impl Default for Summary {
             notes: Vec::new(),
             gone: Vec::new(),
             plan: None,
+            catch_rates: Vec::new(),
             scenarios: Vec::new(),
         }
     }
 }
 
 impl Summary {
-    /// Works out what the entries lack of the plan.
+    /// Works out what the entries, which are in the plan's order, lack of the plan.
     pub fn new(
         plan: &Plan,
         entries: Vec<Entry>,
@@ -140,7 +166,29 @@ impl Summary {
             }
         }
         let plan = Some(plan.clone());
-        Summary { finished, gaps, notes, plan, scenarios: entries, ..Summary::default() }
+        let mut summary =
+            Summary { finished, gaps, notes, plan, scenarios: entries, ..Summary::default() };
+        summary.judge_across_seeds();
+        summary
+    }
+
+    /// Guests are not deterministic and a plan is a sample, so one seed can miss a bug that is
+    /// there. A scenario that expects a violation fails only if every seed misses it.
+    fn judge_across_seeds(&mut self) {
+        let counts =
+            |entry: &Entry| entry.expect != Expect::Pass && entry.verdict != Verdict::Inconclusive;
+        for runs in self.scenarios.chunk_by_mut(|one, next| one.name == next.name) {
+            let judged = || runs.iter().filter(|entry| counts(entry));
+            let rate = CatchRate {
+                name: runs[0].name.clone(),
+                caught: judged().filter(|entry| entry.as_expected).count() as u64,
+                runs: judged().count() as u64,
+            };
+            for entry in runs {
+                entry.caught_on_other_seed = counts(entry) && !entry.as_expected && rate.caught > 0;
+            }
+            self.catch_rates.extend((rate.runs > 0).then_some(rate));
+        }
     }
 }
 
@@ -151,6 +199,11 @@ impl FindingEntry {
 }
 
 impl Entry {
+    /// Whether this run gives no reason to fail the results.
+    pub fn is_acceptable(&self) -> bool {
+        self.as_expected || self.caught_on_other_seed
+    }
+
     /// Whether there is nothing that running it again could add.
     pub fn is_settled(&self) -> bool {
         self.verdict != Verdict::Inconclusive
@@ -183,6 +236,8 @@ impl Entry {
             verdict: outcome.verdict(),
             expect: outcome.scenario.expect.clone(),
             as_expected: outcome.is_as_expected(),
+            caught_on_other_seed: false,
+            machine: outcome.machine,
             states_checked: outcome.states.len() as u64,
             acks_checked: outcome.acks_checked,
             treatments,
@@ -218,5 +273,28 @@ pub(crate) mod tests {
             "treatments": {}, "seconds": {"total": 1, "check": 1}, "findings": findings,
             "faults": [], "reasons": [], "retries": 0});
         serde_json::from_value(entry).unwrap()
+    }
+
+    #[test]
+    fn a_missed_seed_counts_only_if_no_seed_catches() {
+        use Verdict::{Inconclusive, Pass, Violation};
+        let must_catch = |name, verdict| Entry {
+            expect: Expect::Violation,
+            as_expected: verdict == Violation,
+            ..entry(name, 1, verdict, &[])
+        };
+        let entries = vec![
+            must_catch("a", Pass),
+            must_catch("a", Violation),
+            must_catch("a", Inconclusive),
+            must_catch("b", Pass),
+            entry("c", 1, Pass, &[]),
+            entry("c", 2, Violation, &["x"]),
+        ];
+        let summary = Summary::new(&crate::campaign::tests::plan(&[], None), entries, true, vec![]);
+        let acceptable: Vec<bool> = summary.scenarios.iter().map(Entry::is_acceptable).collect();
+        assert_eq!(acceptable, [true, true, false, false, true, false]);
+        let rates: Vec<String> = summary.catch_rates.iter().map(ToString::to_string).collect();
+        assert_eq!(rates, ["caught on 1 of 2 seeds", "caught on 0 of 1 seed"]);
     }
 }

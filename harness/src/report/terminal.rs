@@ -2,9 +2,9 @@
 //! elsewhere plain lines.
 
 use std::collections::BTreeSet;
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -16,10 +16,23 @@ use crate::text::{self, count};
 
 /// One bar for each run that is under way.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static OUTPUT_ERROR: OnceLock<std::io::Error> = OnceLock::new();
 
 /// Prints text that may come from a guest. A closed pipe does not end the run.
 pub fn say(text: &str) {
-    let _ = BARS.suspend(|| writeln!(std::io::stdout(), "{}", text::printable(text.trim_end())));
+    let line = text::printable(text.trim_end());
+    note_output(BARS.suspend(|| writeln!(std::io::stdout(), "{line}")));
+}
+
+/// Keeps the first failure to write standard output. A reader that has left, such as `head`, is none.
+pub fn note_output(written: std::io::Result<()>) {
+    if let Some(error) = written.err().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
+        OUTPUT_ERROR.get_or_init(|| error);
+    }
+}
+
+pub fn output_error() -> Option<anyhow::Error> {
+    OUTPUT_ERROR.get().map(|error| anyhow::anyhow!("writing to standard output: {error}"))
 }
 
 /// The progress of one run.
@@ -145,9 +158,15 @@ pub fn totals(summary: &Summary, folder: &Path) -> String {
         }
     }
     lines.extend(summary.gone.iter().map(|old| format!("gone: {} in {}", old.kind, old.name)));
+    let rates = summary.catch_rates.iter().filter(|rate| rate.runs > 1);
+    lines.extend(rates.map(|rate| format!("{} was {rate}", rate.name)));
+    let excused = match entries.iter().filter(|entry| entry.caught_on_other_seed).count() {
+        0 => String::new(),
+        excused => format!(", and {excused} missed what other seeds caught"),
+    };
     let unfinished = if summary.finished { "" } else { "UNFINISHED: so far, " };
     lines.push(format!(
-        "{unfinished}{expected} of {} ended as expected. Results: {}",
+        "{unfinished}{expected} of {} ended as expected{excused}. Results: {}",
         count(entries.len(), "run"),
         folder.display()
     ));

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 pub use examine::{Case, Examination, Phase, Times, end_recording};
-pub use farm::{Farm, Options};
+pub use farm::{Build, Farm, Options};
 pub use faults::{Effect, FaultReport};
 pub use outcome::{Checked, Finding, Outcome, Verdict, signature};
 pub use rig::{Boot, Rig};
@@ -88,7 +88,7 @@ pub fn run(
     if let Err(error) = finished {
         tally.doubt(format!("{error:#}"));
     }
-    Outcome { root, ..tally.into_outcome(seed, began.elapsed()) }
+    Outcome { root, machine: farm.accel(), ..tally.into_outcome(seed, began.elapsed()) }
 }
 
 /// Makes an error of a panic, so that a bug which one run meets does not end the others.

@@ -10,6 +10,7 @@ use crate::disk::Position;
 use crate::judge::Violation;
 use crate::scenario::{Expect, Kind, Scenario, Treatment};
 use crate::seed::Seed;
+use crate::vm::Accel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -28,6 +29,8 @@ pub struct Outcome {
     pub seed: Seed,
     /// The layers of the guest's root, lowest first. Empty if they could not be built.
     pub root: Vec<RootImage>,
+    /// `None` if no guest was needed before the run ended.
+    pub machine: Option<Accel>,
     /// In the order in which they were judged.
     pub states: Vec<Checked>,
     /// The acks that at least one state had to honour.

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use crashfarm_agent::protocol::Mount;
-use crashfarm_image::{RootImage, RootSpec};
+use crashfarm_image::RootImage;
 
 use super::Farm;
 use crate::disk::{Image, Recorder};
-use crate::scenario::{Scenario, Span, Volume};
+use crate::scenario::{Cpu, Scenario, Span, Volume};
 use crate::target::{self, Target};
 use crate::vm::{Guest, GuestTrouble, Machine, Session};
 use crate::workload::{self, Workload};
@@ -34,21 +34,14 @@ pub enum Boot {
     Cold,
     /// A new one, with longer timeouts: a slow guest is not a hang.
     ColdAndPatient,
+    /// As `ColdAndPatient`, on a processor that has every instruction.
+    FullCpu,
 }
 
 impl<'a> Rig<'a> {
     /// Builds the guest's root from what the scenario names on this host.
     pub fn new(farm: &'a Farm, scenario: &'a Scenario) -> Result<Rig<'a>> {
-        let guest = &scenario.guest;
-        let mut spec = RootSpec {
-            rootfs: guest.rootfs.clone(),
-            programs: guest.programs.clone(),
-            files: guest.files.clone().into_iter().collect(),
-            users: guest.user.iter().cloned().collect(),
-            bare: false,
-        };
-        target::of(scenario).install(&mut spec, &farm.options().binary)?;
-        Rig::with_root(farm, scenario, vec![crashfarm_image::root_image(farm.cache(), &spec)?])
+        Rig::with_root(farm, scenario, vec![farm.root_of(scenario)?])
     }
 
     /// Looks at no host path that the scenario names.
@@ -64,6 +57,7 @@ impl<'a> Rig<'a> {
         let machine = Machine {
             volume_bytes: volumes.map(|volume| volume.size.0).collect(),
             port: workload.port(),
+            cpu: scenario.guest.cpu.max(farm.options().cpu_min),
             ..farm.machine(layers, &Vec::from_iter(filesystems), scenario.guest.memory.0)?
         };
         Ok(Rig { farm, scenario, target: target::of(scenario), workload, root, machine })
@@ -96,9 +90,10 @@ impl<'a> Rig<'a> {
         let guest = match boot {
             Boot::Warm => self.farm.pool.take(&self.machine)?,
             Boot::Cold | Boot::ColdAndPatient => Guest::boot(&self.machine)?,
+            Boot::FullCpu => Guest::boot(&Machine { cpu: Cpu::Max, ..self.machine.clone() })?,
         };
         let mut timeouts = self.scenario.timeouts.clone();
-        if boot == Boot::ColdAndPatient {
+        if matches!(boot, Boot::ColdAndPatient | Boot::FullCpu) {
             timeouts.start = Span(timeouts.start.0 * HANG_PATIENCE);
             timeouts.check = Span(timeouts.check.0 * HANG_PATIENCE);
         }

@@ -1,17 +1,19 @@
 //! `crash.by: snapshot`: record once, then check many crash states of that one recording.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use parking_lot::Mutex;
 
 use super::conductor::{Direction, conduct};
 use super::examine::end_recording;
 use super::rehearse::what_it_said;
 use super::tally::Tally;
 use super::{Boot, Case, Phase, Progress, Rig, with_retries};
-use crate::disk::{CrashState, Image, Recording, plan};
+use crate::disk::plan::{self, Plan};
+use crate::disk::{Image, Recording};
 use crate::judge::History;
 use crate::scenario::Fault;
 use crate::seed::Seed;
@@ -26,21 +28,24 @@ const STATES_A_RECOVERY: usize = 3;
 pub fn run(rig: &Rig<'_>, seed: Seed, tally: &Tally<'_>) -> Result<()> {
     let wanted = rig.scenario.crash.states;
     let workers = tally.allowance.workers.min(wanted.div_ceil(STATES_A_WORKER_MIN) as usize);
-    let cases = rig.farm.pool.stock_during(&rig.machine, workers, || {
+    let (planned, cases) = rig.farm.pool.stock_during(&rig.machine, workers, || {
         with_retries(tally, || plan_cases(rig, seed, tally))
     })?;
     let has_recoveries = recovery_depth(rig) > 0;
-    tally.observe(Progress::Planned(if has_recoveries { wanted } else { cases.len() as u64 }));
+    tally.observe(Progress::Planned(if has_recoveries { wanted } else { planned as u64 }));
 
     let checker = Checker::new(rig, tally, seed, wanted);
-    let next = AtomicUsize::new(0);
+    let cases = Mutex::new(cases.enumerate());
+    let next = || cases.lock().next().filter(|_| !tally.is_over());
     let began = Instant::now();
     std::thread::scope(|scope| {
         for _ in 0..workers {
             scope.spawn(|| {
-                let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-                for (index, case) in indexes.map_while(|index| Some((index, cases.get(index)?))) {
-                    checker.check_family(case, index);
+                while let Some((index, case)) = checker.has_quota().then(next).flatten() {
+                    match case {
+                        Ok(case) => checker.check_family(&case, index),
+                        Err(error) => tally.doubt(format!("planning crash states: {error}")),
+                    }
                 }
             });
         }
@@ -49,40 +54,41 @@ pub fn run(rig: &Rig<'_>, seed: Seed, tally: &Tally<'_>) -> Result<()> {
     Ok(())
 }
 
-fn plan_cases(rig: &Rig<'_>, seed: Seed, tally: &Tally<'_>) -> Result<Vec<Case>> {
+type Cases = Box<dyn Iterator<Item = std::io::Result<Case>> + Send>;
+
+/// How many cases there are at most, and the cases, which are planned as they are taken.
+fn plan_cases(rig: &Rig<'_>, seed: Seed, tally: &Tally<'_>) -> Result<(usize, Cases)> {
     let crash = &rig.scenario.crash;
     let base = rig.base_volumes()?;
-    let mut from_setup = Vec::new();
+    let (mut setup_count, mut from_setup): (usize, Cases) = (0, Box::new(std::iter::empty()));
     if crash.during_setup {
         let recording =
             rig.with_session("recording `setup`", &rig.empty_volumes()?.images, true, |session| {
-                rig.set_up(session).and_then(|()| end_recording(session))
+                rig.set_up(session).and_then(|()| end_recording(session)).map(Arc::new)
             })?;
-        let states = plan::sample(
-            &recording,
-            &crash.unflushed,
-            (crash.states / SETUP_SHARE) as usize,
-            &mut seed.rng("setup"),
-        )?;
-        from_setup = cases(recording, states, &Arc::default(), Phase::Setup);
+        let count = (crash.states / SETUP_SHARE) as usize;
+        let plan = plan::sample(&recording, &crash.unflushed, count, &mut seed.rng("setup"))?;
+        setup_count = plan.remaining();
+        from_setup = cases(recording, plan, Arc::default(), Phase::Setup);
     }
     let (recording, history) = record(rig, &base, seed, tally)?;
-    let count = crash.states as usize - from_setup.len();
+    let (recording, count) = (Arc::new(recording), crash.states as usize - setup_count);
     let plan = plan::plan(&recording, &crash.unflushed, count, &mut seed.rng("plan"))?;
-    ensure!(
-        !plan.states.is_empty(),
-        "the recording has no state with the treatments in crash.unflushed"
-    );
+    let count = plan.remaining();
+    ensure!(count > 0, "the recording has no state with the treatments in crash.unflushed");
     if !plan.has_change {
         tally.doubt("no crash state differs from the starting one".to_owned());
     }
-    let mut all = cases(recording, plan.states, &Arc::new(history), Phase::Workload);
-    tally.keep_recording(&all[0]);
-    // Mixed in, so that a run that ends early has had its share of both.
-    for (index, case) in from_setup.into_iter().enumerate() {
-        all.insert(((index + 1) * SETUP_SHARE as usize - 1).min(all.len()), case);
+    let mut from_workload = cases(recording, plan, Arc::new(history), Phase::Workload).peekable();
+    if let Some(Ok(first)) = from_workload.peek() {
+        tally.keep_recording(first);
     }
-    Ok(all)
+    // Mixed in, so that a run that ends early has had its share of both.
+    let mixed = (1..).map_while(move |turn: u64| {
+        let setup = turn.is_multiple_of(SETUP_SHARE).then(|| from_setup.next()).flatten();
+        setup.or_else(|| from_workload.next()).or_else(|| from_setup.next())
+    });
+    Ok((count + setup_count, Box::new(mixed)))
 }
 
 fn record(
@@ -121,17 +127,10 @@ fn record(
     Ok((recording, history))
 }
 
-fn cases(
-    recording: Recording,
-    states: Vec<CrashState>,
-    history: &Arc<History>,
-    phase: Phase,
-) -> Vec<Case> {
-    let recording = Arc::new(recording);
-    states
-        .into_iter()
-        .map(|state| Case { recording: recording.clone(), state, history: history.clone(), phase })
-        .collect()
+fn cases(recording: Arc<Recording>, plan: Plan, history: Arc<History>, phase: Phase) -> Cases {
+    Box::new(plan.map(move |state| {
+        Ok(Case { recording: recording.clone(), state: state?, history: history.clone(), phase })
+    }))
 }
 
 fn recovery_depth(rig: &Rig<'_>) -> u32 {
@@ -155,6 +154,10 @@ impl<'a> Checker<'a> {
         Checker { rig, tally, seed, quota: AtomicU64::new(quota) }
     }
 
+    fn has_quota(&self) -> bool {
+        self.quota.load(Ordering::Relaxed) > 0
+    }
+
     fn check_family(&self, case: &Case, index: usize) {
         let goes_deeper = case.phase == Phase::Workload && recovery_depth(self.rig) > 0;
         if let Some(recovery) = self.check(case, goes_deeper) {
@@ -166,19 +169,17 @@ impl<'a> Checker<'a> {
     pub fn check_recovery(&self, parent: &Case, recovery: Recording, index: usize) {
         let depth = if let Phase::Recovery { depth, .. } = parent.phase { depth + 1 } else { 1 };
         let mut rng = self.seed.rng(format_args!("recovery {index} {depth}"));
-        let states = match plan::sample(
-            &recovery,
-            &self.rig.scenario.crash.unflushed,
-            STATES_A_RECOVERY,
-            &mut rng,
-        ) {
-            Ok(states) => states,
+        let (recovery, unflushed) = (Arc::new(recovery), &self.rig.scenario.crash.unflushed);
+        let phase = Phase::Recovery { depth, workload_cut: parent.history_cut() };
+        let planned = plan::sample(&recovery, unflushed, STATES_A_RECOVERY, &mut rng)
+            .and_then(|plan| cases(recovery, plan, parent.history.clone(), phase).collect());
+        let children: Vec<Case> = match planned {
+            Ok(children) => children,
             Err(error) => {
                 return self.tally.doubt(format!("planning crashes in a recovery: {error}"));
             }
         };
-        let phase = Phase::Recovery { depth, workload_cut: parent.history_cut() };
-        for (child, case) in cases(recovery, states, &parent.history, phase).iter().enumerate() {
+        for (child, case) in children.iter().enumerate() {
             if let Some(recovery) = self.check(case, child == 0 && depth < recovery_depth(self.rig))
             {
                 self.check_recovery(case, recovery, index);

@@ -149,8 +149,17 @@ impl<'a> Tally<'a> {
             _ if !has_new_kind(&found) => None,
             _ if found.has(Kind::Hang) => Some(Boot::ColdAndPatient),
             Boot::Warm => Some(Boot::Cold),
-            Boot::Cold | Boot::ColdAndPatient => None,
+            Boot::Cold | Boot::ColdAndPatient | Boot::FullCpu => None,
         };
+        // A program may also trap on purpose, when it meets damage.
+        if has_new_kind(&found)
+            && rig
+                .machine
+                .may_lack_instruction(&format!("{}{}", found.kernel_log, found.target_log))
+            && with_retries(self, || rig.examine(case, Boot::FullCpu))?.violations.is_empty()
+        {
+            bail!("in a crash state, {}", vm::CPU_ADVICE);
+        }
         if let Some(boot) = second_opinion {
             self.observe(Progress::Doing("confirming on a cold boot"));
             let mut again = with_retries(self, || rig.examine(case, boot))?;
@@ -258,6 +267,7 @@ impl<'a> Tally<'a> {
             scenario,
             seed,
             root: Vec::new(),
+            machine: None,
             states,
             acks_checked,
             findings,

@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crashfarm_image::find_program;
+use crashfarm_image::{find_program, how_to_install};
 
 use super::error::{Error, Result, Source};
 use super::tree::Cursor;
@@ -44,9 +44,23 @@ pub fn check(scenario: &mut Scenario, root: &Cursor) -> Result<()> {
     if let Target::Postgres(postgres) = &mut scenario.target {
         let at = root.at("target").at("postgres");
         if let Some(bindir) = look_up(&at.at("bindir"), || postgres_bindir(postgres))? {
+            look_up(&at.at("bindir"), || check_amcheck(&bindir))?;
             super::postgres_settings::check(postgres, &bindir, &at.at("settings"))?;
             postgres.bindir = Some(bindir);
         }
+    }
+    Ok(())
+}
+
+/// Every crash state is checked with amcheck, which some installations leave out.
+fn check_amcheck(bindir: &Path) -> Result<()> {
+    if crashfarm_image::postgres_lacks_module(bindir, "amcheck") {
+        return Err(Error::new(format_args!(
+            "the PostgreSQL in {} lacks the module amcheck, with which crash states are checked; \
+             {}, or in a source tree run `make -C contrib/amcheck install`",
+            bindir.display(),
+            how_to_install("amcheck")
+        )));
     }
     Ok(())
 }
@@ -111,7 +125,7 @@ pub fn postgres_bindir(config: &Postgres) -> Result<PathBuf> {
             None => Ok(bindir.clone()),
             Some(program) => Err(Error::new(format_args!(
                 "{} holds no `{program}` program; `bindir` is the bin folder of a PostgreSQL \
-                 server, such as the Debian package postgresql installs",
+                 server",
                 bindir.display()
             ))),
         };
@@ -128,6 +142,7 @@ pub fn postgres_bindir(config: &Postgres) -> Result<PathBuf> {
         Some(postgres.parent()?.to_owned()).filter(|bindir| missing(bindir).is_none())
     };
     newest.map(|(_, bindir)| bindir).or_else(on_path).ok_or_else(|| {
-        Error::new("PostgreSQL is missing; install the Debian package postgresql, or give `bindir`")
+        let install = how_to_install("postgres");
+        Error::new(format_args!("PostgreSQL is missing; {install}, or give `bindir`"))
     })
 }

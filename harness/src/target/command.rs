@@ -1,7 +1,7 @@
 //! Any program, described by five pieces of shell text.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use crashfarm_agent::protocol::{Exit, Request, Spawn};
@@ -33,7 +33,7 @@ impl Commands {
     }
 
     fn await_ready(&self, session: &Session, server: &Process, ready: &str) -> Result<(), Problem> {
-        let deadline = Instant::now() + session.timeouts.start.0;
+        let deadline = session.deadline(session.timeouts.start.0);
         loop {
             // A server that puts itself in the background exits with 0, and may yet get ready.
             if let Some(exit) = server.wait(READY_PAUSE)? {
@@ -42,14 +42,12 @@ impl Commands {
                 }
                 std::thread::sleep(READY_PAUSE);
             }
-            let answer = session.run(
-                self.shell.command(ready),
-                deadline.saturating_duration_since(Instant::now()),
-            )?;
+            let answer =
+                session.run(self.shell.command(ready), deadline.remaining().unwrap_or_default())?;
             if answer.is_success() {
                 return Ok(());
             }
-            if Instant::now() >= deadline {
+            if deadline.has_passed() {
                 return Err(match server.wait(Duration::ZERO)? {
                     Some(exit) => exited_early(session, exit),
                     None => never_ready(session, &format!("`ready` {}", answer.ending())),
@@ -64,7 +62,7 @@ impl Commands {
         let read = |path: &str| {
             session.text("watching the server start", Request::Read { path: path.to_owned() })
         };
-        let (began, mut calm_looks) = (Instant::now(), 0);
+        let (deadline, mut calm_looks) = (session.deadline(session.timeouts.start.0), 0);
         while calm_looks < CALM_LOOKS && server.wait(Duration::ZERO)?.is_none_or(Exit::is_success) {
             std::thread::sleep(READY_PAUSE);
             let is_calm = match self.port {
@@ -75,7 +73,7 @@ impl Commands {
                 None => read("/proc/stat")?.contains("procs_running 1\nprocs_blocked 0\n"),
             };
             calm_looks = if is_calm { calm_looks + 1 } else { 0 };
-            if began.elapsed() > session.timeouts.start.0 {
+            if deadline.has_passed() {
                 return Err(never_ready(session, "the scenario has no `ready` command to ask"));
             }
         }

@@ -60,6 +60,10 @@ impl Target for Minidb {
         Ok(())
     }
 
+    fn version(&self) -> Option<String> {
+        Some(format!("minidb {}", env!("CARGO_PKG_VERSION")))
+    }
+
     fn setup(&self) -> Vec<Spawn> {
         vec![self.invocation("init")]
     }

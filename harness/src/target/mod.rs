@@ -28,6 +28,11 @@ pub trait Target: Send + Sync {
     /// Adds what the target needs to the guest's root. Only this may look at the host.
     fn install(&self, root: &mut RootSpec, crashfarm: &Path) -> Result<()>;
 
+    /// What the program on the host calls itself, if it has a version.
+    fn version(&self) -> Option<String> {
+        None
+    }
+
     /// The commands that turn empty volumes into the target's starting state, in order.
     fn setup(&self) -> Vec<Spawn>;
 

@@ -134,6 +134,11 @@ impl Target for Postgres {
         Ok(())
     }
 
+    fn version(&self) -> Option<String> {
+        let output = std::process::Command::new(self.program("postgres")).arg("--version").output();
+        Some(String::from_utf8(output.ok()?.stdout).ok()?.lines().next()?.to_owned())
+    }
+
     fn setup(&self) -> Vec<Spawn> {
         let wal = &self.wal;
         let folders = Shell::root()

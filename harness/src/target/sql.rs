@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
+use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
 
 use super::{Problem, Running, log_tail};
 use crate::judge::Violation;
 use crate::scenario::Kind;
-use crate::vm::Session;
+use crate::vm::{Session, Starvation};
 
 pub const PORT: u16 = 5432;
 pub const USER: &str = "postgres";
@@ -62,6 +63,7 @@ pub struct Connection {
     client: Client,
     runtime: Runtime,
     patience: Duration,
+    starvation: Starvation,
 }
 
 impl Connection {
@@ -70,21 +72,22 @@ impl Connection {
         database: &str,
         patience: Duration,
     ) -> anyhow::Result<Result<Connection, SqlError>> {
-        Connection::to(session.address()?, database, patience)
+        Connection::to(session.address()?, database, patience, session.starvation().clone())
     }
 
     pub fn to(
         address: SocketAddr,
         database: &str,
         patience: Duration,
+        starvation: Starvation,
     ) -> anyhow::Result<Result<Connection, SqlError>> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let mut config = Config::new();
         config.hostaddr(address.ip()).port(address.port()).user(USER).dbname(database);
-        let connected = within(&runtime, patience, config.connect(NoTls));
+        let connected = within(&runtime, patience, &starvation, config.connect(NoTls));
         Ok(connected.map(|(client, socket)| {
             runtime.spawn(socket);
-            Connection { client, runtime, patience }
+            Connection { client, runtime, patience, starvation }
         }))
     }
 
@@ -92,7 +95,8 @@ impl Connection {
     pub fn query(&mut self, sql: &str) -> Result<Vec<Rows>, SqlError> {
         tracing::trace!(sql, "sending");
         let (mut statements, mut rows) = (Vec::new(), Rows::new());
-        for message in within(&self.runtime, self.patience, self.client.simple_query(sql))? {
+        let exchange = self.client.simple_query(sql);
+        for message in within(&self.runtime, self.patience, &self.starvation, exchange)? {
             match message {
                 SimpleQueryMessage::Row(row) => rows.push(row),
                 SimpleQueryMessage::CommandComplete(_) => {
@@ -108,10 +112,16 @@ impl Connection {
 fn within<T>(
     runtime: &Runtime,
     patience: Duration,
+    starvation: &Starvation,
     exchange: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> Result<T, SqlError> {
-    let answer = runtime.block_on(async { tokio::time::timeout(patience, exchange).await });
-    Ok(answer.map_err(|_| SqlError::Timeout(patience))??)
+    let (deadline, mut exchange) = (starvation.deadline(patience), std::pin::pin!(exchange));
+    while let Some(left) = deadline.remaining() {
+        if let Ok(answer) = runtime.block_on(async { timeout(left, &mut exchange).await }) {
+            return Ok(answer?);
+        }
+    }
+    Err(SqlError::Timeout(patience))
 }
 
 /// Asks a recovered database questions that it must be able to answer.

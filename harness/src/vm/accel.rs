@@ -1,17 +1,26 @@
-//! KVM or software emulation.
+//! The choice between KVM and software emulation.
 
 use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use crashfarm_image::{Cache, Key};
+use serde::{Deserialize, Serialize};
 
 use super::{Guest, Machine, QEMU, is_interrupted};
 
+const DEVICE: &str = "/dev/kvm";
 /// KVM that works boots in well under a second.
-const PROBE_PATIENCE: Duration = Duration::from_secs(5);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A probe that fails can take its whole timeout, so its answer is reused for this long.
+const FAILURE_AGE_MAX: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How a guest's processor is run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Accel {
     Kvm,
     Tcg,
@@ -26,20 +35,100 @@ impl std::fmt::Display for Accel {
     }
 }
 
-/// KVM if it really boots this machine: /dev/kvm can open and still never run a guest. The
-/// answer is remembered for this host, its kernel and its QEMU.
-pub fn probe(cache: &Cache, machine: &Machine) -> Result<Accel> {
-    if File::options().read(true).write(true).open("/dev/kvm").is_err() {
-        return Ok(Accel::Tcg);
+/// Why KVM cannot run this machine, or `None` if it can. It takes a boot to tell, since /dev/kvm
+/// can open and still never run a guest. With `afresh`, a recent failure is not taken on trust.
+pub fn why_not_kvm(cache: &Cache, machine: &Machine, afresh: bool) -> Result<Option<String>> {
+    if let Some(reason) = why_closed(Path::new(DEVICE)) {
+        return Ok(Some(reason));
     }
     let host = rustix::system::uname();
     let key = Key::new().with(host.nodename().to_bytes()).with(host.release().to_bytes());
+    let key = key.with(machine.kernel.as_os_str().as_encoded_bytes());
     let key = key.with_file(&crashfarm_image::find_program(QEMU)?)?;
-    let entry = cache.entry("kvm", &key, |dir| {
-        let booted =
-            Guest::boot_within(&Machine { accel: Accel::Kvm, ..machine.clone() }, PROBE_PATIENCE);
-        anyhow::ensure!(!is_interrupted(), "interrupted");
-        Ok(fs::write(dir.join("answer"), if booted.is_ok() { "works" } else { "fails" })?)
-    })?;
-    Ok(if fs::read_to_string(entry.join("answer"))? == "works" { Accel::Kvm } else { Accel::Tcg })
+    let note = cache.entry("kvm", &key, |_| Ok(()))?.join("failure");
+    probe(&note, if afresh { Duration::ZERO } else { FAILURE_AGE_MAX }, || {
+        let kvm = Machine { accel: Accel::Kvm, ..machine.clone() };
+        let failure = Guest::boot_within(&kvm, PROBE_TIMEOUT).err();
+        ensure!(!is_interrupted(), "interrupted");
+        Ok(failure.map(|error| format!("a trial boot failed: {error:#}")))
+    })
+}
+
+/// Boots, unless `note` holds a failure younger than `age_max`. A success is never remembered:
+/// it is cheap to repeat, and KVM may have stopped working since.
+fn probe(
+    note: &Path,
+    age_max: Duration,
+    boot: impl FnOnce() -> Result<Option<String>>,
+) -> Result<Option<String>> {
+    let age = fs::metadata(note).ok().and_then(|file| file.modified().ok()?.elapsed().ok());
+    if age.is_some_and(|age| age < age_max) {
+        return Ok(Some(fs::read_to_string(note)?));
+    }
+    let failure = boot()?;
+    // Without the note, the next run only probes again.
+    let _ = match &failure {
+        Some(reason) => fs::write(note, reason),
+        None => fs::remove_file(note),
+    };
+    Ok(failure)
+}
+
+/// Why this user cannot open the device, and what to do about it.
+fn why_closed(device: &Path) -> Option<String> {
+    let error = File::options().read(true).write(true).open(device).err()?;
+    let group = fs::metadata(device).map_or(0, |device| device.gid());
+    let groups = fs::read_to_string("/etc/group").unwrap_or_default();
+    Some(advice(device, &error, group_name(&groups, group)))
+}
+
+fn advice(device: &Path, error: &std::io::Error, group: Option<&str>) -> String {
+    let device = device.display();
+    match (error.kind(), group) {
+        (ErrorKind::NotFound, _) => format!(
+            "there is no {device}; turn on virtualisation in the firmware, or in a virtual \
+             machine or container, pass it through"
+        ),
+        (ErrorKind::PermissionDenied, Some(group)) if group != "root" => format!(
+            "{device} belongs to the group {group}, and this login is not in it; run \
+             `sudo usermod -aG {group} $USER`, and log in again"
+        ),
+        _ => format!("{device} does not open: {error}"),
+    }
+}
+
+fn group_name(etc_group: &str, id: u32) -> Option<&str> {
+    let line = etc_group.lines().find(|line| line.split(':').nth(2) == Some(&id.to_string()))?;
+    line.split(':').next()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn a_failure_keeps_its_reason_and_is_tried_again_later() {
+        let dir = tempfile::tempdir().unwrap();
+        let note = dir.path().join("failure");
+        let answer = |failure: Option<&str>| {
+            probe(&note, FAILURE_AGE_MAX, || Ok(failure.map(str::to_owned))).unwrap()
+        };
+        assert_eq!(answer(None), None);
+        assert_eq!(answer(Some("busy")).unwrap(), "busy", "a success is not taken on trust");
+        assert_eq!(answer(None).unwrap(), "busy");
+        let long_ago = SystemTime::now() - 2 * FAILURE_AGE_MAX;
+        File::open(&note).unwrap().set_modified(long_ago).unwrap();
+        assert_eq!(answer(None), None);
+        assert!(!note.exists());
+    }
+
+    #[test]
+    fn a_closed_device_names_the_group_to_join() {
+        let group = group_name("root:x:0:\nkvm:x:104:ann\n", 104);
+        let said = advice(Path::new(DEVICE), &ErrorKind::PermissionDenied.into(), group);
+        assert!(said.contains("sudo usermod -aG kvm $USER"), "{said}");
+        assert!(why_closed(Path::new("/no/kvm")).unwrap().starts_with("there is no /no/kvm"));
+    }
 }

@@ -16,6 +16,8 @@ use crashfarm_agent::protocol::{
 };
 use parking_lot::{Condvar, Mutex};
 
+use super::Starvation;
+
 /// No request is the target's to delay, so this only has to outlast a badly overloaded host.
 pub const CALL_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -28,6 +30,7 @@ pub struct Agent {
     inbox: Mutex<Inbox>,
     arrived: Condvar,
     listeners: Mutex<Listeners>,
+    starvation: Starvation,
 }
 
 #[derive(Default)]
@@ -45,7 +48,7 @@ struct Listeners {
 }
 
 impl Agent {
-    pub fn connect(socket: UnixStream) -> Result<Arc<Agent>> {
+    pub fn connect(socket: UnixStream, starvation: Starvation) -> Result<Arc<Agent>> {
         socket.set_write_timeout(Some(CALL_PATIENCE))?;
         let mut line = BufReader::with_capacity(64 << 10, socket.try_clone()?);
         let agent = Arc::new(Agent {
@@ -54,6 +57,7 @@ impl Agent {
             inbox: Mutex::default(),
             arrived: Condvar::new(),
             listeners: Mutex::default(),
+            starvation,
         });
         let reader = agent.clone();
         std::thread::spawn(move || {
@@ -133,16 +137,16 @@ impl Agent {
         patience: Duration,
         mut look: impl FnMut(&mut Inbox) -> Option<T>,
     ) -> Result<Option<T>> {
+        let deadline = self.starvation.deadline(patience);
         let mut inbox = self.inbox.lock();
-        let mut found = None;
-        let keep_waiting = |inbox: &mut Inbox| {
-            found = look(inbox);
-            found.is_none() && !inbox.gone
-        };
-        self.arrived.wait_while_for(&mut inbox, keep_waiting, patience);
-        let found = found.or_else(|| look(&mut inbox));
-        ensure!(found.is_some() || !inbox.gone, "the guest is gone");
-        Ok(found)
+        loop {
+            if let Some(found) = look(&mut inbox) {
+                return Ok(Some(found));
+            }
+            ensure!(!inbox.gone, "the guest is gone");
+            let Some(remaining) = deadline.remaining() else { return Ok(None) };
+            self.arrived.wait_for(&mut inbox, remaining);
+        }
     }
 
     fn deliver<T>(&self, change: impl FnOnce(&mut Inbox) -> T) {

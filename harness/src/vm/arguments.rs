@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use crashfarm_agent::protocol::{GUEST_ADDRESS, root_serial, volume_serial};
 use serde_json::json;
 
+use super::installation::FIRMWARE;
 use super::{Accel, Machine};
+use crate::scenario::Cpu;
 
 /// The descriptors, in QEMU, of its ends of the socket pairs. The volumes follow in order.
 pub const QMP_FD: RawFd = 3;
@@ -22,7 +24,7 @@ pub fn all(machine: &Machine) -> Vec<OsString> {
 
 /// The machine and its kernel, with no device.
 pub fn bare(machine: &Machine) -> Vec<OsString> {
-    let groups = [board(machine), processor(machine.accel)];
+    let groups = [board(machine), processor(machine.accel, machine.cpu)];
     let mut arguments: Vec<OsString> = groups.concat().into_iter().map(OsString::from).collect();
     arguments.extend(["-kernel".into(), machine.kernel.clone().into()]);
     arguments.extend(["-initrd".into(), machine.initramfs.clone().into()]);
@@ -34,12 +36,15 @@ fn words(line: &str) -> Vec<String> {
     line.split_whitespace().map(str::to_owned).collect()
 }
 
-/// microvm has no PCI bus or firmware to wait for. Distribution kernels find its devices through
-/// ACPI, and the second I/O APIC makes room for 24 of them. A reset ends QEMU.
+/// microvm has no PCI bus to scan. Distribution kernels find its devices through ACPI, and the
+/// second I/O APIC makes room for 24 of them. A reset ends QEMU.
+///
+/// The firmware is named because the default, SeaBIOS, keeps its ACPI tables at the end of memory,
+/// where QEMU also loads the initramfs.
 fn board(machine: &Machine) -> Vec<String> {
     let mebibytes = machine.memory_bytes >> 20;
     words(&format!(
-        "-machine microvm,acpi=on,ioapic2=on,rtc=on -m {mebibytes}M -smp 1 \
+        "-machine microvm,acpi=on,ioapic2=on,rtc=on -bios {FIRMWARE} -m {mebibytes}M -smp 1 \
          -nodefaults -no-user-config -display none -no-reboot \
          -global virtio-mmio.force-legacy=false"
     ))
@@ -48,10 +53,13 @@ fn board(machine: &Machine) -> Vec<String> {
 /// Emulated string and AVX instructions are slower than the plain code that the kernel and libc
 /// choose without them. Model 77 is an Atom, on which glibc avoids those of SSE 4.2 as well.
 /// RDRAND seeds the kernel, or the first `getrandom` would block.
-fn processor(accel: Accel) -> Vec<String> {
-    words(match accel {
-        Accel::Kvm => "-accel kvm -cpu host",
-        Accel::Tcg => "-accel tcg,tb-size=256 -cpu Westmere-v1,model=77,+rdrand",
+///
+/// `max` leaves out five-level paging, which only makes every emulated page walk longer.
+fn processor(accel: Accel, cpu: Cpu) -> Vec<String> {
+    words(match (accel, cpu) {
+        (Accel::Kvm, _) => "-accel kvm -cpu host",
+        (Accel::Tcg, Cpu::Basic) => "-accel tcg,tb-size=256 -cpu Westmere-v1,model=77,+rdrand",
+        (Accel::Tcg, Cpu::Max) => "-accel tcg,tb-size=256 -cpu max,la57=off",
     })
 }
 
@@ -59,7 +67,7 @@ fn processor(accel: Accel) -> Vec<String> {
 fn channels() -> Vec<String> {
     words(&format!(
         "-serial stdio \
-         -chardev socket,id=qmp,fd={QMP_FD} -mon chardev=qmp,mode=control \
+         -chardev socket,id=qmp,fd={QMP_FD} -qmp chardev:qmp \
          -chardev socket,id=agent,fd={AGENT_FD} -device virtio-serial-device,max_ports=2 \
          -device virtserialport,chardev=agent,name=agent"
     ))

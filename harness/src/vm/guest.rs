@@ -50,9 +50,9 @@ impl Guest {
             });
         }
         let qemu = Qemu::spawn(machine, theirs)?;
-        let agent = Agent::connect(agent)?;
+        let agent = Agent::connect(agent, qemu.starvation.clone())?;
         let blame = |phase: &'static str| |error: anyhow::Error| qemu.blame(phase, &error);
-        let mut qmp = Qmp::connect(qmp, patience).map_err(blame("starting QEMU"))?;
+        let mut qmp = Qmp::connect(qmp, BOOT_PATIENCE).map_err(blame("starting QEMU"))?;
         let host_port = machine.port.map(|_| qmp.forwarded_port()).transpose();
         let host_port = host_port.map_err(blame("forwarding a port"))?;
         agent.await_ready(patience).map_err(blame("booting the guest"))?;

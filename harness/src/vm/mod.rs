@@ -6,27 +6,34 @@
 mod accel;
 mod agent;
 mod arguments;
+mod cpu;
+mod deadline;
 mod guest;
+pub mod installation;
 mod qemu;
 mod qmp;
 mod session;
 
 use std::path::PathBuf;
 
-pub use accel::{Accel, probe};
+use crate::scenario::Cpu;
+
+pub use accel::{Accel, why_not_kvm};
 pub use agent::Process;
 pub use arguments::bare as bare_arguments;
+pub use cpu::CPU_ADVICE;
+pub use deadline::{Deadline, Starvation};
 pub use guest::Guest;
+pub use installation::QEMU;
 pub use qemu::{GuestTrouble, interrupt, is_interrupted};
 pub use session::{Finished, Session, Unmountable};
-
-pub const QEMU: &str = "qemu-system-x86_64";
 
 /// Everything that is fixed when a guest boots. Guests of equal machines can stand in for each
 /// other.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Machine {
     pub accel: Accel,
+    pub cpu: Cpu,
     pub kernel: PathBuf,
     pub initramfs: PathBuf,
     /// The layers of the read-only root, lowest first.

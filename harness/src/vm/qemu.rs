@@ -14,7 +14,8 @@ use command_fds::{CommandFdExt, FdMapping};
 use parking_lot::Mutex;
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
-use super::{Machine, QEMU, arguments};
+use super::installation::FIRMWARE;
+use super::{Machine, QEMU, Starvation, arguments};
 use crate::text::{self, Log};
 
 const SHOWN_LINES: usize = 15;
@@ -58,6 +59,7 @@ pub struct Qemu {
     child: Arc<Mutex<Child>>,
     console: Log,
     stderr: Log,
+    pub starvation: Starvation,
 }
 
 impl Qemu {
@@ -93,10 +95,11 @@ impl Qemu {
         LAUNCHER.send((command, outcome)).ok().context("the launcher has stopped")?;
         let mut child = launched.recv()?.with_context(|| format!("starting {QEMU}"))?;
         let (console, stderr) = (collect(child.stdout.take()), collect(child.stderr.take()));
+        let starvation = Starvation::of_process(child.id());
         let child = Arc::new(Mutex::new(child));
         children.retain(|child| child.strong_count() > 0);
         children.push(Arc::downgrade(&child));
-        Ok(Qemu { child, console, stderr })
+        Ok(Qemu { child, console, stderr, starvation })
     }
 
     /// SIGKILL, and waits until the process is gone.
@@ -117,13 +120,28 @@ impl Qemu {
         if let Ok(Some(status)) = self.child.lock().try_wait() {
             message += &format!("\nQEMU has ended ({status})");
         }
-        for (title, log) in [("the console", &self.console), ("QEMU's stderr", &self.stderr)] {
-            let lines = text::last_lines(&log.text(), SHOWN_LINES);
+        let (console, stderr) = (self.console.text(), self.stderr.text());
+        if stderr.contains(FIRMWARE) {
+            let install = crashfarm_image::how_to_install(FIRMWARE);
+            message += &format!("\nQEMU lacks its firmware {FIRMWARE}; {install}");
+        }
+        let stderr = text::last_lines(&stderr, SHOWN_LINES);
+        for (title, lines) in
+            [("the console", console_excerpt(&console)), ("QEMU's stderr", stderr)]
+        {
             let lines = if lines.is_empty() { "(nothing)" } else { &lines };
             message += &format!("\nthe end of {title}:\n{}", text::indent(lines, 2).trim_end());
         }
         GuestTrouble(message).into()
     }
+}
+
+/// The console's last lines before any panic. The stack trace that follows one is left out, since
+/// it would push out the agent's own error.
+fn console_excerpt(console: &str) -> String {
+    let panic = console.find("Kernel panic");
+    let end = panic.and_then(|at| Some(at + console[at..].find('\n')?));
+    text::last_lines(&console[..end.unwrap_or(console.len())], SHOWN_LINES)
 }
 
 impl Drop for Qemu {

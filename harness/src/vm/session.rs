@@ -11,7 +11,7 @@ use crashfarm_agent::protocol::{
 use parking_lot::Mutex;
 
 use super::agent::CALL_PATIENCE;
-use super::{Guest, GuestTrouble, Process};
+use super::{CPU_ADVICE, Deadline, Guest, GuestTrouble, Process, Starvation};
 use crate::disk::Recorder;
 use crate::scenario::Timeouts;
 use crate::text::{self, Log};
@@ -130,6 +130,15 @@ impl Session {
         &self.log
     }
 
+    pub fn starvation(&self) -> &Starvation {
+        &self.guest.qemu.starvation
+    }
+
+    /// Starts a timeout for something that the guest is to do.
+    pub fn deadline(&self, timeout: Duration) -> Deadline {
+        self.starvation().deadline(timeout)
+    }
+
     /// Where the controller reaches the guest's port.
     pub fn address(&self) -> Result<SocketAddr> {
         let port = self.guest.host_port.context("the guest has no forwarded port")?;
@@ -236,9 +245,17 @@ impl Session {
             return error;
         }
         match self.guest.agent.call(Request::Drain) {
-            Ok(_) => self.recorder.health().err().unwrap_or(error),
+            Ok(_) => self.recorder.health().err().unwrap_or_else(|| self.with_cpu_advice(error)),
             Err(gone) => self.blame(phase, &gone),
         }
+    }
+
+    fn with_cpu_advice(&self, error: anyhow::Error) -> anyhow::Error {
+        let said = format!("{error:#}{}{}", self.kernel_log().unwrap_or_default(), self.log.text());
+        if self.guest.machine().may_lack_instruction(&said) {
+            return anyhow!("{error:#}\n{CPU_ADVICE}");
+        }
+        error
     }
 
     fn blame(&self, phase: &str, error: &anyhow::Error) -> anyhow::Error {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use crashfarm_agent::protocol::{Request, Spawn, Stream};
@@ -16,7 +16,7 @@ use crate::judge::Outcome;
 use crate::scenario;
 use crate::target::Shell;
 use crate::text::{self, Lines};
-use crate::vm::{Process, Session};
+use crate::vm::{Deadline, Process, Session};
 
 const OVERWRITE_SHARE: f64 = 0.4;
 /// A client gives up after this many requests in a row have gone unanswered.
@@ -76,15 +76,16 @@ impl Peer {
         }
     }
 
-    fn receive(&mut self, deadline: Instant) -> Result<Vec<u8>, Silence> {
-        let patience = deadline.checked_duration_since(Instant::now()).ok_or(Silence::Timeout)?;
+    /// The next bytes of the answer. There are none if the deadline has moved meanwhile.
+    fn receive(&mut self, deadline: &Deadline) -> Result<Vec<u8>, Silence> {
+        let patience = deadline.remaining().ok_or(Silence::Timeout)?;
         match self {
             Peer::Socket(socket) => {
                 let mut bytes = vec![0; 4096];
                 let read = socket.set_read_timeout(Some(patience.max(Duration::from_millis(1))));
                 match read.and_then(|()| socket.read(&mut bytes)) {
                     Ok(length @ 1..) => Ok(bytes[..length].to_vec()),
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Silence::Timeout),
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Vec::new()),
                     _ => Err(Silence::Broken("the connection was refused or closed".to_owned())),
                 }
             }
@@ -130,10 +131,10 @@ impl Requests {
             template.trim_end_matches('\n').replace("{key}", key).replace("{value}", value)
         };
         let (ack, fail) = (fill(&self.config.ack), self.config.fail.as_deref().map(fill));
-        let deadline = Instant::now() + session.timeouts.op.0;
+        let deadline = session.deadline(session.timeouts.op.0);
         peer.send(&format!("{}\n", fill(&self.config.send)));
         loop {
-            let received = lines.push(&peer.receive(deadline)?);
+            let received = lines.push(&peer.receive(&deadline)?);
             for line in
                 received.map_err(|error| Silence::Broken(format!("in the answer, {error}")))?
             {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use crashfarm_agent::protocol::{Spawn, Stream};
@@ -57,7 +57,7 @@ struct Listener {
     suffix: String,
     lines: Lines,
     open: BTreeMap<String, usize>,
-    last_heard: Instant,
+    announcements: u64,
 }
 
 impl Listener {
@@ -77,7 +77,7 @@ impl Listener {
     }
 
     fn record(&mut self, client: &str, announcement: Announcement) -> Result<()> {
-        self.last_heard = Instant::now();
+        self.announcements += 1;
         match (announcement, self.open.remove(client)) {
             (Announcement::Try(writes), None) => {
                 let op = self.ledger.begin(&format!("{client}{}", self.suffix), writes);
@@ -113,7 +113,7 @@ impl Workload for Script {
             suffix: stage.client_name(""),
             lines: Lines::default(),
             open: BTreeMap::new(),
-            last_heard: Instant::now(),
+            announcements: 0,
         }));
         let (shared, log) = (listener.clone(), stage.session.log().clone());
         let spawn = Spawn { line_buffered: true, ..self.run.clone() };
@@ -131,16 +131,20 @@ impl Workload for Script {
         })?;
 
         let patience = stage.session.timeouts.op.0;
+        let (mut heard, mut deadline) = (0, stage.session.deadline(patience));
         loop {
             let exit = process.wait(HALT_POLL)?;
-            let silence = listener.lock().last_heard.elapsed();
+            let announcements = listener.lock().announcements;
+            if announcements > heard {
+                (heard, deadline) = (announcements, stage.session.deadline(patience));
+            }
             match exit {
                 Some(exit) if exit.is_success() => {}
                 Some(exit) => stage.ledger.give_up(format_args!("the script {exit}")),
                 _ if stage.pace.is_halted()
                     || stage.pace.remaining() == 0
                     || stage.ledger.is_spoiled() => {}
-                _ if silence > patience => stage.ledger.give_up(format_args!(
+                _ if deadline.has_passed() => stage.ledger.give_up(format_args!(
                     "the script neither ended nor printed @try or @ack within {}",
                     humantime::format_duration(patience)
                 )),

@@ -7,6 +7,7 @@ mod explain;
 mod faults;
 mod finding_format;
 mod findings;
+mod hosts;
 mod isolation;
 mod nightly;
 mod probe;

@@ -1,6 +1,7 @@
 //! A folder to run crashfarm in, and what came of it.
 
 use std::cell::Cell;
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,6 +12,7 @@ use tempfile::TempDir;
 pub struct Sandbox {
     dir: TempDir,
     runs: Cell<u32>,
+    env: Vec<(&'static str, OsString)>,
 }
 
 pub struct Ran {
@@ -24,7 +26,7 @@ impl Sandbox {
     pub fn new() -> Sandbox {
         let dir =
             tempfile::Builder::new().prefix("a test, é ").tempdir_in(env!("CARGO_TARGET_TMPDIR"));
-        Sandbox { dir: dir.unwrap(), runs: Cell::new(0) }
+        Sandbox { dir: dir.unwrap(), runs: Cell::new(0), env: Vec::new() }
     }
 
     pub fn path(&self) -> &Path {
@@ -50,6 +52,19 @@ impl Sandbox {
         );
     }
 
+    /// Puts a shell script first on crashfarm's PATH. In it, `$REAL` is the program that it hides.
+    pub fn wrap(&mut self, program: &str, script: &str) {
+        let real = crashfarm_image::find_program(program).unwrap();
+        let (bin, path) = (self.path().join("bin"), std::env::var_os("PATH").unwrap());
+        let prelude = format!("REAL='{}' HERE='{}'", real.display(), self.path().display());
+        fs::create_dir_all(&bin).unwrap();
+        // Copied by another process, so that no child of ours holds the program open for writing.
+        self.write("wrapper", &format!("#!/bin/bash\n{prelude}\n{script}\n"));
+        self.shell(&format!("install wrapper bin/{program}"));
+        let folders = [bin].into_iter().chain(std::env::split_paths(&path));
+        self.env = vec![("PATH", std::env::join_paths(folders).unwrap())];
+    }
+
     /// Runs shell text on the host, in the sandbox.
     pub fn shell(&self, text: &str) {
         let status = Command::new("sh").args(["-ec", text]).current_dir(self.path()).status();
@@ -58,7 +73,7 @@ impl Sandbox {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_crashfarm"));
-        command.args(arguments).current_dir(self.path());
+        command.args(arguments).current_dir(self.path()).envs(self.env.clone());
         command
     }
 

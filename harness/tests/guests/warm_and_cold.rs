@@ -38,7 +38,7 @@ fn agree(name: &str, sets: &[&str]) {
     let first_ack = recording.events().find(|(_, event)| matches!(event, Event::Ack { .. }));
     let early = CrashState::uniform(recording, first_ack.unwrap().0.next(), &Fate::Dropped);
     let mut all = Vec::new();
-    for state in planned.unwrap().states.into_iter().chain([untouched, early]) {
+    for state in planned.unwrap().map(Result::unwrap).chain([untouched, early]) {
         let case = Case { state, ..recorded.clone() };
         all.push((judged(&rig, &case, Boot::Warm), case));
     }

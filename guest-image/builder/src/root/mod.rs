@@ -22,13 +22,14 @@ use crate::cache::Cache;
 use crate::host::{self, find_program};
 use crate::key::{Inputs, Key};
 use crate::link::{self, Linker};
-use crate::tree::Tree;
+use crate::tree::{Content, Tree};
 use plan::Plan;
 
 /// Change this when the same inputs would give a different image.
-const FORMAT: &str = "root 1";
+const FORMAT: &str = "root 2";
 const IMAGE: &str = "root.ext4";
 const DIGEST: &str = "digest";
+const CONTENTS: &str = "contents";
 
 #[derive(Clone, Debug, Default)]
 pub struct RootSpec {
@@ -51,6 +52,30 @@ pub struct RootImage {
     pub digest: String,
 }
 
+impl RootImage {
+    /// A hash of the files in an image that [`root_image`] built. Unlike `digest`, it is the same
+    /// whenever and wherever the same files are put in.
+    pub fn contents_hash(&self) -> Result<String> {
+        Ok(String::from_utf8(host::read(&self.path.with_file_name(CONTENTS))?)?)
+    }
+}
+
+fn hash_contents(tree: &Tree) -> Result<String> {
+    let mut key = Key::new();
+    for (path, node) in tree.nodes() {
+        // The folder of private libraries has a name that depends on the environment.
+        let name = if path.starts_with("/.crashfarm") { path.file_name() } else { None };
+        let name = name.unwrap_or(path.as_os_str());
+        key = match &node.content {
+            Content::Copy { source, .. } => key.with_os(name).with_file(source)?,
+            Content::Link(target) if node.from_rootfs => key.with_os(name).with_os(target),
+            // These follow from the files.
+            Content::Link(_) | Content::Folder | Content::Bytes(_) => key,
+        };
+    }
+    Ok(key.hex())
+}
+
 /// A spec with its host paths made absolute, so that it means the same from any folder.
 struct Request<'a> {
     rootfs: Option<PathBuf>,
@@ -65,6 +90,7 @@ pub fn root_image(cache: &Cache, spec: &RootSpec) -> Result<RootImage> {
     let dir = cache.tracked("root", request.key(), |dir, inputs| {
         let scratch = tempfile::tempdir_in(dir)?;
         let tree = request.plan(scratch.path(), inputs)?;
+        fs::write(dir.join(CONTENTS), hash_contents(&tree)?)?;
         ext4::write(&tree, scratch.path(), &dir.join(IMAGE))?;
         Ok(fs::write(dir.join(DIGEST), Key::new().with_file(&dir.join(IMAGE))?.hex())?)
     })?;

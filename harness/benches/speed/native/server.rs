@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use crashfarm::target::sql::{Connection, DATABASE};
+use crashfarm::vm::Starvation;
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid,
 };
@@ -42,7 +43,7 @@ impl Server {
         let address = (Ipv4Addr::LOCALHOST, self.port).into();
         let connection = match &mut self.connection {
             Some(connection) => connection,
-            none => none.insert(Connection::to(address, DATABASE, PATIENCE)??),
+            none => none.insert(Connection::to(address, DATABASE, PATIENCE, Starvation::none())??),
         };
         statements.iter().try_for_each(|sql| Ok(connection.query(sql).map(drop)?))
     }

@@ -33,7 +33,7 @@ pub struct Held {
 
 /// A recording, and what the tests know of it without asking it.
 pub struct Recorded {
-    pub recording: Recording,
+    pub recording: Arc<Recording>,
     pub oracle: Oracle,
     pub first_cut: usize,
     pub last_cut: usize,
@@ -129,7 +129,7 @@ impl Bench {
     pub fn finish(self) -> Recorded {
         let (recording, last_cut) = (self.recorder.take().unwrap(), self.oracle.log.len());
         assert_eq!(recording.entries().len(), last_cut);
-        Recorded { recording, oracle: self.oracle, first_cut: 0, last_cut }
+        Recorded { recording: recording.into(), oracle: self.oracle, first_cut: 0, last_cut }
     }
 
     fn act(&mut self, held: &mut Vec<Held>, rng: &mut ChaCha8Rng) {

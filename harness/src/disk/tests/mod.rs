@@ -33,6 +33,10 @@ fn trials(
     })
 }
 
+fn all(plan: plan::Plan) -> Vec<CrashState> {
+    plan.map(Result::unwrap).collect()
+}
+
 impl Recorded {
     fn disks(&self, state: &CrashState) -> Vec<Vec<u8>> {
         let images = state.images(&self.recording).unwrap();
@@ -56,9 +60,10 @@ fn planned_states_are_legal_and_distinct() {
     let mut mildest: BTreeMap<&str, usize> = BTreeMap::new();
     for (seed, recorded, allowed, mut rng) in trials(0..120, true) {
         let plan = plan::plan(&recorded.recording, &allowed, STATES, &mut rng).unwrap();
-        assert!(plan.states.len() <= STATES);
+        let (says_it_has_change, states) = (plan.has_change, all(plan));
+        assert!(states.len() <= STATES);
         let (mut seen, mut has_change) = (HashSet::new(), false);
-        for state in &plan.states {
+        for state in &states {
             let disks = recorded.assert_legal(state, &allowed, seed);
             let named = state.treatment(&recorded.recording);
             assert!(named.is_none_or(|named| allowed.contains(&named)), "seed {seed}: {state:?}");
@@ -69,7 +74,7 @@ fn planned_states_are_legal_and_distinct() {
             has_change |= !recorded.oracle.allows(recorded.first_cut, Keep, &disks);
             assert!(seen.insert(disks), "seed {seed}: {state:?} has a twin");
         }
-        assert_eq!(plan.has_change, has_change, "seed {seed}");
+        assert_eq!(says_it_has_change, has_change, "seed {seed}");
     }
     // A planner that never damaged anything would pass all of the above.
     assert!(mildest.len() == 4 && mildest.values().all(|&states| states >= 50), "{mildest:?}");
@@ -87,7 +92,7 @@ fn a_plan_holds_the_last_ack_to_the_least_that_can_be_on_disk() {
         let is_it = |state: &CrashState| {
             state.cut.0 > ack && recorded.oracle.allows(ack + 1, Drop, &recorded.disks(state))
         };
-        assert!(plan.states.iter().any(is_it), "seed {seed}");
+        assert!(all(plan).iter().any(is_it), "seed {seed}");
         tried += 1;
     }
     assert!(tried >= 30);
@@ -97,7 +102,7 @@ fn a_plan_holds_the_last_ack_to_the_least_that_can_be_on_disk() {
 fn sampled_states_are_legal_distinct_and_new() {
     let mut total = 0;
     for (seed, recorded, allowed, mut rng) in trials(300..360, false) {
-        let states = plan::sample(&recorded.recording, &allowed, 5, &mut rng).unwrap();
+        let states = all(plan::sample(&recorded.recording, &allowed, 5, &mut rng).unwrap());
         assert!(states.len() <= 5);
         let bases: Vec<_> = recorded.oracle.disks.iter().map(|disk| disk.base.clone()).collect();
         let mut seen = HashSet::from([bases]);
@@ -124,7 +129,7 @@ fn the_seed_fixes_the_plan() {
     let plans = |planner: u64| -> Vec<Vec<CrashState>> {
         let plan = |(_, recorded, ..): (_, Recorded, _, _)| {
             let rng = &mut Seed(planner).rng("plan");
-            plan::plan(&recorded.recording, &Treatment::ALL, 8, rng).unwrap().states
+            all(plan::plan(&recorded.recording, &Treatment::ALL, 8, rng).unwrap())
         };
         trials(600..612, true).map(plan).collect()
     };
@@ -140,10 +145,20 @@ fn a_small_recording_gives_every_state_that_it_has() {
     bench.flush(0);
     let recording = bench.finish().recording;
     let count = |allowed: &[Treatment]| {
-        plan::plan(&recording, allowed, 100, &mut Seed(1).rng("plan")).unwrap().states.len()
+        all(plan::plan(&recording, allowed, 100, &mut Seed(1).rng("plan")).unwrap()).len()
     };
     assert_eq!([count(&[Drop]), count(&[Keep]), count(&[Keep, Drop, Reorder])], [2, 3, 4]);
     assert_eq!(count(&Treatment::ALL), 8);
+}
+
+#[test]
+fn a_plan_without_end_gives_distinct_states_as_they_are_asked_for() {
+    let mut bench = Bench::new(vec![Volume::default()]);
+    (0..64).for_each(|index| bench.write(0, 16 + 2 * index..18 + 2 * index, Some(1)));
+    let recorded = bench.finish();
+    let plan = plan::plan(&recorded.recording, &Treatment::ALL, usize::MAX, &mut Seed(1).rng(0));
+    let disks = plan.unwrap().take(700).map(|state| recorded.disks(&state.unwrap()));
+    assert_eq!(disks.collect::<HashSet<_>>().len(), 700);
 }
 
 /// A stored state may have been edited, so `check` has to stand on its own.
@@ -152,7 +167,7 @@ fn whatever_passes_the_check_is_legal() {
     let (mut passed, mut refused) = (0, 0);
     for (seed, recorded, _, mut rng) in trials(700..760, false) {
         let recording = &recorded.recording;
-        for state in plan::plan(recording, &Treatment::ALL, 4, &mut rng).unwrap().states {
+        for state in all(plan::plan(recording, &Treatment::ALL, 4, &mut rng).unwrap()) {
             for _ in 0..8 {
                 let state = mutated(state.clone(), &recorded, &mut rng);
                 if state.check(recording).is_ok() {

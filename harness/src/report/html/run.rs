@@ -21,8 +21,9 @@ pub fn render(run: Run<'_>, stored: &Stored) -> Element {
     let detail = stored.detail(entry);
     let detail = detail.as_ref();
     let facts = format!(
-        "seed {} · {} · {} · {}",
+        "seed {}{} · {} · {} · {}",
         entry.seed,
+        entry.machine.map(|machine| format!(" · {machine}")).unwrap_or_default(),
         count(entry.states_checked, "state"),
         count(entry.acks_checked, "ack"),
         seconds(entry.seconds.total)
@@ -32,7 +33,7 @@ pub fn render(run: Run<'_>, stored: &Stored) -> Element {
     let mut findings: Vec<&FindingEntry> = entry.findings.iter().collect();
     findings.sort_by_key(|finding| (finding.kind, Reverse(finding.count)));
     let unfold_first = |(index, listed)| finding(run, listed, stored).flag("open", index == 0);
-    let is_missed = run.standing() == Standing::Missed;
+    let is_missed = matches!(run.standing(), Standing::Missed | Standing::MissedOnce);
     let faults = entry.faults.iter().map(|fault| tag("pre").text(fault_line(fault)));
     tag("details")
         .class("run")

@@ -1,6 +1,6 @@
 //! `disk_full`: a volume runs out, stays so for a few operations, and gets its space back.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use crashfarm_agent::protocol::Request;
@@ -103,12 +103,12 @@ impl Faults<'_> {
 
     /// `will_crash` says that a round's crash is due, so that nothing else is.
     pub fn after_spell(&mut self, spell: u32, will_crash: bool) -> Result<Next> {
-        let began = Instant::now();
+        let deadline = self.session.deadline(NOTICE_PATIENCE);
         let was_refused = self.ledger.has_refusals();
         while was_refused
             && !self.shortages.is_empty()
             && !self.has_hurt()
-            && began.elapsed() < NOTICE_PATIENCE
+            && !deadline.has_passed()
         {
             std::thread::sleep(Duration::from_millis(10));
         }

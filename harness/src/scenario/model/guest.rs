@@ -22,6 +22,8 @@ pub struct Guest {
     pub user: Option<String>,
     /// The guest's memory, 128MiB at least.
     pub memory: Size,
+    #[serde(skip_serializing_if = "Cpu::is_basic")]
+    pub cpu: Cpu,
 }
 
 impl Default for Guest {
@@ -32,7 +34,24 @@ impl Default for Guest {
             rootfs: None,
             user: None,
             memory: Size::mib(512),
+            cpu: Cpu::Basic,
         }
+    }
+}
+
+word_enum! {
+    /// The processor under software emulation. Under KVM it is always the host's.
+    pub enum Cpu {
+        /// SSE 4.2 and no AVX (x86-64-v2), which emulates fastest.
+        Basic = "basic",
+        /// All that QEMU can emulate, AVX2 included (x86-64-v3).
+        Max = "max",
+    }
+}
+
+impl Cpu {
+    fn is_basic(&self) -> bool {
+        *self == Cpu::Basic
     }
 }
 

@@ -51,6 +51,41 @@ fn a_signal_to_the_controller_leaves_no_guest_and_loses_no_result() {
 }
 
 #[test]
+fn under_nohup_a_hangup_changes_nothing() {
+    let sandbox = sandbox();
+    let mut command = Command::new("nohup");
+    command.arg(env!("CARGO_BIN_EXE_crashfarm")).args(words("run good.yaml --jobs 1 --out out"));
+    command.current_dir(sandbox.path()).stdin(Stdio::null());
+    let mut sitting = Sitting::start(command);
+    sitting.await_line("recording");
+    sitting.signal(Signal::HUP);
+    sitting.finish(&sandbox.path().join("out")).exits(0).says("PASS good");
+}
+
+#[test]
+fn a_plan_of_a_million_states_does_not_hold_up_the_first_or_a_signal() {
+    let sandbox = sandbox();
+    let line = "run minidb-safe --jobs 1 --set crash.states=1000000 --out out";
+    let mut sitting = Sitting::start(sandbox.command(&words(line)));
+    // Only a plan that has not been drawn to its end can still hope for that many.
+    sitting.await_line("checking 1000000 crash states");
+    sitting.signal(Signal::TERM);
+    sitting.finish(&sandbox.path().join("out")).exits(3).says("cut short");
+}
+
+#[test]
+fn a_finding_that_does_not_fit_leaves_the_disk_to_the_rest_of_the_night() {
+    let sandbox = sandbox();
+    let disk = SmallDisk::mount(&sandbox, "1m");
+    let work = "run bad.yaml good.yaml --jobs 2 --seed 1 --seeds 2 --fail-fast --out disk/out";
+    let out = disk.path.join("out");
+    let ran = Sitting::start(disk.command(work)).finish(&out);
+    let ran = ran.exits(3).says("of bad (seed 2) was not stored");
+    assert_eq!(runs(&ran), ["bad 1 violation", "bad 2 violation", "good 1 pass", "good 2 pass"]);
+    assert_eq!(summary(&out)["finished"], true);
+}
+
+#[test]
 fn a_dead_guest_is_replaced_and_many_make_no_pass() {
     let sandbox = sandbox();
     let work = "run good.yaml --jobs 1 --seed 1 --seeds 2";
@@ -75,7 +110,7 @@ fn a_dead_guest_is_replaced_and_many_make_no_pass() {
 fn a_full_results_disk_is_exit_3_until_there_is_room() {
     let sandbox = sandbox();
     sandbox.write("also.yaml", "extends: good.yaml");
-    let disk = SmallDisk::mount(&sandbox);
+    let disk = SmallDisk::mount(&sandbox, "96m");
     let (out, ballast) = (disk.path.join("out"), disk.path.join("ballast"));
     let work = "run good.yaml also.yaml bad.yaml --jobs 1 --seed 1 --out disk/out --resume";
 
@@ -112,13 +147,14 @@ struct SmallDisk {
 }
 
 impl SmallDisk {
-    fn mount(sandbox: &Sandbox) -> SmallDisk {
-        let script = "mkdir disk && mount -t tmpfs -o size=96m tmpfs disk && echo mounted && cat";
+    fn mount(sandbox: &Sandbox, size: &str) -> SmallDisk {
+        let script = "mkdir disk && mount -t tmpfs -o size=$0 tmpfs disk && echo mounted && cat";
         let mut holder = Command::new("unshare");
-        holder.args(["-Urm", "sh", "-c", script]).current_dir(sandbox.path());
+        holder.args(["-Urm", "sh", "-c", script, size]).current_dir(sandbox.path());
         let mut holder = holder.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let said = BufReader::new(holder.stdout.take().unwrap()).lines().next();
-        assert!(said.is_some(), "this test needs unprivileged user namespaces");
+        let cure = "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0";
+        assert!(said.is_some(), "this test needs user namespaces; on Ubuntu, run `{cure}`");
         SmallDisk { path: format!("/proc/{}/cwd/disk", holder.id()).into(), holder }
     }
 

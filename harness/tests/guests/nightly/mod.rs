@@ -9,6 +9,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::sandbox::{Ran, Sandbox};
+pub use sitting::Sitting;
 
 const GOOD: &str = r#"
 target:
@@ -151,4 +152,104 @@ fn clean_removes_litter_and_the_cache_but_no_result() {
     let kept = ["findings/good-1", "findings/shared/.tmpAbC", "findings/my-copy", "summary.json"];
     assert_eq!(kept.map(|name| out.join(name).exists()), [false, false, true, true]);
     assert!(!image.exists());
+}
+
+#[test]
+fn results_of_another_build_are_neither_resumed_nor_merged() {
+    let sandbox = sandbox();
+    let scenario = "{extends: good.yaml, guest: {files: {/opt/store: store}}}";
+    sandbox.write("built.yaml", scenario).write("store", "first build");
+    let run = |line: &str, out: &str| crashfarm(&sandbox, line, out);
+    let work = "run built.yaml --seed 1 --seeds 2 --budget 0s";
+    run(&format!("{work} --shard 1/2"), "one").exits(3);
+
+    // The same bytes, written anew, are the same build.
+    sandbox.shell("cp store copy; mv copy store");
+    run(&format!("{work} --shard 1/2 --resume"), "one").exits(3);
+    sandbox.write("store", "second build");
+    let other = "another build of what `built` tests";
+    run(&format!("{work} --shard 1/2 --resume"), "one").exits(2).says(other);
+    run(&format!("{work} --shard 2/2"), "two").exits(3);
+    run("merge one two", "all").exits(2).says(other);
+
+    let versioned = run("run postgres-safe --budget 0s", "pg").exits(3);
+    let version = &summary(&versioned.out)["plan"]["scenarios"][0]["build"]["version"];
+    assert!(version.as_str().unwrap().contains("PostgreSQL"), "{version}");
+}
+
+#[test]
+fn one_missed_seed_does_not_fail_the_night_and_all_of_them_do() {
+    let sandbox = sandbox();
+    let run = |line: &str, out: &str| crashfarm(&sandbox, line, out);
+    let night = run("run bad.yaml --jobs 1 --seed 1 --seeds 2 --fail-fast", "night").exits(0);
+    night.says("bad was caught on 2 of 2 seeds");
+    let miss = |seeds: &[u64], out: &str| {
+        let journal = fs::read_to_string(sandbox.path().join("night/journal.jsonl")).unwrap();
+        let edited = journal.lines().map(|line| {
+            let mut line: Value = serde_json::from_str(line).unwrap();
+            let run = line["event"].get_mut("run");
+            if let Some(run) = run.filter(|run| seeds.contains(&run["seed"].as_u64().unwrap())) {
+                (run["verdict"], run["as_expected"]) = (json!("pass"), json!(false));
+                run["findings"] = json!([]);
+            }
+            format!("{line}\n")
+        });
+        sandbox.write("night/journal.jsonl", &edited.collect::<String>());
+        run("merge night/summary.json", out)
+    };
+    let one = miss(&[1], "one").exits(0).says("bad was caught on 1 of 2 seeds");
+    assert_eq!(summary(&one.out)["catch_rates"], json!([{"name": "bad", "caught": 1, "runs": 2}]));
+    let report = |name| fs::read_to_string(one.out.join(name)).unwrap();
+    assert!(report("summary.md").starts_with("## ✅") && !report("junit.xml").contains("<failure"));
+    assert!(report("summary.md").contains("caught on 1 of 2 seeds"));
+    miss(&[1, 2], "both").exits(1).says("bad was caught on 0 of 2 seeds");
+}
+
+#[test]
+fn results_are_found_by_any_of_their_paths_and_deleted_findings_are_made_again() {
+    let sandbox = sandbox();
+    let run = |line: &str, out: &str| crashfarm(&sandbox, line, out);
+    let work = "run bad.yaml --jobs 1 --seed 1 --set crash.states=1 --resume";
+    let out = run(work, "out").exits(0).out;
+    for part in ["findings", "findings/shared"] {
+        fs::remove_dir_all(out.join(part)).unwrap();
+        let again = run(work, "out").exits(0).says("CAUGHT bad");
+        let path = again.entry("bad")["findings"][0]["path"].as_str().unwrap().to_owned();
+        assert!(out.join(path).join("finding.json").is_file() && out.join(part).is_dir());
+    }
+
+    sandbox.crashfarm(&["replay", "out"]).exits(1).says("REPRODUCED");
+    for path in ["out/summary.json", "out/findings", "out/findings/bad-1/finding.json"] {
+        sandbox.crashfarm(&["explain", "--no-guest", path]).exits(0).says("lost-ack");
+    }
+    sandbox.shell("cp -r out/findings/bad-1 out/findings/bad-7; cp out/summary.json last.json");
+    sandbox.crashfarm(&["replay", "out"]).exits(2).says("give one of them").says("findings/bad-7");
+    for (index, baseline) in ["out/summary.json", "last.json", "out/report.html"].iter().enumerate()
+    {
+        let merged = run(&format!("merge out --baseline {baseline}"), &format!("merged-{index}"));
+        assert_eq!(merged.exits(0).entry("bad")["findings"][0]["novelty"], "known");
+    }
+}
+
+#[test]
+fn the_files_of_another_tool_are_never_replaced() {
+    let sandbox = sandbox();
+    for name in ["junit.xml", "report.html", "summary.md", "summary.json", "journal.jsonl"] {
+        sandbox.shell(&format!("mkdir in-{name}; printf theirs > in-{name}/{name}"));
+        let out =
+            crashfarm(&sandbox, "run good.yaml", &format!("in-{name}")).exits(2).says(name).out;
+        assert_eq!(fs::read_to_string(out.join(name)).unwrap(), "theirs");
+        assert_eq!(fs::read_dir(out).unwrap().count(), 1);
+    }
+}
+
+#[test]
+fn output_that_cannot_be_written_is_no_success() {
+    let sandbox = sandbox();
+    for line in ["schema", "list", "--help", "completions bash", "validate good.yaml"] {
+        let full = fs::File::create("/dev/full").unwrap();
+        let output = sandbox.command(&words(line)).stdout(full).output().unwrap();
+        assert_eq!(output.status.code(), Some(3), "{line}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains("writing to standard output"));
+    }
 }

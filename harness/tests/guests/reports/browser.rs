@@ -34,7 +34,8 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Browser {
-        let profile = TempDir::new().unwrap();
+        // Ubuntu's Chromium is a snap, which has a /tmp of its own.
+        let profile = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let ((their_input, commands), (messages, their_output)) =
             (std::io::pipe().unwrap(), std::io::pipe().unwrap());
         let child = Command::new("chromium")

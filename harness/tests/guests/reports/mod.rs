@@ -115,7 +115,10 @@ fn a_night_of_2000_runs_with_10000_states_each_stays_small_and_the_worst_comes_f
     let mut browser = Browser::start();
     browser.open(&folder.join("report.html"));
 
-    assert_eq!(browser.texts("h1"), ["51 of 2,000 runs did not end as expected"]);
+    assert_eq!(
+        browser.texts("h1"),
+        ["52 of 2,000 runs did not end as expected: 51 failed, and 1 was inconclusive"]
+    );
     let worst = ["violation", "missed", "inconclusive", "caught", "pass"];
     assert_eq!(browser.texts("#verdicts .badge")[..5], worst);
     assert_eq!(
@@ -156,7 +159,7 @@ fn a_night_of_2000_runs_with_10000_states_each_stays_small_and_the_worst_comes_f
 
     assert_eq!(junit(&mut browser, folder, JUNIT_COUNTS), json!([[2000, 51, 1], [2000, 51, 1]]));
     let markdown = read(folder, "summary.md");
-    for text in ["51 of 2,000 runs", "1 new, 1 known, 1 gone", "**new** lost-ack", "`mended`"] {
+    for text in ["52 of 2,000 runs", "1 new, 1 known, 1 gone", "**new** lost-ack", "`mended`"] {
         assert!(markdown.contains(text), "no {text} in {markdown}");
     }
 }

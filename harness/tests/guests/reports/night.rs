@@ -45,6 +45,7 @@ fn long_run(scratch: &Path) -> Outcome {
         scenario,
         seed: Seed(1),
         root: Vec::new(),
+        machine: None,
         states,
         acks_checked: STATES as u64,
         findings: Vec::new(),
