@@ -65,8 +65,8 @@ fn a_qemu_that_cannot_serve_is_refused_with_what_to_install() {
 #[test]
 fn a_failed_boot_shows_the_error_of_the_agent() {
     let mut sandbox = Sandbox::new();
-    // A serial port in place of the network card, which the agent then cannot bring up.
-    sandbox.wrap(QEMU, r#"exec "$REAL" "${@/virtio-net-device,netdev=net/virtserialport}""#);
+    // Another device in place of the network card, which the agent then cannot bring up.
+    sandbox.wrap(QEMU, r#"exec "$REAL" "${@/virtio-net-device,netdev=net/virtio-rng-device}""#);
     let ran = sandbox.crashfarm(&["doctor", "--accel", "tcg"]).exits(3);
     ran.says("agent: setting up the network").says("Kernel panic");
 }
@@ -94,8 +94,8 @@ fn a_program_that_needs_avx_is_told_so_and_can_run() {
         format!("fn main() {{ unsafe {{ std::arch::asm!({instruction:?}) }} }}")
     };
     sandbox.compile("avx", &program("vpaddd ymm0, ymm0, ymm0"));
-    sandbox.compile("trap", &program("ud2"));
-    sandbox.write("avx.yaml", &format!("{ONE_WRITE}guest: {{programs: [./avx, ./trap]}}"));
+    sandbox.compile("ud2", &program("ud2"));
+    sandbox.write("avx.yaml", &format!("{ONE_WRITE}guest: {{programs: [./avx, ./ud2]}}"));
     let run = |sets: &[&str]| {
         let sets = sets.iter().flat_map(|set| ["--set", set]);
         let fixed = ["avx.yaml", "--accel", "tcg", "--fail-fast", "--shrink", "0s"];
@@ -109,7 +109,7 @@ fn a_program_that_needs_avx_is_told_so_and_can_run() {
                   echo 1 1<> /data/n; sync; echo @ack; rm /data/busy";
     let recovers = |with| format!("target.command.check=test ! -e /data/busy || {with}");
     run(&[marked, &recovers("avx")]).exits(3).says("--set guest.cpu=max");
-    run(&[marked, &recovers("trap")]).exits(1).says("corrupt");
+    run(&[marked, &recovers("ud2")]).exits(1).says("corrupt");
 }
 
 /// Busy loops, which end when this is dropped.
@@ -134,7 +134,7 @@ fn a_guest_that_is_starved_of_processor_time_does_not_time_out() {
     let work = "env: {WORK: 'dd if=/dev/zero of=/dev/null bs=1 count=150000'}\ntimeouts: {op: 3s}";
     sandbox.write("slow.yaml", &format!("{ONE_WRITE}{work}"));
     // The guest boots while it prepares the volumes of this scenario, before the load begins.
-    let setup = format!("target.command.setup=echo 0 > /data/n; : {}", sandbox.path().display());
+    let setup = format!("target.command.setup=echo 0 > /data/n; true {:?}", sandbox.path());
     let command = sandbox.command(&["run", "slow.yaml", "--jobs=1", "--out=out", "--set", &setup]);
     let mut running = crate::nightly::Sitting::start(command);
     running.await_line("recording");
