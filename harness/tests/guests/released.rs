@@ -1,0 +1,77 @@
+//! What crashfarm 0.1.0 stored still works with guests: its findings replay, and its results are
+//! a baseline.
+//!
+//! The fixtures are in `fixtures/format-1`, whose README says what each holds.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::sandbox::{Ran, Sandbox};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+
+/// Runs some of the fixtures' scenarios anew, each until it shows the violation that it expects.
+fn run_anew(sandbox: &Sandbox, scenarios: &[&str], more: &[&str]) -> Ran {
+    let paths: Vec<String> =
+        scenarios.iter().map(|name| format!("{FIXTURES}/scenarios/{name}.yaml")).collect();
+    let paths: Vec<&str> = paths.iter().map(String::as_str).collect();
+    // Guests are not deterministic, so the few states that found it once may not find it again.
+    let until_found = ["--set", "crash.states=60", "--fail-fast", "--shrink", "0s"];
+    sandbox.run(&[&paths, &until_found[..], more].concat()).exits(0)
+}
+
+fn envelope(finding: &Path) -> Value {
+    serde_json::from_slice(&fs::read(finding.join("finding.json")).unwrap()).unwrap()
+}
+
+/// Unpacks an old finding into `dir`, and gives it the kernel and the root of `donor`.
+fn graft(name: &str, donor: &Path, dir: &Path) {
+    let export = File::open(format!("{FIXTURES}/findings/{name}.finding")).unwrap();
+    tar::Archive::new(export).unpack(dir).unwrap();
+    let finding = dir.join("finding");
+    let guest = envelope(donor)["finding"]["guest"].take();
+    let kernel = guest["kernel"].as_object().unwrap().values();
+    for part in kernel.chain(guest["root"].as_array().unwrap()) {
+        let file = format!("shared/{}.zst", part["blake3"].as_str().unwrap());
+        fs::hard_link(donor.parent().unwrap().join(&file), finding.join(file)).unwrap();
+    }
+    let mut envelope = envelope(&finding);
+    envelope["finding"]["guest"] = guest;
+    let checksum = blake3::hash(envelope["finding"].to_string().as_bytes());
+    envelope["checksum"] = json!(checksum.to_string());
+    fs::write(finding.join("finding.json"), envelope.to_string()).unwrap();
+}
+
+#[test]
+fn old_findings_replay() {
+    let sandbox = Sandbox::new();
+    let fresh = run_anew(&sandbox, &["night/caught"], &[]);
+    let donor = fresh.out.join(fresh.entry("caught")["findings"][0]["path"].as_str().unwrap());
+    for (name, kind, mention) in [
+        ("torn", "partial", "\"3\""),
+        ("volumes", "lost-ack", "v2xd42d403e"),
+        ("recovery", "no-start", "the settings are empty"),
+        ("setup", "corrupt", "check"),
+    ] {
+        graft(name, &donor, &sandbox.path().join(name));
+        let ran = sandbox.crashfarm(&["replay", &format!("{name}/finding")]);
+        ran.exits(1).says("REPRODUCED").says(kind).says(mention);
+    }
+}
+
+/// The signature of a `corrupt` or a `no-start` is made from the words of its summary, so this
+/// also fails if those change and the signature with them.
+#[test]
+fn what_an_old_baseline_holds_is_known() {
+    let sandbox = Sandbox::new();
+    let baseline = format!("{FIXTURES}/results/baseline");
+    let ran =
+        run_anew(&sandbox, &["night/caught", "setup", "recovery"], &["--baseline", &baseline]);
+    for (name, kind) in [("caught", "lost-ack"), ("setup", "corrupt"), ("recovery", "no-start")] {
+        let finding = &ran.entry(name)["findings"][0];
+        assert_eq!(finding["kind"], kind, "{finding}");
+        assert_eq!(finding["novelty"], "known", "{finding}");
+    }
+}
