@@ -116,7 +116,9 @@ impl Document {
         let Source::File { text, .. } = &*start.source else {
             unreachable!("a document is a file");
         };
-        let tree = yaml::parse(text, &start)?;
+        let mut tree = yaml::parse(text, &start)?;
+        // Only editors read this key.
+        tree.remove("$schema");
         match tree.value {
             Value::Map(_) => Ok(tree),
             _ => Err((tree.mismatch("a map with `target` and `workload`"))

@@ -24,6 +24,8 @@ pub fn schema() -> String {
 
 fn add_what_types_lack(schema: &mut Value) {
     schema["title"] = json!("crashfarm scenario");
+    schema["properties"]["$schema"] =
+        json!({"description": "Where an editor finds this schema. crashfarm ignores it."});
     schema["properties"]["extends"] = json!({
         "description": "A scenario file or a built-in name. This file is merged over it.",
         "type": "string",

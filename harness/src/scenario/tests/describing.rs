@@ -35,6 +35,7 @@ fn the_schema_takes_good_files_and_flags_typos() {
     }
     for good in [
         TEMPLATE,
+        "{$schema: scenario.schema.json, target: minidb}",
         "{target: minidb, faults: [disk_full], crash: {unflushed: drop, during_setup: on}}",
         "{env: {A: 1, B: false, C: null}, volumes: {wal: null, data: {sector_size: 512}}}",
     ] {
@@ -42,6 +43,7 @@ fn the_schema_takes_good_files_and_flags_typos() {
     }
     for bad in [
         "crash: {stats: 1}",
+        "crash: {$schema: scenario.schema.json}",
         "crash: {states: [1]}",
         "target: {minidb: {bug: nope}}",
         "target: {minidb: {settings: {fsnyc: off}}}",

@@ -37,6 +37,23 @@ fn other_yaml_spellings_change_nothing() {
 }
 
 #[test]
+fn a_top_level_schema_key_is_ignored() {
+    let expected = one(MINIDB, &[]);
+    let with_key = format!("$schema: no/such/schema.json\n{MINIDB}");
+    assert_eq!(one(&with_key, &[]), expected);
+
+    let folder = Folder::new();
+    folder.write("base.yaml", &with_key);
+    for child in ["extends: base.yaml", r#"{"$schema": "other.json", "extends": "base.yaml"}"#] {
+        let loaded = folder.write("s.yaml", child).load("s.yaml", &[]).unwrap();
+        assert_eq!(loaded, std::slice::from_ref(&expected), "{child}");
+    }
+
+    let nested = refusal(format!("{MINIDB}crash: {{$schema: x}}"), &[]);
+    assert_says(&nested, &["s.yaml:3:9: unknown key `$schema`"]);
+}
+
+#[test]
 fn anchors_and_merge_keys_expand() {
     let anchored = "volumes:
   data: &small {size: &size 32M, cache: write-through}
