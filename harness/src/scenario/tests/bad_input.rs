@@ -82,11 +82,14 @@ fn mistakes_in_a_set() {
         ("expect=[hang", "not valid YAML"),
         ("faults.3.io_error.times=1", "index from 0 to 0"),
         ("extends=minidb-safe", "only be given in a file"),
-        ("target.postgres.settings.fsnyc=off", "mean `fsync`"),
         ("target.postgres.bindir=src", "holds no `postgres`"),
     ] {
         assert_says(&refusal(MINIDB, &[set]), &[&format!("--set {set}: "), cause]);
     }
+    let folder = Folder::new();
+    let set = "target.postgres.settings.fsnyc=off";
+    let message = refusal(format!("{}workload: bank", folder.fake_postgres()), &[set]);
+    assert_says(&message, &[&format!("--set {set}: "), "mean `fsync`"]);
 }
 
 #[test]

@@ -1,4 +1,6 @@
 //! Tests of the loader through its public functions, on files in a scratch folder.
+//!
+//! They need no optional program on the host.
 
 mod bad_input;
 mod describing;
@@ -8,6 +10,7 @@ mod spelling;
 mod stored;
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use tempfile::TempDir;
@@ -33,6 +36,17 @@ impl Folder {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
         self
+    }
+
+    /// Writes the files that the loader looks at in a PostgreSQL installation, and returns a
+    /// `target` line that names them.
+    fn fake_postgres(&self) -> String {
+        self.write("pg/share/postgresql.conf.sample", "#fsync = on\n#full_page_writes = on\n");
+        for program in ["pg/bin/postgres", "pg/bin/initdb"] {
+            self.write(program, "fsync\0full_page_writes\0");
+            fs::set_permissions(self.path(program), fs::Permissions::from_mode(0o755)).unwrap();
+        }
+        format!("target: {{postgres: {{bindir: {:?}}}}}\n", self.path("pg/bin"))
     }
 
     fn load(&self, name: &str, sets: &[&str]) -> Result<Vec<Scenario>, Error> {

@@ -2,7 +2,6 @@
 
 use super::*;
 
-const SQL: &str = "target: postgres\nworkload: sql\n";
 const REQUESTS: &str = "target: {command: {start: s, dump: d}}
 workload: {requests: {port: 1, send: '{key} {value}', ack: ok}}";
 
@@ -70,8 +69,9 @@ fn databases() {
             ("workload.bank.ops=0", "from 1 to"),
         ],
     );
+    let folder = Folder::new();
     assert_refused(
-        SQL,
+        &format!("{}workload: sql", folder.fake_postgres()),
         &[
             ("crash.by=kill", "needs `snapshot`"),
             ("promise=prefix", "needs `durable`"),

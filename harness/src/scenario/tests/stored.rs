@@ -1,18 +1,54 @@
 //! Scenarios that come back from a finding.
 
+use std::collections::BTreeSet;
+
 use super::*;
 use crate::scenario::*;
 
+/// Loads a built-in as `load` does, but does not look for its programs on the host.
+fn load_without_host_check(name: &str) -> Result<Vec<Scenario>, Error> {
+    let tree = Document::find(name)?[0].read()?;
+    let start = tree.place.clone();
+    let load_cell = |mut cell: matrix::Cell| {
+        let written = cell.tree.slot("name", &start);
+        if written.is_null() {
+            written.value = Value::Text(name.into());
+        }
+        let mut scenario = resolve::resolve(&mut cell.tree)?;
+        validate::validate(&scenario, &Cursor::new(&cell.tree))?;
+        scenario.name += &cell.suffix;
+        Ok(scenario)
+    };
+    matrix::expand(tree, &[])?.into_iter().map(load_cell).collect()
+}
+
+#[track_caller]
+fn assert_survives_storage(scenario: &Scenario) {
+    let json = serde_json::to_string(scenario).unwrap();
+    assert_eq!(&serde_json::from_str::<Scenario>(&json).unwrap(), scenario);
+    assert_eq!(&amend(scenario, &[]).unwrap(), scenario);
+}
+
 #[test]
 fn every_builtin_loads_and_survives_storage() {
-    let names: Vec<_> = builtins().into_iter().map(|builtin| builtin.name).collect();
-    let scenarios = load(&names, &[]).unwrap_or_else(|error| panic!("{error}"));
-    assert!(scenarios.len() >= names.len());
-    for scenario in scenarios {
-        let json = serde_json::to_string(&scenario).unwrap();
-        assert_eq!(serde_json::from_str::<Scenario>(&json).unwrap(), scenario);
-        assert_eq!(amend(&scenario, &[]).unwrap(), scenario);
+    let mut names = BTreeSet::new();
+    for builtin in builtins() {
+        let loaded = load_without_host_check(&builtin.name);
+        for scenario in loaded.unwrap_or_else(|error| panic!("{error}")) {
+            assert_survives_storage(&scenario);
+            assert!(names.insert(scenario.name), "{} repeats a name", builtin.name);
+        }
     }
+    assert!(names.len() >= builtins().len());
+}
+
+#[test]
+fn a_postgres_bindir_survives_storage() {
+    let folder = Folder::new();
+    let scenario = one(format!("{}workload: bank", folder.fake_postgres()), &[]);
+    let expected = Postgres { bindir: Some(folder.path("pg/bin")), ..Postgres::default() };
+    assert_eq!(scenario.target, Target::Postgres(expected));
+    assert_survives_storage(&scenario);
 }
 
 #[test]
