@@ -7,6 +7,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use rlsp_yaml_parser::encoding::{Encoding, decode, detect_encoding, normalize_line_breaks};
+
 use super::error::{Error, Place, Result, Source};
 use super::values::Size;
 
@@ -29,80 +31,40 @@ pub fn read(path: &Path) -> Result<Place> {
     let folder = Path::new(".").join(path.parent().unwrap_or(path));
     let folder = folder.canonicalize().map_err(unreadable)?;
 
-    let (text, flaw) = decode(&bytes);
-    let flaw = flaw.or_else(|| find_flaw(&text));
-    let flaw = flaw.map(|(offset, cause)| (position(&unix_lines(&text[..offset])), cause));
-    let start =
-        Place::start_of(Source::File { label, text: unix_lines(&text), folder: Some(folder) });
-    match flaw {
-        Some(((line, column), cause)) => Err(start.moved_to(line, column).error(cause)),
-        None => Ok(start),
+    let decoded = decode(&bytes).ok();
+    let is_valid = decoded.is_some();
+    let text = decoded.unwrap_or_else(|| valid_prefix(&bytes) + "\u{fffd}");
+    // The library removes one byte order mark, and some tools add one at every save.
+    let text = normalize_line_breaks(text.trim_start_matches('\u{feff}').into());
+    let start = Place::start_of(Source::File { label, text: text.clone(), folder: Some(folder) });
+    let lines = || text.split('\n').zip(1..);
+    if !is_valid && let Some((line, number)) = lines().last() {
+        let encoding = match detect_encoding(&bytes) {
+            Encoding::Utf8 => "UTF-8",
+            Encoding::Utf16Le | Encoding::Utf16Be => "UTF-16",
+            Encoding::Utf32Le | Encoding::Utf32Be => "UTF-32",
+        };
+        let place = start.moved_to(number, line.chars().count());
+        return Err(place.error(format!("this is not valid {encoding}; save the file as UTF-8")));
     }
-}
-
-/// What is wrong, and at which byte of the decoded text.
-type Flaw = (usize, String);
-
-/// Tells the encodings apart as YAML does: by the byte order mark, or else by the zero bytes of
-/// a first character that is ASCII.
-fn decode(bytes: &[u8]) -> (String, Option<Flaw>) {
-    let units16 = |read: fn([u8; 2]) -> u16| -> Vec<Option<char>> {
-        let (units, rest) = bytes.as_chunks();
-        let chars = char::decode_utf16(units.iter().copied().map(read)).map(Result::ok);
-        chars.chain(rest.first().map(|_| None)).collect()
-    };
-    let units32 = |read: fn([u8; 4]) -> u32| -> Vec<Option<char>> {
-        let (units, rest) = bytes.as_chunks();
-        let chars = units.iter().copied().map(read).map(char::from_u32);
-        chars.chain(rest.first().map(|_| None)).collect()
-    };
-    let (encoding, chars) = match bytes {
-        [0, 0, 0xfe, 0xff, ..] | [0, 0, 0, _, ..] => ("UTF-32", units32(u32::from_be_bytes)),
-        [0xff, 0xfe, 0, 0, ..] | [_, 0, 0, 0, ..] => ("UTF-32", units32(u32::from_le_bytes)),
-        [0xfe, 0xff, ..] | [0, _, ..] => ("UTF-16", units16(u16::from_be_bytes)),
-        [0xff, 0xfe, ..] | [_, 0, ..] => ("UTF-16", units16(u16::from_le_bytes)),
-        _ => {
-            let chars = bytes.utf8_chunks().flat_map(|chunk| {
-                let invalid = chunk.invalid().first().map(|_| None);
-                chunk.valid().chars().map(Some).chain(invalid)
-            });
-            ("UTF-8", chars.collect())
-        }
-    };
-
-    let mut text = String::new();
-    let mut flaw = None;
-    for c in chars.into_iter().skip_while(|c| *c == Some('\u{feff}')) {
-        if c.is_none() && flaw.is_none() {
-            let cause = format!("this is not valid {encoding}; save the file as UTF-8");
-            flaw = Some((text.len(), cause));
-        }
-        text.push(c.unwrap_or(char::REPLACEMENT_CHARACTER));
-    }
-    (text, flaw)
-}
-
-fn find_flaw(text: &str) -> Option<Flaw> {
     // The parser would take a NUL for the end of the file and drop the rest.
-    if let Some(offset) = text.find('\0') {
-        return Some((offset, "this is a NUL byte; a scenario is plain text".into()));
-    }
-    let mut offset = 0;
-    for line in text.split(['\n', '\r']) {
-        if line.len() as u64 > MAX_LINE.0 {
-            return Some((offset, format!("a line is at most {MAX_LINE} long")));
+    for (line, number) in lines() {
+        if let Some(index) = line.chars().position(|c| c == '\0') {
+            let place = start.moved_to(number, index + 1);
+            return Err(place.error("this is a NUL byte; a scenario is plain text"));
         }
-        offset += line.len() + 1;
     }
-    None
+    if let Some((_, number)) = lines().find(|(line, _)| line.len() as u64 > MAX_LINE.0) {
+        return Err(start.moved_to(number, 1).error(format!("a line is at most {MAX_LINE} long")));
+    }
+    Ok(start)
 }
 
-fn unix_lines(text: &str) -> String {
-    text.replace("\r\n", "\n").replace('\r', "\n")
-}
-
-/// The line and column just after `before`.
-fn position(before: &str) -> (usize, usize) {
-    let last = before.rsplit('\n').next().unwrap_or_default();
-    (before.matches('\n').count() + 1, last.chars().count() + 1)
+/// Returns the text before the first invalid byte, whose position the library does not report.
+fn valid_prefix(bytes: &[u8]) -> String {
+    let prefix = |length: usize| decode(bytes.get(..length)?).ok();
+    // A character has at most four bytes, so in valid text one of any four lengths decodes.
+    let lengths: Vec<_> = (1..bytes.len()).collect();
+    let longest = lengths.partition_point(|&n| (n..n + 4).any(|n| prefix(n).is_some()));
+    prefix(longest).unwrap_or_default()
 }

@@ -74,6 +74,22 @@ fn files_that_are_no_scenario() {
 }
 
 #[test]
+fn invalid_bytes_are_located_in_every_encoding() {
+    for (before, position) in
+        [("a: 1\r\nb: é🦀", "2:6"), ("\u{feff}a: 1\r", "2:1"), ("\u{feff}", "1:1"), ("a", "1:2")]
+    {
+        let halves = in_every_encoding(before).into_iter().zip(in_every_encoding("x\nc: 1\n"));
+        for ((encoding, before), (_, after)) in halves {
+            let expected = format!("s.yaml:{position}: this is not valid {encoding};");
+            // No encoding allows these four bytes, nor the first of them at the end of a file.
+            let damaged = [&before[..], &[0xdc; 4], &after].concat();
+            assert_says(&refusal(&damaged, &[]), &[&expected]);
+            assert_says(&refusal(&damaged[..=before.len()], &[]), &[&expected]);
+        }
+    }
+}
+
+#[test]
 fn mistakes_in_a_set() {
     for (set, cause) in [
         ("crash.states", "PATH=VALUE"),

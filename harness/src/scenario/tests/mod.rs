@@ -61,6 +61,17 @@ impl Folder {
     }
 }
 
+/// Encodes a text as UTF-8, and as UTF-16 and UTF-32 in both byte orders.
+fn in_every_encoding(text: &str) -> [(&'static str, Vec<u8>); 5] {
+    [
+        ("UTF-8", text.bytes().collect()),
+        ("UTF-16", text.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("UTF-16", text.encode_utf16().flat_map(u16::to_be_bytes).collect()),
+        ("UTF-32", text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect()),
+        ("UTF-32", text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect()),
+    ]
+}
+
 fn strings(words: &[&str]) -> Vec<String> {
     words.iter().map(|word| word.to_string()).collect()
 }

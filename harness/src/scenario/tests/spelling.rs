@@ -7,19 +7,19 @@ use crate::scenario::*;
 
 #[test]
 fn encodings_and_line_ends_change_nothing() {
-    let clean = format!("{TEMPLATE}env: {{NAME: Zoë 🦀}}\n");
+    let clean = format!("{TEMPLATE}env: {{NAME: Zoë 🦀 \u{fffd}}}\n");
     let expected = one(&clean, &[]);
-    for (bom, line_end) in [("", "\r\n"), ("\u{feff}", "\r\n"), ("\u{feff}", "\r")] {
-        let text = format!("{bom}{}", clean.replace('\n', line_end));
-        let saved: [Vec<u8>; 5] = [
-            text.bytes().collect(),
-            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect(),
-            text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect(),
-        ];
-        for bytes in saved {
-            assert_eq!(one(bytes, &[]), expected);
+    assert_eq!(expected.env["NAME"].0, "Zoë 🦀 \u{fffd}");
+    for byte_order_marks in ["", "\u{feff}", "\u{feff}\u{feff}\u{feff}"] {
+        for line_end in ["\n", "\r\n", "\r"] {
+            let text = format!("{byte_order_marks}{}", clean.replace('\n', line_end));
+            for (encoding, bytes) in in_every_encoding(&text) {
+                assert_eq!(
+                    one(bytes, &[]),
+                    expected,
+                    "{encoding} {byte_order_marks:?} {line_end:?}"
+                );
+            }
         }
     }
 }
