@@ -6,6 +6,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use annotate_snippets::{Annotation, AnnotationKind, Level, Renderer, Snippet};
+
 const SHOWN_LINE_CHARS: usize = 100;
 const SHOWN_CAUSE_CHARS: usize = 1000;
 
@@ -48,22 +50,19 @@ impl Place {
         Error::new(cause).or_at(self)
     }
 
-    /// The source line with a mark under the column.
-    fn write_excerpt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// Returns the source line with a mark under the column, if the source is a file.
+    fn excerpt(&self) -> Option<Snippet<'_, Annotation<'_>>> {
         let Source::File { text, .. } = &*self.source else {
-            return Ok(());
+            return None;
         };
-        let Some(line) = text.lines().nth(self.line.saturating_sub(1)) else {
-            return Ok(());
-        };
+        let line = text.lines().nth(self.line.saturating_sub(1))?;
+        // The renderer lets some control characters through, and clips only by visible width.
         let before = self.column.saturating_sub(1);
-        let skipped = before.saturating_sub(SHOWN_LINE_CHARS * 3 / 4);
-        let rest = || line.chars().skip(skipped);
-        let shown = printable(rest(), SHOWN_LINE_CHARS);
-        let indent = printable(rest().take(before - skipped), SHOWN_LINE_CHARS);
-        let lead = if skipped > 0 { "..." } else { "" };
-        let mark = " ".repeat(lead.len() + indent.chars().count());
-        write!(f, "\n{:>5} | {lead}{shown}\n      | {mark}^", self.line)
+        let skipped = before.saturating_sub(SHOWN_LINE_CHARS);
+        let left = printable(line.chars().take(before).skip(skipped), SHOWN_LINE_CHARS);
+        let right = printable(line.chars().skip(before), SHOWN_LINE_CHARS);
+        let mark = AnnotationKind::Primary.span(left.len()..left.len());
+        Some(Snippet::source(left + &right).line_start(self.line).annotation(mark))
     }
 }
 
@@ -128,17 +127,13 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cause = printable(self.cause.chars(), SHOWN_CAUSE_CHARS);
-        match &self.place {
-            Some(place) => {
-                write!(f, "{place}: {cause}")?;
-                place.write_excerpt(f)?;
-            }
-            None => f.write_str(&cause)?,
-        }
-        for note in &self.notes {
-            write!(f, "\n      = {}", printable(note.chars(), SHOWN_CAUSE_CHARS))?;
-        }
-        Ok(())
+        let place = self.place.as_ref();
+        let title = place.map(|place| format!("{place}: ")).unwrap_or_default() + &cause;
+        let notes = self.notes.iter().map(|note| printable(note.chars(), SHOWN_CAUSE_CHARS));
+        let report = (Level::ERROR.no_name().primary_title(title))
+            .elements(place.and_then(Place::excerpt))
+            .elements(notes.map(|note| Level::NOTE.no_name().message(note)));
+        f.write_str(&Renderer::plain().term_width(SHOWN_LINE_CHARS).render(&[report]))
     }
 }
 
@@ -152,9 +147,9 @@ fn printable(text: impl Iterator<Item = char>, limit: usize) -> String {
             shown.push_str("...");
             break;
         }
-        let zero_width =
-            matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{feff}');
-        if c.is_control() || zero_width || (c.is_whitespace() && c != ' ') {
+        let zero_width = matches!(c, '\u{200b}'..='\u{200f}' | '\u{feff}');
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || zero_width || reorders || (c.is_whitespace() && c != ' ') {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);

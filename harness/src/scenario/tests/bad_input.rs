@@ -9,10 +9,12 @@ use crate::scenario::{TEMPLATE, amend};
 fn an_error_shows_position_line_and_nearest_word() {
     let expected = "\
 s.yaml:4:3: unknown key `stats`
-    4 |   stats: 3
-      |   ^
-      = did you mean `states`?
-      = valid here: by, states, unflushed, during_setup";
+  |
+4 |   stats: 3
+  |   ^
+  |
+  = did you mean `states`?
+  = valid here: by, states, unflushed, during_setup";
     assert_eq!(refusal(format!("{MINIDB}crash:\n  stats: 3\n"), &[]), expected);
 }
 
@@ -141,6 +143,7 @@ fn limits_give_a_short_refusal() {
         (format!("a: {}{}", "[".repeat(40), "]".repeat(40)), "32 levels"),
         (format!("matrix:\n{axes}"), "at most 256 cells"),
         (format!("promise: {long}"), "unknown value"),
+        (format!("promise: x # {}", "\u{301}".repeat(30_000)), "unknown value"),
     ] {
         let message = refusal(format!("{MINIDB}{lines}"), &[]);
         assert_says(&message, &[cause]);
@@ -152,6 +155,29 @@ fn limits_give_a_short_refusal() {
 fn control_characters_do_not_reach_the_terminal() {
     let message = refusal(format!("{MINIDB}promise: \"\\e[2J\""), &[]);
     assert_says(&message, &["`\\u{1b}[2J`"]);
+    for raw in ['\u{1b}', '\u{7}', '\u{9b}', '\u{202e}', '\u{2066}'] {
+        let name = format!("{raw}.yaml");
+        let file = format!("{MINIDB}promise: 'a{raw}b' # {raw}");
+        let message = Folder::new().write(&name, file).refusal(&name, &[]);
+        assert_says(&message, &[&format!("promise: 'a{}b'", raw.escape_default())]);
+        assert!(!message.contains(raw), "{message:?}");
+    }
+}
+
+#[test]
+fn the_mark_stays_under_its_column() {
+    let long = "x".repeat(5000);
+    for (before, after) in
+        [("日本語", "x"), ("a\tb", "x"), (&long, "x"), ("x", &long), (&long, &long)]
+    {
+        let line = format!("env: {{A: '{before}', B: [here], C: {after}}}");
+        let message = refusal(format!("{MINIDB}{line}"), &[]);
+        let lines: Vec<_> = message.lines().collect();
+        // Each of these characters takes two columns of a terminal.
+        let shown = lines[2].replace(['日', '本', '語'], "xx");
+        assert_eq!(lines[3].find('^').unwrap(), shown.find("[here]").unwrap(), "{message}");
+        assert!(shown.len() <= 110, "{message}");
+    }
 }
 
 proptest! {
