@@ -9,13 +9,13 @@ use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
 
 use super::error::{Error, Result};
-use super::tree::{Entry, Node, Value};
+use super::tree::{KeyValue, Node, Value};
 use super::values::Size;
 
-/// Linux refuses to start a program with an argument of twice this size.
+/// This is the limit on one value. Linux refuses a program argument of twice this size.
 const MAX_TEXT: Size = Size::kib(64);
 
-/// Keys of the file that are used up before the scenario is read.
+/// These top-level keys are valid, but are removed before the tree is deserialized.
 const FILE_KEYS: [&str; 2] = ["extends", "matrix"];
 
 /// Reads the words that people write for true and false.
@@ -54,11 +54,11 @@ fn unknown_key(key: &str, valid: &[&str]) -> Error {
 }
 
 /// Gives errors from a visitor the node's position.
-fn within<T>(node: &Node, result: Result<T>) -> Result<T> {
+fn locate<T>(node: &Node, result: Result<T>) -> Result<T> {
     result.map_err(|error| error.or_at(&node.place))
 }
 
-fn live_entries(node: &Node) -> impl Iterator<Item = &Entry> {
+fn non_null_entries(node: &Node) -> impl Iterator<Item = &KeyValue> {
     node.entries().iter().filter(|entry| !entry.node.is_null())
 }
 
@@ -68,7 +68,7 @@ fn check_keys(node: &Node, valid: &[&str]) -> Result<()> {
 }
 
 fn map_access<'de>(node: &'de Node) -> impl de::MapAccess<'de, Error = Error> {
-    MapDeserializer::new(live_entries(node).map(|entry| (entry.key.as_str(), &entry.node)))
+    MapDeserializer::new(non_null_entries(node).map(|entry| (entry.key.as_str(), &entry.node)))
 }
 
 fn whole_number<T: TryFrom<u64>>(node: &Node) -> Result<T> {
@@ -133,14 +133,14 @@ impl<'de> Deserializer<'de> for &'de Node {
                 "a value is at most {MAX_TEXT} long; put a long script in `guest.files`"
             )));
         }
-        within(self, visitor.visit_str(text))
+        locate(self, visitor.visit_str(text))
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         self.deserialize_str(visitor)
     }
 
-    /// Reached only where a map stands in for a word, as in `by: {kill: 1}`.
+    /// Refuses a value after a word that takes none, as in `by: {kill: 1}`.
     fn deserialize_unit<V: Visitor<'de>>(self, _: V) -> Result<V::Value> {
         Err(self.place.error("this takes no value; write the word alone"))
     }
@@ -157,12 +157,12 @@ impl<'de> Deserializer<'de> for &'de Node {
                 return Err(self.mismatch("a list").note("each item of a list starts with `- `"));
             }
         };
-        within(self, visitor.visit_seq(SeqDeserializer::new(items.iter())))
+        locate(self, visitor.visit_seq(SeqDeserializer::new(items.iter())))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match &self.value {
-            Value::Map(_) => within(self, visitor.visit_map(map_access(self))),
+            Value::Map(_) => locate(self, visitor.visit_map(map_access(self))),
             _ => Err(self.mismatch("a map of `key: value` pairs")),
         }
     }
@@ -189,13 +189,13 @@ impl<'de> Deserializer<'de> for &'de Node {
         visitor: V,
     ) -> Result<V::Value> {
         if let Value::Text(word) = &self.value {
-            return within(self, visitor.visit_enum(word.as_str().into_deserializer()));
+            return locate(self, visitor.visit_enum(word.as_str().into_deserializer()));
         }
         check_keys(self, choices)?;
         let wanted = format!("one of {}", choices.join(", "));
-        match live_entries(self).collect::<Vec<_>>()[..] {
+        match non_null_entries(self).collect::<Vec<_>>()[..] {
             [] => Err(self.place.error(format_args!("expected {wanted}"))),
-            [_] => within(self, visitor.visit_enum(MapAccessDeserializer::new(map_access(self)))),
+            [_] => locate(self, visitor.visit_enum(MapAccessDeserializer::new(map_access(self)))),
             [first, second, ..] => Err(second.key_place.error(format_args!(
                 "`{}` and `{}` exclude each other; give {wanted}",
                 first.key, second.key

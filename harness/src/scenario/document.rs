@@ -12,17 +12,17 @@ use super::{merge, resolve, text, yaml};
 
 const MAX_EXTENDS: usize = 16;
 
-/// The name and the text of every `scenarios/*.yaml`, sorted by name.
+/// This table holds the name and the text of every `scenarios/*.yaml`, sorted by name.
 const BUILTINS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/builtins.rs"));
 
-/// A scenario that comes with crashfarm.
+/// A built-in is a scenario that comes with crashfarm.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Builtin {
     pub name: String,
     pub description: String,
 }
 
-/// The built-in scenarios, sorted by name, whether or not their programs are installed.
+/// Lists the built-in scenarios, sorted by name, whether or not their programs are installed.
 pub fn builtins() -> Vec<Builtin> {
     let describe = |&(name, text): &(&'static str, &'static str)| {
         let tree = Document::Builtin { name, text }.read().ok();
@@ -35,7 +35,7 @@ pub fn builtins() -> Vec<Builtin> {
     BUILTINS.iter().map(describe).collect()
 }
 
-/// One scenario file.
+/// A document is one scenario file, on disk or built in.
 #[derive(Clone, PartialEq)]
 pub enum Document {
     File(PathBuf),
@@ -43,7 +43,7 @@ pub enum Document {
 }
 
 impl Document {
-    /// The documents that a command-line argument stands for.
+    /// Finds the documents that a command-line argument stands for.
     pub fn find(argument: &str) -> Result<Vec<Self>> {
         let path = Path::new(argument);
         if path.is_dir() {
@@ -76,7 +76,7 @@ impl Document {
         }
     }
 
-    /// The document laid over everything that it extends. The result is a map.
+    /// Reads the document, and merges it into everything that it extends. The result is a map.
     pub fn read(&self) -> Result<Node> {
         let mut chain = vec![self.clone()];
         let mut layers = vec![self.parse()?];
@@ -141,7 +141,7 @@ impl Document {
         Self::builtin(builtin).ok_or_else(|| not_found(name, &path).or_at(&extends.place))
     }
 
-    /// Equal for the same file under any path.
+    /// Returns a value that is equal for the same file under any path.
     fn identity(&self) -> Self {
         match self {
             Self::File(path) => Self::File(path.canonicalize().unwrap_or_else(|_| path.clone())),
@@ -157,7 +157,7 @@ impl Document {
     }
 }
 
-/// The scenario files of a folder, sorted. Hidden files are editors' droppings, and left out.
+/// Lists the scenario files of a folder, sorted. Hidden files, which editors leave, are skipped.
 fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {

@@ -1,4 +1,4 @@
-//! Where a value came from, and how a mistake in it is reported.
+//! Records where a value came from, and reports a mistake in it.
 //!
 //! Quoted input is escaped and clipped, so that no file can garble or flood the terminal.
 
@@ -13,23 +13,23 @@ const SHOWN_CAUSE_CHARS: usize = 1000;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Something that gives values to a scenario.
+/// A source is a file, an argument or a finding that gives values to a scenario.
 #[derive(Debug)]
 pub enum Source {
-    /// A scenario file, or a built-in one.
+    /// The values come from a scenario file, which may be a built-in one.
     File {
         label: String,
         text: String,
-        /// What its host paths are relative to; `None` for the current folder.
+        /// Host paths in the file are relative to this folder. `None` means the current one.
         folder: Option<PathBuf>,
     },
-    /// The argument of one `--set`.
+    /// The values come from the argument of one `--set`.
     Set(String),
-    /// A resolved scenario from a finding.
+    /// The values come from the scenario that is stored in a finding.
     Stored,
 }
 
-/// A position in a source. Lines and columns count from 1.
+/// A place is a position in a source. Lines and columns count from 1.
 #[derive(Clone, Debug)]
 pub struct Place {
     pub source: Arc<Source>,
@@ -81,7 +81,7 @@ impl fmt::Display for Place {
     }
 }
 
-/// A wrong scenario: the position, the cause, the source line and the likely fix.
+/// An error says why a scenario is refused, with the position, the source line and the likely fix.
 #[derive(Debug)]
 pub struct Error {
     place: Option<Place>,
@@ -109,7 +109,7 @@ impl Error {
         self
     }
 
-    /// Names the valid word that is nearest to `typed`, if one is near.
+    /// Adds a note with the valid word that is nearest to `typed`, if one is near.
     pub(super) fn suggest(self, typed: &str, valid: &[impl AsRef<str>]) -> Self {
         match nearest(typed, valid) {
             Some(word) => self.note(format_args!("did you mean `{word}`?")),
@@ -117,7 +117,7 @@ impl Error {
         }
     }
 
-    /// As `suggest`, and lists every valid word.
+    /// Adds notes with the nearest valid word and with all valid words.
     pub(super) fn choose_from(self, typed: &str, valid: &[impl AsRef<str>]) -> Self {
         let words: Vec<_> = valid.iter().map(AsRef::as_ref).collect();
         (self.suggest(typed, valid)).note(format_args!("valid here: {}", words.join(", ")))
@@ -139,7 +139,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Spells out the characters that would be invisible or would steer the terminal.
+/// Escapes invisible and control characters, and clips the text after `limit` characters.
 fn printable(text: impl Iterator<Item = char>, limit: usize) -> String {
     let mut shown = String::new();
     for (count, c) in text.enumerate() {

@@ -6,13 +6,13 @@
 use super::error::{Place, Result};
 use super::merge;
 use super::set::{Set, parse_path};
-use super::tree::{Entry, Node, Value};
+use super::tree::{KeyValue, Node, Value};
 
 const MAX_CELLS: usize = 256;
 
-/// One combination of values, laid over the scenario.
+/// A cell is the scenario with one combination of the matrix's values merged in.
 pub struct Cell {
-    /// Such as `[volumes.data.fs=xfs]`; empty where there is no matrix.
+    /// This ends the cell's name, as in `[volumes.data.fs=xfs]`. Without a matrix it is empty.
     pub suffix: String,
     pub tree: Node,
 }
@@ -63,11 +63,11 @@ fn read_axes(matrix: &Node) -> Result<Vec<Axis<'_>>> {
     let Value::Map(entries) = &matrix.value else {
         return Err(matrix.mismatch("a map such as {volumes.data.fs: [ext4, xfs]}"));
     };
-    let live = entries.iter().filter(|entry| !entry.node.is_null());
-    live.map(read_axis).collect()
+    let non_null = entries.iter().filter(|entry| !entry.node.is_null());
+    non_null.map(read_axis).collect()
 }
 
-fn read_axis(entry: &Entry) -> Result<Axis<'_>> {
+fn read_axis(entry: &KeyValue) -> Result<Axis<'_>> {
     let place = &entry.key_place;
     let path = parse_path(&entry.key, place)?;
     if ["name", "extends", "matrix"].contains(&path[0].as_str()) {

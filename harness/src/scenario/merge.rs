@@ -1,12 +1,12 @@
-//! Lays later values over earlier ones.
+//! Merges later values into earlier ones.
 //!
-//! Maps merge and all else replaces, as does a different choice under a "one of". `extends`,
-//! `matrix` and `--set` all come through here, so that they agree.
+//! Maps merge. Any other value replaces the earlier one, and so does another kind of target,
+//! workload or fault. `extends`, `matrix` and `--set` all use this module, so that they agree.
 
 use super::error::{Place, Result};
 use super::tree::{Node, Value};
 
-/// Whether the map at `path` holds one choice out of several.
+/// Tells whether the map at `path` holds one choice out of several.
 fn is_one_of(path: &[String]) -> bool {
     match path {
         [key] => key == "target" || key == "workload",
@@ -15,14 +15,14 @@ fn is_one_of(path: &[String]) -> bool {
     }
 }
 
-/// Whether `path` holds a list that is empty by default.
+/// Tells whether `path` holds a list that is empty by default.
 fn is_list(path: &[String]) -> bool {
     let lists = ["faults", "steps", "guest.programs", "workload.sql.files"];
     lists.contains(&path.join(".").as_str())
 }
 
-/// Lays `over` on the value at `path`, making the maps on the way. `place` is where the path
-/// was written.
+/// Merges `over` into the value at `path`, and creates missing maps on the way. `place` is where
+/// the path was written.
 pub fn assign(root: &mut Node, path: &[String], place: &Place, over: Node) -> Result<()> {
     let mut node = root;
     for (depth, step) in path.iter().enumerate() {
@@ -48,7 +48,7 @@ pub fn assign(root: &mut Node, path: &[String], place: &Place, over: Node) -> Re
                 return Ok(());
             }
         } else if is_one_of(here) && !deletes {
-            choose(node, step);
+            drop_other_choices(node, step);
         }
         node = child(node, step, place);
     }
@@ -66,7 +66,7 @@ fn child<'a>(node: &'a mut Node, step: &str, place: &Place) -> &'a mut Node {
     }
 }
 
-/// Lays a whole file over the one that it extends.
+/// Merges a whole file into the one that it extends.
 pub fn merge(base: &mut Node, over: Node) {
     merge_at(base, over, &mut Vec::new());
 }
@@ -76,9 +76,9 @@ fn merge_at(base: &mut Node, mut over: Node, path: &mut Vec<String>) {
         over.value = Value::List(vec![over.clone()]);
     }
     if is_one_of(path) {
-        spell_out_choice(&mut over);
+        expand_bare_choice(&mut over);
         if let Some(choice) = over.entries().iter().find(|entry| !entry.node.is_null()) {
-            choose(base, &choice.key);
+            drop_other_choices(base, &choice.key);
         }
     }
     let mut descend = |base: &mut Node, over, step| {
@@ -108,15 +108,14 @@ fn merge_at(base: &mut Node, mut over: Node, path: &mut Vec<String>) {
     base.place = over.place;
 }
 
-/// Drops every other choice.
-fn choose(one_of: &mut Node, choice: &str) {
+fn drop_other_choices(one_of: &mut Node, choice: &str) {
     if let Value::Map(entries) = &mut one_of.value {
         entries.retain(|entry| entry.key == choice);
     }
 }
 
-/// `postgres`, and a lone `postgres:` with nothing after it, both mean `postgres: {}`.
-fn spell_out_choice(one_of: &mut Node) {
+/// Rewrites `postgres`, or a lone `postgres:` with nothing after it, as `postgres: {}`.
+fn expand_bare_choice(one_of: &mut Node) {
     let (choice, place) = match (&one_of.value, one_of.entries()) {
         (Value::Text(word), _) => (word.clone(), one_of.place.clone()),
         (_, [only]) if matches!(only.node.value, Value::Null { blank: true }) => {

@@ -1,4 +1,4 @@
-//! The JSON Schema of a scenario file, for editors.
+//! Generates the JSON Schema of a scenario file, for editors.
 //!
 //! It is derived from the types and then loosened to the file as people type it: any key may be
 //! left to `extends` or be null, and YAML may read text as a number or a boolean. It must accept
@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::Scenario;
 
-/// The JSON Schema, as committed in `scenario.schema.json`.
+/// Returns the JSON Schema, as committed in `scenario.schema.json`.
 pub fn schema() -> String {
     // Draft 7 is the newest that all the common editors support in full.
     let generator = SchemaSettings::draft07().into_generator();
@@ -60,7 +60,7 @@ fn add_what_types_lack(schema: &mut Value) {
     }
 }
 
-/// The key and the schema of one variant of an enum.
+/// Returns the key and the schema of one variant of an enum.
 fn choice(variant: &Value) -> Option<(String, Value)> {
     let (key, schema) = variant["properties"].as_object()?.iter().next()?;
     let described = json!({"description": variant["description"], "allOf": [schema]});
@@ -113,7 +113,7 @@ fn loosen(schema: &mut Schema) {
     }
 }
 
-/// Lets a value be null, and keeps what editors show about it on the outside.
+/// Lets a value be null. Its description and default stay at the top, where editors look.
 fn allow_null(schema: &mut Value) {
     let Value::Object(mut inner) = schema.take() else {
         unreachable!("no key of a scenario takes just anything");

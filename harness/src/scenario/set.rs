@@ -1,10 +1,10 @@
-//! Dotted paths, and the `--set` arguments that give them values.
+//! Parses dotted paths, and the `--set` arguments that give them values.
 
 use super::error::{Place, Result, Source};
 use super::tree::{Node, Value};
 use super::{merge, yaml};
 
-/// One `--set PATH=VALUE`.
+/// This is one parsed `--set PATH=VALUE` argument.
 pub struct Set {
     pub path: Vec<String>,
     pub place: Place,
@@ -33,7 +33,7 @@ impl Set {
         merge::assign(root, &self.path, &self.place, self.value.clone())
     }
 
-    /// Whether nothing that was at `path` before outlives this.
+    /// Tells whether this argument replaces the whole value at `path`.
     pub fn replaces(&self, path: &[String]) -> bool {
         let Some(below) = path.strip_prefix(self.path.as_slice()) else {
             return false;

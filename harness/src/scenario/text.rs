@@ -15,7 +15,7 @@ use super::values::Size;
 pub const MAX_FILE: Size = Size::mib(1);
 const MAX_LINE: Size = Size::kib(64);
 
-/// Reads a scenario file, and returns the place where it starts.
+/// Reads a scenario file, and returns its first position, whose source holds the text.
 pub fn read(path: &Path) -> Result<Place> {
     let label = path.display().to_string();
     let unreadable = |error| Error::new(format_args!("cannot read {label}: {error}"));

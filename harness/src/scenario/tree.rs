@@ -1,6 +1,6 @@
-//! The untyped form of a scenario, in which every key and value remembers where it was written.
+//! Holds a scenario as an untyped tree, with the position of every key and value.
 //!
-//! A scalar is only text: the field that it lands in decides what it means. Maps keep their
+//! A scalar is only text: the field that it is read into decides what it means. Maps keep their
 //! order, and hold no key twice.
 
 use std::fmt;
@@ -15,18 +15,18 @@ pub struct Node {
 
 #[derive(Clone, Debug)]
 pub enum Value {
-    /// Stays in the tree until the end, since it also deletes a default.
+    /// A null deletes a value. It stays in the tree after merging, to delete a default too.
     Null {
-        /// Nothing at all follows the colon.
+        /// This is true if nothing follows the colon, and false for `null` or `~`.
         blank: bool,
     },
     Text(String),
     List(Vec<Node>),
-    Map(Vec<Entry>),
+    Map(Vec<KeyValue>),
 }
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct KeyValue {
     pub key: String,
     pub key_place: Place,
     pub node: Node,
@@ -42,11 +42,11 @@ impl Node {
         Self { place: place.clone(), value }
     }
 
-    /// The tree of a stored scenario.
+    /// Builds the tree of a stored scenario.
     pub fn from_json(json: serde_json::Value, place: &Place) -> Self {
         use serde_json::Value as Json;
         let child = |json| Self::from_json(json, place);
-        let entry = |(key, json)| Entry { key, key_place: place.clone(), node: child(json) };
+        let entry = |(key, json)| KeyValue { key, key_place: place.clone(), node: child(json) };
         let value = match json {
             Json::Null => Value::NULL,
             Json::String(text) => Value::Text(text),
@@ -61,19 +61,19 @@ impl Node {
         matches!(self.value, Value::Null { .. })
     }
 
-    /// The entries of a map, nulls included; none for anything else.
-    pub fn entries(&self) -> &[Entry] {
+    /// Returns the entries of a map, nulls included. Any other value has none.
+    pub fn entries(&self) -> &[KeyValue] {
         match &self.value {
             Value::Map(entries) => entries,
             _ => &[],
         }
     }
 
-    pub fn entry(&self, key: &str) -> Option<&Entry> {
+    pub fn entry(&self, key: &str) -> Option<&KeyValue> {
         self.entries().iter().find(|entry| entry.key == key)
     }
 
-    /// The value at a path of keys, unless it is missing or null.
+    /// Returns the value at a path of keys, unless it is missing or null.
     pub fn get(&self, keys: &[&str]) -> Option<&Node> {
         let node = (keys.iter()).try_fold(self, |node, key| Some(&node.entry(key)?.node))?;
         (!node.is_null()).then_some(node)
@@ -98,7 +98,7 @@ impl Node {
         Some(entries.remove(index).node).filter(|node| !node.is_null())
     }
 
-    /// The value of a key, added as null if missing. Anything but a map first becomes an empty one.
+    /// Returns the value of a key, which is added as null if missing. A non-map becomes a map.
     pub fn slot(&mut self, key: &str, key_place: &Place) -> &mut Node {
         if !matches!(self.value, Value::Map(_)) {
             *self = Node::new(key_place, Value::EMPTY_MAP);
@@ -108,7 +108,7 @@ impl Node {
         };
         let found = entries.iter().position(|entry| entry.key == key);
         let index = found.unwrap_or_else(|| {
-            entries.push(Entry {
+            entries.push(KeyValue {
                 key: key.into(),
                 key_place: key_place.clone(),
                 node: Node::new(key_place, Value::NULL),
@@ -125,7 +125,7 @@ impl Node {
         }
     }
 
-    /// The error for a value of the wrong shape.
+    /// Makes the error for a value of the wrong shape.
     pub fn mismatch(&self, wanted: &str) -> Error {
         let found = match &self.value {
             Value::Null { .. } => "nothing".into(),
@@ -137,7 +137,7 @@ impl Node {
     }
 }
 
-/// On one line and without spaces, for the names of matrix cells.
+/// Writes the value compactly on one line, for the names of matrix cells.
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.value {
@@ -148,7 +148,7 @@ impl fmt::Display for Node {
                 write!(f, "[{}]", items.join(","))
             }
             Value::Map(entries) => {
-                let pair = |entry: &Entry| format!("{}:{}", entry.key, entry.node);
+                let pair = |entry: &KeyValue| format!("{}:{}", entry.key, entry.node);
                 let pairs: Vec<_> = entries.iter().map(pair).collect();
                 write!(f, "{{{}}}", pairs.join(","))
             }
@@ -156,8 +156,8 @@ impl fmt::Display for Node {
     }
 }
 
-/// Follows a path through the tree in order to blame what is at its end. Where the path leaves
-/// the tree, because a default applies, the blame stays with the last thing that was written.
+/// A cursor follows a path through the tree, so that an error can point at its end. Where the path
+/// leaves the tree, because a default applies, errors point at the last part that was written.
 #[derive(Clone)]
 pub struct Cursor<'a> {
     node: Option<&'a Node>,
@@ -196,7 +196,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Blames the key and not its value.
+    /// Returns a cursor whose errors point at the key and not at its value.
     pub fn key(&self) -> Self {
         Self { place: self.key_place, ..self.clone() }
     }

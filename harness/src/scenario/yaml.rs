@@ -1,7 +1,7 @@
-//! Builds the positioned tree from the YAML parser's events.
+//! Builds a tree, with the position of every key and value, from the YAML parser's events.
 //!
-//! Aliases and merge keys are expanded here. Every copy is charged to a budget before it is made,
-//! so a small file cannot become a large or deep tree.
+//! Aliases and merge keys are expanded here. Every copy is counted against the limits before it
+//! is made, so a small file cannot become a large or deep tree.
 
 use std::collections::BTreeMap;
 
@@ -9,18 +9,18 @@ use granit_parser::{Event, Marker, Parser, ScalarStyle, StrInput, Tag};
 
 use super::error::{Error, Place, Result};
 use super::text::MAX_FILE;
-use super::tree::{Entry, Node, Value};
+use super::tree::{KeyValue, Node, Value};
 
 pub const MAX_DEPTH: usize = 32;
 const MAX_NODES: usize = 10_000;
 
-/// Parses one document; an empty one is null.
+/// Parses one YAML document into a tree. An empty document is null.
 pub fn parse(text: &str, start: &Place) -> Result<Node> {
-    let mut builder = Builder {
+    let mut builder = TreeBuilder {
         parser: Parser::new_from_str(text),
         text,
         start,
-        consumed: 0,
+        event_end: 0,
         anchors: BTreeMap::new(),
         nodes: 0,
         bytes: 0,
@@ -42,19 +42,19 @@ pub fn parse(text: &str, start: &Place) -> Result<Node> {
     }
 }
 
-struct Builder<'a> {
+struct TreeBuilder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     text: &'a str,
     start: &'a Place,
-    /// The byte at which the latest event ended.
-    consumed: usize,
+    /// This is the byte offset at which the latest event ended.
+    event_end: usize,
     anchors: BTreeMap<usize, Node>,
     nodes: usize,
     bytes: usize,
 }
 
-impl<'a> Builder<'a> {
-    /// The next event that starts or ends a value, or ends the input.
+impl<'a> TreeBuilder<'a> {
+    /// Returns the next event that starts or ends a value, or ends the input.
     fn next(&mut self) -> Result<(Event<'a>, Place)> {
         let place = |marker: &Marker| self.start.moved_to(marker.line(), marker.col() + 1);
         for step in self.parser.by_ref() {
@@ -65,7 +65,7 @@ impl<'a> Builder<'a> {
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. }
             );
             if ends || event.is_node() || event.is_alias() {
-                self.consumed = span.end.byte_offset().unwrap_or(self.consumed);
+                self.event_end = span.end.byte_offset().unwrap_or(self.event_end);
                 return Ok((event, place(span.tag_start().as_ref().unwrap_or(&span.start))));
             }
         }
@@ -80,7 +80,7 @@ impl<'a> Builder<'a> {
                 .note("text that starts with `!` needs quotes"));
         }
         let anchor = event.anchor_id();
-        self.charge(event.scalar().map_or(0, |(text, _)| text.len()), depth, &place)?;
+        self.count(event.scalar().map_or(0, |(text, _)| text.len()), depth, &place)?;
         let value = match event {
             Event::Scalar { value, style, tag, .. } => scalar(&value, style, tag.as_deref()),
             Event::SequenceStart { .. } => self.list(depth)?,
@@ -106,7 +106,7 @@ impl<'a> Builder<'a> {
     }
 
     fn map(&mut self, depth: usize) -> Result<Value> {
-        let mut entries: Vec<Entry> = Vec::new();
+        let mut entries: Vec<KeyValue> = Vec::new();
         let mut merged = Vec::new();
         loop {
             let (event, key_place) = self.next()?;
@@ -118,7 +118,7 @@ impl<'a> Builder<'a> {
             let key = key.text("a key")?.to_owned();
             // YAML reads `{fsync:off}` and the `b` of `{X: a,b}` as keys whose value is null, which
             // here would quietly mean "delete".
-            if !self.text[self.consumed..].trim_start().starts_with(':') {
+            if !self.text[self.event_end..].trim_start().starts_with(':') {
                 return Err(key_place
                     .error(format_args!("`{key}` reads as a key with no value"))
                     .note("put a space after a colon, and quotes around text with a comma"));
@@ -132,7 +132,7 @@ impl<'a> Builder<'a> {
                     .error(format_args!("the key `{key}` is given twice"))
                     .note(format_args!("first at {}", first.key_place)));
             } else {
-                entries.push(Entry { key, key_place, node });
+                entries.push(KeyValue { key, key_place, node });
             }
         }
         // A map's own keys win over merged ones, and an earlier merge over a later one.
@@ -148,30 +148,30 @@ impl<'a> Builder<'a> {
         let Some(original) = self.anchors.remove(&anchor) else {
             return Err(place.error("this alias is inside the value that it stands for"));
         };
-        self.charge_copy(&original, depth, place)?;
+        self.count_copy(&original, depth, place)?;
         self.anchors.insert(anchor, original.clone());
         Ok(original)
     }
 
-    fn charge_copy(&mut self, node: &Node, depth: usize, alias: &Place) -> Result<()> {
+    fn count_copy(&mut self, node: &Node, depth: usize, alias: &Place) -> Result<()> {
         match &node.value {
-            Value::Null { .. } => self.charge(0, depth, alias),
-            Value::Text(text) => self.charge(text.len(), depth, alias),
+            Value::Null { .. } => self.count(0, depth, alias),
+            Value::Text(text) => self.count(text.len(), depth, alias),
             Value::List(items) => {
-                self.charge(0, depth, alias)?;
-                (items.iter()).try_for_each(|item| self.charge_copy(item, depth + 1, alias))
+                self.count(0, depth, alias)?;
+                (items.iter()).try_for_each(|item| self.count_copy(item, depth + 1, alias))
             }
             Value::Map(entries) => {
-                self.charge(0, depth, alias)?;
+                self.count(0, depth, alias)?;
                 entries.iter().try_for_each(|entry| {
-                    self.charge(entry.key.len(), depth, alias)?;
-                    self.charge_copy(&entry.node, depth + 1, alias)
+                    self.count(entry.key.len(), depth, alias)?;
+                    self.count_copy(&entry.node, depth + 1, alias)
                 })
             }
         }
     }
 
-    fn charge(&mut self, bytes: usize, depth: usize, place: &Place) -> Result<()> {
+    fn count(&mut self, bytes: usize, depth: usize, place: &Place) -> Result<()> {
         self.nodes += 1;
         self.bytes += bytes;
         let limit = if depth > MAX_DEPTH {
@@ -188,9 +188,9 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// The parser's complaint, with the usual reason for it.
-fn syntax_error(text: &str, place: &Place, complaint: &str) -> Error {
-    let error = place.error(format_args!("not valid YAML: {complaint}"));
+/// Makes an error from the parser's message, and adds the likely fix.
+fn syntax_error(text: &str, place: &Place, cause: &str) -> Error {
+    let error = place.error(format_args!("not valid YAML: {cause}"));
     let lines: Vec<_> = text.lines().take(place.line).collect();
     let line = lines.last().copied().unwrap_or_default();
     // Text pasted from a web page brings these, and the parser often trips only on a later line.
@@ -220,8 +220,8 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
     }
 }
 
-/// The entries that a `<<` key brings in.
-fn entries_to_merge(node: Node) -> Result<Vec<Entry>> {
+/// Returns the entries that a `<<` key brings in.
+fn entries_to_merge(node: Node) -> Result<Vec<KeyValue>> {
     let maps = match node.value {
         Value::List(items) => items,
         _ => vec![node],

@@ -1,4 +1,4 @@
-//! The list of built-ins and the JSON Schema.
+//! The list of built-ins and the JSON Schema describe the scenarios correctly.
 
 use serde_json::{Value as Json, json};
 

@@ -1,4 +1,4 @@
-//! Defaults, `extends`, `matrix` and `--set`, and which of them wins.
+//! Defaults, `extends`, the file, `matrix` and `--set` are merged in that order.
 
 use super::*;
 use crate::scenario::*;

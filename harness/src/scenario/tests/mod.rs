@@ -1,4 +1,4 @@
-//! Tests of the loader through its public functions, on files in a scratch folder.
+//! These tests run the loader on files in a scratch folder.
 //!
 //! They need no optional program on the host.
 
@@ -53,7 +53,7 @@ impl Folder {
         load(&[self.path(name).display().to_string()], &strings(sets))
     }
 
-    /// The error, with the scratch folder left out of its paths.
+    /// Returns the error, with the scratch folder left out of its paths.
     #[track_caller]
     fn refusal(&self, name: &str, sets: &[&str]) -> String {
         let error = self.load(name, sets).expect_err("should be refused").to_string();

@@ -1,11 +1,11 @@
-//! Well-formed scenarios that cannot run or cannot be judged.
+//! A well-formed scenario is refused if it cannot run or cannot be judged.
 
 use super::*;
 
 const REQUESTS: &str = "target: {command: {start: s, dump: d}}
 workload: {requests: {port: 1, send: '{key} {value}', ack: ok}}";
 
-/// `base` is valid, and each change alone makes it wrong for the given reason.
+/// Asserts that `base` is valid, and that each change alone makes it wrong for the given reason.
 #[track_caller]
 fn assert_refused(base: &str, changes: &[(&str, &str)]) {
     one(base, &[]);

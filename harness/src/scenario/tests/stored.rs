@@ -1,4 +1,4 @@
-//! Scenarios that come back from a finding.
+//! A scenario that is stored in a finding reads back unchanged, and is validated again.
 
 use std::collections::BTreeSet;
 
