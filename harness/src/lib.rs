@@ -1,21 +1,52 @@
 //! The library behind the `crashfarm` command. It is internal: no API is promised.
 //!
-//! A [`scenario`] names a [`target`] and a [`workload`]. They run in a [`vm`] whose [`disk`]s are
-//! recorded; [`run`] turns the recording into crash states, has each recovered, and asks the
-//! [`judge`]; [`report`] tells the world. A [`campaign`] is many such runs.
+//! The modules are in the order of their layers: each uses only those above it, and
+//! `crashfarm_core`. A test holds that. `docs/design.md` says how they work together.
 
-pub mod campaign;
-pub mod cli;
+// Plumbing.
+pub mod atomic_file;
+pub mod cancel;
+pub mod output;
+pub mod yaml;
+
+// The keys that every scenario has.
+pub mod settings;
+
+// Where programs run.
 pub mod disk;
-pub mod explain;
-pub mod finding;
-pub mod judge;
-pub mod probe;
-pub mod report;
-pub mod run;
-pub mod scenario;
-pub mod seed;
+
+pub mod machine;
+
+pub mod qemu;
+
+// The three things that a scenario chooses.
 pub mod target;
-pub mod text;
-pub mod vm;
+
 pub mod workload;
+
+pub mod fault;
+
+// One run of one scenario.
+pub mod scenario;
+
+pub mod engine;
+
+// What is kept of runs.
+pub mod stored;
+
+pub mod results;
+
+// What people are told.
+pub mod explain;
+
+pub mod triage;
+
+pub mod report;
+
+pub mod console;
+
+// The commands.
+pub mod campaign;
+pub mod probe;
+
+pub mod cli;

@@ -9,12 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crashfarm::disk::nbd::{self, Device, Flushing, Refusal};
-use crashfarm::disk::{
-    Attempt, Counts, Event, Image, Position, Recorder, Recording, Saboteur, Sectors,
-};
-use crashfarm::scenario::Volume;
-use crashfarm::seed::Seed;
+use crashfarm::disk::nbd::{Device, Flushing, Refusal};
+use crashfarm::disk::{Attempt, Counts, IoFaultHook, Recorder, nbd};
+use crashfarm::settings::Volume;
+use crashfarm_core::{Event, Image, Position, Recording, Sectors, Seed};
 use parking_lot::Mutex;
 use rand::RngExt;
 use tempfile::TempDir;
@@ -197,7 +195,7 @@ fn nbdcopy_gets_back_what_it_wrote() {
     assert!(disk.serve(&["nbdcopy", &disk.uri(), "-"]) == bytes);
     let recording = disk.recording();
     assert!(content(&recording) == bytes);
-    assert!(recording.tracks()[0].unflushed(recording.last_cut()).is_empty());
+    assert!(recording.volume_logs()[0].unflushed(recording.last_cut()).is_empty());
 }
 
 #[test]
@@ -243,7 +241,7 @@ while not h.aio_command_completed(flush):
     );
     let recording = disk.recording();
     assert_eq!(timeline(&recording), ["write 0..1", "write 1..2", "zero 2..3", "flush from 1"]);
-    let unflushed = |cut| recording.tracks()[0].unflushed(Position(cut));
+    let unflushed = |cut| recording.volume_logs()[0].unflushed(Position(cut));
     assert_eq!([unflushed(3), unflushed(4)], [0..3, 1..3]);
 }
 
@@ -272,7 +270,7 @@ h.pwrite(b'y' * 512, SIZE - 512)
 /// Fails every flush, and whatever begins at sector 1.
 struct BadDisk;
 
-impl Saboteur for BadDisk {
+impl IoFaultHook for BadDisk {
     fn fails(&self, _: Counts, attempt: Attempt) -> bool {
         attempt.sectors.is_none_or(|sectors| sectors.first == 1)
     }
@@ -281,7 +279,7 @@ impl Saboteur for BadDisk {
 #[test]
 fn a_failed_request_is_an_io_error_and_has_no_effect() {
     let disk = Disk::new();
-    disk.recorder.sabotage(Some(Arc::new(BadDisk)));
+    disk.recorder.add_fault_hook(Arc::new(BadDisk));
     disk.python(
         "
 h = connect()
@@ -294,7 +292,7 @@ assert h.pread(1024, 0) == b'a' * 1024
     );
     let recording = disk.recording();
     assert_eq!(timeline(&recording), ["write 0..2", "failed write", "failed read", "failed flush"]);
-    assert_eq!(recording.tracks()[0].unflushed(recording.last_cut()), 0..1);
+    assert_eq!(recording.volume_logs()[0].unflushed(recording.last_cut()), 0..1);
 }
 
 #[test]

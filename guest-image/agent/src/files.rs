@@ -84,7 +84,7 @@ const FS_IOC_FIEMAP: libc::c_ulong = 0xC020_660B;
 const EXTENT_LAST: u32 = 0x1;
 /// Unknown, not yet allocated, encoded, or packed with metadata: no plain place on the disk.
 const EXTENT_UNPLACED: u32 = 0x2 | 0x4 | 0x8 | 0x100;
-const EXTENTS_A_CALL: usize = 32;
+const EXTENTS_PER_CALL: usize = 32;
 
 #[repr(C)]
 #[derive(Default)]
@@ -95,7 +95,7 @@ struct Fiemap {
     mapped: u32,
     capacity: u32,
     reserved: u32,
-    extents: [FiemapExtent; EXTENTS_A_CALL],
+    extents: [FiemapExtent; EXTENTS_PER_CALL],
 }
 
 #[repr(C)]
@@ -113,7 +113,7 @@ fn extents(file: &File) -> io::Result<Vec<FileExtent>> {
     let mut found = Vec::new();
     let mut start = 0;
     loop {
-        let capacity = EXTENTS_A_CALL as u32;
+        let capacity = EXTENTS_PER_CALL as u32;
         let mut map = Fiemap { start, length: u64::MAX - start, capacity, ..Fiemap::default() };
         // SAFETY: `map` has the kernel's layout, and room for the `capacity` extents it declares.
         if unsafe { libc::ioctl(file.as_raw_fd(), FS_IOC_FIEMAP, &mut map) } != 0 {

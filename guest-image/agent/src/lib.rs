@@ -5,7 +5,6 @@
 //! that use them. Closing a session leaves nothing that the next one could see, or it fails, and
 //! the controller replaces the guest.
 
-pub mod activity;
 mod background;
 mod boot;
 mod files;

@@ -53,10 +53,10 @@ pub fn expose(port: u16) -> Result<Option<Task>> {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Ok(None),
         bound => bound?,
     };
-    let patience = Duration::from_millis(50).try_into()?;
+    let timeout = Duration::from_millis(50).try_into()?;
     Ok(Some(Task::repeat(move || {
         let mut waiting = [PollFd::new(&listener, PollFlags::IN)];
-        if poll(&mut waiting, Some(&patience)) == Ok(1) {
+        if poll(&mut waiting, Some(&timeout)) == Ok(1) {
             // A connection that cannot be relayed is dropped, as the server itself would.
             let _ = listener.accept().and_then(|(outer, _)| relay(outer, port));
         }

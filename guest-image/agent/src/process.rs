@@ -129,12 +129,12 @@ impl Processes {
 
     pub fn kill_all(&mut self) -> Result<()> {
         let started = Instant::now();
-        let patience = Duration::from_millis(100).try_into()?;
+        let timeout = Duration::from_millis(100).try_into()?;
         while self.reap() {
             ensure!(started.elapsed() < KILL_WAIT, "a process survives SIGKILL");
             // SAFETY: no memory is involved. Process -1 is everyone but process 1.
             unsafe { libc::kill(-1, libc::SIGKILL) };
-            let _ = poll(&mut [PollFd::new(&self.child_events, PollFlags::IN)], Some(&patience));
+            let _ = poll(&mut [PollFd::new(&self.child_events, PollFlags::IN)], Some(&timeout));
         }
         self.drain();
         self.inputs.clear();

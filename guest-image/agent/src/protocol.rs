@@ -7,10 +7,9 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::time::Duration;
 
+use crashfarm_core::activity::Batch;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use crate::activity::Batch;
 
 /// The guest's address on QEMU's user network.
 pub const GUEST_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 15);
@@ -99,7 +98,7 @@ pub enum Request {
         volume: usize,
     },
     /// Starts writeback of random dirty ranges, or with `None` stops it.
-    Stir {
+    EarlyWriteback {
         seed: Option<u64>,
     },
     /// Keeps writing and syncing an unrelated file.
@@ -110,7 +109,7 @@ pub enum Request {
     /// Starts sending `Dirty`.
     WatchDirty,
     /// Ends all that the requests from `Expose` to `WatchDirty` began.
-    Calm,
+    StopFaults,
     /// Starts or stops sending `Files`.
     Trace {
         on: bool,

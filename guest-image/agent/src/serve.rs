@@ -80,7 +80,7 @@ struct Session {
     kernel_log: KernelLog,
     ballast: BTreeMap<usize, File>,
     space_watch: Option<Task>,
-    stirrer: Option<Task>,
+    early_writeback: Option<Task>,
     trace: Option<Trace>,
     tasks: Vec<Task>,
     slow_requests: Vec<JoinHandle<()>>,
@@ -132,7 +132,7 @@ impl Agent {
             kernel_log: KernelLog::from_now()?,
             ballast: BTreeMap::new(),
             space_watch: None,
-            stirrer: None,
+            early_writeback: None,
             trace: None,
             tasks: Vec::new(),
             slow_requests: Vec::new(),
@@ -183,8 +183,9 @@ impl Session {
                 self.space_watch = Some(space::watch(link.clone(), filled.collect())?);
             }
             Request::Unfill { volume } => drop(self.ballast.remove(&volume)),
-            Request::Stir { seed } => {
-                self.stirrer = seed.map(|seed| writeback::stir(self.roots(), self.opened, seed));
+            Request::EarlyWriteback { seed } => {
+                self.early_writeback =
+                    seed.map(|seed| writeback::start_early(self.roots(), self.opened, seed));
             }
             Request::Neighbour { volume, every } => {
                 self.tasks.push(writeback::neighbour(
@@ -200,8 +201,8 @@ impl Session {
                 self.trace = None;
                 self.trace = on.then(|| Trace::begin(link, &self.mounted)).flatten();
             }
-            Request::Calm => {
-                (self.space_watch, self.stirrer) = (None, None);
+            Request::StopFaults => {
+                (self.space_watch, self.early_writeback) = (None, None);
                 self.tasks.clear();
                 self.ballast.clear();
             }

@@ -23,7 +23,7 @@ const SCAN_SHARE: u32 = 8;
 
 /// Starts writeback of random ranges of the files changed since `since`. It never flushes and
 /// never waits, so it promises nothing and hides no error from the program.
-pub fn stir(roots: Vec<String>, since: Stamp, seed: u64) -> Task {
+pub fn start_early(roots: Vec<String>, since: Stamp, seed: u64) -> Task {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let mut changed: Vec<PathBuf> = Vec::new();
     let mut next_scan = Instant::now();

@@ -6,8 +6,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use crashfarm::run::{Farm, Rig};
-use crashfarm::vm::{self, Guest, Machine};
+use crashfarm::cancel::Cancel;
+use crashfarm::engine::Engine;
+use crashfarm::machine::Backend as _;
+use crashfarm::qemu::{BootSpec, QEMU, bare_arguments};
 use tempfile::TempDir;
 
 use crate::native::must_run;
@@ -21,21 +23,22 @@ const EMPTY_INIT: &str = ".globl _start
 _start: mov $169, %eax; mov $0xfee1dead, %edi; mov $0x28121969, %esi; mov $0x01234567, %edx; syscall
 ";
 
-pub fn measure(farm: &Farm, tables: &mut Tables) -> Result<()> {
+pub fn measure(engine: &Engine, tables: &mut Tables) -> Result<()> {
     let scenario = subject::load("minidb-safe", &[])?;
-    let machine = Rig::new(farm, &scenario)?.machine;
+    let (backend, machine) = (subject::backend()?, subject::prepare(engine, &scenario)?.spec);
     let folder = TempDir::new()?;
-    let empty = Machine { initramfs: empty_initramfs(folder.path())?, ..machine.clone() };
+    let empty =
+        BootSpec { initramfs: empty_initramfs(folder.path())?, ..backend.boot_spec(&machine)? };
     let (mut ours, mut bare) = (Duration::MAX, Duration::MAX);
     for _ in 0..BOOTS {
         let began = Instant::now();
-        let guest = Guest::boot(&machine)?;
+        let guest = backend.start(&machine, &Cancel::default())?;
         ours = ours.min(began.elapsed());
         drop(guest);
 
         let began = Instant::now();
-        let mut qemu = Command::new(vm::QEMU);
-        let ended = qemu.args(vm::bare_arguments(&empty)).args(["-serial", "stdio"]).output()?;
+        let mut qemu = Command::new(QEMU);
+        let ended = qemu.args(bare_arguments(&empty)).args(["-serial", "stdio"]).output()?;
         bare = bare.min(began.elapsed());
         let console = String::from_utf8_lossy(&ended.stdout);
         ensure!(console.contains("Restarting system"), "the empty init did not run:\n{console}");

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use crashfarm::scenario::Target;
+use crashfarm::target::TargetChoice;
 use rustix::fs::{CWD, Mode, mkfifoat};
 use tempfile::TempDir;
 
@@ -21,7 +21,7 @@ use crate::transcript::Transcript;
 
 const CYCLES: usize = 15;
 const OPS_A_CYCLE: usize = 20;
-const MOUNT_PATIENCE: Duration = Duration::from_secs(30);
+const MOUNT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn compare(
     name: &str,
@@ -36,7 +36,7 @@ pub fn compare(
     };
     let (theirs, ours) = race(binary.as_ref(), subject, sql, Tuning::Workload)?;
     tables.ratio(name, theirs, ours, goal);
-    if let Target::Postgres(_) = subject.rig.scenario.target {
+    if let TargetChoice::Postgres(_) = subject.prepared.scenario.target {
         let name = format!("{name} with our verifier's settings");
         let (theirs, ours) = race(binary.as_ref(), subject, sql, Tuning::Verifier)?;
         tables.ratio(name, theirs, ours, Goal::None);
@@ -51,7 +51,8 @@ fn race(
     sql: &Transcript,
     tuning: Tuning,
 ) -> Result<(Duration, Duration)> {
-    let mut native = Native::of(subject.rig.scenario, sql, &subject.rig.base_volumes()?, tuning)?;
+    let mut native =
+        Native::of(subject.prepared.scenario, sql, &subject.prepared.base_volumes()?, tuning)?;
     let mut lazyfs = LazyFs::mount(binary, native.files())?;
     native.root = lazyfs.folder.path().join("mount");
     native.start()?;
@@ -105,7 +106,7 @@ impl LazyFs {
 
         let began = Instant::now();
         while mount.metadata()?.dev() == lazyfs.folder.path().metadata()?.dev() {
-            let is_trying = lazyfs.child.try_wait()?.is_none() && began.elapsed() < MOUNT_PATIENCE;
+            let is_trying = lazyfs.child.try_wait()?.is_none() && began.elapsed() < MOUNT_TIMEOUT;
             ensure!(is_trying, "{} did not mount", binary.display());
             std::thread::sleep(Duration::from_millis(20));
         }

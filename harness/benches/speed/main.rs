@@ -12,20 +12,18 @@ mod tables;
 mod transcript;
 
 use anyhow::{Result, ensure};
-use crashfarm::run::{Farm, Options};
-use crashfarm::vm::Accel;
-use crashfarm_image::{Cache, Kernel};
+use crashfarm::engine::{Engine, EngineOptions};
 
 use tables::Tables;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_crashfarm");
 
-type Part = fn(&Farm, &mut Tables) -> Result<()>;
+type Part = fn(&Engine, &mut Tables) -> Result<()>;
 
 const PARTS: [(&str, Part); 6] = [
-    ("minidb", |farm, tables| states::measure(farm, &states::MINIDB, tables)),
-    ("sqlite", |farm, tables| states::measure(farm, &states::SQLITE, tables)),
-    ("postgres", |farm, tables| states::measure(farm, &states::POSTGRES, tables)),
+    ("minidb", |engine, tables| states::measure(engine, &states::MINIDB, tables)),
+    ("sqlite", |engine, tables| states::measure(engine, &states::SQLITE, tables)),
+    ("postgres", |engine, tables| states::measure(engine, &states::POSTGRES, tables)),
     ("boot", boot::measure),
     ("long", scale::long_recording),
     ("sparse", scale::large_volume),
@@ -38,15 +36,12 @@ fn main() -> Result<()> {
         ensure!(names.contains(&word.as_str()), "`{word}` is not one of {}", names.join(", "));
     }
     transcript::install();
-    let cache = Cache::open()?;
-    let kernel = Kernel::find(&cache, None)?;
-    let options = Options { jobs: 2, accel: Some(Accel::Tcg), ..Options::new(BINARY.into()) };
-    let farm = Farm::new(cache, kernel, options)?;
+    let engine = subject::engine(EngineOptions { jobs: 2, ..EngineOptions::new(BINARY.into()) })?;
     let mut tables = Tables::default();
     let is_chosen = |name: &str| chosen.is_empty() || chosen.iter().any(|word| word == name);
     let measured = PARTS.iter().filter(|(name, _)| is_chosen(name)).try_for_each(|(name, part)| {
         eprintln!("{name} ...");
-        part(&farm, &mut tables)
+        part(&engine, &mut tables)
     });
     tables.print();
     measured

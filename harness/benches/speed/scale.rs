@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use crashfarm::disk::Image;
-use crashfarm::run::Farm;
+use crashfarm::engine::Engine;
+use crashfarm_core::Image;
 use tempfile::TempDir;
 
 use crate::subject::{self, Subject};
@@ -21,12 +21,12 @@ const HEAVY_OPS: &str = "workload.requests.send=begin; replace into t values('{k
     replace into heavy values(1, randomblob(262144)); commit; select 'ok {key}';";
 const OPS_SHORT: u64 = 345;
 
-pub fn long_recording(farm: &Farm, tables: &mut Tables) -> Result<()> {
+pub fn long_recording(engine: &Engine, tables: &mut Tables) -> Result<()> {
     let ops = |times: u64| format!("workload.requests.ops={}", OPS_SHORT * times);
     let mut figures = Vec::new();
     for times in [1, 10] {
         let scenario = subject::load("sqlite-wal-sync", &[HEAVY_OPS, &ops(times)])?;
-        let subject = Subject::record(farm, &scenario, STATES)?;
+        let subject = Subject::record(engine, &scenario, STATES)?;
         let written = subject.cases[0].recording.store().byte_count() as f64 / MIB;
         let states = subject.time_warm(&subject.cases)?;
         tables.phases(format_args!("SQLite, {written:.0} MiB written"), &states);
@@ -65,14 +65,14 @@ fn controller_peak_mib(sets: &[&str]) -> Result<f64> {
     Ok(peak_kib / 1024.0)
 }
 
-pub fn large_volume(farm: &Farm, tables: &mut Tables) -> Result<()> {
+pub fn large_volume(engine: &Engine, tables: &mut Tables) -> Result<()> {
     let mut figures = Vec::new();
     for size in ["512MiB", "100GiB"] {
         let scenario = subject::load("sqlite-wal-sync", &[&format!("volumes.data.size={size}")])?;
         // The first recording prepares the volume and boots the guest.
-        Subject::record(farm, &scenario, 1)?;
+        Subject::record(engine, &scenario, 1)?;
         let began = Instant::now();
-        let subject = Subject::record(farm, &scenario, STATES)?;
+        let subject = Subject::record(engine, &scenario, STATES)?;
         let recording = began.elapsed();
         let states = subject.time_warm(&subject.cases)?;
         tables.phases(format_args!("SQLite, on {size}"), &states);

@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use crashfarm::run::{Farm, Times};
+use crashfarm::engine::Engine;
+use crashfarm_core::StateTimes;
 
 use crate::lazyfs;
 use crate::native::{Native, Tuning};
@@ -15,7 +16,7 @@ use crate::transcript::{self, Transcript};
 const TIMED_STATES: usize = 5;
 const ROUNDS: usize = 3;
 
-pub struct Engine {
+pub struct Store {
     name: &'static str,
     scenario: &'static str,
     states: usize,
@@ -23,7 +24,7 @@ pub struct Engine {
     against_lazyfs: Option<Goal>,
 }
 
-pub const MINIDB: Engine = Engine {
+pub const MINIDB: Store = Store {
     name: "minidb",
     scenario: "minidb-safe",
     states: 40,
@@ -31,7 +32,7 @@ pub const MINIDB: Engine = Engine {
     against_lazyfs: None,
 };
 
-pub const SQLITE: Engine = Engine {
+pub const SQLITE: Store = Store {
     name: "SQLite",
     scenario: "sqlite-wal-sync",
     states: 40,
@@ -39,7 +40,7 @@ pub const SQLITE: Engine = Engine {
     against_lazyfs: Some(Goal::None),
 };
 
-pub const POSTGRES: Engine = Engine {
+pub const POSTGRES: Store = Store {
     name: "PostgreSQL",
     scenario: "postgres-safe",
     states: 10,
@@ -47,15 +48,15 @@ pub const POSTGRES: Engine = Engine {
     against_lazyfs: Some(Goal::AtLeast(0.8)),
 };
 
-pub fn measure(farm: &Farm, engine: &Engine, tables: &mut Tables) -> Result<()> {
-    let (name, scenario) = (engine.name, subject::load(engine.scenario, &[])?);
-    let (subject, work) = transcript::of(|| Subject::record(farm, &scenario, engine.states))?;
+pub fn measure(engine: &Engine, store: &Store, tables: &mut Tables) -> Result<()> {
+    let (name, scenario) = (store.name, subject::load(store.scenario, &[])?);
+    let (subject, work) = transcript::of(|| Subject::record(engine, &scenario, store.states))?;
     let (_, check) = transcript::of(|| subject.time_warm(&subject.cases[..1]))?;
     let sql = Transcript::new(&work, check);
 
     // A neighbour on the host can halve the speed for a minute, and more so for a warm guest than
     // for a boot. So the ways take turns, and each state counts with its best round.
-    let chosen = Vec::from_iter(subject.cases.iter().step_by(engine.states / TIMED_STATES));
+    let chosen = Vec::from_iter(subject.cases.iter().step_by(store.states / TIMED_STATES));
     let (mut warm, mut cold, mut native) = (Vec::new(), Vec::new(), Vec::new());
     for case in chosen.iter().cycle().take(chosen.len() * ROUNDS) {
         // Another state first, as in a run.
@@ -70,9 +71,9 @@ pub fn measure(farm: &Farm, engine: &Engine, tables: &mut Tables) -> Result<()> 
     }
     let warm = typical(&warm);
     let row = |what: &str| format!("{name}, {what}");
-    tables.ratio(row("warm against `--cold`"), typical(&cold), warm, engine.against_cold);
+    tables.ratio(row("warm against `--cold`"), typical(&cold), warm, store.against_cold);
     tables.ratio(row("native against warm"), warm, typical(&native), Goal::None);
-    if let Some(goal) = engine.against_lazyfs {
+    if let Some(goal) = store.against_lazyfs {
         lazyfs::compare(&row("states a second against LazyFS"), &subject, &sql, goal, tables)?;
     }
 
@@ -88,9 +89,9 @@ pub fn measure(farm: &Farm, engine: &Engine, tables: &mut Tables) -> Result<()> 
 }
 
 /// `times` holds round after round of the same `count` states.
-fn best_of_each(times: &[Times], count: usize) -> Vec<Times> {
+fn best_of_each(times: &[StateTimes], count: usize) -> Vec<StateTimes> {
     let rounds_of = |state: usize| times.iter().copied().skip(state).step_by(count);
-    (0..count).filter_map(|state| rounds_of(state).min_by_key(Times::total)).collect()
+    (0..count).filter_map(|state| rounds_of(state).min_by_key(StateTimes::total)).collect()
 }
 
 /// The time that passes for each state.

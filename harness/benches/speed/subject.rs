@@ -3,13 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use crashfarm::disk::plan;
-use crashfarm::run::{
-    self, Allowance, Boot, Case, Examination, Farm, Options, Rig, Times, Verdict,
-};
-use crashfarm::scenario::{self, Scenario};
-use crashfarm::seed::Seed;
-use crashfarm_image::Cache;
+use crashfarm::cancel::Cancel;
+use crashfarm::engine::{Boot, CheckResult, Engine, EngineOptions, PreparedScenario, RunLimits};
+use crashfarm::machine::MachineKind;
+use crashfarm::qemu::QemuBackend;
+use crashfarm::scenario;
+use crashfarm::scenario::Scenario;
+use crashfarm_core::{CrashCase, Seed, StateTimes, Verdict, plan};
+use crashfarm_image::{Cache, Kernel};
 
 const SEED: Seed = Seed(1);
 
@@ -19,42 +20,60 @@ pub fn load(name: &str, sets: &[&str]) -> Result<Scenario> {
     Ok(scenario::load(&[name.to_owned()], &sets)?.remove(0))
 }
 
+/// QEMU with software emulation.
+pub fn backend() -> Result<QemuBackend> {
+    let cache = Cache::open()?;
+    let kernel = Kernel::find(&cache, None)?;
+    QemuBackend::new(cache, kernel, crate::BINARY.into(), Some(MachineKind::Tcg))
+}
+
+pub fn engine(options: EngineOptions) -> Result<Engine> {
+    Ok(Engine::new(backend()?, Cache::open()?, options))
+}
+
+pub fn prepare<'a>(engine: &'a Engine, scenario: &'a Scenario) -> Result<PreparedScenario<'a>> {
+    Ok(PreparedScenario::new(engine, scenario, vec![engine.root_of(scenario)?], &Cancel::default()))
+}
+
 pub struct Subject<'a> {
-    pub rig: Rig<'a>,
-    pub cases: Vec<Case>,
+    pub prepared: PreparedScenario<'a>,
+    pub cases: Vec<CrashCase>,
     pub planning: Duration,
 }
 
 impl<'a> Subject<'a> {
-    pub fn record(farm: &'a Farm, scenario: &'a Scenario, states: usize) -> Result<Subject<'a>> {
-        let allowance = Allowance { workers: 1, deadline: None };
-        let outcome = run::run(farm, scenario, SEED, allowance, &|_| ());
-        ensure!(outcome.verdict() == Verdict::Pass, "{}: {:?}", scenario.name, outcome.doubts);
+    pub fn record(
+        engine: &'a Engine,
+        scenario: &'a Scenario,
+        states: usize,
+    ) -> Result<Subject<'a>> {
+        let outcome =
+            crashfarm::engine::run(engine, scenario, SEED, &RunLimits::default(), &|_| ()).results;
+        ensure!(outcome.verdict() == Verdict::Pass, "{}: {:?}", scenario.name, outcome.reasons);
         let case = outcome.recorded.context("the run kept no recording")?;
         let began = Instant::now();
         let unflushed = &scenario.crash.unflushed;
         let plan = plan::plan(&case.recording, unflushed, states, &mut SEED.rng("bench"))?;
         let states: Vec<_> = plan.collect::<Result<_, _>>()?;
         let planning = began.elapsed();
-        let cases = states.into_iter().map(|state| Case { state, ..case.clone() }).collect();
-        Ok(Subject { rig: Rig::new(farm, scenario)?, cases, planning })
+        let cases = states.into_iter().map(|state| CrashCase { state, ..case.clone() }).collect();
+        Ok(Subject { prepared: prepare(engine, scenario)?, cases, planning })
     }
 
-    pub fn time_warm(&self, cases: &[Case]) -> Result<Vec<Times>> {
-        cases.iter().map(|case| passed(self.rig.examine(case, Boot::Warm)?)).collect()
+    pub fn time_warm(&self, cases: &[CrashCase]) -> Result<Vec<StateTimes>> {
+        cases.iter().map(|case| passed(self.prepared.check_state(case, Boot::Warm)?)).collect()
     }
 
     /// As with `--cold`, the guest is not kept: it would take the warm one's place.
-    pub fn time_cold(&self, case: &Case) -> Result<Times> {
-        let farm = self.rig.farm;
-        let options = Options { cold: true, ..farm.options().clone() };
-        let cold = Farm::new(Cache::open()?, farm.kernel().clone(), options)?;
-        let rig = Rig::with_root(&cold, self.rig.scenario, self.rig.root.clone())?;
-        passed(rig.examine(case, Boot::Cold)?)
+    pub fn time_cold(&self, case: &CrashCase) -> Result<StateTimes> {
+        let cold =
+            engine(EngineOptions { cold: true, ..EngineOptions::new(crate::BINARY.into()) })?;
+        let prepared = prepare(&cold, self.prepared.scenario)?;
+        passed(prepared.check_state(case, Boot::Cold)?)
     }
 }
 
-fn passed(found: Examination) -> Result<Times> {
+fn passed(found: CheckResult) -> Result<StateTimes> {
     ensure!(found.violations.is_empty(), "{}", found.violations[0]);
     Ok(found.times)
 }

@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use crashfarm::run::Times;
+use crashfarm_core::StateTimes;
 
-type Phase = (&'static str, fn(&Times) -> Duration);
+type Phase = (&'static str, fn(&StateTimes) -> Duration);
 
 const PHASES: [Phase; 8] = [
     ("build", |times| times.build),
@@ -15,7 +15,7 @@ const PHASES: [Phase; 8] = [
     ("dump, check", |times| times.dump),
     ("judge", |times| times.judge),
     ("clean up", |times| times.clean_up),
-    ("total", Times::total),
+    ("total", StateTimes::total),
 ];
 
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn phases(&mut self, name: impl Display, states: &[Times]) {
+    pub fn phases(&mut self, name: impl Display, states: &[StateTimes]) {
         let cells = PHASES.map(|(_, phase)| match median(states.iter().map(phase)) {
             Duration::ZERO => String::new(),
             time => milliseconds(time),
@@ -89,6 +89,6 @@ pub fn median(times: impl IntoIterator<Item = Duration>) -> Duration {
     times[times.len() / 2]
 }
 
-pub fn typical(states: &[Times]) -> Duration {
-    median(states.iter().map(Times::total))
+pub fn typical(states: &[StateTimes]) -> Duration {
+    median(states.iter().map(StateTimes::total))
 }

@@ -3,16 +3,15 @@
 use std::collections::HashSet;
 use std::iter::Peekable;
 
-use super::Plan;
-use crate::report::summary::Entry;
-use crate::run::Verdict;
-use crate::seed::Seed;
+use crashfarm_core::{Seed, Verdict};
+
+use crate::results::{RunEntry, RunPlan};
 
 /// Under a budget, a scenario is set aside after this many inconclusive runs in a row. Such runs
 /// can fail in no time, and would then be next for ever.
-const STRIKES_MAX: u32 = 3;
+const INCONCLUSIVE_IN_A_ROW_MAX: u32 = 3;
 /// The same, for a scenario that has shown that it can reach a verdict.
-const STRIKES_AFTER_A_VERDICT_MAX: u32 = 10;
+const INCONCLUSIVE_AFTER_A_VERDICT_MAX: u32 = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Order {
@@ -24,48 +23,48 @@ pub enum Order {
 
 pub struct Queue {
     order: Order,
-    accounts: Vec<Account>,
+    queues: Vec<ScenarioQueue>,
 }
 
-struct Account {
+struct ScenarioQueue {
     seeds: Peekable<Box<dyn Iterator<Item = Seed> + Send>>,
     has_begun: bool,
     running: usize,
     seconds: f64,
     has_verdict: bool,
-    strikes: u32,
+    inconclusive_in_a_row: u32,
 }
 
 impl Queue {
     /// What `earlier` has settled is not run again, but its time counts.
-    pub fn new(plan: &Plan, order: Order, earlier: &[Entry]) -> Queue {
-        let account = |(scenario, name): (usize, &String)| {
+    pub fn new(plan: &RunPlan, order: Order, earlier: &[RunEntry]) -> Queue {
+        let queue = |(scenario, name): (usize, &String)| {
             let own = || earlier.iter().filter(|entry| entry.name == *name && entry.is_settled());
             let settled: HashSet<u64> = own().map(|entry| entry.seed).collect();
             let has_verdict = !settled.is_empty();
             let seeds: Box<dyn Iterator<Item = Seed> + Send> =
                 Box::new(plan.seeds_of(scenario).filter(move |seed| !settled.contains(&seed.0)));
-            Account {
+            ScenarioQueue {
                 seeds: seeds.peekable(),
                 has_begun: has_verdict,
                 running: 0,
                 seconds: own().map(|entry| entry.seconds.total).sum(),
                 has_verdict,
-                strikes: 0,
+                inconclusive_in_a_row: 0,
             }
         };
         let names = plan.scenarios.iter().map(|planned| &planned.name);
-        Queue { order, accounts: names.enumerate().map(account).collect() }
+        Queue { order, queues: names.enumerate().map(queue).collect() }
     }
 
     /// The index of a scenario, and its seed.
     pub fn take(&mut self) -> Option<(usize, Seed)> {
         let order = self.order;
-        let mut open = self.accounts.iter_mut().enumerate().filter_map(|(scenario, account)| {
-            let is_open = account.seeds.peek().is_some() && !account.is_set_aside(order);
-            is_open.then_some((scenario, account))
+        let mut open = self.queues.iter_mut().enumerate().filter_map(|(scenario, queue)| {
+            let is_open = queue.seeds.peek().is_some() && !queue.is_set_aside(order);
+            is_open.then_some((scenario, queue))
         });
-        let (scenario, account) = match order {
+        let (scenario, queue) = match order {
             Order::Listed => open.next()?,
             // What a run that is under way will cost is not known yet, so others come first.
             Order::Fair => open.min_by(|(_, a), (_, b)| {
@@ -73,20 +72,20 @@ impl Queue {
                 by_runs.then(a.seconds.total_cmp(&b.seconds))
             })?,
         };
-        account.has_begun = true;
-        account.running += 1;
-        Some((scenario, account.seeds.next()?))
+        queue.has_begun = true;
+        queue.running += 1;
+        Some((scenario, queue.seeds.next()?))
     }
 
     /// Ends a run that `take` began. `verdict` is `None` if it was cut short.
     pub fn charge(&mut self, scenario: usize, seconds: f64, verdict: Option<Verdict>) {
-        let account = &mut self.accounts[scenario];
-        account.running -= 1;
-        account.seconds += seconds;
+        let queue = &mut self.queues[scenario];
+        queue.running -= 1;
+        queue.seconds += seconds;
         match verdict {
-            Some(Verdict::Inconclusive) => account.strikes += 1,
+            Some(Verdict::Inconclusive) => queue.inconclusive_in_a_row += 1,
             Some(Verdict::Pass | Verdict::Violation) => {
-                (account.has_verdict, account.strikes) = (true, 0);
+                (queue.has_verdict, queue.inconclusive_in_a_row) = (true, 0);
             }
             None => {}
         }
@@ -94,25 +93,29 @@ impl Queue {
 
     /// Each scenario that was set aside, with its number of inconclusive runs in a row.
     pub fn set_aside(&self) -> impl Iterator<Item = (usize, u32)> {
-        let accounts = self.accounts.iter().enumerate();
-        accounts
-            .filter(|(_, account)| account.is_set_aside(self.order))
-            .map(|(scenario, account)| (scenario, account.strikes))
+        let queues = self.queues.iter().enumerate();
+        queues
+            .filter(|(_, queue)| queue.is_set_aside(self.order))
+            .map(|(scenario, queue)| (scenario, queue.inconclusive_in_a_row))
     }
 }
 
-impl Account {
+impl ScenarioQueue {
     fn is_set_aside(&self, order: Order) -> bool {
-        let limit = if self.has_verdict { STRIKES_AFTER_A_VERDICT_MAX } else { STRIKES_MAX };
-        order == Order::Fair && self.strikes >= limit
+        let limit = if self.has_verdict {
+            INCONCLUSIVE_AFTER_A_VERDICT_MAX
+        } else {
+            INCONCLUSIVE_IN_A_ROW_MAX
+        };
+        order == Order::Fair && self.inconclusive_in_a_row >= limit
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::campaign::plan::tests::plan;
-    use crate::report::summary::tests::entry;
+    use crate::results::plan::tests::plan;
+    use crate::results::summary::tests::entry;
 
     /// The scenarios of up to `runs` runs, one at a time.
     fn play(queue: &mut Queue, runs: usize, costs: &[(f64, Verdict)]) -> Vec<usize> {
@@ -157,7 +160,7 @@ mod tests {
         let earlier = [
             entry("a", 10, Verdict::Pass, &[]),
             entry("a", 11, Verdict::Inconclusive, &[]),
-            Entry { cut_short: true, ..entry("a", 12, Verdict::Violation, &["x"]) },
+            RunEntry { cut_short: true, ..entry("a", 12, Verdict::Violation, &["x"]) },
             entry("a", 14, Verdict::Violation, &["x"]),
         ];
         let mut queue = Queue::new(&plan(&["a"], Some(5)), Order::Listed, &earlier);

@@ -7,27 +7,34 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use crashfarm_core::{Expect, Verdict};
+use crashfarm_image::Kernel;
 use parking_lot::Mutex;
 
 use super::memory;
 use super::queue::{Order, Queue};
-use crate::report::detail::Detail;
-use crate::report::folder::{Files, Folder};
-use crate::report::summary::Entry;
-use crate::report::terminal::{self, Meter, say};
-use crate::run::{self, Allowance, Farm, Outcome, Verdict};
-use crate::scenario::{Expect, Scenario};
-use crate::{finding, vm};
+use crate::cancel::Cancel;
+use crate::console::{ProgressMeter, say};
+use crate::engine::{Engine, PreparedScenario, RunLimits, RunOutcome};
+use crate::report::terminal;
+use crate::results::detail::Detail;
+use crate::results::{ResultsFolder, RunEntry, RunFiles};
+use crate::scenario::Scenario;
+use crate::{engine, stored, triage};
 
 /// After the budget, runs have this long to confirm and store what they found. Then their guests
 /// are killed.
 const GRACE: Duration = Duration::from_secs(10);
 
+#[derive(Clone, Copy)]
 pub struct Campaign<'a> {
-    pub farm: &'a Farm,
+    pub engine: &'a Engine,
+    /// The kernel that the guests boot, which findings carry with them.
+    pub kernel: &'a Kernel,
+    pub cancel: &'a Cancel,
     /// Those of the folder's plan, in its order.
     pub scenarios: &'a [Scenario],
-    pub folder: &'a Folder,
+    pub folder: &'a ResultsFolder,
     /// For all sittings together, if the folder is resumed.
     pub budget: Option<Duration>,
     /// At most this many runs are under way at once.
@@ -45,7 +52,7 @@ pub struct Ending {
     pub failure: Option<anyhow::Error>,
 }
 
-struct Sitting {
+struct Invocation {
     queue: Queue,
     notes: Vec<String>,
     failure: Option<anyhow::Error>,
@@ -61,110 +68,130 @@ impl Campaign<'_> {
         // A run has work for only one guest while it records, so whole runs share the cores best.
         let lanes = runs_left.clamp(1, self.lanes_max as u64) as usize;
         let time_left = self.budget.map(|budget| budget.saturating_sub(self.folder.time_spent()));
-        let allowance = Allowance {
-            workers: (self.farm.options().jobs / lanes).max(1),
+        let limits = RunLimits {
+            workers: (self.engine.options.jobs / lanes).max(1),
+            cancel: self.cancel.clone(),
             deadline: time_left.and_then(|left| Instant::now().checked_add(left)),
         };
         let order = if self.budget.is_some() { Order::Fair } else { Order::Listed };
         let queue = Queue::new(plan, order, &earlier);
-        let sitting =
-            Mutex::new(Sitting { queue, notes: Vec::new(), failure: None, was_stopped: false });
+        let invocation =
+            Mutex::new(Invocation { queue, notes: Vec::new(), failure: None, was_stopped: false });
 
         let (working, all_ended) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             for working in vec![working; lanes] {
-                let sitting = &sitting;
+                let (invocation, limits) = (&invocation, &limits);
                 scope.spawn(move || {
-                    self.work(sitting, allowance);
+                    self.work(invocation, limits);
                     drop(working);
                 });
             }
-            let patience = allowance.time_left().saturating_add(GRACE);
-            if all_ended.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
-                vm::interrupt();
+            let timeout = limits.time_left().saturating_add(GRACE);
+            if all_ended.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
+                self.cancel.cancel();
             }
         });
 
-        let Sitting { queue, mut notes, failure, was_stopped } = sitting.into_inner();
-        notes.extend(queue.set_aside().map(|(scenario, strikes)| {
+        let Invocation { queue, mut notes, failure, was_stopped } = invocation.into_inner();
+        notes.extend(queue.set_aside().map(|(scenario, inconclusive_in_a_row)| {
             let name = &self.scenarios[scenario].name;
-            format!("{name} was set aside after {strikes} inconclusive runs in a row")
+            format!("{name} was set aside after {inconclusive_in_a_row} inconclusive runs in a row")
         }));
-        let is_finished = failure.is_none() && (!was_stopped || allowance.is_spent());
+        let is_finished = failure.is_none() && (!was_stopped || limits.is_spent());
         Ending { is_finished, notes, failure }
     }
 
     /// One lane: run after run, until there is none or no time.
-    fn work(&self, sitting: &Mutex<Sitting>, allowance: Allowance) {
+    fn work(&self, invocation: &Mutex<Invocation>, limits: &RunLimits) {
         loop {
             memory::release();
-            let Some((index, seed)) = sitting.lock().queue.take() else { return };
-            if vm::is_interrupted() || allowance.is_spent() {
-                sitting.lock().was_stopped = true;
+            let Some((index, seed)) = invocation.lock().queue.take() else { return };
+            if self.cancel.is_cancelled() || limits.is_spent() {
+                invocation.lock().was_stopped = true;
                 return;
             }
             let (scenario, began) = (&self.scenarios[index], Instant::now());
-            let meter = Meter::new(&scenario.name, seed.0);
-            let outcome = run::run(self.farm, scenario, seed, allowance, &|step| meter.show(step));
+            let meter = ProgressMeter::new(&scenario.name, seed.0);
+            let outcome =
+                engine::run(self.engine, scenario, seed, limits, &|step| meter.show(step));
             drop(meter);
             let is_kept = is_worth_keeping(&outcome);
-            let stored = if is_kept { self.enter(&outcome, allowance) } else { Ok(()) };
+            let stored = if is_kept { self.enter(&outcome, limits) } else { Ok(()) };
 
-            let mut sitting = sitting.lock();
-            let verdict = (!outcome.is_cut_short()).then(|| outcome.verdict());
-            sitting.queue.charge(index, began.elapsed().as_secs_f64(), verdict);
-            sitting.was_stopped |= outcome.is_cut_short();
+            let mut invocation = invocation.lock();
+            let verdict = (!outcome.results.is_cut_short()).then(|| outcome.results.verdict());
+            invocation.queue.charge(index, began.elapsed().as_secs_f64(), verdict);
+            invocation.was_stopped |= outcome.results.is_cut_short();
             if !is_kept {
                 let name = &scenario.name;
-                sitting.notes.push(format!("{name} (seed {}) was cut short and left out", seed.0));
+                invocation
+                    .notes
+                    .push(format!("{name} (seed {}) was cut short and left out", seed.0));
             }
             if let Err(error) = stored {
                 // Results that cannot be kept are not worth waiting for.
-                sitting.failure.get_or_insert(error);
-                vm::interrupt();
+                invocation.failure.get_or_insert(error);
+                self.cancel.cancel();
             }
         }
     }
 
-    fn enter(&self, outcome: &Outcome, allowance: Allowance) -> Result<()> {
-        let mut entry = Entry::new(outcome, vec![String::new(); outcome.findings.len()]);
+    fn enter(&self, outcome: &RunOutcome, limits: &RunLimits) -> Result<()> {
+        let mut entry = RunEntry::new(outcome);
         if let Some(earlier) = self.folder.entry(&entry.name, entry.seed) {
             entry.retries += earlier.retries + u64::from(earlier.verdict == Verdict::Inconclusive);
             // Guests are not deterministic, and a second try does not undo what the first saw.
             if entry.findings.is_empty() && !earlier.findings.is_empty() {
-                let entry = Entry { cut_short: false, retries: entry.retries, ..earlier };
+                let entry = RunEntry { cut_short: false, retries: entry.retries, ..earlier };
                 say(&format!("{}\n  as found before; not seen again", terminal::headline(&entry)));
                 return self.folder.add(entry);
             }
         }
-        self.folder.store(&mut entry, &Fresh { campaign: self, outcome, allowance });
+        self.folder.store(&mut entry, &Fresh { campaign: self, outcome, limits });
         say(&terminal::outcome(outcome, &entry, self.folder.path()));
         self.folder.add(entry)
     }
 }
 
 /// A part of a run proves no pass, nor that the kind which it expects would not have come.
-fn is_worth_keeping(outcome: &Outcome) -> bool {
-    let is_decided = outcome.scenario.expect == Expect::Pass || outcome.is_as_expected();
-    !outcome.is_cut_short() || !outcome.findings.is_empty() && is_decided
+fn is_worth_keeping(outcome: &RunOutcome) -> bool {
+    let is_decided = outcome.scenario.expect == Expect::Pass || outcome.results.is_as_expected();
+    !outcome.results.is_cut_short() || !outcome.results.findings.is_empty() && is_decided
 }
 
 /// The files of a run that has just ended.
 struct Fresh<'a> {
     campaign: &'a Campaign<'a>,
-    outcome: &'a Outcome,
-    allowance: Allowance,
+    outcome: &'a RunOutcome,
+    limits: &'a RunLimits,
 }
 
-impl Files for Fresh<'_> {
+impl RunFiles for Fresh<'_> {
     fn store_finding(&self, index: usize, path: &str) -> Result<()> {
-        let Campaign { farm, folder, shrink, .. } = *self.campaign;
-        let time_left = self.allowance.time_left();
-        let shrink = finding::shrink_budget(shrink, self.outcome)
-            .map(|budget| budget.min(time_left))
-            .filter(|budget| !budget.is_zero() && !vm::is_interrupted());
-        let found = &self.outcome.findings[index];
-        finding::store(farm, self.outcome, found, folder.path(), path, shrink)
+        let (Campaign { engine, kernel, cancel, folder, shrink, .. }, outcome) =
+            (*self.campaign, self.outcome);
+        let found = &outcome.results.findings[index];
+        let mut manifest =
+            stored::create((&engine.cache, kernel), outcome, found, folder.path(), path)?;
+
+        // Trouble from here on leaves the finding as it was found.
+        let prepared =
+            PreparedScenario::new(engine, &outcome.scenario, outcome.root.clone(), cancel);
+        let shrinking = triage::shrink_budget(shrink, outcome)
+            .map(|budget| budget.min(self.limits.time_left()))
+            .filter(|budget| !budget.is_zero() && !cancel.is_cancelled())
+            .map(|budget| triage::shrink(&prepared, &found.case, &mut manifest, budget));
+        let explanation =
+            triage::explanation(shrinking.as_ref().map(|_| &prepared), &found.case, &manifest)
+                .unwrap_or_else(|error| format!("No explanation: {error:#}\n"));
+        triage::save(
+            &folder.path().join(path),
+            &found.case,
+            &manifest,
+            shrinking.as_ref(),
+            &explanation,
+        )
     }
 
     fn detail(&self) -> Result<Option<Vec<u8>>> {

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::Context;
 use clap::Args;
 
-use super::Failure;
-use crate::report::terminal::say;
+use super::status::Failure;
+use crate::console::say;
 use crate::scenario;
 
 #[derive(Args)]

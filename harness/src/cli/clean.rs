@@ -4,13 +4,13 @@ use std::fs;
 use std::path::PathBuf;
 
 use clap::Args;
+use crashfarm_core::text::count;
 use crashfarm_image::Cache;
 
-use super::Failure;
-use crate::report::folder::{self, DEFAULT_PARENT};
-use crate::report::journal::JOURNAL;
-use crate::report::terminal::say;
-use crate::text::count;
+use super::status::Failure;
+use crate::console::say;
+use crate::results;
+use crate::results::{DEFAULT_PARENT, JOURNAL};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -21,7 +21,7 @@ pub struct Arguments {
 
 pub fn clean(arguments: &Arguments) -> Result<(), Failure> {
     let tidy = |path: &PathBuf| {
-        let removed = folder::tidy(path)?;
+        let removed = results::tidy(path)?;
         if removed > 0 {
             say(&format!("Removed {} from {}", count(removed, "leftover"), path.display()));
         }

@@ -3,37 +3,36 @@
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
-use crashfarm_image::{RootSpec, find_program};
+use crashfarm_image::{Cache, Kernel, RootSpec, find_program};
 
-use super::{Failure, Host, Status};
-use crate::report::terminal::say;
-use crate::run::{Farm, Options};
-use crate::scenario;
-use crate::vm::{self, Accel, Guest, Machine};
+use super::host::{Accel, Host, default_options};
+use super::status::Status;
+use crate::cancel::Cancel;
+use crate::console::say;
+use crate::machine::{Backend as _, MachineKind, MachineSpec};
+use crate::qemu::{QemuBackend, installation};
+use crate::settings::Cpu;
+use crate::target::postgres_host;
 
 const PROBE_MEMORY_BYTES: u64 = 256 << 20;
 
 /// Programs that only some scenarios need.
 const OPTIONAL: [&str; 5] = ["mkfs.xfs", "mkfs.btrfs", "sqlite3", "redis-server", "git"];
 
-pub fn doctor(host: &Host) -> Status {
+pub fn doctor(host: &Host, cancel: &Cancel) -> Status {
     let path_of = |program: &str| find_program(program).map(|path| path.display().to_string());
     let needed = [
-        ("qemu", vm::installation::check()),
+        ("qemu", installation::check()),
         ("mke2fs", path_of("mke2fs")),
         ("busybox", path_of("busybox")),
     ];
     let mut is_fit = needed
         .into_iter()
         .fold(true, |is_fit, (name, found)| line(name, "MISSING", found) && is_fit);
-    is_fit = is_fit && line("guest", "FAILED", boot(host));
+    is_fit = is_fit && line("guest", "FAILED", boot(host, cancel));
 
-    let bindir = scenario::postgres_bindir(&scenario::Postgres::default());
-    line(
-        "postgres",
-        "absent",
-        bindir.map(|path| path.display().to_string()).map_err(|error| anyhow!("{error}")),
-    );
+    let bindir = postgres_host::find_bindir(None).map_err(|error| anyhow!("{error}"));
+    line("postgres", "absent", bindir.map(|path| path.display().to_string()));
     for program in OPTIONAL {
         line(program, "absent", path_of(program));
     }
@@ -48,33 +47,31 @@ fn line(name: &str, otherwise: &str, found: Result<String>) -> bool {
     found.is_ok()
 }
 
-/// Prints the line about KVM.
-fn has_kvm(farm: &Farm, machine: &Machine) -> Result<bool> {
-    let answer = match vm::why_not_kvm(farm.cache(), machine, true)? {
-        None => Ok("a trial boot works".to_owned()),
-        Some(reason) => Err(anyhow!("guests are emulated, which is slower: {reason}")),
+/// Prints a line about KVM, and then boots a guest as a run would.
+fn boot(host: &Host, cancel: &Cancel) -> Result<String> {
+    let (cache, init) = (Cache::open()?, default_options()?.binary);
+    let kernel = Kernel::find(&cache, host.kernel.as_deref())?;
+    let backend =
+        |accel| QemuBackend::new(cache.clone(), kernel.clone(), init.clone(), Some(accel));
+    let emulator = backend(MachineKind::Tcg)?;
+    let root = vec![emulator.build_root(&RootSpec::default())?.path];
+    let spec = MachineSpec {
+        root,
+        volumes: Vec::new(),
+        memory_bytes: PROBE_MEMORY_BYTES,
+        cpu: Cpu::Basic,
+        port: None,
     };
-    Ok(line("kvm", "unused", answer))
-}
-
-fn boot(host: &Host) -> Result<String> {
-    // KVM is probed below, afresh and in the open.
-    let options = host.options()?;
-    let forced = options.accel;
-    let farm = host
-        .farm(Options { accel: forced.or(Some(Accel::Tcg)), ..options })
-        .map_err(|(Failure::Usage(error) | Failure::Trouble(error))| error)?;
-    let root = crashfarm_image::root_image(farm.cache(), &RootSpec::default())?;
-    let mut machine = farm.machine(vec![root.path], &[], PROBE_MEMORY_BYTES)?;
-    if forced != Some(Accel::Tcg) && has_kvm(&farm, &machine)? {
-        machine.accel = Accel::Kvm;
-    }
-    let began = Instant::now();
-    Guest::boot(&machine)?;
-    let (release, cache) = (&farm.kernel().release, farm.cache().dir().display());
-    Ok(format!(
-        "Linux {release} booted by {} in {:.1} s; images are in {cache}",
-        machine.accel,
-        began.elapsed().as_secs_f64()
-    ))
+    let has_kvm = host.accel != Accel::Tcg && {
+        let obstacle = emulator.why_not_kvm(&spec, cancel)?;
+        let why = obstacle.map(|reason| anyhow!("guests are emulated, which is slower: {reason}"));
+        line("kvm", "unused", why.map_or(Ok("a trial boot works".to_owned()), Err))
+    };
+    let accel =
+        if has_kvm || host.accel == Accel::Kvm { MachineKind::Kvm } else { MachineKind::Tcg };
+    let (backend, began) = (backend(accel)?, Instant::now());
+    backend.start(&spec, cancel)?;
+    let (release, seconds, images) =
+        (&kernel.release, began.elapsed().as_secs_f64(), cache.dir().display());
+    Ok(format!("Linux {release} booted by {accel} in {seconds:.1} s; images are in {images}"))
 }

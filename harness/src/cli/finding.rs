@@ -5,15 +5,23 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::Args;
-use crashfarm_image::{Cache, Kernel, RootImage};
+use crashfarm_core::text;
+use crashfarm_core::text::count;
+use crashfarm_image::{Cache, RootImage};
 
-use super::{Failure, Host, Status};
-use crate::finding::{self, Fix, Stored, Witness};
-use crate::report::terminal::say;
-use crate::run::{Boot, Farm, Options, Rig};
-use crate::scenario::{Cpu, Kind, Size};
-use crate::text::{self, count};
-use crate::vm::Accel;
+use super::host::{Host, default_options};
+use super::status::{Failure, Status};
+use crate::cancel::Cancel;
+use crate::console::say;
+use crate::engine::{Engine, PreparedScenario};
+use crate::machine::MachineKind;
+use crate::results::locate_finding;
+use crate::scenario::Scenario;
+use crate::settings::Cpu;
+use crate::stored::{FailingState, StoredFinding};
+use crate::triage;
+use crate::triage::{Fix, Shrinking};
+use crate::yaml::Size;
 
 #[derive(Args)]
 pub struct Opening {
@@ -70,7 +78,7 @@ pub struct Shrink {
 }
 
 #[derive(Args)]
-pub struct Shell {
+pub struct OpenShell {
     #[command(flatten)]
     choice: Choice,
     #[command(flatten)]
@@ -93,45 +101,60 @@ pub struct Export {
 }
 
 impl Opening {
-    fn open(&self) -> Result<(Stored, Cache), Failure> {
+    fn open(&self) -> Result<(StoredFinding, Cache), Failure> {
         let cache = Cache::open()?;
-        let stored = finding::locate(&self.finding)
-            .and_then(|path| Stored::open(&path, self.unpack_limit, cache.dir()));
+        let stored = locate_finding(&self.finding)
+            .and_then(|path| StoredFinding::open(&path, self.unpack_limit, cache.dir()));
         Ok((stored.map_err(Failure::Usage)?, cache))
     }
 }
 
 impl Choice {
-    fn witness<'a>(&self, stored: &'a Stored) -> &'a Witness {
-        if self.original { &stored.manifest.found } else { stored.manifest.witness() }
+    fn failing_state<'a>(&self, stored: &'a StoredFinding) -> &'a FailingState {
+        if self.original { &stored.manifest.found } else { stored.manifest.failing_state() }
     }
 }
 
-/// A farm with the finding's own kernel, unless `--kernel` names another, and the finding's root.
-fn farm_of(stored: &Stored, cache: Cache, host: &Host) -> Result<(Farm, Vec<RootImage>), Failure> {
-    let (mut kernel, root) = stored.guest(&cache).map_err(Failure::Usage)?;
-    if let Some(file) = &host.kernel {
-        kernel = Kernel::find(&cache, Some(file)).map_err(Failure::Usage)?;
-    }
-    // Under KVM the program had the host's processor, and may have come to rely on it.
-    let cpu_min = if stored.manifest.machine == Some(Accel::Kvm) { Cpu::Max } else { Cpu::Basic };
-    Ok((Farm::new(cache, kernel, Options { cpu_min, ..host.options()? })?, root))
+/// What it takes to boot guests for a finding.
+struct Guests {
+    engine: Engine,
+    scenario: Scenario,
+    root: Vec<RootImage>,
 }
 
-pub fn replay(arguments: &Replay) -> Result<Status, Failure> {
+impl Guests {
+    /// They get the finding's own root, and its own kernel unless `--kernel` names another.
+    fn new(
+        stored: &StoredFinding,
+        cache: Cache,
+        host: &Host,
+        sets: &[String],
+    ) -> Result<Guests, Failure> {
+        let options = default_options()?;
+        let fix = Fix::new(&stored.manifest.scenario, sets, &cache, &options.binary);
+        let Fix { mut scenario, layer } = fix.map_err(Failure::Usage)?;
+        let (own_kernel, mut root) = stored.guest(&cache).map_err(Failure::Usage)?;
+        root.extend(layer);
+        let kernel = if host.kernel.is_some() { host.kernel(&cache)? } else { own_kernel };
+        // Under KVM the program had the host's processor, and may have come to rely on it.
+        if stored.manifest.machine == Some(MachineKind::Kvm) {
+            scenario.guest.cpu = Cpu::Max;
+        }
+        Ok(Guests { engine: host.engine(cache, kernel, options)?, scenario, root })
+    }
+
+    fn prepare(&self, cancel: &Cancel) -> PreparedScenario<'_> {
+        PreparedScenario::new(&self.engine, &self.scenario, self.root.clone(), cancel)
+    }
+}
+
+pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
     let (stored, cache) = arguments.choice.opening.open()?;
-    let witness = arguments.choice.witness(&stored);
-    let fix = Fix::new(&stored.manifest.scenario, &arguments.sets, &cache);
-    let Fix { scenario, layer } = fix.map_err(Failure::Usage)?;
-    let (farm, mut root) = farm_of(&stored, cache, &arguments.host)?;
-    root.extend(layer);
-    let (rig, case) = (Rig::with_root(&farm, &scenario, root)?, stored.case(witness));
-    let mut found = rig.examine(&case, Boot::Cold)?;
-    if found.has(Kind::Hang) {
-        found = rig.examine(&case, Boot::ColdAndPatient)?;
-    }
+    let failing_state = arguments.choice.failing_state(&stored);
+    let guests = Guests::new(&stored, cache, &arguments.host, &arguments.sets)?;
+    let found = guests.prepare(cancel).confirm(&stored.case(failing_state), &[])?;
 
-    let (kind, title) = (witness.violation.kind, stored.title());
+    let (kind, title) = (failing_state.violation.kind, triage::title(&stored));
     say(&match found.violations.len() {
         0 => format!("GONE {title}: the {kind} no longer shows, and the promise holds"),
         _ if found.has(kind) => format!("REPRODUCED {title}"),
@@ -142,80 +165,96 @@ pub fn replay(arguments: &Replay) -> Result<Status, Failure> {
     }
     say(&format!(
         "A replay tests recovery on the recorded disks. To test a fix to how they are written:\n  {}",
-        stored.run_command(&arguments.sets)
+        triage::run_command(&stored, &arguments.sets)
     ));
     Ok(if found.violations.is_empty() { Status::AsExpected } else { Status::Unexpected })
 }
 
-pub fn explain(arguments: &Explain) -> Result<(), Failure> {
+pub fn explain(arguments: &Explain, cancel: &Cancel) -> Result<(), Failure> {
     let (mut stored, cache) = arguments.opening.open()?;
     let (shrinking, explanation) = if arguments.no_guest || !stored.has_guest() {
-        (None, stored.explain(None)?)
+        (None, triage::explanation(None, &stored.case(&stored.manifest.found), &stored.manifest)?)
     } else {
-        let (farm, root) = farm_of(&stored, cache, &arguments.host)?;
-        let scenario = stored.manifest.scenario.clone();
-        let rig = Rig::with_root(&farm, &scenario, root)?;
-        let shrinking = shrink_if_needed(&mut stored, &rig, arguments.shrink);
-        let explanation = stored.explain(Some(&rig))?;
+        let guests = Guests::new(&stored, cache, &arguments.host, &[])?;
+        let prepared = guests.prepare(cancel);
+        let shrinking = shrink_if_needed(&mut stored, &prepared, arguments.shrink);
+        let (explanation, saved) = explain_and_save(&stored, &prepared, shrinking.as_ref())?;
         // A finding that cannot be written to can still be explained.
-        if let Err(error) = stored.save(shrinking.as_ref(), &explanation) {
+        if let Err(error) = saved {
             eprintln!("warning: {}", text::printable(&format!("{error:#}")));
         }
         (shrinking, explanation)
     };
 
-    let violation = &stored.manifest.witness().violation;
-    say(&format!("{}\n{}: {violation}", stored.title(), violation.kind));
-    say(&format!("\n{}\n\n{explanation}", stored.describe_state(shrinking.as_ref())));
+    let violation = &stored.manifest.failing_state().violation;
+    say(&format!("{}\n{}: {violation}", triage::title(&stored), violation.kind));
+    say(&format!("\n{}\n\n{explanation}", triage::describe_state(&stored, shrinking.as_ref())));
     if !stored.has_guest() {
         say("\nThis finding lacks its kernel or its root image, so no guest was booted.");
     }
     Ok(())
 }
 
-pub fn shrink(arguments: &Shrink) -> Result<(), Failure> {
+pub fn shrink(arguments: &Shrink, cancel: &Cancel) -> Result<(), Failure> {
     let (mut stored, cache) = arguments.opening.open()?;
-    if stored.is_export() {
+    if stored.dir().is_none() {
         return Err(Failure::Usage(anyhow!(
             "an export is never changed; unpack it with `tar -xf`, and shrink the folder `finding`"
         )));
     }
-    let (farm, root) = farm_of(&stored, cache, &arguments.host)?;
-    let scenario = stored.manifest.scenario.clone();
-    let rig = Rig::with_root(&farm, &scenario, root)?;
-    let shrinking = shrink_if_needed(&mut stored, &rig, arguments.budget);
+    let guests = Guests::new(&stored, cache, &arguments.host, &[])?;
+    let prepared = guests.prepare(cancel);
+    let shrinking = shrink_if_needed(&mut stored, &prepared, arguments.budget);
     if shrinking.is_some() {
-        stored.save(shrinking.as_ref(), &stored.explain(Some(&rig))?)?;
+        explain_and_save(&stored, &prepared, shrinking.as_ref())?.1?;
     }
-    say(&stored.describe_state(shrinking.as_ref()));
+    say(&triage::describe_state(&stored, shrinking.as_ref()));
     Ok(())
 }
 
 fn shrink_if_needed(
-    stored: &mut Stored,
-    rig: &Rig<'_>,
+    stored: &mut StoredFinding,
+    prepared: &PreparedScenario<'_>,
     budget: Duration,
-) -> Option<finding::Shrinking> {
+) -> Option<Shrinking> {
     (!stored.manifest.is_minimal && !budget.is_zero()).then(|| {
         eprintln!("shrinking for up to {}", humantime::format_duration(budget));
-        let shrinking = stored.shrink(rig, budget);
+        let case = stored.case(&stored.manifest.found);
+        let shrinking = triage::shrink(prepared, &case, &mut stored.manifest, budget);
         eprintln!("tried {}", count(shrinking.states_tried, "state"));
         shrinking
     })
 }
 
-pub fn shell(arguments: &Shell) -> Result<(), Failure> {
+/// Returns the explanation, and how keeping it in the finding's folder went.
+fn explain_and_save(
+    stored: &StoredFinding,
+    prepared: &PreparedScenario<'_>,
+    shrinking: Option<&Shrinking>,
+) -> anyhow::Result<(String, anyhow::Result<()>)> {
+    let (manifest, case) = (&stored.manifest, stored.case(&stored.manifest.found));
+    let explanation = triage::explanation(Some(prepared), &case, manifest)?;
+    // What an interrupted guest could not tell must not replace a better explanation.
+    prepared.cancel.check()?;
+    let save = |dir| triage::save(dir, &case, manifest, shrinking, &explanation);
+    let saved = stored.dir().map_or(Ok(()), save);
+    Ok((explanation, saved))
+}
+
+pub fn shell(arguments: &OpenShell, cancel: &Cancel) -> Result<(), Failure> {
     let (stored, cache) = arguments.choice.opening.open()?;
-    let (farm, root) = farm_of(&stored, cache, &arguments.host)?;
-    let rig = Rig::with_root(&farm, &stored.manifest.scenario, root)?;
-    Ok(finding::shell(&rig, &stored.case(arguments.choice.witness(&stored)))?)
+    let guests = Guests::new(&stored, cache, &arguments.host, &[])?;
+    Ok(triage::shell(
+        &guests.prepare(cancel),
+        &stored.case(arguments.choice.failing_state(&stored)),
+    )?)
 }
 
 pub fn export(arguments: &Export) -> Result<(), Failure> {
     let (stored, _) = arguments.choice.opening.open()?;
     let wrote = |path: &Path| say(&format!("Wrote {}", path.display()));
     if arguments.raw {
-        let paths = stored.export_raw(arguments.choice.witness(&stored), &arguments.file);
+        let paths = stored.export_raw(arguments.choice.failing_state(&stored), &arguments.file);
         paths.map_err(Failure::Usage)?.iter().for_each(|path| wrote(path));
         return Ok(());
     }

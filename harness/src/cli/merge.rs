@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::run::{Comparison, conclude};
-use super::{Failure, Status};
-use crate::campaign::{Ending, Shards};
-use crate::report::folder::Folder;
+use super::status::{Failure, Status};
+use crate::campaign::Ending;
+use crate::report;
+use crate::results::{ResultsFolder, Shards};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -25,7 +26,8 @@ pub fn merge(arguments: &Arguments) -> Result<Status, Failure> {
     let shards = Shards::read(&arguments.shards).map_err(Failure::Usage)?;
     let baseline = arguments.comparison.baseline()?;
     let folder =
-        Folder::open(&arguments.out, shards.plan(), baseline, false).map_err(Failure::Usage)?;
+        ResultsFolder::open(&arguments.out, shards.plan(), baseline, report::render, false)
+            .map_err(Failure::Usage)?;
     folder.begin()?;
     let failure = shards.copy_to(&folder).err();
     let is_finished = failure.is_none() && shards.are_finished();

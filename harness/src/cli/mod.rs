@@ -4,6 +4,7 @@ mod authoring;
 mod clean;
 mod doctor;
 mod finding;
+mod host;
 mod merge;
 mod probe;
 mod run;
@@ -13,14 +14,12 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
-use crashfarm_image::{Cache, Kernel};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::report::terminal::{self, say};
-use crate::run::{Farm, Options};
-use crate::scenario;
-use crate::vm::{self, Accel};
+use crate::cancel::Cancel;
+use crate::console::say;
+use crate::{console, scenario};
+use host::Host;
 use status::{Failure, Status};
 
 /// Crashes a storage engine in QEMU, and checks that what it promised has survived.
@@ -34,7 +33,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run scenarios; with none, the demo
-    Run(run::Arguments),
+    IndexedRun(run::Arguments),
     /// Boot a finding's crashed disks and judge them again; exits 1 if they still fail
     Replay(finding::Replay),
     /// Say what a finding lost, and why
@@ -42,7 +41,7 @@ enum Command {
     /// Find an earlier cut and fewer lost writes that give the same violation
     Shrink(finding::Shrink),
     /// Open a shell on a finding's crashed disks, before the target has recovered
-    Shell(finding::Shell),
+    Shell(finding::OpenShell),
     /// Pack a finding into one file, or write its volumes as images
     Export(finding::Export),
     /// Time each way to sync a file, and crash it to see whether it is durable
@@ -68,57 +67,11 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// How guests are run on this host.
-#[derive(Args)]
-struct Host {
-    /// Hardware or software virtualisation
-    #[arg(long, value_enum, default_value_t = AccelChoice::Auto)]
-    accel: AccelChoice,
-    /// A vmlinuz or a kernel .deb, in place of the distribution's kernel
-    #[arg(long, value_name = "FILE")]
-    kernel: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum AccelChoice {
-    Auto,
-    Kvm,
-    Tcg,
-}
-
-impl AccelChoice {
-    fn forced(self) -> Option<Accel> {
-        match self {
-            AccelChoice::Auto => None,
-            AccelChoice::Kvm => Some(Accel::Kvm),
-            AccelChoice::Tcg => Some(Accel::Tcg),
-        }
-    }
-}
-
-impl Host {
-    fn options(&self) -> anyhow::Result<Options> {
-        let binary = std::env::current_exe().context("finding the crashfarm binary")?;
-        Ok(Options { accel: self.accel.forced(), ..Options::new(binary) })
-    }
-
-    fn farm(&self, options: Options) -> Result<Farm, Failure> {
-        let cache = Cache::open()?;
-        let kernel = Kernel::find(&cache, self.kernel.as_deref());
-        let kernel = kernel.map_err(if self.kernel.is_some() {
-            Failure::Usage
-        } else {
-            Failure::Trouble
-        })?;
-        Ok(Farm::new(cache, kernel, options)?)
-    }
-}
-
 pub fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(help) if !help.use_stderr() => {
-            terminal::note_output(help.print().and_then(|()| std::io::stdout().flush()));
+            console::note_output(help.print().and_then(|()| std::io::stdout().flush()));
             return exit_code(Status::AsExpected);
         }
         Err(error) => error.exit(),
@@ -135,21 +88,22 @@ pub fn main() -> ExitCode {
 
 /// A command whose output was lost has not succeeded.
 fn exit_code(status: Status) -> ExitCode {
-    let lost = terminal::output_error().map(|error| Failure::Trouble(error).report());
+    let lost = console::output_error().map(|error| Failure::Harness(error).report());
     ExitCode::from(lost.filter(|_| status == Status::AsExpected).unwrap_or(status) as u8)
 }
 
 fn dispatch(command: Command) -> Result<Status, Failure> {
-    handle_signals().map_err(anyhow::Error::from)?;
+    let cancel = &Cancel::default();
+    handle_signals(cancel.clone()).map_err(anyhow::Error::from)?;
     match command {
-        Command::Run(arguments) => return run::run(&arguments),
-        Command::Doctor(host) => return Ok(doctor::doctor(&host)),
-        Command::Replay(arguments) => return finding::replay(&arguments),
-        Command::Explain(arguments) => finding::explain(&arguments)?,
-        Command::Shrink(arguments) => finding::shrink(&arguments)?,
-        Command::Shell(arguments) => finding::shell(&arguments)?,
+        Command::IndexedRun(arguments) => return run::run(&arguments, cancel),
+        Command::Doctor(host) => return Ok(doctor::doctor(&host, cancel)),
+        Command::Replay(arguments) => return finding::replay(&arguments, cancel),
+        Command::Explain(arguments) => finding::explain(&arguments, cancel)?,
+        Command::Shrink(arguments) => finding::shrink(&arguments, cancel)?,
+        Command::Shell(arguments) => finding::shell(&arguments, cancel)?,
         Command::Export(arguments) => finding::export(&arguments)?,
-        Command::Probe(arguments) => return probe::probe(&arguments),
+        Command::Probe(arguments) => return probe::probe(&arguments, cancel),
         Command::Validate(arguments) => authoring::validate(&arguments)?,
         Command::List => authoring::list(),
         Command::Init { file } => authoring::init(&file)?,
@@ -166,11 +120,11 @@ fn dispatch(command: Command) -> Result<Status, Failure> {
 }
 
 /// Catches SIGINT, SIGTERM and SIGHUP. A hangup that is ignored, as under `nohup`, stays so.
-fn handle_signals() -> Result<(), ctrlc::Error> {
+fn handle_signals(cancel: Cancel) -> Result<(), ctrlc::Error> {
     // SAFETY: ignoring a signal runs no code of ours.
     let ignore_hangup = || unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
     let was_ignored = ignore_hangup() == libc::SIG_IGN;
-    ctrlc::set_handler(on_signal)?;
+    ctrlc::set_handler(move || on_signal(&cancel))?;
     if was_ignored {
         ignore_hangup();
     }
@@ -178,9 +132,9 @@ fn handle_signals() -> Result<(), ctrlc::Error> {
 }
 
 /// The first signal ends the guests and lets the results be written. The second ends us.
-fn on_signal() {
-    if vm::is_interrupted() {
+fn on_signal(cancel: &Cancel) {
+    if cancel.is_cancelled() {
         std::process::exit(Status::Inconclusive as i32);
     }
-    vm::interrupt();
+    cancel.cancel();
 }

@@ -6,11 +6,15 @@ use anyhow::Context;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use crashfarm_agent::probe::{Method, Pattern};
+use crashfarm_core::CacheMode;
+use crashfarm_image::Cache;
 
-use super::{Failure, Host, Status};
-use crate::probe::{Probe, Trial, table};
-use crate::report::terminal::say;
-use crate::scenario::{CacheMode, Filesystem};
+use super::host::{Host, default_options};
+use super::status::{Failure, Status};
+use crate::cancel::Cancel;
+use crate::console::say;
+use crate::probe::{Probe, SyncCase, table};
+use crate::settings::Filesystem;
 
 /// All that is written in that time is recorded on the host's disk.
 const SECONDS: std::ops::RangeInclusive<f64> = 0.01..=30.0;
@@ -36,10 +40,12 @@ pub struct Arguments {
     host: Host,
 }
 
-pub fn probe(arguments: &Arguments) -> Result<Status, Failure> {
+pub fn probe(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     let Arguments { seconds, fs, cache, .. } = *arguments;
-    let farm = arguments.host.farm(arguments.host.options()?)?;
-    let mut probe = Probe::new(&farm, fs, cache)?;
+    let images = Cache::open()?;
+    let kernel = arguments.host.kernel(&images)?;
+    let engine = arguments.host.engine(images, kernel, default_options()?)?;
+    let mut probe = Probe::new(&engine, cancel, fs, cache)?;
     say(&format!(
         "{fs} on a {cache} disk, {seconds:?} a row.\n\
          The rates are those of the virtual disk and this host's CPU, not of any real device."
@@ -47,11 +53,11 @@ pub fn probe(arguments: &Arguments) -> Result<Status, Failure> {
     let (growths, overwrites): (Vec<_>, Vec<_>) = chosen(&Pattern::NAMED, &arguments.pattern)
         .partition(|(_, pattern)| matches!(pattern, Pattern::Grow(_)));
     let methods = || chosen(&Method::NAMED, &arguments.method).map(|(name, _)| name);
-    let row = |probe: &mut Probe<'_>, trial: Trial, refused| {
-        let measured = probe.measure(trial, seconds);
+    let row = |probe: &mut Probe<'_>, sync_case: SyncCase, refused| {
+        let measured = probe.measure(sync_case, seconds);
         measured
-            .map(|(rate, survival)| say(&table::row(trial, &rate, survival, refused)))
-            .with_context(|| format!("probing {} with {}", trial.method, trial.pattern))
+            .map(|(rate, survival)| say(&table::row(sync_case, &rate, survival, refused)))
+            .with_context(|| format!("probing {} with {}", sync_case.method, sync_case.pattern))
     };
 
     if !overwrites.is_empty() {
@@ -59,7 +65,7 @@ pub fn probe(arguments: &Arguments) -> Result<Status, Failure> {
     }
     for method in methods() {
         for &(pattern, _) in &overwrites {
-            row(&mut probe, Trial { method, pattern }, None)?;
+            row(&mut probe, SyncCase { method, pattern }, None)?;
         }
     }
     if !growths.is_empty() {
@@ -68,7 +74,7 @@ pub fn probe(arguments: &Arguments) -> Result<Status, Failure> {
     for (pattern, _) in growths {
         let refused = probe.on_full_disk(pattern).with_context(|| format!("probing {pattern}"))?;
         for method in methods() {
-            row(&mut probe, Trial { method, pattern }, Some(refused))?;
+            row(&mut probe, SyncCase { method, pattern }, Some(refused))?;
         }
     }
     Ok(Status::AsExpected)

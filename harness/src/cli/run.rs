@@ -7,15 +7,19 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
+use crashfarm_core::text::count;
+use crashfarm_image::{Cache, Kernel};
 
-use super::{Failure, Host, Status};
-use crate::campaign::{Baseline, Campaign, Ending, Plan, Planned, Shard};
-use crate::report::folder::Folder;
-use crate::report::journal;
-use crate::report::terminal::{self, say};
-use crate::run::{Farm, Options};
-use crate::scenario::{self, Scenario};
-use crate::text::count;
+use super::host::{Host, default_options};
+use super::status::{Failure, Status};
+use crate::campaign::{Campaign, Ending};
+use crate::cancel::Cancel;
+use crate::console::say;
+use crate::engine::{Engine, EngineOptions};
+use crate::report::terminal;
+use crate::results::{Baseline, PlannedScenario, ResultsFolder, RunPlan, Shard, journal};
+use crate::scenario::Scenario;
+use crate::{report, scenario};
 
 /// A correct engine passes; then the same engine loses an fsync, and is caught.
 const DEMO: [&str; 2] = ["minidb-safe", "minidb-lost-fsync"];
@@ -77,7 +81,7 @@ impl Comparison {
     }
 }
 
-pub fn run(arguments: &Arguments) -> Result<Status, Failure> {
+pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     let demo = DEMO.map(str::to_owned);
     let names = if arguments.scenarios.is_empty() { &demo[..] } else { &arguments.scenarios };
     let scenarios = scenario::load(names, &arguments.sets)?;
@@ -86,22 +90,27 @@ pub fn run(arguments: &Arguments) -> Result<Status, Failure> {
         .jobs
         .or_else(|| std::thread::available_parallelism().ok())
         .map_or(1, NonZeroUsize::get);
-    let options = Options {
+    let options = EngineOptions {
         jobs,
         cold: arguments.cold,
         fail_fast: arguments.fail_fast,
-        ..arguments.host.options()?
+        ..default_options()?
     };
-    let farm = arguments.host.farm(options)?;
+    let cache = Cache::open()?;
+    let kernel = arguments.host.kernel(&cache)?;
+    let engine = arguments.host.engine(cache, kernel.clone(), options)?;
 
-    let path = arguments.out.clone().unwrap_or_else(Folder::default_path);
-    let plan = arguments.plan(&scenarios, &farm, &path).map_err(Failure::Usage)?;
+    let path = arguments.out.clone().unwrap_or_else(ResultsFolder::default_path);
+    let plan = arguments.plan(&scenarios, &engine, &kernel, &path).map_err(Failure::Usage)?;
     // The demo tells a story, one run after the other.
     let is_demo = arguments.scenarios.is_empty() && plan.seeds == Some(1);
-    let folder = Folder::open(&path, plan, baseline, arguments.resume).map_err(Failure::Usage)?;
+    let folder = ResultsFolder::open(&path, plan, baseline, report::render, arguments.resume)
+        .map_err(Failure::Usage)?;
     folder.begin()?;
     let campaign = Campaign {
-        farm: &farm,
+        engine: &engine,
+        kernel: &kernel,
+        cancel,
         scenarios: &scenarios,
         folder: &folder,
         budget: arguments.budget,
@@ -112,7 +121,13 @@ pub fn run(arguments: &Arguments) -> Result<Status, Failure> {
 }
 
 impl Arguments {
-    fn plan(&self, scenarios: &[Scenario], farm: &Farm, out: &Path) -> anyhow::Result<Plan> {
+    fn plan(
+        &self,
+        scenarios: &[Scenario],
+        engine: &Engine,
+        kernel: &Kernel,
+        out: &Path,
+    ) -> anyhow::Result<RunPlan> {
         // A journal that cannot be read is refused when the folder is opened.
         let resumed_seed = || Some(journal::read(out).ok()?.plan.first_seed);
         // Short enough to type again.
@@ -121,10 +136,11 @@ impl Arguments {
         let seeds = self.seeds.map(NonZeroU64::get).or(self.budget.is_none().then_some(1));
         let shard = self.shard.unwrap_or(Shard::WHOLE);
         // A scenario whose guest cannot be built says why when it runs.
-        let planned = scenarios.iter().map(|it| Planned::new(it, farm.build_of(it).ok()));
+        let planned =
+            scenarios.iter().map(|it| PlannedScenario::new(it, engine.hash_of_build(it).ok()));
         let planned = planned.collect::<anyhow::Result<_>>()?;
-        let plan = Plan::new(planned, &farm.kernel().release, first_seed, seeds, shard);
-        let runs = Plan { shard: Shard::WHOLE, ..plan.clone() }.runs();
+        let plan = RunPlan::new(planned, &kernel.release, first_seed, seeds, shard);
+        let runs = RunPlan { shard: Shard::WHOLE, ..plan.clone() }.runs();
         ensure!(
             runs >= u64::from(shard.count),
             "{} cannot be split into {} shards; give more --seeds, or a --budget",
@@ -136,11 +152,11 @@ impl Arguments {
 }
 
 /// Writes the reports, prints the totals, and decides the exit code.
-pub fn conclude(folder: &Folder, ending: Ending) -> Status {
+pub fn conclude(folder: &ResultsFolder, ending: Ending) -> Status {
     let (summary, written) = folder.end(ending.is_finished, ending.notes);
     say(&terminal::totals(&summary, folder.path()));
     if let Some(error) = ending.failure.or(written.err()) {
-        Failure::Trouble(error).report();
+        Failure::Harness(error).report();
     }
     if !summary.finished {
         say("To go on, repeat `crashfarm run` with --resume, and its folder as --out.");

@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use crate::report::summary::Summary;
-use crate::run::Verdict;
-use crate::text;
+use crashfarm_core::{Verdict, text};
+
+use crate::results::Summary;
 
 pub const HELP: &str = "Exit codes:
   0  every scenario ended as it expects
@@ -38,17 +38,17 @@ impl Status {
 /// Why a command could not do its work.
 pub enum Failure {
     Usage(anyhow::Error),
-    Trouble(anyhow::Error),
+    Harness(anyhow::Error),
 }
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Failure {
-        Failure::Trouble(error)
+        Failure::Harness(error)
     }
 }
 
-impl From<crate::scenario::Error> for Failure {
-    fn from(error: crate::scenario::Error) -> Failure {
+impl From<crate::yaml::Error> for Failure {
+    fn from(error: crate::yaml::Error) -> Failure {
         Failure::Usage(error.into())
     }
 }
@@ -57,7 +57,7 @@ impl Failure {
     pub fn report(self) -> Status {
         let (error, status) = match self {
             Failure::Usage(error) => (error, Status::Usage),
-            Failure::Trouble(error) => (error, Status::Inconclusive),
+            Failure::Harness(error) => (error, Status::Inconclusive),
         };
         let message = text::printable(format!("{error:#}").trim_end());
         // With nowhere to write, the exit code still tells.

@@ -6,9 +6,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use crashfarm_core::Sectors;
 
-use super::Sectors;
-use crate::scenario::{Filesystem, Volume};
+use crate::settings::{Filesystem, Volume};
 
 const KIB: u64 = 1 << 10;
 const JBD2_MAGIC: [u8; 4] = [0xC0, 0x3B, 0x39, 0x98];

@@ -5,11 +5,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use crashfarm_core::{Extent, Image, Layer, SECTOR_BYTES, Sectors};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
-use super::image::{Extent, Layer};
-use super::{Image, SECTOR_BYTES, Sectors, Store};
+use super::store::Store;
 
 const BLOCK_BYTES: usize = 4096;
 

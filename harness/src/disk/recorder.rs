@@ -7,25 +7,26 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crashfarm_agent::activity::Batch;
+use crashfarm_core::activity::Batch;
+use crashfarm_core::{
+    DiskModel, Event, Extent, FileTrace, Image, IoKind, Layer, Mark, Position, Recording,
+    SectorChanges, Sectors, TimedEvent,
+};
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::change::Change;
-use super::image::{Extent, Layer};
+use super::filesystem;
 use super::nbd::{Flushing, Refusal};
-use super::{
-    Entry, Event, FileTrace, Image, Mark, Position, Recording, Sectors, Store, filesystem,
-};
-use crate::scenario::{IoKind, Volume};
+use super::store::Store;
+use crate::settings::Volume;
 
 /// The share of flushes whose answer is held back, so that an ack sent too early overtakes it.
 const HELD_FLUSH_SHARE: f64 = 0.25;
 const HOLD_MICROS: std::ops::Range<u64> = 2_000..20_000;
 
 /// Decides which requests fail. It is asked without the recorder's lock, and may take its time.
-pub trait Saboteur: Send + Sync {
+pub trait IoFaultHook: Send + Sync {
     fn fails(&self, counts: Counts, attempt: Attempt) -> bool;
 }
 
@@ -54,37 +55,40 @@ pub struct Trigger {
     pub events: u64,
 }
 
+/// The disks of one session. Every request is put on the timeline before it is answered.
 pub struct Recorder {
     volumes: Vec<Volume>,
     scratch: PathBuf,
-    tape: Mutex<Tape>,
+    log: Mutex<LiveLog>,
     /// The first failure of the host. The guest saw it as a disk error, so the session is void.
     trouble: Mutex<Option<String>>,
 }
 
-struct Tape {
+struct LiveLog {
     began: Instant,
+    store: Arc<Store>,
     layers: Vec<Layer>,
-    entries: Vec<Entry>,
+    entries: Vec<TimedEvent>,
     files: Option<FileTrace>,
     counts: Counts,
     trigger: Option<Trigger>,
     holds: Option<ChaCha8Rng>,
-    saboteur: Option<Arc<dyn Saboteur>>,
+    fault_hooks: Vec<Arc<dyn IoFaultHook>>,
 }
 
-impl Tape {
-    fn over(bases: Vec<Image>, scratch: &Path) -> io::Result<Tape> {
+impl LiveLog {
+    fn over(bases: Vec<Image>, scratch: &Path) -> io::Result<LiveLog> {
         let store = Store::scratch(scratch)?;
-        Ok(Tape {
+        Ok(LiveLog {
             began: Instant::now(),
             layers: bases.into_iter().map(|base| Layer::over(base, store.clone())).collect(),
+            store,
             entries: Vec::new(),
             files: None,
             counts: Counts::default(),
             trigger: None,
             holds: None,
-            saboteur: None,
+            fault_hooks: Vec::new(),
         })
     }
 
@@ -100,7 +104,7 @@ impl Tape {
             _ => {}
         }
         let position = Position(self.entries.len());
-        self.entries.push(Entry { micros: self.micros(), event });
+        self.entries.push(TimedEvent { micros: self.micros(), event });
         match &mut self.trigger {
             Some(trigger) if self.counts.acks < trigger.acks => {}
             Some(Trigger { events: left @ 1.., .. }) => *left -= 1,
@@ -128,49 +132,53 @@ impl Recorder {
         Ok(Arc::new(Recorder {
             volumes,
             scratch: scratch.to_owned(),
-            tape: Mutex::new(Tape::over(bases, scratch)?),
+            log: Mutex::new(LiveLog::over(bases, scratch)?),
             trouble: Mutex::new(None),
         }))
     }
 
     pub fn hold_flushes(&self, seed: u64) {
-        self.tape.lock().holds = Some(ChaCha8Rng::seed_from_u64(seed));
+        self.log.lock().holds = Some(ChaCha8Rng::seed_from_u64(seed));
     }
 
-    pub fn sabotage(&self, saboteur: Option<Arc<dyn Saboteur>>) {
-        self.tape.lock().saboteur = saboteur;
+    pub fn add_fault_hook(&self, hook: Arc<dyn IoFaultHook>) {
+        self.log.lock().fault_hooks.push(hook);
+    }
+
+    pub fn clear_fault_hooks(&self) {
+        self.log.lock().fault_hooks.clear();
     }
 
     pub fn freeze_at(&self, trigger: Trigger) {
-        self.tape.lock().trigger = Some(trigger);
+        self.log.lock().trigger = Some(trigger);
     }
 
     /// Cuts the power: no disk request is answered from now on.
     pub fn freeze(&self) {
-        self.tape.lock().freeze();
+        self.log.lock().freeze();
     }
 
     /// Puts something other than a disk request on the timeline.
     pub fn note(&self, event: Event) -> Position {
-        self.tape.lock().push(event)
+        self.log.lock().push(event)
     }
 
     /// Call this just before the guest is asked to trace its files.
     pub fn expect_files(&self) {
-        let mut tape = self.tape.lock();
-        tape.files = Some(FileTrace { asked_micros: tape.micros(), batches: Vec::new() });
+        let mut log = self.log.lock();
+        log.files = Some(FileTrace { asked_micros: log.micros(), batches: Vec::new() });
     }
 
     pub fn note_files(&self, batch: Batch) {
-        let mut tape = self.tape.lock();
-        let arrived = tape.micros();
-        if let Some(files) = &mut tape.files {
+        let mut log = self.log.lock();
+        let arrived = log.micros();
+        if let Some(files) = &mut log.files {
             files.batches.push((arrived, batch));
         }
     }
 
     pub fn counts(&self) -> Counts {
-        self.tape.lock().counts
+        self.log.lock().counts
     }
 
     /// Fails if the host could not do its part of a request.
@@ -186,26 +194,27 @@ impl Recorder {
     /// Takes what has been recorded. The disks go on from there, with a new timeline on which
     /// all that is already written counts as durable.
     pub fn take(&self) -> anyhow::Result<Recording> {
-        let mut next = Tape::over(vec![Image::zeroes(0); self.volumes.len()], &self.scratch)?;
-        let mut tape = self.tape.lock();
-        if let Some(files) = tape.files.take() {
-            let entry = Entry { micros: tape.micros(), event: Event::Files(Box::new(files)) };
-            tape.entries.push(entry);
+        let mut next = LiveLog::over(vec![Image::zeroes(0); self.volumes.len()], &self.scratch)?;
+        let mut log = self.log.lock();
+        if let Some(files) = log.files.take() {
+            let entry = TimedEvent { micros: log.micros(), event: Event::Files(Box::new(files)) };
+            log.entries.push(entry);
         }
-        let layers = std::mem::take(&mut tape.layers).into_iter().map(Arc::new).collect();
-        let recording = Recording::new(&self.volumes, layers, std::mem::take(&mut tape.entries));
+        let layers = std::mem::take(&mut log.layers).into_iter().map(Arc::new).collect();
+        let disks: Vec<DiskModel> = self.volumes.iter().map(Volume::disk_model).collect();
+        let recording = Recording::new(&disks, layers, std::mem::take(&mut log.entries));
         for (layer, image) in next.layers.iter_mut().zip(recording.final_images()) {
             *layer = Layer::over(image, layer.store().clone());
         }
-        next.counts.frozen = tape.counts.frozen;
-        *tape = next;
+        next.counts.frozen = log.counts.frozen;
+        *log = next;
         self.health()?;
         Ok(recording)
     }
 
     pub fn read(&self, volume: usize, sectors: Sectors) -> Result<Vec<u8>, Refusal> {
-        self.admit(volume, IoKind::Read, Some(sectors), None)?;
-        self.serve(|tape| tape.layers[volume].read(sectors))
+        self.ask_fault_hooks(volume, IoKind::Read, Some(sectors), None)?;
+        self.serve(|log| log.layers[volume].read(sectors))
     }
 
     /// Without bytes, writes zeroes.
@@ -215,71 +224,69 @@ impl Recorder {
         sectors: Sectors,
         bytes: Option<&[u8]>,
     ) -> Result<(), Refusal> {
-        self.admit(volume, IoKind::Write, Some(sectors), bytes)?;
+        self.ask_fault_hooks(volume, IoKind::Write, Some(sectors), bytes)?;
         let whole =
             filesystem::must_not_tear(self.volumes[volume].fs, sectors, bytes.unwrap_or(&[]));
-        self.serve(|tape| {
-            let layer = &mut tape.layers[volume];
-            let payload = bytes.map(|bytes| layer.store().append(bytes)).transpose()?;
-            layer.push(Extent { sectors, payload });
-            tape.push(Event::Write { volume, sectors, payload, whole });
+        self.serve(|log| {
+            let payload = bytes.map(|bytes| log.store.append(bytes)).transpose()?;
+            log.layers[volume].push(Extent { sectors, payload });
+            log.push(Event::Write { volume, sectors, payload, whole });
             Ok(())
         })
     }
 
     pub fn flush(self: &Arc<Self>, volume: usize) -> Result<Flushing, Refusal> {
-        let (began, arrived, hold) = self.serve(|tape| {
-            let holds = tape.holds.as_mut();
+        let (began, arrived, hold) = self.serve(|log| {
+            let holds = log.holds.as_mut();
             let micros = holds.and_then(|rng| {
                 rng.random_bool(HELD_FLUSH_SHARE).then(|| rng.random_range(HOLD_MICROS))
             });
-            Ok((
-                tape.began,
-                Position(tape.entries.len()),
-                Duration::from_micros(micros.unwrap_or(0)),
-            ))
+            Ok((log.began, Position(log.entries.len()), Duration::from_micros(micros.unwrap_or(0))))
         })?;
-        self.admit(volume, IoKind::Flush, None, None)?;
+        self.ask_fault_hooks(volume, IoKind::Flush, None, None)?;
         let recorder = self.clone();
         let finish = move || {
-            recorder.serve(|tape| {
+            recorder.serve(|log| {
                 // On a timeline that began after the flush arrived, it covers nothing.
-                let arrived = if tape.began == began { arrived } else { Position(0) };
-                tape.push(Event::Flush { volume, arrived });
+                let arrived = if log.began == began { arrived } else { Position(0) };
+                log.push(Event::Flush { volume, arrived });
                 Ok(())
             })
         };
         Ok(Flushing { hold, finish: Box::new(finish) })
     }
 
-    fn admit(
+    fn ask_fault_hooks(
         &self,
         volume: usize,
         kind: IoKind,
         sectors: Option<Sectors>,
         bytes: Option<&[u8]>,
     ) -> Result<(), Refusal> {
-        let (saboteur, counts) = self.serve(|tape| Ok((tape.saboteur.clone(), tape.counts)))?;
-        let Some(saboteur) = saboteur else { return Ok(()) };
+        let (hooks, counts) = self.serve(|log| Ok((log.fault_hooks.clone(), log.counts)))?;
+        if hooks.is_empty() {
+            return Ok(());
+        }
         let filled = match sectors.zip(bytes) {
             Some((sectors, new)) => {
-                Change::between(&self.serve(|tape| tape.layers[volume].read(sectors))?, new).filled
+                SectorChanges::between(&self.serve(|log| log.layers[volume].read(sectors))?, new)
+                    .filled
             }
             None => 0,
         };
-        if saboteur.fails(counts, Attempt { volume, kind, sectors, filled }) {
-            self.serve(|tape| Ok(tape.push(Event::Failed { volume, kind, sectors })))?;
+        if hooks.iter().any(|hook| hook.fails(counts, Attempt { volume, kind, sectors, filled })) {
+            self.serve(|log| Ok(log.push(Event::Failed { volume, kind, sectors })))?;
             return Err(Refusal::Error);
         }
         Ok(())
     }
 
-    fn serve<T>(&self, work: impl FnOnce(&mut Tape) -> io::Result<T>) -> Result<T, Refusal> {
-        let mut tape = self.tape.lock();
-        if tape.counts.frozen {
+    fn serve<T>(&self, work: impl FnOnce(&mut LiveLog) -> io::Result<T>) -> Result<T, Refusal> {
+        let mut log = self.log.lock();
+        if log.counts.frozen {
             return Err(Refusal::Silence);
         }
-        work(&mut tape).map_err(|error| {
+        work(&mut log).map_err(|error| {
             self.trouble.lock().get_or_insert(error.to_string());
             Refusal::Error
         })

@@ -7,7 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Append-only: bytes never move or change once they are in.
+use crashfarm_core::Payloads;
+
+/// The payloads of a recording, in a file. It is append-only: bytes never move or change once they are in.
 pub struct Store {
     file: File,
     length: AtomicU64,
@@ -24,18 +26,20 @@ impl Store {
         Ok(Arc::new(Store { file, length }))
     }
 
-    pub fn byte_count(&self) -> u64 {
-        self.length.load(Ordering::Relaxed)
-    }
-
     /// Returns the offset of the bytes.
     pub fn append(&self, bytes: &[u8]) -> io::Result<u64> {
         let offset = self.length.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         self.file.write_all_at(bytes, offset)?;
         Ok(offset)
     }
+}
 
-    pub fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+impl Payloads for Store {
+    fn byte_count(&self) -> u64 {
+        self.length.load(Ordering::Relaxed)
+    }
+
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.file.read_exact_at(buffer, offset)
     }
 }

@@ -1,15 +1,12 @@
 //! Which file is to blame, and on what evidence. A pure function.
 
-use serde::Serialize;
-
 use super::crashed::Crashed;
 use super::files::Lapse;
 use super::inquiry::Inquiry;
 use super::places::Place;
 use super::story::Story;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "verdict", rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     Found {
         evidence: Evidence,
@@ -22,8 +19,7 @@ pub enum Cause {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
     /// A guest failed without the file's lost writes, and passed with them.
     Trial,
@@ -45,7 +41,7 @@ pub enum Evidence {
     OnlyFile,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Culprit {
     pub path: String,
     /// The earliest write and the latest change of name of each sort, with how many microseconds

@@ -6,10 +6,8 @@
 
 use std::ops::Range;
 
-use crashfarm_agent::activity::Activity;
-
-use crate::disk::{Entry, Event, FileTrace};
-use crate::scenario::IoKind;
+use crashfarm_core::activity::Activity;
+use crashfarm_core::{Event, FileTrace, IoKind, TimedEvent};
 
 const DRIFT: u64 = 2000;
 /// Any of the anchors give sound bounds, and the nearest give the best.
@@ -39,7 +37,7 @@ fn nearest(anchors: &[Anchor], time: u64) -> impl Iterator<Item = Range<u64>> {
 }
 
 impl Clock {
-    pub fn new(entries: &[Entry], trace: &FileTrace, volume_count: usize) -> Clock {
+    pub fn new(entries: &[TimedEvent], trace: &FileTrace, volume_count: usize) -> Clock {
         let mut answers = vec![Vec::new(); volume_count];
         for entry in entries {
             if let Event::Flush { volume, .. } | Event::Failed { volume, kind: IoKind::Flush, .. } =

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crashfarm_core::{CrashCase, Fate};
+
 use super::files::Gap;
 use super::places::{Listing, parts};
 use super::story::Story;
-use crate::disk::Fate;
-use crate::run::Case;
-use crate::scenario::{Filesystem, Volume};
+use crate::settings::{Filesystem, Volume};
 
 #[derive(Default)]
 pub struct Crashed {
@@ -29,7 +29,7 @@ impl Crashed {
     pub fn new(
         files: Listing,
         (roots, volumes): (&[String], &[Volume]),
-        case: &Case,
+        case: &CrashCase,
         story: &Story,
         is_wanted: impl Fn(&str) -> bool,
     ) -> Crashed {
@@ -38,13 +38,12 @@ impl Crashed {
             if volumes[volume].fs == Filesystem::Btrfs || !is_wanted(path) {
                 return None;
             }
-            let track = &case.recording.tracks()[volume];
+            let log = &case.recording.volume_logs()[volume];
             let mut landings = Vec::new();
-            for (index, write) in track.writes()[..track.issued(case.state.cut)].iter().enumerate()
-            {
+            for (index, write) in log.writes()[..log.issued(case.state.cut)].iter().enumerate() {
                 for (_, bytes) in parts(&files[path], &[write.sectors]) {
                     let at = story.clock.guest_time(case.recording.entries()[write.at.0].micros)?;
-                    let fate = case.state.volumes[volume].fate(track, index);
+                    let fate = case.state.volumes[volume].fate(log, index);
                     landings.push(Landing { bytes, at, fate });
                 }
             }

@@ -1,13 +1,12 @@
 //! What the disks' timeline alone says of a crash: the lost operation, and the flushes.
 
-use serde::Serialize;
+use crashfarm_core::{
+    CacheMode, CrashCase, Event, FateCounts, Kind, Phase, Position, Recording, Violation,
+};
 
-use crate::disk::{Event, Fate, Position, Recording};
-use crate::judge::Violation;
-use crate::run::{Case, Phase};
-use crate::scenario::{CacheMode, Kind, Scenario};
+use crate::scenario::Scenario;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct LostOp {
     /// An index into the history.
     pub op: usize,
@@ -17,15 +16,15 @@ pub struct LostOp {
     pub micros_before_cut: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct VolumeAtCut {
     pub path: String,
     pub cache: CacheMode,
     /// `None` if the recording has no flush of this volume before the cut.
     pub last_flush_micros_before_cut: Option<u64>,
-    pub unflushed: usize,
-    pub dropped: usize,
-    pub torn: usize,
+    pub unflushed: u64,
+    pub dropped: u64,
+    pub torn: u64,
 }
 
 /// The power goes just before the event at the cut, or with the last one.
@@ -35,7 +34,7 @@ fn micros_before(recording: &Recording, at: Position, cut: Position) -> Option<u
     Some(power_went.saturating_sub(entries.get(at.0).filter(|_| at < cut)?.micros))
 }
 
-pub fn lost_op(case: &Case, violation: &Violation) -> Option<LostOp> {
+pub fn lost_op(case: &CrashCase, violation: &Violation) -> Option<LostOp> {
     let rows = violation.differences.iter().filter(|_| violation.kind == Kind::LostAck);
     let acks = rows.filter_map(|row| Some((case.history.ops.get(row.op?)?.end?.at, row.op?, row)));
     let (acked, op, row) = acks.min_by_key(|(acked, ..)| *acked)?;
@@ -48,24 +47,22 @@ pub fn lost_op(case: &Case, violation: &Violation) -> Option<LostOp> {
     })
 }
 
-pub fn volumes(scenario: &Scenario, case: &Case) -> Vec<VolumeAtCut> {
+pub fn volumes(scenario: &Scenario, case: &CrashCase) -> Vec<VolumeAtCut> {
     let (recording, cut) = (&*case.recording, case.state.cut);
     let volumes = scenario.volumes.iter().enumerate().map(|(index, (name, volume))| {
         let last_flush = recording.events().rfind(|(at, event)| {
             *at < cut && matches!(event, Event::Flush { volume, .. } if *volume == index)
         });
-        let count = |is_counted: fn(&Fate) -> bool| {
-            let fates = case.state.fates(recording);
-            fates.filter(|(volume, _, fate)| *volume == index && is_counted(fate)).count()
-        };
+        let FateCounts { kept, dropped, torn } =
+            case.state.count_fates(recording, |it| it == index);
         VolumeAtCut {
             path: format!("/{name}"),
             cache: volume.cache,
             last_flush_micros_before_cut: last_flush
                 .and_then(|(at, _)| micros_before(recording, at, cut)),
-            unflushed: count(|_| true),
-            dropped: count(|fate| *fate == Fate::Dropped),
-            torn: count(|fate| matches!(fate, Fate::Torn(_))),
+            unflushed: kept + dropped + torn,
+            dropped,
+            torn,
         }
     });
     volumes.collect()

@@ -7,8 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crashfarm_agent::activity::{Activity, FileCall, Name};
-use serde::Serialize;
+use crashfarm_core::activity::{Activity, FileCall, Name};
 
 const PATH_BYTES_MAX: usize = 4096;
 
@@ -16,8 +15,7 @@ const PATH_BYTES_MAX: usize = 4096;
 pub type FileId = usize;
 
 /// Something that a program did, and that a crash may undo.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "lapse", rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Lapse {
     Written {
         bytes: Range<u64>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::judge::Violation;
+use crashfarm_core::Violation;
 
 pub fn complaint(violation: &Violation) -> String {
     format!("{}\n{}", violation.summary, violation.detail)

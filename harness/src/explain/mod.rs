@@ -18,10 +18,9 @@ mod tests;
 mod trial;
 
 use anyhow::Result;
-use serde::Serialize;
+use crashfarm_core::{CrashCase, Phase, Violation};
 
-use crate::judge::Violation;
-use crate::run::{Case, Phase, Rig};
+use crate::engine::PreparedScenario;
 use crate::scenario::Scenario;
 use cause::Clues;
 pub use cause::{Cause, Culprit, Evidence};
@@ -32,7 +31,7 @@ pub use places::{Damage, Place};
 use story::Story;
 use trial::Trial;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Explanation {
     /// Of the acknowledged operations that the violation lists, the earliest.
     pub lost: Option<LostOp>,
@@ -42,41 +41,38 @@ pub struct Explanation {
     pub damage: Vec<Damage>,
 }
 
-/// With `use_guest`, guests look at the files of a few states, and recover a few more.
+/// Explains a violation. With `prepared`, guests look at the files of a few states, and recover a
+/// few more. Without it, this needs no kernel and no QEMU.
 pub fn explain(
-    rig: &Rig<'_>,
-    case: &Case,
-    violation: &Violation,
-    use_guest: bool,
-) -> Result<Explanation> {
-    explain_with(use_guest.then_some(rig), rig.scenario, case, violation)
-}
-
-/// Without a rig, this needs no kernel and no QEMU.
-pub fn explain_with(
-    rig: Option<&Rig<'_>>,
+    prepared: Option<&PreparedScenario<'_>>,
     scenario: &Scenario,
-    case: &Case,
+    case: &CrashCase,
     violation: &Violation,
 ) -> Result<Explanation> {
     case.state.check(&case.recording)?;
-    let roots: Vec<String> = scenario.volumes.keys().map(|name| format!("/{name}")).collect();
+    let roots = scenario.mount_points();
     let (lost, mut damage) = (facts::lost_op(case, violation), places::damage(&roots, case));
     let history = (case.phase == Phase::Workload).then_some(&*case.history);
     let story = Story::new(&roots, case.recording.entries(), history, case.state.cut);
     let complaint = mention::complaint(violation);
     let (mut trial, mut crashed) = (Trial::ShowsNothing, None);
-    if let Some(rig) = rig {
-        places::locate(rig, case, &mut damage)?;
-        trial = trial::hold(rig, case, &damage, violation);
+    if let Some(prepared) = prepared {
+        places::locate(prepared, case, &mut damage)?;
+        trial = trial::hold(prepared, case, &damage, violation);
         if !matches!(trial, Trial::Convicts(_))
             && let Ok(story) = &story
-            && let Some(files) = places::list(rig, &case.recording, &case.state)?
+            && let Some(files) = places::list(prepared, &case.recording, &case.state)?
         {
             let paths = files.keys().cloned().collect::<Vec<_>>();
             let named = mention::mentioned(&complaint, &paths.iter().map(String::as_str).collect());
             let is_wanted = |path: &str| named.contains(path) || story.is_steady(path);
-            crashed = Some(Crashed::new(files, (&roots, &rig.volumes()), case, story, is_wanted));
+            crashed = Some(Crashed::new(
+                files,
+                (&roots, &Vec::from_iter(scenario.volumes.values().cloned())),
+                case,
+                story,
+                is_wanted,
+            ));
         }
     }
     let places: Vec<&Place> =

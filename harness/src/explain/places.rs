@@ -9,49 +9,47 @@ use std::ops::Range;
 
 use anyhow::{Result, bail};
 use crashfarm_agent::protocol::{Answer, FileLayout, Request, Selection};
-use serde::Serialize;
+use crashfarm_core::{CrashCase, CrashState, Event, Fate, Position, Recording, Sectors};
 
-use crate::disk::{CrashState, Event, Fate, Position, Recording, Sectors};
-use crate::run::{Boot, Case, Rig};
-use crate::scenario::{Filesystem, Scenario, Target};
+use crate::engine::{Boot, PreparedScenario};
+use crate::scenario::Scenario;
+use crate::settings::Filesystem;
+use crate::target::TargetChoice;
 
 /// A journal commits within this many flushes of a sync's first.
-const FLUSHES_A_COMMIT: usize = 3;
+const FLUSHES_PER_COMMIT: usize = 3;
 const POSTGRES_BLOCK_BYTES: u64 = 8192;
-const POSTGRES_BLOCKS_A_SEGMENT: u64 = 1 << 17;
+const POSTGRES_BLOCKS_PER_SEGMENT: u64 = 1 << 17;
 
 /// The regular files of all volumes, by path.
 pub type Listing = BTreeMap<String, FileLayout>;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Damage {
     pub volume: String,
     pub disk_bytes: Range<u64>,
     pub is_torn: bool,
     /// `None` if nobody could look. Empty if no file was found to own the lost sectors.
     pub places: Option<Vec<Place>>,
-    #[serde(skip)]
     pub(super) write: (usize, usize),
-    #[serde(skip)]
     pub(super) lost: Vec<Sectors>,
 }
 
 /// The part of a write that one file lost.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Place {
     pub path: String,
     /// From the first byte lost to the last.
     pub bytes: Range<u64>,
     /// Of a PostgreSQL relation: the blocks that are half there, or if none is, those that are not.
     pub blocks: Vec<u64>,
-    #[serde(skip)]
     pub(super) sectors: Vec<Sectors>,
 }
 
-pub fn damage(roots: &[String], case: &Case) -> Vec<Damage> {
+pub fn damage(roots: &[String], case: &CrashCase) -> Vec<Damage> {
     let harmed = case.state.fates(&case.recording).filter(|(.., fate)| *fate != Fate::Kept);
     let damage = harmed.map(|(volume, write, fate)| {
-        let sectors = case.recording.tracks()[volume].writes()[write].sectors;
+        let sectors = case.recording.volume_logs()[volume].writes()[write].sectors;
         let there = if let Fate::Torn(there) = fate { there } else { Vec::new() };
         Damage {
             volume: roots[volume].clone(),
@@ -74,9 +72,13 @@ pub fn without(runs: &[Sectors], taken: Vec<Sectors>) -> Vec<Sectors> {
 }
 
 /// `None` if a volume will not mount.
-pub fn list(rig: &Rig<'_>, recording: &Recording, state: &CrashState) -> Result<Option<Listing>> {
-    let session = rig.open(state.images(recording)?, Boot::Warm, false)?;
-    if session.mount(rig.mounts())?.is_err() {
+pub fn list(
+    prepared: &PreparedScenario<'_>,
+    recording: &Recording,
+    state: &CrashState,
+) -> Result<Option<Listing>> {
+    let session = prepared.open(state.images(recording)?, Boot::Warm, false)?;
+    if session.mount(prepared.mounts())?.is_err() {
         return Ok(None);
     }
     let mut listing = Listing::new();
@@ -89,12 +91,17 @@ pub fn list(rig: &Rig<'_>, recording: &Recording, state: &CrashState) -> Result<
             other => bail!("the agent answered {other:?}"),
         }
     }
-    rig.close(session).map(|()| Some(listing))
+    prepared.close(session).map(|()| Some(listing))
 }
 
 /// Fills in the places. btrfs tells only logical addresses, so its writes get none.
-pub fn locate(rig: &Rig<'_>, case: &Case, damage: &mut [Damage]) -> Result<()> {
-    let (recording, cut, volumes) = (&*case.recording, case.state.cut, rig.volumes());
+pub fn locate(
+    prepared: &PreparedScenario<'_>,
+    case: &CrashCase,
+    damage: &mut [Damage],
+) -> Result<()> {
+    let (recording, cut, volumes) =
+        (&*case.recording, case.state.cut, Vec::from_iter(prepared.scenario.volumes.values()));
     let mut open: Vec<&mut Damage> = damage.iter_mut().collect();
     open.retain(|damage| volumes[damage.write.0].fs != Filesystem::Btrfs);
     let committed = open.iter().map(|damage| damage.write.0).collect::<BTreeSet<_>>();
@@ -108,11 +115,11 @@ pub fn locate(rig: &Rig<'_>, case: &Case, damage: &mut [Damage]) -> Result<()> {
             continue;
         }
         let state = CrashState::uniform(recording, later, &Fate::Kept);
-        let Some(listing) = list(rig, recording, &state)? else { continue };
+        let Some(listing) = list(prepared, recording, &state)? else { continue };
         for (sectors, damage) in asked {
             let root = format!("{}/", damage.volume);
             let files = listing.values().filter(|file| file.path.starts_with(&root));
-            let places = files.filter_map(|file| place(rig.scenario, file, &sectors));
+            let places = files.filter_map(|file| place(prepared.scenario, file, &sectors));
             damage.places.get_or_insert_default().extend(places);
         }
     }
@@ -123,7 +130,7 @@ fn after_commit(recording: &Recording, of: usize, cut: Position) -> Option<Posit
     let events = recording.events().take(recording.last_cut().0).skip(cut.0);
     let flushes =
         events.filter(|(_, event)| matches!(event, Event::Flush { volume, .. } if *volume == of));
-    flushes.map(|(at, _)| at.next()).nth(FLUSHES_A_COMMIT - 1)
+    flushes.map(|(at, _)| at.next()).nth(FLUSHES_PER_COMMIT - 1)
 }
 
 /// The lost sectors that have no file yet, and that nothing writes between the two cuts.
@@ -133,8 +140,8 @@ fn unplaced(
     cut: Position,
     later: Position,
 ) -> Vec<Sectors> {
-    let track = &recording.tracks()[damage.write.0];
-    let since = track.writes()[track.issued(cut)..track.issued(later)].iter();
+    let log = &recording.volume_logs()[damage.write.0];
+    let since = log.writes()[log.issued(cut)..log.issued(later)].iter();
     let placed = damage.places.iter().flatten().flat_map(|place| &place.sectors);
     let rewritten =
         since.map(|write| write.sectors).filter(|run| run.touches_bytes(&damage.disk_bytes));
@@ -159,7 +166,7 @@ fn place(scenario: &Scenario, file: &FileLayout, lost: &[Sectors]) -> Option<Pla
     let (sectors, ranges): (Vec<_>, Vec<_>) = parts(file, lost).into_iter().unzip();
     let starts = ranges.iter().map(|range| range.start);
     let bytes = starts.min()?..ranges.iter().map(|range| range.end).max()?;
-    let is_postgres = matches!(scenario.target, Target::Postgres(_));
+    let is_postgres = matches!(scenario.target, TargetChoice::Postgres(_));
     let blocks = is_postgres.then(|| postgres_blocks(&file.path, &ranges)).flatten();
     Some(Place { path: file.path.clone(), bytes, blocks: blocks.unwrap_or_default(), sectors })
 }
@@ -172,7 +179,7 @@ pub(super) fn postgres_blocks(path: &str, lost: &[Range<u64>]) -> Option<Vec<u64
     if !dir.contains("/base/") && !dir.ends_with("/global") {
         return None;
     }
-    let first = u64::from(segment.parse::<u32>().ok()?) * POSTGRES_BLOCKS_A_SEGMENT;
+    let first = u64::from(segment.parse::<u32>().ok()?) * POSTGRES_BLOCKS_PER_SEGMENT;
     let mut lost_bytes: BTreeMap<u64, u64> = BTreeMap::new();
     for range in lost {
         for block in range.start / POSTGRES_BLOCK_BYTES..range.end.div_ceil(POSTGRES_BLOCK_BYTES) {

@@ -2,9 +2,14 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::{Cause, Culprit, Damage, Evidence, Explanation, Lapse, Place, VolumeAtCut};
-use crate::scenario::CacheMode;
-use crate::text::{count, excerpt, printable};
+use crashfarm_core::CacheMode;
+use crashfarm_core::text::{count, excerpt, printable};
+
+use super::Explanation;
+use super::cause::{Cause, Culprit, Evidence};
+use super::facts::VolumeAtCut;
+use super::files::Lapse;
+use super::places::{Damage, Place};
 
 const WRITES_SHOWN: usize = 8;
 const FILES_SHOWN: usize = 4;

@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crashfarm_agent::activity::{Activity, FileCall};
+use crashfarm_core::activity::{Activity, FileCall};
+use crashfarm_core::{Event, History, OpOutcome, Position, TimedEvent};
 
 use super::clock::Clock;
 use super::files::{File, Files, Lapse};
-use crate::disk::{Entry, Event, Position};
-use crate::judge::{History, Outcome};
 
 /// With fewer operations than this, to be written for each of them says nothing of a file.
 const OPS_FOR_A_HABIT_MIN: usize = 5;
@@ -56,11 +55,11 @@ impl Story {
     /// trace cannot be used.
     pub fn new(
         roots: &[String],
-        entries: &[Entry],
+        entries: &[TimedEvent],
         history: Option<&History>,
         cut: Position,
     ) -> Result<Story, String> {
-        let Some(Entry { event: Event::Files(trace), .. }) = entries.last() else {
+        let Some(TimedEvent { event: Event::Files(trace), .. }) = entries.last() else {
             return Err("the recording has no trace of the files".to_owned());
         };
         let all = trace.batches.iter().flat_map(|(_, batch)| &batch.calls);
@@ -78,12 +77,12 @@ impl Story {
                 .and_then(|entry| clock.guest_time(entry.micros))
                 .ok_or(CLOCKS_DISAGREE)
         };
-        let lags = history.is_some_and(|history| history.lags);
+        let reported_by_guest = history.is_some_and(|history| history.reported_by_guest);
         let mut spans = BTreeMap::new();
         for (index, op) in history.iter().flat_map(|history| &history.ops).enumerate() {
-            if let Some(end) = op.end.filter(|end| end.outcome == Outcome::Acked) {
+            if let Some(end) = op.end.filter(|end| end.outcome == OpOutcome::Acked) {
                 // A guest's own line may arrive any time after the writes that it announces.
-                let tried = if lags { 0 } else { guest_time(op.tried)?.start };
+                let tried = if reported_by_guest { 0 } else { guest_time(op.tried)?.start };
                 spans.insert(index, Span { tried, acked: guest_time(end.at)? });
             }
         }

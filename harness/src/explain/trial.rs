@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use crashfarm_core::{CrashCase, Fate, Survivors, Violation};
+
 use super::mention::{complaint, mentioned};
 use super::places::{Damage, without};
-use crate::disk::{Fate, Survivors};
-use crate::judge::Violation;
-use crate::run::{Boot, Case, Rig};
+use crate::engine::{Boot, PreparedScenario};
 
 #[derive(PartialEq)]
 pub enum Trial {
@@ -17,7 +17,12 @@ pub enum Trial {
     ShowsNothing,
 }
 
-pub fn hold(rig: &Rig<'_>, case: &Case, damage: &[Damage], violation: &Violation) -> Trial {
+pub fn hold(
+    prepared: &PreparedScenario<'_>,
+    case: &CrashCase,
+    damage: &[Damage],
+    violation: &Violation,
+) -> Trial {
     let places = damage.iter().flat_map(|damage| damage.places.iter().flatten());
     let paths: BTreeSet<&str> = places.map(|place| place.path.as_str()).collect();
     // Those that the target names come last: they may be only victims, and the file that would
@@ -26,7 +31,7 @@ pub fn hold(rig: &Rig<'_>, case: &Case, damage: &[Damage], violation: &Violation
     let paths: Vec<&str> = paths.difference(&named).chain(&named).copied().collect();
     // A state that cannot be examined has shown nothing.
     let examine = |count: usize| {
-        let found = rig.examine(&restored(case, damage, &paths[..count])?, Boot::Warm);
+        let found = prepared.check_state(&restored(case, damage, &paths[..count])?, Boot::Warm);
         found.ok().map(|found| found.violations)
     };
     match (!paths.is_empty()).then(|| examine(paths.len())).flatten() {
@@ -52,10 +57,10 @@ fn turning_point(mut passing: usize, passes: impl Fn(usize) -> Option<bool>) -> 
 }
 
 /// `None` if no disk could be in that state.
-fn restored(case: &Case, damage: &[Damage], paths: &[&str]) -> Option<Case> {
+fn restored(case: &CrashCase, damage: &[Damage], paths: &[&str]) -> Option<CrashCase> {
     let mut case = case.clone();
-    for (volume, track) in case.recording.tracks().iter().enumerate() {
-        case.state.volumes[volume] = Survivors::choose(track, case.state.cut, |write| {
+    for (volume, log) in case.recording.volume_logs().iter().enumerate() {
+        case.state.volumes[volume] = Survivors::choose(log, case.state.cut, |write| {
             let Ok(index) = damage.binary_search_by_key(&(volume, write), |damage| damage.write)
             else {
                 return Fate::Kept;
@@ -63,10 +68,7 @@ fn restored(case: &Case, damage: &[Damage], paths: &[&str]) -> Option<Case> {
             let places = damage[index].places.iter().flatten();
             let back = places.filter(|place| paths.contains(&&*place.path));
             let back = back.flat_map(|place| place.sectors.clone()).collect();
-            Fate::Torn(without(
-                &[track.writes()[write].sectors],
-                without(&damage[index].lost, back),
-            ))
+            Fate::Torn(without(&[log.writes()[write].sectors], without(&damage[index].lost, back)))
         });
     }
     case.state.check(&case.recording).is_ok().then_some(case)

@@ -12,25 +12,26 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use crashfarm_agent::probe::NAME;
 use crashfarm_agent::protocol::Request;
+use crashfarm_core::{CacheMode, Event, Image, text};
 use crashfarm_image::RootImage;
 use serde_json::json;
 
-use crate::disk::{Event, Image};
-use crate::run::{Farm, Rig};
-use crate::scenario::{self, CacheMode, Filesystem, Scenario};
-use crate::target::Shell;
-use crate::text;
-use crate::vm::Session;
+use crate::cancel::Cancel;
+use crate::engine::{Engine, PreparedScenario};
+use crate::machine::{Session, Shell};
+use crate::scenario::Scenario;
+use crate::settings::Filesystem;
 pub use survival::Survival;
+use survival::SurvivalCheck;
 
 /// The writes in a recording that is crashed.
 const OPS: u64 = 6;
 /// For the program in the guest, beyond the time that it is asked to take.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A method and a pattern, by the names that the program in the guest knows.
 #[derive(Clone, Copy)]
-pub struct Trial {
+pub struct SyncCase {
     pub method: &'static str,
     pub pattern: &'static str,
 }
@@ -49,41 +50,50 @@ pub enum Refused {
 }
 
 pub struct Probe<'a> {
-    farm: &'a Farm,
+    engine: &'a Engine,
+    cancel: &'a Cancel,
     fs: Filesystem,
     cache: CacheMode,
     root: Vec<RootImage>,
     /// Every measurement starts from these.
     base: Vec<Image>,
-    judge: survival::Judge,
+    check: SurvivalCheck,
 }
 
 impl<'a> Probe<'a> {
-    pub fn new(farm: &'a Farm, fs: Filesystem, cache: CacheMode) -> Result<Probe<'a>> {
-        let scenario = scenario(farm, fs, cache, Trial { method: "none", pattern: "1x8k" })?;
-        let rig = Rig::new(farm, &scenario)?;
-        let (root, base) = (rig.root.clone(), rig.base_volumes()?);
-        Ok(Probe { farm, fs, cache, root, base, judge: survival::Judge::default() })
+    pub fn new(
+        engine: &'a Engine,
+        cancel: &'a Cancel,
+        fs: Filesystem,
+        cache: CacheMode,
+    ) -> Result<Probe<'a>> {
+        let scenario = scenario(engine, fs, cache, SyncCase { method: "none", pattern: "1x8k" })?;
+        let root = vec![engine.root_of(&scenario)?];
+        let base = PreparedScenario::new(engine, &scenario, root.clone(), cancel).base_volumes()?;
+        Ok(Probe { engine, cancel, fs, cache, root, base, check: SurvivalCheck::default() })
     }
 
-    pub fn measure(&mut self, trial: Trial, length: Duration) -> Result<(Rate, Survival)> {
-        let scenario = scenario(self.farm, self.fs, self.cache, trial)?;
-        let rig = Rig::with_root(self.farm, &scenario, self.root.clone())?;
+    pub fn measure(&mut self, sync_case: SyncCase, length: Duration) -> Result<(Rate, Survival)> {
+        let scenario = scenario(self.engine, self.fs, self.cache, sync_case)?;
+        let prepared =
+            PreparedScenario::new(self.engine, &scenario, self.root.clone(), self.cancel);
         // Crashes first, so that the guest has translated the code by the time that it is timed.
-        let survival = self.judge.survival(&rig, &self.base)?;
-        let rate = rig.with_session("timing the writes", &self.base, true, |session| {
-            time(session, trial, length)
+        let survival = self.check.survival(&prepared, &self.base)?;
+        let rate = prepared.with_session("timing the writes", &self.base, true, |session| {
+            time(session, sync_case, length)
         })?;
         Ok((rate, survival))
     }
 
     pub fn on_full_disk(&self, pattern: &'static str) -> Result<Refused> {
         let scenario =
-            scenario(self.farm, self.fs, self.cache, Trial { method: "fsync", pattern })?;
-        let rig = Rig::with_root(self.farm, &scenario, self.root.clone())?;
-        let passes = rig.with_session("writing on a full disk", &self.base, false, |session| {
-            ask(session, &["crowd", pattern], Duration::ZERO)
-        })?;
+            scenario(self.engine, self.fs, self.cache, SyncCase { method: "fsync", pattern })?;
+        let prepared =
+            PreparedScenario::new(self.engine, &scenario, self.root.clone(), self.cancel);
+        let passes =
+            prepared.with_session("writing on a full disk", &self.base, false, |session| {
+                ask(session, &["crowd", pattern], Duration::ZERO)
+            })?;
         Ok(match passes[..] {
             [0] => Refused::AtOnce,
             [1] => Refused::WhenRewritten,
@@ -93,34 +103,39 @@ impl<'a> Probe<'a> {
     }
 }
 
-fn scenario(farm: &Farm, fs: Filesystem, cache: CacheMode, trial: Trial) -> Result<Scenario> {
+fn scenario(
+    engine: &Engine,
+    fs: Filesystem,
+    cache: CacheMode,
+    sync_case: SyncCase,
+) -> Result<Scenario> {
     let scenario = serde_json::from_value(json!({
         "name": "probe",
-        "guest": {"files": {program(): farm.options().binary}},
+        "guest": {"files": {program(): engine.options.binary}},
         "volumes": {"data": {"fs": fs, "cache": cache}},
         "target": {"command": {"setup": format!("{NAME} prepare"), "dump": format!("exec {NAME} dump")}},
         "workload": {"requests": {
-            "run": format!("exec {NAME} serve {} {}", trial.method, trial.pattern),
+            "run": format!("exec {NAME} serve {} {}", sync_case.method, sync_case.pattern),
             "send": "{key} {value}",
             "ack": "ok",
             "ops": OPS,
             "clients": 1,
         }},
     }))?;
-    Ok(scenario::amend(&scenario, &[])?)
+    Ok(crate::scenario::amend(&scenario, &[])?)
 }
 
 fn program() -> String {
     format!("/usr/local/bin/{NAME}")
 }
 
-fn time(session: &Session, trial: Trial, length: Duration) -> Result<Rate> {
+fn time(session: &Session, sync_case: SyncCase, length: Duration) -> Result<Rate> {
     session.call("ending the trace", Request::Trace { on: false })?;
     // What mounting wrote and flushed is not the method's doing.
     session.call("syncing", Request::Sync)?;
     session.recorder().take()?;
     let micros = length.as_micros().to_string();
-    let answer = ask(session, &["time", trial.method, trial.pattern, &micros], length)?;
+    let answer = ask(session, &["time", sync_case.method, sync_case.pattern, &micros], length)?;
     let recording = session.recorder().take()?;
     let [ops, micros] = answer[..] else { bail!("{NAME} answered {answer:?}") };
     ensure!(ops > 0 && micros > 0, "{NAME} timed nothing");
@@ -135,7 +150,7 @@ fn time(session: &Session, trial: Trial, length: Duration) -> Result<Rate> {
 fn ask(session: &Session, arguments: &[&str], length: Duration) -> Result<Vec<u64>> {
     let program = program();
     let spawn = Shell::root().program([&[program.as_str()], arguments].concat());
-    let finished = session.must_run(NAME, spawn, length + PATIENCE)?;
+    let finished = session.must_run(NAME, spawn, length + TIMEOUT)?;
     let answer = text::decode(&finished.stdout);
     let numbers: Result<_, _> = answer.split_whitespace().map(str::parse).collect();
     numbers.with_context(|| format!("{NAME} answered {:?}", text::excerpt(&answer)))

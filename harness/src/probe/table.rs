@@ -1,7 +1,9 @@
 //! The probe's two tables. Their columns are fixed, so that each row can be printed when it is known.
 
-use super::{Rate, Refused, Survival, Trial};
-use crate::scenario::Kind;
+use crashfarm_core::Kind;
+
+use super::survival::Survival;
+use super::{Rate, Refused, SyncCase};
 
 pub fn overwriting() -> String {
     let head = line(["method", "writes", "ops/s", "flushes/op", "acked writes", ""]);
@@ -14,7 +16,12 @@ pub fn growing() -> String {
     format!("Growing a file by 8 KiB, and writing those\n{head}")
 }
 
-pub fn row(trial: Trial, rate: &Rate, survival: Survival, refused: Option<Refused>) -> String {
+pub fn row(
+    sync_case: SyncCase,
+    rate: &Rate,
+    survival: Survival,
+    refused: Option<Refused>,
+) -> String {
     let survival = match survival {
         Survival::Survived(states) => format!("survived {states} crashes"),
         Survival::Failed(Kind::LostAck) => "LOST".to_owned(),
@@ -28,7 +35,7 @@ pub fn row(trial: Trial, rate: &Rate, survival: Survival, refused: Option<Refuse
     };
     let (ops, flushes) =
         (format!("{:.0}", rate.ops_a_second), format!("{:.2}", rate.flushes_an_op));
-    line([trial.method, trial.pattern, &ops, &flushes, &survival, refused])
+    line([sync_case.method, sync_case.pattern, &ops, &flushes, &survival, refused])
 }
 
 fn line([method, pattern, ops, flushes, survival, refused]: [&str; 6]) -> String {

@@ -1,18 +1,19 @@
 //! summary.md: the verdicts and causes, short enough for a CI job's page or a pull request.
 
-use super::digest::{Cause, Digest, Group, Tone, Totals, novelty_word};
-use super::summary::Gone;
+use crashfarm_core::text;
+
+use super::overview::{FindingGroup, Overview, ScenarioRuns, Severity, Totals, novelty_word};
 use super::units::{count, number, seconds};
-use crate::text;
+use crate::results::GoneFinding;
 
 /// With lines cut short too, this keeps the file under the 1 MiB that GitHub shows.
 const ROWS_MAX: usize = 100;
 
-pub fn render(digest: &Digest<'_>) -> String {
-    let (tone, headline) = digest.headline();
-    let totals = Totals::of(&digest.summary.scenarios);
+pub fn render(overview: &Overview<'_>) -> String {
+    let (severity, headline) = overview.headline();
+    let totals = Totals::of(&overview.summary.scenarios);
     let mut blocks = vec![
-        format!("## {} crashfarm: {headline}", sign(tone)),
+        format!("## {} crashfarm: {headline}", sign(severity)),
         format!(
             "{} and {} checked in {}.",
             count(totals.states, "crash state"),
@@ -20,29 +21,31 @@ pub fn render(digest: &Digest<'_>) -> String {
             seconds(totals.seconds)
         ),
     ];
-    blocks.extend(digest.against_baseline().map(|tally| format!("Against the baseline: {tally}.")));
-    let notes = digest.gaps().into_iter().chain(digest.summary.notes.iter().map(String::as_str));
+    blocks
+        .extend(overview.against_baseline().map(|tally| format!("Against the baseline: {tally}.")));
+    let notes =
+        overview.gaps().into_iter().chain(overview.summary.notes.iter().map(String::as_str));
     blocks.extend(listed("", notes.map(|note| format!("- {}", code(note)))));
     blocks.extend(listed(
         "| Verdict | Scenario | Runs | States | Acks | Time | Remark |\n|-|-|-:|-:|-:|-:|-|\n",
-        digest.groups.iter().map(group_row),
+        overview.groups.iter().map(group_row),
     ));
     blocks.extend(listed(
         "### Findings\n\n| Kind | Scenario | Runs | States | Such as | Folder |\n|-|-|-:|-:|-|-|\n",
-        digest.causes.iter().map(cause_row),
+        overview.causes.iter().map(cause_row),
     ));
     blocks.extend(listed(
         "### Gone since the baseline\n\n| Kind | Scenario | Such as |\n|-|-|-|\n",
-        digest.summary.gone.iter().map(gone_row),
+        overview.summary.gone.iter().map(gone_row),
     ));
     blocks.join("\n\n") + "\n"
 }
 
-fn sign(tone: Tone) -> char {
-    match tone {
-        Tone::Bad => '❌',
-        Tone::Unsure => '❔',
-        Tone::Good => '✅',
+fn sign(severity: Severity) -> char {
+    match severity {
+        Severity::Bad => '❌',
+        Severity::Unsure => '❔',
+        Severity::Good => '✅',
     }
 }
 
@@ -61,21 +64,21 @@ fn row(cells: &[String]) -> String {
     format!("| {} |", cells.join(" | "))
 }
 
-fn group_row(group: &Group<'_>) -> String {
-    let (standing, totals) = (group.standing(), Totals::of(group.entries()));
+fn group_row(group: &ScenarioRuns<'_>) -> String {
+    let (status, totals) = (group.status(), Totals::of(group.entries()));
     row(&[
-        format!("{} {}", sign(standing.tone()), standing.word()),
+        format!("{} {}", sign(status.severity()), status.word()),
         code(group.name()),
         number(totals.runs),
         number(totals.states),
         number(totals.acks),
         seconds(totals.seconds),
         // Only the reason for an inconclusive run can quote a guest.
-        if standing.tone() == Tone::Unsure { code(&group.remark()) } else { group.remark() },
+        if status.severity() == Severity::Unsure { code(&group.remark()) } else { group.remark() },
     ])
 }
 
-fn cause_row(&Cause { run, finding, runs, states }: &Cause<'_>) -> String {
+fn cause_row(&FindingGroup { run, finding, runs, states }: &FindingGroup<'_>) -> String {
     let novelty = novelty_word(finding).map(|word| format!("**{word}** ")).unwrap_or_default();
     let expected = if run.entry.as_expected { " (expected)" } else { "" };
     row(&[
@@ -88,7 +91,7 @@ fn cause_row(&Cause { run, finding, runs, states }: &Cause<'_>) -> String {
     ])
 }
 
-fn gone_row(gone: &Gone) -> String {
+fn gone_row(gone: &GoneFinding) -> String {
     row(&[gone.kind.to_string(), code(&gone.name), code(&gone.summary)])
 }
 

@@ -5,7 +5,7 @@
 
 use std::fmt::{self, Display, Write};
 
-use crate::text;
+use crashfarm_core::text;
 
 /// Those of HTML's elements without an end tag that we use.
 const VOID: [&str; 2] = ["input", "meta"];

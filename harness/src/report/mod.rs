@@ -1,32 +1,22 @@
-//! Telling people and programs what the runs found.
+//! The reports of a results folder. This only turns results into text, and writes nothing.
 
-pub mod close_up;
-pub mod detail;
-mod digest;
-pub mod folder;
 mod html;
-pub mod journal;
 mod junit;
 mod markdown;
 mod markup;
-mod quota;
-mod stored;
-pub mod summary;
+mod overview;
 pub mod terminal;
 mod units;
 
-use std::path::Path;
+use crate::results::{Attachments, Summary};
+use overview::Overview;
 
-use anyhow::Result;
-
-use summary::Summary;
-
-/// Writes report.html, junit.xml and summary.md from nothing but the summary and the folder.
-pub fn write_all(folder: &Path, summary: &Summary) -> Result<()> {
-    let (digest, stored) = (digest::Digest::new(summary), stored::Stored::new(folder)?);
-    let write = |name, text: String| folder::replace_file(&folder.join(name), text.as_bytes());
-    // The smallest first, in case the disk is nearly full.
-    write("summary.md", markdown::render(&digest))?;
-    write("junit.xml", junit::render(&digest, &stored))?;
-    write("report.html", html::render(&digest, &stored))
+/// Makes summary.md, junit.xml and report.html from nothing but the summary and the folder.
+pub fn render(summary: &Summary, attachments: &Attachments) -> [String; 3] {
+    let overview = Overview::new(summary);
+    [
+        markdown::render(&overview),
+        junit::render(&overview, attachments),
+        html::render(&overview, attachments),
+    ]
 }

@@ -1,104 +1,21 @@
-//! Results on standard output. Progress goes to standard error: a bar on a terminal, and
-//! elsewhere plain lines.
+//! Results as lines for a terminal.
 
 use std::collections::BTreeSet;
-use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::Path;
-use std::sync::{LazyLock, OnceLock};
-use std::time::Duration;
 
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use crashfarm_core::text::count;
+use crashfarm_core::{Expect, Verdict, text};
 
-use super::summary::{Entry, Novelty, Summary};
-use crate::run::{FaultReport, Outcome, Progress, Verdict};
-use crate::scenario::Expect;
-use crate::text::{self, count};
-
-/// One bar for each run that is under way.
-static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-static OUTPUT_ERROR: OnceLock<std::io::Error> = OnceLock::new();
-
-/// Prints text that may come from a guest. A closed pipe does not end the run.
-pub fn say(text: &str) {
-    let line = text::printable(text.trim_end());
-    note_output(BARS.suspend(|| writeln!(std::io::stdout(), "{line}")));
-}
-
-/// Keeps the first failure to write standard output. A reader that has left, such as `head`, is none.
-pub fn note_output(written: std::io::Result<()>) {
-    if let Some(error) = written.err().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
-        OUTPUT_ERROR.get_or_init(|| error);
-    }
-}
-
-pub fn output_error() -> Option<anyhow::Error> {
-    OUTPUT_ERROR.get().map(|error| anyhow::anyhow!("writing to standard output: {error}"))
-}
-
-/// The progress of one run.
-pub struct Meter {
-    title: String,
-    bar: Option<ProgressBar>,
-}
-
-impl Meter {
-    pub fn new(name: &str, seed: u64) -> Meter {
-        let title = text::printable(&format!("{name} (seed {seed})"));
-        let bar = std::io::stderr().is_terminal().then(|| {
-            let bar = BARS
-                .add(ProgressBar::no_length())
-                .with_prefix(title.clone())
-                .with_style(style("{spinner} {prefix}: {msg}"));
-            bar.enable_steady_tick(Duration::from_millis(150));
-            bar
-        });
-        Meter { title, bar }
-    }
-
-    pub fn show(&self, progress: Progress<'_>) {
-        let line = |what: &str| drop(writeln!(std::io::stderr(), "{}: {what}", self.title));
-        match (&self.bar, progress) {
-            (None, Progress::Doing(what)) => line(what),
-            (None, Progress::Planned(states)) => {
-                line(&format!("checking {}", count(states, "crash state")))
-            }
-            (None, Progress::Checked(_)) => {}
-            (Some(bar), Progress::Doing(what)) => bar.set_message(what.to_owned()),
-            (Some(bar), Progress::Planned(states)) => {
-                bar.set_style(style("{prefix} [{bar:30}] {pos}/{len} states {msg}"));
-                bar.set_length(states);
-                bar.set_message("");
-            }
-            (Some(bar), Progress::Checked(state)) => {
-                bar.inc(1);
-                if let Some(kind) = state.kinds.first() {
-                    bar.set_message(format!("found {kind}"));
-                }
-            }
-        }
-    }
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        if let Some(bar) = &self.bar {
-            bar.finish_and_clear();
-            BARS.remove(bar);
-        }
-    }
-}
-
-fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).expect("the template is ours").progress_chars("=> ")
-}
+use crate::engine::RunOutcome;
+use crate::results::{FaultEntry, Novelty, RunEntry, Summary};
 
 /// The verdict in a line, then each finding with its expected and found rows.
-pub fn outcome(outcome: &Outcome, entry: &Entry, folder: &Path) -> String {
+pub fn outcome(outcome: &RunOutcome, entry: &RunEntry, folder: &Path) -> String {
     let mut text = format!("{}\n", headline(entry));
     for fault in &entry.faults {
         text += &text::indent(&fault_line(fault), 2);
     }
-    let mut findings: Vec<_> = outcome.findings.iter().zip(&entry.findings).collect();
+    let mut findings: Vec<_> = outcome.results.findings.iter().zip(&entry.findings).collect();
     findings.sort_by_key(|(_, listed)| listed.kind);
     for (finding, listed) in findings {
         let described = format!(
@@ -119,7 +36,7 @@ pub fn outcome(outcome: &Outcome, entry: &Entry, folder: &Path) -> String {
     text
 }
 
-pub fn headline(entry: &Entry) -> String {
+pub fn headline(entry: &RunEntry) -> String {
     let (verdict, remark) = match (entry.verdict, entry.as_expected) {
         (Verdict::Pass, true) => ("PASS", String::new()),
         (Verdict::Pass, false) => ("MISSED", ": a violation was expected".to_owned()),
@@ -140,9 +57,12 @@ pub fn headline(entry: &Entry) -> String {
     )
 }
 
-pub fn fault_line(fault: &FaultReport) -> String {
+pub fn fault_line(fault: &FaultEntry) -> String {
     let place = fault.volume.as_ref().map(|volume| format!(" on {volume}")).unwrap_or_default();
-    let effect = fault.effect.map(|effect| format!("; the target {effect}")).unwrap_or_default();
+    let effect = fault
+        .effect
+        .map(|effect| format!("; the target {}", effect.name().replace('-', " ")))
+        .unwrap_or_default();
     let evidence = fault.evidence.as_ref().map(|line| format!("\n  {line}")).unwrap_or_default();
     format!("{}{place} fired {}{effect}{evidence}", fault.fault, count(fault.fired, "time"))
 }

@@ -9,7 +9,7 @@ pub fn number(value: u64) -> String {
 
 /// "1 row", "12,345 rows".
 pub fn count(value: u64, noun: &str) -> String {
-    crate::text::count(number(value), noun)
+    crashfarm_core::text::count(number(value), noun)
 }
 
 pub fn bytes(value: u64) -> String {

@@ -4,37 +4,22 @@
 //! only the result is given types and validated, so an error points at whichever file or argument
 //! supplied the value. A `Scenario` that leaves this module has passed every rule.
 
-mod de;
 mod document;
-mod error;
 mod host;
-mod matrix;
-mod merge;
 mod model;
-mod postgres_settings;
 mod resolve;
 mod schema;
-mod set;
 #[cfg(test)]
 mod tests;
-mod text;
-mod tree;
 mod validate;
-mod values;
-mod yaml;
 
 use std::collections::BTreeMap;
 
+use crate::yaml::{Cursor, Error, Node, Place, Set, Source, Value, matrix};
 use document::Document;
 pub use document::{Builtin, builtins};
-pub use error::Error;
-use error::{Place, Source};
-pub use host::postgres_bindir;
-pub use model::*;
+pub use model::Scenario;
 pub use schema::schema;
-use set::Set;
-use tree::{Cursor, Node, Value};
-pub use values::{Size, Span, Word};
 
 /// What `crashfarm init` writes: a commented scenario that passes with only the guest's own tools.
 pub const TEMPLATE: &str = include_str!("template.yaml");
@@ -86,36 +71,52 @@ fn load_cells(document: &Document, sets: &[Set]) -> Result<Vec<Scenario>, Error>
         if name.is_null() {
             name.value = Value::Text(document.default_name());
         }
-        let mut scenario = finish(cell.tree).map_err(|error| blame(error, &cell.suffix))?;
+        let mut scenario = finish(cell.tree, None).map_err(|error| blame(error, &cell.suffix))?;
         scenario.name += &cell.suffix;
         Ok(scenario)
     };
     cells.into_iter().map(load_cell).collect()
 }
 
-/// Applies `--set` arguments to a scenario from a finding.
-///
-/// The scenario is not trusted: it is validated again, and the only host paths that are looked at
-/// are those that `sets` name.
-pub fn amend(scenario: &Scenario, sets: &[String]) -> Result<Scenario, Error> {
+/// Checks what must hold even of a scenario from a finding. Today's other rules do not apply to
+/// it: they may be stricter than those under which it ran.
+pub fn check_stored(scenario: &Scenario) -> Result<(), Error> {
+    validate::check_machine(scenario, &Cursor::new(&stored_tree(scenario)?))
+}
+
+fn stored_tree(scenario: &Scenario) -> Result<Node, Error> {
     let stored = Place::start_of(Source::Stored);
     let json = serde_json::to_value(scenario).map_err(|error| stored.error(error))?;
     let mut tree = Node::from_json(json, &stored);
     // Where `data` was deleted, this leaves a null that keeps the default from coming back.
     tree.slot("volumes", &stored).slot("data", &stored);
+    Ok(tree)
+}
+
+/// Applies `--set` arguments to a scenario from a finding. It refuses what they break, and lets
+/// pass a rule that the scenario already broke. The only host paths that it looks at are those
+/// that `sets` name.
+pub fn amend(scenario: &Scenario, sets: &[String]) -> Result<Scenario, Error> {
+    let mut tree = stored_tree(scenario)?;
+    let already =
+        validate::validate(scenario, &Cursor::new(&tree)).err().map(|error| error.to_string());
     for set in Set::parse_all(sets)? {
         if set.path[0] == "matrix" {
             return Err(set.place.error("a stored scenario is one cell, and has no matrix"));
         }
         set.apply(&mut tree)?;
     }
-    finish(tree)
+    finish(tree, already)
 }
 
-fn finish(mut tree: Node) -> Result<Scenario, Error> {
+/// Gives the tree types, and checks it. The error `tolerated` does not count.
+fn finish(mut tree: Node, tolerated: Option<String>) -> Result<Scenario, Error> {
     let mut scenario = resolve::resolve(&mut tree)?;
     let root = Cursor::new(&tree);
-    validate::validate(&scenario, &root)?;
-    host::check(&mut scenario, &root)?;
+    validate::check_machine(&scenario, &root)?;
+    match validate::validate(&scenario, &root) {
+        Err(error) if Some(error.to_string()) != tolerated => return Err(error),
+        _ => host::check(&mut scenario, &root)?,
+    }
     Ok(scenario)
 }

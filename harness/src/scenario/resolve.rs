@@ -3,18 +3,17 @@
 //!
 //! Nothing here looks at the host's files. Resolving a resolved scenario changes nothing.
 
-use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::de::switch;
-use super::error::{Place, Result, Source};
-use super::tree::{Node, Value};
-use super::{Crash, Scenario, Target, Volume, Word, Workload};
+use super::model::Scenario;
+use crate::settings::{Crash, Volume};
+use crate::yaml::{Node, Place, Result, Source, Value};
 
 pub fn resolve(tree: &mut Node) -> Result<Scenario> {
-    anchor_host_paths(tree)?;
+    // The first reading only tells which target and workload there are, and so their host paths.
+    anchor_host_paths(Scenario::deserialize(&*tree)?, tree)?;
     let mut scenario = Scenario::deserialize(&*tree)?;
     scenario.description = scenario.description.split_whitespace().collect::<Vec<_>>().join(" ");
     add_default_volumes(&mut scenario, tree)?;
@@ -26,23 +25,14 @@ pub fn resolve(tree: &mut Node) -> Result<Scenario> {
     if tree.get(&["crash", "unflushed"]).is_none() {
         scenario.crash.unflushed = defaults.unflushed;
     }
-    match &mut scenario.target {
-        Target::Minidb(minidb) => spell_switches(&mut minidb.settings),
-        Target::Postgres(postgres) => spell_switches(&mut postgres.settings),
-        Target::Command(_) => {}
-    }
-    if let Workload::Requests(requests) = &mut scenario.workload {
-        // A block scalar ends in a newline that its author did not mean to send.
-        for line in [&mut requests.send, &mut requests.ack].into_iter().chain(&mut requests.fail) {
-            line.truncate(line.trim_end_matches('\n').len());
-        }
-    }
+    scenario.target.normalize();
+    scenario.workload.normalize();
     Ok(scenario)
 }
 
 fn add_default_volumes(scenario: &mut Scenario, tree: &Node) -> Result<()> {
     let written = tree.get(&["volumes"]).map_or(&[][..], Node::entries);
-    let wal = scenario.target.wal_volume().filter(|name| *name == "wal");
+    let wal = scenario.target.abilities().wal_volume.filter(|name| *name == "wal");
     for name in ["data"].into_iter().chain(wal) {
         if written.iter().all(|entry| entry.key != name) {
             scenario.volumes.insert(name.into(), Volume::default());
@@ -62,30 +52,17 @@ fn add_default_volumes(scenario: &mut Scenario, tree: &Node) -> Result<()> {
     })
 }
 
-fn spell_switches(settings: &mut BTreeMap<String, Word>) {
-    for Word(word) in settings.values_mut() {
-        if let Some(on) = switch(word) {
-            *word = if on { "on" } else { "off" }.into();
-        }
-    }
-}
-
 /// Makes each host path absolute, relative to the source that wrote it.
-fn anchor_host_paths(tree: &mut Node) -> Result<()> {
-    type IsPath = fn(&str) -> bool;
-    let fields: [(&[&str], IsPath); 5] = [
-        (&["guest", "programs"], |program| program.contains('/')),
-        (&["guest", "files"], |_| true),
-        (&["guest", "rootfs"], |_| true),
-        (&["target", "postgres", "bindir"], |_| true),
-        (&["workload", "sql", "files"], |_| true),
-    ];
-    for (keys, is_path) in fields {
-        if let Some(node) = tree.get_mut(keys) {
-            anchor_all(node, is_path)?;
-        }
+fn anchor_host_paths(mut scenario: Scenario, tree: &mut Node) -> Result<()> {
+    let (target, workload) = (scenario.target.name(), scenario.workload.name());
+    let mut fields = vec![vec!["guest", "files"], vec!["guest", "rootfs"]];
+    fields.extend(scenario.target.host_folder().map(|(key, _)| vec!["target", target, key]));
+    fields.extend(scenario.workload.host_key().map(|key| vec!["workload", workload, key]));
+    for keys in fields {
+        tree.get_mut(&keys).map(|node| anchor_all(node, |_| true)).transpose()?;
     }
-    Ok(())
+    let programs = tree.get_mut(&["guest", "programs"]);
+    programs.map_or(Ok(()), |node| anchor_all(node, |program| program.contains('/')))
 }
 
 fn anchor_all(node: &mut Node, is_path: fn(&str) -> bool) -> Result<()> {

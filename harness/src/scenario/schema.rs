@@ -1,4 +1,4 @@
-//! The JSON Schema of a scenario file, for editors.
+//! Generates the JSON Schema of a scenario file, for editors.
 //!
 //! It is derived from the types and then loosened to the file as people type it: any key may be
 //! left to `extends` or be null, and YAML may read text as a number or a boolean. It must accept
@@ -9,9 +9,9 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::transform_subschemas;
 use serde_json::{Map, Value, json};
 
-use super::Scenario;
+use super::model::Scenario;
 
-/// The JSON Schema, as committed in `scenario.schema.json`.
+/// Returns the JSON Schema, as committed in `scenario.schema.json`.
 pub fn schema() -> String {
     // Draft 7 is the newest that all the common editors support in full.
     let generator = SchemaSettings::draft07().into_generator();
@@ -24,6 +24,8 @@ pub fn schema() -> String {
 
 fn add_what_types_lack(schema: &mut Value) {
     schema["title"] = json!("crashfarm scenario");
+    schema["properties"]["$schema"] =
+        json!({"description": "Where an editor finds this schema. crashfarm ignores it."});
     schema["properties"]["extends"] = json!({
         "description": "A scenario file or a built-in name. This file is merged over it.",
         "type": "string",
@@ -36,15 +38,20 @@ fn add_what_types_lack(schema: &mut Value) {
 
     let types = &mut schema["definitions"];
     let bugs: Vec<_> = minidb::Bug::ALL.iter().map(|bug| bug.name()).collect();
-    let minidb = &mut types["Minidb"]["properties"];
+    let minidb = &mut types["MinidbConfig"]["properties"];
     minidb["bug"]["enum"] = json!(bugs);
     let setting = |name: &&str| ((*name).to_owned(), json!({"type": "string"}));
     let settings: Map<_, _> = minidb::Settings::NAMES.iter().map(setting).collect();
     minidb["settings"]["properties"] = settings.into();
     minidb["settings"]["additionalProperties"] = json!(false);
 
+    for (name, word) in [("CrashBy", "snapshot"), ("SpaceRecovery", "grow")] {
+        let older = json!({"description": "An older word for the first choice.", "const": word});
+        types[name]["oneOf"].as_array_mut().expect("the words have descriptions").push(older);
+    }
+
     // A choice that takes all its defaults may be a bare word.
-    for one_of in ["Target", "Workload", "Fault"] {
+    for one_of in ["TargetChoice", "WorkloadChoice", "FaultChoice"] {
         let choices = types[one_of]["oneOf"].take();
         let choices = choices.as_array().into_iter().flatten();
         let choices: Map<_, _> = choices.filter_map(choice).collect();
@@ -58,7 +65,7 @@ fn add_what_types_lack(schema: &mut Value) {
     }
 }
 
-/// The key and the schema of one variant of an enum.
+/// Returns the key and the schema of one variant of an enum.
 fn choice(variant: &Value) -> Option<(String, Value)> {
     let (key, schema) = variant["properties"].as_object()?.iter().next()?;
     let described = json!({"description": variant["description"], "allOf": [schema]});
@@ -111,7 +118,7 @@ fn loosen(schema: &mut Schema) {
     }
 }
 
-/// Lets a value be null, and keeps what editors show about it on the outside.
+/// Lets a value be null. Its description and default stay at the top, where editors look.
 fn allow_null(schema: &mut Value) {
     let Value::Object(mut inner) = schema.take() else {
         unreachable!("no key of a scenario takes just anything");

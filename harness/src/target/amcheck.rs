@@ -5,10 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Problem;
-use super::sql::{Examiner, column};
-use crate::judge::Violation;
-use crate::scenario::Kind;
+use anyhow::Result;
+use crashfarm_core::{Symptom, TargetFailure};
+
+use super::sql::{Querier, column};
 
 /// Objects below this one come from `initdb`.
 const FIRST_USER_OID: u32 = 16_384;
@@ -17,11 +17,7 @@ const BUSY_CATALOGS: [&str; 4] = ["pg_class", "pg_index", "pg_type", "pg_databas
 const BTREE: &str = "403";
 const DAMAGE_LINES_MAX: usize = 20;
 
-pub fn check(
-    examiner: &mut Examiner<'_>,
-    with_catalogs: bool,
-    major_version: u32,
-) -> Result<(), Problem> {
+pub fn check(querier: &mut Querier<'_>, with_catalogs: bool, major_version: u32) -> Result<()> {
     let first = if with_catalogs { 0 } else { FIRST_USER_OID };
     let lists = format!(
         "RESET enable_seqscan; RESET enable_sort; \
@@ -30,7 +26,7 @@ pub fn check(
          AND (relkind <> 't' OR pg_relation_size(oid) <> '0'); \
          SELECT indexrelid, indrelid FROM pg_index WHERE indexrelid >= '{first}' AND indisvalid"
     );
-    let mut lists = examiner.ask("amcheck", &lists)?;
+    let mut lists = querier.ask("amcheck", &lists)?;
     let (indexes, relations) = (lists.pop().unwrap_or_default(), lists.pop().unwrap_or_default());
     let (mut heaps, mut btrees) = (BTreeMap::new(), BTreeSet::new());
     for row in &relations {
@@ -49,20 +45,21 @@ pub fn check(
     let chosen = chosen.filter(|(index, heap)| btrees.contains(index) && heaps.contains_key(heap));
     let checks =
         chosen.map(|(index, _)| format!("SELECT amcheck.bt_index_check('{index}', true);"));
-    examiner.ask("amcheck", &checks.collect::<String>())?;
+    querier.ask("amcheck", &checks.collect::<String>())?;
     if major_version < 14 {
         return Ok(());
     }
     let checks =
         heaps.keys().map(|oid| format!("SELECT blkno, msg FROM amcheck.verify_heapam('{oid}');"));
-    let answers = examiner.ask("amcheck", &checks.collect::<String>())?;
+    let answers = querier.ask("amcheck", &checks.collect::<String>())?;
     let damage = heaps.values().zip(&answers).flat_map(|(name, rows)| {
         rows.iter().map(move |row| format!("{name} block {}: {}", column(row, 0), column(row, 1)))
     });
     match Vec::from_iter(damage.take(DAMAGE_LINES_MAX)).join("\n") {
         damage if damage.is_empty() => Ok(()),
         damage => {
-            Err(Violation::new(Kind::Corrupt, "amcheck finds damage in a heap", damage).into())
+            Err(TargetFailure::new(Symptom::Inconsistent, "amcheck finds damage in a heap", damage)
+                .into())
         }
     }
 }

@@ -5,34 +5,92 @@ use std::time::Duration;
 
 use anyhow::Result;
 use crashfarm_agent::protocol::{Exit, Request, Spawn};
+use crashfarm_core::{Dump, Promise, Symptom, TargetFailure, text};
 use crashfarm_image::RootSpec;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::{Problem, Running, Shell, Target, exited_early, never_ready};
-use crate::judge::{Dump, Violation};
-use crate::scenario::{self, Kind, Scenario, Workload};
-use crate::text::{self, Lines};
-use crate::vm::{Finished, Process, Session};
+use super::interface::{Abilities, Access, Target, TargetConfig};
+use super::server::{Running, exited_early, never_ready};
+use crate::machine::{Finished, Process, Session, Shell};
+use crate::output::Lines;
+use crate::settings::{Common, check_not_blank};
+use crate::yaml::{Cursor, Error};
 
 const READY_PAUSE: Duration = Duration::from_millis(20);
 const CALM_LOOKS: u32 = 3;
 
-#[derive(Clone)]
-pub struct Commands {
-    config: scenario::Command,
+/// Shell commands, each run in the guest by `sh -e`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CommandConfig {
+    /// Runs once; the volumes are then synced.
+    pub setup: Option<String>,
+    /// Runs a server in the foreground, and again after each crash.
+    pub start: Option<String>,
+    /// Polled after `start` until it exits 0.
+    pub ready: Option<String>,
+    /// Prints KEY VALUE lines. An exit other than 0 is a finding.
+    pub dump: Option<String>,
+    /// An exit other than 0 is a finding.
+    pub check: Option<String>,
+}
+
+impl TargetConfig for CommandConfig {
+    fn abilities(&self) -> Abilities<'_> {
+        Abilities {
+            wal_volume: None,
+            has_server: self.start.is_some(),
+            has_repeatable_setup: self.setup.is_some(),
+            has_users_check: self.check.is_some(),
+            is_known_to_write: false,
+        }
+    }
+
+    fn allows(&self, access: Access) -> bool {
+        matches!(access, Access::Commands { .. })
+    }
+
+    fn validate(&self, common: Common<'_>, at: &Cursor) -> Result<(), Error> {
+        let CommandConfig { setup, start, ready, dump, check } = self;
+        for (key, text) in
+            [("setup", setup), ("start", start), ("ready", ready), ("dump", dump), ("check", check)]
+        {
+            check_not_blank(text.as_ref(), &at.at(key))?;
+        }
+        at.at("ready")
+            .key()
+            .ensure(ready.is_none() || start.is_some(), "there is no `start` to wait for")?;
+        let promise = common.promise;
+        match promise {
+        Promise::Durable | Promise::Prefix if dump.is_none() => Err(at
+            .error(format_args!("the promise `{promise}` cannot be checked without `dump`"))
+            .note("add a `dump` that prints KEY VALUE lines, or use `promise: consistent`")),
+        _ => at.ensure(
+            start.is_some() || dump.is_some() || check.is_some(),
+            "the promise `consistent` needs `start`, `dump` or `check`, or nothing would be tested",
+        ),
+    }
+    }
+
+    fn install(&self, _: &mut RootSpec, _: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn build(&self, common: Common<'_>, access: Access) -> Box<dyn Target> {
+        let port = if let Access::Commands { port } = access { port } else { None };
+        Box::new(Commands { config: self.clone(), shell: Shell::new(common), port })
+    }
+}
+
+struct Commands {
+    config: CommandConfig,
     shell: Shell,
     port: Option<u16>,
 }
 
 impl Commands {
-    pub fn new(config: &scenario::Command, scenario: &Scenario) -> Commands {
-        let port = match &scenario.workload {
-            Workload::Requests(requests) => requests.port,
-            _ => None,
-        };
-        Commands { config: config.clone(), shell: Shell::new(scenario), port }
-    }
-
-    fn await_ready(&self, session: &Session, server: &Process, ready: &str) -> Result<(), Problem> {
+    fn await_ready(&self, session: &Session, server: &Process, ready: &str) -> Result<()> {
         let deadline = session.deadline(session.timeouts.start.0);
         loop {
             // A server that puts itself in the background exits with 0, and may yet get ready.
@@ -58,7 +116,7 @@ impl Commands {
 
     /// With no `ready` to ask, a server has started once it listens on the workload's port, or,
     /// if there is none, once the guest has nothing left to do.
-    fn await_settled(&self, session: &Session, server: &Process) -> Result<(), Problem> {
+    fn await_settled(&self, session: &Session, server: &Process) -> Result<()> {
         let read = |path: &str| {
             session.text("watching the server start", Request::Read { path: path.to_owned() })
         };
@@ -80,29 +138,19 @@ impl Commands {
         Ok(())
     }
 
-    /// Runs `dump` or `check`, whose failure is a finding.
-    fn examine(&self, session: &Session, name: &str, text: &str) -> Result<Finished, Problem> {
+    /// Runs `dump` or `check`.
+    fn run(&self, session: &Session, name: &str, text: &str) -> Result<Finished> {
         let finished = session.run(self.shell.command(text), session.timeouts.check.0)?;
-        if finished.is_success() {
-            return Ok(finished);
-        }
-        let hung = finished.exit.is_none() && !finished.printed_too_much();
-        let kind = if hung { Kind::Hang } else { Kind::Corrupt };
-        Err(Violation::new(kind, format!("`{name}` {}", finished.ending()), finished.complaint())
-            .into())
+        Ok(finished.or_failure(&format!("`{name}`"))?)
     }
 }
 
 impl Target for Commands {
-    fn install(&self, _: &mut RootSpec, _: &Path) -> Result<()> {
-        Ok(())
-    }
-
     fn setup(&self) -> Vec<Spawn> {
         self.config.setup.iter().map(|text| self.shell.command(text)).collect()
     }
 
-    fn start(&self, session: &Session) -> Result<Running, Problem> {
+    fn start(&self, session: &Session) -> Result<Running> {
         let Some(start) = &self.config.start else {
             return Ok(Running::default());
         };
@@ -118,25 +166,19 @@ impl Target for Commands {
         }
     }
 
-    fn dump(&self, session: &Session, _: &mut Running) -> Result<Option<Dump>, Problem> {
+    fn dump(&self, session: &Session, _: &mut Running) -> Result<Option<Dump>> {
         let Some(dump) = &self.config.dump else {
             return Ok(None);
         };
-        let output = self.examine(session, "dump", dump)?.stdout;
+        let output = self.run(session, "dump", dump)?.stdout;
         Ok(Some(
-            parse_dump(output).map_err(|cause| Violation::new(Kind::Corrupt, cause.0, cause.1))?,
+            parse_dump(output)
+                .map_err(|cause| TargetFailure::new(Symptom::Inconsistent, cause.0, cause.1))?,
         ))
     }
 
-    fn check(&self, session: &Session, _: &mut Running) -> Result<(), Problem> {
-        self.config
-            .check
-            .iter()
-            .try_for_each(|check| self.examine(session, "check", check).map(drop))
-    }
-
-    fn plain(&self) -> Box<dyn Target> {
-        Box::new(self.clone())
+    fn check(&self, session: &Session, _: &mut Running) -> Result<()> {
+        self.config.check.iter().try_for_each(|check| self.run(session, "check", check).map(drop))
     }
 }
 

@@ -6,16 +6,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use anyhow::{Context, Result};
 use crashfarm_agent::protocol::Spawn;
+use crashfarm_core::{Dump, text};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::sql::{DATABASE, Examiner, USER, column};
+use super::sql::{DATABASE, Querier, USER, column};
 use super::tables::{EXISTS, PROBE_TABLE, database_prefix};
-use super::{Problem, Shell};
-use crate::judge::{Dump, Violation};
-use crate::scenario::{self, Kind, Scenario};
-use crate::text;
-use crate::vm::Session;
+use crate::machine::{Session, Shell};
 
 const FOOTER: &str = "--\n-- PostgreSQL database dump complete\n";
 /// Printed before the first object that needs them, so they wander when another is lost. An
@@ -27,18 +25,14 @@ const ROW_CHARS_MAX: usize = 100;
 
 /// The installation's client programs, run in the guest.
 #[derive(Clone)]
-pub struct Tools {
+pub struct PostgresTools {
     shell: Shell,
     bindir: PathBuf,
 }
 
-impl Tools {
-    pub fn new(scenario: &Scenario) -> Tools {
-        let bindir = match &scenario.target {
-            scenario::Target::Postgres(config) => config.bindir.clone(),
-            _ => None,
-        };
-        Tools { shell: Shell::new(scenario).as_user(USER), bindir: bindir.unwrap_or_default() }
+impl PostgresTools {
+    pub fn new(shell: Shell, bindir: PathBuf) -> PostgresTools {
+        PostgresTools { shell, bindir }
     }
 
     pub fn command(&self, program: &str, database: &str, arguments: &[&str]) -> Spawn {
@@ -57,11 +51,11 @@ impl Tools {
         spawn
     }
 
-    /// Of every database but the templates.
-    pub fn dump(&self, session: &Session, examiner: &mut Examiner<'_>) -> Result<Dump, Problem> {
+    /// Dumps every database but the templates.
+    pub fn dump(&self, session: &Session, querier: &mut Querier<'_>) -> Result<Dump> {
         let list = "SELECT datname FROM pg_database WHERE datallowconn AND NOT datistemplate";
         let mut dump = Dump::new();
-        for row in examiner.ask("listing the databases", list)?.iter().flatten() {
+        for row in querier.ask("listing the databases", list)?.iter().flatten() {
             let database = column(row, 0);
             let scope =
                 if database == DATABASE { String::new() } else { database_prefix(database) };
@@ -72,20 +66,13 @@ impl Tools {
         Ok(dump)
     }
 
-    fn dump_database(&self, session: &Session, database: &str) -> Result<Dump, Problem> {
+    fn dump_database(&self, session: &Session, database: &str) -> Result<Dump> {
         // The check after a recovery writes to the probe table, and may itself be crashed.
         let probe = format!("--exclude-table-data=public.{PROBE_TABLE}");
         let command = self.command("pg_dump", database, &["--no-unlogged-table-data", &probe]);
-        let finished = session.run(command, session.timeouts.check.0)?;
-        if !finished.is_success() {
-            let hung = finished.exit.is_none() && !finished.printed_too_much();
-            let (kind, ending) = (if hung { Kind::Hang } else { Kind::Corrupt }, finished.ending());
-            return Err(
-                Violation::new(kind, format!("pg_dump {ending}"), finished.complaint()).into()
-            );
-        }
+        let finished = session.run(command, session.timeouts.check.0)?.or_failure("pg_dump")?;
         let dump = parse(&text::decode(&finished.stdout));
-        Ok(dump.ok_or_else(|| anyhow::anyhow!("pg_dump's output has a form that is not known"))?)
+        dump.context("pg_dump's output has a form that is not known")
     }
 }
 

@@ -1,19 +1,25 @@
 //! An unmodified PostgreSQL, from the host's installation.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use crashfarm_agent::protocol::{Request, Spawn};
+use crashfarm_core::Dump;
 use crashfarm_image::RootSpec;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::pg_dump::Tools;
-use super::sql::{Examiner, USER};
-use super::tables::{self, Reader};
-use super::{Problem, Running, Shell, Target, amcheck, start_database};
-use crate::judge::Dump;
-use crate::scenario::{self, Scenario};
-use crate::vm::Session;
+use super::interface::{Abilities, Access, Target, TargetConfig};
+use super::pg_dump::PostgresTools;
+use super::server::{Running, start_database};
+use super::sql::USER;
+use super::tables::TableReader;
+use super::{amcheck, postgres_host, tables};
+use crate::machine::{Session, Shell};
+use crate::settings::{Common, is_simple};
+use crate::yaml::{Cursor, Error, Word};
 
 const DATA: &str = "/data/pg";
 /// The scenario's settings, written before each start. As a file rather than arguments, they give
@@ -63,44 +69,113 @@ pub fn own_settings(is_only_checked: bool, major_version: u32) -> String {
     text
 }
 
-#[derive(Clone)]
-pub struct Postgres {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PostgresConfig {
+    /// The host folder that holds `postgres` and `initdb`. Default: the newest installation.
+    pub bindir: Option<PathBuf>,
+    /// As in postgresql.conf.
+    pub settings: BTreeMap<String, Word>,
+    /// The volume that holds the WAL.
+    pub wal_volume: String,
+}
+
+impl Default for PostgresConfig {
+    fn default() -> Self {
+        Self { bindir: None, settings: BTreeMap::new(), wal_volume: "wal".into() }
+    }
+}
+
+impl TargetConfig for PostgresConfig {
+    fn abilities(&self) -> Abilities<'_> {
+        Abilities::of_database(&self.wal_volume)
+    }
+
+    fn normalize(&mut self) {
+        self.settings.values_mut().for_each(Word::spell_switch);
+    }
+
+    fn allows(&self, access: Access) -> bool {
+        matches!(access, Access::Tables { .. } | Access::PgDump)
+    }
+
+    fn validate(&self, _: Common<'_>, at: &Cursor) -> Result<(), Error> {
+        for (key, value) in &self.settings {
+            let at = at.at("settings").at(key);
+            at.key()
+                .ensure(is_simple(key, "_."), "a setting's name is letters, digits, `_` and `.`")?;
+            at.ensure(!value.0.contains(['\n', '\r']), "a setting's value is one line")?;
+        }
+        Ok(())
+    }
+
+    fn host_folder(&mut self) -> Option<(&'static str, &mut Option<PathBuf>)> {
+        Some(("bindir", &mut self.bindir))
+    }
+
+    fn check_host(&mut self, at: &Cursor) -> Result<(), Error> {
+        let find = || postgres_host::find_bindir(self.bindir.as_deref());
+        if let Some(bindir) = at.at("bindir").look_up(find)? {
+            postgres_host::check_settings(self.settings.keys(), &bindir, &at.at("settings"))?;
+            self.bindir = Some(bindir);
+        }
+        Ok(())
+    }
+
+    fn install(&self, root: &mut RootSpec, _: &Path) -> Result<()> {
+        let bindir = self.bindir.as_ref().context("the scenario has no `bindir`")?;
+        root.files.extend(crashfarm_image::postgres_files(bindir)?);
+        root.users.push(USER.to_owned());
+        Ok(())
+    }
+
+    fn version(&self) -> Option<String> {
+        let server = self.bindir.as_ref()?.join("postgres");
+        let output = std::process::Command::new(server).arg("--version").output().ok()?;
+        Some(String::from_utf8(output.stdout).ok()?.lines().next()?.to_owned())
+    }
+
+    fn build(&self, common: Common<'_>, access: Access) -> Box<dyn Target> {
+        Box::new(Postgres::new(self, common, access))
+    }
+}
+
+struct Postgres {
     shell: Shell,
     bindir: PathBuf,
     wal: String,
     settings: String,
-    reader: Reader,
+    reader: TableReader,
     /// Takes the place of `reader` when the tables are the user's.
-    pg_dump: Option<Tools>,
+    pg_dump: Option<PostgresTools>,
     checks_catalogs: bool,
     major_version: OnceLock<u32>,
 }
 
 impl Postgres {
-    pub fn new(config: &scenario::Postgres, scenario: &Scenario) -> Postgres {
+    fn new(config: &PostgresConfig, common: Common<'_>, access: Access) -> Postgres {
         let quoted = |value: &str| value.replace('\\', "\\\\").replace('\'', "''");
         let settings = config
             .settings
             .iter()
             .map(|(name, value)| format!("{name} = '{}'\n", quoted(&value.0)));
+        let shell = Shell::new(common).as_user(USER);
+        let bindir = config.bindir.clone().unwrap_or_default();
         Postgres {
-            shell: Shell::new(scenario).as_user(USER),
-            bindir: config.bindir.clone().unwrap_or_default(),
             wal: format!("/{}/pg-wal", config.wal_volume),
             settings: settings.collect(),
-            reader: Reader {
-                prefix: Reader::prefix_of(scenario),
+            reader: TableReader {
+                prefix: access.table_prefix(),
                 // The schema `public`. The view `pg_tables` takes longer to plan than to read all.
                 list: "SELECT relname FROM pg_class WHERE relnamespace = '2200' AND relkind = 'r';",
                 by_heap: "SET enable_indexscan = off; SET enable_seqscan = on;",
                 by_index: "SET enable_indexscan = on; SET enable_seqscan = off; SET enable_sort = off;",
             },
-            pg_dump: matches!(scenario.workload, scenario::Workload::Sql(_))
-                .then(|| Tools::new(scenario)),
-            checks_catalogs: matches!(
-                scenario.workload,
-                scenario::Workload::Ddl(_) | scenario::Workload::Sql(_)
-            ),
+            pg_dump: (access == Access::PgDump)
+                .then(|| PostgresTools::new(shell.clone(), bindir.clone())),
+            checks_catalogs: !matches!(access, Access::Tables { changes_catalogs: false, .. }),
+            shell,
+            bindir,
             major_version: OnceLock::new(),
         }
     }
@@ -109,7 +184,7 @@ impl Postgres {
         self.bindir.join(name).to_string_lossy().into_owned()
     }
 
-    /// The first session to ask is one that no crash came before.
+    /// The version is cached on first use, which is never on a crashed disk.
     fn major_version(&self, session: &Session) -> Result<u32> {
         if let Some(&known) = self.major_version.get() {
             return Ok(known);
@@ -125,20 +200,25 @@ impl Postgres {
         anyhow::ensure!(number >= 13, "PostgreSQL {number} is too old: 13 or later is needed");
         Ok(*self.major_version.get_or_init(|| number))
     }
+
+    fn serve(&self, session: &Session, settings: &str) -> Result<Running> {
+        let text = own_settings(!session.is_recorded, self.major_version(session)?);
+        session.call(
+            "configuring PostgreSQL",
+            Request::Write { path: SETTINGS.to_owned(), text: text + settings },
+        )?;
+        // As an operator would: a crash can leave this file empty, and PostgreSQL then refuses.
+        session.call(
+            "removing postmaster.pid",
+            Request::Remove { path: format!("{DATA}/postmaster.pid") },
+        )?;
+        let mut serve = self.shell.program([&self.program("postgres"), "-D", DATA]);
+        serve.argv.extend(LOGGING.map(|setting| format!("--{setting}")));
+        start_database(session, serve)
+    }
 }
 
 impl Target for Postgres {
-    fn install(&self, root: &mut RootSpec, _: &Path) -> Result<()> {
-        root.files.extend(crashfarm_image::postgres_files(&self.bindir)?);
-        root.users.push(USER.to_owned());
-        Ok(())
-    }
-
-    fn version(&self) -> Option<String> {
-        let output = std::process::Command::new(self.program("postgres")).arg("--version").output();
-        Some(String::from_utf8(output.ok()?.stdout).ok()?.lines().next()?.to_owned())
-    }
-
     fn setup(&self) -> Vec<Spawn> {
         let wal = &self.wal;
         let folders = Shell::root()
@@ -159,39 +239,31 @@ impl Target for Postgres {
         vec![folders, initdb, configure]
     }
 
-    fn start(&self, session: &Session) -> Result<Running, Problem> {
-        let text = own_settings(!session.is_recorded, self.major_version(session)?);
-        session.call(
-            "configuring PostgreSQL",
-            Request::Write { path: SETTINGS.to_owned(), text: text + &self.settings },
-        )?;
-        // As an operator would: a crash can leave this file empty, and PostgreSQL then refuses.
-        session.call(
-            "removing postmaster.pid",
-            Request::Remove { path: format!("{DATA}/postmaster.pid") },
-        )?;
-        let mut serve = self.shell.program([&self.program("postgres"), "-D", DATA]);
-        serve.argv.extend(LOGGING.map(|setting| format!("--{setting}")));
-        start_database(session, serve)
+    fn start(&self, session: &Session) -> Result<Running> {
+        self.serve(session, &self.settings)
     }
 
-    fn dump(&self, session: &Session, running: &mut Running) -> Result<Option<Dump>, Problem> {
+    fn start_with_defaults(&self, session: &Session) -> Result<Running> {
+        self.serve(session, "")
+    }
+
+    fn dump(&self, session: &Session, running: &mut Running) -> Result<Option<Dump>> {
         match &self.pg_dump {
-            Some(tools) => tools.dump(session, &mut Examiner::new(session, running)).map(Some),
+            Some(tools) => tools.dump(session, &mut running.querier(session)).map(Some),
             None => self.reader.dump(session, running).map(Some),
         }
     }
 
-    fn check(&self, session: &Session, running: &mut Running) -> Result<(), Problem> {
-        let mut examiner = Examiner::new(session, running);
-        amcheck::check(&mut examiner, self.checks_catalogs, self.major_version(session)?)?;
+    fn check(&self, session: &Session, running: &mut Running) -> Result<()> {
+        let mut querier = running.querier(session);
+        amcheck::check(&mut querier, self.checks_catalogs, self.major_version(session)?)?;
         if self.pg_dump.is_some() {
-            examiner.ask("crashfarm_check()", OWN_CHECK)?;
+            querier.ask("crashfarm_check()", OWN_CHECK)?;
         }
-        tables::write_and_read_back(&mut examiner)
+        tables::write_and_read_back(&mut querier)
     }
 
-    fn plain(&self) -> Box<dyn Target> {
-        Box::new(Postgres { settings: String::new(), ..self.clone() })
+    fn postgres_tools(&self) -> Option<&PostgresTools> {
+        self.pg_dump.as_ref()
     }
 }

@@ -3,15 +3,13 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use anyhow::Result;
+use crashfarm_core::{Symptom, TargetFailure};
 use tokio::runtime::{Builder, Runtime};
-use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
 
-use super::{Problem, Running, log_tail};
-use crate::judge::Violation;
-use crate::scenario::Kind;
-use crate::vm::{Session, Starvation};
+use crate::machine::{Session, Starvation};
 
 pub const PORT: u16 = 5432;
 pub const USER: &str = "postgres";
@@ -50,11 +48,14 @@ impl SqlError {
     }
 
     /// What it means when a recovered database answers so to a sound query.
-    pub(super) fn into_problem(self, session: &Session, doing: &str) -> Problem {
-        let kind = if matches!(self, SqlError::Timeout(_)) { Kind::Hang } else { Kind::Corrupt };
+    pub(super) fn into_failure(self, session: &Session, doing: &str) -> anyhow::Error {
+        let symptom =
+            if matches!(self, SqlError::Timeout(_)) { Symptom::TimedOut } else { Symptom::Error };
         match session.drain() {
-            Ok(()) => Violation::new(kind, format!("{doing}: {self}"), log_tail(session)).into(),
-            Err(guest_is_gone) => guest_is_gone.into(),
+            Ok(()) => {
+                TargetFailure::new(symptom, format!("{doing}: {self}"), session.log_tail()).into()
+            }
+            Err(guest_is_gone) => guest_is_gone,
         }
     }
 }
@@ -62,7 +63,7 @@ impl SqlError {
 pub struct Connection {
     client: Client,
     runtime: Runtime,
-    patience: Duration,
+    timeout: Duration,
     starvation: Starvation,
 }
 
@@ -70,24 +71,24 @@ impl Connection {
     pub fn open(
         session: &Session,
         database: &str,
-        patience: Duration,
+        timeout: Duration,
     ) -> anyhow::Result<Result<Connection, SqlError>> {
-        Connection::to(session.address()?, database, patience, session.starvation().clone())
+        Connection::to(session.address()?, database, timeout, session.starvation().clone())
     }
 
     pub fn to(
         address: SocketAddr,
         database: &str,
-        patience: Duration,
+        timeout: Duration,
         starvation: Starvation,
     ) -> anyhow::Result<Result<Connection, SqlError>> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let mut config = Config::new();
         config.hostaddr(address.ip()).port(address.port()).user(USER).dbname(database);
-        let connected = within(&runtime, patience, &starvation, config.connect(NoTls));
+        let connected = within(&runtime, timeout, &starvation, config.connect(NoTls));
         Ok(connected.map(|(client, socket)| {
             runtime.spawn(socket);
-            Connection { client, runtime, patience, starvation }
+            Connection { client, runtime, timeout, starvation }
         }))
     }
 
@@ -96,7 +97,7 @@ impl Connection {
         tracing::trace!(sql, "sending");
         let (mut statements, mut rows) = (Vec::new(), Rows::new());
         let exchange = self.client.simple_query(sql);
-        for message in within(&self.runtime, self.patience, &self.starvation, exchange)? {
+        for message in within(&self.runtime, self.timeout, &self.starvation, exchange)? {
             match message {
                 SimpleQueryMessage::Row(row) => rows.push(row),
                 SimpleQueryMessage::CommandComplete(_) => {
@@ -111,49 +112,47 @@ impl Connection {
 
 fn within<T>(
     runtime: &Runtime,
-    patience: Duration,
+    timeout: Duration,
     starvation: &Starvation,
     exchange: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> Result<T, SqlError> {
-    let (deadline, mut exchange) = (starvation.deadline(patience), std::pin::pin!(exchange));
+    let (deadline, mut exchange) = (starvation.deadline(timeout), std::pin::pin!(exchange));
     while let Some(left) = deadline.remaining() {
-        if let Ok(answer) = runtime.block_on(async { timeout(left, &mut exchange).await }) {
+        if let Ok(answer) =
+            runtime.block_on(async { tokio::time::timeout(left, &mut exchange).await })
+        {
             return Ok(answer?);
         }
     }
-    Err(SqlError::Timeout(patience))
+    Err(SqlError::Timeout(timeout))
 }
 
 /// Asks a recovered database questions that it must be able to answer.
-pub struct Examiner<'a> {
+pub struct Querier<'a> {
     session: &'a Session,
     database: &'a str,
     connection: &'a mut Option<Connection>,
 }
 
-impl<'a> Examiner<'a> {
-    pub fn new(session: &'a Session, running: &'a mut Running) -> Examiner<'a> {
-        Examiner::of(session, DATABASE, &mut running.connection)
-    }
-
-    /// Of another database than the usual one. It connects when it is first asked.
+impl<'a> Querier<'a> {
+    /// Makes a querier for a database. It connects when it is first asked.
     pub fn of(
         session: &'a Session,
         database: &'a str,
         connection: &'a mut Option<Connection>,
-    ) -> Examiner<'a> {
-        Examiner { session, database, connection }
+    ) -> Querier<'a> {
+        Querier { session, database, connection }
     }
 
-    /// `doing` begins the finding, if there is one.
-    pub fn ask(&mut self, doing: &str, sql: &str) -> Result<Vec<Rows>, Problem> {
+    /// Runs statements that must succeed. `doing` begins the summary of a failure.
+    pub fn ask(&mut self, doing: &str, sql: &str) -> Result<Vec<Rows>> {
         let session = self.session;
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => Connection::open(session, self.database, session.timeouts.check.0)?
-                .map_err(|error| error.into_problem(session, "connecting"))?,
+                .map_err(|error| error.into_failure(session, "connecting"))?,
         };
-        let answer = connection.query(sql).map_err(|error| error.into_problem(session, doing))?;
+        let answer = connection.query(sql).map_err(|error| error.into_failure(session, doing))?;
         *self.connection = Some(connection);
         Ok(answer)
     }

@@ -4,13 +4,13 @@
 //! length of `pad`, whose text follows from `v`. Rows can so be large while the history stays
 //! small, and every byte is still checked.
 
+use anyhow::Result;
+use crashfarm_core::{Difference, Dump, Symptom, TargetFailure};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::sql::{Connection, DATABASE, Examiner, Rows, column};
-use super::{Problem, Running};
-use crate::judge::{Difference, Dump, Violation};
-use crate::scenario::{Kind, Scenario, Workload};
-use crate::vm::Session;
+use super::server::Running;
+use super::sql::{Connection, DATABASE, Querier, Rows, column};
+use crate::machine::Session;
 
 /// The value, in a dump, of the key that stands for a table or a database.
 pub const EXISTS: &str = "exists";
@@ -47,16 +47,16 @@ pub fn probe_schema() -> String {
 }
 
 /// A recovered database must take a new write, and show it.
-pub fn write_and_read_back(examiner: &mut Examiner<'_>) -> Result<(), Problem> {
+pub fn write_and_read_back(querier: &mut Querier<'_>) -> Result<()> {
     let read = format!("SELECT v FROM {PROBE_TABLE} WHERE id = 0");
     let only_value = |answer: Vec<Rows>| Some(column(answer.last()?.first()?, 0).to_owned());
-    let before = only_value(examiner.ask("reading before a new write", &read)?);
+    let before = only_value(querier.ask("reading before a new write", &read)?);
     let written = (before.and_then(|count| count.parse::<u64>().ok()).unwrap_or(0) + 1).to_string();
-    examiner.ask(
+    querier.ask(
         "writing after recovery",
         &format!("UPDATE {PROBE_TABLE} SET v = '{written}' WHERE id = 0"),
     )?;
-    match only_value(examiner.ask("reading a new write back", &read)?) {
+    match only_value(querier.ask("reading a new write back", &read)?) {
         Some(found) if found == written => Ok(()),
         found => {
             let row = Difference {
@@ -72,7 +72,7 @@ pub fn write_and_read_back(examiner: &mut Examiner<'_>) -> Result<(), Problem> {
 
 /// Reads the workload's tables, and only those: `steps` may make others.
 #[derive(Clone)]
-pub struct Reader {
+pub struct TableReader {
     /// What their names begin with.
     pub prefix: &'static str,
     /// The statement that lists tables.
@@ -82,25 +82,13 @@ pub struct Reader {
     pub by_index: &'static str,
 }
 
-impl Reader {
-    pub fn prefix_of(scenario: &Scenario) -> &'static str {
-        match scenario.workload {
-            Workload::Bank(_) => "bank_",
-            Workload::Append(_) => "append_",
-            Workload::Ddl(_) => "ddl_",
-            Workload::Bulk(_) => "bulk_",
-            Workload::Sql(_) | Workload::Requests(_) | Workload::Script(_) => "",
-        }
-    }
-
-    pub fn dump(&self, session: &Session, running: &mut Running) -> Result<Dump, Problem> {
+impl TableReader {
+    pub fn dump(&self, session: &Session, running: &mut Running) -> Result<Dump> {
         let mut dump = Dump::new();
-        for database in
-            self.dump_database(&mut Examiner::new(session, running), DATABASE, &mut dump)?
-        {
+        for database in self.dump_database(&mut running.querier(session), DATABASE, &mut dump)? {
             let mut connection: Option<Connection> = None;
             self.dump_database(
-                &mut Examiner::of(session, &database, &mut connection),
+                &mut Querier::of(session, &database, &mut connection),
                 &database,
                 &mut dump,
             )?;
@@ -112,28 +100,26 @@ impl Reader {
     /// Returns the workload's databases.
     fn dump_database(
         &self,
-        examiner: &mut Examiner<'_>,
+        querier: &mut Querier<'_>,
         database: &str,
         dump: &mut Dump,
-    ) -> Result<Vec<String>, Problem> {
+    ) -> Result<Vec<String>> {
         let lists = format!("{} SELECT datname FROM pg_database", self.list);
-        let mut lists = examiner.ask("listing the tables", &lists)?.into_iter().map(|rows| {
+        let mut lists = querier.ask("listing the tables", &lists)?.into_iter().map(|rows| {
             let names = rows.iter().map(|row| column(row, 0).to_owned());
             names.filter(|name| name.starts_with(self.prefix)).collect::<Vec<_>>()
         });
         let (tables, databases) =
             (lists.next().unwrap_or_default(), lists.next().unwrap_or_default());
 
-        let mut read = |doing: &str,
-                        settings: &str,
-                        select: fn(&String) -> String|
-         -> Result<Vec<Rows>, Problem> {
-            let mut answer = examiner.ask(
-                doing,
-                &format!("{settings}{}", tables.iter().map(select).collect::<String>()),
-            )?;
-            Ok(answer.split_off(answer.len().saturating_sub(tables.len())))
-        };
+        let mut read =
+            |doing: &str, settings: &str, select: fn(&String) -> String| -> Result<Vec<Rows>> {
+                let mut answer = querier.ask(
+                    doing,
+                    &format!("{settings}{}", tables.iter().map(select).collect::<String>()),
+                )?;
+                Ok(answer.split_off(answer.len().saturating_sub(tables.len())))
+            };
         let heaps = read("reading the tables", self.by_heap, |table| {
             format!("SELECT id, v, pad FROM {table};")
         })?;
@@ -152,7 +138,7 @@ impl Reader {
 }
 
 /// The rows of a table, if they are whole and its heap and its index agree on them.
-fn agreed_rows(table: &str, heap: &Rows, index: &Rows) -> Result<Dump, Problem> {
+fn agreed_rows(table: &str, heap: &Rows, index: &Rows) -> Result<Dump> {
     let (by_heap, by_index) = (keyed(table, heap)?, keyed(table, index)?);
     let damaged =
         heap.iter().filter(|row| column(row, 2) != pad(column(row, 1))).map(|row| Difference {
@@ -179,7 +165,7 @@ fn agreed_rows(table: &str, heap: &Rows, index: &Rows) -> Result<Dump, Problem> 
     Err(corrupt("the index (found) disagrees with the heap (expected)", rows))
 }
 
-fn keyed(table: &str, rows: &Rows) -> Result<Dump, Problem> {
+fn keyed(table: &str, rows: &Rows) -> Result<Dump> {
     let mut dump = Dump::new();
     for row in rows {
         let (key, value) = (row_key(table, column(row, 0)), column(row, 1).to_owned());
@@ -191,6 +177,6 @@ fn keyed(table: &str, rows: &Rows) -> Result<Dump, Problem> {
     Ok(dump)
 }
 
-fn corrupt(summary: &str, rows: Vec<Difference>) -> Problem {
-    Violation::new(Kind::Corrupt, summary, "").with_differences(rows).into()
+fn corrupt(summary: &str, rows: Vec<Difference>) -> anyhow::Error {
+    TargetFailure { rows, ..TargetFailure::new(Symptom::Inconsistent, summary, "") }.into()
 }

@@ -1,40 +1,49 @@
 //! The simplest workload: each operation adds one row to one table.
 
+use crashfarm_core::Dump;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::Length;
-use super::client::{Change, Client, Gone, Routine, Seat};
-use super::pace::Ticket;
-use crate::judge::Dump;
+use super::client::{Client, ClientSlot, ConnectionLost, Load, SqlWorkload, Transaction};
+use super::interface::Length;
+use super::scheduler::OpPermit;
 use crate::target::sql::DATABASE;
 use crate::target::tables;
 
 const TABLE: &str = "append_log";
 
-pub struct Append;
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Append(Load);
 
-impl Routine for Append {
+impl SqlWorkload for Append {
+    type State = ();
+
+    const PREFIX: &'static str = "append_";
     const LENGTH: Length = Length::Ops(400);
     const CHECKPOINT_EVERY: u64 = 100;
 
-    fn schema(_: u32) -> Vec<(&'static str, String)> {
+    fn load(&self) -> &Load {
+        &self.0
+    }
+
+    fn tables(_: u32) -> Vec<(&'static str, String)> {
         vec![(DATABASE, tables::create(TABLE))]
     }
 
-    fn new(_: Seat, _: &Dump) -> Append {
-        Append
-    }
+    fn begin(_: ClientSlot, _: &Dump) {}
 
     fn step(
-        &mut self,
+        (): &mut (),
         client: &mut Client<'_>,
-        ticket: &Ticket<'_>,
+        permit: &OpPermit<'_>,
         rng: &mut ChaCha8Rng,
-    ) -> Result<(), Gone> {
-        let value = tables::value(format_args!("t{}", ticket.serial), rng.random_range(20..1200));
-        let mut change = Change::default();
-        change.insert(TABLE, [(ticket.serial, value)]);
+    ) -> Result<(), ConnectionLost> {
+        let value = tables::value(format_args!("t{}", permit.serial), rng.random_range(20..1200));
+        let mut change = Transaction::default();
+        change.insert(TABLE, [(permit.serial, value)]);
         client.autocommit(change).map(drop)
     }
 }

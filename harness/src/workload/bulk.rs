@@ -1,51 +1,60 @@
 //! Parallel loads of large rows, each into its own table, so that files keep growing.
 
+use crashfarm_core::Dump;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::Length;
-use super::client::{Change, Client, Gone, Routine, Seat};
-use super::pace::Ticket;
-use crate::judge::Dump;
+use super::client::{Client, ClientSlot, ConnectionLost, Load, SqlWorkload, Transaction};
+use super::interface::Length;
+use super::scheduler::OpPermit;
 use crate::target::sql::DATABASE;
 use crate::target::tables;
 
-const ROWS_A_LOAD_MAX: u64 = 40;
+const ROWS_PER_LOAD_MAX: u64 = 40;
 /// Just short of the size at which PostgreSQL would compress a row.
 const PAD_BYTES: usize = 1800;
 
-pub struct Bulk {
-    table: String,
-}
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Bulk(Load);
 
 fn table(client: u32) -> String {
     format!("bulk_{}", client + 1)
 }
 
-impl Routine for Bulk {
+impl SqlWorkload for Bulk {
+    type State = String;
+
+    const PREFIX: &'static str = "bulk_";
     const LENGTH: Length = Length::UntilFault;
     const CHECKPOINT_EVERY: u64 = 0;
 
-    fn schema(clients: u32) -> Vec<(&'static str, String)> {
+    fn load(&self) -> &Load {
+        &self.0
+    }
+
+    fn tables(clients: u32) -> Vec<(&'static str, String)> {
         (0..clients).map(|client| (DATABASE, tables::create(&table(client)))).collect()
     }
 
-    fn new(seat: Seat, _: &Dump) -> Bulk {
-        Bulk { table: table(seat.index) }
+    fn begin(slot: ClientSlot, _: &Dump) -> String {
+        table(slot.index)
     }
 
     fn step(
-        &mut self,
+        own_table: &mut String,
         client: &mut Client<'_>,
-        ticket: &Ticket<'_>,
+        permit: &OpPermit<'_>,
         rng: &mut ChaCha8Rng,
-    ) -> Result<(), Gone> {
-        let serial = ticket.serial;
-        let rows = (0..rng.random_range(ROWS_A_LOAD_MAX / 2..=ROWS_A_LOAD_MAX)).map(|row| {
+    ) -> Result<(), ConnectionLost> {
+        let serial = permit.serial;
+        let rows = (0..rng.random_range(ROWS_PER_LOAD_MAX / 2..=ROWS_PER_LOAD_MAX)).map(|row| {
             (serial * 100 + row, tables::value(format_args!("t{serial}r{row}"), PAD_BYTES))
         });
-        let mut change = Change::default();
-        change.insert(&self.table, rows);
+        let mut change = Transaction::default();
+        change.insert(own_table, rows);
         client.commit(change).map(drop)
     }
 }

@@ -3,15 +3,18 @@
 //! A client touches only tables that it made, and leaves a table alone for good once it no longer
 //! knows what is in it. It also leaves some alone on purpose, so that they stay as they were synced.
 
+use crashfarm_core::Dump;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::Length;
-use super::client::{Change, Client, Gone, Routine, Seat};
-use super::pace::Ticket;
-use crate::judge::Dump;
-use crate::target::tables::{self, EXISTS, row_key};
+use super::client::{Client, ClientSlot, ConnectionLost, Load, SqlWorkload, Transaction};
+use super::interface::Length;
+use super::scheduler::OpPermit;
+use crate::target::tables;
+use crate::target::tables::{EXISTS, row_key};
 
 const TEMPLATE: &str = "template1";
 const TEMPLATE_TABLE: &str = "ddl_seed";
@@ -19,7 +22,11 @@ const TEMPLATE_TABLE: &str = "ddl_seed";
 const COPY_AT_PERCENT: u64 = 60;
 const TABLES_IN_USE_MAX: usize = 3;
 
-pub struct Ddl {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Ddl(Load);
+
+pub struct OwnTables {
     tables: Vec<Table>,
     copy_at: u64,
 }
@@ -49,8 +56,8 @@ const ACTIONS: [(Action, u32); 6] = [
     (Action::Retire, 2),
 ];
 
-fn template() -> Change {
-    let mut change = Change::default();
+fn template() -> Transaction {
+    let mut change = Transaction::default();
     change.create(TEMPLATE_TABLE);
     change.insert(
         TEMPLATE_TABLE,
@@ -59,19 +66,19 @@ fn template() -> Change {
     change
 }
 
-fn copy_database(serial: u64) -> Change {
+fn copy_database(serial: u64) -> Transaction {
     let database = format!("ddl_copy_{serial}");
     let scope = tables::database_prefix(&database);
     let copied =
         template().into_writes().into_iter().map(|(key, value)| (format!("{scope}{key}"), value));
-    let mut change = Change::default();
+    let mut change = Transaction::default();
     let statement = format!("CREATE DATABASE {database} TEMPLATE {TEMPLATE}");
     change.push(statement, copied.chain([(database, Some(EXISTS.to_owned()))]));
     change
 }
 
 impl Table {
-    fn fill(&mut self, change: &mut Change, serial: u64, rng: &mut ChaCha8Rng) {
+    fn fill(&mut self, change: &mut Transaction, serial: u64, rng: &mut ChaCha8Rng) {
         let ids: Vec<u64> = (0..rng.random_range(4..24)).map(|row| serial * 100 + row).collect();
         let row =
             |&id: &u64| (id, tables::value(format_args!("t{serial}"), rng.random_range(100..700)));
@@ -79,56 +86,64 @@ impl Table {
         self.ids.extend(ids);
     }
 
-    fn empty(&mut self, change: &mut Change, verb: &str) {
+    fn empty(&mut self, change: &mut Transaction, verb: &str) {
         let rows = self.ids.drain(..).map(|id| (row_key(&self.name, id), None));
         change.push(format!("{verb} {}", self.name), rows);
     }
 }
 
-impl Routine for Ddl {
+impl SqlWorkload for Ddl {
+    type State = OwnTables;
+
+    const PREFIX: &'static str = "ddl_";
+    const CHANGES_CATALOGS: bool = true;
     const LENGTH: Length = Length::Ops(120);
     const CHECKPOINT_EVERY: u64 = 20;
 
-    fn schema(_: u32) -> Vec<(&'static str, String)> {
+    fn load(&self) -> &Load {
+        &self.0
+    }
+
+    fn tables(_: u32) -> Vec<(&'static str, String)> {
         vec![(TEMPLATE, template().sql())]
     }
 
-    fn new(seat: Seat, _: &Dump) -> Ddl {
-        Ddl { tables: Vec::new(), copy_at: seat.ops.unwrap_or(0) * COPY_AT_PERCENT / 100 }
+    fn begin(slot: ClientSlot, _: &Dump) -> OwnTables {
+        OwnTables { tables: Vec::new(), copy_at: slot.ops.unwrap_or(0) * COPY_AT_PERCENT / 100 }
     }
 
     fn step(
-        &mut self,
+        own: &mut OwnTables,
         client: &mut Client<'_>,
-        ticket: &Ticket<'_>,
+        permit: &OpPermit<'_>,
         rng: &mut ChaCha8Rng,
-    ) -> Result<(), Gone> {
-        if ticket.number == self.copy_at {
-            return client.autocommit(copy_database(ticket.serial)).map(drop);
+    ) -> Result<(), ConnectionLost> {
+        if permit.number == own.copy_at {
+            return client.autocommit(copy_database(permit.serial)).map(drop);
         }
         let mut action = ACTIONS
             .choose_weighted(rng, |(_, weight)| *weight)
             .map_or(Action::Fill, |chosen| chosen.0);
-        if self.tables.is_empty() {
+        if own.tables.is_empty() {
             action = Action::Create;
-        } else if action == Action::Create && self.tables.len() >= TABLES_IN_USE_MAX {
+        } else if action == Action::Create && own.tables.len() >= TABLES_IN_USE_MAX {
             action = Action::Drop;
         }
         let mut table = match action {
-            Action::Create => Table { name: format!("ddl_{}", ticket.serial), ids: Vec::new() },
-            _ => self.tables.swap_remove(rng.random_range(0..self.tables.len())),
+            Action::Create => Table { name: format!("ddl_{}", permit.serial), ids: Vec::new() },
+            _ => own.tables.swap_remove(rng.random_range(0..own.tables.len())),
         };
         if table.ids.is_empty() && matches!(action, Action::Truncate | Action::Delete) {
             action = Action::Fill;
         }
 
-        let mut change = Change::default();
+        let mut change = Transaction::default();
         match action {
             Action::Create => {
                 change.create(&table.name);
-                table.fill(&mut change, ticket.serial, rng);
+                table.fill(&mut change, permit.serial, rng);
             }
-            Action::Fill | Action::Retire => table.fill(&mut change, ticket.serial, rng),
+            Action::Fill | Action::Retire => table.fill(&mut change, permit.serial, rng),
             Action::Truncate => table.empty(&mut change, "TRUNCATE"),
             Action::Delete => table.empty(&mut change, "DELETE FROM"),
             Action::Drop => {
@@ -138,7 +153,7 @@ impl Routine for Ddl {
             }
         }
         if client.commit(change)? && !matches!(action, Action::Drop | Action::Retire) {
-            self.tables.push(table);
+            own.tables.push(table);
         }
         Ok(())
     }

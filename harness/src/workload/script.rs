@@ -6,23 +6,34 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use crashfarm_agent::protocol::{Spawn, Stream};
+use crashfarm_core::{OpOutcome, text};
 use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Length, Pace, Stage, Workload};
-use crate::judge::Outcome;
-use crate::text::{self, Lines};
+use super::interface::{Length, OPS_MAX, Workload, WorkloadContext};
+use super::recorder::HistoryRecorder;
+use super::scheduler::OpScheduler;
+use crate::output::Lines;
+use crate::settings::check_not_blank;
+use crate::target::Access;
+use crate::yaml::{Cursor, Error};
 
-const OPS_MAX: usize = 1_000_000;
+/// A script may be written to go on until something stops it.
+const DRY_RUN_OPS: u64 = 200;
 const HALT_POLL: Duration = Duration::from_millis(20);
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Script {
-    pub run: Spawn,
+    /// The shell command that does the writing.
+    pub run: String,
 }
 
 #[derive(Debug, PartialEq)]
 enum Announcement {
     Try(BTreeMap<String, Option<String>>),
-    End(Outcome),
+    End(OpOutcome),
 }
 
 /// The client and what it announces. `None` for a line that is only meant for the log.
@@ -31,9 +42,9 @@ fn parse(line: &str) -> Result<Option<(&str, Announcement)>> {
     let first = words.next().filter(|_| line.starts_with('@')).unwrap_or_default();
     let (verb, client) = first.split_once(':').unwrap_or((first, ""));
     let outcome = match verb {
-        "@ack" => Outcome::Acked,
-        "@fail" => Outcome::Failed,
-        "@abort" => Outcome::RolledBack,
+        "@ack" => OpOutcome::Acked,
+        "@fail" => OpOutcome::Failed,
+        "@abort" => OpOutcome::RolledBack,
         "@try" => {
             let words: Vec<&str> = words.collect();
             ensure!(
@@ -51,8 +62,8 @@ fn parse(line: &str) -> Result<Option<(&str, Announcement)>> {
 
 /// Turns the script's lines into history, in the order in which it printed them.
 struct Listener {
-    ledger: Arc<Ledger>,
-    pace: Arc<Pace>,
+    history: Arc<HistoryRecorder>,
+    scheduler: Arc<OpScheduler>,
     /// What makes client names differ from those of earlier runs of the script.
     suffix: String,
     lines: Lines,
@@ -80,13 +91,13 @@ impl Listener {
         self.announcements += 1;
         match (announcement, self.open.remove(client)) {
             (Announcement::Try(writes), None) => {
-                let op = self.ledger.begin(&format!("{client}{}", self.suffix), writes);
-                ensure!(op < OPS_MAX, "a script may do at most {OPS_MAX} operations");
+                let op = self.history.begin(&format!("{client}{}", self.suffix), writes);
+                ensure!((op as u64) < OPS_MAX, "a script may do at most {OPS_MAX} operations");
                 self.open.insert(client.to_owned(), op);
             }
             (Announcement::End(outcome), Some(op)) => {
-                self.ledger.end(op, outcome);
-                self.pace.count_one();
+                self.history.end(op, outcome);
+                self.scheduler.count_one();
             }
             (Announcement::Try(_), Some(_)) => {
                 bail!("the @try before it has had no @ack, @fail or @abort")
@@ -98,55 +109,63 @@ impl Listener {
 }
 
 impl Workload for Script {
-    fn port(&self) -> Option<u16> {
-        None
+    fn access(&self) -> Access {
+        Access::Commands { port: None }
+    }
+
+    fn dry_run_ops(&self) -> u64 {
+        DRY_RUN_OPS
+    }
+
+    fn validate(&self, at: &Cursor) -> Result<(), Error> {
+        check_not_blank(Some(&self.run), &at.at("run"))
     }
 
     fn length(&self) -> Length {
-        Length::OwnChoice
+        Length::SelfPaced
     }
 
-    fn drive(&self, stage: &Stage<'_>) -> Result<()> {
+    fn drive(&self, context: &WorkloadContext<'_>) -> Result<()> {
         let listener = Arc::new(Mutex::new(Listener {
-            ledger: stage.ledger.clone(),
-            pace: stage.pace.clone(),
-            suffix: stage.client_name(""),
+            history: context.history.clone(),
+            scheduler: context.scheduler.clone(),
+            suffix: context.client_name(""),
             lines: Lines::default(),
             open: BTreeMap::new(),
             announcements: 0,
         }));
-        let (shared, log) = (listener.clone(), stage.session.log().clone());
-        let spawn = Spawn { line_buffered: true, ..self.run.clone() };
-        let process = stage.session.spawn(spawn, move |stream, bytes| {
+        let (shared, log) = (listener.clone(), context.session.log().clone());
+        let spawn = Spawn { line_buffered: true, ..context.shell.command(&self.run) };
+        let process = context.session.spawn(spawn, move |stream, bytes| {
             let mut listener = shared.lock();
-            if stream == Stream::Stderr || listener.ledger.is_spoiled() {
+            if stream == Stream::Stderr || listener.history.is_invalid() {
                 return log.push(bytes);
             }
             match listener.hear(bytes) {
                 Ok(other) => log.push(other.as_bytes()),
                 Err(breach) => {
-                    listener.ledger.spoil(format!("the script's output is wrong: {breach:#}"))
+                    listener.history.invalidate(format!("the script's output is wrong: {breach:#}"))
                 }
             }
         })?;
 
-        let patience = stage.session.timeouts.op.0;
-        let (mut heard, mut deadline) = (0, stage.session.deadline(patience));
+        let timeout = context.session.timeouts.op.0;
+        let (mut heard, mut deadline) = (0, context.session.deadline(timeout));
         loop {
             let exit = process.wait(HALT_POLL)?;
             let announcements = listener.lock().announcements;
             if announcements > heard {
-                (heard, deadline) = (announcements, stage.session.deadline(patience));
+                (heard, deadline) = (announcements, context.session.deadline(timeout));
             }
             match exit {
                 Some(exit) if exit.is_success() => {}
-                Some(exit) => stage.ledger.give_up(format_args!("the script {exit}")),
-                _ if stage.pace.is_halted()
-                    || stage.pace.remaining() == 0
-                    || stage.ledger.is_spoiled() => {}
-                _ if deadline.has_passed() => stage.ledger.give_up(format_args!(
+                Some(exit) => context.history.give_up(format_args!("the script {exit}")),
+                _ if context.scheduler.is_halted()
+                    || context.scheduler.remaining() == 0
+                    || context.history.is_invalid() => {}
+                _ if deadline.has_passed() => context.history.give_up(format_args!(
                     "the script neither ended nor printed @try or @ack within {}",
-                    humantime::format_duration(patience)
+                    humantime::format_duration(timeout)
                 )),
                 _ => continue,
             }
@@ -165,7 +184,7 @@ mod tests {
         let writes =
             BTreeMap::from([("a".to_owned(), Some("1".to_owned())), ("b".to_owned(), None)]);
         assert_eq!(parse("@try:2 a 1  b -").unwrap(), Some(("2", Announcement::Try(writes))));
-        assert_eq!(parse("@abort").unwrap(), Some(("", Announcement::End(Outcome::RolledBack))));
+        assert_eq!(parse("@abort").unwrap(), Some(("", Announcement::End(OpOutcome::RolledBack))));
         for other in ["", "say @ack", " @ack", "@acknowledged", "@@ -1 +1 @@"] {
             assert_eq!(parse(other).unwrap(), None, "{other:?}");
         }

@@ -5,21 +5,23 @@
 //! that a server could make up for a flush that it owed.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use crashfarm_agent::protocol::{Request, Stream};
+use crashfarm_core::{Dump, Event, Mark, OpOutcome};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::{Length, Stage, Workload};
-use crate::disk::{Event, Mark};
-use crate::judge::{Dump, Outcome};
-use crate::scenario::{Scenario, SqlFiles};
-use crate::target::pg_dump::Tools;
-use crate::target::sql::{self, DATABASE, Examiner};
-use crate::target::{Problem, tables};
+use super::interface::{Length, Workload, WorkloadContext};
+use crate::settings::check_path;
+use crate::target::pg_dump::PostgresTools;
+use crate::target::sql::{DATABASE, Querier};
+use crate::target::{Access, tables};
+use crate::yaml::{Cursor, Error};
 
 const BUILT_IN: [(&str, &str); 4] = [
     ("tables.sql", include_str!("sql/tables.sql")),
@@ -32,60 +34,85 @@ const BUILT_IN: [(&str, &str); 4] = [
 const GUEST_FOLDER: &str = "/dev/shm";
 const FILE_BYTES_MAX: u64 = 32 << 20;
 
-pub struct Sql {
-    config: SqlFiles,
-    tools: Tools,
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SqlFiles {
+    /// Host files in psql's syntax, or folders of them. Default: the built-in set.
+    pub files: Vec<PathBuf>,
 }
 
-impl Sql {
-    /// The host's files are read only when the workload runs.
-    pub fn new(config: &SqlFiles, scenario: &Scenario) -> Sql {
-        Sql { config: config.clone(), tools: Tools::new(scenario) }
+impl SqlFiles {
+    /// The files in the order in which they run. A folder stands for its `*.sql` files, by name.
+    fn list(&self) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for path in &self.files {
+            if !path.is_dir() {
+                files.push(path.clone());
+                continue;
+            }
+            let entries = path.read_dir().with_context(|| format!("listing {}", path.display()))?;
+            let mut inside =
+                entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+            inside.retain(|file| file.extension() == Some("sql".as_ref()) && !file.is_dir());
+            ensure!(!inside.is_empty(), "{} holds no .sql file", path.display());
+            inside.sort();
+            files.extend(inside);
+        }
+        Ok(files)
     }
 
     /// The name and the text of each file, in order.
     fn scripts(&self) -> Result<Vec<(String, String)>> {
-        if self.config.files.is_empty() {
+        if self.files.is_empty() {
             return Ok(BUILT_IN.map(|(name, text)| (name.to_owned(), text.to_owned())).into());
         }
         let script = |path: &Path| {
             let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             Ok((name, read(path).with_context(|| format!("reading {}", path.display()))?))
         };
-        self.config.list()?.iter().map(|path| script(path)).collect()
+        self.list()?.iter().map(|path| script(path)).collect()
     }
 
     /// Runs a file in a session of its own. Its statements may fail; psql may not.
-    fn run(&self, stage: &Stage<'_>, name: &str, text: String) -> Result<Result<(), String>> {
-        let (session, path) = (stage.session, format!("{GUEST_FOLDER}/{name}"));
+    fn run(
+        &self,
+        context: &WorkloadContext<'_>,
+        name: &str,
+        text: String,
+    ) -> Result<Result<(), String>> {
+        let (session, path) = (context.session, format!("{GUEST_FOLDER}/{name}"));
         session.call("copying a SQL file", Request::Write { path: path.clone(), text })?;
         // Left to the session's end, dropping temporary objects and whatever depends on them would
         // come after the last answer.
         let arguments = ["--no-psqlrc", "--file", &path, "--command", "ABORT; DISCARD TEMP"];
         let has_spoken = Arc::new(AtomicBool::new(false));
         let (heard, log) = (has_spoken.clone(), session.log().clone());
-        let command = self.tools.command("psql", DATABASE, &arguments);
+        let command = tools(context)?.command("psql", DATABASE, &arguments);
         let psql = session.spawn(command, move |stream, bytes| {
             heard.store(true, Ordering::SeqCst);
             if stream == Stream::Stderr {
                 log.push(bytes);
             }
         })?;
-        let patience = session.timeouts.op;
+        let timeout = session.timeouts.op;
         let failure = loop {
-            match psql.wait(patience.0)? {
+            match psql.wait(timeout.0)? {
                 Some(exit) if exit.is_success() => break None,
                 Some(exit) => break Some(format!("psql {exit} in {name}")),
                 None if has_spoken.swap(false, Ordering::SeqCst) => {}
                 None => {
-                    let patience = humantime::format_duration(patience.0);
-                    break Some(format!("a statement of {name} had no answer within {patience}"));
+                    let timeout = humantime::format_duration(timeout.0);
+                    break Some(format!("a statement of {name} had no answer within {timeout}"));
                 }
             }
         };
         session.call("removing a SQL file", Request::Remove { path })?;
         Ok(failure.map_or(Ok(()), Err))
     }
+}
+
+fn tools<'a>(context: &WorkloadContext<'a>) -> Result<&'a PostgresTools> {
+    context.target.postgres_tools().context("the target has no psql")
 }
 
 fn read(path: &Path) -> Result<String> {
@@ -103,48 +130,72 @@ fn changes(before: &Dump, after: Dump) -> BTreeMap<String, Option<String>> {
     writes
 }
 
-impl Workload for Sql {
+impl Workload for SqlFiles {
     fn schema(&self) -> Vec<(&'static str, String)> {
         vec![(DATABASE, tables::probe_schema())]
     }
 
-    fn port(&self) -> Option<u16> {
-        Some(sql::PORT)
+    fn access(&self) -> Access {
+        Access::PgDump
     }
 
-    /// The pace counts files, so that early writeback covers only some of them.
+    fn dry_run_ops(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn validate(&self, _: &Cursor) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn host_key(&self) -> Option<&'static str> {
+        Some("files")
+    }
+
+    fn check_host(&self, at: &Cursor) -> Result<(), Error> {
+        let at = at.at("files");
+        for (index, file) in self.files.iter().enumerate() {
+            at.at(index).look_up(|| check_path(file))?;
+        }
+        at.look_up(|| self.list().map_err(|error| Error::new(format_args!("{error:#}")))).map(drop)
+    }
+
+    fn host_files(&self) -> Result<Vec<PathBuf>> {
+        self.list()
+    }
+
+    /// The scheduler counts files, so that early writeback covers only some of them.
     fn length(&self) -> Length {
         // `drive` reports a folder that cannot be listed.
-        let files = self.config.list().map_or(0, |files| files.len());
+        let files = self.list().map_or(0, |files| files.len());
         Length::Ops(if files == 0 { BUILT_IN.len() } else { files } as u64)
     }
 
-    fn drive(&self, stage: &Stage<'_>) -> Result<()> {
-        let (session, scripts) = (stage.session, self.scripts()?);
-        let op = stage.ledger.begin("psql", BTreeMap::new());
+    fn drive(&self, context: &WorkloadContext<'_>) -> Result<()> {
+        let (session, scripts) = (context.session, self.scripts()?);
+        let op = context.history.begin("psql", BTreeMap::new());
         for (name, text) in scripts {
-            let _ticket =
-                stage.pace.ticket().context("the run was stopped before its last file")?;
-            if let Err(failure) = self.run(stage, &name, text)? {
-                stage.ledger.give_up(failure);
+            let _permit =
+                context.scheduler.permit().context("the run was stopped before its last file")?;
+            if let Err(failure) = self.run(context, &name, text)? {
+                context.history.give_up(failure);
                 return Ok(());
             }
         }
         // In this order, because a plan starts from the last ack that lies within the promise.
         session.recorder().note(Event::Mark(Mark::PromiseStarts));
-        stage.ledger.end(op, Outcome::Acked);
+        context.history.end(op, OpOutcome::Acked);
 
         let mut connection = None;
-        let mut examiner = Examiner::of(session, DATABASE, &mut connection);
-        let live = self.tools.dump(session, &mut examiner).map_err(Problem::into_error);
-        let writes = changes(stage.content, live.context("dumping the live server")?);
+        let mut querier = Querier::of(session, DATABASE, &mut connection);
+        let live = tools(context)?.dump(session, &mut querier);
+        let writes = changes(context.content, live.context("dumping the live server")?);
         ensure!(
             !writes.is_empty(),
             "the SQL files left nothing that pg_dump shows, so a crash could lose nothing"
         );
-        stage.ledger.fill_in(op, writes);
+        context.history.fill_in(op, writes);
         // Later cuts then meet pages on their way to disk, and a recovery with no WAL to lean on.
-        examiner.ask("the closing checkpoint", "CHECKPOINT").map_err(Problem::into_error)?;
+        querier.ask("the closing checkpoint", "CHECKPOINT")?;
         Ok(())
     }
 }

@@ -136,7 +136,7 @@ fn a_guest_that_is_starved_of_processor_time_does_not_time_out() {
     // The guest boots while it prepares the volumes of this scenario, before the load begins.
     let setup = format!("target.command.setup=echo 0 > /data/n; true {:?}", sandbox.path());
     let command = sandbox.command(&["run", "slow.yaml", "--jobs=1", "--out=out", "--set", &setup]);
-    let mut running = crate::nightly::Sitting::start(command);
+    let mut running = crate::nightly::Background::start(command);
     running.await_line("recording");
     let hog = |_| {
         let mut hog = Command::new("taskset");

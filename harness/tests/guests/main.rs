@@ -2,19 +2,21 @@
 
 mod acceptance;
 mod authoring;
+mod catches;
 mod doubts;
 mod explain;
 mod faults;
-mod finding_format;
 mod findings;
 mod hosts;
 mod isolation;
 mod nightly;
 mod probe;
+mod released;
 mod reports;
 mod sql;
 mod sync_methods;
 mod userland;
 mod warm_and_cold;
 
+#[path = "../support/sandbox.rs"]
 mod sandbox;

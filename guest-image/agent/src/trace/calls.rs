@@ -3,9 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use crashfarm_core::activity::{Activity, FileCall, Name};
+
 use super::probes::{Edge, Point, Probe};
 use super::ring::Record;
-use crate::activity::{Activity, FileCall, Name};
 
 const PAGE_BYTES: u64 = 4096;
 /// Joining writes blurs their times, and an ack may lie between two that are further apart.

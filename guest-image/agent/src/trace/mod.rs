@@ -18,10 +18,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use crashfarm_core::activity::{Activity, Batch, FileCall, Name};
 use rustix::fs::{Dir, FileType, major, minor};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::activity::{Activity, Batch, FileCall, Name};
 use crate::background::Task;
 use crate::link::Link;
 use crate::protocol::{Message, Mount, Notice};

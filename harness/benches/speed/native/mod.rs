@@ -11,10 +11,11 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use crashfarm::disk::{Image, image_file};
-use crashfarm::run::{Case, Times};
-use crashfarm::scenario::{Scenario, Target, Workload};
-use crashfarm::target::postgres;
+use crashfarm::disk::image_file;
+use crashfarm::scenario::Scenario;
+use crashfarm::target::{TargetChoice, postgres};
+use crashfarm::workload::WorkloadChoice;
+use crashfarm_core::{CrashCase, Image, StateTimes};
 use crashfarm_image::find_program;
 use tempfile::TempDir;
 
@@ -47,7 +48,7 @@ impl<'a> Native<'a> {
     pub fn unpack(
         scenario: &'a Scenario,
         sql: &'a Transcript,
-        case: &Case,
+        case: &CrashCase,
         tuning: Tuning,
     ) -> Result<Native<'a>> {
         Native::of(scenario, sql, &case.state.images(&case.recording)?, tuning)
@@ -64,7 +65,7 @@ impl<'a> Native<'a> {
         for (name, image) in scenario.volumes.keys().zip(images) {
             copy_out(image, &root.join(name))?;
         }
-        if let Target::Postgres(_) = scenario.target {
+        if let TargetChoice::Postgres(_) = scenario.target {
             let link = root.join("data/pg/pg_wal");
             fs::remove_file(&link)?;
             symlink("../../wal/pg-wal", link)?;
@@ -82,28 +83,33 @@ impl<'a> Native<'a> {
     }
 
     /// The phases that a guest goes through too.
-    pub fn time_check(mut self) -> Result<Times> {
+    pub fn time_check(mut self) -> Result<StateTimes> {
         let began = Instant::now();
         self.start()?;
         let recover = began.elapsed();
         self.check()?;
         let dump = began.elapsed() - recover;
         self.server = None;
-        Ok(Times { recover, dump, clean_up: began.elapsed() - recover - dump, ..Times::default() })
+        Ok(StateTimes {
+            recover,
+            dump,
+            clean_up: began.elapsed() - recover - dump,
+            ..StateTimes::default()
+        })
     }
 
     pub fn start(&mut self) -> Result<()> {
         let port = server::free_port()?;
         let serve = match &self.scenario.target {
-            Target::Command(_) => return Ok(()),
-            Target::Minidb(_) => {
+            TargetChoice::Command(_) => return Ok(()),
+            TargetChoice::Minidb(_) => {
                 let mut serve = Command::new(crate::BINARY);
                 serve.arg0("minidb").args(["serve", "--listen", &format!("127.0.0.1:{port}")]);
                 serve.arg("--data").arg(self.root.join("data/minidb"));
                 serve.arg("--wal").arg(self.root.join("wal/minidb-wal"));
                 serve
             }
-            Target::Postgres(config) => {
+            TargetChoice::Postgres(config) => {
                 let data = self.root.join("data/pg");
                 let _ = fs::remove_file(data.join("postmaster.pid"));
                 let bindir = config.bindir.as_ref().context("no PostgreSQL")?;
@@ -120,7 +126,7 @@ impl<'a> Native<'a> {
     }
 
     pub fn check(&mut self) -> Result<()> {
-        let Target::Command(config) = &self.scenario.target else {
+        let TargetChoice::Command(config) = &self.scenario.target else {
             return self.server.as_mut().context("no server runs")?.send(&self.sql.check);
         };
         let mut texts = config.dump.iter().chain(&config.check);
@@ -129,7 +135,7 @@ impl<'a> Native<'a> {
 
     /// Does the operations with these numbers, and then gets SIGKILL.
     pub fn work_and_die(&mut self, ops: std::ops::Range<usize>) -> Result<()> {
-        let Workload::Requests(requests) = &self.scenario.workload else {
+        let WorkloadChoice::Requests(requests) = &self.scenario.workload else {
             let mut server = self.server.take().context("no server runs")?;
             server.send(&self.sql.transactions[ops])?;
             return server.kill();

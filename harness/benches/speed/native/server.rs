@@ -7,13 +7,13 @@ use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use crashfarm::machine::Starvation;
 use crashfarm::target::sql::{Connection, DATABASE};
-use crashfarm::vm::Starvation;
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid,
 };
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Server {
     child: Child,
@@ -43,7 +43,7 @@ impl Server {
         let address = (Ipv4Addr::LOCALHOST, self.port).into();
         let connection = match &mut self.connection {
             Some(connection) => connection,
-            none => none.insert(Connection::to(address, DATABASE, PATIENCE, Starvation::none())??),
+            none => none.insert(Connection::to(address, DATABASE, TIMEOUT, Starvation::none())??),
         };
         statements.iter().try_for_each(|sql| Ok(connection.query(sql).map(drop)?))
     }

@@ -2,8 +2,9 @@
 
 use std::io::{self, Read, Write};
 
+use crashfarm_core::SECTOR_BYTES;
+
 use super::{PAYLOAD_BYTES_MAX, check, take};
-use crate::disk::SECTOR_BYTES;
 
 const OPTION_MAGIC: &[u8; 8] = b"IHAVEOPT";
 const OPTION_REPLY_MAGIC: u64 = 0x0003_e889_0455_65a9;

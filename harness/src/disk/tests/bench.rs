@@ -4,16 +4,18 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use crashfarm_core::CacheMode::{IgnoresFlush, Volatile, WriteThrough};
+use crashfarm_core::{Event, Mark, Recording, Sectors};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
 use super::oracle::{Disk, Happened, Oracle, SECTOR, Written};
+use crate::disk::image_file;
 use crate::disk::nbd::{Flushing, Refusal};
-use crate::disk::{
-    Attempt, Counts, Event, Mark, Recorder, Recording, Saboteur, Sectors, image_file,
-};
-use crate::scenario::{CacheMode, Filesystem, Size, Volume};
+use crate::disk::recorder::{Attempt, Counts, IoFaultHook, Recorder};
+use crate::settings::{Filesystem, Volume};
+use crate::yaml::Size;
 
 /// Reaches past btrfs's superblock, and past the first chunk of an image's index.
 pub const DISK_SECTORS: usize = 160;
@@ -41,7 +43,7 @@ pub struct Recorded {
 
 struct FailAll;
 
-impl Saboteur for FailAll {
+impl IoFaultHook for FailAll {
     fn fails(&self, _: Counts, _: Attempt) -> bool {
         true
     }
@@ -68,7 +70,7 @@ impl Bench {
         let disk = |volume: &Volume| Disk {
             base: base.clone(),
             cache: volume.cache,
-            grain: volume.sector_size.0 as usize / SECTOR,
+            atomic_sectors: volume.sector_size.0 as usize / SECTOR,
         };
         Bench {
             recorder: Recorder::new(volumes.clone(), bases, &std::env::temp_dir()).unwrap(),
@@ -107,7 +109,7 @@ impl Bench {
 
     /// A write to these sectors, or without them a flush, that is answered with an error.
     fn fail(&mut self, volume: usize, range: Option<Range<usize>>) {
-        self.recorder.sabotage(Some(Arc::new(FailAll)));
+        self.recorder.add_fault_hook(Arc::new(FailAll));
         let refusal = match range {
             Some(range) => self
                 .recorder
@@ -116,7 +118,7 @@ impl Bench {
             None => self.recorder.flush(volume).err(),
         };
         assert_eq!(refusal, Some(Refusal::Error));
-        self.recorder.sabotage(None);
+        self.recorder.clear_fault_hooks();
         self.oracle.log.push(Happened::Other);
     }
 
@@ -161,7 +163,6 @@ impl Bench {
 
 /// With `has_prelude`, the promise starts only after some of the work.
 pub fn random(has_prelude: bool, rng: &mut ChaCha8Rng) -> Recorded {
-    use CacheMode::{IgnoresFlush, Volatile, WriteThrough};
     let volumes = (0..rng.random_range(1..=3)).map(|_| Volume {
         fs: *Filesystem::ALL.choose(rng).unwrap(),
         cache: *[Volatile, Volatile, Volatile, WriteThrough, IgnoresFlush].choose(rng).unwrap(),

@@ -6,14 +6,14 @@ mod oracle;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
+use crashfarm_core::UnflushedPolicy::{self, Drop, Keep, Reorder, Tear};
+use crashfarm_core::{CrashState, Position, Seed, Survivors, plan};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
-use super::{CrashState, Position, Survivors, plan};
-use crate::scenario::Treatment::{self, Drop, Keep, Reorder, Tear};
-use crate::scenario::{Size, Volume};
-use crate::seed::Seed;
+use crate::settings::Volume;
+use crate::yaml::Size;
 use bench::{Bench, Recorded, sectors};
 use oracle::Happened;
 
@@ -23,17 +23,17 @@ const STATES: usize = 16;
 fn trials(
     seeds: Range<u64>,
     has_prelude: bool,
-) -> impl Iterator<Item = (u64, Recorded, Vec<Treatment>, ChaCha8Rng)> {
+) -> impl Iterator<Item = (u64, Recorded, Vec<UnflushedPolicy>, ChaCha8Rng)> {
     seeds.map(move |seed| {
         let mut rng = Seed(seed).rng("test");
         let recorded = bench::random(has_prelude, &mut rng);
-        let count = rng.random_range(1..=Treatment::ALL.len());
-        let allowed = Treatment::ALL.sample(&mut rng, count).copied().collect();
+        let count = rng.random_range(1..=UnflushedPolicy::ALL.len());
+        let allowed = UnflushedPolicy::ALL.sample(&mut rng, count).copied().collect();
         (seed, recorded, allowed, rng)
     })
 }
 
-fn all(plan: plan::Plan) -> Vec<CrashState> {
+fn all(plan: plan::StatePlan) -> Vec<CrashState> {
     plan.map(Result::unwrap).collect()
 }
 
@@ -44,9 +44,14 @@ impl Recorded {
     }
 
     /// Returns the disks.
-    fn assert_legal(&self, state: &CrashState, allowed: &[Treatment], seed: u64) -> Vec<Vec<u8>> {
+    fn assert_legal(
+        &self,
+        state: &CrashState,
+        allowed: &[UnflushedPolicy],
+        seed: u64,
+    ) -> Vec<Vec<u8>> {
         let (cut, disks) = (state.cut.0, self.disks(state));
-        let gives = |treatment: &Treatment| self.oracle.allows(cut, *treatment, &disks);
+        let gives = |treatment: &UnflushedPolicy| self.oracle.allows(cut, *treatment, &disks);
         assert!((self.first_cut..=self.last_cut).contains(&cut), "seed {seed}: {state:?}");
         assert!(allowed.iter().any(gives), "seed {seed}: no {allowed:?} gives {state:?}");
         let named = state.treatment(&self.recording).map_or(vec![Keep, Drop], |one| vec![one]);
@@ -67,8 +72,9 @@ fn planned_states_are_legal_and_distinct() {
             let disks = recorded.assert_legal(state, &allowed, seed);
             let named = state.treatment(&recorded.recording);
             assert!(named.is_none_or(|named| allowed.contains(&named)), "seed {seed}: {state:?}");
-            let gives =
-                |treatment: &Treatment| recorded.oracle.allows(state.cut.0, *treatment, &disks);
+            let gives = |treatment: &UnflushedPolicy| {
+                recorded.oracle.allows(state.cut.0, *treatment, &disks)
+            };
             let treatment = [Keep, Drop, Reorder, Tear].into_iter().find(gives).unwrap();
             *mildest.entry(treatment.name()).or_default() += 1;
             has_change |= !recorded.oracle.allows(recorded.first_cut, Keep, &disks);
@@ -88,7 +94,7 @@ fn a_plan_holds_the_last_ack_to_the_least_that_can_be_on_disk() {
         let Some(ack) = cuts.rfind(|&at| matches!(recorded.oracle.log[at], Happened::Ack)) else {
             continue;
         };
-        let plan = plan::plan(&recorded.recording, &Treatment::ALL, 4, &mut rng).unwrap();
+        let plan = plan::plan(&recorded.recording, &UnflushedPolicy::ALL, 4, &mut rng).unwrap();
         let is_it = |state: &CrashState| {
             state.cut.0 > ack && recorded.oracle.allows(ack + 1, Drop, &recorded.disks(state))
         };
@@ -129,7 +135,7 @@ fn the_seed_fixes_the_plan() {
     let plans = |planner: u64| -> Vec<Vec<CrashState>> {
         let plan = |(_, recorded, ..): (_, Recorded, _, _)| {
             let rng = &mut Seed(planner).rng("plan");
-            all(plan::plan(&recorded.recording, &Treatment::ALL, 8, rng).unwrap())
+            all(plan::plan(&recorded.recording, &UnflushedPolicy::ALL, 8, rng).unwrap())
         };
         trials(600..612, true).map(plan).collect()
     };
@@ -144,11 +150,11 @@ fn a_small_recording_gives_every_state_that_it_has() {
     bench.write(0, 32..33, Some(2));
     bench.flush(0);
     let recording = bench.finish().recording;
-    let count = |allowed: &[Treatment]| {
+    let count = |allowed: &[UnflushedPolicy]| {
         all(plan::plan(&recording, allowed, 100, &mut Seed(1).rng("plan")).unwrap()).len()
     };
     assert_eq!([count(&[Drop]), count(&[Keep]), count(&[Keep, Drop, Reorder])], [2, 3, 4]);
-    assert_eq!(count(&Treatment::ALL), 8);
+    assert_eq!(count(&UnflushedPolicy::ALL), 8);
 }
 
 #[test]
@@ -156,7 +162,8 @@ fn a_plan_without_end_gives_distinct_states_as_they_are_asked_for() {
     let mut bench = Bench::new(vec![Volume::default()]);
     (0..64).for_each(|index| bench.write(0, 16 + 2 * index..18 + 2 * index, Some(1)));
     let recorded = bench.finish();
-    let plan = plan::plan(&recorded.recording, &Treatment::ALL, usize::MAX, &mut Seed(1).rng(0));
+    let plan =
+        plan::plan(&recorded.recording, &UnflushedPolicy::ALL, usize::MAX, &mut Seed(1).rng(0));
     let disks = plan.unwrap().take(700).map(|state| recorded.disks(&state.unwrap()));
     assert_eq!(disks.collect::<HashSet<_>>().len(), 700);
 }
@@ -167,7 +174,7 @@ fn whatever_passes_the_check_is_legal() {
     let (mut passed, mut refused) = (0, 0);
     for (seed, recorded, _, mut rng) in trials(700..760, false) {
         let recording = &recorded.recording;
-        for state in all(plan::plan(recording, &Treatment::ALL, 4, &mut rng).unwrap()) {
+        for state in all(plan::plan(recording, &UnflushedPolicy::ALL, 4, &mut rng).unwrap()) {
             for _ in 0..8 {
                 let state = mutated(state.clone(), &recorded, &mut rng);
                 if state.check(recording).is_ok() {
@@ -187,14 +194,14 @@ fn mutated(mut state: CrashState, recorded: &Recorded, rng: &mut ChaCha8Rng) -> 
     let volume = rng.random_range(0..state.volumes.len());
     let survivors = &mut state.volumes[volume];
     let mut near = |value: usize| (value + rng.random_range(0..=6)).saturating_sub(3);
-    let (index, cut) = (near(survivors.leading + 1), near(state.cut.0));
-    match recorded.recording.tracks()[volume].writes().get(index) {
+    let (index, cut) = (near(survivors.intact_prefix + 1), near(state.cut.0));
+    match recorded.recording.volume_logs()[volume].writes().get(index) {
         Some(write) if rng.random_bool(0.5) => {
             let mut bound =
                 || rng.random_range(write.sectors.first..=write.sectors.end + 1) as usize;
-            survivors.later.insert(index, vec![sectors(bound()..bound())]);
+            survivors.kept_after_prefix.insert(index, vec![sectors(bound()..bound())]);
         }
-        _ if rng.random_bool(0.5) => survivors.leading = index,
+        _ if rng.random_bool(0.5) => survivors.intact_prefix = index,
         _ => state.cut = Position(cut),
     }
     state
@@ -209,9 +216,15 @@ fn the_check_refuses_each_kind_of_illegal_state() {
     bench.answer(held);
     bench.write(0, 32..48, Some(3));
     let recording = bench.finish().recording;
-    let check = |cut: usize, leading: usize, later: Option<(usize, Range<usize>)>| {
-        let later = later.into_iter().map(|(write, run)| (write, vec![sectors(run)])).collect();
-        let state = CrashState { cut: Position(cut), volumes: vec![Survivors { leading, later }] };
+    let check = |cut: usize,
+                 intact_prefix: usize,
+                 kept_after_prefix: Option<(usize, Range<usize>)>| {
+        let kept_after_prefix =
+            kept_after_prefix.into_iter().map(|(write, run)| (write, vec![sectors(run)])).collect();
+        let state = CrashState {
+            cut: Position(cut),
+            volumes: vec![Survivors { intact_prefix, kept_after_prefix }],
+        };
         state.check(&recording).map_or_else(|error| error.to_string(), |()| "legal".to_owned())
     };
     assert_eq!(check(2, 0, None), "legal", "the flush is not yet answered");
@@ -233,8 +246,8 @@ fn the_oracle_refuses_what_no_disk_could_hold() {
     bench.write(0, 16..18, Some(2));
     bench.flush(0);
     let recorded = bench.finish();
-    let all = CrashState::uniform(&recorded.recording, Position(3), &super::Fate::Kept);
-    let allows = |cut: usize, treatment: Treatment, undone: usize| {
+    let all = CrashState::uniform(&recorded.recording, Position(3), &crashfarm_core::Fate::Kept);
+    let allows = |cut: usize, treatment: UnflushedPolicy, undone: usize| {
         let (mut disks, bytes) = (recorded.disks(&all), undone * 512..(undone + 1) * 512);
         disks[0][bytes.clone()].copy_from_slice(&recorded.oracle.disks[0].base[bytes]);
         recorded.oracle.allows(cut, treatment, &disks)

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::scenario::{CacheMode, Treatment};
+use crashfarm_core::{CacheMode, UnflushedPolicy};
 
 pub const SECTOR: usize = 512;
 
@@ -26,7 +26,7 @@ pub struct Disk {
     pub base: Vec<u8>,
     pub cache: CacheMode,
     /// How many sectors reach the disk together.
-    pub grain: usize,
+    pub atomic_sectors: usize,
 }
 
 pub struct Oracle {
@@ -50,27 +50,35 @@ fn sector(bytes: &[u8], index: usize) -> &[u8] {
 
 impl Oracle {
     /// Whether a crash at `cut` can leave these disks, by `treatment` or a milder one.
-    pub fn allows(&self, cut: usize, treatment: Treatment, disks: &[Vec<u8>]) -> bool {
+    pub fn allows(&self, cut: usize, treatment: UnflushedPolicy, disks: &[Vec<u8>]) -> bool {
         let allows = |volume: usize| self.allows_volume(cut, treatment, volume, &disks[volume]);
         (0..self.disks.len()).all(allows)
     }
 
-    fn allows_volume(&self, cut: usize, treatment: Treatment, volume: usize, found: &[u8]) -> bool {
+    fn allows_volume(
+        &self,
+        cut: usize,
+        treatment: UnflushedPolicy,
+        volume: usize,
+        found: &[u8],
+    ) -> bool {
         let (mut disk, pending) = self.at(cut, volume);
-        if treatment == Treatment::Keep {
+        if treatment == UnflushedPolicy::Keep {
             pending.iter().for_each(|write| write.apply(&mut disk));
         }
-        if matches!(treatment, Treatment::Keep | Treatment::Drop) {
+        if matches!(treatment, UnflushedPolicy::Keep | UnflushedPolicy::Drop) {
             return disk == found;
         }
         // From the newest, keep each piece that agrees with what was found wherever no newer piece
         // covers it. Keeping such a piece can only relieve the older ones.
         let mut is_settled = vec![false; disk.len() / SECTOR];
         for write in pending.iter().rev() {
-            let may_tear = treatment == Treatment::Tear && !write.is_superblock;
-            let grain = self.disks[volume].grain;
+            let may_tear = treatment == UnflushedPolicy::Tear && !write.is_superblock;
+            let atomic_sectors = self.disks[volume].atomic_sectors;
             let sectors: Vec<usize> = write.sectors().collect();
-            for piece in sectors.chunk_by(|one, next| !may_tear || one / grain == next / grain) {
+            for piece in sectors
+                .chunk_by(|one, next| !may_tear || one / atomic_sectors == next / atomic_sectors)
+            {
                 let agrees = |&at: &usize| {
                     is_settled[at] || sector(found, at) == sector(&write.bytes, at - write.first)
                 };

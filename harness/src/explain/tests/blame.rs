@@ -1,6 +1,10 @@
 //! Each rule, with the look-alike that it must not fall for.
 
 use super::*;
+use super::{PAGE, Script};
+use crate::explain::cause::{Cause, Clues, Evidence};
+use crate::explain::crashed::Crashed;
+use crate::explain::files::Lapse;
 
 fn found(evidence: Evidence, paths: &str) -> Option<(Evidence, String)> {
     Some((evidence, paths.to_owned()))

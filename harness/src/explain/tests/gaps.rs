@@ -1,6 +1,12 @@
 //! What counts as unsynced at a cut.
 
-use super::*;
+use crashfarm_core::activity::{Activity, FileCall, Name};
+use crashfarm_core::{Event, Position};
+
+use super::{AHEAD, PAGE, Script};
+use crate::explain::cause::Clues;
+use crate::explain::files::Lapse;
+use crate::explain::story::Story;
 
 fn only(path: &str, lapse: Lapse) -> Vec<(String, Lapse)> {
     vec![(path.to_owned(), lapse)]

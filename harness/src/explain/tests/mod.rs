@@ -6,15 +6,16 @@ mod text;
 
 use std::collections::BTreeMap;
 
-use crashfarm_agent::activity::{Activity, Batch, FileCall, Name};
 use crashfarm_agent::protocol::{FileExtent, FileLayout};
+use crashfarm_core::activity::{Activity, Batch, FileCall, Name};
+use crashfarm_core::{
+    Event, Fate, FileTrace, History, Mark, Op, OpEnd, OpOutcome, Position, TimedEvent,
+};
 
-use super::cause::{Clues, cause};
+use super::cause::{Cause, Clues, Evidence, cause};
 use super::crashed::{Crashed, Landing};
+use super::files::Lapse;
 use super::story::Story;
-use super::{Cause, Evidence, Lapse};
-use crate::disk::{Entry, Event, Fate, FileTrace, Mark, Position};
-use crate::judge::{End, History, Op, Outcome};
 
 const ROOT: u64 = 2;
 /// The guest's clock is this far ahead of the host's.
@@ -25,7 +26,7 @@ const PAGE: u64 = 4096;
 /// One volume at /v with no subdirectories. Each step takes a millisecond.
 struct Script {
     now: u64,
-    entries: Vec<Entry>,
+    entries: Vec<TimedEvent>,
     calls: Vec<FileCall>,
     history: History,
     inodes: BTreeMap<String, u64>,
@@ -64,7 +65,7 @@ impl Script {
 
     fn event(&mut self, event: Event) -> Position {
         self.now += STEP_MICROS;
-        self.entries.push(Entry { micros: self.now, event });
+        self.entries.push(TimedEvent { micros: self.now, event });
         Position(self.entries.len() - 1)
     }
 
@@ -73,7 +74,7 @@ impl Script {
         let op = self.history.ops.len();
         let tried = self.event(Event::Try { op });
         work(self);
-        let end = Some(End { at: self.event(Event::Ack { op }), outcome: Outcome::Acked });
+        let end = Some(OpEnd { at: self.event(Event::Ack { op }), outcome: OpOutcome::Acked });
         self.history.ops.push(Op { client: String::new(), writes: BTreeMap::new(), tried, end });
         self
     }
@@ -135,7 +136,8 @@ impl Script {
         calls[0].during.start = AHEAD + self.latency;
         let batches = vec![(sent + self.latency, Batch { sent: AHEAD + sent, calls })];
         let event = Event::Files(Box::new(FileTrace { asked_micros: 0, batches }));
-        let entries = [&self.entries[..], &[Entry { micros: sent + self.latency, event }]].concat();
+        let entries =
+            [&self.entries[..], &[TimedEvent { micros: sent + self.latency, event }]].concat();
         Story::new(&["/v".to_owned()], &entries, Some(&self.history), self.cut.unwrap())
     }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::super::Culprit;
-use super::super::mention::mentioned;
-use super::super::places::{postgres_blocks, without};
-use crate::disk::Sectors;
+use crashfarm_core::Sectors;
+
+use crate::explain::cause::Culprit;
+use crate::explain::mention::mentioned;
+use crate::explain::places::{postgres_blocks, without};
 
 #[test]
 fn a_path_is_mentioned_by_an_ending_of_whole_names_that_is_its_own() {

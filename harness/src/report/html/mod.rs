@@ -3,19 +3,19 @@
 //! Every run has at least a row. Pictures and logs go to the runs that show something new, the
 //! worst first, until the page has reached its size.
 
-mod close_up;
-mod overview;
+mod before_cut;
 mod parts;
 mod run;
 mod timeline;
 mod times;
+mod top;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::digest::{Digest, Group, Run, Tone};
 use super::markup::{Element, tag};
-use super::stored::Stored;
+use super::overview::{IndexedRun, Overview, ScenarioRuns, Severity};
 use super::units::{count, number, seconds};
+use crate::results::Attachments;
 use parts::{badge, cell, figure, table};
 
 /// Up to this many runs, all are shown in full, new or not.
@@ -26,24 +26,24 @@ const OPEN_RUNS: usize = 3;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
-pub fn render(digest: &Digest<'_>, stored: &Stored) -> String {
-    let mut full = full_runs(digest, stored);
+pub fn render(overview: &Overview<'_>, attachments: &Attachments) -> String {
+    let mut full = full_runs(overview, attachments);
     let head = tag("head").lines([
         tag("meta").set("charset", "utf-8"),
         tag("meta").set("http-equiv", "Content-Security-Policy").set("content", POLICY),
         tag("meta").set("name", "viewport").set("content", "width=device-width, initial-scale=1"),
-        tag("title").text(format!("crashfarm: {}", digest.headline().1)),
+        tag("title").text(format!("crashfarm: {}", overview.headline().1)),
         tag("style").raw(include_str!("style.css")),
     ]);
-    let causes = overview::causes(digest, |run| full.contains_key(&run.index));
+    let causes = top::causes(overview, |run| full.contains_key(&run.index));
     let main = tag("main")
-        .lines(overview::verdicts(digest).into_iter().chain(causes).chain(overview::gone(digest)))
-        .children((!digest.groups.is_empty()).then(|| tag("h2").text("Runs")))
-        .lines(digest.groups.iter().map(|group| scenario(group, &mut full)));
+        .lines(top::verdicts(overview).into_iter().chain(causes).chain(top::gone(overview)))
+        .children((!overview.groups.is_empty()).then(|| tag("h2").text("Runs")))
+        .lines(overview.groups.iter().map(|group| scenario(group, &mut full)));
     let body = tag("body").lines([
-        overview::banner(digest),
+        top::banner(overview),
         main,
-        tag("footer").text(digest.summary.plan.as_ref().map_or(String::new(), |plan| {
+        tag("footer").text(overview.summary.plan.as_ref().map_or(String::new(), |plan| {
             format!("crashfarm {}, with Linux {} in the guests", plan.version, plan.kernel)
         })),
         tag("script").raw(include_str!("script.js")),
@@ -52,12 +52,12 @@ pub fn render(digest: &Digest<'_>, stored: &Stored) -> String {
 }
 
 /// The runs that are shown in full, by their index in the summary.
-fn full_runs(digest: &Digest<'_>, stored: &Stored) -> BTreeMap<usize, Element> {
-    let is_few = digest.summary.scenarios.len() <= FEW_RUNS;
-    let examples: BTreeSet<usize> = digest.causes.iter().map(|cause| cause.run.index).collect();
-    let mut runs: Vec<Run<'_>> =
-        digest.groups.iter().flat_map(|group| group.runs.clone()).collect();
-    runs.sort_by_key(|run| run.standing());
+fn full_runs(overview: &Overview<'_>, attachments: &Attachments) -> BTreeMap<usize, Element> {
+    let is_few = overview.summary.scenarios.len() <= FEW_RUNS;
+    let examples: BTreeSet<usize> = overview.causes.iter().map(|cause| cause.run.index).collect();
+    let mut runs: Vec<IndexedRun<'_>> =
+        overview.groups.iter().flat_map(|group| group.runs.clone()).collect();
+    runs.sort_by_key(|run| run.status());
     let mut seen = BTreeSet::new();
     runs.retain(|run| {
         let remark = run.remark().replace(|letter: char| letter.is_ascii_digit(), "");
@@ -66,8 +66,8 @@ fn full_runs(digest: &Digest<'_>, stored: &Stored) -> BTreeMap<usize, Element> {
 
     let (mut full, mut bytes) = (BTreeMap::new(), 0);
     for (rank, &run) in runs.iter().enumerate() {
-        let is_open = rank < OPEN_RUNS && (run.standing().tone() != Tone::Good || rank == 0);
-        let element = run::render(run, stored).flag("open", is_open);
+        let is_open = rank < OPEN_RUNS && (run.status().severity() != Severity::Good || rank == 0);
+        let element = run::render(run, attachments).flag("open", is_open);
         bytes += element.content_bytes();
         full.insert(run.index, element);
         if bytes > FULL_RUNS_BYTES_MAX {
@@ -77,8 +77,8 @@ fn full_runs(digest: &Digest<'_>, stored: &Stored) -> BTreeMap<usize, Element> {
     full
 }
 
-fn scenario(group: &Group<'_>, full: &mut BTreeMap<usize, Element>) -> Element {
-    let brief: Vec<&Run<'_>> =
+fn scenario(group: &ScenarioRuns<'_>, full: &mut BTreeMap<usize, Element>) -> Element {
+    let brief: Vec<&IndexedRun<'_>> =
         group.runs.iter().filter(|run| !full.contains_key(&run.index)).collect();
     let further = if brief.len() < group.runs.len() { "further run" } else { "run" };
     let others = (!brief.is_empty()).then(|| {
@@ -95,11 +95,11 @@ fn scenario(group: &Group<'_>, full: &mut BTreeMap<usize, Element>) -> Element {
         .children(others)
 }
 
-fn brief_row(run: Run<'_>) -> Element {
+fn brief_row(run: IndexedRun<'_>) -> Element {
     let entry = run.entry;
     let paths = entry.findings.iter().map(|finding| tag("code").text(&finding.path));
     tag("tr").set("id", parts::run_id(run)).children([
-        tag("td").child(badge(run.standing())),
+        tag("td").child(badge(run.status())),
         figure(entry.seed),
         figure(number(entry.states_checked)),
         figure(number(entry.acks_checked)),

@@ -2,24 +2,24 @@
 
 use std::fmt::{Display, Write};
 
-use crate::report::digest::{Group, Run, Standing, Tone, novelty_word};
 use crate::report::markup::{Element, tag};
-use crate::report::summary::FindingEntry;
+use crate::report::overview::{IndexedRun, RunStatus, ScenarioRuns, Severity, novelty_word};
+use crate::results::FindingEntry;
 
 /// The pictures share these measures, so that their lanes line up.
 pub const GUTTER: f64 = 130.0;
 pub const PLOT: f64 = 960.0;
 const RIGHT_MARGIN: f64 = 10.0;
 
-pub fn run_id(run: Run<'_>) -> String {
+pub fn run_id(run: IndexedRun<'_>) -> String {
     format!("run-{}", run.index + 1)
 }
 
-pub fn finding_id(run: Run<'_>, finding: &FindingEntry) -> String {
+pub fn finding_id(run: IndexedRun<'_>, finding: &FindingEntry) -> String {
     format!("{}-{}", run_id(run), finding.signature)
 }
 
-pub fn scenario_id(group: &Group<'_>) -> String {
+pub fn scenario_id(group: &ScenarioRuns<'_>) -> String {
     format!("scenario-{}", group.runs[0].index + 1)
 }
 
@@ -27,25 +27,27 @@ pub fn link(id: &str, text: impl Display) -> Element {
     tag("a").set("href", format!("#{id}")).text(text)
 }
 
-pub fn tone_class(tone: Tone) -> &'static str {
-    match tone {
-        Tone::Bad => "bad",
-        Tone::Unsure => "unsure",
-        Tone::Good => "good",
+pub fn severity_class(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Bad => "bad",
+        Severity::Unsure => "unsure",
+        Severity::Good => "good",
     }
 }
 
 /// Lets the script's filter hide an element, by the name and standing of a run.
-pub fn filtered(element: Element, run: Run<'_>) -> Element {
-    element.set("data-name", &run.entry.name).set("data-tone", tone_class(run.standing().tone()))
+pub fn filtered(element: Element, run: IndexedRun<'_>) -> Element {
+    element
+        .set("data-name", &run.entry.name)
+        .set("data-tone", severity_class(run.status().severity()))
 }
 
 pub fn label(word: &str) -> Element {
     tag("span").class(format!("badge {word}")).text(word)
 }
 
-pub fn badge(standing: Standing) -> Element {
-    label(standing.word())
+pub fn badge(status: RunStatus) -> Element {
+    label(status.word())
 }
 
 pub fn novelty(finding: &FindingEntry) -> Option<Element> {

@@ -2,23 +2,24 @@
 
 use std::cmp::Reverse;
 
+use crashfarm_core::text;
+
 use super::parts::{badge, cell, figure, finding_id, note, novelty, run_id, sum, table};
-use super::{close_up, timeline, times};
-use crate::report::detail::{Detail, Disk, Lane, Score};
-use crate::report::digest::{Run, Standing};
+use super::{before_cut, timeline, times};
 use crate::report::markup::{Element, tag};
-use crate::report::stored::Stored;
-use crate::report::summary::FindingEntry;
+use crate::report::overview::{IndexedRun, RunStatus};
 use crate::report::terminal::fault_line;
 use crate::report::units::{bytes, count, number, seconds};
-use crate::scenario::CrashBy;
-use crate::text;
+use crate::results::detail::{ChartedVolume, Detail, Lane, Score};
+use crate::results::{Attachments, FindingEntry};
+use crate::settings::CrashBy;
+use crate::stored::notes;
 
 const TEXT_BYTES_MAX: u64 = 16 << 10;
 
-pub fn render(run: Run<'_>, stored: &Stored) -> Element {
+pub fn render(run: IndexedRun<'_>, attachments: &Attachments) -> Element {
     let entry = run.entry;
-    let detail = stored.detail(entry);
+    let detail = attachments.detail(entry);
     let detail = detail.as_ref();
     let facts = format!(
         "seed {}{} · {} · {} · {}",
@@ -29,11 +30,11 @@ pub fn render(run: Run<'_>, stored: &Stored) -> Element {
         seconds(entry.seconds.total)
     );
     let title =
-        [badge(run.standing()), tag("h3").text(&entry.name), tag("span").class("note").text(facts)];
+        [badge(run.status()), tag("h3").text(&entry.name), tag("span").class("note").text(facts)];
     let mut findings: Vec<&FindingEntry> = entry.findings.iter().collect();
     findings.sort_by_key(|finding| (finding.kind, Reverse(finding.count)));
-    let unfold_first = |(index, listed)| finding(run, listed, stored).flag("open", index == 0);
-    let is_missed = matches!(run.standing(), Standing::Missed | Standing::MissedOnce);
+    let unfold_first = |(index, listed)| finding(run, listed, attachments).flag("open", index == 0);
+    let is_missed = matches!(run.status(), RunStatus::Missed | RunStatus::MissedOnce);
     let faults = entry.faults.iter().map(|fault| tag("pre").text(fault_line(fault)));
     tag("details")
         .class("run")
@@ -53,7 +54,7 @@ fn about(detail: &Detail) -> Element {
     tag("p").text(&detail.description).text(" ").child(tag("span").class("note").text(terms))
 }
 
-fn finding(run: Run<'_>, finding: &FindingEntry, stored: &Stored) -> Element {
+fn finding(run: IndexedRun<'_>, finding: &FindingEntry, attachments: &Attachments) -> Element {
     let extent = format!(
         "in {} of {}, first in state {}",
         number(finding.count),
@@ -69,14 +70,14 @@ fn finding(run: Run<'_>, finding: &FindingEntry, stored: &Stored) -> Element {
     let text = |title: &str, class: &str, text: String| {
         tag("div").child(tag("h5").text(title)).child(tag("pre").class(class).text(text))
     };
-    let diff = stored.head(finding, "diff.txt", TEXT_BYTES_MAX);
-    let explanation = stored.head(finding, "explanation.txt", TEXT_BYTES_MAX);
-    let logs = [("The target's log", "target.log"), ("The kernel's log", "kernel.log")];
+    let diff = attachments.head(finding, notes::DIFF, TEXT_BYTES_MAX);
+    let explanation = attachments.head(finding, notes::EXPLANATION, TEXT_BYTES_MAX);
+    let logs = [("The target's log", notes::TARGET_LOG), ("The kernel's log", notes::KERNEL_LOG)];
     let logs = logs.into_iter().filter_map(|(title, name)| {
-        let log = tag("pre").class("log").text(stored.tail(finding, name, TEXT_BYTES_MAX)?);
+        let log = tag("pre").class("log").text(attachments.tail(finding, name, TEXT_BYTES_MAX)?);
         Some(tag("details").child(tag("summary").text(title)).child(log))
     });
-    let replay = stored.replay_command(finding).map(|command| {
+    let replay = attachments.replay_command(finding).map(|command| {
         let command = tag("p").class("command").child(tag("code").text(command));
         tag("div").child(tag("h5").text("See it again")).child(command)
     });
@@ -87,7 +88,7 @@ fn finding(run: Run<'_>, finding: &FindingEntry, stored: &Stored) -> Element {
         .children(finding.capped.then(|| note(stand_in)))
         .child(text("What was found", "diff", diff.unwrap_or_else(|| finding.summary.clone())))
         .children(explanation.map(|explanation| text("Why", "explanation", explanation)))
-        .children(stored.close_up(finding).as_ref().map(close_up::render))
+        .children(attachments.before_cut(finding).as_ref().map(before_cut::render))
         .children(replay)
         .children(logs)
 }
@@ -100,7 +101,7 @@ fn figures(detail: &Detail) -> Element {
 }
 
 fn volumes(detail: &Detail) -> Option<(&'static str, Element)> {
-    let row = |(disk, lane): (&Disk, &Lane)| {
+    let row = |(disk, lane): (&ChartedVolume, &Lane)| {
         tag("tr").children([
             cell(format!("/{}", disk.name)),
             cell(format!("{}, {}", disk.fs, disk.cache)),
@@ -111,7 +112,7 @@ fn volumes(detail: &Detail) -> Option<(&'static str, Element)> {
     };
     let rows = detail.volumes.iter().zip(&detail.timeline.as_ref()?.lanes).map(row);
     let title = match detail.crash_by {
-        CrashBy::Snapshot => "Disk traffic",
+        CrashBy::PowerCut => "Disk traffic",
         CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => "Disk traffic of the last round",
     };
     Some((

@@ -8,11 +8,11 @@ use std::fmt::Write;
 use super::parts::{
     GUTTER, PLOT, bars, caption, heights, lane_name, legend, most, path, picture, rule, sum,
 };
-use crate::disk::Mark;
-use crate::report::detail::{COLUMNS, Detail, Disk, Lane, Timeline};
 use crate::report::markup::{Element, tag};
 use crate::report::units::{bytes, count, micros, number};
-use crate::scenario::CrashBy;
+use crate::results::detail::{COLUMNS, ChartedVolume, Detail, Lane, TimelineChart};
+use crate::settings::CrashBy;
+use crate::stored::MarkV1;
 
 const PITCH: f64 = PLOT / COLUMNS as f64;
 /// Room above the lanes, for the names of marks.
@@ -22,22 +22,22 @@ const TICK: f64 = 8.0;
 const GAP: f64 = 12.0;
 
 /// A picture that grows downwards, lane by lane.
-struct Sheet {
+struct Canvas {
     bottom: f64,
     elements: Vec<Element>,
 }
 
 pub fn render(detail: &Detail) -> Option<Element> {
     let timeline = detail.timeline.as_ref()?;
-    let mut sheet = Sheet { bottom: TOP, elements: Vec::new() };
-    sheet.cuts(timeline);
-    sheet.acks(timeline);
+    let mut canvas = Canvas { bottom: TOP, elements: Vec::new() };
+    canvas.cuts(timeline);
+    canvas.acks(timeline);
     let busiest = timeline.lanes.iter().map(|lane| most(&lane.bytes)).max().unwrap_or(0);
     for (disk, lane) in detail.volumes.iter().zip(&timeline.lanes) {
-        sheet.volume(disk, lane, busiest);
+        canvas.volume(disk, lane, busiest);
     }
-    sheet.dirty(timeline);
-    let Sheet { bottom, elements } = sheet;
+    canvas.dirty(timeline);
+    let Canvas { bottom, elements } = canvas;
 
     let failing = timeline.failed.iter().map(|&failed| if failed > 0 { bottom - TOP } else { 0.0 });
     let picture = picture("The timeline of the recording", bottom + 20.0)
@@ -58,7 +58,7 @@ pub fn render(detail: &Detail) -> Option<Element> {
         keys.push(("error", "injected error"));
     }
     let title = match detail.crash_by {
-        CrashBy::Snapshot => "Timeline",
+        CrashBy::PowerCut => "Timeline",
         CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => "Timeline of the last round",
     };
     Some(tag("figure").children([
@@ -68,7 +68,7 @@ pub fn render(detail: &Detail) -> Option<Element> {
     ]))
 }
 
-impl Sheet {
+impl Canvas {
     /// Names a new lane, and returns its baseline.
     fn lane(&mut self, name: &str, remark: String, above: f64, below: f64) -> f64 {
         let base = self.bottom + above;
@@ -89,24 +89,24 @@ impl Sheet {
     }
 
     /// Passes stand and failures hang, so that they differ in more than colour.
-    fn cuts(&mut self, Timeline { passed, failed, .. }: &Timeline) {
+    fn cuts(&mut self, TimelineChart { passed, failed, .. }: &TimelineChart) {
         let states = sum(passed).saturating_add(sum(failed));
         let remark = format!("{} of {} failed", number(sum(failed)), number(states));
         let (tallest, scale) = (BAR * 0.6, most(passed).max(most(failed)));
         let base = self.lane("cuts", remark, tallest, tallest);
         let hanging = heights(failed, scale, tallest).map(|height| -height);
-        let standing = heights(passed, scale, tallest);
-        self.series("passed", "passed", passed, bars(GUTTER, base, PITCH, standing));
+        let status = heights(passed, scale, tallest);
+        self.series("passed", "passed", passed, bars(GUTTER, base, PITCH, status));
         self.series("failed", "failed", failed, bars(GUTTER, base, PITCH, hanging));
     }
 
-    fn acks(&mut self, Timeline { acks, .. }: &Timeline) {
+    fn acks(&mut self, TimelineChart { acks, .. }: &TimelineChart) {
         let base = self.lane("acks", number(sum(acks)), BAR * 0.75, 0.0);
         let outline = bars(GUTTER, base, PITCH, heights(acks, most(acks), BAR * 0.75));
         self.series("ack", "acks", acks, outline);
     }
 
-    fn volume(&mut self, disk: &Disk, lane: &Lane, busiest: u64) {
+    fn volume(&mut self, disk: &ChartedVolume, lane: &Lane, busiest: u64) {
         let name = format!("/{}", disk.name);
         let base = self.lane(&name, count(lane.writes, "write"), BAR, TICK + 2.0);
         let ticks = |values: &[u64], base, height| {
@@ -126,7 +126,7 @@ impl Sheet {
     }
 
     /// A reading holds until the next one.
-    fn dirty(&mut self, timeline: &Timeline) {
+    fn dirty(&mut self, timeline: &TimelineChart) {
         let Some(first) = timeline.dirty_kib.iter().position(Option::is_some) else { return };
         let held = timeline.dirty_kib.iter().scan(0, |held, reading| {
             *held = reading.map_or(*held, |kib| kib.saturating_mul(1024));
@@ -158,21 +158,21 @@ fn axis(span: u64, bottom: f64) -> impl Iterator<Item = Element> {
     })
 }
 
-fn marks(detail: &Detail, timeline: &Timeline, bottom: f64) -> Vec<Element> {
+fn marks(detail: &Detail, timeline: &TimelineChart, bottom: f64) -> Vec<Element> {
     const LETTER: f64 = 6.5;
     let mut elements = Vec::new();
     // From the right, each name ending where its mark or the next name begins.
     let mut free_to = f64::MAX;
-    for &(column, mark) in timeline.marks.iter().rev() {
-        let name = match mark {
-            Mark::PromiseStarts => "promise starts".to_owned(),
-            Mark::OutOfSpace { volume } => {
+    for (column, mark) in timeline.marks.iter().rev() {
+        let name = match *mark {
+            MarkV1::PromiseStarts => "promise starts".to_owned(),
+            MarkV1::OutOfSpace { volume } => {
                 format!("/{} full", detail.volumes.get(volume).map_or("", |disk| &disk.name))
             }
-            Mark::Sync => "closing sync".to_owned(),
-            Mark::MustCheck | Mark::End | Mark::Frozen => continue,
+            MarkV1::Sync => "closing sync".to_owned(),
+            MarkV1::MustCheck | MarkV1::End | MarkV1::Frozen => continue,
         };
-        let x = GUTTER + column as f64 * PITCH;
+        let x = GUTTER + *column as f64 * PITCH;
         let end = (x - 4.0).min(free_to);
         free_to = end - (name.len() + 2) as f64 * LETTER;
         elements

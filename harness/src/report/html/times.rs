@@ -1,15 +1,15 @@
 //! How long the states took to check.
 
 use super::parts::{bars, caption, cell, figure, heights, most, path, table};
-use crate::report::detail::{Detail, Step};
 use crate::report::markup::{Element, tag};
 use crate::report::units::{count, micros};
+use crate::results::detail::{Detail, StepTimes};
 
 const WIDTH: f64 = 512.0;
 const BASE: f64 = 112.0;
 
 pub fn steps(detail: &Detail) -> Option<(&'static str, Element)> {
-    let row = |step: &Step| {
+    let row = |step: &StepTimes| {
         let times = [step.median, step.p95, step.most].map(|time| figure(micros(time)));
         tag("tr").child(cell(&step.name)).children(times)
     };

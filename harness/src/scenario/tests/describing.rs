@@ -1,11 +1,10 @@
-//! The list of built-ins and the JSON Schema.
+//! The list of built-ins and the JSON Schema describe the scenarios correctly.
 
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::scenario::error::{Place, Source};
-use crate::scenario::tree::{Node, Value};
-use crate::scenario::{TEMPLATE, builtins, schema, yaml};
+use crate::scenario::{TEMPLATE, builtins, schema};
+use crate::yaml::{Node, Place, Source, Value, parse};
 
 #[test]
 fn every_builtin_is_described() {
@@ -26,7 +25,7 @@ fn the_committed_schema_is_current() {
 fn the_schema_takes_good_files_and_flags_typos() {
     let schema: Json = serde_json::from_str(&schema()).unwrap();
     let accepts = |text: &str| {
-        let tree = yaml::parse(text, &Place::start_of(Source::Stored)).unwrap();
+        let tree = parse::parse(text, &Place::start_of(Source::Stored)).unwrap();
         matches(&as_an_editor_reads(&tree), &schema, &schema)
     };
     for builtin in builtins() {
@@ -35,6 +34,7 @@ fn the_schema_takes_good_files_and_flags_typos() {
     }
     for good in [
         TEMPLATE,
+        "{$schema: scenario.schema.json, target: minidb}",
         "{target: minidb, faults: [disk_full], crash: {unflushed: drop, during_setup: on}}",
         "{env: {A: 1, B: false, C: null}, volumes: {wal: null, data: {sector_size: 512}}}",
     ] {
@@ -42,6 +42,7 @@ fn the_schema_takes_good_files_and_flags_typos() {
     }
     for bad in [
         "crash: {stats: 1}",
+        "crash: {$schema: scenario.schema.json}",
         "crash: {states: [1]}",
         "target: {minidb: {bug: nope}}",
         "target: {minidb: {settings: {fsnyc: off}}}",

@@ -1,4 +1,6 @@
-//! Defaults, `extends`, `matrix` and `--set`, and which of them wins.
+//! Defaults, `extends`, the file, `matrix` and `--set` are merged in that order.
+
+use serde_json::json;
 
 use super::*;
 use crate::scenario::*;
@@ -22,9 +24,9 @@ fn default_volumes_follow_the_target() {
 #[test]
 fn crash_defaults_follow_the_way_to_crash() {
     let crash = one(MINIDB, &[]).crash;
-    assert_eq!((crash.states, crash.unflushed), (100, Treatment::ALL.to_vec()));
+    assert_eq!((crash.states, crash.unflushed), (100, UnflushedPolicy::ALL.to_vec()));
     let crash = one(MINIDB, &["crash.by=kill"]).crash;
-    assert_eq!((crash.states, crash.unflushed), (5, vec![Treatment::Keep]));
+    assert_eq!((crash.states, crash.unflushed), (5, vec![UnflushedPolicy::Keep]));
 }
 
 #[test]
@@ -42,14 +44,13 @@ fn maps_merge_null_deletes_and_the_rest_replaces() {
 
 #[test]
 fn another_choice_replaces_and_the_same_choice_merges() {
-    let load = |clients, ops, checkpoint_every| Load { clients, ops, checkpoint_every };
-    let same = Workload::Bank(load(2, Some(400), Some(100)));
-    let other = Workload::Append(load(2, None, None));
+    let same = json!({"bank": {"clients": 2, "ops": 400, "checkpoint_every": 100}});
+    let other = json!({"append": {"clients": 2, "ops": null, "checkpoint_every": null}});
     for (choice, expected) in [("bank", same), ("append", other)] {
         let file = format!("extends: minidb-safe\nworkload: {{{choice}: {{clients: 2}}}}");
-        assert_eq!(one(file, &[]).workload, expected);
+        assert_eq!(json!(one(file, &[]).workload), expected);
         let set = format!("workload.{choice}.clients=2");
-        assert_eq!(one("extends: minidb-safe", &[&set]).workload, expected);
+        assert_eq!(json!(one("extends: minidb-safe", &[&set]).workload), expected);
     }
 }
 
@@ -99,7 +100,8 @@ fn a_matrix_makes_every_combination_and_wins_over_the_file() {
 #[test]
 fn paths_reach_into_lists() {
     let file = format!("{MINIDB}faults: [{{disk_full: {{volume: wal}}}}, crash_in_recovery]");
-    let kinds = |set| -> Vec<_> { one(&file, &[set]).faults.iter().map(Fault::name).collect() };
+    let kinds =
+        |set| -> Vec<_> { one(&file, &[set]).faults.iter().map(FaultChoice::name).collect() };
     assert_eq!(kinds("faults.0=null"), ["crash_in_recovery"]);
     assert_eq!(kinds("faults.1.io_error.times=2"), ["disk_full", "io_error"]);
     assert_eq!(kinds("faults.2=io_error"), ["disk_full", "crash_in_recovery", "io_error"]);
@@ -107,10 +109,10 @@ fn paths_reach_into_lists() {
     assert!(kinds("faults=null").is_empty());
 
     let size = Size::mib(2);
-    let expected = Fault::DiskFull(DiskFull {
+    let expected = FaultChoice::DiskFull(DiskFull {
         volume: "wal".into(),
         free: SizeRange { min: size, max: size },
-        then: Relief::Grow,
+        then: SpaceRecovery::Restart,
     });
     assert_eq!(one(&file, &["faults[0].disk_full.free=2M"]).faults[0], expected);
 }

@@ -7,19 +7,19 @@ use crate::scenario::*;
 
 #[test]
 fn encodings_and_line_ends_change_nothing() {
-    let clean = format!("{TEMPLATE}env: {{NAME: Zoë 🦀}}\n");
+    let clean = format!("{TEMPLATE}env: {{NAME: Zoë 🦀 \u{fffd}}}\n");
     let expected = one(&clean, &[]);
-    for (bom, line_end) in [("", "\r\n"), ("\u{feff}", "\r\n"), ("\u{feff}", "\r")] {
-        let text = format!("{bom}{}", clean.replace('\n', line_end));
-        let saved: [Vec<u8>; 5] = [
-            text.bytes().collect(),
-            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect(),
-            text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect(),
-        ];
-        for bytes in saved {
-            assert_eq!(one(bytes, &[]), expected);
+    assert_eq!(expected.env["NAME"].0, "Zoë 🦀 \u{fffd}");
+    for byte_order_marks in ["", "\u{feff}", "\u{feff}\u{feff}\u{feff}"] {
+        for line_end in ["\n", "\r\n", "\r"] {
+            let text = format!("{byte_order_marks}{}", clean.replace('\n', line_end));
+            for (encoding, bytes) in in_every_encoding(&text) {
+                assert_eq!(
+                    one(bytes, &[]),
+                    expected,
+                    "{encoding} {byte_order_marks:?} {line_end:?}"
+                );
+            }
         }
     }
 }
@@ -34,6 +34,23 @@ fn other_yaml_spellings_change_nothing() {
     ] {
         assert_eq!(one(spelling, &[]), one(MINIDB, &[]), "{spelling}");
     }
+}
+
+#[test]
+fn a_top_level_schema_key_is_ignored() {
+    let expected = one(MINIDB, &[]);
+    let with_key = format!("$schema: no/such/schema.json\n{MINIDB}");
+    assert_eq!(one(&with_key, &[]), expected);
+
+    let folder = Folder::new();
+    folder.write("base.yaml", &with_key);
+    for child in ["extends: base.yaml", r#"{"$schema": "other.json", "extends": "base.yaml"}"#] {
+        let loaded = folder.write("s.yaml", child).load("s.yaml", &[]).unwrap();
+        assert_eq!(loaded, std::slice::from_ref(&expected), "{child}");
+    }
+
+    let nested = refusal(format!("{MINIDB}crash: {{$schema: x}}"), &[]);
+    assert_says(&nested, &["s.yaml:3:9: unknown key `$schema`"]);
 }
 
 #[test]
@@ -61,7 +78,7 @@ fn text_stays_as_typed() {
 fn a_setting_is_off_in_any_spelling() {
     for off in ["off", "\"off\"", "false", "False", "no"] {
         let scenario = one(MINIDB, &[&format!("target.minidb.settings.fsync={off}")]);
-        let Target::Minidb(minidb) = scenario.target else {
+        let TargetChoice::Minidb(minidb) = scenario.target else {
             panic!("the target changed");
         };
         assert_eq!(minidb.settings["fsync"].0, "off");
@@ -77,7 +94,7 @@ workload:
     send: |
       put {user}:{key} {\"v\": {value}}
     ack: 1.0";
-    let Workload::Requests(requests) = one(file, &[]).workload else {
+    let WorkloadChoice::Requests(requests) = one(file, &[]).workload else {
         panic!("the workload changed");
     };
     assert_eq!(requests.send, "put {user}:{key} {\"v\": {value}}");

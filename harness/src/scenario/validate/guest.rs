@@ -2,10 +2,9 @@
 
 use std::path::{Component, Path};
 
-use super::{check_not_blank, is_simple};
-use crate::scenario::error::Result;
-use crate::scenario::tree::Cursor;
-use crate::scenario::{Scenario, Size, Volume};
+use crate::scenario::model::Scenario;
+use crate::settings::{Volume, check_not_blank, is_simple};
+use crate::yaml::{Cursor, Result, Size};
 
 const MAX_VOLUMES: usize = 8;
 const MAX_NAME_BYTES: usize = 32;
@@ -25,8 +24,6 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
             "a variable's name is letters, digits and `_`, and does not start with a digit",
         )?;
     }
-    check_volumes(scenario, &root.at("volumes"))?;
-
     let (guest, at) = (&scenario.guest, root.at("guest"));
     at.at("memory").ensure_within(guest.memory, Size::mib(128), MAX_SIZE)?;
     at.at("user").ensure(
@@ -64,7 +61,7 @@ fn check_guest_path(scenario: &Scenario, path: &Path, at: &Cursor) -> Result<()>
     )
 }
 
-fn check_volumes(scenario: &Scenario, at: &Cursor) -> Result<()> {
+pub fn check_volumes(scenario: &Scenario, at: &Cursor) -> Result<()> {
     let count = scenario.volumes.len();
     at.ensure(count > 0, "a scenario needs a volume; `data: {}` is the default one")?;
     at.ensure(

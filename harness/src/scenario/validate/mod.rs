@@ -3,18 +3,18 @@
 //! Every rule is a pure function of the scenario, so it also holds for a stored one. The cursor
 //! only says where to point.
 
-mod faults;
 mod guest;
-mod target;
 mod workload;
 
-use std::time::Duration;
+use crashfarm_core::{Expect, UnflushedPolicy};
 
-use super::error::Result;
-use super::tree::Cursor;
-use super::{CrashBy, Expect, Scenario, Span, Target, Treatment};
+use super::model::Scenario;
+use crate::fault::FaultChoice;
+use crate::settings::CrashBy;
+use crate::yaml::{Cursor, Result};
 
 const MAX_STATES: u64 = 1_000_000;
+const MAX_FAULTS: usize = 32;
 
 pub fn validate(scenario: &Scenario, root: &Cursor) -> Result<()> {
     root.at("name").ensure(
@@ -23,14 +23,9 @@ pub fn validate(scenario: &Scenario, root: &Cursor) -> Result<()> {
     )?;
     guest::check(scenario, root)?;
     workload::check(scenario, root)?;
-    target::check(scenario, root)?;
+    check_target(scenario, root)?;
     check_crash(scenario, &root.at("crash"))?;
-    faults::check(scenario, &root.at("faults"))?;
-
-    let timeouts = &scenario.timeouts;
-    for (key, span) in [("start", timeouts.start), ("op", timeouts.op), ("check", timeouts.check)] {
-        check_span(span, &root.at("timeouts").at(key))?;
-    }
+    check_faults(scenario, &root.at("faults"))?;
     root.at("expect").ensure(
         scenario.expect != Expect::Kinds(Vec::new()),
         "an empty list can never be met; write `pass`, or name a kind",
@@ -51,40 +46,59 @@ fn check_crash(scenario: &Scenario, at: &Cursor) -> Result<()> {
             format_args!("`{treatment}` is given twice"),
         )?;
         at.ensure(
-            crash.by != CrashBy::Process || *treatment == Treatment::Keep,
+            crash.by != CrashBy::Process || *treatment == UnflushedPolicy::Keep,
             "with `by: process` the kernel lives on and loses no write, so only `keep` is possible",
         )?;
     }
     if crash.during_setup {
         let at = at.at("during_setup");
         at.ensure(
-            matches!(&scenario.target, Target::Command(command) if command.setup.is_some()),
+            scenario.target.abilities().has_repeatable_setup,
             "needs a command target with `setup`",
         )?;
-        at.ensure(crash.by == CrashBy::Snapshot, "needs `crash.by: snapshot`")?;
+        at.ensure(crash.by == CrashBy::PowerCut, "needs `crash.by: power-cut`")?;
     }
     Ok(())
 }
 
-/// The upper limit keeps every deadline within what a clock can add.
-fn check_span(span: Span, at: &Cursor) -> Result<()> {
-    at.ensure_within(span, Span(Duration::from_millis(1)), Span::seconds(24 * 60 * 60))
-}
-
-fn check_volume_exists(scenario: &Scenario, name: &str, at: &Cursor) -> Result<()> {
-    if scenario.volumes.contains_key(name) {
-        return Ok(());
+/// The rules that even a stored scenario must meet: its volumes become host paths and sizes, and
+/// its timeouts become deadlines.
+pub fn check_machine(scenario: &Scenario, root: &Cursor) -> Result<()> {
+    let timeouts = &scenario.timeouts;
+    for (key, span) in [("start", timeouts.start), ("op", timeouts.op), ("check", timeouts.check)] {
+        span.check(&root.at("timeouts").at(key))?;
     }
-    let names: Vec<_> = scenario.volumes.keys().collect();
-    Err((at.error(format_args!("there is no volume `{name}`"))).choose_from(name, &names))
+    guest::check_volumes(scenario, &root.at("volumes"))
 }
 
-fn check_not_blank(text: Option<&String>, at: &Cursor) -> Result<()> {
-    at.ensure(text.is_none_or(|text| !text.trim().is_empty()), "cannot be empty")
+fn check_target(scenario: &Scenario, root: &Cursor) -> Result<()> {
+    let name = scenario.target.name();
+    let at = root.at("target").at(name);
+    if let Some(wal) = scenario.target.abilities().wal_volume {
+        root.at("volumes").at("data").ensure(
+            scenario.volumes.contains_key("data"),
+            format_args!("{name} keeps its tables on this volume, so it cannot be deleted"),
+        )?;
+        (scenario.common().check_volume_exists(wal, &at.at("wal_volume")))
+            .map_err(|error| error.note("`wal_volume: data` puts everything on one volume"))?;
+    }
+    scenario.target.validate(scenario.common(), &at)
 }
 
-/// Whether `word` is ASCII letters, digits and `others`, and does not start like an option.
-fn is_simple(word: &str, others: &str) -> bool {
-    word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-        && word.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+fn check_faults(scenario: &Scenario, at: &Cursor) -> Result<()> {
+    let (faults, common) = (&scenario.faults, scenario.common());
+    at.ensure(faults.len() <= MAX_FAULTS, format_args!("at most {MAX_FAULTS} are possible"))?;
+    for (index, fault) in faults.iter().enumerate() {
+        let at = at.at(index).at(fault.name());
+        if let Some(volume) = fault.volume() {
+            common.check_volume_exists(volume, &at.at("volume"))?;
+        }
+        let is_twin =
+            |other: &FaultChoice| (other.name(), other.volume()) == (fault.name(), fault.volume());
+        if let Some(why) = fault.why_only_once().filter(|_| faults[..index].iter().any(is_twin)) {
+            return Err(at.error(why));
+        }
+        fault.validate(common, &at)?;
+    }
+    Ok(())
 }

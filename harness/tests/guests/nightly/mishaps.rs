@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Signal, kill_process};
 
-use super::sitting::{Sitting, eventually, is_running};
+use super::background::{Background, eventually, is_running};
 use super::{crashfarm, runs, sandbox, summary, words};
 use crate::sandbox::Sandbox;
 
@@ -15,18 +15,19 @@ use crate::sandbox::Sandbox;
 fn a_signal_to_the_controller_leaves_no_guest_and_loses_no_result() {
     let sandbox = sandbox();
     let (work, out) = ("run good.yaml --jobs 1 --seeds 5", sandbox.path().join("out"));
-    let start = |more| Sitting::start(sandbox.command(&words(&format!("{work} --out out {more}"))));
+    let start =
+        |more| Background::start(sandbox.command(&words(&format!("{work} --out out {more}"))));
     let mut first_entry = None;
     for (signal, more, cue, code) in [
         (Signal::KILL, "--seed 1", "(seed 2): recording", None),
         (Signal::INT, "--resume", "recording", Some(3)),
         (Signal::TERM, "--resume", "checking", Some(3)),
     ] {
-        let mut sitting = start(more);
-        sitting.await_line(cue);
-        let guests = sitting.await_guests();
-        sitting.signal(signal);
-        let ran = sitting.finish(&out);
+        let mut background = start(more);
+        background.await_line(cue);
+        let guests = background.await_guests();
+        background.signal(signal);
+        let ran = background.finish(&out);
         assert_eq!(ran.code, code, "{}", ran.said);
         eventually("the guests end", || (!guests.iter().copied().any(is_running)).then_some(()));
         assert_eq!(summary(&out)["finished"], false);
@@ -41,10 +42,10 @@ fn a_signal_to_the_controller_leaves_no_guest_and_loses_no_result() {
     run(&format!("{work} --resume bad.yaml")).exits(2).says("not the scenarios good, bad");
     run("run good.yaml --resume").exits(2).says("--seeds 5, not --seeds 1");
 
-    let mut sitting = start("--resume");
-    sitting.await_line("recording");
+    let mut background = start("--resume");
+    background.await_line("recording");
     run(&format!("{work} --resume")).exits(2).says("another crashfarm is writing");
-    let ran = sitting.finish(&out).exits(0);
+    let ran = background.finish(&out).exits(0);
     assert_eq!(runs(&ran), [1, 2, 3, 4, 5].map(|seed| format!("good {seed} pass")));
     assert_eq!(Some(&ran.entries()[0]), first_entry.as_ref());
     assert_eq!(summary(&out)["finished"], true);
@@ -56,21 +57,21 @@ fn under_nohup_a_hangup_changes_nothing() {
     let mut command = Command::new("nohup");
     command.arg(env!("CARGO_BIN_EXE_crashfarm")).args(words("run good.yaml --jobs 1 --out out"));
     command.current_dir(sandbox.path()).stdin(Stdio::null());
-    let mut sitting = Sitting::start(command);
-    sitting.await_line("recording");
-    sitting.signal(Signal::HUP);
-    sitting.finish(&sandbox.path().join("out")).exits(0).says("PASS good");
+    let mut background = Background::start(command);
+    background.await_line("recording");
+    background.signal(Signal::HUP);
+    background.finish(&sandbox.path().join("out")).exits(0).says("PASS good");
 }
 
 #[test]
 fn a_plan_of_a_million_states_does_not_hold_up_the_first_or_a_signal() {
     let sandbox = sandbox();
     let line = "run minidb-safe --jobs 1 --set crash.states=1000000 --out out";
-    let mut sitting = Sitting::start(sandbox.command(&words(line)));
+    let mut background = Background::start(sandbox.command(&words(line)));
     // Only a plan that has not been drawn to its end can still hope for that many.
-    sitting.await_line("checking 1000000 crash states");
-    sitting.signal(Signal::TERM);
-    sitting.finish(&sandbox.path().join("out")).exits(3).says("cut short");
+    background.await_line("checking 1000000 crash states");
+    background.signal(Signal::TERM);
+    background.finish(&sandbox.path().join("out")).exits(3).says("cut short");
 }
 
 #[test]
@@ -79,7 +80,7 @@ fn a_finding_that_does_not_fit_leaves_the_disk_to_the_rest_of_the_night() {
     let disk = SmallDisk::mount(&sandbox, "1m");
     let work = "run bad.yaml good.yaml --jobs 2 --seed 1 --seeds 2 --fail-fast --out disk/out";
     let out = disk.path.join("out");
-    let ran = Sitting::start(disk.command(work)).finish(&out);
+    let ran = Background::start(disk.command(work)).finish(&out);
     let ran = ran.exits(3).says("of bad (seed 2) was not stored");
     assert_eq!(runs(&ran), ["bad 1 violation", "bad 2 violation", "good 1 pass", "good 2 pass"]);
     assert_eq!(summary(&out)["finished"], true);
@@ -89,15 +90,15 @@ fn a_finding_that_does_not_fit_leaves_the_disk_to_the_rest_of_the_night() {
 fn a_dead_guest_is_replaced_and_many_make_no_pass() {
     let sandbox = sandbox();
     let work = "run good.yaml --jobs 1 --seed 1 --seeds 2";
-    let mut sitting = Sitting::start(sandbox.command(&words(&format!("{work} --out out"))));
-    sitting.await_line("(seed 1): checking");
-    kill_process(sitting.await_guests()[0], Signal::KILL).unwrap();
-    sitting.await_line("(seed 2): preparing");
+    let mut background = Background::start(sandbox.command(&words(&format!("{work} --out out"))));
+    background.await_line("(seed 1): checking");
+    kill_process(background.await_guests()[0], Signal::KILL).unwrap();
+    background.await_line("(seed 2): preparing");
     eventually("the run gives up", || {
-        sitting.guests().into_iter().for_each(|guest| _ = kill_process(guest, Signal::KILL));
-        sitting.has_ended().then_some(())
+        background.guests().into_iter().for_each(|guest| _ = kill_process(guest, Signal::KILL));
+        background.has_ended().then_some(())
     });
-    let ran = sitting.finish(&sandbox.path().join("out")).exits(3);
+    let ran = background.finish(&sandbox.path().join("out")).exits(3);
     assert_eq!(runs(&ran), ["good 1 pass", "good 2 inconclusive"]);
     assert_eq!(ran.entries()[0]["states_checked"], 6);
 
@@ -114,27 +115,27 @@ fn a_full_results_disk_is_exit_3_until_there_is_room() {
     let (out, ballast) = (disk.path.join("out"), disk.path.join("ballast"));
     let work = "run good.yaml also.yaml bad.yaml --jobs 1 --seed 1 --out disk/out --resume";
 
-    let mut sitting = Sitting::start(disk.command(work));
-    sitting.await_line("also (seed 1): preparing");
+    let mut background = Background::start(disk.command(work));
+    background.await_line("also (seed 1): preparing");
     let mut file = File::create(&ballast).unwrap();
     // Replacing a file frees the old one's space, so this goes on until the run has given up.
     eventually("the run gives up", || {
         let filled = io::copy(&mut io::repeat(1), &mut file);
         assert_eq!(filled.unwrap_err().kind(), io::ErrorKind::StorageFull);
-        sitting.has_ended().then_some(())
+        background.has_ended().then_some(())
     });
-    let ran = sitting.finish(&out).exits(3).says("No space left");
+    let ran = background.finish(&out).exits(3).says("No space left");
     assert_eq!(runs(&ran)[0], "good 1 pass");
     assert_eq!(summary(&out)["finished"], false);
 
     // Room for the reports, but not for a finding with its guest.
     file.set_len(file.metadata().unwrap().len() - (2 << 20)).unwrap();
-    let ran = Sitting::start(disk.command(work)).finish(&out);
+    let ran = Background::start(disk.command(work)).finish(&out);
     let ran = ran.exits(3).says("of bad (seed 1) was not stored");
     assert_eq!(runs(&ran), ["good 1 pass", "also 1 pass", "bad 1 violation"]);
 
     file.set_len(0).unwrap();
-    let ran = Sitting::start(disk.command(work)).finish(&out).exits(0);
+    let ran = Background::start(disk.command(work)).finish(&out).exits(0);
     let finding = ran.entries()[2]["findings"][0]["path"].clone();
     assert!(out.join(finding.as_str().unwrap()).join("finding.json").is_file());
 }

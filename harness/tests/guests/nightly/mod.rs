@@ -1,7 +1,7 @@
 //! Long runs: budgets, shards and baselines, and what is left after something dies.
 
+mod background;
 mod mishaps;
-mod sitting;
 
 use std::fs;
 use std::path::Path;
@@ -9,7 +9,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::sandbox::{Ran, Sandbox};
-pub use sitting::Sitting;
+pub use background::Background;
 
 const GOOD: &str = r#"
 target:

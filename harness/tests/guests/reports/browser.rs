@@ -71,8 +71,9 @@ impl Browser {
     }
 
     pub fn open(&mut self, file: &Path) {
-        let spell = |&byte: &u8| if byte == b'/' { "/".to_owned() } else { format!("%{byte:02X}") };
-        let path: String = file.as_os_str().as_bytes().iter().map(spell).collect();
+        let segment =
+            |&byte: &u8| if byte == b'/' { "/".to_owned() } else { format!("%{byte:02X}") };
+        let path: String = file.as_os_str().as_bytes().iter().map(segment).collect();
         self.events.clear();
         let navigated = self.call("Page.navigate", json!({"url": format!("file://{path}")}));
         assert_eq!(navigated["errorText"], Value::Null);

@@ -6,8 +6,7 @@ mod night;
 use std::fs;
 use std::path::Path;
 
-use crashfarm::report::summary::Summary;
-use crashfarm::report::write_all;
+use crashfarm::results::{Attachments, REPORTS, Summary};
 use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
@@ -28,6 +27,14 @@ workload:
     run: for n in 1 2 3 4 5; do echo "@try $KEY $n"; echo $n > /data/file; sleep 0.1; echo @ack; done
 crash: {states: 4}
 "#;
+
+fn write_all(folder: &Path, summary: &Summary) -> anyhow::Result<()> {
+    let texts = crashfarm::report::render(summary, &Attachments::new(folder)?);
+    Ok(REPORTS
+        .into_iter()
+        .zip(texts)
+        .try_for_each(|(name, text)| fs::write(folder.join(name), text))?)
+}
 
 fn read(folder: &Path, name: &str) -> String {
     fs::read_to_string(folder.join(name)).unwrap()

@@ -4,12 +4,15 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use crashfarm::disk::{CrashState, Event, Fate, Image, Position, Recorder, Sectors};
-use crashfarm::report::detail::Detail;
-use crashfarm::report::summary::Summary;
-use crashfarm::run::{Case, Checked, Outcome, Phase, Times};
-use crashfarm::scenario::{self, Kind};
-use crashfarm::seed::Seed;
+use crashfarm::disk::Recorder;
+use crashfarm::engine::RunOutcome;
+use crashfarm::results::Summary;
+use crashfarm::results::detail::Detail;
+use crashfarm::scenario;
+use crashfarm_core::{
+    CheckedState, CrashCase, CrashState, Event, Fate, Image, Kind, Phase, Position, RunResults,
+    Sectors, Seed, StateTimes,
+};
 use serde_json::{Value, json};
 
 pub const STATES: usize = 10_000;
@@ -17,7 +20,7 @@ pub const SCENARIOS: usize = 40;
 pub const SEEDS: usize = 50;
 
 /// A write, a flush and an ack for each state. Every tenth state fails.
-fn long_run(scratch: &Path) -> Outcome {
+fn long_run(scratch: &Path) -> RunOutcome {
     let scenario = scenario::load(&["script-replace-file".to_owned()], &[]).unwrap().remove(0);
     let volumes = scenario.volumes.values().cloned().collect();
     let recorder = Recorder::new(volumes, vec![Image::zeroes(1 << 20)], scratch).unwrap();
@@ -26,35 +29,33 @@ fn long_run(scratch: &Path) -> Outcome {
         assert!(recorder.write(0, Sectors { first: 8, end: 16 }, None).is_ok());
         assert!(recorder.flush(0).and_then(|flushing| (flushing.finish)()).is_ok());
         recorder.note(Event::Dirty { kib: op as u64 % 1025 });
-        states.push(Checked {
+        states.push(CheckedState {
             phase: Phase::Workload,
             cut: recorder.note(Event::Ack { op }).next(),
             treatment: None,
             kinds: Vec::from_iter((op % 10 == 0).then_some(Kind::LostAck)),
-            times: Times { recover: Duration::from_millis(op as u64 + 1), ..Times::default() },
+            times: StateTimes {
+                recover: Duration::from_millis(op as u64 + 1),
+                ..StateTimes::default()
+            },
         });
     }
     let recording = recorder.take().unwrap();
-    let case = Case {
+    let case = CrashCase {
         state: CrashState::uniform(&recording, Position(0), &Fate::Kept),
         recording: recording.into(),
         history: Default::default(),
         phase: Phase::Workload,
     };
-    Outcome {
+    let mut results = RunResults::default();
+    (results.states, results.recorded) = (states, Some(case));
+    RunOutcome {
         scenario,
         seed: Seed(1),
         root: Vec::new(),
         machine: None,
-        states,
-        acks_checked: STATES as u64,
-        findings: Vec::new(),
-        faults: Vec::new(),
-        doubts: Vec::new(),
-        retries: Vec::new(),
-        recorded: Some(case),
         total_time: Duration::ZERO,
-        check_time: Duration::ZERO,
+        results,
     }
 }
 

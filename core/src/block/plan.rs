@@ -1,0 +1,227 @@
+//! Choosing the crash states of a recording. The same recording and seed give the same plan.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::sync::Arc;
+
+use rand::SeedableRng;
+use rand::seq::IndexedRandom;
+use rand_chacha::ChaCha8Rng;
+
+use super::cuts::{CutCandidates, CutChoice};
+use super::damage;
+use super::fingerprint::{Fingerprint, Fingerprints};
+use super::recording::Recording;
+use super::state::{CrashState, Fate};
+use crate::timeline::{Event, Mark, Position};
+use crate::words::UnflushedPolicy;
+
+/// After this many draws in a row without a new state, the recording has no more to give.
+const FRUITLESS_DRAWS_MAX: u32 = 400;
+/// One state in this many tears a write that changes data in place, if one can be drawn.
+const REWRITE_TURN: usize = 4;
+const REWRITE_DRAWS_MAX: u32 = 8;
+/// States are drawn this many at a time, so that a long plan costs nothing until it is used.
+const BATCH_STATES: usize = 256;
+
+/// The crash states of a recording, drawn as they are needed. Any leading part is a fair sample.
+pub struct StatePlan {
+    recording: Arc<Recording>,
+    allowed: Vec<UnflushedPolicy>,
+    rng: ChaCha8Rng,
+    candidates: CutCandidates,
+    fingerprints: Fingerprints,
+    essential: std::vec::IntoIter<CrashState>,
+    /// The latest cut at which each disk content has been planned.
+    seen: HashMap<Fingerprint, Position>,
+    batch: VecDeque<CrashState>,
+    /// How many more states may be drawn.
+    undrawn: usize,
+    /// Whether a state differs from the disks as they were when the promise started.
+    pub has_change: bool,
+}
+
+/// Plans `count` states, or all that can be found if there are fewer.
+pub fn plan(
+    recording: &Arc<Recording>,
+    allowed: &[UnflushedPolicy],
+    count: usize,
+    rng: &mut ChaCha8Rng,
+) -> io::Result<StatePlan> {
+    StatePlan::new(recording, allowed, count, rng, |candidates| {
+        essential_states(recording, candidates, allowed)
+    })
+}
+
+impl StatePlan {
+    fn new(
+        recording: &Arc<Recording>,
+        allowed: &[UnflushedPolicy],
+        count: usize,
+        rng: &mut ChaCha8Rng,
+        essential: impl FnOnce(&CutCandidates) -> Vec<CrashState>,
+    ) -> io::Result<StatePlan> {
+        let candidates = CutCandidates::new(recording)?;
+        let mut plan = StatePlan {
+            recording: recording.clone(),
+            allowed: allowed.to_vec(),
+            rng: ChaCha8Rng::from_rng(rng),
+            essential: essential(&candidates).into_iter(),
+            candidates,
+            fingerprints: Fingerprints::new(recording)?,
+            seen: HashMap::new(),
+            batch: VecDeque::new(),
+            undrawn: count,
+            has_change: false,
+        };
+        plan.draw_batch()?;
+        let start = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
+        let start = plan.fingerprints.of(&start)?;
+        plan.has_change = plan.seen.keys().any(|fingerprint| *fingerprint != start);
+        Ok(plan)
+    }
+
+    /// How many states are still to come, at most. For a short plan it is exact.
+    pub fn remaining(&self) -> usize {
+        self.batch.len() + self.undrawn
+    }
+
+    /// No two states of a batch have the same bytes. Bytes of an earlier batch come again only
+    /// with a cut that has more acks to honour.
+    fn draw_batch(&mut self) -> io::Result<()> {
+        let mut places: HashMap<Fingerprint, usize> = HashMap::new();
+        let mut fruitless = 0;
+        while self.undrawn > 0 && self.batch.len() < BATCH_STATES {
+            fruitless += 1;
+            if fruitless > FRUITLESS_DRAWS_MAX {
+                self.undrawn = 0;
+                break;
+            }
+            let state = self.draw(fruitless);
+            let Some(state) = latest_cut(&self.recording, &self.allowed, state) else { continue };
+            let fingerprint = self.fingerprints.of(&state)?;
+            let earlier = self.seen.get(&fingerprint).copied();
+            if earlier >= Some(state.cut) {
+                continue;
+            }
+            self.seen.insert(fingerprint, state.cut);
+            let acks = |cut| self.candidates.acks_before(cut);
+            if let Some(&place) = places.get(&fingerprint) {
+                self.batch[place] = state;
+            } else if earlier.is_none_or(|cut| acks(cut) < acks(state.cut)) {
+                places.insert(fingerprint, self.batch.len());
+                self.batch.push_back(state);
+                (self.undrawn, fruitless) = (self.undrawn - 1, 0);
+            }
+        }
+        Ok(())
+    }
+
+    /// `attempt` counts the draws for one state, from 1.
+    fn draw(&mut self, attempt: u32) -> CrashState {
+        let StatePlan { recording, allowed, rng, candidates, .. } = self;
+        self.essential.next().unwrap_or_else(|| {
+            // By turns rather than by chance, so that even a short plan has its share.
+            let is_due = allowed.contains(&UnflushedPolicy::Tear)
+                && self.batch.len() % REWRITE_TURN == 2
+                && attempt <= REWRITE_DRAWS_MAX;
+            match is_due.then(|| candidates.draw_rewrite(rng)).flatten() {
+                Some(rewrite) => damage::tear_rewrite(recording, rewrite, rng),
+                None => damage::crash(
+                    recording,
+                    candidates.draw(rng),
+                    draw_treatment(allowed, rng),
+                    rng,
+                ),
+            }
+        })
+    }
+}
+
+impl Iterator for StatePlan {
+    type Item = io::Result<CrashState>;
+
+    fn next(&mut self) -> Option<io::Result<CrashState>> {
+        if self.batch.is_empty()
+            && let Err(error) = self.draw_batch()
+        {
+            self.undrawn = 0;
+            return Some(Err(error));
+        }
+        self.batch.pop_front().map(Ok)
+    }
+}
+
+/// Up to `count` states of a recording that has no acks of its own, such as that of a recovery.
+/// Each differs from the others, and from the disks before it.
+pub fn sample(
+    recording: &Arc<Recording>,
+    allowed: &[UnflushedPolicy],
+    count: usize,
+    rng: &mut ChaCha8Rng,
+) -> io::Result<StatePlan> {
+    let start = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
+    let mut plan = StatePlan::new(recording, allowed, count + 1, rng, |_| vec![start])?;
+    plan.batch.pop_front();
+    Ok(plan)
+}
+
+/// The state after a power cut at the end of the recording.
+pub fn at_end(
+    recording: &Recording,
+    allowed: &[UnflushedPolicy],
+    rng: &mut ChaCha8Rng,
+) -> CrashState {
+    let choice = CutChoice { cut: recording.last_cut(), volume: None };
+    damage::crash(recording, choice, draw_treatment(allowed, rng), rng)
+}
+
+/// What every plan starts with: the last ack with the least on disk, and the marked places.
+fn essential_states(
+    recording: &Recording,
+    candidates: &CutCandidates,
+    allowed: &[UnflushedPolicy],
+) -> Vec<CrashState> {
+    let harshest =
+        if allowed.contains(&UnflushedPolicy::Drop) { Fate::Dropped } else { Fate::Kept };
+    let last_ack = candidates.after_last_ack().map(|cut| (cut, harshest));
+    let marks = recording.events().filter(|(_, event)| **event == Event::Mark(Mark::MustCheck));
+    let cuts = marks.map(|(at, _)| at).chain([recording.last_cut()]);
+    let in_range = |cut: &Position| (recording.first_cut()..=recording.last_cut()).contains(cut);
+    let all = last_ack.into_iter().chain(cuts.filter(in_range).map(|cut| (cut, Fate::Kept)));
+    all.map(|(cut, fate)| CrashState::uniform(recording, cut, &fate)).collect()
+}
+
+fn draw_treatment(allowed: &[UnflushedPolicy], rng: &mut ChaCha8Rng) -> UnflushedPolicy {
+    let weight = |treatment: &UnflushedPolicy| match treatment {
+        UnflushedPolicy::Keep => 1,
+        UnflushedPolicy::Drop => 2,
+        UnflushedPolicy::Reorder | UnflushedPolicy::Tear => 3,
+    };
+    allowed.choose_weighted(rng, weight).copied().unwrap_or(UnflushedPolicy::Keep)
+}
+
+/// Moves the cut as late as the same disk content allows, since a later cut has more acks to
+/// hold it to. `None` if no allowed treatment gives the state.
+fn latest_cut(
+    recording: &Recording,
+    allowed: &[UnflushedPolicy],
+    mut state: CrashState,
+) -> Option<CrashState> {
+    let (mut before_durable, mut before_write) = (recording.last_cut(), recording.last_cut());
+    for (survivors, log) in state.volumes.iter().zip(recording.volume_logs()) {
+        let first_lost = log.writes().get(survivors.intact_prefix);
+        let next_write = log.writes().get(log.issued(state.cut));
+        before_durable = first_lost
+            .and_then(|write| write.durable_at)
+            .map_or(before_durable, |at| at.min(before_durable));
+        before_write = next_write.map_or(before_write, |write| write.at.min(before_write));
+    }
+    for cut in [before_durable, before_write.min(before_durable), state.cut] {
+        state.cut = cut;
+        if state.treatment(recording).is_none_or(|treatment| allowed.contains(&treatment)) {
+            return Some(state);
+        }
+    }
+    None
+}

@@ -1,0 +1,60 @@
+//! The judge: is what survived something that the history allows? A pure function.
+//!
+//! # Rules
+//!
+//! - An operation acknowledged before the cut must be there. One that was not yet sent, or was
+//!   rolled back, must be absent. Any other is there or not, but whole.
+//! - Operations on one key may have taken effect in any order, unless one had been answered
+//!   before the other was sent. One that was never answered may take effect at any later time.
+//! - Under `prefix`, each client may have lost any tail of its operations.
+//! - When the guest itself announced the operations, its lines may lag behind its writes. Then a
+//!   state is legal if some one position, at or after the cut, explains it.
+
+mod comparison;
+mod diagnosis;
+mod observation;
+#[cfg(test)]
+mod tests;
+mod violation;
+
+use crate::history::{Dump, History};
+use crate::timeline::Position;
+use crate::words::Promise;
+use comparison::Comparison;
+pub use observation::{Observation, Symptom, TargetFailure};
+pub use violation::{Difference, Violation};
+
+/// Every way in which what was seen after a crash at `cut` breaks the promise, one for each kind.
+pub fn judge(
+    history: &History,
+    promise: Promise,
+    cut: Position,
+    seen: &Observation,
+) -> Vec<Violation> {
+    let in_dump = seen.dump.iter().flat_map(|dump| judge_dump(history, promise, cut, dump));
+    in_dump.chain(seen.failure.as_ref().map(TargetFailure::to_violation)).collect()
+}
+
+/// Empty if `found` is a legal outcome of a crash at `cut`; otherwise one entry for each kind.
+fn judge_dump(history: &History, promise: Promise, cut: Position, found: &Dump) -> Vec<Violation> {
+    if promise == Promise::Consistent {
+        return Vec::new();
+    }
+    let comparison = Comparison::new(history, promise, found);
+    if !history.reported_by_guest {
+        return if comparison.is_legal(cut) {
+            Vec::new()
+        } else {
+            diagnosis::diagnose(&comparison, cut)
+        };
+    }
+    let earliest = comparison.earliest_explaining().max(cut);
+    let latest = comparison.latest_explaining();
+    // Between two tries, a later position only adds acks to honour.
+    let after_tries = history.ops.iter().map(|op| op.tried.next());
+    let mut later = after_tries.filter(|&position| earliest < position && position <= latest);
+    if comparison.is_legal(earliest) || later.any(|position| comparison.is_legal(position)) {
+        return Vec::new();
+    }
+    diagnosis::diagnose(&comparison, earliest)
+}

@@ -1,0 +1,93 @@
+//! The one order in which the controller saw everything happen.
+//!
+//! A disk request goes on the timeline before it is answered, a client's try before it is sent,
+//! and an ack after it has arrived. So if an ack stands before a cut, everything that the guest
+//! had been told when it gave that ack stands before the cut too.
+
+use crate::activity::Batch;
+use crate::sectors::Sectors;
+use crate::words::IoKind;
+
+/// The index of an event. As a cut, it lies just before that event: earlier ones have happened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position(pub usize);
+
+impl Position {
+    pub fn next(self) -> Position {
+        Position(self.0 + 1)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TimedEvent {
+    /// The host's time since the recording began. For people; no choice depends on it.
+    pub micros: u64,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// `payload` is an offset in the recording's store; without one, the write is zeroes.
+    /// A `whole` write is one that the filesystem counts on not to tear.
+    Write {
+        volume: usize,
+        sectors: Sectors,
+        payload: Option<u64>,
+        whole: bool,
+    },
+    /// The answer to a flush that had arrived at an earlier position.
+    Flush {
+        volume: usize,
+        arrived: Position,
+    },
+    /// A request that a fault answered with an error.
+    Failed {
+        volume: usize,
+        kind: IoKind,
+        sectors: Option<Sectors>,
+    },
+    /// A client is about to send an operation: an index into the history.
+    Try {
+        op: usize,
+    },
+    Ack {
+        op: usize,
+    },
+    /// An operation was refused or rolled back.
+    Nack {
+        op: usize,
+    },
+    Mark(Mark),
+    /// The size of the guest's dirty page cache.
+    Dirty {
+        kib: u64,
+    },
+    /// The last event of a traced recording. It lies beyond every cut, so no plan depends on it.
+    Files(Box<FileTrace>),
+}
+
+/// What the guest's programs did to their files. The news of a call arrives late, so only the
+/// clocks say where it belongs among the other events.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileTrace {
+    /// When the guest was about to be asked for it.
+    pub asked_micros: u64,
+    /// Each batch, after the time at which it had arrived.
+    pub batches: Vec<(u64, Batch)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// No cut lies before the last of these.
+    PromiseStarts,
+    /// A volume ran out of space.
+    OutOfSpace { volume: usize },
+    /// The plan must include the state that keeps everything up to here.
+    MustCheck,
+    /// The workload is over, and the closing `sync` begins.
+    Sync,
+    /// No cut lies later. The timeline goes on only to collect the guest's last lines.
+    End,
+    /// The power went: no disk request was answered afterwards, and no cut lies later.
+    Frozen,
+}

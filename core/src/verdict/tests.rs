@@ -1,0 +1,117 @@
+//! Verdicts of runs whose states are written out.
+
+use std::sync::Arc;
+
+use super::fault::{Effect, FaultReport};
+use super::finding::{Logs, signature};
+use super::reason::Reason;
+use super::results::{RunResults, StateTimes, Verdict};
+use crate::block::{CrashState, Recording};
+use crate::case::{CrashCase, Phase};
+use crate::history::{History, Op, OpEnd, OpOutcome};
+use crate::judge::Violation;
+use crate::timeline::Position;
+use crate::words::{Expect, Kind};
+
+/// A case whose history has one operation, which is acknowledged at position 1.
+fn case(cut: usize) -> CrashCase {
+    let end = Some(OpEnd { at: Position(1), outcome: OpOutcome::Acked });
+    let op = Op { client: String::new(), writes: Default::default(), tried: Position(0), end };
+    CrashCase {
+        recording: Arc::new(Recording::new(&[], Vec::new(), Vec::new())),
+        state: CrashState { cut: Position(cut), volumes: Vec::new() },
+        history: Arc::new(History { ops: vec![op], ..History::default() }),
+        phase: Phase::Workload,
+    }
+}
+
+fn add(results: &mut RunResults, case: &CrashCase, violations: &[(Kind, &str)]) {
+    let violations = violations.iter().map(|&(kind, summary)| Violation::new(kind, summary, ""));
+    results.add_state(case, violations.collect(), &Logs::default(), StateTimes::default());
+}
+
+fn fault(fired: u64, effect: Option<Effect>) -> Vec<FaultReport> {
+    vec![FaultReport { fault: "disk_full", volume: None, fired, effect, evidence: None }]
+}
+
+#[test]
+fn a_pass_needs_a_state_that_had_an_ack_to_honour() {
+    let verdict = |cuts: &[usize]| {
+        let mut results = RunResults::new("s", Expect::Pass);
+        cuts.iter().for_each(|&cut| add(&mut results, &case(cut), &[]));
+        results.finish();
+        (results.verdict(), results.reasons)
+    };
+    assert_eq!(verdict(&[]), (Verdict::Inconclusive, vec![Reason::NoAckChecked]));
+    assert_eq!(verdict(&[1]), (Verdict::Inconclusive, vec![Reason::NoAckChecked]));
+    assert_eq!(verdict(&[1, 2]), (Verdict::Pass, vec![]));
+}
+
+#[test]
+fn an_ack_counts_once_however_many_states_honour_it() {
+    let (mut results, first, second) = (RunResults::default(), case(2), case(2));
+    [&first, &first, &second].into_iter().for_each(|case| add(&mut results, case, &[]));
+    assert_eq!(results.acks_checked(), 2);
+}
+
+#[test]
+fn a_fault_must_fire_in_some_recording() {
+    let reasons = |fired: [u64; 2]| {
+        let mut results = RunResults::default();
+        fired.into_iter().for_each(|fired| results.add_faults(fault(fired, None), None));
+        add(&mut results, &case(2), &[]);
+        results.finish();
+        results.reasons
+    };
+    assert_eq!(reasons([0, 0]), [Reason::FaultNeverFired("disk_full")]);
+    assert_eq!(reasons([1, 0]), []);
+}
+
+#[test]
+fn a_violation_outranks_every_doubt_and_explains_what_went_wrong_after_a_fault() {
+    let finished = |violations: &[(Kind, &str)]| {
+        let mut results = RunResults::default();
+        results.add_faults(fault(1, Some(Effect::Stopped)), Some(Reason::NoAckAfterFault));
+        add(&mut results, &case(2), violations);
+        results.finish();
+        (results.verdict(), results.reasons)
+    };
+    assert_eq!(finished(&[]), (Verdict::Inconclusive, vec![Reason::NoAckAfterFault]));
+    assert_eq!(finished(&[(Kind::LostAck, "")]), (Verdict::Violation, vec![]));
+}
+
+#[test]
+fn only_the_expected_kind_decides_a_run_that_expects_kinds() {
+    let mut results = RunResults::new("s", Expect::Kinds(vec![Kind::LostAck]));
+    add(&mut results, &case(2), &[(Kind::Corrupt, "")]);
+    assert!(!results.is_decided() && !results.is_as_expected());
+    add(&mut results, &case(2), &[(Kind::LostAck, "")]);
+    assert!(results.is_decided() && results.is_as_expected() && !results.must_stop());
+    add(&mut results, &case(2), &[(Kind::Hang, "")]);
+    assert!(results.must_stop());
+}
+
+#[test]
+fn findings_of_one_kind_are_capped_and_all_are_counted() {
+    let mut results = RunResults::default();
+    for summary in ["a", "b", "a", "c", "d", "e", "f"] {
+        add(&mut results, &case(2), &[(Kind::Corrupt, summary)]);
+    }
+    let counts: Vec<_> = results.findings.iter().map(|it| (it.first_at, it.count)).collect();
+    assert_eq!(counts, [(1, 2), (2, 1), (4, 1), (5, 3)]);
+}
+
+#[test]
+fn a_signature_ignores_numbers_and_paths_and_is_that_of_the_first_release() {
+    let of = |kind, summary| signature("markers", &Violation::new(kind, summary, ""));
+    assert_eq!(of(Kind::LostAck, "3 rows"), "449ce62fdf0f3a62");
+    assert_eq!(of(Kind::Corrupt, "bad page 7 in /a/b"), of(Kind::Corrupt, "bad page 9 in /c"));
+    assert_ne!(of(Kind::Corrupt, "bad page"), of(Kind::Corrupt, "bad index"));
+}
+
+#[test]
+fn an_error_keeps_the_reason_that_it_was_made_from() {
+    assert_eq!(Reason::from(anyhow::Error::from(Reason::OutOfMemory)), Reason::OutOfMemory);
+    let other = anyhow::anyhow!("no space").context("recording");
+    assert_eq!(Reason::from(other), Reason::Harness("recording: no space".to_owned()));
+}

@@ -1,0 +1,184 @@
+//! Recovering one crash state on a machine, and having the judge look at what comes back.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use crashfarm_core::{
+    CacheMode, CrashCase, Kind, Logs, Observation, Phase, Promise, Reason, Recording, StateTimes,
+    Symptom, TargetFailure, Violation, judge, text,
+};
+
+use super::prepared::{Boot, PreparedScenario};
+use crate::machine::Session;
+use crate::settings::Cpu;
+use crate::target::Running;
+
+/// What came of checking one crash state.
+#[derive(Default)]
+pub struct CheckResult {
+    /// At most one of each kind.
+    pub violations: Vec<Violation>,
+    pub seen: Observation,
+    pub times: StateTimes,
+    /// They are fetched only if there is a violation.
+    pub logs: Logs,
+    /// Whether the logs suggest that a program died for want of an instruction.
+    may_lack_instruction: bool,
+}
+
+impl CheckResult {
+    pub fn has(&self, kind: Kind) -> bool {
+        self.violations.iter().any(|violation| violation.kind == kind)
+    }
+
+    /// Times a call of the target. Its failure becomes part of what was seen; ours is passed on.
+    fn observe<T>(
+        &mut self,
+        total: fn(&mut StateTimes) -> &mut Duration,
+        call: impl FnOnce() -> Result<T>,
+    ) -> Result<Option<T>> {
+        match timed(total(&mut self.times), call) {
+            Ok(value) => return Ok(Some(value)),
+            Err(error) => self.seen.failure = Some(error.downcast()?),
+        }
+        Ok(None)
+    }
+}
+
+fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
+    let began = Instant::now();
+    let result = work();
+    *total += began.elapsed();
+    result
+}
+
+impl PreparedScenario<'_> {
+    /// Builds a crash state's disks, recovers from them, and judges the result.
+    pub fn check_state(&self, case: &CrashCase, boot: Boot) -> Result<CheckResult> {
+        Ok(self.check_and_record(case, boot, false)?.0)
+    }
+
+    /// Checks a state on a new machine with long timeouts. Every finding, and every replay, rests
+    /// on what this returns. It fails if something `suspected` of the state, other than a hang,
+    /// has vanished without trace, or if a fuller processor makes the violation go away.
+    pub fn confirm(&self, case: &CrashCase, suspected: &[Violation]) -> Result<CheckResult> {
+        let found = self.check_state(case, Boot::Confirming(Cpu::Basic))?;
+        let expected = suspected.iter().find(|violation| violation.kind != Kind::Hang);
+        let text = |violation: &Violation| violation.to_string().trim_end().to_owned();
+        match (found.violations.first(), expected) {
+            (None, Some(violation)) => bail!(Reason::NotConfirmed(violation.kind, text(violation))),
+            // A program may also trap on purpose, when it meets damage.
+            (Some(violation), _)
+                if found.may_lack_instruction
+                    && self
+                        .check_state(case, Boot::Confirming(Cpu::Max))?
+                        .violations
+                        .is_empty() =>
+            {
+                bail!(Reason::MissingInstruction(format!("in a crash state, {}", text(violation))))
+            }
+            _ => Ok(found),
+        }
+    }
+
+    /// With `record`, and if the state passes, this also returns what its recovery wrote.
+    pub(super) fn check_and_record(
+        &self,
+        case: &CrashCase,
+        boot: Boot,
+        record: bool,
+    ) -> Result<(CheckResult, Option<Recording>)> {
+        let mut found = CheckResult::default();
+        let images = timed(&mut found.times.build, || case.state.images(&case.recording))?;
+        let session = timed(&mut found.times.boot, || self.open(images, boot, record))?;
+        let running = self.mount_and_recover(&session, case, &mut found)?;
+        let recording =
+            (record && found.violations.is_empty()).then(|| session.end_recording()).transpose()?;
+        drop(running);
+        // A machine with another processor must not join the idle ones.
+        if boot != Boot::Confirming(Cpu::Max) {
+            timed(&mut found.times.clean_up, || self.close(session))?;
+        }
+        Ok((found, recording))
+    }
+
+    /// Mounts the crashed disks of a new session, and goes on as `recover` does.
+    pub(super) fn mount_and_recover(
+        &self,
+        session: &Session,
+        case: &CrashCase,
+        found: &mut CheckResult,
+    ) -> Result<Option<Running>> {
+        let Err(refusal) = timed(&mut found.times.mount, || session.mount(self.mounts()))? else {
+            return self.recover(session, case, found);
+        };
+        let output = text::last_lines(&session.kernel_log()?, 8);
+        let cache = self.scenario.volumes.values().nth(refusal.volume).map(|volume| volume.cache);
+        ensure!(
+            cache == Some(CacheMode::IgnoresFlush),
+            Reason::Unmountable(format!("{refusal}\n{}", text::indent(&output, 2).trim_end()))
+        );
+        let summary = format!("{} will not mount", refusal.path);
+        found.seen.failure = Some(TargetFailure::new(Symptom::Unmountable, summary, output));
+        self.judge_case(session, case, found).map(|()| None)
+    }
+
+    /// Starts the target after a crash, and judges it. Returns it if it started.
+    pub(super) fn recover(
+        &self,
+        session: &Session,
+        case: &CrashCase,
+        found: &mut CheckResult,
+    ) -> Result<Option<Running>> {
+        let set_up = if case.phase == Phase::Setup { self.set_up_again(session) } else { Ok(()) };
+        let running = set_up.and_then(|()| self.start_and_inspect(session, found));
+        let running = running.map_err(|error| session.diagnose("checking a crash state", error))?;
+        self.judge_case(session, case, found).map(|()| running)
+    }
+
+    fn judge_case(
+        &self,
+        session: &Session,
+        case: &CrashCase,
+        found: &mut CheckResult,
+    ) -> Result<()> {
+        let promise =
+            if case.phase == Phase::Setup { Promise::Consistent } else { self.scenario.promise };
+        let judge = || judge(&case.history, promise, case.history_cut(), &found.seen);
+        found.violations = timed(&mut found.times.judge, judge);
+        if let Some(violation) = found.violations.last() {
+            let logs = Logs { kernel: session.kernel_log()?, target: session.log().text() };
+            ensure!(!logs.kernel.contains("Out of memory"), Reason::OutOfMemory);
+            let said = format!("{violation}{}{}", logs.kernel, logs.target);
+            (found.may_lack_instruction, found.logs) =
+                (session.machine().may_lack_instruction(&said), logs);
+        }
+        Ok(())
+    }
+
+    /// Starts the target, and goes on as `inspect` does. Returns it if it started.
+    pub(super) fn start_and_inspect(
+        &self,
+        session: &Session,
+        found: &mut CheckResult,
+    ) -> Result<Option<Running>> {
+        let mut running =
+            found.observe(|times| &mut times.recover, || self.target.start(session))?;
+        running.iter_mut().try_for_each(|running| self.inspect(session, running, found))?;
+        Ok(running)
+    }
+
+    /// Dumps and checks a running target, and notes what it shows.
+    pub(super) fn inspect(
+        &self,
+        session: &Session,
+        running: &mut Running,
+        found: &mut CheckResult,
+    ) -> Result<()> {
+        let dumped =
+            found.observe(|times| &mut times.dump, || self.target.dump(session, running))?;
+        let Some(dump) = dumped else { return Ok(()) };
+        found.seen.dump = dump;
+        found.observe(|times| &mut times.dump, || self.target.check(session, running)).map(drop)
+    }
+}

@@ -1,0 +1,137 @@
+//! A scenario made ready to run, and the sessions that it gets on machines.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use crashfarm_agent::protocol::Mount;
+use crashfarm_core::{Image, text};
+use crashfarm_image::RootImage;
+
+use super::shared::Engine;
+use crate::cancel::Cancel;
+use crate::disk::Recorder;
+use crate::machine::{Machine, MachineFailure, MachineSpec, Session};
+use crate::scenario::Scenario;
+use crate::settings::{Cpu, Volume};
+use crate::target::{Access, Target, sql};
+
+/// A machine that confirms a finding has timeouts this many times as long: slow is not hung.
+const CONFIRMING_TIMEOUT_FACTOR: u32 = 3;
+
+pub struct PreparedScenario<'a> {
+    pub scenario: &'a Scenario,
+    pub spec: MachineSpec,
+    pub cancel: Cancel,
+    pub(super) engine: &'a Engine,
+    pub(super) target: Box<dyn Target>,
+    /// The layers of the machine's root, lowest first.
+    pub(super) root: Vec<RootImage>,
+}
+
+/// Which machine a session gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Boot {
+    /// An idle one, if there is one.
+    Warm,
+    /// A new one.
+    Cold,
+    /// A new one with longer timeouts, and at least this processor.
+    Confirming(Cpu),
+}
+
+impl<'a> PreparedScenario<'a> {
+    /// It looks at no host path that the scenario names.
+    pub fn new(
+        engine: &'a Engine,
+        scenario: &'a Scenario,
+        root: Vec<RootImage>,
+        cancel: &Cancel,
+    ) -> Self {
+        let access = scenario.workload.access();
+        let spec = MachineSpec {
+            root: root.iter().map(|layer| layer.path.clone()).collect(),
+            volumes: scenario.volumes.values().map(|volume| (volume.fs, volume.size.0)).collect(),
+            memory_bytes: scenario.guest.memory.0,
+            cpu: scenario.guest.cpu,
+            port: if let Access::Commands { port } = access { port } else { Some(sql::PORT) },
+        };
+        let target = scenario.target.build(scenario.common(), access);
+        Self { scenario, spec, cancel: cancel.clone(), engine, target, root }
+    }
+
+    pub fn mounts(&self) -> Vec<Mount> {
+        let mount = |(path, volume): (String, &Volume)| Mount {
+            path,
+            filesystem: volume.fs.name().to_owned(),
+            options: volume.mount_options.clone(),
+        };
+        self.scenario
+            .mount_points()
+            .into_iter()
+            .zip(self.scenario.volumes.values())
+            .map(mount)
+            .collect()
+    }
+
+    /// A machine with these disks in its drives, not yet mounted. The images do not change.
+    pub fn open(&self, images: Vec<Image>, boot: Boot, is_recorded: bool) -> Result<Session> {
+        let (mut spec, mut timeouts) = (self.spec.clone(), self.scenario.timeouts.clone());
+        if let Boot::Confirming(cpu) = boot {
+            spec.cpu = spec.cpu.max(cpu);
+            timeouts.start.0 *= CONFIRMING_TIMEOUT_FACTOR;
+            timeouts.check.0 *= CONFIRMING_TIMEOUT_FACTOR;
+        }
+        let idle = (boot == Boot::Warm).then(|| self.engine.pool.take(&spec)).flatten();
+        let machine = idle.map_or_else(|| self.engine.backend.start(&spec, &self.cancel), Ok)?;
+        let volumes = self.scenario.volumes.values().cloned().collect();
+        let recorder = Recorder::new(volumes, images, self.engine.cache.dir())?;
+        Session::new(machine, recorder, timeouts, is_recorded, &self.cancel)
+    }
+
+    /// Cleans up after a session, and keeps its machine for the next.
+    pub fn close(&self, session: Session) -> Result<()> {
+        session.close().map(|machine| self.engine.pool.put(self.spec.clone(), machine))
+    }
+
+    /// Mounts disks that no crash has touched in a warm machine.
+    pub(super) fn open_sound(&self, images: &[Image], is_recorded: bool) -> Result<Session> {
+        let session = self.open(images.to_vec(), Boot::Warm, is_recorded)?;
+        if let Err(refusal) = session.mount(self.mounts())? {
+            bail!("{refusal}\n{}", text::indent(&session.kernel_log()?, 2).trim_end());
+        }
+        Ok(session)
+    }
+
+    /// Does `work` on disks that no crash has touched, and cleans up.
+    pub fn with_session<T>(
+        &self,
+        phase: &str,
+        images: &[Image],
+        is_recorded: bool,
+        work: impl FnOnce(&Session) -> Result<T>,
+    ) -> Result<T> {
+        let session = self.open_sound(images, is_recorded)?;
+        match work(&session).map_err(|error| session.diagnose(phase, error)) {
+            Err(error) if error.is::<MachineFailure>() => Err(error),
+            // A machine that a wrong scenario has used is as good as any, if it cleans up.
+            result => {
+                let closed = self.close(session);
+                result.and_then(|value| closed.map(|()| value))
+            }
+        }
+    }
+
+    /// Runs `work`, which uses one machine, and meanwhile starts the others of `wanted`.
+    pub(super) fn start_machines_during<T>(&self, wanted: usize, work: impl FnOnce() -> T) -> T {
+        let Engine { backend, pool, .. } = self.engine;
+        std::thread::scope(|scope| {
+            let start = |_| scope.spawn(|| backend.start(&self.spec, &self.cancel));
+            let starts: Vec<_> = (0..pool.shortfall(&self.spec, wanted)).map(start).collect();
+            let result = work();
+            // A start that fails is tried again, and reported, by whoever needs the machine.
+            let started = starts.into_iter().filter_map(|start| start.join().ok()?.ok());
+            started.for_each(|machine: Arc<dyn Machine>| pool.put(self.spec.clone(), machine));
+            result
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! What all runs of one invocation share: the backend, the cache and the idle machines.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use crashfarm_image::{Cache, Key, RootImage, RootSpec};
+use parking_lot::Mutex;
+
+use crate::machine::{Backend, MachineKind, Pool};
+use crate::scenario::Scenario;
+
+#[derive(Clone, Debug)]
+pub struct EngineOptions {
+    /// The crashfarm binary, which is also minidb.
+    pub binary: PathBuf,
+    /// How many machines check states at once.
+    pub jobs: usize,
+    /// Whether each state gets a new machine.
+    pub cold: bool,
+    /// Whether a run ends as soon as its verdict is known.
+    pub fail_fast: bool,
+}
+
+impl EngineOptions {
+    /// The options for one warm worker that checks every state.
+    pub fn new(binary: PathBuf) -> EngineOptions {
+        EngineOptions { binary, jobs: 1, cold: false, fail_fast: false }
+    }
+}
+
+pub struct Engine {
+    pub options: EngineOptions,
+    /// Its folder also takes the unnamed temporary files: /tmp is often memory, and recordings are large.
+    pub cache: Cache,
+    pub(super) backend: Box<dyn Backend>,
+    pub(super) pool: Pool,
+    /// The root that was built for each scenario, by its name.
+    roots: Mutex<BTreeMap<String, (Scenario, RootImage)>>,
+}
+
+impl Engine {
+    pub fn new(backend: impl Backend + 'static, cache: Cache, options: EngineOptions) -> Engine {
+        let pool = Pool::new(if options.cold { 0 } else { options.jobs });
+        Engine { options, cache, backend: Box::new(backend), pool, roots: Mutex::default() }
+    }
+
+    pub fn machine_kind(&self) -> Option<MachineKind> {
+        self.backend.kind()
+    }
+
+    /// The root image for a scenario. It is built once and then kept, so that a program which is
+    /// rebuilt during a night does not take the place of the one that the results name.
+    pub fn root_of(&self, scenario: &Scenario) -> Result<RootImage> {
+        let kept = self.roots.lock().get(&scenario.name).cloned();
+        if let Some((_, root)) = kept.filter(|(of, root)| of == scenario && root.path.exists()) {
+            return Ok(root);
+        }
+        let guest = &scenario.guest;
+        let mut spec = RootSpec {
+            rootfs: guest.rootfs.clone(),
+            programs: guest.programs.clone(),
+            files: guest.files.clone().into_iter().collect(),
+            users: guest.user.iter().cloned().collect(),
+            bare: false,
+        };
+        scenario.target.install(&mut spec, &self.options.binary)?;
+        let root = self.backend.build_root(&spec)?;
+        self.roots.lock().insert(scenario.name.clone(), (scenario.clone(), root.clone()));
+        Ok(root)
+    }
+
+    /// A hash of every file that a scenario takes from the host, libraries included.
+    pub fn hash_of_build(&self, scenario: &Scenario) -> Result<String> {
+        let key = Key::new().with(self.root_of(scenario)?.contents_hash()?);
+        let key = scenario
+            .workload
+            .host_files()?
+            .iter()
+            .try_fold(key, |key, file| key.with_file(file))?;
+        Ok(key.hex()[..16].to_owned())
+    }
+}

@@ -1,0 +1,76 @@
+//! Whole runs on the fake machine: the run loop, and every guard against a verdict that lies.
+
+mod crashes;
+mod fake;
+mod guards;
+
+use std::sync::Arc;
+
+use crashfarm_core::{Kind, Reason, RunResults, Seed, Verdict};
+use crashfarm_image::Cache;
+
+use super::run::RunLimits;
+use super::shared::{Engine, EngineOptions};
+use crate::scenario;
+use fake::{FakeBackend, Mishap, Situation};
+
+const BASE: &str = "
+volumes: {data: {size: 16MiB}}
+target: {command: {dump: dump, check: check}}
+workload: {requests: {run: synced, send: '{key} {value}', ack: ok, fail: 'no', ops: 12}}
+crash: {states: 8}
+";
+
+/// A run of the base scenario with these `--set` arguments, in which `script` decides the mishaps.
+fn run_within(
+    limits: &RunLimits,
+    sets: &[&str],
+    script: impl Fn(&Situation<'_>) -> Option<Mishap> + Send + Sync + 'static,
+) -> RunResults {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("fake.yaml");
+    std::fs::write(&file, BASE).unwrap();
+    let sets: Vec<String> = sets.iter().map(ToString::to_string).collect();
+    let scenario = scenario::load(&[file.display().to_string()], &sets).unwrap().remove(0);
+    let cache = Cache::at(&dir.path().join("cache")).unwrap();
+    let engine =
+        Engine::new(FakeBackend(Arc::new(script)), cache, EngineOptions::new("crashfarm".into()));
+    super::run(&engine, &scenario, Seed(1), limits, &|_| ()).results
+}
+
+fn run_with(
+    sets: &[&str],
+    script: impl Fn(&Situation<'_>) -> Option<Mishap> + Send + Sync + 'static,
+) -> RunResults {
+    run_within(&RunLimits::default(), sets, script)
+}
+
+fn run_plain(sets: &[&str]) -> RunResults {
+    run_with(sets, |_| None)
+}
+
+/// A script in which one action goes wrong, and only on a crashed disk.
+fn after_crash(action: &'static str, mishap: Mishap) -> impl Fn(&Situation<'_>) -> Option<Mishap> {
+    move |now| (now.action == action && now.is_after_crash).then_some(mishap)
+}
+
+/// A script in which one action always goes wrong.
+fn always(action: &'static str, mishap: Mishap) -> impl Fn(&Situation<'_>) -> Option<Mishap> {
+    move |now| (now.action == action).then_some(mishap)
+}
+
+#[track_caller]
+fn assert_passes(results: &RunResults) {
+    assert_eq!(results.verdict(), Verdict::Pass, "{:?} {:?}", results.reasons, kinds(results));
+}
+
+/// The first reason of a run that must be inconclusive.
+#[track_caller]
+fn reason(mut results: RunResults) -> Reason {
+    assert_eq!(results.verdict(), Verdict::Inconclusive, "{:?}", kinds(&results));
+    results.reasons.remove(0)
+}
+
+fn kinds(results: &RunResults) -> Vec<Kind> {
+    results.findings.iter().map(|finding| finding.violation.kind).collect()
+}

@@ -1,0 +1,116 @@
+//! What the rest of crashfarm asks of a fault, and what a fault is given.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::Result;
+use crashfarm_core::Reason;
+use rand_chacha::ChaCha8Rng;
+
+use crate::machine::Session;
+use crate::settings::Common;
+use crate::workload::{HistoryRecorder, OpScheduler};
+use crate::yaml::{Cursor, Error};
+
+/// A fault as a scenario describes it.
+pub trait FaultConfig: Send + Sync {
+    /// The volume that it acts on, which its key `volume` names.
+    fn volume(&self) -> Option<&str>;
+
+    /// The system's words for the error that it gives the target. A fault that has such words
+    /// excuses the target for refusing work, once it has fired.
+    fn error_text(&self) -> Option<&'static str>;
+
+    /// Whether work or a crash can follow a check of the target, under this fault.
+    fn checks_midway(&self) -> bool;
+
+    /// How many recoveries in a row it crashes.
+    fn recovery_depth(&self) -> u32 {
+        0
+    }
+
+    /// Why a scenario cannot have it twice on one volume, if it cannot.
+    fn why_only_once(&self) -> Option<String> {
+        None
+    }
+
+    /// Checks its keys. Its volume is known to exist.
+    fn validate(&self, common: Common<'_>, at: &Cursor) -> Result<(), Error>;
+
+    /// Sets it going, just before the workload starts.
+    fn start(&self, context: &FaultContext<'_>, rng: ChaCha8Rng) -> Result<Box<dyn Fault>>;
+}
+
+/// What the faults of one recording act on.
+pub struct FaultContext<'a> {
+    pub common: Common<'a>,
+    pub session: &'a Session,
+    pub history: Arc<HistoryRecorder>,
+    pub scheduler: Arc<OpScheduler>,
+    /// About how many operations the workload will do.
+    pub expected_ops: u64,
+}
+
+/// A fault during one recording.
+pub trait Fault {
+    /// How often it has really happened.
+    fn fired(&self) -> u64;
+
+    fn stage(&self) -> FaultStage {
+        FaultStage::Over
+    }
+
+    /// Does what has fallen due, every few milliseconds. Returns whether it has just healed.
+    fn tick(&mut self, _: &FaultContext<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// What should follow, now that the clients have stopped. `lost_target` says that one of them
+    /// stopped because the target no longer answered.
+    fn after_segment(&mut self, _: &FaultContext<'_>, _lost_target: bool) -> Next {
+        Next::Finish
+    }
+
+    /// Takes back what it has done to the machine, so that work can go on.
+    fn heal(&mut self, _: &FaultContext<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Why the recording proves less than it should, now that it is over.
+    fn doubt(&self, _: &FaultContext<'_>) -> Option<Reason> {
+        None
+    }
+}
+
+/// A fault that runs in the background is no more than the count of its firings.
+impl Fault for Arc<AtomicU64> {
+    fn fired(&self) -> u64 {
+        self.load(Ordering::SeqCst)
+    }
+}
+
+/// How far a fault has come. Of several faults, the earliest stage counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FaultStage {
+    /// The crash of a round must wait for it.
+    Pending,
+    /// The crash of a round should come now, while the fault lasts.
+    WantsCrash,
+    /// It has fired, and will again.
+    Firing,
+    /// Nothing need wait for it.
+    Over,
+}
+
+/// What follows when the clients have stopped. Of several faults' answers, the last here counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Next {
+    /// Nothing more is needed.
+    Finish,
+    /// The faults heal, and the same target gets more work.
+    Continue,
+    /// The faults heal while the target is stopped. Then it is checked, and gets more work.
+    Restart,
+    /// Only a crash would be a fair restart.
+    MustCrash,
+}

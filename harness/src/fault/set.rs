@@ -1,0 +1,127 @@
+//! The faults of one recording together, and how much work they leave the clients.
+
+use anyhow::Result;
+use crashfarm_core::{Effect, FaultReport, Reason, Seed, text};
+
+use super::FaultChoice;
+use super::interface::{Fault, FaultContext, FaultStage, Next};
+use crate::workload::Length;
+
+/// How many operations a workload does at least after its faults.
+const OPS_AFTER_FAULTS: u64 = 12;
+/// A script that writes until something stops it is stopped this long after the faults have healed.
+const SCRIPT_OPS_AFTER_FAULTS: u64 = 200;
+
+pub struct FaultSet<'a> {
+    context: FaultContext<'a>,
+    length: Length,
+    faults: Vec<(&'a FaultChoice, Box<dyn Fault>)>,
+    /// Whether the work that follows the faults has been measured out.
+    is_winding_down: bool,
+    has_stopped_target: bool,
+    /// What the faults last asked for.
+    next: Next,
+}
+
+impl<'a> FaultSet<'a> {
+    /// Sets the faults going, for a workload of this length.
+    pub fn start(
+        configs: &'a [FaultChoice],
+        context: FaultContext<'a>,
+        length: Length,
+        seed: Seed,
+    ) -> Result<FaultSet<'a>> {
+        let mut faults = Vec::new();
+        for (index, config) in configs.iter().enumerate() {
+            faults.push((config, config.start(&context, seed.rng(format_args!("fault {index}")))?));
+        }
+        let (is_winding_down, next) = (faults.is_empty(), Next::Finish);
+        Ok(FaultSet { context, length, faults, is_winding_down, has_stopped_target: false, next })
+    }
+
+    pub fn tick(&mut self) -> Result<()> {
+        for index in 0..self.faults.len() {
+            if self.faults[index].1.tick(&self.context)? {
+                self.allow_more_work();
+            }
+        }
+        if self.stage() == FaultStage::Over && !self.is_winding_down {
+            self.is_winding_down = true;
+            if self.length == Length::UntilFault {
+                self.context.scheduler.set_remaining(OPS_AFTER_FAULTS);
+            }
+        }
+        Ok(())
+    }
+
+    /// What follows, now that the clients have stopped.
+    pub fn after_segment(&mut self) -> Next {
+        let lost_target = self.context.history.take_lost_client();
+        self.has_stopped_target |= lost_target;
+        let faults = self.faults.iter_mut();
+        let wishes = faults.map(|(_, fault)| fault.after_segment(&self.context, lost_target));
+        self.next = wishes.max().unwrap_or(Next::Finish);
+        self.next
+    }
+
+    /// Takes back what the faults have done, and allows the clients more work.
+    pub fn heal(&mut self) -> Result<()> {
+        self.faults.iter_mut().try_for_each(|(_, fault)| fault.heal(&self.context))?;
+        self.allow_more_work();
+        Ok(())
+    }
+
+    /// Within how many operations the crash of a round may come. `None` while it must wait.
+    pub fn ops_left_for_crash(&self) -> Option<u64> {
+        let FaultContext { scheduler, expected_ops, .. } = &self.context;
+        Some(match (self.stage(), self.length) {
+            (FaultStage::Pending, _) => return None,
+            (FaultStage::WantsCrash, _) => 0,
+            (_, Length::Ops(_)) => scheduler.remaining(),
+            (_, Length::UntilFault) => OPS_AFTER_FAULTS,
+            (_, Length::SelfPaced) => expected_ops.saturating_sub(scheduler.done()).max(1),
+        })
+    }
+
+    /// Whether a fault has given the target cause to refuse work.
+    pub fn excuses_errors(&self) -> bool {
+        self.faults.iter().any(|(config, fault)| config.error_text().is_some() && fault.fired() > 0)
+    }
+
+    /// Ends the faults, since one that fired later would be one that the target never met. Returns
+    /// a report for each, and any reason why they prove less than they should.
+    pub fn finish(self) -> (Vec<FaultReport>, Option<Reason>) {
+        self.context.session.recorder().clear_fault_hooks();
+        let doubt = self.faults.iter().find_map(|(_, fault)| fault.doubt(&self.context));
+        let reports = self.faults.iter().map(|(config, fault)| self.report(config, fault.fired()));
+        (reports.collect(), doubt.filter(|_| self.next != Next::MustCrash))
+    }
+
+    fn stage(&self) -> FaultStage {
+        self.faults.iter().map(|(_, fault)| fault.stage()).min().unwrap_or(FaultStage::Over)
+    }
+
+    fn allow_more_work(&self) {
+        let scheduler = &self.context.scheduler;
+        scheduler.set_remaining(match self.length {
+            Length::SelfPaced if self.stage() >= FaultStage::Firing => SCRIPT_OPS_AFTER_FAULTS,
+            _ => scheduler.remaining().max(OPS_AFTER_FAULTS),
+        });
+    }
+
+    fn report(&self, config: &FaultChoice, fired: u64) -> FaultReport {
+        let FaultContext { session, history, .. } = &self.context;
+        let error = config.error_text().filter(|_| fired > 0);
+        let evidence = error.and_then(|error| {
+            let said = session.log().text() + &history.errors().join("\n");
+            said.lines().find(|line| line.contains(error)).map(text::excerpt)
+        });
+        let effect = error.map(|_| match (self.has_stopped_target, history.has_refusals()) {
+            (true, _) => Effect::Stopped,
+            (false, true) => Effect::RefusedCleanly,
+            (false, false) => Effect::KeptWorking,
+        });
+        let volume = config.volume().map(str::to_owned);
+        FaultReport { fault: config.name(), volume, fired, effect, evidence }
+    }
+}

@@ -1,0 +1,95 @@
+//! The places where programs run, and how the controller works with one.
+//!
+//! A [`Backend`] starts machines. Each [`Machine`] runs the agent, which does what a [`Session`]
+//! asks of it. Every wait on a machine has a deadline.
+
+mod agent;
+mod deadline;
+mod pool;
+mod session;
+mod shell;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use crashfarm_core::word_enum;
+use crashfarm_image::{Key, RootImage, RootSpec};
+
+use crate::cancel::Cancel;
+use crate::disk::Recorder;
+use crate::settings::{Cpu, Filesystem, Volume};
+pub use agent::{Agent, Process};
+pub use deadline::{Deadline, Starvation};
+pub use pool::Pool;
+pub use session::{Finished, Session};
+pub use shell::Shell;
+
+word_enum! {
+    /// The kind of machine that crash states are checked on.
+    pub enum MachineKind {
+        /// A guest under hardware virtualisation.
+        Kvm = "kvm",
+        /// A guest under QEMU's software emulation.
+        Tcg = "tcg",
+    }
+}
+
+/// Everything that is fixed when a machine starts. Two with equal specs can stand in for each other.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MachineSpec {
+    /// The layers of the read-only root, lowest first.
+    pub root: Vec<PathBuf>,
+    /// The filesystem and the size in bytes of each volume.
+    pub volumes: Vec<(Filesystem, u64)>,
+    pub memory_bytes: u64,
+    pub cpu: Cpu,
+    /// The machine's port that the controller can connect to.
+    pub port: Option<u16>,
+}
+
+/// A source of machines, and of the images that they start from.
+pub trait Backend: Send + Sync {
+    /// The kind of its machines. `None` until it has had to decide.
+    fn kind(&self) -> Option<MachineKind>;
+
+    fn build_root(&self, spec: &RootSpec) -> Result<RootImage>;
+
+    /// Makes an empty filesystem in a new file.
+    fn format(&self, volume: &Volume, path: &Path) -> Result<()>;
+
+    /// Adds to a cache key all that this backend does to the bytes of such a volume.
+    fn add_to_key(&self, key: Key, volume: &Volume) -> Result<Key>;
+
+    /// Starts a new machine, and returns when its agent is ready.
+    fn start(&self, spec: &MachineSpec, cancel: &Cancel) -> Result<Arc<dyn Machine>>;
+}
+
+/// A machine that has started. Dropping it ends it.
+pub trait Machine: Send + Sync {
+    fn agent(&self) -> &Arc<Agent>;
+
+    /// Swaps the disks that its drives show. Between sessions there are none.
+    fn attach(&self, disks: Option<Arc<Recorder>>);
+
+    /// Where the controller reaches the port of its spec.
+    fn address(&self) -> Option<SocketAddr>;
+
+    /// Ends it from outside, at once.
+    fn kill(&self);
+
+    /// Has it reset itself without syncing, and returns once it has.
+    fn reset(&self) -> Result<()>;
+
+    /// What it last printed, and how it ended, as lines to add to an error.
+    fn diagnostics(&self) -> String;
+
+    /// Whether `log` may tell of a program that would run on a fuller processor than this one.
+    fn may_lack_instruction(&self, log: &str) -> bool;
+}
+
+/// An error of a machine, and not of what runs in it. Another machine may do better.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct MachineFailure(pub String);

@@ -1,0 +1,320 @@
+//! One use of a machine: a set of disks mounted, and commands run on them.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use crashfarm_agent::protocol::{
+    Answer, Exit, FileLayout, Mount, Notice, Refusal, Request, Selection, Spawn, Stream,
+};
+use crashfarm_core::{Event, Mark, Reason, Recording, Symptom, TargetFailure, text};
+use parking_lot::Mutex;
+
+use super::agent::{CALL_TIMEOUT, Process};
+use super::deadline::{Deadline, Starvation};
+use super::{Machine, MachineFailure};
+use crate::cancel::{Cancel, CancelGuard};
+use crate::disk::Recorder;
+use crate::output::Log;
+use crate::settings::Timeouts;
+
+/// The most that a command may print, where what it prints is kept.
+const OUTPUT_BYTES_MAX: usize = 64 << 20;
+const SHOWN_LINES: usize = 12;
+
+/// A machine with one set of disks. If it is dropped rather than closed, the machine ends with it.
+pub struct Session {
+    machine: Arc<dyn Machine>,
+    cancel: Cancel,
+    _killed_on_cancel: CancelGuard,
+    recorder: Arc<Recorder>,
+    log: Log,
+    pub timeouts: Timeouts,
+    /// Whether crash states will be taken from this session. If not, nothing need reach a disk.
+    pub is_recorded: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{path} will not mount: {cause}")]
+pub struct Unmountable {
+    pub volume: usize,
+    pub path: String,
+    pub cause: String,
+}
+
+/// A command that has ended, or was ended.
+pub struct Finished {
+    /// `None` if it was stopped, for taking too long or for printing too much.
+    pub exit: Option<Exit>,
+    pub stdout: Vec<u8>,
+    stderr: Log,
+    timeout: Duration,
+}
+
+impl Finished {
+    pub fn is_success(&self) -> bool {
+        self.exit.is_some_and(Exit::is_success) && !self.printed_too_much()
+    }
+
+    fn printed_too_much(&self) -> bool {
+        self.stdout.len() > OUTPUT_BYTES_MAX
+    }
+
+    /// How it ended, as the rest of a sentence about it.
+    pub fn ending(&self) -> String {
+        match self.exit {
+            _ if self.printed_too_much() => "printed more than the limit of 64 MiB".to_owned(),
+            Some(exit) => exit.to_string(),
+            None => format!("did not end within {}", humantime::format_duration(self.timeout)),
+        }
+    }
+
+    /// The command's failure, if it failed. `name` is what the summary calls it.
+    pub fn or_failure(self, name: &str) -> Result<Finished, TargetFailure> {
+        let symptom = match self.exit {
+            _ if self.is_success() => return Ok(self),
+            None if !self.printed_too_much() => Symptom::TimedOut,
+            _ => Symptom::Error,
+        };
+        Err(TargetFailure::new(symptom, format!("{name} {}", self.ending()), self.last_output()))
+    }
+
+    /// The end of what it printed.
+    pub fn last_output(&self) -> String {
+        let stdout = text::decode(&self.stdout[self.stdout.len().saturating_sub(4096)..]);
+        text::last_lines(&format!("{stdout}\n{}", self.stderr.text()), SHOWN_LINES)
+    }
+}
+
+impl Session {
+    pub fn new(
+        machine: Arc<dyn Machine>,
+        recorder: Arc<Recorder>,
+        timeouts: Timeouts,
+        is_recorded: bool,
+        cancel: &Cancel,
+    ) -> Result<Session> {
+        let in_use = Arc::downgrade(&machine);
+        let _killed_on_cancel =
+            cancel.on_cancel(move || in_use.upgrade().iter().for_each(|machine| machine.kill()))?;
+        machine.attach(Some(recorder.clone()));
+        let (cancel, log) = (cancel.clone(), Log::default());
+        Ok(Session { machine, cancel, _killed_on_cancel, recorder, log, timeouts, is_recorded })
+    }
+
+    /// The first thing to do in a session.
+    pub fn mount(&self, mounts: Vec<Mount>) -> Result<Result<(), Unmountable>> {
+        let agent = self.machine.agent();
+        let open = Request::Open { mounts: mounts.clone(), flushes: self.is_recorded };
+        let error = match agent.send(open).and_then(|id| agent.reply(id, CALL_TIMEOUT)) {
+            Ok(Some(Ok(_))) if self.is_recorded => return self.trace_files().map(Ok),
+            Ok(Some(Ok(_))) => return Ok(Ok(())),
+            Ok(Some(Err(Refusal::Mount { volume, cause }))) => {
+                return Ok(Err(Unmountable { volume, path: mounts[volume].path.clone(), cause }));
+            }
+            Ok(Some(Err(Refusal::Other(cause)))) => anyhow!(cause),
+            Ok(None) => anyhow!("no answer within {CALL_TIMEOUT:?}"),
+            Err(error) => error,
+        };
+        Err(self.failure("mounting the volumes", &error))
+    }
+
+    /// Puts on the timeline what the agent reports of files and of dirty memory.
+    fn trace_files(&self) -> Result<()> {
+        let recorder = self.recorder.clone();
+        self.machine.agent().listen(Box::new(move |notice| {
+            match notice {
+                Notice::Files(batch) => recorder.note_files(batch.clone()),
+                &Notice::Dirty { kib } => drop(recorder.note(Event::Dirty { kib })),
+                _ => {}
+            }
+            true
+        }));
+        self.recorder.expect_files();
+        self.call("tracing the files", Request::Trace { on: true }).map(drop)
+    }
+
+    /// Ends every process and unmounts. Only if this succeeds was the session sound.
+    pub fn close(self) -> Result<Arc<dyn Machine>> {
+        self.call("cleaning up", Request::Close)?;
+        self.recorder.health()?;
+        self.machine.agent().forget_session();
+        self.machine.attach(None);
+        Ok(self.machine)
+    }
+
+    pub fn machine(&self) -> &dyn Machine {
+        &*self.machine
+    }
+
+    pub fn recorder(&self) -> &Arc<Recorder> {
+        &self.recorder
+    }
+
+    /// What the session's processes have printed.
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    pub fn starvation(&self) -> &Starvation {
+        &self.machine.agent().starvation
+    }
+
+    /// Starts a timeout for something that the guest is to do.
+    pub fn deadline(&self, timeout: Duration) -> Deadline {
+        self.starvation().deadline(timeout)
+    }
+
+    /// Where the controller reaches the guest's port.
+    pub fn address(&self) -> Result<SocketAddr> {
+        self.machine.address().context("the guest has no forwarded port")
+    }
+
+    /// `phase` says what the request is for, should it fail.
+    pub fn call(&self, phase: &str, request: Request) -> Result<Answer> {
+        self.machine.agent().call(request).map_err(|error| self.failure(phase, &error))
+    }
+
+    pub fn text(&self, phase: &str, request: Request) -> Result<String> {
+        match self.call(phase, request)? {
+            Answer::Text(text) => Ok(text),
+            other => bail!("{phase}: the agent answered {other:?}"),
+        }
+    }
+
+    pub fn kernel_log(&self) -> Result<String> {
+        self.text("reading the kernel's log", Request::KernelLog)
+    }
+
+    /// Returns once everything that processes have printed so far has reached its listener.
+    pub fn drain(&self) -> Result<()> {
+        self.call("draining the guest's output", Request::Drain).map(drop)
+    }
+
+    /// Something that can ask where files lie on a volume, from any thread, for as long as it
+    /// likes. It answers `None` if the guest does not within the time given.
+    pub fn locator(
+        &self,
+    ) -> impl Fn(usize, Selection, Duration) -> Option<Vec<FileLayout>> + Send + Sync + use<> {
+        let agent = Arc::downgrade(self.machine.agent());
+        move |volume, select, timeout| {
+            let agent = agent.upgrade()?;
+            match agent.reply(agent.send(Request::Layout { volume, select }).ok()?, timeout) {
+                Ok(Some(Ok(Answer::Layout(files)))) => Some(files),
+                _ => None,
+            }
+        }
+    }
+
+    /// Counts the agent's notices that `counts` picks, for as long as the counter is kept. It is
+    /// given the count so far.
+    pub fn count_notices(
+        &self,
+        counts: impl Fn(&Notice, u64) -> bool + Send + 'static,
+    ) -> Arc<AtomicU64> {
+        let counter = Arc::new(AtomicU64::new(0));
+        let weak = Arc::downgrade(&counter);
+        self.machine.agent().listen(Box::new(move |notice| {
+            let Some(counter) = weak.upgrade() else { return false };
+            let is_counted = counts(notice, counter.load(Ordering::SeqCst));
+            counter.fetch_add(is_counted.into(), Ordering::SeqCst);
+            true
+        }));
+        counter
+    }
+
+    /// Starts a process. The listener runs on the thread that reads from the agent, and must not
+    /// call the agent.
+    pub fn spawn(
+        &self,
+        spawn: Spawn,
+        listener: impl FnMut(Stream, &[u8]) + Send + 'static,
+    ) -> Result<Process> {
+        let started = self.machine.agent().spawn(spawn, Box::new(listener));
+        started.map_err(|error| self.failure("starting a process", &error))
+    }
+
+    /// Runs a command to its end. What it prints as errors goes to the log as well.
+    pub fn run(&self, spawn: Spawn, timeout: Duration) -> Result<Finished> {
+        let (stdout, stderr) = (Arc::new(Mutex::new(Vec::new())), Log::default());
+        let (kept, logs) = (stdout.clone(), [stderr.clone(), self.log.clone()]);
+        let process = self.spawn(spawn, move |stream, bytes| match stream {
+            Stream::Stdout if kept.lock().len() > OUTPUT_BYTES_MAX => {}
+            Stream::Stdout => kept.lock().extend_from_slice(bytes),
+            Stream::Stderr => logs.iter().for_each(|log| log.push(bytes)),
+        })?;
+        let exit = process.wait_unless(timeout, || stdout.lock().len() > OUTPUT_BYTES_MAX);
+        let exit = exit.map_err(|error| self.failure("running a command", &error))?;
+        if exit.is_none() {
+            process.kill()?;
+        }
+        let stdout = std::mem::take(&mut *stdout.lock());
+        Ok(Finished { exit, stdout, stderr, timeout })
+    }
+
+    /// Runs a command that has no reason to fail. `name` is what an error calls it.
+    pub fn must_run(&self, name: &str, spawn: Spawn, timeout: Duration) -> Result<Finished> {
+        // As text, since this is not a failure of the target that the judge should hear of.
+        self.run(spawn, timeout)?.or_failure(name).map_err(|failure| anyhow!("{failure}"))
+    }
+
+    /// Ends a recording with a `sync`, since unsynced data might otherwise never reach the timeline.
+    pub fn end_recording(&self) -> Result<Recording> {
+        let recorder = self.recorder();
+        recorder.note(Event::Mark(Mark::Sync));
+        self.call("syncing", Request::Sync)?;
+        recorder.note(Event::Mark(Mark::End));
+        self.drain()?;
+        self.call("ending the trace", Request::Trace { on: false })?;
+        recorder.take()
+    }
+
+    /// The machine resets itself without syncing, and is gone afterwards.
+    pub fn reset(&self) -> Result<()> {
+        let reset =
+            self.machine.reset().map_err(|error| self.failure("resetting the guest", &error));
+        self.machine.kill();
+        reset
+    }
+
+    pub fn log_tail(&self) -> String {
+        text::last_lines(&self.log.text(), SHOWN_LINES)
+    }
+
+    /// The end of the log, to append to a reason.
+    pub fn quote_log(&self) -> String {
+        match self.log_tail() {
+            lines if lines.is_empty() => String::new(),
+            lines => format!("\nthe end of the log:\n{}", text::indent(&lines, 2).trim_end()),
+        }
+    }
+
+    /// Looks for the true cause of an error: the machine's death, the host's disk, or an
+    /// instruction that the processor lacks.
+    pub fn diagnose(&self, phase: &str, error: anyhow::Error) -> anyhow::Error {
+        if error.is::<MachineFailure>() {
+            return error;
+        }
+        if let Err(gone) = self.machine.agent().call(Request::Drain) {
+            return self.failure(phase, &gone);
+        }
+        let logs = self.kernel_log().unwrap_or_default() + &self.log.text();
+        match self.recorder.health() {
+            Err(trouble) => trouble,
+            Ok(()) if self.machine.may_lack_instruction(&format!("{error:#}{logs}")) => {
+                Reason::MissingInstruction(format!("{error:#}")).into()
+            }
+            Ok(()) => error,
+        }
+    }
+
+    /// The error for a request that the machine did not serve.
+    fn failure(&self, phase: &str, error: &anyhow::Error) -> anyhow::Error {
+        let outside = self.cancel.check().map_err(Into::into).and(self.recorder.health()).err();
+        outside.unwrap_or_else(|| {
+            MachineFailure(format!("{phase}: {error:#}{}", self.machine.diagnostics())).into()
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! The backend that runs programs in QEMU guests.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use crashfarm_image::{Cache, Kernel, Key, RootImage, RootSpec};
+use parking_lot::Mutex;
+
+use super::arguments::BootSpec;
+use super::guest::{BOOT_TIMEOUT, QemuGuest};
+use super::{accel, installation};
+use crate::cancel::Cancel;
+use crate::disk::filesystem;
+use crate::machine::{Backend, Machine, MachineKind, MachineSpec};
+use crate::settings::Volume;
+
+pub struct QemuBackend {
+    cache: Cache,
+    kernel: Kernel,
+    /// The crashfarm binary, which is also the guest's init.
+    init: PathBuf,
+    /// `None` until KVM has been probed.
+    accel: Mutex<Option<MachineKind>>,
+}
+
+impl QemuBackend {
+    /// Without `accel`, KVM is used if it works.
+    pub fn new(
+        cache: Cache,
+        kernel: Kernel,
+        init: PathBuf,
+        accel: Option<MachineKind>,
+    ) -> Result<Self> {
+        installation::check()?;
+        Ok(Self { cache, kernel, init, accel: Mutex::new(accel) })
+    }
+
+    /// What QEMU is told to run `machine` under emulation.
+    pub fn boot_spec(&self, machine: &MachineSpec) -> Result<BootSpec> {
+        let mut filesystems: Vec<&str> = machine.volumes.iter().map(|(fs, _)| fs.name()).collect();
+        filesystems.sort_unstable();
+        filesystems.dedup();
+        Ok(BootSpec {
+            machine: machine.clone(),
+            accel: MachineKind::Tcg,
+            kernel: self.kernel.image(),
+            initramfs: crashfarm_image::initramfs(
+                &self.cache,
+                &self.kernel,
+                &self.init,
+                &filesystems,
+            )?,
+        })
+    }
+
+    /// Probes KVM now, whatever an earlier probe found. Returns why it cannot be used.
+    pub fn why_not_kvm(&self, machine: &MachineSpec, cancel: &Cancel) -> Result<Option<String>> {
+        accel::why_not_kvm(&self.cache, &self.boot_spec(machine)?, true, cancel)
+    }
+
+    fn accel(&self, boot: &BootSpec, cancel: &Cancel) -> Result<MachineKind> {
+        let mut accel = self.accel.lock();
+        if let Some(known) = *accel {
+            return Ok(known);
+        }
+        let obstacle = accel::why_not_kvm(&self.cache, boot, false, cancel)?;
+        Ok(*accel.insert(obstacle.map_or(MachineKind::Kvm, |_| MachineKind::Tcg)))
+    }
+}
+
+impl Backend for QemuBackend {
+    fn kind(&self) -> Option<MachineKind> {
+        *self.accel.lock()
+    }
+
+    fn build_root(&self, spec: &RootSpec) -> Result<RootImage> {
+        crashfarm_image::root_image(&self.cache, spec)
+    }
+
+    fn format(&self, volume: &Volume, path: &Path) -> Result<()> {
+        filesystem::make(volume, path)
+    }
+
+    fn add_to_key(&self, key: Key, volume: &Volume) -> Result<Key> {
+        let mkfs = crashfarm_image::find_program(filesystem::mkfs_program(volume.fs))?;
+        key.with(self.kernel.digest()).with_file(&mkfs)
+    }
+
+    fn start(&self, spec: &MachineSpec, cancel: &Cancel) -> Result<Arc<dyn Machine>> {
+        let mut boot = self.boot_spec(spec)?;
+        boot.accel = self.accel(&boot, cancel)?;
+        Ok(Arc::new(QemuGuest::boot(boot, BOOT_TIMEOUT, cancel)?))
+    }
+}

@@ -1,0 +1,16 @@
+//! QEMU guests, as machines: booting them, serving their disks, and ending them.
+//!
+//! A guest reaches the host only through socket pairs and one forwarded port on 127.0.0.1, so it
+//! needs no file, and it dies with the controller.
+
+mod accel;
+mod arguments;
+mod backend;
+mod guest;
+pub mod installation;
+mod process;
+mod qmp;
+
+pub use arguments::{BootSpec, bare_arguments};
+pub use backend::QemuBackend;
+pub use installation::QEMU;

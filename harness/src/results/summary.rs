@@ -1,0 +1,320 @@
+//! summary.json: the record of a results folder that programs read. Fields are only ever added.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crashfarm_core::{Effect, Expect, FaultReport, Finding, Kind, Verdict};
+use serde::{Deserialize, Serialize};
+
+use super::plan::RunPlan;
+use crate::engine::RunOutcome;
+use crate::machine::MachineKind;
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub format: u32,
+    /// False while runs are still to come, and after an interruption. Then it is no pass.
+    #[serde(default)]
+    pub finished: bool,
+    /// What was asked for and has no entry. With any, it is no pass.
+    #[serde(default)]
+    pub gaps: Vec<String>,
+    /// What else a reader should know, such as which runs the end of the budget cut short.
+    #[serde(default)]
+    pub notes: Vec<String>,
+    /// The baseline's findings that did not show again.
+    #[serde(default)]
+    pub gone: Vec<GoneFinding>,
+    #[serde(default)]
+    pub plan: Option<RunPlan>,
+    /// One for each scenario that expects a violation and has reached a verdict.
+    #[serde(default)]
+    pub catch_rates: Vec<CatchRate>,
+    pub scenarios: Vec<RunEntry>,
+}
+
+/// On how many seeds a scenario found the violation that it expects.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CatchRate {
+    pub name: String,
+    pub caught: u64,
+    /// Inconclusive runs do not count.
+    pub runs: u64,
+}
+
+impl std::fmt::Display for CatchRate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "caught on {} of {}", self.caught, crashfarm_core::text::count(self.runs, "seed"))
+    }
+}
+
+/// A finding of the baseline whose scenario ran to a verdict without it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GoneFinding {
+    pub name: String,
+    pub kind: Kind,
+    pub signature: String,
+    pub summary: String,
+}
+
+/// Whether the baseline has a finding's signature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Novelty {
+    New,
+    Known,
+}
+
+/// One scenario, or cell of a matrix, with one seed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunEntry {
+    pub name: String,
+    pub seed: u64,
+    pub verdict: Verdict,
+    pub expect: Expect,
+    pub as_expected: bool,
+    /// Whether it missed an expected violation that another seed of the scenario found.
+    #[serde(default)]
+    pub caught_on_other_seed: bool,
+    /// Where its states were checked. `None` if it ended before it had a guest.
+    #[serde(default)]
+    pub machine: Option<MachineKind>,
+    pub states_checked: u64,
+    pub acks_checked: u64,
+    /// How many states had each treatment. `flushed` ones had no unflushed write.
+    pub treatments: BTreeMap<String, u64>,
+    pub seconds: Seconds,
+    pub findings: Vec<FindingEntry>,
+    pub faults: Vec<FaultEntry>,
+    /// Why the run is inconclusive, or proves less than it should.
+    pub reasons: Vec<String>,
+    /// Whether the budget or a signal ended it early. Such a run is here only for its findings.
+    #[serde(default)]
+    pub cut_short: bool,
+    /// How often work was begun again because a guest failed.
+    pub retries: u64,
+    /// The file with the run's details, relative to the results folder. A long night keeps only some.
+    #[serde(default)]
+    pub detail: Option<String>,
+}
+
+/// What one fault did in one run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FaultEntry {
+    pub fault: String,
+    pub volume: Option<String>,
+    pub fired: u64,
+    pub effect: Option<Effect>,
+    pub evidence: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Seconds {
+    pub total: f64,
+    pub check: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FindingEntry {
+    pub kind: Kind,
+    pub count: u64,
+    /// How many states had been checked when it first showed.
+    pub first_at: u64,
+    pub signature: String,
+    pub summary: String,
+    /// Relative to the results folder. Empty if it could not be stored.
+    pub path: String,
+    /// Whether enough like it had been stored already. `path` is then that of one of those.
+    #[serde(default)]
+    pub capped: bool,
+    /// `None` without a baseline.
+    #[serde(default)]
+    pub novelty: Option<Novelty>,
+}
+
+impl Default for Summary {
+    fn default() -> Summary {
+        Summary {
+            format: FORMAT,
+            finished: false,
+            gaps: Vec::new(),
+            notes: Vec::new(),
+            gone: Vec::new(),
+            plan: None,
+            catch_rates: Vec::new(),
+            scenarios: Vec::new(),
+        }
+    }
+}
+
+impl Summary {
+    /// Works out what the entries, which are in the plan's order, lack of the plan.
+    pub fn new(
+        plan: &RunPlan,
+        entries: Vec<RunEntry>,
+        finished: bool,
+        mut notes: Vec<String>,
+    ) -> Summary {
+        let (mut gaps, mut runs) = (Vec::new(), HashMap::new());
+        for entry in &entries {
+            *runs.entry(&entry.name).or_insert(0) += 1;
+            for finding in entry.findings.iter().filter(|finding| !finding.is_stored()) {
+                let (name, seed) = (&entry.name, entry.seed);
+                gaps.push(format!("the {} of {name} (seed {seed}) was not stored", finding.kind));
+            }
+        }
+        for (scenario, planned) in plan.scenarios.iter().enumerate().filter(|_| finished) {
+            let name = &planned.name;
+            match (runs.get(name), plan.share_of(scenario)) {
+                (None, Some(0)) => {}
+                (None, _) => gaps.push(format!("{name} had no run to its end within the budget")),
+                (Some(&runs), Some(share)) if runs < share => {
+                    notes.push(format!("{name} had only {runs} of its {share} seeds"));
+                }
+                (Some(_), _) => {}
+            }
+        }
+        let plan = Some(plan.clone());
+        let mut summary =
+            Summary { finished, gaps, notes, plan, scenarios: entries, ..Summary::default() };
+        summary.judge_across_seeds();
+        summary
+    }
+
+    /// Guests are not deterministic and a plan is a sample, so one seed can miss a bug that is
+    /// there. A scenario that expects a violation fails only if every seed misses it.
+    fn judge_across_seeds(&mut self) {
+        let counts = |entry: &RunEntry| {
+            entry.expect != Expect::Pass && entry.verdict != Verdict::Inconclusive
+        };
+        for runs in self.scenarios.chunk_by_mut(|one, next| one.name == next.name) {
+            let judged = || runs.iter().filter(|entry| counts(entry));
+            let rate = CatchRate {
+                name: runs[0].name.clone(),
+                caught: judged().filter(|entry| entry.as_expected).count() as u64,
+                runs: judged().count() as u64,
+            };
+            for entry in runs {
+                entry.caught_on_other_seed = counts(entry) && !entry.as_expected && rate.caught > 0;
+            }
+            self.catch_rates.extend((rate.runs > 0).then_some(rate));
+        }
+    }
+}
+
+impl FindingEntry {
+    pub fn is_stored(&self) -> bool {
+        !self.path.is_empty()
+    }
+}
+
+impl RunEntry {
+    /// Whether this run gives no reason to fail the results.
+    pub fn is_acceptable(&self) -> bool {
+        self.as_expected || self.caught_on_other_seed
+    }
+
+    /// Whether there is nothing that running it again could add.
+    pub fn is_settled(&self) -> bool {
+        self.verdict != Verdict::Inconclusive
+            && !self.cut_short
+            && self.findings.iter().all(FindingEntry::is_stored)
+    }
+
+    /// Makes the entry of a run whose files have not been stored yet.
+    pub fn new(outcome: &RunOutcome) -> RunEntry {
+        let results = &outcome.results;
+        let mut treatments = BTreeMap::new();
+        for state in &results.states {
+            let name =
+                state.treatment.map_or("flushed".to_owned(), |treatment| treatment.to_string());
+            *treatments.entry(name).or_default() += 1;
+        }
+        let finding = |finding: &Finding| FindingEntry {
+            kind: finding.violation.kind,
+            count: finding.count,
+            first_at: finding.first_at,
+            signature: finding.signature.clone(),
+            summary: finding.violation.summary.clone(),
+            path: String::new(),
+            capped: false,
+            novelty: None,
+        };
+        let fault = |FaultReport { fault, volume, fired, effect, evidence }| FaultEntry {
+            fault: fault.to_owned(),
+            volume,
+            fired,
+            effect,
+            evidence,
+        };
+        let seconds = |time: std::time::Duration| time.as_millis() as f64 / 1e3;
+        RunEntry {
+            name: outcome.scenario.name.clone(),
+            seed: outcome.seed.0,
+            verdict: results.verdict(),
+            expect: outcome.scenario.expect.clone(),
+            as_expected: results.is_as_expected(),
+            caught_on_other_seed: false,
+            machine: outcome.machine,
+            states_checked: results.states.len() as u64,
+            acks_checked: results.acks_checked(),
+            treatments,
+            seconds: Seconds {
+                total: seconds(outcome.total_time),
+                check: seconds(results.check_time),
+            },
+            findings: results.findings.iter().map(finding).collect(),
+            faults: results.faults.iter().cloned().map(fault).collect(),
+            reasons: results.reasons.iter().map(ToString::to_string).collect(),
+            cut_short: results.is_cut_short(),
+            retries: results.retries,
+            detail: None,
+        }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A run that expected a pass, with a lost ack for each signature.
+    pub fn entry(name: &str, seed: u64, verdict: Verdict, signatures: &[&str]) -> RunEntry {
+        let finding = |signature| {
+            json!({"kind": "lost-ack", "count": 1, "first_at": 1, "signature": signature,
+                   "summary": "", "path": format!("findings/{name}-{seed}")})
+        };
+        let findings: Vec<_> = signatures.iter().map(finding).collect();
+        let entry = json!({"name": name, "seed": seed, "verdict": verdict, "expect": "pass",
+            "as_expected": verdict == Verdict::Pass, "states_checked": 1, "acks_checked": 1,
+            "treatments": {}, "seconds": {"total": 1, "check": 1}, "findings": findings,
+            "faults": [], "reasons": [], "retries": 0});
+        serde_json::from_value(entry).unwrap()
+    }
+
+    #[test]
+    fn a_missed_seed_counts_only_if_no_seed_catches() {
+        use Verdict::{Inconclusive, Pass, Violation};
+        let must_catch = |name, verdict| RunEntry {
+            expect: Expect::Violation,
+            as_expected: verdict == Violation,
+            ..entry(name, 1, verdict, &[])
+        };
+        let entries = vec![
+            must_catch("a", Pass),
+            must_catch("a", Violation),
+            must_catch("a", Inconclusive),
+            must_catch("b", Pass),
+            entry("c", 1, Pass, &[]),
+            entry("c", 2, Violation, &["x"]),
+        ];
+        let summary =
+            Summary::new(&crate::results::plan::tests::plan(&[], None), entries, true, vec![]);
+        let acceptable: Vec<bool> = summary.scenarios.iter().map(RunEntry::is_acceptable).collect();
+        assert_eq!(acceptable, [true, true, false, false, true, false]);
+        let rates: Vec<String> = summary.catch_rates.iter().map(ToString::to_string).collect();
+        assert_eq!(rates, ["caught on 1 of 2 seeds", "caught on 0 of 1 seed"]);
+    }
+}

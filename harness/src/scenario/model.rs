@@ -1,0 +1,73 @@
+//! A scenario after `extends`, `matrix` and `--set` have been applied.
+//!
+//! Defaults are filled in and host paths are absolute. The doc comments are also the
+//! descriptions in the JSON Schema, so they address people who write scenarios.
+
+use std::collections::BTreeMap;
+
+use crashfarm_core::{Expect, Promise};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::fault::FaultChoice;
+use crate::settings::{Common, Crash, Guest, Step, Timeouts, Volume};
+use crate::target::TargetChoice;
+use crate::workload::WorkloadChoice;
+use crate::yaml::Word;
+
+/// One crash test: a target, a workload, and what must survive.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Scenario {
+    /// The name in reports. Default: the file's stem.
+    pub name: String,
+    /// One line about the scenario.
+    #[serde(default)]
+    pub description: String,
+    /// Environment variables for every command in the guest.
+    #[serde(default)]
+    pub env: BTreeMap<String, Word>,
+    #[serde(default)]
+    pub guest: Guest,
+    /// The recorded disks, each mounted at /NAME.
+    #[serde(default)]
+    pub volumes: BTreeMap<String, Volume>,
+    pub target: TargetChoice,
+    pub workload: WorkloadChoice,
+    #[serde(default)]
+    pub promise: Promise,
+    #[serde(default)]
+    pub crash: Crash,
+    /// What goes wrong besides the crash.
+    #[serde(default)]
+    pub faults: Vec<FaultChoice>,
+    /// Things to do during the workload, in order.
+    #[serde(default)]
+    pub steps: Vec<Step>,
+    #[serde(default)]
+    pub timeouts: Timeouts,
+    #[serde(default)]
+    pub expect: Expect,
+}
+
+impl Scenario {
+    pub fn common(&self) -> Common<'_> {
+        let Scenario { env, guest, volumes, promise, crash, .. } = self;
+        Common { env, guest, volumes, promise: *promise, crash }
+    }
+
+    /// Where each volume is mounted.
+    pub fn mount_points(&self) -> Vec<String> {
+        self.volumes.keys().map(|name| format!("/{name}")).collect()
+    }
+
+    /// Whether one of its faults can make the target refuse work.
+    pub fn has_harmful_fault(&self) -> bool {
+        self.faults.iter().any(|fault| fault.error_text().is_some())
+    }
+
+    /// How many recoveries in a row are crashed.
+    pub fn recovery_depth(&self) -> u32 {
+        self.faults.iter().map(|fault| fault.recovery_depth()).max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,112 @@
+//! The machine that the target runs in: its files, its memory and its disks.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crashfarm_core::{CacheMode, DiskModel, word_enum};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::yaml::Size;
+
+/// What the guest holds besides a shell and the usual small tools.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Guest {
+    /// Programs to copy in with their libraries: names on the host's PATH, or host paths.
+    pub programs: Vec<String>,
+    /// Files to copy in, as `guest path: host file or folder`.
+    pub files: BTreeMap<PathBuf, PathBuf>,
+    /// A root filesystem: a folder, or a tar such as `docker export` writes.
+    pub rootfs: Option<PathBuf>,
+    /// Who runs the commands. Default: root.
+    pub user: Option<String>,
+    /// The guest's memory, 128MiB at least.
+    pub memory: Size,
+    #[serde(skip_serializing_if = "Cpu::is_basic")]
+    pub cpu: Cpu,
+}
+
+impl Default for Guest {
+    fn default() -> Self {
+        Self {
+            programs: Vec::new(),
+            files: BTreeMap::new(),
+            rootfs: None,
+            user: None,
+            memory: Size::mib(512),
+            cpu: Cpu::Basic,
+        }
+    }
+}
+
+word_enum! {
+    /// The processor under software emulation. Under KVM it is always the host's.
+    pub enum Cpu {
+        /// SSE 4.2 and no AVX (x86-64-v2), which emulates fastest.
+        Basic = "basic",
+        /// All that QEMU can emulate, AVX2 included (x86-64-v3).
+        Max = "max",
+    }
+}
+
+impl Cpu {
+    fn is_basic(&self) -> bool {
+        *self == Cpu::Basic
+    }
+}
+
+/// A recorded disk with a filesystem on it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Volume {
+    pub fs: Filesystem,
+    /// A multiple of 4KiB, at most 1TiB.
+    pub size: Size,
+    /// As for `mount -o`.
+    pub mount_options: String,
+    /// More arguments for mkfs.
+    pub mkfs_options: String,
+    pub cache: CacheMode,
+    /// The unit in which a write tears: a power of two from 512 to 64KiB.
+    pub sector_size: Size,
+}
+
+impl Volume {
+    pub fn disk_model(&self) -> DiskModel {
+        DiskModel { cache: self.cache, sector_bytes: self.sector_size.0 }
+    }
+}
+
+impl Default for Volume {
+    fn default() -> Self {
+        Self {
+            fs: Filesystem::Ext4,
+            size: Size::mib(512),
+            mount_options: String::new(),
+            mkfs_options: String::new(),
+            cache: CacheMode::Volatile,
+            sector_size: Size(512),
+        }
+    }
+}
+
+word_enum! {
+    /// The filesystem of a volume.
+    pub enum Filesystem {
+        Ext4 = "ext4",
+        Xfs = "xfs",
+        Btrfs = "btrfs",
+    }
+}
+
+impl Filesystem {
+    /// The smallest volume that can hold this filesystem.
+    pub fn min_size(self) -> Size {
+        match self {
+            Self::Ext4 => Size::mib(16),
+            Self::Xfs => Size::mib(300),
+            Self::Btrfs => Size::mib(128),
+        }
+    }
+}

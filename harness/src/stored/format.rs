@@ -1,0 +1,164 @@
+//! Format 1 of a finding's crash state, history and timeline, field by field.
+//!
+//! These types are frozen: the names on the left are what users have stored. The live types on the
+//! right may change freely, and the compiler then points here. A field or a variant that is not
+//! listed is refused, since a state that is only half understood would replay as another state.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crashfarm_core::activity::{Activity, Batch, FileCall, Name};
+use crashfarm_core::{
+    CrashState, Difference, Event, FileTrace, History, IoKind, Kind, Mark, Op, OpEnd, OpOutcome,
+    Phase, Position, Sectors, Survivors, TimedEvent, Violation,
+};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// The stored form of a live type.
+pub trait Stored: Sized {
+    type Live;
+
+    fn of(live: &Self::Live) -> Self;
+    fn into_live(self) -> Self::Live;
+
+    /// With `load`, this lets a field of the live type be stored in this form.
+    fn save<S: Serializer>(live: &Self::Live, out: S) -> Result<S::Ok, S::Error>
+    where
+        Self: Serialize,
+    {
+        Self::of(live).serialize(out)
+    }
+
+    fn load<'de, D: Deserializer<'de>>(input: D) -> Result<Self::Live, D::Error>
+    where
+        Self: Deserialize<'de>,
+    {
+        Self::deserialize(input).map(Self::into_live)
+    }
+}
+
+/// Implements [`Stored`] from two expressions, one for each direction.
+macro_rules! convert {
+    ($([$($generics:tt)*] $stored:ty => $live:ty: |$from:pat_param| $of:expr, |$to:pat_param| $into:expr;)+) => {$(
+        impl<$($generics)*> Stored for $stored {
+            type Live = $live;
+            fn of($from: &Self::Live) -> Self { $of }
+            fn into_live(self) -> Self::Live { let $to = self; $into }
+        }
+    )+};
+}
+
+/// Declares stored structs and enums, with their conversions. `= name` gives the name of a
+/// field in the live type, where that differs.
+macro_rules! stored {
+    ($(struct $name:ident => $live:ident { $($field:ident: $type:ty $(= $other:ident)?),+ })+) => {$(
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name { $($field: $type),+ }
+        convert! { [] $name => $live:
+            |$live { $($($other:)? $field),+ }| $name { $($field: Stored::of($field)),+ },
+            |$name { $($field),+ }| { $(let $field = $field.into_live();)+ $live { $($($other:)? $field),+ } };
+        }
+    )+};
+    ($(enum $name:ident => $live:ident {
+        $($variant:ident $({ $($field:ident: $type:ty),+ })? $(($inner:ident: $inner_type:ty))?),+
+    })+) => {$(
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case", deny_unknown_fields)]
+        pub enum $name { $($variant $({ $($field: $type),+ })? $(($inner_type))?),+ }
+        convert! { [] $name => $live:
+            |live| match live { $($live::$variant $({ $($field),+ })? $(($inner))? =>
+                $name::$variant $({ $($field: Stored::of($field)),+ })? $((Stored::of($inner)))?),+ },
+            |stored| match stored { $($name::$variant $({ $($field),+ })? $(($inner))? =>
+                $live::$variant $({ $($field: $field.into_live()),+ })? $(($inner.into_live()))?),+ };
+        }
+    )+};
+}
+
+/// The index of an event.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PositionV1(usize);
+
+/// The inode of a directory, and a name in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NameV1(u64, String);
+
+convert! {
+    [] PositionV1 => Position: |live| PositionV1(live.0), |stored| Position(stored.0);
+    [] NameV1 => Name: |live| NameV1(live.0, live.1.clone()), |stored| Name(stored.0, stored.1);
+    [] bool => bool: |live| *live, |stored| stored;
+    [] u32 => u32: |live| *live, |stored| stored;
+    [] u64 => u64: |live| *live, |stored| stored;
+    [] usize => usize: |live| *live, |stored| stored;
+    [] String => String: |live| live.clone(), |stored| stored;
+    [] Range<u64> => Range<u64>: |live| live.clone(), |stored| stored;
+    [T: Stored] Box<T> => Box<T::Live>: |live| T::of(live).into(), |stored| (*stored).into_live().into();
+    [T: Stored] Option<T> => Option<T::Live>: |live| live.as_ref().map(T::of), |stored| stored.map(T::into_live);
+    [T: Stored] Vec<T> => Vec<T::Live>:
+        |live| live.iter().map(T::of).collect(), |stored| stored.into_iter().map(T::into_live).collect();
+    [A: Stored, B: Stored] (A, B) => (A::Live, B::Live):
+        |(a, b)| (A::of(a), B::of(b)), |(a, b)| (a.into_live(), b.into_live());
+    [K: Clone + Ord, T: Stored] BTreeMap<K, T> => BTreeMap<K, T::Live>:
+        |live| live.iter().map(|(key, value)| (key.clone(), T::of(value))).collect(),
+        |stored| stored.into_iter().map(|(key, value)| (key, value.into_live())).collect();
+}
+
+stored! {
+    struct CrashStateV1 => CrashState { cut: PositionV1, volumes: Vec<SurvivorsV1> }
+    struct SurvivorsV1 => Survivors {
+        leading: usize = intact_prefix, later: BTreeMap<usize, Vec<SectorsV1>> = kept_after_prefix
+    }
+    struct SectorsV1 => Sectors { first: u64, end: u64 }
+    struct ViolationV1 => Violation {
+        kind: KindV1, summary: String, detail: String, differences: Vec<DifferenceV1>,
+        difference_count: usize
+    }
+    struct DifferenceV1 => Difference {
+        key: String, expected: Option<String>, found: Option<String>, op: Option<usize>
+    }
+
+    struct HistoryV1 => History {
+        start: BTreeMap<String, String>, ops: Vec<OpV1>, lags: bool = reported_by_guest
+    }
+    struct OpV1 => Op {
+        client: String, writes: BTreeMap<String, Option<String>>, tried: PositionV1,
+        end: Option<OpEndV1>
+    }
+    struct OpEndV1 => OpEnd { at: PositionV1, outcome: OpOutcomeV1 }
+
+    struct TimedEventV1 => TimedEvent { micros: u64, event: EventV1 }
+    struct FileTraceV1 => FileTrace { asked_micros: u64, batches: Vec<(u64, BatchV1)> }
+    struct BatchV1 => Batch { sent: u64, calls: Vec<FileCallV1> }
+    struct FileCallV1 => FileCall { during: Range<u64>, volume: usize, what: ActivityV1 }
+}
+
+stored! {
+    enum PhaseV1 => Phase { Setup, Workload, Recovery { depth: u32, workload_cut: PositionV1 } }
+    enum KindV1 => Kind { LostAck, Partial, Phantom, Corrupt, NoStart, Hang }
+    enum OpOutcomeV1 => OpOutcome { Acked, Failed, RolledBack }
+    enum IoKindV1 => IoKind { Write, Flush, Read }
+    enum MarkV1 => Mark { PromiseStarts, OutOfSpace { volume: usize }, MustCheck, Sync, End, Frozen }
+    enum EventV1 => Event {
+        Write { volume: usize, sectors: SectorsV1, payload: Option<u64>, whole: bool },
+        Flush { volume: usize, arrived: PositionV1 },
+        Failed { volume: usize, kind: IoKindV1, sectors: Option<SectorsV1> },
+        Try { op: usize },
+        Ack { op: usize },
+        Nack { op: usize },
+        Mark(mark: MarkV1),
+        Dirty { kib: u64 },
+        Files(trace: Box<FileTraceV1>)
+    }
+    enum ActivityV1 => Activity {
+        Found { root: u64, names: Vec<(NameV1, u64)> },
+        Incomplete(why: String),
+        Write { inode: u64, offset: u64, asked: u64, written: u64 },
+        Sync { inode: u64, bytes: Range<u64>, is_ok: bool },
+        SyncVolume,
+        WriteBack { inode: u64 },
+        Create { name: NameV1, inode: u64 },
+        Rename { from: NameV1, to: NameV1 },
+        Unlink { name: NameV1 },
+        Flush
+    }
+}

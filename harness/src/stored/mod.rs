@@ -1,0 +1,34 @@
+//! Findings on disk: their format, and storing and opening them.
+//!
+//! ```text
+//! RESULTS/findings/NAME/finding.json      the manifest; it names every part by its content
+//! RESULTS/findings/NAME/NOTE              text for people, which no command reads
+//! RESULTS/findings/shared/HASH.zst        the parts of all findings, each stored once
+//! ```
+//!
+//! A finding is someone else's file. Nothing in it is used as a host path or run on the host, and
+//! every byte is checked against the manifest before it is believed.
+
+mod archive;
+mod before_cut;
+mod check;
+mod folder;
+mod format;
+mod guest;
+mod hashed;
+mod manifest;
+pub mod notes;
+mod open;
+mod part;
+mod source;
+mod sparse;
+
+pub use archive::TOP;
+pub use before_cut::{EventsBeforeCut, Moment, WriteFate};
+pub use folder::{FINDINGS, copy, create, is_complete, remove_unused_shared};
+pub use format::{MarkV1, PhaseV1, Stored};
+pub use manifest::{FailingState, MANIFEST, Manifest};
+pub use open::StoredFinding;
+
+/// The folder of parts, beside the findings that use them or inside the only one that does.
+const SHARED: &str = "shared";

@@ -1,0 +1,120 @@
+//! What the rest of crashfarm asks of a target.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use crashfarm_agent::protocol::Spawn;
+use crashfarm_core::Dump;
+use crashfarm_image::RootSpec;
+
+use super::pg_dump::PostgresTools;
+use super::server::Running;
+use crate::machine::Session;
+use crate::settings::Common;
+use crate::yaml::{Cursor, Error};
+
+/// How a workload reaches a target, and so how what it wrote is read back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    /// Through the user's own commands, or through this TCP port.
+    Commands { port: Option<u16> },
+    /// Through SQL, to tables whose names begin with `prefix`.
+    Tables { prefix: &'static str, changes_catalogs: bool },
+    /// Through psql, to the user's own tables, which only pg_dump can show.
+    PgDump,
+}
+
+/// The facts about a target that the rules of a scenario, and of a run, depend on.
+#[derive(Clone, Copy)]
+pub struct Abilities<'a> {
+    /// The volume that holds a database's WAL. Its tables are then on `data`.
+    pub wal_volume: Option<&'a str>,
+    /// Whether starting it leaves a server running.
+    pub has_server: bool,
+    /// Whether its setup may be crashed, and then run again.
+    pub has_repeatable_setup: bool,
+    /// Whether its check is the user's own, which might change the data.
+    pub has_users_check: bool,
+    /// Whether it surely keeps its data on the volumes, so that nobody need look.
+    pub is_known_to_write: bool,
+}
+
+impl Abilities<'_> {
+    /// Those of a database server that crashfarm itself sets up and checks.
+    pub fn of_database(wal_volume: &str) -> Abilities<'_> {
+        Abilities {
+            wal_volume: Some(wal_volume),
+            has_server: true,
+            has_repeatable_setup: false,
+            has_users_check: false,
+            is_known_to_write: true,
+        }
+    }
+}
+
+impl Access {
+    /// What the names of the workload's tables begin with.
+    pub fn table_prefix(self) -> &'static str {
+        if let Access::Tables { prefix, .. } = self { prefix } else { "" }
+    }
+}
+
+/// A target as a scenario describes it.
+pub trait TargetConfig: Send + Sync {
+    fn abilities(&self) -> Abilities<'_>;
+
+    /// Whether it can run a workload that reaches it in this way.
+    fn allows(&self, access: Access) -> bool;
+
+    /// Gives each value its one spelling.
+    fn normalize(&mut self) {}
+
+    /// Checks its keys, without looking at the host.
+    fn validate(&self, common: Common<'_>, at: &Cursor) -> Result<(), Error>;
+
+    /// Its key that names a folder on the host, and the value of that key.
+    fn host_folder(&mut self) -> Option<(&'static str, &mut Option<PathBuf>)> {
+        None
+    }
+
+    /// Checks that the host has what it needs, and fills in where.
+    fn check_host(&mut self, _: &Cursor) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Adds what it needs from the host to a machine's root. `crashfarm` is our own binary.
+    fn install(&self, root: &mut RootSpec, crashfarm: &Path) -> Result<()>;
+
+    /// What the program on the host calls itself, if it has a version.
+    fn version(&self) -> Option<String> {
+        None
+    }
+
+    fn build(&self, common: Common<'_>, access: Access) -> Box<dyn Target>;
+}
+
+/// A target at work. Where the program fails, the error is a [`TargetFailure`] that says what was
+/// seen. Any other error is the harness's.
+pub trait Target: Send + Sync {
+    /// The commands that turn empty volumes into the target's starting state, in order.
+    fn setup(&self) -> Vec<Spawn>;
+
+    /// Recovers from whatever is on the volumes, and returns when the target is ready.
+    fn start(&self, session: &Session) -> Result<Running>;
+
+    /// Starts it with none of the scenario's settings, to prepare the starting state.
+    fn start_with_defaults(&self, session: &Session) -> Result<Running> {
+        self.start(session)
+    }
+
+    /// All that the target holds. `None` if it has no way to show that.
+    fn dump(&self, session: &Session, running: &mut Running) -> Result<Option<Dump>>;
+
+    /// Runs the target's own checks of its health.
+    fn check(&self, session: &Session, running: &mut Running) -> Result<()>;
+
+    /// PostgreSQL's client programs, if it allows [`Access::PgDump`].
+    fn postgres_tools(&self) -> Option<&PostgresTools> {
+        None
+    }
+}

@@ -1,0 +1,53 @@
+//! Working on a finding with guests: shrinking it, explaining it, trying a fix, and entering it.
+
+mod describe;
+mod fix;
+mod shell;
+mod shrink;
+
+use std::path::Path;
+
+use anyhow::Result;
+use crashfarm_core::CrashCase;
+
+use crate::engine::PreparedScenario;
+use crate::explain;
+use crate::stored::{FailingState, Manifest, notes};
+pub use describe::{describe_state, run_command, title};
+pub use fix::Fix;
+pub use shell::shell;
+pub use shrink::{Shrinking, shrink, shrink_budget};
+
+/// Explains the manifest's smallest failing state. If a guest fails, this says so, and gives what
+/// can be told without one.
+pub fn explanation(
+    prepared: Option<&PreparedScenario<'_>>,
+    case: &CrashCase,
+    manifest: &Manifest,
+) -> Result<String> {
+    let FailingState { state, violation } = manifest.failing_state();
+    let case = case.with_state(state.clone());
+    let tell = |prepared| explain::explain(prepared, &manifest.scenario, &case, violation);
+    match tell(prepared) {
+        Err(error) if prepared.is_some() => {
+            Ok(format!("{}\nNo guest could name the files: {error:#}\n", tell(None)?))
+        }
+        told => Ok(told?.to_string()),
+    }
+}
+
+/// Keeps in a finding's folder what shrinking and explaining it have taught.
+pub fn save(
+    dir: &Path,
+    case: &CrashCase,
+    manifest: &Manifest,
+    shrinking: Option<&Shrinking>,
+    explanation: &str,
+) -> Result<()> {
+    if let Some(shrinking) = shrinking {
+        manifest.write(dir)?;
+        let violation = &manifest.failing_state().violation;
+        shrinking.logs.iter().try_for_each(|logs| notes::write_evidence(dir, violation, logs))?;
+    }
+    notes::write_explanation(dir, case, manifest, explanation)
+}

@@ -1,0 +1,91 @@
+//! Shrinking a finding with real guests.
+//!
+//! A smaller state counts only if it shows a violation with the finding's signature, and is kept
+//! only once a cold boot has shown that too.
+
+use std::time::{Duration, Instant};
+
+use crashfarm_core::{
+    CrashCase, CrashState, Kind, Logs, Phase, ShrinkLimits, Shrinker, Violation, signature,
+};
+
+use crate::engine::{Boot, CheckResult, PreparedScenario, RunOutcome};
+use crate::settings::CrashBy;
+use crate::stored::{FailingState, Manifest};
+
+/// For all findings of a run that did not end as expected.
+const DEFAULT_BUDGET: Duration = Duration::from_secs(30);
+
+/// The time for each finding of a run, given the `--shrink` argument.
+pub fn shrink_budget(choice: Option<Duration>, outcome: &RunOutcome) -> Option<Duration> {
+    let total = choice.or((!outcome.results.is_as_expected()).then_some(DEFAULT_BUDGET))?;
+    total.checked_div(outcome.results.findings.len() as u32).filter(|share| !share.is_zero())
+}
+
+/// What came of one attempt.
+#[derive(Default)]
+pub struct Shrinking {
+    pub states_tried: u64,
+    /// Why it stopped before the state was minimal.
+    pub setback: Option<String>,
+    /// The logs of the cold boot that confirmed a smaller state, if there is one.
+    pub(super) logs: Option<Logs>,
+}
+
+/// Goes on from the manifest's smallest failing state. No state is begun after `budget`, other than
+/// the cold boot.
+pub fn shrink(
+    prepared: &PreparedScenario<'_>,
+    case: &CrashCase,
+    manifest: &mut Manifest,
+    budget: Duration,
+) -> Shrinking {
+    let mut shrinking = Shrinking::default();
+    let start = manifest.failing_state().clone();
+    if start.violation.kind == Kind::Hang {
+        shrinking.setback = Some("each try of a hang would take a whole timeout".to_owned());
+        return shrinking;
+    }
+    let cause = signature(&prepared.scenario.name, &start.violation);
+    let is_same = |violation: &&Violation| signature(&prepared.scenario.name, violation) == cause;
+
+    let began = Instant::now();
+    let mut shows = |state: &CrashState| {
+        if began.elapsed() >= budget || prepared.cancel.is_cancelled() {
+            shrinking.setback = Some("the time ran out".to_owned());
+            return None;
+        }
+        shrinking.states_tried += 1;
+        let found = prepared.check_state(&case.with_state(state.clone()), Boot::Warm);
+        let found = found.unwrap_or_else(|error| {
+            shrinking.setback = Some(format!("a state could not be checked: {error:#}"));
+            CheckResult::default()
+        });
+        Some(found.violations.iter().any(|violation| is_same(&violation)))
+    };
+    let limits = ShrinkLimits {
+        // A crash that really happened keeps its moment. Earlier in a `process` round, a cut
+        // would be a power cut, which that scenario promises nothing about.
+        may_move_cut: prepared.scenario.crash.by == CrashBy::PowerCut
+            || case.phase != Phase::Workload,
+        treatments: &prepared.scenario.crash.unflushed,
+    };
+    let state = Shrinker::new(&case.recording, limits, start.state.clone(), &mut shows).run();
+
+    if state != start.state {
+        match prepared.confirm(&case.with_state(state.clone()), &[]) {
+            Ok(found) => match found.violations.iter().find(is_same).cloned() {
+                Some(violation) => {
+                    manifest.shrunk = Some(FailingState { state, violation });
+                    shrinking.logs = Some(found.logs);
+                }
+                None => {
+                    shrinking.setback = Some("a cold boot did not confirm the smaller state".into())
+                }
+            },
+            Err(error) => shrinking.setback = Some(format!("the cold boot failed: {error:#}")),
+        }
+    }
+    manifest.is_minimal = shrinking.setback.is_none();
+    shrinking
+}

@@ -1,0 +1,9 @@
+//! Tests of the `crashfarm` binary, and of the source tree, that need no guest.
+
+mod finding_format;
+mod layers;
+mod released;
+
+#[allow(dead_code, reason = "the tests with guests use the rest")]
+#[path = "../support/sandbox.rs"]
+mod sandbox;
