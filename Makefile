@@ -9,7 +9,9 @@ TEST_PACKAGES := postgresql xfsprogs btrfs-progs sqlite3 redis-server redis-tool
 
 install = tools/install-packages $(1)
 
-.PHONY: run test lint build
+LINT_VENV := target/lint-venv
+
+.PHONY: run test lint lint-python build
 
 run: build
 	$(CRASHFARM) run
@@ -18,11 +20,22 @@ test:
 	$(call install,$(RUN_PACKAGES) $(TEST_PACKAGES))
 	cargo test --locked --release --workspace
 
-lint:
+lint: lint-python
 	$(call install,$(RUN_PACKAGES))
 	cargo fmt --all --check
 	cargo check --locked --workspace
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+lint-python: $(LINT_VENV)/installed
+	$(LINT_VENV)/bin/ruff check --no-cache tools
+	$(LINT_VENV)/bin/ruff format --no-cache --check tools
+	$(LINT_VENV)/bin/mypy --strict --cache-dir $(LINT_VENV)/mypy-cache tools
+
+$(LINT_VENV)/installed: tools/lint-requirements.txt
+	$(call install,python3 python3-venv)
+	python3 -m venv --clear $(LINT_VENV)
+	$(LINT_VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
 
 build:
 	$(call install,$(RUN_PACKAGES))

@@ -38,7 +38,9 @@ def first_finding(runner: Runner, bug: str, seed: str) -> Path | None:
     """A bug that has been recorded in this folder before is only explained again."""
     summary = runner.folder / bug / "summary.json"
     if not summary.exists():
-        runner.run(bug, PREFIX + bug, "--seed", seed, "--jobs", "1", "--fail-fast", "--shrink", "0s")
+        runner.run(
+            bug, PREFIX + bug, "--seed", seed, "--jobs", "1", "--fail-fast", "--shrink", "0s"
+        )
     findings = json.loads(summary.read_text())["scenarios"][0]["findings"]
     return summary.parent / findings[0]["path"] if findings else None
 

@@ -4,8 +4,9 @@ import json
 import subprocess
 import sys
 import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Iterable, Sequence
+from typing import Any
 
 Entry = dict[str, Any]
 
@@ -28,7 +29,8 @@ class Runner:
         ended = subprocess.run(command, capture_output=True, text=True, check=False)
         if ended.returncode == 2 or not (out / "summary.json").exists():
             sys.exit(ended.stderr)
-        return json.loads((out / "summary.json").read_text())["scenarios"]
+        entries: list[Entry] = json.loads((out / "summary.json").read_text())["scenarios"]
+        return entries
 
     def builtins(self, prefix: str) -> list[str]:
         listing = subprocess.check_output([self.crashfarm, "list"], text=True)

@@ -12,8 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Iterable, Iterator
+from typing import Any
 
 from runs import Entry
 
@@ -89,18 +90,25 @@ def verdict_checks(summary: dict[str, Any]) -> Iterator[Check]:
     missed = name_runs(run for run in missed if run["verdict"] != "inconclusive")
     print(f"Runs that missed the violation that they expect: {len(missed)}", *missed, sep="\n  ")
 
-    yield summary["finished"] and not summary["gaps"], "finished, and every scenario ran", summary["gaps"]
+    yield (
+        summary["finished"] and not summary["gaps"],
+        "finished, and every scenario ran",
+        summary["gaps"],
+    )
     false = name_runs(run for run in runs if run["expect"] == "pass" and run["findings"])
     yield not false, f"{len(false)} runs with a false finding", false
     inconclusive = name_runs(run for run in runs if run["verdict"] == "inconclusive")
     retries = sum(run["retries"] for run in runs)
     trouble = (len(inconclusive) + retries) / max(states, 1)
-    text = f"{len(inconclusive)} inconclusive runs and {retries} retries: {trouble:.3%} of the states"
+    text = (
+        f"{len(inconclusive)} inconclusive runs and {retries} retries: {trouble:.3%} of the states"
+    )
     yield trouble < TROUBLE_MAX, text, inconclusive
 
 
 def growth_checks(samples: list[Sample]) -> Iterator[Check]:
-    for title, values in zip(["resident MiB", "descriptors", "threads"], zip(*samples)):
+    series = zip(*samples, strict=True)
+    for title, values in zip(["resident MiB", "descriptors", "threads"], series, strict=False):
         quarters = [values[len(values) * n // 4 : len(values) * (n + 1) // 4] for n in range(4)]
         medians = [statistics.median_low(quarter or values) for quarter in quarters]
         text = f"{title}: medians by quarter {medians}, peak {max(values)}"
@@ -112,7 +120,9 @@ def main() -> None:
     parser.add_argument("crashfarm")
     parser.add_argument("out", type=Path)
     parser.add_argument("budget")
-    parser.add_argument("rest", nargs=argparse.REMAINDER, help="scenarios, and more for `crashfarm run`")
+    parser.add_argument(
+        "rest", nargs=argparse.REMAINDER, help="scenarios, and more for `crashfarm run`"
+    )
     given = parser.parse_args()
     if given.out.exists():
         parser.error(f"{given.out} is there already")
