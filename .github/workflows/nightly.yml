@@ -55,8 +55,13 @@ jobs:
           name: farm
       - run: tar -xzf farm.tar.gz -C ~
       - run: make scenario-packages
+      # udev resets the device's owner and mode when packages are installed, so only a rule lasts.
       - name: Open /dev/kvm to the runner
-        run: if [ -e /dev/kvm ]; then sudo chown "$USER" /dev/kvm; fi
+        run: |
+          echo 'KERNEL=="kvm", GROUP="kvm", MODE="0666", OPTIONS+="static_node=kvm"' |
+            sudo tee /etc/udev/rules.d/99-kvm.rules
+          sudo udevadm control --reload-rules
+          if [ -e /dev/kvm ]; then sudo udevadm trigger --settle --name-match=kvm; fi
       - name: Run the shard
         env:
           BUDGET: ${{ inputs.budget || '4h' }}
