@@ -7,6 +7,9 @@
 # The arguments after OUT are those of `crashfarm run`. CRASHFARM names the binary, if it is not on
 # PATH. A task that is requeued goes on where it stopped.
 #
+# The QEMU of RHEL, Rocky and Alma has no microvm machine, so it cannot run crashfarm. On such nodes,
+# put another qemu-system-x86_64 first on PATH and pass --kernel; docs/install.md says how.
+#
 #SBATCH --job-name=crashfarm
 #SBATCH --cpus-per-task=2
 #SBATCH --mem-per-cpu=2G
