@@ -33,7 +33,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run scenarios; with none, the demo
-    IndexedRun(run::Arguments),
+    Run(run::Arguments),
     /// Boot a finding's crashed disks and judge them again; exits 1 if they still fail
     Replay(finding::Replay),
     /// Say what a finding lost, and why
@@ -96,7 +96,7 @@ fn dispatch(command: Command) -> Result<Status, Failure> {
     let cancel = &Cancel::default();
     handle_signals(cancel.clone()).map_err(anyhow::Error::from)?;
     match command {
-        Command::IndexedRun(arguments) => return run::run(&arguments, cancel),
+        Command::Run(arguments) => return run::run(&arguments, cancel),
         Command::Doctor(host) => return Ok(doctor::doctor(&host, cancel)),
         Command::Replay(arguments) => return finding::replay(&arguments, cancel),
         Command::Explain(arguments) => finding::explain(&arguments, cancel)?,
