@@ -2,9 +2,7 @@
 
 use super::crashed::Crashed;
 use super::files::Lapse;
-use super::inquiry::Inquiry;
 use super::places::Place;
-use super::story::Story;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
@@ -63,17 +61,4 @@ pub struct Clues<'a> {
     pub convicted: Option<&'a str>,
     /// What the crash dropped or tore of any file.
     pub places: &'a [&'a Place],
-}
-
-pub fn cause(story: &Result<Story, String>, clues: &Clues<'_>) -> Cause {
-    let inquiry = story.as_ref().map(|story| Inquiry::new(story, clues));
-    match (inquiry, clues.convicted) {
-        (inquiry, Some(path)) => {
-            let lapses = inquiry.map(|inquiry| inquiry.lapses_of(path)).unwrap_or_default();
-            let culprit = Culprit { path: path.to_owned(), lapses };
-            Cause::Found { evidence: Evidence::Trial, files: vec![culprit] }
-        }
-        (Ok(inquiry), None) => inquiry.conclude(),
-        (Err(why), None) => Cause::CannotTell { why: why.clone(), unsynced: Vec::new() },
-    }
 }

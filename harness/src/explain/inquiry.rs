@@ -14,7 +14,20 @@ use super::story::{Span, Story};
 
 type Finding<'a> = Option<(Evidence, Vec<&'a Gap>)>;
 
-pub struct Inquiry<'a> {
+pub fn cause(story: &Result<Story, String>, clues: &Clues<'_>) -> Cause {
+    let inquiry = story.as_ref().map(|story| Inquiry::new(story, clues));
+    match (inquiry, clues.convicted) {
+        (inquiry, Some(path)) => {
+            let lapses = inquiry.map(|inquiry| inquiry.lapses_of(path)).unwrap_or_default();
+            let culprit = Culprit { path: path.to_owned(), lapses };
+            Cause::Found { evidence: Evidence::Trial, files: vec![culprit] }
+        }
+        (Ok(inquiry), None) => inquiry.conclude(),
+        (Err(why), None) => Cause::CannotTell { why: why.clone(), unsynced: Vec::new() },
+    }
+}
+
+struct Inquiry<'a> {
     story: &'a Story,
     clues: &'a Clues<'a>,
     gaps: Vec<Gap>,
@@ -25,7 +38,7 @@ pub struct Inquiry<'a> {
 }
 
 impl<'a> Inquiry<'a> {
-    pub fn new(story: &'a Story, clues: &'a Clues<'a>) -> Inquiry<'a> {
+    fn new(story: &'a Story, clues: &'a Clues<'a>) -> Inquiry<'a> {
         let present = story.surely.all.iter().map(|file| file.path.as_str());
         let paths = present.chain(story.surely.moves.iter().filter_map(vacated)).collect();
         Inquiry {
@@ -39,7 +52,7 @@ impl<'a> Inquiry<'a> {
     }
 
     /// What the trace has to say of a file that is known to be the cause.
-    pub fn lapses_of(&self, path: &str) -> Vec<(Lapse, u64)> {
+    fn lapses_of(&self, path: &str) -> Vec<(Lapse, u64)> {
         let mut gaps = self.live(|gap| gap.path == path);
         let is_for_the_op = |gap: &&Gap| self.lost.is_some_and(|lost| lost.holds(&gap.during));
         if gaps.iter().any(is_for_the_op) {
@@ -55,7 +68,7 @@ impl<'a> Inquiry<'a> {
         culprit.map(|culprit| culprit.lapses).unwrap_or_default()
     }
 
-    pub fn conclude(&self) -> Cause {
+    fn conclude(&self) -> Cause {
         let rules = [
             Self::written_for_the_op,
             Self::left_behind,

@@ -85,6 +85,6 @@ pub fn explain(
         places: &places,
         convicted: if let Trial::Convicts(path) = &trial { Some(path) } else { None },
     };
-    let cause = cause::cause(&story, &clues);
+    let cause = inquiry::cause(&story, &clues);
     Ok(Explanation { lost, cause, volumes: facts::volumes(scenario, case), damage })
 }

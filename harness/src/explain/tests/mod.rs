@@ -12,9 +12,10 @@ use crashfarm_core::{
     Event, Fate, FileTrace, History, Mark, Op, OpEnd, OpOutcome, Position, TimedEvent,
 };
 
-use super::cause::{Cause, Clues, Evidence, cause};
+use super::cause::{Cause, Clues, Evidence};
 use super::crashed::{Crashed, Landing};
 use super::files::Lapse;
+use super::inquiry::cause;
 use super::story::Story;
 
 const ROOT: u64 = 2;
