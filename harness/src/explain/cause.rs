@@ -1,16 +1,16 @@
-//! Which file is to blame, and on what evidence. A pure function.
+//! The cause of a violation: which file is to blame, and on what evidence.
 
-use super::crashed::Crashed;
-use super::files::Lapse;
-use super::places::Place;
+use super::crashed::CrashedFiles;
+use super::files::ChangeKind;
+use super::places::LostRange;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     Found {
         evidence: Evidence,
-        files: Vec<Culprit>,
+        files: Vec<CauseFile>,
     },
-    /// The unsynced files may all be harmless.
+    /// No rule applies. The unsynced files may all be harmless.
     CannotTell {
         why: String,
         unsynced: Vec<String>,
@@ -20,45 +20,45 @@ pub enum Cause {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
     /// A guest failed without the file's lost writes, and passed with them.
-    Trial,
+    Restoring,
     /// The target writes the file for every operation, and did for the lost one.
     WrittenForTheOp,
-    /// The target gave up a log that is newer than the file's unsynced writes.
-    LeftBehind { log: String },
+    /// The target removed a log that is newer than the file's unsynced writes.
+    LogRemoved { log: String },
     /// A sync of the file failed, and the target went on to sync it as if it had not.
     SyncRetried,
-    /// The target passed over a short write to its log, and complains of that log.
-    CutShort,
-    /// The target complains of the file.
-    Complaint,
-    /// The target complains of a file that was written after this log, and reached the disk first.
-    Outrun { by: String },
-    /// The crash undid a change of name, and kept a later one of which the target complains.
-    Overtaken { missing: String },
+    /// The target ignored a short write to its log, and its error names that log.
+    ShortLogWrite,
+    /// The target's error names the file.
+    NamedInError,
+    /// The error names a file that was written after this log, and reached the disk first.
+    DataBeforeLog { by: String },
+    /// The crash undid a change of name, but kept the later removal of a file that the error names.
+    RenameReordered { missing: String },
     /// The target changes no other file.
     OnlyFile,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Culprit {
+pub struct CauseFile {
     pub path: String,
-    /// The earliest write and the latest change of name of each sort, with how many microseconds
-    /// before the cut it began, at least.
-    pub lapses: Vec<(Lapse, u64)>,
+    /// The earliest write and the latest change of name of each kind. Each comes with the least
+    /// number of microseconds by which it began before the cut.
+    pub changes: Vec<(ChangeKind, u64)>,
 }
 
-/// What is known of a crash besides its story.
+/// What is known of a crash besides the trace of its files.
 #[derive(Default)]
-pub struct Clues<'a> {
+pub struct CrashFacts<'a> {
     pub lost_op: Option<usize>,
-    /// What the target said.
-    pub complaint: &'a str,
-    /// Whether a write is torn, and no trial has shown that to be harmless.
+    /// The violation's summary and detail, which quote the target.
+    pub error_text: &'a str,
+    /// Whether a write is torn, and restoring it has not shown that to be harmless.
     pub has_torn_write: bool,
     /// The files of the crash state, if a guest has looked.
-    pub crashed: Option<&'a Crashed>,
-    /// The file that a trial has convicted.
-    pub convicted: Option<&'a str>,
+    pub crashed: Option<&'a CrashedFiles>,
+    /// The file whose lost writes, once restored, made the state pass.
+    pub fixed_by_restoring: Option<&'a str>,
     /// What the crash dropped or tore of any file.
-    pub places: &'a [&'a Place],
+    pub places: &'a [&'a LostRange],
 }

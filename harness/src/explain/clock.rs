@@ -1,4 +1,4 @@
-//! What the guest's clock showed at a moment of the timeline: never a number, always bounds.
+//! Converting a time on the host's clock to bounds on the guest's clock.
 //!
 //! The bounds come from cause and effect alone. A batch is sent before it arrives; the trace
 //! begins after it is asked for; a flush ends in the guest after the controller has answered it.
@@ -10,20 +10,20 @@ use crashfarm_core::activity::Activity;
 use crashfarm_core::{Event, FileTrace, IoKind, TimedEvent};
 
 const DRIFT: u64 = 2000;
-/// Any of the anchors give sound bounds, and the nearest give the best.
+/// How many anchors are used for one time. All give correct bounds, and the nearest the tightest.
 const ANCHORS_USED: usize = 64;
 
 /// A time on one clock, and a time on the other.
 type Anchor = (u64, u64);
 
 pub struct Clock {
-    /// By this time of the host, the guest's clock had reached that.
+    /// Pairs of a host time and a value that the guest's clock had reached by then.
     reached: Vec<Anchor>,
-    /// At this time of the host, the guest's clock had not passed that.
+    /// Pairs of a host time and a value that the guest's clock had not yet passed then.
     not_passed: Vec<Anchor>,
 }
 
-/// Bounds on the other clock at `time`, were the anchor exact.
+/// Returns bounds on the other clock at `time`, if the anchor is taken as exact.
 fn carry((from, to): Anchor, time: u64) -> Range<u64> {
     let exact = to.saturating_add(time).saturating_sub(from);
     let slack = time.abs_diff(from).div_ceil(DRIFT);
@@ -68,7 +68,7 @@ impl Clock {
         Clock { reached: reached.collect(), not_passed }
     }
 
-    /// `None` if the anchors contradict each other.
+    /// Returns bounds on the guest's clock at a host time, or `None` if the anchors disagree.
     pub fn guest_time(&self, host_micros: u64) -> Option<Range<u64>> {
         let earliest = nearest(&self.reached, host_micros).map(|bounds| bounds.start).max()?;
         let latest = nearest(&self.not_passed, host_micros).map(|bounds| bounds.end).min()?;

@@ -5,111 +5,111 @@ use std::ops::Range;
 
 use crashfarm_core::{CrashCase, Fate};
 
-use super::files::Gap;
+use super::files::FileChange;
 use super::places::{Listing, parts};
-use super::story::Story;
+use super::aligned::AlignedTrace;
 use crate::settings::{Filesystem, Volume};
 
 #[derive(Default)]
-pub struct Crashed {
+pub struct CrashedFiles {
     pub files: Listing,
-    /// Only for the files that were asked for, and none on btrfs.
-    pub landings: BTreeMap<String, Vec<Landing>>,
+    /// What each file had sent to the disk. It covers only the wanted files, and none on btrfs.
+    pub sent: BTreeMap<String, Vec<SentRange>>,
 }
 
 /// A part of a file that was sent to the disk before the cut.
-pub struct Landing {
+pub struct SentRange {
     pub bytes: Range<u64>,
-    /// Bounds on the guest's clock.
+    /// When it was sent, as bounds on the guest's clock.
     pub at: Range<u64>,
     pub fate: Fate,
 }
 
-impl Crashed {
+impl CrashedFiles {
     pub fn new(
         files: Listing,
         (roots, volumes): (&[String], &[Volume]),
         case: &CrashCase,
-        story: &Story,
+        trace: &AlignedTrace,
         is_wanted: impl Fn(&str) -> bool,
-    ) -> Crashed {
-        let landings_of = |path: &String| {
+    ) -> CrashedFiles {
+        let sent_of = |path: &String| {
             let volume = roots.iter().position(|root| path.starts_with(&format!("{root}/")))?;
             if volumes[volume].fs == Filesystem::Btrfs || !is_wanted(path) {
                 return None;
             }
             let log = &case.recording.volume_logs()[volume];
-            let mut landings = Vec::new();
+            let mut sent = Vec::new();
             for (index, write) in log.writes()[..log.issued(case.state.cut)].iter().enumerate() {
                 for (_, bytes) in parts(&files[path], &[write.sectors]) {
-                    let at = story.clock.guest_time(case.recording.entries()[write.at.0].micros)?;
+                    let at = trace.clock.guest_time(case.recording.entries()[write.at.0].micros)?;
                     let fate = case.state.volumes[volume].fate(log, index);
-                    landings.push(Landing { bytes, at, fate });
+                    sent.push(SentRange { bytes, at, fate });
                 }
             }
-            Some((path.clone(), landings))
+            Some((path.clone(), sent))
         };
-        Crashed { landings: files.keys().filter_map(landings_of).collect(), files }
+        CrashedFiles { sent: files.keys().filter_map(sent_of).collect(), files }
     }
 
-    /// Whether the crash state has no place at all for some bytes of a write.
-    pub fn is_hollow(&self, gap: &Gap) -> bool {
-        let extents = self.files.get(&gap.path).into_iter().flat_map(|file| &file.extents);
+    /// Whether some bytes of a write have no disk block in the crash state.
+    pub fn lacks_blocks(&self, change: &FileChange) -> bool {
+        let extents = self.files.get(&change.path).into_iter().flat_map(|file| &file.extents);
         let placed = extents.map(|extent| {
             let length = extent.disk_bytes.end - extent.disk_bytes.start;
             extent.file_offset..extent.file_offset + length
         });
-        matches!(share(gap, placed), Share::None | Share::Part)
+        matches!(coverage(change, placed), Coverage::None | Coverage::Part)
     }
 
     /// Whether writeback had sent the disk only a part of a write, which tears it as a crash can.
-    pub fn is_half_sent(&self, gap: &Gap) -> bool {
-        let sent = self.since(&gap.path, gap.during.start).map(|landing| landing.bytes.clone());
-        share(gap, sent) == Share::Part
+    pub fn is_half_sent(&self, change: &FileChange) -> bool {
+        let sent = self.since(&change.path, change.during.start).map(|range| range.bytes.clone());
+        coverage(change, sent) == Coverage::Part
     }
 
     /// Whether some of a write is surely not in the crash state.
-    pub fn lacks(&self, gap: &Gap) -> bool {
-        let there = self.since(&gap.path, gap.during.start).filter(|it| it.fate != Fate::Dropped);
-        self.landings.contains_key(&gap.path)
-            && share(gap, there.map(|landing| landing.bytes.clone())) != Share::All
+    pub fn lacks(&self, change: &FileChange) -> bool {
+        let there = self.since(&change.path, change.during.start).filter(|it| it.fate != Fate::Dropped);
+        self.sent.contains_key(&change.path)
+            && coverage(change, there.map(|range| range.bytes.clone())) != Coverage::All
     }
 
     /// Whether something that the file was sent after `time` may be in the crash state.
     pub fn may_hold_since(&self, path: &str, time: u64) -> bool {
-        !self.landings.contains_key(path)
-            || self.since(path, time).any(|landing| landing.fate != Fate::Dropped)
+        !self.sent.contains_key(path)
+            || self.since(path, time).any(|range| range.fate != Fate::Dropped)
     }
 
-    /// Whether that is surely so, and none of it is torn.
+    /// Whether something that it was sent after `time` is surely there, and no write of it is torn.
     pub fn holds_since(&self, path: &str, time: u64) -> bool {
-        self.since(path, time).any(|landing| landing.fate == Fate::Kept && landing.at.start >= time)
-            && !self.since(path, 0).any(|landing| matches!(landing.fate, Fate::Torn(_)))
+        self.since(path, time).any(|range| range.fate == Fate::Kept && range.at.start >= time)
+            && !self.since(path, 0).any(|range| matches!(range.fate, Fate::Torn(_)))
     }
 
-    fn since(&self, path: &str, time: u64) -> impl Iterator<Item = &Landing> {
-        self.landings.get(path).into_iter().flatten().filter(move |landing| landing.at.end >= time)
+    fn since(&self, path: &str, time: u64) -> impl Iterator<Item = &SentRange> {
+        self.sent.get(path).into_iter().flatten().filter(move |range| range.at.end >= time)
     }
 }
 
 #[derive(PartialEq)]
-enum Share {
+enum Coverage {
     None,
     Part,
     All,
 }
 
 /// How much of a write the ranges cover.
-fn share(gap: &Gap, ranges: impl Iterator<Item = Range<u64>>) -> Share {
-    let Some(bytes) = gap.lapse.bytes() else { return Share::All };
+fn coverage(change: &FileChange, ranges: impl Iterator<Item = Range<u64>>) -> Coverage {
+    let Some(bytes) = change.kind.bytes() else { return Coverage::All };
     let mut ranges: Vec<_> =
         ranges.filter(|it| it.start < bytes.end && bytes.start < it.end).collect();
     ranges.sort_by_key(|range| range.start);
     let extend =
         |end: u64, range: &Range<u64>| if range.start <= end { end.max(range.end) } else { end };
     match ranges.iter().fold(bytes.start, extend) {
-        _ if ranges.is_empty() => Share::None,
-        end if end < bytes.end => Share::Part,
-        _ => Share::All,
+        _ if ranges.is_empty() => Coverage::None,
+        end if end < bytes.end => Coverage::Part,
+        _ => Coverage::All,
     }
 }

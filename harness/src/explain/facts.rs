@@ -8,11 +8,11 @@ use crate::scenario::Scenario;
 
 #[derive(Clone, Debug)]
 pub struct LostOp {
-    /// An index into the history.
+    /// The operation's index in the history.
     pub op: usize,
     pub client: String,
     pub key: String,
-    /// `None` if the ack is not on this timeline before the cut.
+    /// The time from its ack to the cut. `None` if the ack is not on this timeline before the cut.
     pub micros_before_cut: Option<u64>,
 }
 
@@ -20,14 +20,14 @@ pub struct LostOp {
 pub struct VolumeAtCut {
     pub path: String,
     pub cache: CacheMode,
-    /// `None` if the recording has no flush of this volume before the cut.
+    /// The time from its last flush to the cut. `None` if the recording has no such flush.
     pub last_flush_micros_before_cut: Option<u64>,
     pub unflushed: u64,
     pub dropped: u64,
     pub torn: u64,
 }
 
-/// The power goes just before the event at the cut, or with the last one.
+/// Returns the time from an event to the cut. A cut at the end has the time of the last event.
 fn micros_before(recording: &Recording, at: Position, cut: Position) -> Option<u64> {
     let entries = recording.entries();
     let power_went = entries.get(cut.0).or(entries.last())?.micros;

@@ -11,16 +11,16 @@ use crashfarm_core::activity::{Activity, FileCall, Name};
 
 const PATH_BYTES_MAX: usize = 4096;
 
-/// An index into [`Files::all`]. Unlike an inode number, it is never used again.
+/// An index into [`FileTree::all`]. Unlike an inode number, it is never used again.
 pub type FileId = usize;
 
 /// Something that a program did, and that a crash may undo.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Lapse {
+pub enum ChangeKind {
     Written {
         bytes: Range<u64>,
     },
-    /// Written, and then handed to sync_file_range.
+    /// The bytes were written, and then handed to sync_file_range.
     WrittenBack {
         bytes: Range<u64>,
     },
@@ -38,30 +38,30 @@ pub enum Lapse {
     Unlinked,
 }
 
-impl Lapse {
+impl ChangeKind {
     pub fn bytes(&self) -> Option<&Range<u64>> {
         match self {
-            Lapse::Written { bytes }
-            | Lapse::WrittenBack { bytes }
-            | Lapse::SyncFailed { bytes }
-            | Lapse::ShortWrite { bytes } => Some(bytes),
-            Lapse::Created | Lapse::Renamed { .. } | Lapse::Unlinked => None,
+            ChangeKind::Written { bytes }
+            | ChangeKind::WrittenBack { bytes }
+            | ChangeKind::SyncFailed { bytes }
+            | ChangeKind::ShortWrite { bytes } => Some(bytes),
+            ChangeKind::Created | ChangeKind::Renamed { .. } | ChangeKind::Unlinked => None,
         }
     }
 
-    /// Whether it is a write that a sync would make good.
+    /// Whether it is a write that a sync would make durable.
     pub fn awaits_sync(&self) -> bool {
-        matches!(self, Lapse::Written { .. } | Lapse::WrittenBack { .. })
+        matches!(self, ChangeKind::Written { .. } | ChangeKind::WrittenBack { .. })
     }
 }
 
-/// A lapse with its file, the path that it concerns, and its time in the guest.
+/// A change to a file, with the path that it concerns and its time on the guest's clock.
 #[derive(Clone, Debug)]
-pub struct Gap {
+pub struct FileChange {
     pub file: FileId,
     pub path: String,
     pub during: Range<u64>,
-    pub lapse: Lapse,
+    pub kind: ChangeKind,
 }
 
 #[derive(Default)]
@@ -76,51 +76,51 @@ pub struct File {
     /// When the last successful sync of this very file began.
     pub synced_at: Option<u64>,
     links: usize,
-    unsynced: Vec<(Range<u64>, Lapse)>,
+    unsynced: Vec<(Range<u64>, ChangeKind)>,
 }
 
 #[derive(Default)]
-pub struct Files {
+pub struct FileTree {
     pub all: Vec<File>,
     /// Every change of name, synced or not, oldest first.
-    pub moves: Vec<Gap>,
-    /// Indexes into `moves`, each with the directories that it changed.
+    pub moves: Vec<FileChange>,
+    /// The unsynced ones, as indexes into `moves`, each with the directories that it changed.
     unsynced_moves: Vec<(usize, [FileId; 2])>,
     by_inode: BTreeMap<(usize, u64), FileId>,
     by_path: BTreeMap<String, FileId>,
 }
 
-impl Files {
-    /// Plays the syncs that had returned by `synced_by`, and the other calls that had begun by
-    /// `began_by`. The calls are sorted by their start.
-    pub fn at(roots: &[String], calls: &[&FileCall], began_by: u64, synced_by: u64) -> Files {
-        let mut files = Files::default();
+impl FileTree {
+    /// Applies the syncs that had returned by `synced_by`, and the other calls that had begun by
+    /// `began_by`. The calls must be sorted by their start.
+    pub fn at(roots: &[String], calls: &[&FileCall], began_by: u64, synced_by: u64) -> FileTree {
+        let mut files = FileTree::default();
         for call in calls {
             let is_sync = matches!(call.what, Activity::Sync { .. } | Activity::SyncVolume);
             let counts =
                 if is_sync { call.during.end <= synced_by } else { call.during.start <= began_by };
             if counts {
                 // A call on a file that has no name, such as one made by O_TMPFILE, is left out.
-                files.play(roots, call);
+                files.apply(roots, call);
             }
         }
         files
     }
 
-    pub fn gaps(&self) -> Vec<Gap> {
+    pub fn unsynced_changes(&self) -> Vec<FileChange> {
         let of_content = self.all.iter().enumerate().flat_map(|(id, file)| {
-            file.unsynced.iter().cloned().map(move |(during, lapse)| Gap {
+            file.unsynced.iter().cloned().map(move |(during, kind)| FileChange {
                 file: id,
                 path: file.path.clone(),
                 during,
-                lapse,
+                kind,
             })
         });
         let of_names = self.unsynced_moves.iter().map(|&(index, _)| self.moves[index].clone());
         of_content.chain(of_names).collect()
     }
 
-    fn play(&mut self, roots: &[String], call: &FileCall) -> Option<()> {
+    fn apply(&mut self, roots: &[String], call: &FileCall) -> Option<()> {
         let (volume, during) = (call.volume, call.during.clone());
         let find = |inode: &u64| self.by_inode.get(&(volume, *inode)).copied();
         match &call.what {
@@ -152,42 +152,42 @@ impl Files {
             }
             Activity::WriteBack { inode } => {
                 let file = find(inode)?;
-                for (_, lapse) in &mut self.all[file].unsynced {
-                    if let Lapse::Written { bytes } = lapse {
-                        *lapse = Lapse::WrittenBack { bytes: bytes.clone() };
+                for (_, kind) in &mut self.all[file].unsynced {
+                    if let ChangeKind::Written { bytes } = kind {
+                        *kind = ChangeKind::WrittenBack { bytes: bytes.clone() };
                     }
                 }
             }
             Activity::Create { name, inode } => {
                 let (dir, path) = self.resolve(volume, name)?;
                 let file = self.link(volume, *inode, path.clone(), during.start);
-                self.note(Gap { file, path, during, lapse: Lapse::Created }, [dir, dir]);
+                self.note(FileChange { file, path, during, kind: ChangeKind::Created }, [dir, dir]);
             }
             Activity::Rename { from, to } => {
                 let (old_dir, from) = self.resolve(volume, from)?;
                 let (new_dir, path) = self.resolve(volume, to)?;
                 let file = self.rename(&from, &path, during.start)?;
-                let lapse = Lapse::Renamed { from };
-                self.note(Gap { file, path, during, lapse }, [old_dir, new_dir]);
+                let kind = ChangeKind::Renamed { from };
+                self.note(FileChange { file, path, during, kind }, [old_dir, new_dir]);
             }
             Activity::Unlink { name } => {
                 let (dir, path) = self.resolve(volume, name)?;
                 let file = self.unlink(&path, during.start)?;
-                self.note(Gap { file, path, during, lapse: Lapse::Unlinked }, [dir, dir]);
+                self.note(FileChange { file, path, during, kind: ChangeKind::Unlinked }, [dir, dir]);
             }
             Activity::Incomplete(_) | Activity::Flush => {}
         }
         Some(())
     }
 
-    /// The directory and the path of a name.
+    /// Returns the directory and the path of a name.
     fn resolve(&self, volume: usize, Name(dir, name): &Name) -> Option<(FileId, String)> {
         let dir = *self.by_inode.get(&(volume, *dir))?;
         let path = format!("{}/{name}", self.all[dir].path);
         (path.len() <= PATH_BYTES_MAX).then_some((dir, path))
     }
 
-    fn note(&mut self, change: Gap, dirs: [FileId; 2]) {
+    fn note(&mut self, change: FileChange, dirs: [FileId; 2]) {
         self.unsynced_moves.push((self.moves.len(), dirs));
         self.moves.push(change);
     }
@@ -235,27 +235,27 @@ impl File {
     fn write(&mut self, during: Range<u64>, offset: u64, asked: u64, written: u64) {
         let bytes = offset..offset.saturating_add(written);
         let mut repaired = Vec::new();
-        let is_touched = |(_, lapse): &mut (Range<u64>, Lapse)| {
-            !lapse.awaits_sync()
-                && lapse.bytes().is_some_and(|lost| lost.start <= bytes.end && offset < lost.end)
+        let is_touched = |(_, kind): &mut (Range<u64>, ChangeKind)| {
+            !kind.awaits_sync()
+                && kind.bytes().is_some_and(|lost| lost.start <= bytes.end && offset < lost.end)
         };
-        for (when, lapse) in self.unsynced.extract_if(.., is_touched) {
+        for (when, kind) in self.unsynced.extract_if(.., is_touched) {
             let around = |lost: Range<u64>| {
                 let parts = [lost.start..bytes.start, bytes.end.max(lost.start)..lost.end];
                 parts.into_iter().filter(|part| !part.is_empty())
             };
-            let rest: Vec<Lapse> = match lapse {
+            let rest: Vec<ChangeKind> = match kind {
                 // A program that asks for the rest, even in vain, knows that it is missing.
-                Lapse::ShortWrite { bytes: lost } if lost.start == offset => Vec::new(),
-                Lapse::ShortWrite { bytes: lost } => {
-                    around(lost).map(|bytes| Lapse::ShortWrite { bytes }).collect()
+                ChangeKind::ShortWrite { bytes: lost } if lost.start == offset => Vec::new(),
+                ChangeKind::ShortWrite { bytes: lost } => {
+                    around(lost).map(|bytes| ChangeKind::ShortWrite { bytes }).collect()
                 }
-                Lapse::SyncFailed { bytes: lost } => {
-                    around(lost).map(|bytes| Lapse::SyncFailed { bytes }).collect()
+                ChangeKind::SyncFailed { bytes: lost } => {
+                    around(lost).map(|bytes| ChangeKind::SyncFailed { bytes }).collect()
                 }
                 other => vec![other],
             };
-            repaired.extend(rest.into_iter().map(|lapse| (when.clone(), lapse)));
+            repaired.extend(rest.into_iter().map(|kind| (when.clone(), kind)));
         }
         self.unsynced.extend(repaired);
         if written == 0 {
@@ -263,18 +263,18 @@ impl File {
         }
         if written < asked {
             let bytes = bytes.end..offset.saturating_add(asked);
-            self.unsynced.push((during.clone(), Lapse::ShortWrite { bytes }));
+            self.unsynced.push((during.clone(), ChangeKind::ShortWrite { bytes }));
         }
-        self.unsynced.push((during.clone(), Lapse::Written { bytes }));
+        self.unsynced.push((during.clone(), ChangeKind::Written { bytes }));
         self.writes.push(during);
     }
 
     fn sync(&mut self, range: &Range<u64>, is_ok: bool) {
-        self.unsynced.retain_mut(|(_, lapse)| {
+        self.unsynced.retain_mut(|(_, kind)| {
             let overlaps = |bytes: &&Range<u64>| bytes.start < range.end && range.start < bytes.end;
-            let covered = lapse.bytes().filter(overlaps).filter(|_| lapse.awaits_sync());
+            let covered = kind.bytes().filter(overlaps).filter(|_| kind.awaits_sync());
             let Some(bytes) = covered.cloned() else { return true };
-            *lapse = Lapse::SyncFailed { bytes };
+            *kind = ChangeKind::SyncFailed { bytes };
             !is_ok
         });
     }

@@ -1,14 +1,14 @@
-//! Which files a target speaks of when it fails.
+//! Finding the files that a target's error names.
 
 use std::collections::BTreeSet;
 
 use crashfarm_core::Violation;
 
-pub fn complaint(violation: &Violation) -> String {
+pub fn error_text(violation: &Violation) -> String {
     format!("{}\n{}", violation.summary, violation.detail)
 }
 
-/// Those of the paths that a text speaks of: whole, or by an ending that no other one shares.
+/// Returns the paths that a text names, in full or by an ending that no other path shares.
 pub fn mentioned<'a>(text: &str, paths: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
     let words = text.split(|letter: char| letter.is_whitespace() || "\"'`():,;".contains(letter));
     let words = words.map(|word| word.trim_end_matches('.').trim_start_matches("./"));

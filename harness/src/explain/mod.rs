@@ -1,44 +1,45 @@
-//! From a finding to its cause, in a screenful.
+//! Explaining a finding: what was lost, and which file is the cause.
 //!
-//! An explanation never guesses. It names a file as the cause only on evidence, and otherwise
-//! says that it cannot tell. Only `places` and `trial` use a guest; the rest is pure.
+//! An explanation names a file as the cause only on evidence, and otherwise says that it cannot
+//! tell. Only `places` and `restore` use a guest; the rest is pure.
 
 mod cause;
 mod clock;
 mod crashed;
 mod facts;
 mod files;
-mod inquiry;
+mod rules;
 mod mention;
 mod places;
-mod screen;
-mod story;
+mod display;
+mod aligned;
 #[cfg(test)]
 mod tests;
-mod trial;
+mod restore;
 
 use anyhow::Result;
 use crashfarm_core::{CrashCase, Phase, Violation};
 
 use crate::engine::PreparedScenario;
 use crate::scenario::Scenario;
-use cause::Clues;
-pub use cause::{Cause, Culprit, Evidence};
-use crashed::Crashed;
+use cause::CrashFacts;
+pub use cause::{Cause, CauseFile, Evidence};
+use crashed::CrashedFiles;
 pub use facts::{LostOp, VolumeAtCut};
-pub use files::Lapse;
-pub use places::{Damage, Place};
-use story::Story;
-use trial::Trial;
+pub use files::ChangeKind;
+pub use places::{LostWrite, LostRange};
+use aligned::AlignedTrace;
+use restore::Restoring;
 
+/// What a crash lost, and why. Its `Display` is the text that users see.
 #[derive(Clone, Debug)]
 pub struct Explanation {
-    /// Of the acknowledged operations that the violation lists, the earliest.
+    /// The earliest of the acknowledged operations that the violation lists.
     pub lost: Option<LostOp>,
     pub cause: Cause,
     pub volumes: Vec<VolumeAtCut>,
     /// The writes that the crash dropped or tore.
-    pub damage: Vec<Damage>,
+    pub damage: Vec<LostWrite>,
 }
 
 /// Explains a violation. With `prepared`, guests look at the files of a few states, and recover a
@@ -53,38 +54,38 @@ pub fn explain(
     let roots = scenario.mount_points();
     let (lost, mut damage) = (facts::lost_op(case, violation), places::damage(&roots, case));
     let history = (case.phase == Phase::Workload).then_some(&*case.history);
-    let story = Story::new(&roots, case.recording.entries(), history, case.state.cut);
-    let complaint = mention::complaint(violation);
-    let (mut trial, mut crashed) = (Trial::ShowsNothing, None);
+    let trace = AlignedTrace::new(&roots, case.recording.entries(), history, case.state.cut);
+    let error_text = mention::error_text(violation);
+    let (mut restoring, mut crashed) = (Restoring::ShowsNothing, None);
     if let Some(prepared) = prepared {
         places::locate(prepared, case, &mut damage)?;
-        trial = trial::hold(prepared, case, &damage, violation);
-        if !matches!(trial, Trial::Convicts(_))
-            && let Ok(story) = &story
+        restoring = restore::try_restoring(prepared, case, &damage, violation);
+        if !matches!(restoring, Restoring::Fixes(_))
+            && let Ok(trace) = &trace
             && let Some(files) = places::list(prepared, &case.recording, &case.state)?
         {
             let paths = files.keys().cloned().collect::<Vec<_>>();
-            let named = mention::mentioned(&complaint, &paths.iter().map(String::as_str).collect());
-            let is_wanted = |path: &str| named.contains(path) || story.is_steady(path);
-            crashed = Some(Crashed::new(
+            let named = mention::mentioned(&error_text, &paths.iter().map(String::as_str).collect());
+            let is_wanted = |path: &str| named.contains(path) || trace.is_log_like(path);
+            crashed = Some(CrashedFiles::new(
                 files,
                 (&roots, &Vec::from_iter(scenario.volumes.values().cloned())),
                 case,
-                story,
+                trace,
                 is_wanted,
             ));
         }
     }
-    let places: Vec<&Place> =
+    let places: Vec<&LostRange> =
         damage.iter().flat_map(|write| write.places.iter().flatten()).collect();
-    let clues = Clues {
+    let known = CrashFacts {
         lost_op: lost.as_ref().map(|lost| lost.op),
-        complaint: &complaint,
-        has_torn_write: trial != Trial::Acquits && damage.iter().any(|write| write.is_torn),
+        error_text: &error_text,
+        has_torn_write: restoring != Restoring::ChangesNothing && damage.iter().any(|write| write.is_torn),
         crashed: crashed.as_ref(),
         places: &places,
-        convicted: if let Trial::Convicts(path) = &trial { Some(path) } else { None },
+        fixed_by_restoring: if let Restoring::Fixes(path) = &restoring { Some(path) } else { None },
     };
-    let cause = inquiry::cause(&story, &clues);
+    let cause = rules::cause(&trace, &known);
     Ok(Explanation { lost, cause, volumes: facts::volumes(scenario, case), damage })
 }

@@ -25,33 +25,33 @@ const POSTGRES_BLOCKS_PER_SEGMENT: u64 = 1 << 17;
 pub type Listing = BTreeMap<String, FileLayout>;
 
 #[derive(Clone, Debug)]
-pub struct Damage {
+pub struct LostWrite {
     pub volume: String,
     pub disk_bytes: Range<u64>,
     pub is_torn: bool,
-    /// `None` if nobody could look. Empty if no file was found to own the lost sectors.
-    pub places: Option<Vec<Place>>,
+    /// The files that lost sectors. `None` if no guest looked, and empty if no file owns them.
+    pub places: Option<Vec<LostRange>>,
     pub(super) write: (usize, usize),
     pub(super) lost: Vec<Sectors>,
 }
 
 /// The part of a write that one file lost.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct LostRange {
     pub path: String,
-    /// From the first byte lost to the last.
+    /// The range in the file, from the first byte lost to the last.
     pub bytes: Range<u64>,
-    /// Of a PostgreSQL relation: the blocks that are half there, or if none is, those that are not.
+    /// The torn blocks of a PostgreSQL relation, or if none is torn, the lost ones.
     pub blocks: Vec<u64>,
     pub(super) sectors: Vec<Sectors>,
 }
 
-pub fn damage(roots: &[String], case: &CrashCase) -> Vec<Damage> {
+pub fn damage(roots: &[String], case: &CrashCase) -> Vec<LostWrite> {
     let harmed = case.state.fates(&case.recording).filter(|(.., fate)| *fate != Fate::Kept);
     let damage = harmed.map(|(volume, write, fate)| {
         let sectors = case.recording.volume_logs()[volume].writes()[write].sectors;
         let there = if let Fate::Torn(there) = fate { there } else { Vec::new() };
-        Damage {
+        LostWrite {
             volume: roots[volume].clone(),
             disk_bytes: sectors.bytes(),
             is_torn: !there.is_empty(),
@@ -71,7 +71,7 @@ pub fn without(runs: &[Sectors], taken: Vec<Sectors>) -> Vec<Sectors> {
     between.flat_map(|free| runs.iter().filter_map(move |run| run.overlap(free))).collect()
 }
 
-/// `None` if a volume will not mount.
+/// Mounts a state in a guest and lists its files. Returns `None` if a volume will not mount.
 pub fn list(
     prepared: &PreparedScenario<'_>,
     recording: &Recording,
@@ -94,15 +94,15 @@ pub fn list(
     prepared.close(session).map(|()| Some(listing))
 }
 
-/// Fills in the places. btrfs tells only logical addresses, so its writes get none.
+/// Finds the files that own each lost write. btrfs gives only logical addresses, so it is skipped.
 pub fn locate(
     prepared: &PreparedScenario<'_>,
     case: &CrashCase,
-    damage: &mut [Damage],
+    damage: &mut [LostWrite],
 ) -> Result<()> {
     let (recording, cut, volumes) =
         (&*case.recording, case.state.cut, Vec::from_iter(prepared.scenario.volumes.values()));
-    let mut open: Vec<&mut Damage> = damage.iter_mut().collect();
+    let mut open: Vec<&mut LostWrite> = damage.iter_mut().collect();
     open.retain(|damage| volumes[damage.write.0].fs != Filesystem::Btrfs);
     let committed = open.iter().map(|damage| damage.write.0).collect::<BTreeSet<_>>();
     let committed = committed.into_iter().filter_map(|volume| after_commit(recording, volume, cut));
@@ -136,7 +136,7 @@ fn after_commit(recording: &Recording, of: usize, cut: Position) -> Option<Posit
 /// The lost sectors that have no file yet, and that nothing writes between the two cuts.
 fn unplaced(
     recording: &Recording,
-    damage: &Damage,
+    damage: &LostWrite,
     cut: Position,
     later: Position,
 ) -> Vec<Sectors> {
@@ -162,16 +162,16 @@ pub fn parts(file: &FileLayout, runs: &[Sectors]) -> Vec<(Sectors, Range<u64>)> 
     parts
 }
 
-fn place(scenario: &Scenario, file: &FileLayout, lost: &[Sectors]) -> Option<Place> {
+fn place(scenario: &Scenario, file: &FileLayout, lost: &[Sectors]) -> Option<LostRange> {
     let (sectors, ranges): (Vec<_>, Vec<_>) = parts(file, lost).into_iter().unzip();
     let starts = ranges.iter().map(|range| range.start);
     let bytes = starts.min()?..ranges.iter().map(|range| range.end).max()?;
     let is_postgres = matches!(scenario.target, TargetChoice::Postgres(_));
     let blocks = is_postgres.then(|| postgres_blocks(&file.path, &ranges)).flatten();
-    Some(Place { path: file.path.clone(), bytes, blocks: blocks.unwrap_or_default(), sectors })
+    Some(LostRange { path: file.path.clone(), bytes, blocks: blocks.unwrap_or_default(), sectors })
 }
 
-/// `None` unless the path is that of a relation, such as `base/5/16384_fsm` or `global/1262.1`.
+/// Returns the damaged blocks, if the path is a relation's, such as `base/5/16384_fsm`.
 pub(super) fn postgres_blocks(path: &str, lost: &[Range<u64>]) -> Option<Vec<u64>> {
     let (dir, name) = path.rsplit_once('/')?;
     let (fork, segment) = name.split_once('.').unwrap_or((name, "0"));

@@ -1,7 +1,7 @@
 //! The analysis, on timelines that are written out step by step.
 
 mod blame;
-mod gaps;
+mod unsynced;
 mod text;
 
 use std::collections::BTreeMap;
@@ -12,11 +12,11 @@ use crashfarm_core::{
     Event, Fate, FileTrace, History, Mark, Op, OpEnd, OpOutcome, Position, TimedEvent,
 };
 
-use super::cause::{Cause, Clues, Evidence};
-use super::crashed::{Crashed, Landing};
-use super::files::Lapse;
-use super::inquiry::cause;
-use super::story::Story;
+use super::cause::{Cause, CrashFacts, Evidence};
+use super::crashed::{CrashedFiles, SentRange};
+use super::files::ChangeKind;
+use super::rules::cause;
+use super::aligned::AlignedTrace;
 
 const ROOT: u64 = 2;
 /// The guest's clock is this far ahead of the host's.
@@ -93,7 +93,7 @@ impl Script {
         self.call(Activity::Write { inode: self.inodes[file], offset, asked, written })
     }
 
-    /// `.` is the directory.
+    /// Syncs a file, or with `.` the directory.
     fn sync(&mut self, file: &str) -> &mut Script {
         self.sync_ending(file, true)
     }
@@ -124,14 +124,14 @@ impl Script {
     }
 
     /// These bytes of a file have just reached the disk, and survive.
-    fn land(&self, crashed: &mut Crashed, file: &str, bytes: std::ops::Range<u64>) {
+    fn send(&self, crashed: &mut CrashedFiles, file: &str, bytes: std::ops::Range<u64>) {
         let at = AHEAD + self.now + 100..AHEAD + self.now + 200;
-        let landings = crashed.landings.entry(format!("/v/{file}")).or_default();
-        landings.push(Landing { bytes, at, fate: Fate::Kept });
+        let sent = crashed.sent.entry(format!("/v/{file}")).or_default();
+        sent.push(SentRange { bytes, at, fate: Fate::Kept });
     }
 
     /// All calls reach the host in one batch, after everything else.
-    fn story(&self) -> Result<Story, String> {
+    fn trace(&self) -> Result<AlignedTrace, String> {
         let sent = self.now + STEP_MICROS;
         let mut calls = self.calls.clone();
         calls[0].during.start = AHEAD + self.latency;
@@ -139,32 +139,32 @@ impl Script {
         let event = Event::Files(Box::new(FileTrace { asked_micros: 0, batches }));
         let entries =
             [&self.entries[..], &[TimedEvent { micros: sent + self.latency, event }]].concat();
-        Story::new(&["/v".to_owned()], &entries, Some(&self.history), self.cut.unwrap())
+        AlignedTrace::new(&["/v".to_owned()], &entries, Some(&self.history), self.cut.unwrap())
     }
 
     /// What was surely unsynced at the cut.
-    fn gaps(&self) -> Vec<(String, Lapse)> {
-        let gaps = self.story().unwrap().surely.gaps();
-        gaps.into_iter().map(|gap| (gap.path, gap.lapse)).collect()
+    fn unsynced(&self) -> Vec<(String, ChangeKind)> {
+        let unsynced = self.trace().unwrap().surely.unsynced_changes();
+        unsynced.into_iter().map(|change| (change.path, change.kind)).collect()
     }
 
-    /// `None` if it cannot tell.
-    fn blame(&self, clues: &Clues<'_>) -> Option<(Evidence, String)> {
-        let Cause::Found { evidence, files } = cause(&self.story(), clues) else { return None };
+    /// Returns the evidence and the blamed paths, or `None` if no rule applies.
+    fn blame(&self, facts: &CrashFacts<'_>) -> Option<(Evidence, String)> {
+        let Cause::Found { evidence, files } = cause(&self.trace(), facts) else { return None };
         Some((evidence, files.iter().map(|file| &*file.path).collect::<Vec<_>>().join(" ")))
     }
 
     fn blame_for_losing(&self, op: usize) -> Option<(Evidence, String)> {
-        self.blame(&Clues { lost_op: Some(op), ..Clues::default() })
+        self.blame(&CrashFacts { lost_op: Some(op), ..CrashFacts::default() })
     }
 }
 
-/// Each file with its inode and its length.
-fn listing(files: &[(&str, u64, u64)]) -> Crashed {
+/// Lists the files of a crash state, each given with its inode and its length.
+fn listing(files: &[(&str, u64, u64)]) -> CrashedFiles {
     let layout = |&(file, inode, length): &(&str, u64, u64)| {
         let extents = vec![FileExtent { file_offset: 0, disk_bytes: 0..length }];
         (format!("/v/{file}"), FileLayout { path: format!("/v/{file}"), inode, extents })
     };
     let files: BTreeMap<_, _> = files.iter().map(layout).collect();
-    Crashed { landings: files.keys().map(|path| (path.clone(), Vec::new())).collect(), files }
+    CrashedFiles { sent: files.keys().map(|path| (path.clone(), Vec::new())).collect(), files }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crashfarm_core::Sectors;
 
-use crate::explain::cause::Culprit;
+use crate::explain::cause::CauseFile;
 use crate::explain::mention::mentioned;
 use crate::explain::places::{postgres_blocks, without};
 
@@ -34,6 +34,6 @@ fn the_lost_sectors_are_those_between_the_kept() {
 
 #[test]
 fn a_name_cannot_steer_the_terminal_or_forge_a_line() {
-    let culprit = Culprit { path: "/v/\x1b[2J\nCause: b".to_owned(), lapses: Vec::new() };
-    assert_eq!(culprit.to_string(), "Cause: /v/\\u{1b}[2J\\nCause: b\n");
+    let file = CauseFile { path: "/v/\x1b[2J\nCause: b".to_owned(), changes: Vec::new() };
+    assert_eq!(file.to_string(), "Cause: /v/\\u{1b}[2J\\nCause: b\n");
 }

@@ -6,10 +6,10 @@ use crashfarm_core::CacheMode;
 use crashfarm_core::text::{count, excerpt, printable};
 
 use super::Explanation;
-use super::cause::{Cause, Culprit, Evidence};
+use super::cause::{Cause, CauseFile, Evidence};
 use super::facts::VolumeAtCut;
-use super::files::Lapse;
-use super::places::{Damage, Place};
+use super::files::ChangeKind;
+use super::places::{LostWrite, LostRange};
 
 const WRITES_SHOWN: usize = 8;
 const FILES_SHOWN: usize = 4;
@@ -29,7 +29,7 @@ impl Display for Explanation {
         for volume in &self.volumes {
             writeln!(f, "  {volume}")?;
         }
-        let mut damage: Vec<&Damage> = self.damage.iter().collect();
+        let mut damage: Vec<&LostWrite> = self.damage.iter().collect();
         damage.sort_by_key(|write| {
             let places = write.places.as_deref().unwrap_or_default();
             let is_cause = places.iter().any(|place| self.cause.blames(&place.path));
@@ -73,28 +73,28 @@ impl Display for Cause {
     }
 }
 
-impl Display for Culprit {
+impl Display for CauseFile {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         writeln!(f, "Cause: {}", safe(&self.path))?;
         let dir = safe(self.path.rsplit_once('/').map_or("", |(dir, _)| dir));
         let no_dir_sync = format!("with no fsync of the directory {dir} after it");
-        for (lapse, micros) in &self.lapses {
-            let (what, then) = match lapse {
-                Lapse::Written { bytes } => (format!("bytes {bytes:?} written"), "and not synced"),
-                Lapse::WrittenBack { bytes } => (
+        for (kind, micros) in &self.changes {
+            let (what, then) = match kind {
+                ChangeKind::Written { bytes } => (format!("bytes {bytes:?} written"), "and not synced"),
+                ChangeKind::WrittenBack { bytes } => (
                     format!("bytes {bytes:?} written"),
                     "and not synced: sync_file_range does not flush the disk",
                 ),
-                Lapse::SyncFailed { bytes } => (
+                ChangeKind::SyncFailed { bytes } => (
                     format!("bytes {bytes:?} written"),
                     "and not written again after their sync failed",
                 ),
-                Lapse::ShortWrite { bytes } => {
+                ChangeKind::ShortWrite { bytes } => {
                     (format!("bytes {bytes:?} left out by a short write"), "and never written")
                 }
-                Lapse::Created => ("created".to_owned(), &*no_dir_sync),
-                Lapse::Renamed { from } => (format!("renamed from {}", safe(from)), &*no_dir_sync),
-                Lapse::Unlinked => ("unlinked".to_owned(), &*no_dir_sync),
+                ChangeKind::Created => ("created".to_owned(), &*no_dir_sync),
+                ChangeKind::Renamed { from } => (format!("renamed from {}", safe(from)), &*no_dir_sync),
+                ChangeKind::Unlinked => ("unlinked".to_owned(), &*no_dir_sync),
             };
             writeln!(f, "  {what} {} before the cut, {then}", span(*micros))?;
         }
@@ -105,28 +105,28 @@ impl Display for Culprit {
 impl Display for Evidence {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         f.write_str(&match self {
-            Evidence::Trial => {
+            Evidence::Restoring => {
                 "a guest fails without this file's lost writes, and passes with them".to_owned()
             }
             Evidence::WrittenForTheOp => {
                 "this came before the lost operation's ack, and every operation writes such a file"
                     .to_owned()
             }
-            Evidence::LeftBehind { log } => {
+            Evidence::LogRemoved { log } => {
                 format!("the target then gave up {}, a log that it had written later", safe(log))
             }
             Evidence::SyncRetried => {
                 "a later sync succeeded, but Linux does not write a failed page again".to_owned()
             }
-            Evidence::CutShort => {
+            Evidence::ShortLogWrite => {
                 "the target synced this log as if it were whole, and complains of it".to_owned()
             }
-            Evidence::Complaint => "the target complains of this file".to_owned(),
-            Evidence::Outrun { by } => format!(
+            Evidence::NamedInError => "the target complains of this file".to_owned(),
+            Evidence::DataBeforeLog { by } => format!(
                 "the target complains of {}, which it wrote later and which reached the disk first",
                 safe(by)
             ),
-            Evidence::Overtaken { missing } => format!(
+            Evidence::RenameReordered { missing } => format!(
                 "the crash undid this, but not the later removal of {}, which the target misses",
                 safe(missing)
             ),
@@ -154,7 +154,7 @@ impl Display for VolumeAtCut {
     }
 }
 
-impl Display for Damage {
+impl Display for LostWrite {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         write!(f, "{}: ", if self.is_torn { "torn" } else { "dropped" })?;
         let owner = match self.places.as_deref() {
@@ -166,7 +166,7 @@ impl Display for Damage {
     }
 }
 
-impl Display for Place {
+impl Display for LostRange {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         write!(f, "{} within bytes {:?}", safe(&self.path), self.bytes)?;
         match self.blocks[..] {
@@ -177,7 +177,7 @@ impl Display for Place {
     }
 }
 
-/// A name may hold a line end, with which it could pose as a line of ours.
+/// Makes a name safe to print. A line end in it could otherwise forge a line of the explanation.
 fn safe(name: &str) -> String {
     printable(&excerpt(name)).replace('\n', "\\n")
 }

@@ -1,53 +1,53 @@
-//! Evidence by experiment: giving files their lost writes back, until the state recovers.
+//! Finding the cause by experiment: restoring the lost writes of files until the state passes.
 
 use std::collections::BTreeSet;
 
 use crashfarm_core::{CrashCase, Fate, Survivors, Violation};
 
-use super::mention::{complaint, mentioned};
-use super::places::{Damage, without};
+use super::mention::{error_text, mentioned};
+use super::places::{LostWrite, without};
 use crate::engine::{Boot, PreparedScenario};
 
 #[derive(PartialEq)]
-pub enum Trial {
+pub enum Restoring {
     /// A guest failed without this file's lost writes and passed with them, all else the same.
-    Convicts(String),
-    /// With every file's writes back, the target fails in just the same words.
-    Acquits,
+    Fixes(String),
+    /// With the writes of every file restored, the target fails with the same error.
+    ChangesNothing,
     ShowsNothing,
 }
 
-pub fn hold(
+pub fn try_restoring(
     prepared: &PreparedScenario<'_>,
     case: &CrashCase,
-    damage: &[Damage],
+    damage: &[LostWrite],
     violation: &Violation,
-) -> Trial {
+) -> Restoring {
     let places = damage.iter().flat_map(|damage| damage.places.iter().flatten());
     let paths: BTreeSet<&str> = places.map(|place| place.path.as_str()).collect();
-    // Those that the target names come last: they may be only victims, and the file that would
-    // repair them is then convicted first.
-    let named = mentioned(&complaint(violation), &paths);
+    // The files that the error names come last. They may only show the damage, and the file from
+    // which recovery would repair them should be found first.
+    let named = mentioned(&error_text(violation), &paths);
     let paths: Vec<&str> = paths.difference(&named).chain(&named).copied().collect();
-    // A state that cannot be examined has shown nothing.
-    let examine = |count: usize| {
+    // A state that cannot be checked shows nothing.
+    let check = |count: usize| {
         let found = prepared.check_state(&restored(case, damage, &paths[..count])?, Boot::Warm);
         found.ok().map(|found| found.violations)
     };
-    match (!paths.is_empty()).then(|| examine(paths.len())).flatten() {
+    match (!paths.is_empty()).then(|| check(paths.len())).flatten() {
         Some(left) if left.is_empty() => {
-            turning_point(paths.len(), |count| Some(examine(count)?.is_empty()))
-                .map_or(Trial::ShowsNothing, |file| Trial::Convicts(paths[file].to_owned()))
+            bisect(paths.len(), |count| Some(check(count)?.is_empty()))
+                .map_or(Restoring::ShowsNothing, |file| Restoring::Fixes(paths[file].to_owned()))
         }
-        Some(left) if left.iter().any(|same| complaint(same) == complaint(violation)) => {
-            Trial::Acquits
+        Some(left) if left.iter().any(|same| error_text(same) == error_text(violation)) => {
+            Restoring::ChangesNothing
         }
-        _ => Trial::ShowsNothing,
+        _ => Restoring::ShowsNothing,
     }
 }
 
-/// A count that was seen to fail, while the next was seen to pass.
-fn turning_point(mut passing: usize, passes: impl Fn(usize) -> Option<bool>) -> Option<usize> {
+/// Returns a number of restored files with which the state fails, while it passes with one more.
+fn bisect(mut passing: usize, passes: impl Fn(usize) -> Option<bool>) -> Option<usize> {
     let mut failing = 0;
     while passing - failing > 1 {
         let middle = failing.midpoint(passing);
@@ -56,8 +56,8 @@ fn turning_point(mut passing: usize, passes: impl Fn(usize) -> Option<bool>) -> 
     (failing > 0 || !passes(0)?).then_some(failing)
 }
 
-/// `None` if no disk could be in that state.
-fn restored(case: &CrashCase, damage: &[Damage], paths: &[&str]) -> Option<CrashCase> {
+/// Returns the case with the lost writes of `paths` restored, unless that breaks the fault model.
+fn restored(case: &CrashCase, damage: &[LostWrite], paths: &[&str]) -> Option<CrashCase> {
     let mut case = case.clone();
     for (volume, log) in case.recording.volume_logs().iter().enumerate() {
         case.state.volumes[volume] = Survivors::choose(log, case.state.cut, |write| {
