@@ -3,10 +3,12 @@
 //! It agrees with the exit code. What was not expected is a failure, an inconclusive run is an
 //! error, and so are results that are incomplete.
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
-use super::markup::{Element, tag};
-use super::overview::{IndexedRun, Overview, RunStatus, Severity, Totals, novelty_word};
+use crashfarm_core::text;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite, XmlString};
+
+use super::overview::{IndexedRun, Overview, Severity, Totals, novelty_word};
 use super::terminal::{fault_line, headline};
 use super::units::count;
 use crate::results::{Attachments, FindingEntry};
@@ -15,62 +17,65 @@ use crate::stored::notes;
 const DIFF_BYTES_MAX: u64 = 4 << 10;
 
 pub fn render(overview: &Overview<'_>, attachments: &Attachments) -> String {
-    // A diff goes with one run of each cause, which keeps the file of a long night small.
-    let examples: BTreeSet<usize> = overview.causes.iter().map(|cause| cause.run.index).collect();
-    let mut suites = Vec::new();
-    let mut all = Vec::new();
+    // A diff goes with one run of each signature, which keeps the file of a long night small.
+    let examples = overview.example_runs();
+    let mut report = Report::new("crashfarm");
+    report.set_time(duration(Totals::of(&overview.summary.scenarios).seconds));
     for group in &overview.groups {
-        let severities: Vec<Severity> =
-            group.runs.iter().map(|run| run.status().severity()).collect();
         let cases =
             group.runs.iter().map(|&run| case(run, attachments, examples.contains(&run.index)));
-        let seconds = Totals::of(group.entries()).seconds;
-        suites.push(counted("testsuite", group.name(), &severities, seconds).lines(cases));
-        all.extend(severities);
+        let mut suite = TestSuite::new(xml(group.name()));
+        suite.set_time(duration(Totals::of(group.entries()).seconds)).add_test_cases(cases);
+        report.add_test_suite(suite);
     }
     let mut gaps = overview.gaps();
-    if gaps.is_empty() && all.is_empty() {
+    if gaps.is_empty() && overview.groups.is_empty() {
         gaps.push("No run has finished.");
     }
     if let Some(first) = gaps.first() {
-        let error = tag("error").set("type", "incomplete").set("message", first);
-        let case = tag("testcase").set("classname", "crashfarm").set("name", "all runs finished");
-        let case = case.child(error.text(gaps.join("\n")));
-        suites.push(counted("testsuite", "crashfarm", &[Severity::Unsure], 0.0).lines([case]));
-        all.push(Severity::Unsure);
+        let error = problem(NonSuccessKind::Error, "incomplete", first, &gaps.join("\n"));
+        let mut case = TestCase::new("all runs finished", error);
+        case.set_classname("crashfarm");
+        let mut suite = TestSuite::new("crashfarm");
+        suite.set_time(Duration::ZERO).add_test_case(case);
+        report.add_test_suite(suite);
     }
-    let seconds = Totals::of(&overview.summary.scenarios).seconds;
-    let root = counted("testsuites", "crashfarm", &all, seconds).lines(suites);
-    format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{root}\n")
+    report.to_string().expect("writing to a string cannot fail")
 }
 
-fn counted(element: &'static str, name: &str, severities: &[Severity], seconds: f64) -> Element {
-    let with = |wanted| severities.iter().filter(|&&severity| severity == wanted).count();
-    tag(element)
-        .set("name", name)
-        .set("tests", severities.len())
-        .set("failures", with(Severity::Bad))
-        .set("errors", with(Severity::Unsure))
-        .set("time", format!("{seconds:.3}"))
-}
-
-fn case(run: IndexedRun<'_>, attachments: &Attachments, with_diffs: bool) -> Element {
+fn case(run: IndexedRun<'_>, attachments: &Attachments, with_diffs: bool) -> TestCase {
     let entry = run.entry;
     let mut lines = vec![headline(entry)];
     lines.extend(entry.faults.iter().map(fault_line));
     lines.extend(entry.findings.iter().map(|finding| describe(finding, attachments, with_diffs)));
     lines.extend(entry.reasons.iter().cloned());
-    let problem = |name| tag(name).set("type", run.status().word()).set("message", run.remark());
-    let body = match run.status() {
-        RunStatus::Violation | RunStatus::Missed => problem("failure"),
-        RunStatus::Inconclusive => problem("error"),
-        RunStatus::Caught | RunStatus::MissedOnce | RunStatus::Pass => tag("system-out"),
+    let (body, word) = (lines.join("\n"), run.status().word());
+    let (status, output) = match run.status().severity() {
+        Severity::Bad => (problem(NonSuccessKind::Failure, word, &run.remark(), &body), None),
+        Severity::Unsure => (problem(NonSuccessKind::Error, word, &run.remark(), &body), None),
+        Severity::Good => (TestCaseStatus::success(), Some(xml(&body))),
     };
-    tag("testcase")
-        .set("classname", &entry.name)
-        .set("name", format!("{} (seed {})", entry.name, entry.seed))
-        .set("time", format!("{:.3}", entry.seconds.total))
-        .child(body.text(lines.join("\n")))
+    let mut case = TestCase::new(xml(&format!("{} (seed {})", entry.name, entry.seed)), status);
+    case.set_classname(xml(&entry.name)).set_time(duration(entry.seconds.total));
+    case.system_out = output;
+    case
+}
+
+fn problem(kind: NonSuccessKind, word: &str, message: &str, body: &str) -> TestCaseStatus {
+    let mut status = TestCaseStatus::non_success(kind);
+    status.set_type(word).set_message(xml(message)).set_description(xml(body));
+    status
+}
+
+/// Spells out the characters that XML forbids, and those that the library would drop, such as tabs.
+fn xml(text: &str) -> XmlString {
+    let spell_out = |text: String, it: char| text.replace(it, &it.escape_unicode().to_string());
+    ['\t', '\u{fffe}', '\u{ffff}'].into_iter().fold(text::printable(text), spell_out).into()
+}
+
+/// Converts seconds from a journal, which may have been edited. Impossible ones become zero.
+fn duration(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or_default()
 }
 
 fn describe(finding: &FindingEntry, attachments: &Attachments, with_diff: bool) -> String {

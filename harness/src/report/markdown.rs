@@ -1,4 +1,4 @@
-//! summary.md: the verdicts and causes, short enough for a CI job's page or a pull request.
+//! summary.md: the verdicts and findings, short enough for a CI job's page or a pull request.
 
 use crashfarm_core::text;
 
@@ -6,7 +6,7 @@ use super::overview::{FindingGroup, Overview, ScenarioRuns, Severity, Totals, no
 use super::units::{count, number, seconds};
 use crate::results::GoneFinding;
 
-/// With lines cut short too, this keeps the file under the 1 MiB that GitHub shows.
+/// The most rows of a table. Lines are cut short too, so the file stays under GitHub's 1 MiB.
 const ROWS_MAX: usize = 100;
 
 pub fn render(overview: &Overview<'_>) -> String {
@@ -21,8 +21,9 @@ pub fn render(overview: &Overview<'_>) -> String {
             seconds(totals.seconds)
         ),
     ];
-    blocks
-        .extend(overview.against_baseline().map(|tally| format!("Against the baseline: {tally}.")));
+    blocks.extend(
+        overview.against_baseline().map(|counts| format!("Against the baseline: {counts}.")),
+    );
     let notes =
         overview.gaps().into_iter().chain(overview.summary.notes.iter().map(String::as_str));
     blocks.extend(listed("", notes.map(|note| format!("- {}", code(note)))));
@@ -32,7 +33,7 @@ pub fn render(overview: &Overview<'_>) -> String {
     ));
     blocks.extend(listed(
         "### Findings\n\n| Kind | Scenario | Runs | States | Such as | Folder |\n|-|-|-:|-:|-|-|\n",
-        overview.causes.iter().map(cause_row),
+        overview.finding_groups.iter().map(finding_row),
     ));
     blocks.extend(listed(
         "### Gone since the baseline\n\n| Kind | Scenario | Such as |\n|-|-|-|\n",
@@ -49,7 +50,7 @@ fn sign(severity: Severity) -> char {
     }
 }
 
-/// `None` without rows.
+/// Puts the first rows under `head`. Returns `None` if there are none.
 fn listed(head: &str, mut rows: impl Iterator<Item = String>) -> Option<String> {
     let shown: Vec<String> = rows.by_ref().take(ROWS_MAX).collect();
     let more = match rows.count() {
@@ -78,7 +79,7 @@ fn group_row(group: &ScenarioRuns<'_>) -> String {
     ])
 }
 
-fn cause_row(&FindingGroup { run, finding, runs, states }: &FindingGroup<'_>) -> String {
+fn finding_row(&FindingGroup { run, finding, runs, states }: &FindingGroup<'_>) -> String {
     let novelty = novelty_word(finding).map(|word| format!("**{word}** ")).unwrap_or_default();
     let expected = if run.entry.as_expected { " (expected)" } else { "" };
     row(&[
@@ -95,7 +96,7 @@ fn gone_row(gone: &GoneFinding) -> String {
     row(&[gone.kind.to_string(), code(&gone.name), code(&gone.summary)])
 }
 
-/// Foreign text as a code span, the one place where no markup, link or @mention comes alive.
+/// Sets untrusted text as a code span, where no markup, link or @mention takes effect.
 fn code(text: &str) -> String {
     // Renderers disagree on whether `\\|` ends a cell, so no backslash may stand before a bar.
     let line = text::excerpt(&text::printable(text)).replace('\n', " ").replace("\\|", "\\ |");

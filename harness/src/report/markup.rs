@@ -1,4 +1,4 @@
-//! Elements of HTML, SVG and XML.
+//! Elements of HTML and SVG.
 //!
 //! Names and raw content are `'static`, and all else is escaped on the way in, so nothing that a
 //! guest or a stored file says can become markup.
@@ -7,7 +7,7 @@ use std::fmt::{self, Display, Write};
 
 use crashfarm_core::text;
 
-/// Those of HTML's elements without an end tag that we use.
+/// The HTML elements in use here that have no end tag.
 const VOID: [&str; 2] = ["input", "meta"];
 
 #[must_use]
@@ -41,7 +41,7 @@ impl Element {
         self
     }
 
-    /// For our own style sheet and script.
+    /// Adds content without escaping it, for the page's own style sheet and script.
     pub fn raw(mut self, content: &'static str) -> Element {
         self.content += content;
         self
@@ -52,12 +52,12 @@ impl Element {
         self
     }
 
-    /// Also takes an `Option`.
+    /// Adds each of the children, which may be given as an `Option`.
     pub fn children(self, children: impl IntoIterator<Item = Element>) -> Element {
         children.into_iter().fold(self, Element::child)
     }
 
-    /// As `children`, each on a line of its own.
+    /// Adds each of the children on a line of its own.
     pub fn lines(self, children: impl IntoIterator<Item = Element>) -> Element {
         children.into_iter().fold(self.raw("\n"), |parent, child| parent.child(child).raw("\n"))
     }
@@ -75,7 +75,7 @@ impl Display for Element {
     }
 }
 
-/// XML has no way to write most control characters, so they are spelt out.
+/// Escapes markup, and spells out the characters that HTML does not allow in text.
 fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text::printable(text).chars() {

@@ -1,9 +1,9 @@
-//! A summary in the order that a reader wants: by scenario and by cause, the worst first.
+//! A summary in the order that a reader wants: by scenario and by signature, the worst first.
 //!
 //! All three reports take their words from here, so that they cannot disagree.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crashfarm_core::{Expect, Verdict};
 
@@ -32,8 +32,8 @@ pub enum Severity {
 pub struct Overview<'a> {
     pub summary: &'a Summary,
     pub groups: Vec<ScenarioRuns<'a>>,
-    /// Those of unexpected violations first, and among them the new ones.
-    pub causes: Vec<FindingGroup<'a>>,
+    /// The findings by signature: unexpected violations first, and among those the new ones.
+    pub finding_groups: Vec<FindingGroup<'a>>,
 }
 
 /// An entry, and its index in the summary.
@@ -49,7 +49,7 @@ pub struct ScenarioRuns<'a> {
     catch_rate: Option<&'a CatchRate>,
 }
 
-/// The findings that have one signature, shown by that of the first run in its group.
+/// The findings that have one signature. That of the first run serves as their example.
 pub struct FindingGroup<'a> {
     pub run: IndexedRun<'a>,
     pub finding: &'a FindingEntry,
@@ -101,21 +101,21 @@ impl<'a> Overview<'a> {
         groups.iter_mut().for_each(|group| group.runs.sort_by_key(|run| run.status()));
         groups.sort_by_key(ScenarioRuns::status);
 
-        let mut causes: BTreeMap<&str, FindingGroup<'a>> = BTreeMap::new();
+        let mut finding_groups: BTreeMap<&str, FindingGroup<'a>> = BTreeMap::new();
         for &run in groups.iter().flat_map(|group| &group.runs) {
             for finding in &run.entry.findings {
                 let first = FindingGroup { run, finding, runs: 0, states: 0 };
-                let cause = causes.entry(&finding.signature).or_insert(first);
-                cause.runs += 1;
-                cause.states = cause.states.saturating_add(finding.count);
+                let group = finding_groups.entry(&finding.signature).or_insert(first);
+                group.runs += 1;
+                group.states = group.states.saturating_add(finding.count);
             }
         }
-        let mut causes: Vec<FindingGroup<'a>> = causes.into_values().collect();
-        causes.sort_by_key(|&FindingGroup { run, finding, states, .. }| {
+        let mut finding_groups: Vec<FindingGroup<'a>> = finding_groups.into_values().collect();
+        finding_groups.sort_by_key(|&FindingGroup { run, finding, states, .. }| {
             let is_new = finding.novelty == Some(Novelty::New);
             (run.status(), !is_new, &run.entry.name, finding.kind, Reverse(states))
         });
-        Overview { summary, groups, causes }
+        Overview { summary, groups, finding_groups }
     }
 
     /// The whole result in a sentence. It is good only if all that was asked for has run.
@@ -150,17 +150,26 @@ impl<'a> Overview<'a> {
         }
     }
 
-    /// Why the results are not all that was asked for.
+    /// Returns the indexes of the runs whose findings serve as the examples of their signatures.
+    pub fn example_runs(&self) -> BTreeSet<usize> {
+        self.finding_groups.iter().map(|group| group.run.index).collect()
+    }
+
+    /// Returns the reasons why the results are incomplete.
     pub fn gaps(&self) -> Vec<&'a str> {
-        let unfinished = "These results are unfinished: the runs were interrupted, or still go on.";
+        let unfinished =
+            "These results are unfinished: the runs were interrupted, or are still running.";
         let gaps = self.summary.gaps.iter().map(String::as_str);
         (!self.summary.finished).then_some(unfinished).into_iter().chain(gaps).collect()
     }
 
-    /// "1 new, 2 known, 0 gone", if the findings were compared with a baseline.
+    /// Returns a text such as "1 new, 2 known, 0 gone", if there was a baseline.
     pub fn against_baseline(&self) -> Option<String> {
         let with = |novelty| {
-            self.causes.iter().filter(|cause| cause.finding.novelty == Some(novelty)).count()
+            self.finding_groups
+                .iter()
+                .filter(|group| group.finding.novelty == Some(novelty))
+                .count()
         };
         let (new, known, gone) =
             (with(Novelty::New), with(Novelty::Known), self.summary.gone.len());
@@ -173,7 +182,7 @@ impl IndexedRun<'_> {
         RunStatus::of(self.entry)
     }
 
-    /// Why it stands as it does, in a line. Empty for a plain pass.
+    /// Returns the reason for the run's status, in a line. It is empty for a plain pass.
     pub fn remark(self) -> String {
         let RunEntry { expect, findings, reasons, .. } = self.entry;
         let mut found: Vec<_> = findings.iter().map(|finding| finding.kind).collect();
@@ -213,7 +222,7 @@ impl<'a> ScenarioRuns<'a> {
         self.runs.iter().map(|run| run.entry)
     }
 
-    /// That of the worst run, and how many are like it if not all are.
+    /// Returns the remark of the worst run, and how many runs are like it if not all are.
     pub fn remark(&self) -> String {
         let alike = self.runs.iter().filter(|run| run.status() == self.status()).count();
         let remark = match self.runs[0].remark() {

@@ -9,7 +9,7 @@ use crashfarm_core::{Expect, Verdict, text};
 use crate::engine::RunOutcome;
 use crate::results::{FaultEntry, Novelty, RunEntry, Summary};
 
-/// The verdict in a line, then each finding with its expected and found rows.
+/// Describes a run: its verdict in a line, then each finding with its expected and found rows.
 pub fn outcome(outcome: &RunOutcome, entry: &RunEntry, folder: &Path) -> String {
     let mut text = format!("{}\n", headline(entry));
     for fault in &entry.faults {
@@ -26,7 +26,7 @@ pub fn outcome(outcome: &RunOutcome, entry: &RunEntry, folder: &Path) -> String 
         );
         text += &text::indent(&described, 2);
         if listed.is_stored() {
-            let label = if listed.capped { "a like finding" } else { "finding" };
+            let label = if listed.capped { "a similar finding" } else { "finding" };
             text += &format!("    {label}: {}\n", folder.join(&listed.path).display());
         }
     }
@@ -80,13 +80,13 @@ pub fn totals(summary: &Summary, folder: &Path) -> String {
     lines.extend(summary.gone.iter().map(|old| format!("gone: {} in {}", old.kind, old.name)));
     let rates = summary.catch_rates.iter().filter(|rate| rate.runs > 1);
     lines.extend(rates.map(|rate| format!("{} was {rate}", rate.name)));
-    let excused = match entries.iter().filter(|entry| entry.caught_on_other_seed).count() {
+    let tolerated = match entries.iter().filter(|entry| entry.caught_on_other_seed).count() {
         0 => String::new(),
-        excused => format!(", and {excused} missed what other seeds caught"),
+        tolerated => format!(", and {tolerated} missed what other seeds caught"),
     };
     let unfinished = if summary.finished { "" } else { "UNFINISHED: so far, " };
     lines.push(format!(
-        "{unfinished}{expected} of {} ended as expected{excused}. Results: {}",
+        "{unfinished}{expected} of {} ended as expected{tolerated}. Results: {}",
         count(entries.len(), "run"),
         folder.display()
     ));

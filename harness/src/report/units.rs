@@ -1,13 +1,13 @@
 //! Quantities as people read them.
 
-/// "12,345".
+/// Formats a number with commas: "12,345".
 pub fn number(value: u64) -> String {
     let digits = value.to_string();
     let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
     groups.collect::<Vec<_>>().join(",")
 }
 
-/// "1 row", "12,345 rows".
+/// Formats a number with its noun: "1 row", "12,345 rows".
 pub fn count(value: u64, noun: &str) -> String {
     crashfarm_core::text::count(number(value), noun)
 }

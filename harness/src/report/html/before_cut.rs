@@ -1,6 +1,6 @@
 //! The picture of a finding: the last events before the cut, one by one, and the fate of each write.
 
-use super::parts::{GUTTER, PLOT, caption, lane_name, legend, path, picture, rule};
+use super::parts::{GUTTER, PLOT, caption, lane_name, legend, note, path, picture, rule};
 use crate::report::markup::{Element, tag};
 use crate::report::units::{bytes, micros, number};
 use crate::stored::{EventsBeforeCut, Moment, PhaseV1, WriteFate};
@@ -58,11 +58,11 @@ pub fn render(before_cut: &EventsBeforeCut) -> Element {
     tag("figure").children([
         tag("figcaption").child(tag("h5").text(title)).child(keys(before_cut)),
         tag("div").class("scroll").child(picture),
-        tag("p").class("note").text(fates),
+        note(fates),
     ])
 }
 
-/// Only what is in view.
+/// Returns the legend, with only the kinds of event that are drawn.
 fn keys(before_cut: &EventsBeforeCut) -> Element {
     let mut keys = vec![
         ("ack", "ack"),
@@ -78,15 +78,15 @@ fn keys(before_cut: &EventsBeforeCut) -> Element {
     legend(&keys)
 }
 
-/// The lane, the class, and some words.
+/// Returns an event's lane, its CSS class and its description.
 fn describe(moment: Moment) -> (usize, &'static str, String) {
     match moment {
         Moment::Ack(false) => (0, "ack", "an ack".to_owned()),
         Moment::Ack(true) => (0, "lost", "an ack in this finding".to_owned()),
         Moment::Flush(volume) => (volume.saturating_add(1), "flush", "a flush".to_owned()),
         Moment::Error(volume) => (volume.saturating_add(1), "error", "an error".to_owned()),
-        Moment::Write(volume, size, survival) => {
-            let (class, fate) = match survival {
+        Moment::Write(volume, size, write_fate) => {
+            let (class, fate) = match write_fate {
                 WriteFate::Durable => ("write", "durable"),
                 WriteFate::Kept => ("kept", "unflushed, but kept"),
                 WriteFate::Dropped => ("dropped", "dropped"),
@@ -97,7 +97,7 @@ fn describe(moment: Moment) -> (usize, &'static str, String) {
     }
 }
 
-/// An outline around the current point.
+/// Returns an event's SVG outline, around the current point.
 fn shape(moment: Moment) -> &'static str {
     match moment {
         Moment::Ack(false) => "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",

@@ -35,9 +35,9 @@ pub fn render(overview: &Overview<'_>, attachments: &Attachments) -> String {
         tag("title").text(format!("crashfarm: {}", overview.headline().1)),
         tag("style").raw(include_str!("style.css")),
     ]);
-    let causes = top::causes(overview, |run| full.contains_key(&run.index));
+    let finding_groups = top::finding_groups(overview, |run| full.contains_key(&run.index));
     let main = tag("main")
-        .lines(top::verdicts(overview).into_iter().chain(causes).chain(top::gone(overview)))
+        .lines(top::verdicts(overview).into_iter().chain(finding_groups).chain(top::gone(overview)))
         .children((!overview.groups.is_empty()).then(|| tag("h2").text("Runs")))
         .lines(overview.groups.iter().map(|group| scenario(group, &mut full)));
     let body = tag("body").lines([
@@ -54,7 +54,7 @@ pub fn render(overview: &Overview<'_>, attachments: &Attachments) -> String {
 /// The runs that are shown in full, by their index in the summary.
 fn full_runs(overview: &Overview<'_>, attachments: &Attachments) -> BTreeMap<usize, Element> {
     let is_few = overview.summary.scenarios.len() <= FEW_RUNS;
-    let examples: BTreeSet<usize> = overview.causes.iter().map(|cause| cause.run.index).collect();
+    let examples = overview.example_runs();
     let mut runs: Vec<IndexedRun<'_>> =
         overview.groups.iter().flat_map(|group| group.runs.clone()).collect();
     runs.sort_by_key(|run| run.status());

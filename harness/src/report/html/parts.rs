@@ -35,7 +35,7 @@ pub fn severity_class(severity: Severity) -> &'static str {
     }
 }
 
-/// Lets the script's filter hide an element, by the name and standing of a run.
+/// Lets the script's filter hide an element, by the name and the severity of a run.
 pub fn filtered(element: Element, run: IndexedRun<'_>) -> Element {
     element
         .set("data-name", &run.entry.name)
@@ -66,7 +66,7 @@ pub fn figure(text: impl Display) -> Element {
     tag("td").class("n").text(text)
 }
 
-/// A head that starts with `#` is that of a column of figures.
+/// Makes a table. A heading that starts with `#` marks a column of numbers.
 pub fn table(heads: &[&str], rows: impl IntoIterator<Item = Element>) -> Element {
     let heads = heads.iter().map(|head| match head.strip_prefix('#') {
         Some(head) => tag("th").class("n").text(head),
@@ -76,7 +76,7 @@ pub fn table(heads: &[&str], rows: impl IntoIterator<Item = Element>) -> Element
     tag("div").class("scroll").child(tag("table").child(head).child(tag("tbody").lines(rows)))
 }
 
-/// Swatches by class, each with its meaning.
+/// Makes a legend from pairs of a CSS class and its meaning.
 pub fn legend(keys: &[(&str, &str)]) -> Element {
     let key =
         |(class, meaning): &(&str, &str)| tag("span").child(tag("i").class(class)).text(meaning);
@@ -108,7 +108,7 @@ pub fn rule(y: f64) -> Element {
     path("rule", format!("M{GUTTER} {y}h{PLOT}"))
 }
 
-/// The outline of bars that stand side by side from `left` on `base`. A negative height hangs.
+/// Returns the outline of bars side by side from `left`, on `base`. Negative ones point down.
 pub fn bars(left: f64, base: f64, pitch: f64, heights: impl Iterator<Item = f64>) -> String {
     // Bars are most of a report's bytes, and relative moves are shorter.
     let (mut outline, mut previous) = (format!("M{left} {base}"), 0);
@@ -120,7 +120,7 @@ pub fn bars(left: f64, base: f64, pitch: f64, heights: impl Iterator<Item = f64>
     outline
 }
 
-/// Heights up to `tallest`, by square roots, so that the smallest values still show.
+/// Scales values to at most `tallest`, by square roots, so that the smallest still show.
 pub fn heights(values: &[u64], most: u64, tallest: f64) -> impl Iterator<Item = f64> {
     values.iter().map(move |&value| match value {
         0 => 0.0,

@@ -66,7 +66,8 @@ fn finding(run: IndexedRun<'_>, finding: &FindingEntry, attachments: &Attachment
         .children(novelty(finding))
         .child(tag("span").class("note").text(extent))
         .child(tag("span").class("gist").text(text::excerpt(&finding.summary)));
-    let stand_in = "Enough findings like this one were stored. What follows is from one of those.";
+    let capped_note =
+        "Enough findings like this one were stored. What follows is from one of those.";
     let text = |title: &str, class: &str, text: String| {
         tag("div").child(tag("h5").text(title)).child(tag("pre").class(class).text(text))
     };
@@ -85,7 +86,7 @@ fn finding(run: IndexedRun<'_>, finding: &FindingEntry, attachments: &Attachment
         .class("finding")
         .set("id", finding_id(run, finding))
         .child(title)
-        .children(finding.capped.then(|| note(stand_in)))
+        .children(finding.capped.then(|| note(capped_note)))
         .child(text("What was found", "diff", diff.unwrap_or_else(|| finding.summary.clone())))
         .children(explanation.map(|explanation| text("Why", "explanation", explanation)))
         .children(attachments.before_cut(finding).as_ref().map(before_cut::render))

@@ -88,15 +88,15 @@ impl Canvas {
         self.elements.push(series.set("data-values", values.join(" ")));
     }
 
-    /// Passes stand and failures hang, so that they differ in more than colour.
+    /// Draws the cuts. Passes point up and failures down, so that they differ in more than colour.
     fn cuts(&mut self, TimelineChart { passed, failed, .. }: &TimelineChart) {
         let states = sum(passed).saturating_add(sum(failed));
         let remark = format!("{} of {} failed", number(sum(failed)), number(states));
         let (tallest, scale) = (BAR * 0.6, most(passed).max(most(failed)));
         let base = self.lane("cuts", remark, tallest, tallest);
         let hanging = heights(failed, scale, tallest).map(|height| -height);
-        let status = heights(passed, scale, tallest);
-        self.series("passed", "passed", passed, bars(GUTTER, base, PITCH, status));
+        let rising = heights(passed, scale, tallest);
+        self.series("passed", "passed", passed, bars(GUTTER, base, PITCH, rising));
         self.series("failed", "failed", failed, bars(GUTTER, base, PITCH, hanging));
     }
 
@@ -125,7 +125,7 @@ impl Canvas {
         );
     }
 
-    /// A reading holds until the next one.
+    /// Draws the dirty memory. A reading holds until the next one.
     fn dirty(&mut self, timeline: &TimelineChart) {
         let Some(first) = timeline.dirty_kib.iter().position(Option::is_some) else { return };
         let held = timeline.dirty_kib.iter().scan(0, |held, reading| {
@@ -144,7 +144,7 @@ impl Canvas {
     }
 }
 
-/// Round times, at most ten of them.
+/// Draws the time axis, with at most ten round times.
 fn axis(span: u64, bottom: f64) -> impl Iterator<Item = Element> {
     let mut steps = (0..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
     let step = steps.find(|&step| span / step < 10).unwrap_or(u64::MAX);

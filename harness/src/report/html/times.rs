@@ -15,10 +15,10 @@ pub fn steps(detail: &Detail) -> Option<(&'static str, Element)> {
     };
     let heads = ["Step", "#Median", "#95th percentile", "#Longest"];
     (!detail.steps.is_empty())
-        .then(|| ("Time a state", table(&heads, detail.steps.iter().map(row))))
+        .then(|| ("Time per state", table(&heads, detail.steps.iter().map(row))))
 }
 
-/// `None` for a target with no server to start, whose recovery is part of its dump.
+/// Draws the recovery times. A target with no server to start has none: it recovers in its dump.
 pub fn recoveries(detail: &Detail) -> Option<(&'static str, Element)> {
     let step = detail.steps.iter().find(|step| step.name == Detail::RECOVERY)?;
     let (counts, tallest) = (&detail.recoveries, most(&detail.recoveries));

@@ -1,4 +1,4 @@
-//! The top of the page: the result, a verdict for each scenario, and the causes.
+//! The top of the page: the result, a verdict for each scenario, and the findings by signature.
 
 use crashfarm_core::text;
 
@@ -11,7 +11,7 @@ use crate::report::overview::{FindingGroup, IndexedRun, Overview, ScenarioRuns, 
 use crate::report::units::{count, number, seconds};
 use crate::results::GoneFinding;
 
-/// With fewer scenarios there is nothing to search.
+/// The filter is shown from this many scenarios on.
 const FILTER_FROM: usize = 6;
 
 pub fn banner(overview: &Overview<'_>) -> Element {
@@ -21,11 +21,13 @@ pub fn banner(overview: &Overview<'_>) -> Element {
         count(overview.groups.len() as u64, "scenario"),
         count(totals.states, "crash state"),
         count(totals.acks, "ack"),
-        count(overview.causes.len() as u64, "distinct finding"),
+        count(overview.finding_groups.len() as u64, "distinct finding"),
     ];
     facts.extend((totals.runs > 0).then(|| seconds(totals.seconds)));
     facts.extend((totals.retries > 0).then(|| count(totals.retries, "failed guest") + " replaced"));
-    facts.extend(overview.against_baseline().map(|tally| format!("against the baseline: {tally}")));
+    facts.extend(
+        overview.against_baseline().map(|counts| format!("against the baseline: {counts}")),
+    );
     let notes =
         overview.gaps().into_iter().chain(overview.summary.notes.iter().map(String::as_str));
     tag("header").class(severity_class(severity)).lines([
@@ -58,7 +60,7 @@ pub fn verdicts(overview: &Overview<'_>) -> Option<Element> {
     })
 }
 
-/// Hidden until the script gives it life.
+/// Makes the filter's controls, which are hidden until the script runs.
 fn filter() -> Element {
     let search = tag("input").set("type", "search").set("id", "search");
     let checkbox = tag("input").set("type", "checkbox").set("id", "surprises");
@@ -68,8 +70,8 @@ fn filter() -> Element {
     ])
 }
 
-/// Left out for a single run, whose findings follow at once.
-pub fn causes(
+/// Makes the table of findings. It is left out for a single run, whose findings follow at once.
+pub fn finding_groups(
     overview: &Overview<'_>,
     is_full: impl Fn(IndexedRun<'_>) -> bool,
 ) -> Option<Element> {
@@ -89,8 +91,9 @@ pub fn causes(
         ])
     };
     let heads = ["Kind", "Scenario", "Such as", "#Runs", "#States"];
-    (!overview.causes.is_empty() && overview.summary.scenarios.len() > 1)
-        .then(|| section("findings", "Findings", table(&heads, overview.causes.iter().map(row))))
+    (!overview.finding_groups.is_empty() && overview.summary.scenarios.len() > 1).then(|| {
+        section("findings", "Findings", table(&heads, overview.finding_groups.iter().map(row)))
+    })
 }
 
 pub fn gone(overview: &Overview<'_>) -> Option<Element> {
