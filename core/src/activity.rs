@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
-    /// Read just before the batch was sent.
+    /// The guest's clock just before the batch was sent.
     pub sent: u64,
-    /// In the order in which they ended.
+    /// The calls, in the order in which they ended.
     pub calls: Vec<FileCall>,
 }
 
@@ -36,7 +36,7 @@ pub enum Activity {
     },
     /// The trace has a hole, for this reason.
     Incomplete(String),
-    /// A write that failed has written nothing.
+    /// A write call. If it failed, `written` is 0.
     Write {
         inode: u64,
         offset: u64,

@@ -1,8 +1,8 @@
-//! Places on a disk.
+//! Ranges of sectors on a disk.
 
 use std::ops::Range;
 
-/// Every request is a whole number of these. A volume's `sector_size` is a multiple.
+/// The unit of every disk request. A volume's `sector_size` is a multiple of it.
 pub const SECTOR_BYTES: u64 = 512;
 
 /// A run of 512-byte sectors, from `first` up to but not including `end`.
@@ -13,7 +13,7 @@ pub struct Sectors {
 }
 
 impl Sectors {
-    /// `None` unless both bounds are sector bounds.
+    /// Converts a range of bytes. Returns `None` unless both ends are sector boundaries.
     pub fn from_bytes(offset: u64, length: u64) -> Option<Sectors> {
         let end = offset.checked_add(length)?;
         (offset.is_multiple_of(SECTOR_BYTES) && length.is_multiple_of(SECTOR_BYTES))
@@ -41,13 +41,13 @@ impl Sectors {
         self.bytes().start < bytes.end && bytes.start < self.bytes().end
     }
 
-    /// Where `self` lies in a buffer that holds `outer`.
+    /// Returns where `self` lies in a buffer that holds `outer`.
     pub fn within(self, outer: Sectors) -> Range<usize> {
         let start = ((self.first - outer.first) * SECTOR_BYTES) as usize;
         start..start + self.byte_count() as usize
     }
 
-    /// The same sectors as sorted runs that neither overlap nor touch.
+    /// Returns the same sectors as sorted runs that neither overlap nor touch.
     pub fn merged(mut runs: Vec<Sectors>) -> Vec<Sectors> {
         runs.sort();
         runs.dedup_by(|next, run| {

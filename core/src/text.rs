@@ -4,14 +4,14 @@ use std::fmt::Display;
 
 const EXCERPT_CHARS_MAX: usize = 200;
 
-/// "1 row", "2 rows".
+/// Formats a number with its noun: "1 row", "2 rows".
 pub fn count(number: impl Display, noun: &str) -> String {
     let number = number.to_string();
     let ending = if number == "1" { "" } else { "s" };
     format!("{number} {noun}{ending}")
 }
 
-/// Bytes as text, with `\xff` for those that are not UTF-8, so that different bytes stay different.
+/// Decodes bytes, with `\xff` for those that are not UTF-8, so that different bytes stay different.
 pub fn decode(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -35,7 +35,7 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// The start of a line that may be very long.
+/// Returns the start of a line that may be very long.
 pub fn excerpt(line: &str) -> String {
     match line.char_indices().nth(EXCERPT_CHARS_MAX) {
         Some((end, _)) => format!("{}…", &line[..end]),
@@ -43,7 +43,7 @@ pub fn excerpt(line: &str) -> String {
     }
 }
 
-/// The last lines of a text, each cut short.
+/// Returns the last lines of a text that are not blank, each cut short.
 pub fn last_lines(text: &str, count: usize) -> String {
     let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
     let last = &lines[lines.len().saturating_sub(count)..];

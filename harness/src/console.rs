@@ -5,8 +5,7 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
-use crashfarm_core::text;
-use crashfarm_core::text::count;
+use crashfarm_core::text::{self, count};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::engine::Progress;
@@ -21,7 +20,7 @@ pub fn say(text: &str) {
     note_output(BARS.suspend(|| writeln!(std::io::stdout(), "{line}")));
 }
 
-/// Keeps the first failure to write standard output. A reader that has left, such as `head`, is none.
+/// Remembers the first failure to write standard output. A closed pipe, as with `head`, is ignored.
 pub fn note_output(written: std::io::Result<()>) {
     if let Some(error) = written.err().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
         OUTPUT_ERROR.get_or_init(|| error);

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 const LINE_BYTES_MAX: usize = 1 << 20;
 const LOG_BYTES_MAX: usize = 256 << 10;
 
-/// The end of an output of any length. Clones share it.
+/// A buffer that keeps the end of an output of any length. Clones share it.
 #[derive(Clone, Default)]
 pub struct Log(Arc<Mutex<VecDeque<u8>>>);
 
@@ -49,7 +49,7 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// The lines that these bytes complete.
+    /// Adds bytes, and returns the lines that they complete.
     pub fn push(&mut self, bytes: &[u8]) -> Result<Vec<String>, LineTooLong> {
         let mut lines = Vec::new();
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {

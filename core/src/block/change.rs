@@ -4,9 +4,9 @@ use crate::sectors::SECTOR_BYTES;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SectorChanges {
-    /// Sectors that held data and now hold other data. Torn, such a write destroys what was safe.
+    /// Sectors that held data and now hold other data. Tearing such a write destroys durable data.
     pub rewritten: u64,
-    /// Sectors that held zeroes and now hold data. Lost, such a write is seldom made good later.
+    /// Sectors that held zeroes and now hold data. If such a write is lost, it is seldom repeated.
     pub filled: u64,
 }
 

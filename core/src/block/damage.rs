@@ -66,7 +66,7 @@ pub fn crash(
                 (vec![Pattern::All, Pattern::None, Pattern::None, Pattern::Half], Vec::new())
             }
             UnflushedPolicy::Tear => {
-                (vec![Pattern::All, Pattern::All, Pattern::Half], victims(log, cut, rng))
+                (vec![Pattern::All, Pattern::All, Pattern::Half], writes_to_tear(log, cut, rng))
             }
             _ => {
                 let one = rng.random_range(log.unflushed(cut));
@@ -95,7 +95,7 @@ pub fn crash(
 pub fn tear_rewrite(recording: &Recording, rewrite: Rewrite, rng: &mut ChaCha8Rng) -> CrashState {
     let Rewrite { cut, volume, write, .. } = rewrite;
     let log = &recording.volume_logs()[volume];
-    let torn = [victims(log, cut, rng), vec![write]].concat();
+    let torn = [writes_to_tear(log, cut, rng), vec![write]].concat();
     let mut state = CrashState::uniform(recording, cut, &Fate::Kept);
     state.volumes[volume] = Survivors::choose(log, cut, |write| {
         // Many tears, since only one between two changed sectors does any harm.
@@ -104,8 +104,8 @@ pub fn tear_rewrite(recording: &Recording, rewrite: Rewrite, rng: &mut ChaCha8Rn
     state
 }
 
-/// The writes to tear: one, or many at once.
-fn victims(log: &VolumeLog, cut: Position, rng: &mut ChaCha8Rng) -> Vec<usize> {
+/// Picks the writes to tear: one, or many at once.
+fn writes_to_tear(log: &VolumeLog, cut: Position, rng: &mut ChaCha8Rng) -> Vec<usize> {
     let tearable: Vec<usize> =
         log.unflushed(cut).filter(|&write| !log.tear_points(write).is_empty()).collect();
     let count = if rng.random_bool(0.5) { 1 } else { TORN_WRITES_MAX };

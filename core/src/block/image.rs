@@ -21,7 +21,7 @@ pub trait Payloads: Send + Sync {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
 }
 
-/// Sectors with their bytes at an offset in a store, or with `None` zeroes.
+/// A run of sectors, with the offset of their bytes in the payloads, or `None` for zeroes.
 #[derive(Clone, Copy, Debug)]
 pub struct Extent {
     pub sectors: Sectors,

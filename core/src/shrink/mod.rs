@@ -1,4 +1,4 @@
-//! The search for a simpler crash state. It knows no guest and no clock.
+//! The search for a simpler crash state. The caller checks each state, and keeps the time.
 //!
 //! A state is a cut and its *damage*: the unflushed writes that are dropped or torn. All others
 //! are kept. When the search runs to its end, the violation goes away if any one damaged write is
@@ -12,7 +12,7 @@ use crate::sectors::Sectors;
 use crate::timeline::{Event, Position};
 use crate::words::UnflushedPolicy;
 
-/// By volume and write.
+/// The dropped and torn writes, by the index of their volume and their own.
 type Losses = BTreeMap<(usize, usize), Fate>;
 
 pub struct ShrinkLimits<'a> {
@@ -24,7 +24,7 @@ pub struct ShrinkLimits<'a> {
 /// Says whether a state shows the violation, or with `None` ends the search.
 type Oracle<'a> = &'a mut dyn FnMut(&CrashState) -> Option<bool>;
 
-/// Every step returns `None` once the oracle has, and `best` is then as good as it got.
+/// The search. Each step returns `None` once the oracle has, and `best` is the result so far.
 pub struct Shrinker<'a> {
     recording: &'a Recording,
     limits: ShrinkLimits<'a>,
@@ -34,7 +34,7 @@ pub struct Shrinker<'a> {
 }
 
 impl<'a> Shrinker<'a> {
-    /// `start` is known to show the violation.
+    /// Begins a search from `start`, which must show the violation.
     pub fn new(
         recording: &'a Recording,
         limits: ShrinkLimits<'a>,
@@ -54,7 +54,7 @@ impl<'a> Shrinker<'a> {
         loop {
             let before = self.best.clone();
             self.restore_writes()?;
-            self.advance_cut()?;
+            self.move_cut_earlier()?;
             self.simplify_tears()?;
             if self.best == before {
                 return Some(());
@@ -67,7 +67,7 @@ impl<'a> Shrinker<'a> {
     fn find_first_occurrence(&mut self) -> Option<()> {
         let (recording, cut) = (self.recording, self.best.cut);
         let uniform = |cut, fate: &Fate| CrashState::uniform(recording, cut, fate);
-        let fate = if self.adopt(uniform(cut, &Fate::Kept))? {
+        let fate = if self.keep_if_failing(uniform(cut, &Fate::Kept))? {
             Fate::Kept
         } else if self.limits.may_move_cut && self.shows(&uniform(cut, &Fate::Dropped))? {
             Fate::Dropped
@@ -79,25 +79,25 @@ impl<'a> Shrinker<'a> {
             let before = recording.entries()[..cut.0].last();
             before.is_some_and(|entry| matches!(entry.event, Event::Ack { .. }))
         };
-        let probes: Vec<Position> = cuts.iter().copied().filter(follows_ack).collect();
-        for (_, probe) in (1_usize..).zip(probes).filter(|(nth, _)| nth.is_power_of_two()) {
-            if self.adopt(uniform(probe, &fate))? {
-                cuts.retain(|&cut| cut < probe);
+        let after_acks: Vec<Position> = cuts.iter().copied().filter(follows_ack).collect();
+        for (_, after_ack) in (1_usize..).zip(after_acks).filter(|(nth, _)| nth.is_power_of_two()) {
+            if self.keep_if_failing(uniform(after_ack, &fate))? {
+                cuts.retain(|&cut| cut < after_ack);
                 break;
             }
-            cuts.retain(|&cut| cut > probe);
+            cuts.retain(|&cut| cut > after_ack);
         }
         self.bisect(&cuts, |cut| uniform(cut, &fate))
     }
 
     fn restore_writes(&mut self) -> Option<()> {
-        let cut = self.best.cut;
+        let (recording, cut) = (self.recording, self.best.cut);
         let damage: Vec<_> = self.damage().into_iter().collect();
-        self.minimise(damage, |search, some| search.state(cut, &some.iter().cloned().collect()))
+        self.minimise(damage, |some| state_of(recording, cut, &some.iter().cloned().collect()))
     }
 
-    /// Keeps the damage, so the cut stays after the last damaged write.
-    fn advance_cut(&mut self) -> Option<()> {
+    /// Moves the cut earlier with the same damage, so it stays after the last damaged write.
+    fn move_cut_earlier(&mut self) -> Option<()> {
         let (recording, damage) = (self.recording, self.damage());
         let places = damage
             .keys()
@@ -106,7 +106,7 @@ impl<'a> Shrinker<'a> {
         let mut cuts = self.earlier_cuts();
         cuts.retain(|&cut| Some(cut) > last_damage);
         let Some((&first, rest)) = cuts.split_first() else { return Some(()) };
-        if self.adopt(state_of(recording, first, &damage))? {
+        if self.keep_if_failing(state_of(recording, first, &damage))? {
             return Some(());
         }
         self.bisect(rest, |cut| state_of(recording, cut, &damage))
@@ -114,29 +114,24 @@ impl<'a> Shrinker<'a> {
 
     /// Drops a torn write whole if that does as well, and otherwise loses less of it.
     fn simplify_tears(&mut self) -> Option<()> {
-        let cut = self.best.cut;
+        let (recording, cut) = (self.recording, self.best.cut);
         for (key @ (volume, write), fate) in self.damage() {
             let Fate::Torn(there) = fate else { continue };
             let others = self.damage();
-            let with_fate = |search: &Self, fate| {
+            let with_fate = |fate| {
                 let mut damage = others.clone();
                 damage.insert(key, fate);
-                search.state(cut, &damage)
+                state_of(recording, cut, &damage)
             };
-            if self.adopt(with_fate(self, Fate::Dropped))? {
+            if self.keep_if_failing(with_fate(Fate::Dropped))? {
                 continue;
             }
-            let grains = grains(self.recording, volume, write);
-            let is_there = |atomic_sectors: &Sectors| {
-                there.iter().any(|run| run.overlap(*atomic_sectors).is_some())
-            };
-            let lost =
-                grains.iter().copied().filter(|atomic_sectors| !is_there(atomic_sectors)).collect();
-            self.minimise(lost, |search, lost| {
-                let there = grains
-                    .iter()
-                    .filter(|atomic_sectors| lost.binary_search(atomic_sectors).is_err());
-                with_fate(search, Fate::Torn(there.copied().collect()))
+            let pieces = atomic_pieces(recording, volume, write);
+            let is_there = |piece: &Sectors| there.iter().any(|run| run.overlap(*piece).is_some());
+            let lost = pieces.iter().copied().filter(|piece| !is_there(piece)).collect();
+            self.minimise(lost, |lost| {
+                let there = pieces.iter().filter(|piece| lost.binary_search(piece).is_err());
+                with_fate(Fate::Torn(there.copied().collect()))
             })?;
         }
         Some(())
@@ -146,7 +141,7 @@ impl<'a> Shrinker<'a> {
     fn minimise<T: Clone>(
         &mut self,
         mut items: Vec<T>,
-        state_with: impl Fn(&Self, &[T]) -> CrashState,
+        state_with: impl Fn(&[T]) -> CrashState,
     ) -> Option<()> {
         let mut length = items.len().div_ceil(2);
         while !items.is_empty() {
@@ -154,7 +149,7 @@ impl<'a> Shrinker<'a> {
             // From the back, so that of two causes the earlier is left.
             for start in (0..items.len()).step_by(length).rev() {
                 let rest = [&items[..start], &items[items.len().min(start + length)..]].concat();
-                if self.adopt(state_with(self, &rest))? {
+                if self.keep_if_failing(state_with(&rest))? {
                     items = rest;
                 }
             }
@@ -173,13 +168,13 @@ impl<'a> Shrinker<'a> {
     ) -> Option<()> {
         while !cuts.is_empty() {
             let middle = cuts.len() / 2;
-            let shows = self.adopt(state_at(cuts[middle]))?;
+            let shows = self.keep_if_failing(state_at(cuts[middle]))?;
             cuts = if shows { &cuts[..middle] } else { &cuts[middle + 1..] };
         }
         Some(())
     }
 
-    /// The cuts before the best one that have something new for the disks or the judge.
+    /// Returns the cuts before the best one that follow a write, a flush or an operation's answer.
     fn earlier_cuts(&self) -> Vec<Position> {
         let matters = |event: &Event| {
             matches!(
@@ -198,11 +193,7 @@ impl<'a> Shrinker<'a> {
         damaged.map(|(volume, write, fate)| ((volume, write), fate)).collect()
     }
 
-    fn state(&self, cut: Position, damage: &Losses) -> CrashState {
-        state_of(self.recording, cut, damage)
-    }
-
-    fn adopt(&mut self, state: CrashState) -> Option<bool> {
+    fn keep_if_failing(&mut self, state: CrashState) -> Option<bool> {
         let shows = self.shows(&state)?;
         if shows {
             self.best = state;
@@ -233,7 +224,7 @@ fn state_of(recording: &Recording, cut: Position, damage: &Losses) -> CrashState
 }
 
 /// The pieces of a write that each reach the disk whole, in order.
-fn grains(recording: &Recording, volume: usize, write: usize) -> Vec<Sectors> {
+fn atomic_pieces(recording: &Recording, volume: usize, write: usize) -> Vec<Sectors> {
     let log = &recording.volume_logs()[volume];
     let Sectors { first, end } = log.writes()[write].sectors;
     let tears = log.tear_points(write).map(|point| point * log.atomic_sectors);

@@ -152,7 +152,7 @@ proptest! {
         let start = at_end(&recording, |write| {
             if dropped.contains(&write) { Fate::Dropped } else { Fate::Kept }
         });
-        // Write 24 points at the culprits.
+        // Write 24 points at the writes that matter.
         let best = shrink(&recording, ANY, start, |state| {
             let has = |write| has_sector(&recording, state, sectors_of(write).first);
             has(24) && !culprits.iter().any(|&write| has(write))

@@ -8,8 +8,9 @@
 const THRESHOLDS: [(libc::c_int, libc::c_int); 2] =
     [(libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 1 << 20)];
 
-/// Call it before any run. [`release`] cannot reach the free end of a thread's arena.
-pub fn limit_hoarding() {
+/// Makes glibc return large free blocks. Call it before any run: [`release`] cannot reach the free
+/// end of a thread's arena.
+pub fn limit_free_memory() {
     #[cfg(target_env = "gnu")]
     for (parameter, bytes) in THRESHOLDS {
         // SAFETY: it takes the allocator's lock, and changes no block.

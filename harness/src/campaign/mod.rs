@@ -1,4 +1,4 @@
-//! Doing the many runs of a plan: which comes next, and entering each in the results as it ends.
+//! Doing the runs of a plan: choosing the next one, and storing each in the results as it ends.
 
 mod memory;
 mod queue;

@@ -8,9 +8,9 @@ use crashfarm_core::{Seed, Verdict};
 use crate::results::{RunEntry, RunPlan};
 
 /// Under a budget, a scenario is set aside after this many inconclusive runs in a row. Such runs
-/// can fail in no time, and would then be next for ever.
+/// can fail at once, so the scenario would always have had the least time, and always be next.
 const INCONCLUSIVE_IN_A_ROW_MAX: u32 = 3;
-/// The same, for a scenario that has shown that it can reach a verdict.
+/// The same limit, for a scenario that has already reached a verdict.
 const INCONCLUSIVE_AFTER_A_VERDICT_MAX: u32 = 10;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +36,7 @@ struct ScenarioQueue {
 }
 
 impl Queue {
-    /// What `earlier` has settled is not run again, but its time counts.
+    /// Makes the queue. Settled runs among `earlier` are not repeated, but their time counts.
     pub fn new(plan: &RunPlan, order: Order, earlier: &[RunEntry]) -> Queue {
         let queue = |(scenario, name): (usize, &String)| {
             let own = || earlier.iter().filter(|entry| entry.name == *name && entry.is_settled());
@@ -57,7 +57,7 @@ impl Queue {
         Queue { order, queues: names.enumerate().map(queue).collect() }
     }
 
-    /// The index of a scenario, and its seed.
+    /// Begins the next run, and returns the index of its scenario and its seed.
     pub fn take(&mut self) -> Option<(usize, Seed)> {
         let order = self.order;
         let mut open = self.queues.iter_mut().enumerate().filter_map(|(scenario, queue)| {
@@ -78,7 +78,7 @@ impl Queue {
     }
 
     /// Ends a run that `take` began. `verdict` is `None` if it was cut short.
-    pub fn charge(&mut self, scenario: usize, seconds: f64, verdict: Option<Verdict>) {
+    pub fn finish_run(&mut self, scenario: usize, seconds: f64, verdict: Option<Verdict>) {
         let queue = &mut self.queues[scenario];
         queue.running -= 1;
         queue.seconds += seconds;
@@ -91,7 +91,7 @@ impl Queue {
         }
     }
 
-    /// Each scenario that was set aside, with its number of inconclusive runs in a row.
+    /// Returns each scenario that was set aside, with its number of inconclusive runs in a row.
     pub fn set_aside(&self) -> impl Iterator<Item = (usize, u32)> {
         let queues = self.queues.iter().enumerate();
         queues
@@ -121,7 +121,7 @@ mod tests {
     fn play(queue: &mut Queue, runs: usize, costs: &[(f64, Verdict)]) -> Vec<usize> {
         let turn = |_| {
             let (scenario, _) = queue.take()?;
-            queue.charge(scenario, costs[scenario].0, Some(costs[scenario].1));
+            queue.finish_run(scenario, costs[scenario].0, Some(costs[scenario].1));
             Some(scenario)
         };
         (0..runs).map_while(turn).collect()

@@ -1,7 +1,7 @@
-//! Doing the runs of a plan, side by side, and entering each in the results as it ends.
+//! Doing the runs of a plan in parallel, and storing each in the results as it ends.
 //!
-//! A run that was cut short is never entered as a pass. An outcome holds its recordings, so it
-//! lives only until it is stored.
+//! A run that was cut short is never stored as a pass. An outcome holds its recordings, so it is
+//! dropped as soon as it is stored.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -26,16 +26,17 @@ use crate::{engine, stored, triage};
 /// are killed.
 const GRACE: Duration = Duration::from_secs(10);
 
+/// The runs of one invocation, and all that they need.
 #[derive(Clone, Copy)]
 pub struct Campaign<'a> {
     pub engine: &'a Engine,
     /// The kernel that the guests boot, which findings carry with them.
     pub kernel: &'a Kernel,
     pub cancel: &'a Cancel,
-    /// Those of the folder's plan, in its order.
+    /// The scenarios of the folder's plan, in its order.
     pub scenarios: &'a [Scenario],
     pub folder: &'a ResultsFolder,
-    /// For all sittings together, if the folder is resumed.
+    /// The time for this invocation and the earlier ones together, if the folder is resumed.
     pub budget: Option<Duration>,
     /// At most this many runs are under way at once.
     pub lanes_max: usize,
@@ -43,7 +44,7 @@ pub struct Campaign<'a> {
     pub shrink: Option<Duration>,
 }
 
-/// How a sitting ended.
+/// How an invocation ended.
 pub struct Ending {
     /// Whether the runs or the budget were used up.
     pub is_finished: bool,
@@ -61,15 +62,15 @@ struct Invocation {
 
 impl Campaign<'_> {
     pub fn run(&self) -> Ending {
-        memory::limit_hoarding();
+        memory::limit_free_memory();
         let (plan, earlier) = (self.folder.plan(), self.folder.entries());
         let settled = earlier.iter().filter(|entry| entry.is_settled()).count();
         let runs_left = plan.runs().saturating_sub(settled as u64);
         // A run has work for only one guest while it records, so whole runs share the cores best.
-        let lanes = runs_left.clamp(1, self.lanes_max as u64) as usize;
+        let parallel_runs = runs_left.clamp(1, self.lanes_max as u64) as usize;
         let time_left = self.budget.map(|budget| budget.saturating_sub(self.folder.time_spent()));
         let limits = RunLimits {
-            workers: (self.engine.options.jobs / lanes).max(1),
+            workers: (self.engine.options.jobs / parallel_runs).max(1),
             cancel: self.cancel.clone(),
             deadline: time_left.and_then(|left| Instant::now().checked_add(left)),
         };
@@ -80,7 +81,7 @@ impl Campaign<'_> {
 
         let (working, all_ended) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
-            for working in vec![working; lanes] {
+            for working in vec![working; parallel_runs] {
                 let (invocation, limits) = (&invocation, &limits);
                 scope.spawn(move || {
                     self.work(invocation, limits);
@@ -102,7 +103,7 @@ impl Campaign<'_> {
         Ending { is_finished, notes, failure }
     }
 
-    /// One lane: run after run, until there is none or no time.
+    /// Does one run after another on this thread, until no run or no time is left.
     fn work(&self, invocation: &Mutex<Invocation>, limits: &RunLimits) {
         loop {
             memory::release();
@@ -117,11 +118,11 @@ impl Campaign<'_> {
                 engine::run(self.engine, scenario, seed, limits, &|step| meter.show(step));
             drop(meter);
             let is_kept = is_worth_keeping(&outcome);
-            let stored = if is_kept { self.enter(&outcome, limits) } else { Ok(()) };
+            let stored = if is_kept { self.store_run(&outcome, limits) } else { Ok(()) };
 
             let mut invocation = invocation.lock();
             let verdict = (!outcome.results.is_cut_short()).then(|| outcome.results.verdict());
-            invocation.queue.charge(index, began.elapsed().as_secs_f64(), verdict);
+            invocation.queue.finish_run(index, began.elapsed().as_secs_f64(), verdict);
             invocation.was_stopped |= outcome.results.is_cut_short();
             if !is_kept {
                 let name = &scenario.name;
@@ -137,7 +138,7 @@ impl Campaign<'_> {
         }
     }
 
-    fn enter(&self, outcome: &RunOutcome, limits: &RunLimits) -> Result<()> {
+    fn store_run(&self, outcome: &RunOutcome, limits: &RunLimits) -> Result<()> {
         let mut entry = RunEntry::new(outcome);
         if let Some(earlier) = self.folder.entry(&entry.name, entry.seed) {
             entry.retries += earlier.retries + u64::from(earlier.verdict == Verdict::Inconclusive);
@@ -148,26 +149,27 @@ impl Campaign<'_> {
                 return self.folder.add(entry);
             }
         }
-        self.folder.store(&mut entry, &Fresh { campaign: self, outcome, limits });
+        self.folder.store(&mut entry, &NewRunFiles { campaign: self, outcome, limits });
         say(&terminal::outcome(outcome, &entry, self.folder.path()));
         self.folder.add(entry)
     }
 }
 
-/// A part of a run proves no pass, nor that the kind which it expects would not have come.
+/// Whether to store a run. One that was cut short proves no pass, nor that the kind of violation
+/// that it expects would not have come.
 fn is_worth_keeping(outcome: &RunOutcome) -> bool {
     let is_decided = outcome.scenario.expect == Expect::Pass || outcome.results.is_as_expected();
     !outcome.results.is_cut_short() || !outcome.results.findings.is_empty() && is_decided
 }
 
 /// The files of a run that has just ended.
-struct Fresh<'a> {
+struct NewRunFiles<'a> {
     campaign: &'a Campaign<'a>,
     outcome: &'a RunOutcome,
     limits: &'a RunLimits,
 }
 
-impl RunFiles for Fresh<'_> {
+impl RunFiles for NewRunFiles<'_> {
     fn store_finding(&self, index: usize, path: &str) -> Result<()> {
         let (Campaign { engine, kernel, cancel, folder, shrink, .. }, outcome) =
             (*self.campaign, self.outcome);
@@ -175,7 +177,7 @@ impl RunFiles for Fresh<'_> {
         let mut manifest =
             stored::create((&engine.cache, kernel), outcome, found, folder.path(), path)?;
 
-        // Trouble from here on leaves the finding as it was found.
+        // If shrinking or explaining fails, the finding stays as it was found.
         let prepared =
             PreparedScenario::new(engine, &outcome.scenario, outcome.root.clone(), cancel);
         let shrinking = triage::shrink_budget(shrink, outcome)

@@ -9,12 +9,11 @@ use crashfarm_image::Cache;
 
 use super::status::Failure;
 use crate::console::say;
-use crate::results;
-use crate::results::{DEFAULT_PARENT, JOURNAL};
+use crate::results::{self, DEFAULT_PARENT, JOURNAL};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Results folders to rid of half-written files [default: those under results/]
+    /// Results folders from which to remove half-written files [default: those under results/]
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
 }

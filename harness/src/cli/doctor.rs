@@ -1,4 +1,4 @@
-//! `crashfarm doctor`: what this machine has, tried rather than assumed.
+//! `crashfarm doctor`: checks what this host has, by trying it.
 
 use std::time::Instant;
 
@@ -14,7 +14,7 @@ use crate::qemu::{QemuBackend, installation};
 use crate::settings::Cpu;
 use crate::target::postgres_host;
 
-const PROBE_MEMORY_BYTES: u64 = 256 << 20;
+const TRIAL_MEMORY_BYTES: u64 = 256 << 20;
 
 /// Programs that only some scenarios need.
 const OPTIONAL: [&str; 5] = ["mkfs.xfs", "mkfs.btrfs", "sqlite3", "redis-server", "git"];
@@ -26,10 +26,8 @@ pub fn doctor(host: &Host, cancel: &Cancel) -> Status {
         ("mke2fs", path_of("mke2fs")),
         ("busybox", path_of("busybox")),
     ];
-    let mut is_fit = needed
-        .into_iter()
-        .fold(true, |is_fit, (name, found)| line(name, "MISSING", found) && is_fit);
-    is_fit = is_fit && line("guest", "FAILED", boot(host, cancel));
+    let are_found = needed.map(|(name, found)| line(name, "MISSING", found));
+    let is_fit = !are_found.contains(&false) && line("guest", "FAILED", boot(host, cancel));
 
     let bindir = postgres_host::find_bindir(None).map_err(|error| anyhow!("{error}"));
     line("postgres", "absent", bindir.map(|path| path.display().to_string()));
@@ -58,7 +56,7 @@ fn boot(host: &Host, cancel: &Cancel) -> Result<String> {
     let spec = MachineSpec {
         root,
         volumes: Vec::new(),
-        memory_bytes: PROBE_MEMORY_BYTES,
+        memory_bytes: TRIAL_MEMORY_BYTES,
         cpu: Cpu::Basic,
         port: None,
     };

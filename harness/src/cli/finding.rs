@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::Args;
-use crashfarm_core::text;
-use crashfarm_core::text::count;
+use crashfarm_core::text::{self, count};
 use crashfarm_image::{Cache, RootImage};
 
 use super::host::{Host, default_options};
@@ -19,12 +18,11 @@ use crate::results::locate_finding;
 use crate::scenario::Scenario;
 use crate::settings::Cpu;
 use crate::stored::{FailingState, StoredFinding};
-use crate::triage;
-use crate::triage::{Fix, Shrinking};
+use crate::triage::{self, Fix, Shrinking};
 use crate::yaml::Size;
 
 #[derive(Args)]
-pub struct Opening {
+pub struct FindingArgs {
     /// A finding's folder, a file from `export`, or results that hold one finding
     finding: PathBuf,
     /// Refuse a finding that unpacks to more than this
@@ -33,9 +31,9 @@ pub struct Opening {
 }
 
 #[derive(Args)]
-pub struct Choice {
+pub struct StateArgs {
     #[command(flatten)]
-    opening: Opening,
+    finding_args: FindingArgs,
     /// Take the state that the run found, even if there is a shrunk one
     #[arg(long)]
     original: bool,
@@ -44,7 +42,7 @@ pub struct Choice {
 #[derive(Args)]
 pub struct Replay {
     #[command(flatten)]
-    choice: Choice,
+    state_args: StateArgs,
     /// Try a fix, as in guest.files./usr/local/bin/store=target/release/store
     #[arg(long = "set", value_name = "PATH=VALUE")]
     sets: Vec<String>,
@@ -55,11 +53,11 @@ pub struct Replay {
 #[derive(Args)]
 pub struct Explain {
     #[command(flatten)]
-    opening: Opening,
-    /// Time for shrinking first, unless that is done; 0s for none
+    finding_args: FindingArgs,
+    /// Time for shrinking first, unless the finding is already shrunk; 0s to skip
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
     shrink: Duration,
-    /// Boot nothing: do not shrink, and tell only what the recording shows
+    /// Boot no guest: do not shrink, and explain from the recording alone
     #[arg(long)]
     no_guest: bool,
     #[command(flatten)]
@@ -69,7 +67,7 @@ pub struct Explain {
 #[derive(Args)]
 pub struct Shrink {
     #[command(flatten)]
-    opening: Opening,
+    finding_args: FindingArgs,
     /// Begin no further state after this long
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     budget: Duration,
@@ -80,7 +78,7 @@ pub struct Shrink {
 #[derive(Args)]
 pub struct OpenShell {
     #[command(flatten)]
-    choice: Choice,
+    state_args: StateArgs,
     #[command(flatten)]
     host: Host,
 }
@@ -89,7 +87,7 @@ pub struct OpenShell {
 #[command(mut_arg("original", |original| original.requires("raw")))]
 pub struct Export {
     #[command(flatten)]
-    choice: Choice,
+    state_args: StateArgs,
     /// The file to write; with --raw, the folder
     file: PathBuf,
     /// Write each crashed volume as a sparse disk image
@@ -100,7 +98,7 @@ pub struct Export {
     no_guest: bool,
 }
 
-impl Opening {
+impl FindingArgs {
     fn open(&self) -> Result<(StoredFinding, Cache), Failure> {
         let cache = Cache::open()?;
         let stored = locate_finding(&self.finding)
@@ -109,7 +107,7 @@ impl Opening {
     }
 }
 
-impl Choice {
+impl StateArgs {
     fn failing_state<'a>(&self, stored: &'a StoredFinding) -> &'a FailingState {
         if self.original { &stored.manifest.found } else { stored.manifest.failing_state() }
     }
@@ -123,7 +121,7 @@ struct Guests {
 }
 
 impl Guests {
-    /// They get the finding's own root, and its own kernel unless `--kernel` names another.
+    /// Uses the finding's own root, and its own kernel unless `--kernel` names another.
     fn new(
         stored: &StoredFinding,
         cache: Cache,
@@ -149,8 +147,8 @@ impl Guests {
 }
 
 pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
-    let (stored, cache) = arguments.choice.opening.open()?;
-    let failing_state = arguments.choice.failing_state(&stored);
+    let (stored, cache) = arguments.state_args.finding_args.open()?;
+    let failing_state = arguments.state_args.failing_state(&stored);
     let guests = Guests::new(&stored, cache, &arguments.host, &arguments.sets)?;
     let found = guests.prepare(cancel).confirm(&stored.case(failing_state), &[])?;
 
@@ -171,7 +169,7 @@ pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
 }
 
 pub fn explain(arguments: &Explain, cancel: &Cancel) -> Result<(), Failure> {
-    let (mut stored, cache) = arguments.opening.open()?;
+    let (mut stored, cache) = arguments.finding_args.open()?;
     let (shrinking, explanation) = if arguments.no_guest || !stored.has_guest() {
         (None, triage::explanation(None, &stored.case(&stored.manifest.found), &stored.manifest)?)
     } else {
@@ -196,7 +194,7 @@ pub fn explain(arguments: &Explain, cancel: &Cancel) -> Result<(), Failure> {
 }
 
 pub fn shrink(arguments: &Shrink, cancel: &Cancel) -> Result<(), Failure> {
-    let (mut stored, cache) = arguments.opening.open()?;
+    let (mut stored, cache) = arguments.finding_args.open()?;
     if stored.dir().is_none() {
         return Err(Failure::Usage(anyhow!(
             "an export is never changed; unpack it with `tar -xf`, and shrink the folder `finding`"
@@ -226,7 +224,7 @@ fn shrink_if_needed(
     })
 }
 
-/// Returns the explanation, and how keeping it in the finding's folder went.
+/// Returns the explanation, and the result of saving it in the finding's folder.
 fn explain_and_save(
     stored: &StoredFinding,
     prepared: &PreparedScenario<'_>,
@@ -234,7 +232,7 @@ fn explain_and_save(
 ) -> anyhow::Result<(String, anyhow::Result<()>)> {
     let (manifest, case) = (&stored.manifest, stored.case(&stored.manifest.found));
     let explanation = triage::explanation(Some(prepared), &case, manifest)?;
-    // What an interrupted guest could not tell must not replace a better explanation.
+    // An explanation that was interrupted must not replace a better one.
     prepared.cancel.check()?;
     let save = |dir| triage::save(dir, &case, manifest, shrinking, &explanation);
     let saved = stored.dir().map_or(Ok(()), save);
@@ -242,19 +240,19 @@ fn explain_and_save(
 }
 
 pub fn shell(arguments: &OpenShell, cancel: &Cancel) -> Result<(), Failure> {
-    let (stored, cache) = arguments.choice.opening.open()?;
+    let (stored, cache) = arguments.state_args.finding_args.open()?;
     let guests = Guests::new(&stored, cache, &arguments.host, &[])?;
     Ok(triage::shell(
         &guests.prepare(cancel),
-        &stored.case(arguments.choice.failing_state(&stored)),
+        &stored.case(arguments.state_args.failing_state(&stored)),
     )?)
 }
 
 pub fn export(arguments: &Export) -> Result<(), Failure> {
-    let (stored, _) = arguments.choice.opening.open()?;
+    let (stored, _) = arguments.state_args.finding_args.open()?;
     let wrote = |path: &Path| say(&format!("Wrote {}", path.display()));
     if arguments.raw {
-        let paths = stored.export_raw(arguments.choice.failing_state(&stored), &arguments.file);
+        let paths = stored.export_raw(arguments.state_args.failing_state(&stored), &arguments.file);
         paths.map_err(Failure::Usage)?.iter().for_each(|path| wrote(path));
         return Ok(());
     }

@@ -29,15 +29,15 @@ pub enum Accel {
     Tcg,
 }
 
-/// The options for one worker, with the binary that is running.
+/// Returns the options for one worker, with the binary that is running.
 pub fn default_options() -> anyhow::Result<EngineOptions> {
     std::env::current_exe().map(EngineOptions::new).context("finding the crashfarm binary")
 }
 
 impl Host {
     pub fn kernel(&self, cache: &Cache) -> Result<Kernel, Failure> {
-        let blame = if self.kernel.is_some() { Failure::Usage } else { Failure::Harness };
-        Kernel::find(cache, self.kernel.as_deref()).map_err(blame)
+        let failure = if self.kernel.is_some() { Failure::Usage } else { Failure::Harness };
+        Kernel::find(cache, self.kernel.as_deref()).map_err(failure)
     }
 
     pub fn engine(

@@ -61,7 +61,7 @@ enum Command {
     Doctor(Host),
     /// Make one summary and report from the results of all shards
     Merge(merge::Arguments),
-    /// Empty the cache, and remove what dead runs left
+    /// Empty the cache, and remove what killed runs left behind
     Clean(clean::Arguments),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
@@ -81,12 +81,12 @@ pub fn main() -> ExitCode {
     {
         tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
     }
-    // A panic is trouble in the harness, and must not look like any other exit code.
+    // A panic means that crashfarm itself failed, so it gets the exit code for that.
     let ended = std::panic::catch_unwind(|| dispatch(cli.command).unwrap_or_else(Failure::report));
     exit_code(ended.unwrap_or(Status::Inconclusive))
 }
 
-/// A command whose output was lost has not succeeded.
+/// Returns the exit code. A command whose output could not be written has not succeeded.
 fn exit_code(status: Status) -> ExitCode {
     let lost = console::output_error().map(|error| Failure::Harness(error).report());
     ExitCode::from(lost.filter(|_| status == Status::AsExpected).unwrap_or(status) as u8)
@@ -131,7 +131,7 @@ fn handle_signals(cancel: Cancel) -> Result<(), ctrlc::Error> {
     Ok(())
 }
 
-/// The first signal ends the guests and lets the results be written. The second ends us.
+/// The first signal kills the guests and lets the results be written. The second exits at once.
 fn on_signal(cancel: &Cancel) {
     if cancel.is_cancelled() {
         std::process::exit(Status::Inconclusive as i32);

@@ -16,7 +16,7 @@ use crate::console::say;
 use crate::probe::{Probe, SyncCase, table};
 use crate::settings::Filesystem;
 
-/// All that is written in that time is recorded on the host's disk.
+/// The limits of `--seconds`. All that is written in that time is recorded on the host's disk.
 const SECONDS: std::ops::RangeInclusive<f64> = 0.01..=30.0;
 
 #[derive(Args)]
@@ -47,7 +47,7 @@ pub fn probe(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
     let engine = arguments.host.engine(images, kernel, default_options()?)?;
     let mut probe = Probe::new(&engine, cancel, fs, cache)?;
     say(&format!(
-        "{fs} on a {cache} disk, {seconds:?} a row.\n\
+        "{fs} on a {cache} disk, {seconds:?} for each row.\n\
          The rates are those of the virtual disk and this host's CPU, not of any real device."
     ));
     let (growths, overwrites): (Vec<_>, Vec<_>) = chosen(&Pattern::NAMED, &arguments.pattern)
@@ -80,7 +80,7 @@ pub fn probe(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
     Ok(Status::AsExpected)
 }
 
-/// With no names, all.
+/// Returns the entries that have one of `names`, or all if there are no names.
 fn chosen<T: Copy>(
     all: &[(&'static str, T)],
     names: &[String],

@@ -10,7 +10,7 @@ pub const HELP: &str = "Exit codes:
   0  every scenario ended as it expects
   1  an unexpected violation, or an expected one not found
   2  wrong usage or a wrong scenario
-  3  inconclusive, or trouble in the harness";
+  3  inconclusive, or crashfarm itself failed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -24,10 +24,10 @@ impl Status {
     /// One unexpected result outranks any number of inconclusive ones. A seed that missed a
     /// violation which another seed caught is neither.
     pub fn of(summary: &Summary) -> Status {
-        let surprises = || summary.scenarios.iter().filter(|entry| !entry.is_acceptable());
-        if surprises().any(|entry| entry.verdict != Verdict::Inconclusive) {
+        let unexpected = || summary.scenarios.iter().filter(|entry| !entry.is_acceptable());
+        if unexpected().any(|entry| entry.verdict != Verdict::Inconclusive) {
             Status::Unexpected
-        } else if surprises().next().is_some() || !summary.finished || !summary.gaps.is_empty() {
+        } else if unexpected().next().is_some() || !summary.finished || !summary.gaps.is_empty() {
             Status::Inconclusive
         } else {
             Status::AsExpected
@@ -60,7 +60,7 @@ impl Failure {
             Failure::Harness(error) => (error, Status::Inconclusive),
         };
         let message = text::printable(format!("{error:#}").trim_end());
-        // With nowhere to write, the exit code still tells.
+        // If standard error is closed, the exit code still reports the failure.
         let _ = writeln!(std::io::stderr(), "error: {message}");
         status
     }

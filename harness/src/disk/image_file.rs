@@ -47,7 +47,7 @@ pub fn save(image: &Image, file: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// The same content in one layer, which lets go of the recordings that it came from.
+/// Copies an image into one layer, so that the recordings that it came from can be freed.
 pub fn flatten(image: &Image, scratch: &Path) -> io::Result<Image> {
     let file = tempfile::tempfile_in(scratch)?;
     save(image, &file)?;

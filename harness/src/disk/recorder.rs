@@ -40,7 +40,7 @@ pub struct Attempt {
     pub filled: u64,
 }
 
-/// How far the clients have come.
+/// How many tries and acks the timeline has so far, and whether the disks are frozen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub tries: u64,
@@ -60,8 +60,9 @@ pub struct Recorder {
     volumes: Vec<Volume>,
     scratch: PathBuf,
     log: Mutex<LiveLog>,
-    /// The first failure of the host. The guest saw it as a disk error, so the session is void.
-    trouble: Mutex<Option<String>>,
+    /// The first I/O error on the host. The guest saw it as a disk error, so the session is
+    /// invalid.
+    host_error: Mutex<Option<String>>,
 }
 
 struct LiveLog {
@@ -123,7 +124,7 @@ impl LiveLog {
 }
 
 impl Recorder {
-    /// Payloads go to an unnamed file in `scratch`.
+    /// Makes disks that start as `bases`. The written bytes go to an unnamed file in `scratch`.
     pub fn new(
         volumes: Vec<Volume>,
         bases: Vec<Image>,
@@ -133,7 +134,7 @@ impl Recorder {
             volumes,
             scratch: scratch.to_owned(),
             log: Mutex::new(LiveLog::over(bases, scratch)?),
-            trouble: Mutex::new(None),
+            host_error: Mutex::new(None),
         }))
     }
 
@@ -163,7 +164,7 @@ impl Recorder {
         self.log.lock().push(event)
     }
 
-    /// Call this just before the guest is asked to trace its files.
+    /// Starts to collect a file trace. Call it just before the guest is asked to trace.
     pub fn expect_files(&self) {
         let mut log = self.log.lock();
         log.files = Some(FileTrace { asked_micros: log.micros(), batches: Vec::new() });
@@ -183,7 +184,7 @@ impl Recorder {
 
     /// Fails if the host could not do its part of a request.
     pub fn health(&self) -> anyhow::Result<()> {
-        match &*self.trouble.lock() {
+        match &*self.host_error.lock() {
             Some(cause) => {
                 anyhow::bail!("recording the disks in {}: {cause}", self.scratch.display())
             }
@@ -217,7 +218,7 @@ impl Recorder {
         self.serve(|log| log.layers[volume].read(sectors))
     }
 
-    /// Without bytes, writes zeroes.
+    /// Writes and records these sectors. Without `bytes`, it writes zeroes.
     pub fn write(
         &self,
         volume: usize,
@@ -287,7 +288,7 @@ impl Recorder {
             return Err(Refusal::Silence);
         }
         work(&mut log).map_err(|error| {
-            self.trouble.lock().get_or_insert(error.to_string());
+            self.host_error.lock().get_or_insert(error.to_string());
             Refusal::Error
         })
     }

@@ -1,4 +1,4 @@
-//! The file that holds what was written, so that memory holds only where it is.
+//! The file that holds the written bytes, so that memory holds only their offsets.
 
 use std::fs::File;
 use std::io;
@@ -9,14 +9,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crashfarm_core::Payloads;
 
-/// The payloads of a recording, in a file. It is append-only: bytes never move or change once they are in.
+/// The payloads of a recording, in an append-only file: bytes never move or change.
 pub struct Store {
     file: File,
     length: AtomicU64,
 }
 
 impl Store {
-    /// An empty store in `dir`. It has no name, so even a killed controller leaves nothing.
+    /// Makes an empty store in `dir`. It has no name, so even a killed controller leaves nothing.
     pub fn scratch(dir: &Path) -> io::Result<Arc<Store>> {
         Store::from_file(tempfile::tempfile_in(dir)?)
     }
@@ -26,7 +26,7 @@ impl Store {
         Ok(Arc::new(Store { file, length }))
     }
 
-    /// Returns the offset of the bytes.
+    /// Appends the bytes, and returns their offset.
     pub fn append(&self, bytes: &[u8]) -> io::Result<u64> {
         let offset = self.length.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         self.file.write_all_at(bytes, offset)?;

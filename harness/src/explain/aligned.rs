@@ -7,7 +7,7 @@ use crashfarm_core::activity::{Activity, FileCall};
 use crashfarm_core::{Event, History, OpOutcome, Position, TimedEvent};
 
 use super::clock::Clock;
-use super::files::{File, FileTree, ChangeKind};
+use super::files::{ChangeKind, File, FileTree};
 
 /// A file counts as a log only if it is written for every one of at least this many operations.
 const LOG_OPS_MIN: usize = 5;

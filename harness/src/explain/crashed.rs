@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use crashfarm_core::{CrashCase, Fate};
 
+use super::aligned::AlignedTrace;
 use super::files::FileChange;
 use super::places::{Listing, parts};
-use super::aligned::AlignedTrace;
 use crate::settings::{Filesystem, Volume};
 
 #[derive(Default)]
@@ -70,7 +70,8 @@ impl CrashedFiles {
 
     /// Whether some of a write is surely not in the crash state.
     pub fn lacks(&self, change: &FileChange) -> bool {
-        let there = self.since(&change.path, change.during.start).filter(|it| it.fate != Fate::Dropped);
+        let there =
+            self.since(&change.path, change.during.start).filter(|it| it.fate != Fate::Dropped);
         self.sent.contains_key(&change.path)
             && coverage(change, there.map(|range| range.bytes.clone())) != Coverage::All
     }

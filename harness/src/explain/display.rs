@@ -9,7 +9,7 @@ use super::Explanation;
 use super::cause::{Cause, CauseFile, Evidence};
 use super::facts::VolumeAtCut;
 use super::files::ChangeKind;
-use super::places::{LostWrite, LostRange};
+use super::places::{LostRange, LostWrite};
 
 const WRITES_SHOWN: usize = 8;
 const FILES_SHOWN: usize = 4;
@@ -80,7 +80,9 @@ impl Display for CauseFile {
         let no_dir_sync = format!("with no fsync of the directory {dir} after it");
         for (kind, micros) in &self.changes {
             let (what, then) = match kind {
-                ChangeKind::Written { bytes } => (format!("bytes {bytes:?} written"), "and not synced"),
+                ChangeKind::Written { bytes } => {
+                    (format!("bytes {bytes:?} written"), "and not synced")
+                }
                 ChangeKind::WrittenBack { bytes } => (
                     format!("bytes {bytes:?} written"),
                     "and not synced: sync_file_range does not flush the disk",
@@ -93,7 +95,9 @@ impl Display for CauseFile {
                     (format!("bytes {bytes:?} left out by a short write"), "and never written")
                 }
                 ChangeKind::Created => ("created".to_owned(), &*no_dir_sync),
-                ChangeKind::Renamed { from } => (format!("renamed from {}", safe(from)), &*no_dir_sync),
+                ChangeKind::Renamed { from } => {
+                    (format!("renamed from {}", safe(from)), &*no_dir_sync)
+                }
                 ChangeKind::Unlinked => ("unlinked".to_owned(), &*no_dir_sync),
             };
             writeln!(f, "  {what} {} before the cut, {then}", span(*micros))?;
@@ -113,21 +117,21 @@ impl Display for Evidence {
                     .to_owned()
             }
             Evidence::LogRemoved { log } => {
-                format!("the target then gave up {}, a log that it had written later", safe(log))
+                format!("the target then removed or recycled {}, a log that it had written later", safe(log))
             }
             Evidence::SyncRetried => {
                 "a later sync succeeded, but Linux does not write a failed page again".to_owned()
             }
             Evidence::ShortLogWrite => {
-                "the target synced this log as if it were whole, and complains of it".to_owned()
+                "the target synced this log as if it were whole, and its error names it".to_owned()
             }
-            Evidence::NamedInError => "the target complains of this file".to_owned(),
+            Evidence::NamedInError => "the target's error names this file".to_owned(),
             Evidence::DataBeforeLog { by } => format!(
-                "the target complains of {}, which it wrote later and which reached the disk first",
+                "the target's error names {}, which it wrote later and which reached the disk first",
                 safe(by)
             ),
             Evidence::RenameReordered { missing } => format!(
-                "the crash undid this, but not the later removal of {}, which the target misses",
+                "the crash undid this, but not the later removal of {}, which the target needs",
                 safe(missing)
             ),
             Evidence::OnlyFile => "the target changes no other kind of file".to_owned(),

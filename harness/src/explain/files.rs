@@ -173,7 +173,10 @@ impl FileTree {
             Activity::Unlink { name } => {
                 let (dir, path) = self.resolve(volume, name)?;
                 let file = self.unlink(&path, during.start)?;
-                self.note(FileChange { file, path, during, kind: ChangeKind::Unlinked }, [dir, dir]);
+                self.note(
+                    FileChange { file, path, during, kind: ChangeKind::Unlinked },
+                    [dir, dir],
+                );
             }
             Activity::Incomplete(_) | Activity::Flush => {}
         }

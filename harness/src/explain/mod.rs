@@ -3,32 +3,32 @@
 //! An explanation names a file as the cause only on evidence, and otherwise says that it cannot
 //! tell. Only `places` and `restore` use a guest; the rest is pure.
 
+mod aligned;
 mod cause;
 mod clock;
 mod crashed;
+mod display;
 mod facts;
 mod files;
-mod rules;
 mod mention;
 mod places;
-mod display;
-mod aligned;
+mod restore;
+mod rules;
 #[cfg(test)]
 mod tests;
-mod restore;
 
 use anyhow::Result;
 use crashfarm_core::{CrashCase, Phase, Violation};
 
 use crate::engine::PreparedScenario;
 use crate::scenario::Scenario;
+use aligned::AlignedTrace;
 use cause::CrashFacts;
 pub use cause::{Cause, CauseFile, Evidence};
 use crashed::CrashedFiles;
 pub use facts::{LostOp, VolumeAtCut};
 pub use files::ChangeKind;
-pub use places::{LostWrite, LostRange};
-use aligned::AlignedTrace;
+pub use places::{LostRange, LostWrite};
 use restore::Restoring;
 
 /// What a crash lost, and why. Its `Display` is the text that users see.
@@ -65,7 +65,8 @@ pub fn explain(
             && let Some(files) = places::list(prepared, &case.recording, &case.state)?
         {
             let paths = files.keys().cloned().collect::<Vec<_>>();
-            let named = mention::mentioned(&error_text, &paths.iter().map(String::as_str).collect());
+            let named =
+                mention::mentioned(&error_text, &paths.iter().map(String::as_str).collect());
             let is_wanted = |path: &str| named.contains(path) || trace.is_log_like(path);
             crashed = Some(CrashedFiles::new(
                 files,
@@ -81,7 +82,8 @@ pub fn explain(
     let known = CrashFacts {
         lost_op: lost.as_ref().map(|lost| lost.op),
         error_text: &error_text,
-        has_torn_write: restoring != Restoring::ChangesNothing && damage.iter().any(|write| write.is_torn),
+        has_torn_write: restoring != Restoring::ChangesNothing
+            && damage.iter().any(|write| write.is_torn),
         crashed: crashed.as_ref(),
         places: &places,
         fixed_by_restoring: if let Restoring::Fixes(path) = &restoring { Some(path) } else { None },

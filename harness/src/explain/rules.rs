@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
 use std::ops::Range;
 
-use super::cause::{Cause, CrashFacts, CauseFile, Evidence};
-use super::files::{FileChange, ChangeKind};
+use super::aligned::{AlignedTrace, OpTimes};
+use super::cause::{Cause, CauseFile, CrashFacts, Evidence};
+use super::files::{ChangeKind, FileChange};
 use super::mention::mentioned;
-use super::aligned::{OpTimes, AlignedTrace};
 
 type RuleMatch<'a> = Option<(Evidence, Vec<&'a FileChange>)>;
 
@@ -56,7 +56,8 @@ impl<'a> CauseRules<'a> {
     /// Returns the unsynced changes of a file that is known to be the cause.
     fn changes_of(&self, path: &str) -> Vec<(ChangeKind, u64)> {
         let mut changes = self.unsynced_where(|change| change.path == path);
-        let is_for_the_op = |change: &&FileChange| self.lost.is_some_and(|lost| lost.holds(&change.during));
+        let is_for_the_op =
+            |change: &&FileChange| self.lost.is_some_and(|lost| lost.holds(&change.during));
         if changes.iter().any(is_for_the_op) {
             changes.retain(is_for_the_op);
         } else {
@@ -105,15 +106,18 @@ impl<'a> CauseRules<'a> {
             let writes = file.writes.iter().filter(|write| lost.holds(write)).count();
             if writes > 0 && trace.is_log_like(&file.path) {
                 touched.insert(id);
-                let waiting =
-                    self.unsynced.iter().filter(|change| change.file == id && change.kind.awaits_sync());
+                let waiting = self
+                    .unsynced
+                    .iter()
+                    .filter(|change| change.file == id && change.kind.awaits_sync());
                 if waiting.filter(|change| lost.holds(&change.during)).count() < writes {
                     safe.insert(trace.file_group(&file.path));
                 }
             }
         }
         let changes = self.unsynced_where(|change| {
-            let is_safe_elsewhere = || safe.iter().any(|file_group| *file_group != trace.file_group(&change.path));
+            let is_safe_elsewhere =
+                || safe.iter().any(|file_group| *file_group != trace.file_group(&change.path));
             touched.contains(&change.file)
                 && lost.holds(&change.during)
                 && !(change.kind.awaits_sync() && is_safe_elsewhere())
@@ -126,7 +130,8 @@ impl<'a> CauseRules<'a> {
     fn log_removed(&self) -> RuleMatch<'_> {
         let trace = self.trace;
         let removed_logs = trace.surely.moves.iter().filter_map(|change| {
-            let log = removed_name(change).filter(|log| trace.is_log_like(log) && !trace.is_temp_file(log))?;
+            let log = removed_name(change)
+                .filter(|log| trace.is_log_like(log) && !trace.is_temp_file(log))?;
             let writes = &trace.surely.all[change.file].writes;
             Some((writes.iter().rfind(|write| write.start < change.during.start)?.start, log))
         });
@@ -162,7 +167,10 @@ impl<'a> CauseRules<'a> {
             matches!(change.kind, ChangeKind::ShortWrite { .. })
                 && self.is_synced_since(change)
                 && trace.is_log_like(&change.path)
-                && self.named.iter().any(|named| trace.file_group(named) == trace.file_group(&change.path))
+                && self
+                    .named
+                    .iter()
+                    .any(|named| trace.file_group(named) == trace.file_group(&change.path))
         });
         let is_one_file = changes.windows(2).all(|pair| pair[0].file == pair[1].file);
         is_one_file.then_some((Evidence::ShortLogWrite, changes))
@@ -187,13 +195,15 @@ impl<'a> CauseRules<'a> {
                 ChangeKind::Unlinked => is_there,
                 _ => false,
             };
-            let is_outdated =
-                |later: &FileChange| later.path == change.path && later.during.start > change.during.start;
+            let is_outdated = |later: &FileChange| {
+                later.path == change.path && later.during.start > change.during.start
+            };
             is_undone
                 && change.during.start < removed_at
                 && !self.trace.perhaps.moves.iter().any(is_outdated)
         });
-        (changes.len() == 1).then(|| (Evidence::RenameReordered { missing: missing.to_owned() }, changes))
+        (changes.len() == 1)
+            .then(|| (Evidence::RenameReordered { missing: missing.to_owned() }, changes))
     }
 
     /// Returns the writes that other files may lack, and whose loss could have damaged this one.
@@ -224,7 +234,8 @@ impl<'a> CauseRules<'a> {
             let (Some(oldest), false) = (oldest, is_error_ignored) else { return true };
             let Some(crashed) = self.facts.crashed else { return false };
             let later = self.written_after(&change.path, oldest);
-            let may_be_side_effect = later.is_some_and(|time| crashed.may_hold_since(&change.path, time))
+            let may_be_side_effect = later
+                .is_some_and(|time| crashed.may_hold_since(&change.path, time))
                 || self.facts.has_torn_write
                 || others.iter().any(|other| crashed.is_half_sent(other));
             (crashed.lacks_blocks(change) || crashed.is_half_sent(change))
@@ -246,7 +257,8 @@ impl<'a> CauseRules<'a> {
             return None;
         }
         let changes = self.unsynced_where(|change| {
-            let later = self.written_after(named, change.during.end).filter(|&at| at > change.during.end);
+            let later =
+                self.written_after(named, change.during.end).filter(|&at| at > change.during.end);
             trace.is_log_like(&change.path)
                 && crashed.lacks(change)
                 && later.is_some_and(|time| crashed.holds_since(named, time))
@@ -257,8 +269,9 @@ impl<'a> CauseRules<'a> {
 
     /// Blames the only group of files that the target ever changes.
     fn only_file(&self) -> RuleMatch<'_> {
-        let changes =
-            self.unsynced_where(|change| self.lost.is_none_or(|lost| change.during.start <= lost.acked.start));
+        let changes = self.unsynced_where(|change| {
+            self.lost.is_none_or(|lost| change.during.start <= lost.acked.start)
+        });
         let mut changed = self.trace.file_groups(|file| !file.writes.is_empty());
         let moves = &self.trace.in_the_end.moves;
         changed.extend(moves.iter().map(|change| self.trace.file_group(&change.path)));
@@ -291,7 +304,12 @@ impl<'a> CauseRules<'a> {
     }
 
     fn is_one_group(&self, changes: &[&FileChange]) -> bool {
-        changes.iter().map(|change| self.trace.file_group(&change.path)).collect::<BTreeSet<_>>().len() == 1
+        changes
+            .iter()
+            .map(|change| self.trace.file_group(&change.path))
+            .collect::<BTreeSet<_>>()
+            .len()
+            == 1
     }
 
     fn cause_files(&self, mut changes: Vec<&FileChange>) -> Vec<CauseFile> {
@@ -306,7 +324,10 @@ impl<'a> CauseRules<'a> {
             let is_alike = |kind: &ChangeKind| discriminant(kind) == discriminant(&change.kind);
             changes.retain(|(kind, _)| kind.bytes().is_some() || !is_alike(kind));
             if !changes.iter().any(|(kind, _)| is_alike(kind)) {
-                changes.push((change.kind.clone(), self.trace.cut.saturating_sub(change.during.start)));
+                changes.push((
+                    change.kind.clone(),
+                    self.trace.cut.saturating_sub(change.during.start),
+                ));
             }
         }
         by_path

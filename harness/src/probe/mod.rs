@@ -1,4 +1,4 @@
-//! `crashfarm probe`: what each way to sync a file costs, and whether it keeps its word.
+//! `crashfarm probe`: what each way to sync a file costs, and whether it is durable.
 //!
 //! A rate and a survival come from separate recordings. Nothing disturbs the timed one: it prints
 //! no acks, no call is traced, and no flush is held back. The other is crashed, recovered and
@@ -26,7 +26,7 @@ use survival::SurvivalCheck;
 
 /// The writes in a recording that is crashed.
 const OPS: u64 = 6;
-/// For the program in the guest, beyond the time that it is asked to take.
+/// How much longer than it was asked to take the program in the guest may run.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A method and a pattern, by the names that the program in the guest knows.
@@ -37,8 +37,8 @@ pub struct SyncCase {
 }
 
 pub struct Rate {
-    pub ops_a_second: f64,
-    pub flushes_an_op: f64,
+    pub ops_per_second: f64,
+    pub flushes_per_op: f64,
 }
 
 /// When a write into the space that a file has grown by is refused on a full disk.
@@ -49,13 +49,14 @@ pub enum Refused {
     Never,
 }
 
+/// Measures ways to sync on one kind of filesystem and disk cache.
 pub struct Probe<'a> {
     engine: &'a Engine,
     cancel: &'a Cancel,
     fs: Filesystem,
     cache: CacheMode,
     root: Vec<RootImage>,
-    /// Every measurement starts from these.
+    /// The prepared volumes, from which every measurement starts.
     base: Vec<Image>,
     check: SurvivalCheck,
 }
@@ -131,7 +132,7 @@ fn program() -> String {
 
 fn time(session: &Session, sync_case: SyncCase, length: Duration) -> Result<Rate> {
     session.call("ending the trace", Request::Trace { on: false })?;
-    // What mounting wrote and flushed is not the method's doing.
+    // The writes and flushes of mounting must not count towards the method.
     session.call("syncing", Request::Sync)?;
     session.recorder().take()?;
     let micros = length.as_micros().to_string();
@@ -141,8 +142,8 @@ fn time(session: &Session, sync_case: SyncCase, length: Duration) -> Result<Rate
     ensure!(ops > 0 && micros > 0, "{NAME} timed nothing");
     let flushes = recording.events().filter(|(_, event)| matches!(event, Event::Flush { .. }));
     Ok(Rate {
-        ops_a_second: ops as f64 * 1e6 / micros as f64,
-        flushes_an_op: flushes.count() as f64 / ops as f64,
+        ops_per_second: ops as f64 * 1e6 / micros as f64,
+        flushes_per_op: flushes.count() as f64 / ops as f64,
     })
 }
 

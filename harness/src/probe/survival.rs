@@ -16,13 +16,13 @@ const SEED: Seed = Seed(1);
 
 #[derive(Clone, Copy)]
 pub enum Survival {
-    /// In every one of so many distinct crash states.
+    /// The writes survived in each of this many distinct crash states.
     Survived(usize),
-    /// One crash state showed this.
+    /// A crash state showed this kind of violation.
     Failed(Kind),
 }
 
-/// As in a run, the first violation of each kind must show on a cold boot too.
+/// Checks crash states. As in a run, a cold boot must confirm the first violation of each kind.
 #[derive(Default)]
 pub struct SurvivalCheck {
     confirmed: Vec<Kind>,
@@ -79,7 +79,7 @@ impl SurvivalCheck {
     }
 }
 
-/// Each write is sent only after the ack of the one before, so an ack's place is exact.
+/// Records the writes. Each is sent after the ack of the one before, so an ack's place is exact.
 fn record(prepared: &PreparedScenario<'_>, base: &[Image]) -> Result<(Recording, History)> {
     prepared.with_session("recording the writes", base, true, |session| {
         let history = prepared.run_undisturbed(session, SEED)?;

@@ -34,7 +34,7 @@ pub fn row(
         Some(Refused::Never) => "succeeds",
     };
     let (ops, flushes) =
-        (format!("{:.0}", rate.ops_a_second), format!("{:.2}", rate.flushes_an_op));
+        (format!("{:.0}", rate.ops_per_second), format!("{:.2}", rate.flushes_per_op));
     line([sync_case.method, sync_case.pattern, &ops, &flushes, &survival, refused])
 }
 

@@ -17,16 +17,16 @@ use crate::machine::MachineKind;
 
 const DEVICE: &str = "/dev/kvm";
 /// KVM that works boots in well under a second.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-/// A probe that fails can take its whole timeout, so its answer is reused for this long.
+const TRIAL_BOOT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A trial boot that fails can take its whole timeout, so its answer is reused for this long.
 const FAILURE_AGE_MAX: Duration = Duration::from_secs(3600);
 
-/// Why KVM cannot run this machine, or `None` if it can. It takes a boot to tell, since /dev/kvm
-/// can open and still never run a guest. With `afresh`, a recent failure is not taken on trust.
+/// Returns why KVM cannot run this machine, or `None` if it can. That takes a boot, since /dev/kvm
+/// can open and still never run a guest. With `ignore_cache`, a recent failure is not reused.
 pub fn why_not_kvm(
     cache: &Cache,
     boot: &BootSpec,
-    afresh: bool,
+    ignore_cache: bool,
     cancel: &Cancel,
 ) -> Result<Option<String>> {
     if let Some(reason) = why_closed(Path::new(DEVICE)) {
@@ -37,9 +37,9 @@ pub fn why_not_kvm(
     let key = key.with(boot.kernel.as_os_str().as_encoded_bytes());
     let key = key.with_file(&crashfarm_image::find_program(QEMU)?)?;
     let note = cache.entry("kvm", &key, |_| Ok(()))?.join("failure");
-    probe(&note, if afresh { Duration::ZERO } else { FAILURE_AGE_MAX }, || {
+    trial_boot(&note, if ignore_cache { Duration::ZERO } else { FAILURE_AGE_MAX }, || {
         let kvm = BootSpec { accel: MachineKind::Kvm, ..boot.clone() };
-        let failure = QemuGuest::boot(kvm, PROBE_TIMEOUT, cancel).err();
+        let failure = QemuGuest::boot(kvm, TRIAL_BOOT_TIMEOUT, cancel).err();
         cancel.check()?;
         Ok(failure.map(|error| format!("a trial boot failed: {error:#}")))
     })
@@ -47,7 +47,7 @@ pub fn why_not_kvm(
 
 /// Boots, unless `note` holds a failure younger than `age_max`. A success is never remembered:
 /// it is cheap to repeat, and KVM may have stopped working since.
-fn probe(
+fn trial_boot(
     note: &Path,
     age_max: Duration,
     boot: impl FnOnce() -> Result<Option<String>>,
@@ -57,7 +57,7 @@ fn probe(
         return Ok(Some(fs::read_to_string(note)?));
     }
     let failure = boot()?;
-    // Without the note, the next run only probes again.
+    // If the note cannot be written, the next run just tries another boot.
     let _ = match &failure {
         Some(reason) => fs::write(note, reason),
         None => fs::remove_file(note),
@@ -65,7 +65,7 @@ fn probe(
     Ok(failure)
 }
 
-/// Why this user cannot open the device, and what to do about it.
+/// Returns why this user cannot open the device, and what to do about it.
 fn why_closed(device: &Path) -> Option<String> {
     let error = File::options().read(true).write(true).open(device).err()?;
     let group = fs::metadata(device).map_or(0, |device| device.gid());
@@ -104,7 +104,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let note = dir.path().join("failure");
         let answer = |failure: Option<&str>| {
-            probe(&note, FAILURE_AGE_MAX, || Ok(failure.map(str::to_owned))).unwrap()
+            trial_boot(&note, FAILURE_AGE_MAX, || Ok(failure.map(str::to_owned))).unwrap()
         };
         assert_eq!(answer(None), None);
         assert_eq!(answer(Some("busy")).unwrap(), "busy", "a success is not taken on trust");

@@ -20,12 +20,12 @@ pub struct QemuBackend {
     kernel: Kernel,
     /// The crashfarm binary, which is also the guest's init.
     init: PathBuf,
-    /// `None` until KVM has been probed.
+    /// The accelerator. `None` until KVM has been tried.
     accel: Mutex<Option<MachineKind>>,
 }
 
 impl QemuBackend {
-    /// Without `accel`, KVM is used if it works.
+    /// Checks QEMU's installation. Without `accel`, KVM is used if it works.
     pub fn new(
         cache: Cache,
         kernel: Kernel,
@@ -36,7 +36,7 @@ impl QemuBackend {
         Ok(Self { cache, kernel, init, accel: Mutex::new(accel) })
     }
 
-    /// What QEMU is told to run `machine` under emulation.
+    /// Returns what QEMU needs to run `machine` under emulation.
     pub fn boot_spec(&self, machine: &MachineSpec) -> Result<BootSpec> {
         let mut filesystems: Vec<&str> = machine.volumes.iter().map(|(fs, _)| fs.name()).collect();
         filesystems.sort_unstable();
@@ -54,7 +54,7 @@ impl QemuBackend {
         })
     }
 
-    /// Probes KVM now, whatever an earlier probe found. Returns why it cannot be used.
+    /// Tries KVM now, whatever an earlier try found. Returns why it cannot be used.
     pub fn why_not_kvm(&self, machine: &MachineSpec, cancel: &Cancel) -> Result<Option<String>> {
         accel::why_not_kvm(&self.cache, &self.boot_spec(machine)?, true, cancel)
     }

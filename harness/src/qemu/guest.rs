@@ -14,14 +14,14 @@ use super::arguments::BootSpec;
 use super::process::Qemu;
 use super::qmp::Qmp;
 use crate::cancel::Cancel;
-use crate::disk::nbd::{Device, Flushing, Refusal};
-use crate::disk::{Recorder, nbd};
+use crate::disk::Recorder;
+use crate::disk::nbd::{self, Device, Flushing, Refusal};
 use crate::machine::{Agent, Machine, MachineFailure, MachineKind};
 use crate::settings::Cpu;
 
 pub const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// How the kernel, shells, glibc's loader and language runtimes tell of an instruction that is missing.
+/// What the kernel, shells, glibc's loader and runtimes print about a missing instruction.
 const MISSING_INSTRUCTION_SIGNS: [&str; 7] = [
     "trap invalid opcode",
     "illegal instruction",

@@ -1,4 +1,4 @@
-//! The QEMU process, and the promise that none outlives the controller.
+//! The QEMU process, which never outlives the controller.
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
@@ -14,8 +14,7 @@ use crashfarm_core::text;
 use parking_lot::Mutex;
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
-use super::arguments;
-use super::arguments::BootSpec;
+use super::arguments::{self, BootSpec};
 use super::installation::{FIRMWARE, QEMU};
 use crate::machine::Starvation;
 use crate::output::Log;
@@ -45,7 +44,7 @@ pub struct Qemu {
 }
 
 impl Qemu {
-    /// `sockets` become QEMU's descriptors from `QMP_FD` on.
+    /// Starts QEMU. `sockets` become its descriptors from `QMP_FD` on.
     pub fn spawn(boot: &BootSpec, sockets: Vec<UnixStream>) -> Result<Qemu> {
         let mut command = Command::new(crashfarm_image::find_program(QEMU)?);
         // In a group of its own, it does not get the terminal's Ctrl-C before we do.
@@ -79,16 +78,16 @@ impl Qemu {
         Ok(Qemu { child: Mutex::new(child), console, stderr, starvation })
     }
 
-    /// SIGKILL, and waits until the process is gone.
+    /// Sends SIGKILL, and waits until the process is gone.
     pub fn kill(&self) {
         let mut child = self.child.lock();
         let _ = child.kill();
         let _ = child.wait();
     }
 
-    /// How QEMU ended, and what it and the guest last said, each part after a line break.
+    /// Returns how QEMU ended, and its and the guest's last output, each after a line break.
     pub fn diagnostics(&self) -> String {
-        // A dying QEMU closes its sockets a moment before its last words reach us.
+        // QEMU closes its sockets a moment before its last output arrives.
         std::thread::sleep(Duration::from_millis(100));
         let mut message = String::new();
         if let Ok(Some(status)) = self.child.lock().try_wait() {

@@ -12,7 +12,7 @@ pub struct Qmp {
 }
 
 impl Qmp {
-    /// Each answer must come within `timeout`.
+    /// Reads QEMU's greeting and enables commands. Each answer must come within `timeout`.
     pub fn connect(socket: UnixStream, timeout: Duration) -> Result<Qmp> {
         socket.set_read_timeout(Some(timeout))?;
         let mut qmp = Qmp { socket: BufReader::new(socket) };
@@ -21,7 +21,7 @@ impl Qmp {
         Ok(qmp)
     }
 
-    /// The host port that QEMU picked for the one forwarding rule.
+    /// Returns the host port that QEMU picked for the one forwarding rule.
     pub fn forwarded_port(&mut self) -> Result<u16> {
         let table =
             self.execute("human-monitor-command", json!({"command-line": "info usernet"}))?;

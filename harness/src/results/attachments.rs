@@ -17,8 +17,9 @@ use crate::stored::{EventsBeforeCut, notes};
 
 const JSON_BYTES_MAX: u64 = 256 << 10;
 
+/// Reads the details and the findings' notes in one results folder.
 pub struct Attachments {
-    /// As the user named it, for commands to type.
+    /// The folder's path as the user gave it, for the commands that reports show.
     named: PathBuf,
     canonical: PathBuf,
 }
@@ -38,7 +39,7 @@ impl Attachments {
         parse(self.open(&Path::new(&finding.path).join(notes::BEFORE_CUT))?)
     }
 
-    /// The start of one of a finding's files, unless it is blank.
+    /// Returns the start of one of a finding's files, unless it is blank.
     pub fn head(&self, finding: &FindingEntry, name: &str, bytes_max: u64) -> Option<String> {
         let file = self.open(&Path::new(&finding.path).join(name))?;
         let is_cut = file.metadata().ok()?.len() > bytes_max;
@@ -47,7 +48,7 @@ impl Attachments {
         Some(if is_cut { format!("{lines}\n[the rest is in {name}]") } else { text })
     }
 
-    /// The end of one of a finding's files, unless it is blank.
+    /// Returns the end of one of a finding's files, unless it is blank.
     pub fn tail(&self, finding: &FindingEntry, name: &str, bytes_max: u64) -> Option<String> {
         let mut file = self.open(&Path::new(&finding.path).join(name))?;
         let skipped = file.metadata().ok()?.len().saturating_sub(bytes_max);
@@ -57,7 +58,7 @@ impl Attachments {
         Some(if skipped > 0 { format!("[the start is in {name}]\n{lines}") } else { text })
     }
 
-    /// To be pasted into a shell where the run was started. `None` if nothing was stored.
+    /// Returns the command to type where the run was started, or `None` if nothing was stored.
     pub fn replay_command(&self, finding: &FindingEntry) -> Option<String> {
         let path = text::printable(&self.named.join(&finding.path).to_string_lossy());
         let path = shlex::try_quote(&path).ok().filter(|_| finding.is_stored())?;

@@ -35,8 +35,8 @@ impl Baseline {
         Baseline { by_signature }
     }
 
-    /// A finding is gone only if it had its chance: the work is finished, and its scenario ran
-    /// to a verdict.
+    /// Marks findings as new, known or gone. One is gone only if it could have shown again: the
+    /// results are finished, and its scenario ran to a verdict.
     pub fn mark(&self, summary: &mut Summary) {
         let mut seen = BTreeSet::new();
         for finding in summary.scenarios.iter_mut().flat_map(|entry| &mut entry.findings) {
@@ -53,7 +53,7 @@ impl Baseline {
     }
 }
 
-/// The runs of any results: from a folder's journal, or from a summary under any name.
+/// Reads the runs from a folder's journal, or from a summary file of any name.
 fn read_entries(path: &Path) -> Result<Vec<RunEntry>> {
     let path =
         if path.extension() == Some("json".as_ref()) { path } else { folder_of(path, top_files()) };

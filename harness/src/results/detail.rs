@@ -28,7 +28,7 @@ pub struct Detail {
     pub volumes: Vec<ChartedVolume>,
     /// `None` if the run ended before it had a recording.
     pub timeline: Option<TimelineChart>,
-    /// By treatment, or by phase for the states that are not of the workload.
+    /// The counts of states by treatment, or by phase for those outside the workload.
     pub states: BTreeMap<String, Score>,
     pub steps: Vec<StepTimes>,
     /// How many recoveries took how long, in equal spans from the shortest to the longest.
@@ -51,7 +51,7 @@ pub struct TimelineChart {
     pub acks: Vec<u64>,
     /// The highest reading in each column that has one.
     pub dirty_kib: Vec<Option<u64>>,
-    /// A crash in recovery stands at the cut from which it was recovering.
+    /// The states that passed. A crash in recovery counts at the cut that it was recovering from.
     pub passed: Vec<u64>,
     pub failed: Vec<u64>,
     pub marks: Vec<(usize, MarkV1)>,
@@ -128,7 +128,7 @@ fn class_of(state: &CheckedState) -> &'static str {
     }
 }
 
-/// Each round has a recording of its own, and only the last is kept.
+/// Returns the states of the kept recording. Each round has its own, and only the last is kept.
 fn states_of_the_recording(outcome: &RunOutcome) -> &[CheckedState] {
     let states = &outcome.results.states;
     let last_round = states.iter().rposition(|state| state.phase == Phase::Workload);

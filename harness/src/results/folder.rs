@@ -1,7 +1,7 @@
-//! A results folder, written so that a crash or a full disk at any moment leaves it true.
+//! A results folder, written so that a crash or a full disk at any moment leaves it consistent.
 //!
 //! A run's files are stored first, then the journal names them, then the summary follows. The
-//! summary says that it is unfinished until the last thing that a sitting does.
+//! summary says that it is unfinished until the last step of an invocation.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -18,7 +18,7 @@ use super::layout::{DEFAULT_PARENT, DETAILS, JOURNAL, REPORTS, SUMMARY, top_file
 use super::plan::{PlannedScenario, RunPlan};
 use super::quota::Quota;
 use super::summary::{RunEntry, Summary};
-use super::tidy::{forget_missing_files, remove_litter};
+use super::tidy::{forget_missing_files, remove_leftovers};
 use crate::atomic_file::replace_file;
 use crate::engine::catch_panic;
 use crate::stored;
@@ -41,6 +41,7 @@ pub trait RunFiles {
 /// Makes the text of each of the [`REPORTS`] from a summary and the folder's other files.
 pub type Renderer = fn(&Summary, &Attachments) -> [String; 3];
 
+/// A results folder that is open for writing. Runs on several threads may share it.
 pub struct ResultsFolder {
     path: PathBuf,
     plan: RunPlan,
@@ -49,28 +50,29 @@ pub struct ResultsFolder {
     earlier_time: Duration,
     opened: Instant,
     state: Mutex<FolderState>,
-    /// Read while a finding is stored, and written to sweep up after those that did not fit.
+    /// Held shared while a finding is stored, and exclusively to remove unused parts.
     storing: RwLock<()>,
-    /// What a reader should know about the earlier sittings.
+    /// A note for the reports about the earlier invocations.
     inherited_note: Option<String>,
 }
 
 struct FolderState {
     journal: Journal,
-    /// By their place in the plan.
+    /// The runs so far, by their place in the plan.
     entries: BTreeMap<(usize, u64), RunEntry>,
     quota: Quota,
     not_in_summary: usize,
 }
 
 impl ResultsFolder {
-    /// A name under `results/` that no other run has.
+    /// Returns a path under `results/` that no other invocation has.
     pub fn default_path() -> PathBuf {
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         Path::new(DEFAULT_PARENT).join(format!("{}-{}", now.replace(':', ""), std::process::id()))
     }
 
-    /// Earlier results are never overwritten. With `resume` they are kept, if they are of this plan.
+    /// Opens or makes the folder. Earlier results are never overwritten: they are continued if
+    /// `resume` is set and they have this plan, and are otherwise an error.
     pub fn open(
         path: &Path,
         mut plan: RunPlan,
@@ -108,7 +110,7 @@ impl ResultsFolder {
                         .to_owned()
                 });
             forget_missing_files(path, &mut past.entries);
-            remove_litter(path, &past)?;
+            remove_leftovers(path, &past)?;
             earlier_time = past.time_spent;
             past.entries.into_iter().try_for_each(|entry| state.insert(&plan, entry))?;
         }
@@ -143,7 +145,7 @@ impl ResultsFolder {
         &self.plan
     }
 
-    /// By this sitting and the earlier ones.
+    /// Returns the time spent by this invocation and the earlier ones.
     pub fn time_spent(&self) -> Duration {
         self.earlier_time + self.opened.elapsed()
     }
@@ -161,7 +163,7 @@ impl ResultsFolder {
     pub fn store(&self, entry: &mut RunEntry, files: &impl RunFiles) {
         let mut has_own_finding = false;
         for (index, finding) in entry.findings.iter_mut().enumerate() {
-            if let Some(path) = self.state.lock().quota.stand_in(&entry.name, finding) {
+            if let Some(path) = self.state.lock().quota.similar_stored(&entry.name, finding) {
                 (finding.path, finding.capped) = (path, true);
                 continue;
             }
@@ -183,7 +185,8 @@ impl ResultsFolder {
         }
     }
 
-    /// A finding that fails leaves nothing behind, since its parts may be what fills the disk.
+    /// Stores one finding. A failure leaves nothing behind, since its parts may be what fills the
+    /// disk.
     fn store_finding(&self, files: &impl RunFiles, index: usize, path: &str) -> Result<()> {
         let storing = self.storing.read();
         let stored = catch_panic(|| files.store_finding(index, path));
@@ -228,13 +231,13 @@ impl ResultsFolder {
         paths.find(|path| !self.path.join(path).exists()).expect("some number is free")
     }
 
-    /// Enters a run for good, in place of any earlier one of its scenario and seed.
+    /// Adds a run to the journal, in place of any earlier one of its scenario and seed.
     pub fn add(&self, entry: RunEntry) -> Result<()> {
         // Even if the journal fails, the exit code must know of the run.
         self.state.lock().insert(&self.plan, entry.clone())?;
         let event = JournalEvent::Run(entry);
-        self.with_room(|state| state.journal.append(self.time_spent(), &event))?;
-        self.with_room(|state| {
+        self.retry_after_sweep(|state| state.journal.append(self.time_spent(), &event))?;
+        self.retry_after_sweep(|state| {
             state.not_in_summary += 1;
             if state.not_in_summary * SUMMARY_LAG >= state.entries.len() {
                 self.write_summary(&self.summary(state, false, Vec::new()))?;
@@ -246,7 +249,7 @@ impl ResultsFolder {
 
     /// Another run's finding can fill the disk for a moment. So a write that fails is tried once
     /// more, when no finding is being stored and those that did not fit are gone.
-    fn with_room(&self, write: impl Fn(&mut FolderState) -> Result<()>) -> Result<()> {
+    fn retry_after_sweep(&self, write: impl Fn(&mut FolderState) -> Result<()>) -> Result<()> {
         let first = write(&mut self.state.lock());
         first.or_else(|_| {
             let _alone = self.storing.write();
@@ -255,7 +258,7 @@ impl ResultsFolder {
         })
     }
 
-    /// Ends the sitting. The summary is returned even if it could not be written.
+    /// Ends the invocation. The summary is returned even if it could not be written.
     pub fn end(&self, finished: bool, mut notes: Vec<String>) -> (Summary, Result<()>) {
         let mut state = self.state.lock();
         notes.extend(self.inherited_note.clone());

@@ -21,9 +21,9 @@ const LINE_START: &[u8] = b"{\"elapsed_ms\"";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum JournalEvent {
-    /// A sitting begins: the first, or one that resumes.
+    /// An invocation begins: the first, or one that resumes.
     Begin(RunPlan),
-    /// It replaces an earlier one of the same scenario and seed.
+    /// A run has ended. It replaces an earlier one of the same scenario and seed.
     Run(RunEntry),
     End {
         finished: bool,
@@ -33,18 +33,18 @@ pub enum JournalEvent {
 
 #[derive(Serialize, Deserialize)]
 struct Line<E> {
-    /// The time that all sittings have taken so far.
+    /// The time that all invocations have taken so far.
     elapsed_ms: u64,
     event: E,
 }
 
-/// What a journal tells.
+/// What a journal holds, once it has been read.
 pub struct JournalContents {
     pub plan: RunPlan,
-    /// In the order of writing, with those that were replaced.
+    /// The runs in the order of writing, including those that were replaced.
     pub entries: Vec<RunEntry>,
     pub time_spent: Duration,
-    /// This and the notes are of the last sitting.
+    /// Whether the last invocation finished. The notes are also that invocation's.
     pub is_finished: bool,
     pub notes: Vec<String>,
 }
@@ -87,7 +87,7 @@ impl Journal {
     }
 }
 
-/// Needs no lock, and works on a folder that is read-only or still being written.
+/// Reads a folder's journal. It takes no lock, so the folder may be read-only or in use.
 pub fn read(folder: &Path) -> Result<JournalContents> {
     let path = folder.join(JOURNAL);
     let bytes = fs::read(&path).with_context(|| {
@@ -97,7 +97,7 @@ pub fn read(folder: &Path) -> Result<JournalContents> {
     past.with_context(|| format!("{} is empty", path.display()))
 }
 
-/// Also returns the length of the whole lines.
+/// Parses a journal, and also returns the length of its whole lines.
 fn parse(bytes: &[u8]) -> Result<(Option<JournalContents>, u64)> {
     let (mut past, mut length) = (None, 0);
     for (text, number) in bytes.split_inclusive(|byte| *byte == b'\n').zip(1..) {
@@ -132,12 +132,12 @@ fn apply(past: Option<JournalContents>, line: Line<JournalEvent>) -> Result<Jour
         (Some(past), JournalEvent::End { finished, notes }) => {
             JournalContents { is_finished: finished, notes, ..past }
         }
-        (None, _) => bail!("a journal begins with its plan"),
+        (None, _) => bail!("the journal does not begin with a plan"),
     };
     Ok(JournalContents { time_spent, ..past })
 }
 
-/// A journal may come from another machine, and the files that it names get copied.
+/// Checks an entry. A journal may come from another host, and the files that it names get copied.
 fn check(plan: &RunPlan, entry: &RunEntry) -> Result<()> {
     let (name, seed) = (&entry.name, entry.seed);
     ensure!(plan.place(name, seed).is_some(), "{name} (seed {seed}) is not in the plan");

@@ -15,8 +15,8 @@ pub fn top_files() -> impl Iterator<Item = &'static str> {
     [JOURNAL, SUMMARY].into_iter().chain(REPORTS)
 }
 
-/// The folder that a path means: the one that it is in if it is a file with one of these names,
-/// and otherwise the path itself.
+/// Returns the folder that a path means: its parent if it is a file with one of these names, and
+/// otherwise the path itself.
 pub fn folder_of<'a>(path: &Path, mut names: impl Iterator<Item = &'a str>) -> &Path {
     let is_named = path.is_file() && names.any(|name| path.ends_with(name));
     match path.parent().filter(|_| is_named) {

@@ -10,8 +10,8 @@ use crate::stored::{FINDINGS, MANIFEST, notes};
 
 const LISTED_MAX: usize = 20;
 
-/// A finding stands for itself, and so does any file in its folder. Results, or any report in
-/// them, stand for their finding if they have just one.
+/// Returns the finding that a path means. The path may be a finding, a file in its folder, or a
+/// results folder or report whose results hold just one finding.
 pub fn locate_finding(typed: &Path) -> Result<PathBuf> {
     let folder = folder_of(typed, top_files().chain(notes::ALL).chain([MANIFEST]));
     let is_finding = |dir: &Path| fs::symlink_metadata(dir.join(MANIFEST)).is_ok();

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::folder::{ResultsFolder, RunFiles};
-use super::journal;
-use super::journal::JournalContents;
+use super::journal::{self, JournalContents};
 use super::layout::{folder_of, top_files};
 use super::plan::{RunPlan, Shard};
 use super::summary::RunEntry;
@@ -18,7 +17,7 @@ use crate::stored;
 pub struct Shards(Vec<(PathBuf, JournalContents)>);
 
 impl Shards {
-    /// Refuses shards that are missing, doubled or of different plans.
+    /// Reads the shards' journals. Refuses shards that are missing, doubled or of different plans.
     pub fn read(paths: &[PathBuf]) -> Result<Shards> {
         let mut by_index: BTreeMap<u32, (PathBuf, JournalContents)> = BTreeMap::new();
         for path in paths {
@@ -51,7 +50,7 @@ impl Shards {
         Ok(Shards(by_index.into_values().collect()))
     }
 
-    /// The plan of one run that does the work of all.
+    /// Returns the plan of a single invocation that does the work of all shards.
     pub fn plan(&self) -> RunPlan {
         let mut plan = RunPlan { shard: Shard::WHOLE, ..self.0[0].1.plan.clone() };
         self.0.iter().for_each(|(_, past)| plan.keep_builds_of(&past.plan));
@@ -74,7 +73,7 @@ impl Shards {
         notes
     }
 
-    /// The caps on what a folder keeps hold for the merged one too.
+    /// Copies the runs of every shard. The merged folder has its own quota, like any other.
     pub fn copy_to(&self, folder: &ResultsFolder) -> Result<()> {
         for (from, past) in &self.0 {
             for original in &past.entries {

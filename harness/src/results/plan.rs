@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::scenario::Scenario;
 
-/// Starts the digests that are taken of a scenario's stored form.
+/// The prefix of the digests that are taken of a scenario's stored form.
 const DIGEST_MARK: &str = "v2-";
 
+/// The runs that were asked for. Resuming and merging need the same plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunPlan {
     /// The version of crashfarm.
@@ -27,7 +28,7 @@ pub struct RunPlan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PlannedScenario {
     pub name: String,
-    /// Of the scenario after `extends`, `matrix` and `--set`.
+    /// A hash of the scenario after `extends`, `matrix` and `--set`.
     pub digest: String,
     /// What was tested. `None` if that could not be put together, or was not yet recorded.
     #[serde(default)]
@@ -37,7 +38,7 @@ pub struct PlannedScenario {
 /// The build of the program under test.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Build {
-    /// Stands for every file that the scenario takes from the host, libraries included.
+    /// A hash of every file that the scenario takes from the host, libraries included.
     pub hash: String,
     /// What the target calls itself, if it has a version.
     pub version: Option<String>,
@@ -138,12 +139,12 @@ impl RunPlan {
         }
     }
 
-    /// Runs are dealt to the shards like cards, scenario by scenario. So the shares differ by one
-    /// run at most, and the seeds of a slow scenario are spread over all of them.
+    /// Returns the offset of this shard's first seed for a scenario. Runs go to the shards in turn,
+    /// so the shares differ by one run at most, and a slow scenario is spread over all shards.
     fn first_offset(&self, scenario: usize) -> u64 {
         let shards = u128::from(self.shard.count);
-        let dealt_before = scenario as u128 * u128::from(self.seeds.unwrap_or(1)) % shards;
-        ((u128::from(self.shard.index - 1) + shards - dealt_before) % shards) as u64
+        let assigned_before = scenario as u128 * u128::from(self.seeds.unwrap_or(1)) % shards;
+        ((u128::from(self.shard.index - 1) + shards - assigned_before) % shards) as u64
     }
 
     /// This shard's seeds for a scenario, in order.
@@ -154,7 +155,7 @@ impl RunPlan {
             .map(move |offset| Seed(first_seed.wrapping_add(offset)))
     }
 
-    /// How many those are, if they have an end.
+    /// Returns how many seeds this shard has for a scenario, or `None` if they have no end.
     pub fn share_of(&self, scenario: usize) -> Option<u64> {
         let left = self.seeds?.saturating_sub(self.first_offset(scenario));
         Some(left.div_ceil(self.shard.count.into()))
@@ -182,7 +183,7 @@ impl RunPlan {
         }
     }
 
-    /// The first way in which `other` is other work, as "this, not that".
+    /// Describes the first way in which `other` is different work, as "this, not that".
     pub fn difference(&self, other: &RunPlan) -> Option<String> {
         let facts = |plan: &RunPlan| {
             let names: Vec<&str> = plan.scenarios.iter().map(|planned| &*planned.name).collect();
@@ -237,7 +238,7 @@ pub(crate) mod tests {
         ) {
             let names = &["a", "b", "c", "d", "e"][..scenarios];
             let whole = RunPlan { first_seed, ..plan(names, Some(seeds)) };
-            let (mut all, mut dealt) = (runs(&whole), Vec::new());
+            let (mut all, mut assigned) = (runs(&whole), Vec::new());
             for index in 1..=count {
                 let shard = RunPlan { shard: Shard { index, count }, ..whole.clone() };
                 let share = runs(&shard);
@@ -246,11 +247,11 @@ pub(crate) mod tests {
                 for run in &all {
                     prop_assert_eq!(shard.place(names[run.0], run.1).is_some(), share.contains(run));
                 }
-                dealt.extend(share);
+                assigned.extend(share);
             }
             all.sort();
-            dealt.sort();
-            prop_assert_eq!(dealt, all);
+            assigned.sort();
+            prop_assert_eq!(assigned, all);
         }
     }
 

@@ -36,8 +36,8 @@ impl Quota {
         *self.details.entry(ending(entry)).or_default() += usize::from(entry.detail.is_some());
     }
 
-    /// The path of a like finding, if there are enough of them.
-    pub fn stand_in(&self, name: &str, finding: &FindingEntry) -> Option<String> {
+    /// Returns the path of a similar finding, if enough of those are stored already.
+    pub fn similar_stored(&self, name: &str, finding: &FindingEntry) -> Option<String> {
         let stored = self.findings.get(&(name.to_owned(), finding.kind))?;
         let same = || stored.iter().filter(|(signature, _)| *signature == finding.signature);
         let is_full =
@@ -50,7 +50,7 @@ impl Quota {
         self.details.get(&ending(entry)).is_none_or(|count| *count < DETAILS_MAX)
     }
 
-    /// Never the same twice.
+    /// Returns a path for a finding, never the same one twice.
     pub fn next_finding_path(&mut self, name: &str) -> String {
         self.next_path(format!("{FINDINGS}/{}", file_name(name)))
     }
@@ -80,8 +80,8 @@ mod tests {
         let mut quota = Quota::default();
         let store = |signature: &String| {
             let mut run = entry("a", 1, Verdict::Violation, &[signature]);
-            let stand_in = quota.stand_in("a", &run.findings[0]);
-            run.findings[0].path = stand_in.unwrap_or_else(|| quota.next_finding_path("a"));
+            let similar_stored = quota.similar_stored("a", &run.findings[0]);
+            run.findings[0].path = similar_stored.unwrap_or_else(|| quota.next_finding_path("a"));
             quota.count(&run);
             run.findings[0].path.replace("findings/a-", "")
         };

@@ -77,7 +77,7 @@ pub struct RunEntry {
     /// Whether it missed an expected violation that another seed of the scenario found.
     #[serde(default)]
     pub caught_on_other_seed: bool,
-    /// Where its states were checked. `None` if it ended before it had a guest.
+    /// The kind of machine that checked its states. `None` if it ended before it had one.
     #[serde(default)]
     pub machine: Option<MachineKind>,
     pub states_checked: u64,
@@ -123,12 +123,12 @@ pub struct FindingEntry {
     pub first_at: u64,
     pub signature: String,
     pub summary: String,
-    /// Relative to the results folder. Empty if it could not be stored.
+    /// The finding's folder, relative to the results folder. Empty if it could not be stored.
     pub path: String,
     /// Whether enough like it had been stored already. `path` is then that of one of those.
     #[serde(default)]
     pub capped: bool,
-    /// `None` without a baseline.
+    /// Whether the baseline has its signature. `None` without a baseline.
     #[serde(default)]
     pub novelty: Option<Novelty>,
 }
@@ -215,7 +215,7 @@ impl RunEntry {
         self.as_expected || self.caught_on_other_seed
     }
 
-    /// Whether there is nothing that running it again could add.
+    /// Whether the run is complete, so that running it again could add nothing.
     pub fn is_settled(&self) -> bool {
         self.verdict != Verdict::Inconclusive
             && !self.cut_short

@@ -10,18 +10,17 @@ use super::journal::{Journal, JournalContents};
 use super::layout::{DETAILS, JOURNAL, file_name};
 use super::summary::RunEntry;
 use crate::atomic_file::STAGED_PREFIX;
-use crate::stored;
-use crate::stored::FINDINGS;
+use crate::stored::{self, FINDINGS};
 
-/// Removes what a dead run left in a results folder, and returns how many things that were.
+/// Removes what a killed run left in a results folder, and returns the number of items.
 pub fn tidy(path: &Path) -> Result<usize> {
     ensure!(path.join(JOURNAL).exists(), "{} holds no results", path.display());
     let (_lock, past) = Journal::open(path)?;
-    past.map_or(Ok(0), |past| remove_litter(path, &past))
+    past.map_or(Ok(0), |past| remove_leftovers(path, &past))
 }
 
-/// Litter has a name that we could have given it, and no line of the journal has that name.
-pub(super) fn remove_litter(path: &Path, past: &JournalContents) -> Result<usize> {
+/// Removes the files whose names crashfarm could have given them, and that the journal lacks.
+pub(super) fn remove_leftovers(path: &Path, past: &JournalContents) -> Result<usize> {
     let named = past
         .entries
         .iter()

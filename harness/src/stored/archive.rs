@@ -15,8 +15,8 @@ use crate::atomic_file::write_atomically;
 
 /// The folder that `tar -x` makes.
 pub const TOP: &str = "finding/";
-const SEAL: &str = "crashfarm finding, blake3 ";
-const SEAL_LINE_BYTES: usize = SEAL.len() + 2 * blake3::OUT_LEN + 1;
+const CHECKSUM_PREFIX: &str = "crashfarm finding, blake3 ";
+const CHECKSUM_LINE_BYTES: usize = CHECKSUM_PREFIX.len() + 2 * blake3::OUT_LEN + 1;
 const MEMBERS_MAX: usize = 4096;
 
 pub struct Archive {
@@ -28,12 +28,12 @@ pub struct Archive {
 impl Archive {
     pub fn open(path: &Path) -> Result<Archive> {
         let mut file = File::open(path)?;
-        check_seal(&file)?;
+        verify_checksum(&file)?;
         file.rewind()?;
         let mut members = BTreeMap::new();
         let mut tar = tar::Archive::new(file);
         for entry in tar.entries_with_seek()?.raw(true).take(MEMBERS_MAX) {
-            let entry = entry.context("it is not a sound tar file")?;
+            let entry = entry.context("it is not a valid tar file")?;
             let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
             let Some(name) = name.strip_prefix(TOP) else { continue };
             if entry.header().entry_type().is_file() {
@@ -51,10 +51,12 @@ impl Archive {
     }
 }
 
-fn check_seal(file: &File) -> Result<()> {
-    let tar_bytes = file.metadata()?.len().saturating_sub(SEAL_LINE_BYTES as u64);
-    let mut line = [0; SEAL_LINE_BYTES];
-    if file.read_exact_at(&mut line, tar_bytes).is_err() || !line.starts_with(SEAL.as_bytes()) {
+fn verify_checksum(file: &File) -> Result<()> {
+    let tar_bytes = file.metadata()?.len().saturating_sub(CHECKSUM_LINE_BYTES as u64);
+    let mut line = [0; CHECKSUM_LINE_BYTES];
+    if file.read_exact_at(&mut line, tar_bytes).is_err()
+        || !line.starts_with(CHECKSUM_PREFIX.as_bytes())
+    {
         let mut start = [0; TOP.len()];
         if file.read_exact_at(&mut start, 0).is_ok() && start == TOP.as_bytes() {
             bail!("it is truncated: the checksum at its end is missing");
@@ -63,15 +65,18 @@ fn check_seal(file: &File) -> Result<()> {
     }
     let mut hasher = blake3::Hasher::new();
     hasher.update_reader(file.take(tar_bytes))?;
-    ensure!(line == seal_line(&hasher).as_bytes(), "it has been altered: its checksum is wrong");
+    ensure!(
+        line == checksum_line(&hasher).as_bytes(),
+        "it has been altered: its checksum is wrong"
+    );
     Ok(())
 }
 
-fn seal_line(hasher: &blake3::Hasher) -> String {
-    format!("{SEAL}{}\n", hasher.finalize())
+fn checksum_line(hasher: &blake3::Hasher) -> String {
+    format!("{CHECKSUM_PREFIX}{}\n", hasher.finalize())
 }
 
-/// The same members always give the same bytes.
+/// Writes an export. The same members always give the same bytes.
 pub fn write(path: &Path, members: Vec<(String, Take<File>)>) -> Result<()> {
     write_atomically(path, |out| {
         let mut tar = tar::Builder::new(Hashed { inner: out, hasher: blake3::Hasher::new() });
@@ -84,6 +89,6 @@ pub fn write(path: &Path, members: Vec<(String, Take<File>)>) -> Result<()> {
             tar.append_data(&mut header, format!("{TOP}{name}"), content)?;
         }
         let Hashed { inner, hasher } = tar.into_inner()?;
-        Ok(Write::write_all(inner, seal_line(&hasher).as_bytes())?)
+        Ok(Write::write_all(inner, checksum_line(&hasher).as_bytes())?)
     })
 }

@@ -16,9 +16,9 @@ const EVENTS_MAX: usize = 48;
 pub struct EventsBeforeCut {
     pub phase: PhaseV1,
     pub volumes: Vec<String>,
-    /// Each with how many microseconds before the last one it happened.
+    /// The events, each with how many microseconds before the last one it happened.
     pub events: Vec<(u64, Moment)>,
-    /// Of all unflushed writes, in view or not.
+    /// These three count all unflushed writes, drawn or not.
     pub kept: u64,
     pub dropped: u64,
     pub torn: u64,
@@ -48,22 +48,22 @@ impl EventsBeforeCut {
     pub fn new(scenario: &Scenario, case: &CrashCase, violation: &Violation) -> EventsBeforeCut {
         let ops: Vec<usize> = violation.differences.iter().flat_map(|row| row.op).collect();
         let recording = &case.recording;
-        let survival = |(volume, write, fate): (usize, usize, Fate)| {
-            let survival = match fate {
+        let write_fate = |(volume, write, fate): (usize, usize, Fate)| {
+            let write_fate = match fate {
                 Fate::Kept => WriteFate::Kept,
                 Fate::Dropped => WriteFate::Dropped,
                 Fate::Torn(_) => WriteFate::Torn,
             };
-            (recording.volume_logs()[volume].writes()[write].at, survival)
+            (recording.volume_logs()[volume].writes()[write].at, write_fate)
         };
         let unflushed: BTreeMap<Position, WriteFate> =
-            case.state.fates(recording).map(survival).collect();
+            case.state.fates(recording).map(write_fate).collect();
         let before = recording.entries()[..case.state.cut.0].iter().enumerate().rev();
         let moments = before.filter_map(|(at, entry)| {
             let moment = match entry.event {
                 Event::Write { volume, sectors, .. } => {
-                    let survival = unflushed.get(&Position(at)).unwrap_or(&WriteFate::Durable);
-                    Moment::Write(volume, sectors.byte_count(), *survival)
+                    let write_fate = unflushed.get(&Position(at)).unwrap_or(&WriteFate::Durable);
+                    Moment::Write(volume, sectors.byte_count(), *write_fate)
                 }
                 Event::Flush { volume, .. } => Moment::Flush(volume),
                 Event::Failed { volume, .. } => Moment::Error(volume),

@@ -5,10 +5,10 @@ use crashfarm_core::{
     CrashCase, Event, Phase, Position, SECTOR_BYTES, Sectors, TimedEvent, Violation,
 };
 
-/// No recording comes near this, and nothing overflows beneath it.
+/// A bound on positions that no recording comes near, and below which nothing overflows.
 const POSITION_MAX: Position = Position(u32::MAX as usize);
 
-/// Comes before the timeline is indexed, which takes memory in proportion to its writes.
+/// Checks a timeline before it is indexed, which takes memory in proportion to its writes.
 pub fn timeline(entries: &[TimedEvent], payload_bytes: u64) -> Result<()> {
     ensure!(entries.is_sorted_by_key(|entry| entry.micros), "its timeline runs backwards");
     let is_sane = |run: Sectors| run.first <= run.end && run.end <= u64::MAX / SECTOR_BYTES;

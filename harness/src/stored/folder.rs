@@ -79,7 +79,7 @@ fn put_payloads(store: &dyn Payloads, shared: &Path) -> Result<Part> {
     })
 }
 
-/// The finding's own folder, and that of the parts.
+/// Makes and returns the finding's own folder, and that of the shared parts.
 fn make_folders(results: &Path, relative_path: &str) -> Result<(PathBuf, PathBuf)> {
     let name = Path::new(relative_path).file_name().unwrap_or_default();
     ensure!(
@@ -105,12 +105,14 @@ pub fn copy(from_finding: &Path, to_results: &Path, relative_path: &str) -> Resu
             write_atomically(&path, |out| Ok(io::copy(&mut content, out).map(drop)?))
         };
         for part in manifest.parts().filter(|part| !shared.join(part.file_name()).exists()) {
-            // A damaged part would be shared with every sound finding that comes after it.
+            // A damaged part would be shared with every intact finding that comes after it.
             part.verify(&source)?;
             match &source {
                 FindingSource::Folder { shared: theirs, .. } => part.share(theirs, &shared)?,
                 FindingSource::Archive(_) => save(
-                    source.part(&part.file_name())?.context("a part has vanished")?,
+                    source
+                        .part(&part.file_name())?
+                        .context("a part was removed while it was being read")?,
                     shared.join(part.file_name()),
                 )?,
             }

@@ -19,7 +19,7 @@ const ROOT_LAYERS_MAX: usize = 8;
 
 type PartsByName = BTreeMap<String, Part>;
 
-/// Puts the parts in `shared`.
+/// Compresses the kernel and the root, and puts their parts in `shared`.
 pub fn pack(
     cache: &Cache,
     kernel: &Kernel,
@@ -36,7 +36,7 @@ pub fn pack(
     Ok(GuestParts { kernel, root: layers })
 }
 
-/// `digest` stands for the content of the files.
+/// Compresses files, or finds them in the cache by `digest`, a hash of their content.
 fn pack_files(
     cache: &Cache,
     digest: &str,
@@ -83,7 +83,8 @@ pub fn unpack(
     Ok((kernel, parts.root.iter().map(layer).collect::<Result<_>>()?))
 }
 
-/// The key is made of the hashes that unpacking checks, so no finding can plant another's files.
+/// Unpacks files into the cache. The key is made of the hashes that unpacking checks, so one
+/// finding cannot replace the files of another.
 fn unpack_files(cache: &Cache, files: &PartsByName, source: &FindingSource) -> Result<PathBuf> {
     let mut was_cached = true;
     let dir = cache.entry("unpacked", &Key::new().with(serde_json::to_vec(files)?), |dir| {
@@ -96,7 +97,7 @@ fn unpack_files(cache: &Cache, files: &PartsByName, source: &FindingSource) -> R
             part.get_into(source, &File::create_new(dir.join(name))?)
         })
     })?;
-    // Whether a finding is sound must not depend on what this machine has seen before.
+    // Whether a finding is valid must not depend on what this host has cached.
     if was_cached {
         files.values().try_for_each(|part| part.verify(source))?;
     }

@@ -20,22 +20,23 @@ pub const MANIFEST: &str = "finding.json";
 const FORMAT: u64 = 1;
 const FILE_BYTES_MAX: u64 = 256 << 20;
 
+/// The description of a stored finding. It names the large parts by their hashes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     pub crashfarm_version: String,
     pub kernel_release: String,
-    /// Where its states were checked. The first release did not record that.
+    /// The kind of machine that checked its states. The first release did not record that.
     #[serde(default)]
     pub machine: Option<MachineKind>,
-    /// It is stored as a scenario file with every key written out.
+    /// The scenario, stored as a scenario file with every key written out.
     pub scenario: Scenario,
     pub seed: u64,
     pub signature: String,
-    /// In how many states of the run the cause showed.
+    /// The number of the run's states that showed this signature.
     pub count: u64,
     #[serde(serialize_with = "PhaseV1::save", deserialize_with = "PhaseV1::load")]
     pub phase: Phase,
-    /// As the run found it.
+    /// The failing state as the run found it.
     pub found: FailingState,
     pub shrunk: Option<FailingState>,
     /// Whether shrinking has run to its end, with or without a gain.
@@ -54,7 +55,7 @@ pub struct FailingState {
     pub violation: Violation,
 }
 
-/// What the disks and the judge need.
+/// The parts that are needed to build the disks and to judge them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RecordingParts {
@@ -65,16 +66,17 @@ pub(super) struct RecordingParts {
     pub bases: Vec<Part>,
 }
 
-/// What only a guest needs. A finding opens without these.
+/// The parts that only a guest needs. A finding opens without these.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct GuestParts {
-    /// By file name.
+    /// The kernel's files, by name.
     pub kernel: BTreeMap<String, Part>,
-    /// Lowest layer first.
+    /// The root's layers, the lowest first.
     pub root: Vec<Part>,
 }
 
-/// The same in every format, so that any release can tell a newer finding from a damaged one.
+/// The outer object of finding.json. It is the same in every format, so that any release can tell a
+/// newer finding from a damaged one.
 #[derive(Serialize, Deserialize)]
 struct Envelope {
     format: u64,

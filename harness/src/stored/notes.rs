@@ -44,7 +44,7 @@ pub fn write_explanation(
     write(dir, EXPLANATION, explanation)
 }
 
-/// A file that `crashfarm run` takes. JSON is YAML.
+/// Writes the scenario as a file that `crashfarm run` takes. It is JSON, which is valid YAML.
 pub fn write_scenario(dir: &Path, scenario: &Scenario) -> Result<()> {
     let mut json = serde_json::to_value(scenario)?;
     if !scenario.volumes.contains_key("data") {

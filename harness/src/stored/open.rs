@@ -20,7 +20,7 @@ use crate::yaml::Size;
 
 pub struct StoredFinding {
     pub manifest: Manifest,
-    /// As the user gave it.
+    /// The finding's path, as the user gave it.
     pub path: PathBuf,
     source: FindingSource,
     recording: Arc<Recording>,
@@ -77,7 +77,7 @@ impl StoredFinding {
             .all(|part| !matches!(self.source.part(&part.file_name()), Ok(None)))
     }
 
-    /// The kernel and the root that the run used.
+    /// Unpacks the kernel and the root that the run used.
     pub fn guest(&self, cache: &Cache) -> Result<(Kernel, Vec<RootImage>)> {
         let path = self.path.display();
         ensure!(
@@ -89,7 +89,7 @@ impl StoredFinding {
             .with_context(|| format!("cannot open the finding {path}"))
     }
 
-    /// Its folder. An export has none, and is never changed.
+    /// Returns its folder. An export has none, and is never changed.
     pub fn dir(&self) -> Option<&Path> {
         self.source.dir()
     }
@@ -108,7 +108,10 @@ impl StoredFinding {
             parts.insert(part);
         }
         for part in parts {
-            let content = self.source.part(&part.file_name())?.context("a part has vanished")?;
+            let content = self
+                .source
+                .part(&part.file_name())?
+                .context("a part was removed while it was being read")?;
             members.push((format!("{SHARED}/{}", part.file_name()), content));
         }
         archive::write(file, members)

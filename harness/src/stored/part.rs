@@ -12,20 +12,20 @@ use super::hashed::Hashed;
 use super::source::FindingSource;
 use crate::atomic_file::write_atomically;
 
-/// Storing is on the path of every run that finds something.
+/// A fast level, since every run that finds something waits for it.
 const ZSTD_LEVEL: i32 = 1;
 const EXTENSION: &str = ".zst";
-/// These are held in memory.
+/// The largest JSON part, since those are held in memory.
 const JSON_BYTES_MAX: u64 = 1 << 30;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Part {
     blake3: PartHash,
-    /// Before compression.
+    /// The length before compression.
     pub bytes: u64,
 }
 
-/// Only ever hex, so it is safe as a file name.
+/// A part's hash. It is always hex, so it is safe as a file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 struct PartHash(String);
@@ -81,8 +81,8 @@ impl Part {
         write_atomically(&to, |out| Ok(io::copy(&mut fs::File::open(&from)?, out).map(drop)?))
     }
 
-    /// Lets `read` have the content, and never more of it than was declared. What `read` makes
-    /// counts only if this succeeds.
+    /// Passes the content to `read`, never more than was declared, and then checks its hash. What
+    /// `read` has made may be used only if this succeeds.
     pub fn get<T>(
         &self,
         source: &FindingSource,
@@ -98,7 +98,7 @@ impl Part {
         let decoder = zstd::Decoder::new(file)?.take(self.bytes);
         let mut content = Hashed { inner: decoder, hasher: blake3::Hasher::new() };
         let value = read(&mut content);
-        // Damage is the better explanation of whatever `read` tripped over.
+        // If the part is damaged, report that and not the error that it caused in `read`.
         let is_whole = io::copy(&mut content, &mut io::sink()).is_ok()
             && content.inner.get_mut().read(&mut [0]).is_ok_and(|more| more == 0)
             && Part::of(&content.hasher) == *self;

@@ -32,7 +32,7 @@ impl FindingSource {
         Ok(FindingSource::Folder { dir: path, shared })
     }
 
-    /// `None` for an export.
+    /// Returns the finding's folder, or `None` for an export.
     pub fn dir(&self) -> Option<&Path> {
         match self {
             FindingSource::Folder { dir, .. } => Some(dir),
@@ -40,7 +40,7 @@ impl FindingSource {
         }
     }
 
-    /// `None` if there is no such file. The reader's limit is the file's length.
+    /// Opens a file of the finding, if it exists. The reader's limit is the file's length.
     pub fn file(&self, name: &str) -> Result<Option<Take<File>>> {
         match self {
             FindingSource::Folder { dir, .. } => plain_file(&dir.join(name)),
@@ -48,7 +48,7 @@ impl FindingSource {
         }
     }
 
-    /// A part, still compressed.
+    /// Opens a part, still compressed.
     pub fn part(&self, file_name: &str) -> Result<Option<Take<File>>> {
         match self {
             FindingSource::Folder { shared, .. } => plain_file(&shared.join(file_name)),

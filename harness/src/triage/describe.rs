@@ -13,7 +13,7 @@ pub fn title(stored: &StoredFinding) -> String {
     format!("{} (seed {})", stored.manifest.scenario.name, stored.manifest.seed)
 }
 
-/// `shrinking` is the attempt that was just made, if one was.
+/// Describes the found and the shrunk state. `shrinking` is the attempt just made, if any.
 pub fn describe_state(stored: &StoredFinding, shrinking: Option<&Shrinking>) -> String {
     let manifest = &stored.manifest;
     let mut text = format!("Found:  {}", describe_size(stored, &manifest.found));
@@ -22,8 +22,10 @@ pub fn describe_state(stored: &StoredFinding, shrinking: Option<&Shrinking>) -> 
     } else if manifest.is_minimal {
         text += "; no simpler state shows it";
     }
-    if let Some(setback) = shrinking.and_then(|shrinking| shrinking.setback.as_ref()) {
-        text += &format!("\nA simpler state may exist: {setback}");
+    if let Some(stopped_because) =
+        shrinking.and_then(|shrinking| shrinking.stopped_because.as_ref())
+    {
+        text += &format!("\nA simpler state may exist: {stopped_because}");
     }
     text
 }
@@ -42,7 +44,7 @@ fn describe_size(stored: &StoredFinding, failing_state: &FailingState) -> String
     )
 }
 
-/// A shell command that records the scenario anew with the same seed.
+/// Returns a shell command that records the scenario again with the same seed.
 pub fn run_command(stored: &StoredFinding, sets: &[String]) -> String {
     let sets: String = sets.iter().map(|set| format!(" --set {}", quote(set))).collect();
     let seed = stored.manifest.seed;

@@ -1,12 +1,11 @@
-//! Trying a fix on a finding: `--set` applied to a scenario whose host paths are a stranger's.
+//! Trying a fix on a finding: `--set` applied to a scenario whose host paths cannot be trusted.
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use crashfarm_image::{Cache, RootImage, RootSpec};
 
-use crate::scenario;
-use crate::scenario::Scenario;
+use crate::scenario::{self, Scenario};
 use crate::settings::{Guest, Volume};
 
 /// A stored scenario as `--set` changes it.

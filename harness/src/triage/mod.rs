@@ -1,4 +1,4 @@
-//! Working on a finding with guests: shrinking it, explaining it, trying a fix, and entering it.
+//! Working on a finding with guests: shrinking it, explaining it, trying a fix, opening a shell.
 
 mod describe;
 mod fix;
@@ -27,16 +27,16 @@ pub fn explanation(
 ) -> Result<String> {
     let FailingState { state, violation } = manifest.failing_state();
     let case = case.with_state(state.clone());
-    let tell = |prepared| explain::explain(prepared, &manifest.scenario, &case, violation);
-    match tell(prepared) {
+    let explain_with = |prepared| explain::explain(prepared, &manifest.scenario, &case, violation);
+    match explain_with(prepared) {
         Err(error) if prepared.is_some() => {
-            Ok(format!("{}\nNo guest could name the files: {error:#}\n", tell(None)?))
+            Ok(format!("{}\nNo guest could name the files: {error:#}\n", explain_with(None)?))
         }
-        told => Ok(told?.to_string()),
+        explained => Ok(explained?.to_string()),
     }
 }
 
-/// Keeps in a finding's folder what shrinking and explaining it have taught.
+/// Saves the results of shrinking and explaining in a finding's folder.
 pub fn save(
     dir: &Path,
     case: &CrashCase,

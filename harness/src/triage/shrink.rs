@@ -13,27 +13,27 @@ use crate::engine::{Boot, CheckResult, PreparedScenario, RunOutcome};
 use crate::settings::CrashBy;
 use crate::stored::{FailingState, Manifest};
 
-/// For all findings of a run that did not end as expected.
+/// The time to shrink all findings of a run that did not end as expected.
 const DEFAULT_BUDGET: Duration = Duration::from_secs(30);
 
-/// The time for each finding of a run, given the `--shrink` argument.
+/// Returns the time to shrink each finding of a run, given the `--shrink` argument.
 pub fn shrink_budget(choice: Option<Duration>, outcome: &RunOutcome) -> Option<Duration> {
     let total = choice.or((!outcome.results.is_as_expected()).then_some(DEFAULT_BUDGET))?;
     total.checked_div(outcome.results.findings.len() as u32).filter(|share| !share.is_zero())
 }
 
-/// What came of one attempt.
+/// The result of one attempt to shrink a finding.
 #[derive(Default)]
 pub struct Shrinking {
     pub states_tried: u64,
     /// Why it stopped before the state was minimal.
-    pub setback: Option<String>,
+    pub stopped_because: Option<String>,
     /// The logs of the cold boot that confirmed a smaller state, if there is one.
     pub(super) logs: Option<Logs>,
 }
 
-/// Goes on from the manifest's smallest failing state. No state is begun after `budget`, other than
-/// the cold boot.
+/// Shrinks the manifest's smallest failing state further. After `budget` no state is begun, other
+/// than the cold boot that confirms the result.
 pub fn shrink(
     prepared: &PreparedScenario<'_>,
     case: &CrashCase,
@@ -43,22 +43,23 @@ pub fn shrink(
     let mut shrinking = Shrinking::default();
     let start = manifest.failing_state().clone();
     if start.violation.kind == Kind::Hang {
-        shrinking.setback = Some("each try of a hang would take a whole timeout".to_owned());
+        shrinking.stopped_because =
+            Some("checking each state for a hang would take a whole timeout".to_owned());
         return shrinking;
     }
-    let cause = signature(&prepared.scenario.name, &start.violation);
-    let is_same = |violation: &&Violation| signature(&prepared.scenario.name, violation) == cause;
+    let wanted = signature(&prepared.scenario.name, &start.violation);
+    let is_same = |violation: &&Violation| signature(&prepared.scenario.name, violation) == wanted;
 
     let began = Instant::now();
     let mut shows = |state: &CrashState| {
         if began.elapsed() >= budget || prepared.cancel.is_cancelled() {
-            shrinking.setback = Some("the time ran out".to_owned());
+            shrinking.stopped_because = Some("the time ran out".to_owned());
             return None;
         }
         shrinking.states_tried += 1;
         let found = prepared.check_state(&case.with_state(state.clone()), Boot::Warm);
         let found = found.unwrap_or_else(|error| {
-            shrinking.setback = Some(format!("a state could not be checked: {error:#}"));
+            shrinking.stopped_because = Some(format!("a state could not be checked: {error:#}"));
             CheckResult::default()
         });
         Some(found.violations.iter().any(|violation| is_same(&violation)))
@@ -80,12 +81,15 @@ pub fn shrink(
                     shrinking.logs = Some(found.logs);
                 }
                 None => {
-                    shrinking.setback = Some("a cold boot did not confirm the smaller state".into())
+                    shrinking.stopped_because =
+                        Some("a cold boot did not confirm the smaller state".into())
                 }
             },
-            Err(error) => shrinking.setback = Some(format!("the cold boot failed: {error:#}")),
+            Err(error) => {
+                shrinking.stopped_because = Some(format!("the cold boot failed: {error:#}"))
+            }
         }
     }
-    manifest.is_minimal = shrinking.setback.is_none();
+    manifest.is_minimal = shrinking.stopped_because.is_none();
     shrinking
 }

@@ -17,24 +17,24 @@ const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/forma
 const CRASHED_DISK_BLAKE3: &str =
     "ead44611f4bb6ec3c8bdd8beef93f81e3fed9b3a7a26b8d2180eb02b4c74055b";
 
-/// The fixture as a folder that may be spoilt.
-struct Specimen {
+/// The fixture as a folder that a test may damage.
+struct EditableFinding {
     sandbox: Sandbox,
     dir: PathBuf,
 }
 
-impl Specimen {
-    fn new() -> Specimen {
+impl EditableFinding {
+    fn new() -> EditableFinding {
         let sandbox = Sandbox::new();
         tar::Archive::new(fs::File::open(FIXTURE).unwrap()).unpack(sandbox.path()).unwrap();
-        Specimen { dir: sandbox.path().join("finding"), sandbox }
+        EditableFinding { dir: sandbox.path().join("finding"), sandbox }
     }
 
     fn envelope(&self) -> Value {
         serde_json::from_slice(&fs::read(self.dir.join("finding.json")).unwrap()).unwrap()
     }
 
-    fn edit_envelope(self, edit: impl FnOnce(&mut Value)) -> Specimen {
+    fn edit_envelope(self, edit: impl FnOnce(&mut Value)) -> EditableFinding {
         let mut envelope = self.envelope();
         edit(&mut envelope);
         fs::write(self.dir.join("finding.json"), envelope.to_string()).unwrap();
@@ -42,7 +42,7 @@ impl Specimen {
     }
 
     /// An edit that keeps the checksum right, as a faulty writer's would.
-    fn edit(self, edit: impl FnOnce(&mut Value)) -> Specimen {
+    fn edit(self, edit: impl FnOnce(&mut Value)) -> EditableFinding {
         self.edit_envelope(|envelope| {
             edit(&mut envelope["finding"]);
             let checksum = blake3::hash(envelope["finding"].to_string().as_bytes());
@@ -55,7 +55,7 @@ impl Specimen {
         self.dir.join(format!("shared/{}.zst", hash.as_str().unwrap()))
     }
 
-    fn edit_part(self, name: &str, edit: impl FnOnce(&mut Value)) -> Specimen {
+    fn edit_part(self, name: &str, edit: impl FnOnce(&mut Value)) -> EditableFinding {
         let old = zstd::decode_all(fs::File::open(self.part(name)).unwrap()).unwrap();
         let mut value = serde_json::from_slice(&old).unwrap();
         edit(&mut value);
@@ -91,10 +91,12 @@ fn the_fixture_opens() {
     assert_eq!(output_of("debugfs", &["-R", "cat /log"], &image), "k1 yes\n");
     sandbox.crashfarm(&["export", "--raw", FIXTURE, "raw"]).exits(2).says("already exists");
 
-    let specimen = Specimen::new();
-    specimen.sandbox.crashfarm(&["export", "finding", "again"]).exits(0);
-    assert!(fs::read(specimen.sandbox.path().join("again")).unwrap() == fs::read(FIXTURE).unwrap());
-    specimen.sandbox.crashfarm(&["export", "finding", "again"]).exits(2).says("already exists");
+    let finding_copy = EditableFinding::new();
+    finding_copy.sandbox.crashfarm(&["export", "finding", "again"]).exits(0);
+    assert!(
+        fs::read(finding_copy.sandbox.path().join("again")).unwrap() == fs::read(FIXTURE).unwrap()
+    );
+    finding_copy.sandbox.crashfarm(&["export", "finding", "again"]).exits(2).says("already exists");
 }
 
 #[test]
@@ -118,66 +120,73 @@ fn a_damaged_export_is_refused() {
 
 #[test]
 fn a_damaged_or_newer_folder_is_refused() {
-    Specimen::new().edit_envelope(|all| *all = json!({"format": 2})).is_refused("newer crashfarm");
-    Specimen::new().edit_envelope(|all| all["finding"]["seed"] = json!(2)).is_refused("altered");
+    EditableFinding::new()
+        .edit_envelope(|all| *all = json!({"format": 2}))
+        .is_refused("newer crashfarm");
+    EditableFinding::new()
+        .edit_envelope(|all| all["finding"]["seed"] = json!(2))
+        .is_refused("altered");
 
-    let specimen = Specimen::new();
-    let (path, elsewhere) = (specimen.part("payloads"), specimen.sandbox.path().join("elsewhere"));
+    let finding_copy = EditableFinding::new();
+    let (path, elsewhere) =
+        (finding_copy.part("payloads"), finding_copy.sandbox.path().join("elsewhere"));
     let whole = fs::read(&path).unwrap();
     fs::rename(&path, &elsewhere).unwrap();
-    specimen.is_refused("is missing");
+    finding_copy.is_refused("is missing");
     fs::write(&path, &whole[..whole.len() / 2]).unwrap();
-    specimen.is_refused("truncated or has been altered");
-    fs::copy(specimen.part("history"), &path).unwrap();
-    specimen.is_refused("truncated or has been altered");
+    finding_copy.is_refused("truncated or has been altered");
+    fs::copy(finding_copy.part("history"), &path).unwrap();
+    finding_copy.is_refused("truncated or has been altered");
     fs::remove_file(&path).unwrap();
     symlink(&elsewhere, &path).unwrap();
-    specimen.is_refused("is a link");
-    fs::write(specimen.dir.join("finding.json"), "{\"format\": 1, \"fin").unwrap();
-    specimen.is_refused("truncated");
+    finding_copy.is_refused("is a link");
+    fs::write(finding_copy.dir.join("finding.json"), "{\"format\": 1, \"fin").unwrap();
+    finding_copy.is_refused("truncated");
 }
 
 #[test]
 fn a_finding_stays_within_its_limit_and_its_folder() {
     let claims = |bytes: u64| {
-        Specimen::new().edit(|finding| finding["recording"]["bases"][0]["bytes"] = json!(bytes))
+        EditableFinding::new()
+            .edit(|finding| finding["recording"]["bases"][0]["bytes"] = json!(bytes))
     };
     claims(1 << 40).is_refused("--unpack-limit");
     claims(4104).is_refused("truncated or has been altered");
     let hash = |finding: &mut Value| finding["recording"]["history"]["blake3"] = json!("../../x");
-    Specimen::new().edit(hash).is_refused("hex");
+    EditableFinding::new().edit(hash).is_refused("hex");
 
-    let specimen = Specimen::new();
-    let outside = specimen.sandbox.path().join("outside");
-    let specimen = specimen.edit(|finding| {
+    let finding_copy = EditableFinding::new();
+    let outside = finding_copy.sandbox.path().join("outside");
+    let finding_copy = finding_copy.edit(|finding| {
         let part = &finding["recording"]["history"];
         finding["guest"] = json!({"kernel": {outside.to_str().unwrap(): part}, "root": [part]});
     });
-    specimen.is_refused("is not a name for a file");
+    finding_copy.is_refused("is not a name for a file");
     assert!(!outside.exists());
 
     let volume = |finding: &mut Value| finding["scenario"]["volumes"] = json!({"../x": {}});
-    Specimen::new().edit(volume).is_refused("a volume's name");
+    EditableFinding::new().edit(volume).is_refused("a volume's name");
     let name = |finding: &mut Value| finding["scenario"]["name"] = json!("\x1b[2Jname");
-    let explained = Specimen::new().edit(name).sandbox.crashfarm(&["explain", "finding"]);
+    let explained = EditableFinding::new().edit(name).sandbox.crashfarm(&["explain", "finding"]);
     assert!(!explained.said.contains('\x1b'), "{:?}", explained.said);
 }
 
 #[test]
 fn a_case_that_does_not_fit_together_is_refused() {
     let state = |key: &str, value: Value| {
-        Specimen::new().edit(|finding| finding["found"]["state"][key] = value)
+        EditableFinding::new().edit(|finding| finding["found"]["state"][key] = value)
     };
     state("cut", json!(1 << 30)).is_refused("the cut lies after the recording");
     state("volumes", json!([{"leading": 0, "later": {}}])).is_refused("which was durable");
     state("volumes", json!([])).is_refused("the number of volumes");
 
-    let history = |edit: fn(&mut Value)| Specimen::new().edit_part("history", edit);
+    let history = |edit: fn(&mut Value)| EditableFinding::new().edit_part("history", edit);
     history(|all| all["ops"] = json!([])).is_refused("which its history lacks");
     history(|all| all["ops"][0]["end"]["at"] = json!(u64::MAX)).is_refused("outside the timeline");
 
-    let starts_with =
-        |event: Value| Specimen::new().edit_part("timeline", |entries| entries[0]["event"] = event);
+    let starts_with = |event: Value| {
+        EditableFinding::new().edit_part("timeline", |entries| entries[0]["event"] = event)
+    };
     let write = |volume: u32, first: u64, end: u64| {
         let sectors = json!({"first": first, "end": end});
         json!({"write": {"volume": volume, "sectors": sectors, "payload": null, "whole": false}})
@@ -196,21 +205,21 @@ fn a_replay_cannot_change_the_recorded_disks() {
 #[test]
 fn copies_share_their_parts_until_the_last_is_gone() {
     // Any part will do for a guest that never boots.
-    let specimen = Specimen::new().edit(|finding| {
+    let finding_copy = EditableFinding::new().edit(|finding| {
         finding["guest"] = json!({"kernel": {}, "root": [finding["recording"]["history"]]});
     });
-    let results = specimen.sandbox.path().join("results");
+    let results = finding_copy.sandbox.path().join("results");
     let parts = || fs::read_dir(results.join("findings/shared")).unwrap().count();
     for name in ["findings/a", "findings/b"] {
-        stored::copy(&specimen.dir, &results, name).unwrap();
+        stored::copy(&finding_copy.dir, &results, name).unwrap();
         assert_eq!(parts(), 4);
     }
-    assert!(stored::copy(&specimen.dir, &results, "findings/../../c").is_err());
-    fs::remove_dir_all(&specimen.dir).unwrap();
+    assert!(stored::copy(&finding_copy.dir, &results, "findings/../../c").is_err());
+    fs::remove_dir_all(&finding_copy.dir).unwrap();
 
     fs::remove_dir_all(results.join("findings/a")).unwrap();
     assert_eq!(stored::remove_unused_shared(&results).unwrap(), 0);
-    specimen.sandbox.crashfarm(&["export", "--raw", "results/findings/b", "raw"]).exits(0);
+    finding_copy.sandbox.crashfarm(&["export", "--raw", "results/findings/b", "raw"]).exits(0);
     fs::write(results.join("findings/b/finding.json"), "{\"format\": 2}").unwrap();
     assert!(stored::remove_unused_shared(&results).is_err());
     assert_eq!(parts(), 4);

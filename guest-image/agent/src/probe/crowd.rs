@@ -1,4 +1,4 @@
-//! Whether the space that a file has grown by is really its own: tried on a really full disk.
+//! Tests on a full disk whether the space that a file has grown by is reserved for it.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -10,11 +10,11 @@ use super::writer::{GROWN, RECORD_BYTES_MAX, grow};
 use super::{Pattern, ROOT};
 use crate::space;
 
-/// Far more than a filesystem keeps in reserve for itself.
+/// How much the file grows: far more than a filesystem keeps in reserve for itself.
 const GROWN_BYTES: u64 = 16 << 20;
 /// The ballast leaves this much, and plain writes take the rest.
 const LAST_BYTES: u64 = 256 << 10;
-/// A filesystem that copies on write may keep its word only the first time.
+/// How often the file is written. A copy-on-write filesystem may have room only the first time.
 const PASSES: u32 = 2;
 
 pub fn crowd(pattern: Pattern) -> Result<()> {

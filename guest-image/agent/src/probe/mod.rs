@@ -49,7 +49,7 @@ pub enum Pattern {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Growth {
-    /// Of zeroes.
+    /// By writing zeroes.
     Write,
     Fallocate,
     Ftruncate,

@@ -43,7 +43,7 @@ fn encode(line: &str, record: &mut [u8]) -> Result<()> {
     Ok(())
 }
 
-/// Oldest first.
+/// Returns the keys and values of the whole records, oldest first.
 fn decode(log: &[u8]) -> impl Iterator<Item = (&str, &str)> {
     log.chunks(SECTOR_BYTES).enumerate().filter_map(|(index, sector)| {
         sector.first().filter(|byte| byte.is_ascii_digit())?;

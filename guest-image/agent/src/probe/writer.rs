@@ -10,16 +10,16 @@ use rustix::fs::{FallocateFlags, fallocate};
 
 use super::{Growth, Method, Pattern};
 
-/// Written and synced beforehand.
+/// The file that is overwritten. It is filled and synced beforehand.
 pub const FILLED: &str = "/data/filled";
-/// Empty beforehand.
+/// The file that is grown. It starts empty.
 pub const GROWN: &str = "/data/grown";
 pub const RECORD_BYTES_MAX: usize = 16 << 10;
 const GROWTH_BYTES: usize = 8 << 10;
 const FILLED_BYTES: u64 = 1 << 20;
 const GROWN_BYTES_MAX: u64 = 32 << 20;
 
-/// Aligned as O_DIRECT wants it.
+/// The bytes of a record, aligned for O_DIRECT.
 #[repr(align(4096))]
 struct Buffer([u8; RECORD_BYTES_MAX]);
 
@@ -34,7 +34,7 @@ pub struct Writer {
     offset: u64,
 }
 
-/// The controller syncs afterwards.
+/// Makes the two files. The controller syncs them afterwards.
 pub fn prepare() -> Result<()> {
     std::fs::write(FILLED, vec![0; FILLED_BYTES as usize])?;
     Ok(std::fs::write(GROWN, [])?)
@@ -63,7 +63,7 @@ impl Writer {
         &mut self.buffer.0[..writes * bytes]
     }
 
-    /// When this returns, a program that trusts the method would acknowledge the record.
+    /// Writes and syncs one record. A program that trusts the method would then acknowledge it.
     pub fn write(&mut self) -> Result<()> {
         let (writes, bytes) = self.pieces();
         let (start, length) = (self.offset, writes * bytes);

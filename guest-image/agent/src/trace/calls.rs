@@ -21,7 +21,7 @@ pub struct Devices {
 pub struct Calls {
     probes: Vec<Probe>,
     volumes: Vec<Devices>,
-    /// By thread, or for a flush by disk.
+    /// The calls that have begun and not returned, by thread, or for a flush by disk.
     under_way: BTreeMap<(Point, u64), FileCall>,
     pub ended: Vec<FileCall>,
 }
@@ -31,7 +31,7 @@ impl Calls {
         Calls { probes, volumes, under_way: BTreeMap::new(), ended: Vec::new() }
     }
 
-    /// `None` if the event makes no sense.
+    /// Processes one event of the kernel. Returns `None` if it is malformed or shows a lost event.
     pub fn take_in(&mut self, micros: u64, event: &[u8]) -> Option<()> {
         let known = self.probes.iter().find_map(|probe| Some((probe, probe.format.read(event)?)));
         let Some((&Probe { point, edge, .. }, record)) = known else { return Some(()) };

@@ -1,6 +1,6 @@
 //! Tracing what programs do to the files of the volumes, so that a finding can be explained.
 //!
-//! A trace is whole, or it says that it is not: trouble here never fails a session. Once begun it
+//! A trace is complete, or says that it is not: an error here never fails a session. Once begun it
 //! touches no volume, since the controller may freeze them.
 
 mod btf;
@@ -28,13 +28,13 @@ use crate::protocol::{Message, Mount, Notice};
 use crate::{files, tracefs};
 use calls::{Calls, Devices};
 
-/// Threads inherit the name and programs get their own, so the kernel can tell them apart.
+/// The name of the agent's threads. Programs get their own, so the kernel can tell them apart.
 const AGENT: &CStr = c"crashfarm-agent";
 const PAUSE: Duration = Duration::from_millis(50);
 const BUFFER_KIB: usize = 1024;
 const NAMES_MAX: usize = 100_000;
 
-/// Tracing ends when this is dropped.
+/// A running trace, which ends when this is dropped.
 pub struct Trace {
     _forwarder: Task,
     reader: Arc<Mutex<Reader>>,
@@ -47,7 +47,7 @@ struct Reader {
 }
 
 impl Trace {
-    /// `mounted` is each volume with its disk.
+    /// Starts to trace the mounted volumes, each given with its disk. A failure is sent as a hole.
     pub fn begin(link: &Link, mounted: &[(String, Mount)]) -> Option<Trace> {
         let reader = Reader::open(link, mounted).inspect_err(|error| {
             let _ = probes::switch_off();
@@ -152,7 +152,7 @@ fn devices(disk: &str, path: &str) -> Result<Devices> {
     })
 }
 
-/// Reads only directories. A `stat` of each file would be slow, and warm the target's caches.
+/// Lists a volume. It reads only directories: a `stat` of each file is slow, and warms caches.
 fn list(root: &str) -> Result<Activity> {
     let top = fs::metadata(root)?;
     let (mut names, mut pending) = (Vec::new(), vec![PathBuf::from(root)]);

@@ -45,7 +45,8 @@ impl Point {
         matches!(self, Point::Write | Point::Sync | Point::SyncVolume | Point::Flush)
     }
 
-    /// In the syntax of kprobes, with `{structure.member}` for an offset.
+    /// Returns the fields to read, in the syntax of kprobes, with `{structure.member}` for an
+    /// offset.
     fn fields(self) -> String {
         let device = |volume: &str| format!("dev=+{{super_block.s_dev}}({volume}):u32");
         let file = |file: &str| {

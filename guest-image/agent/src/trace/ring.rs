@@ -58,7 +58,7 @@ pub struct Format {
 }
 
 impl Format {
-    /// `event` is such as `block/block_rq_issue`.
+    /// Reads the format of an event, such as `block/block_rq_issue`.
     pub fn of(event: &str) -> Result<Format> {
         let text = fs::read_to_string(tracefs::path(&format!("events/{event}/format")));
         let text = text.with_context(|| format!("the kernel has no event {event}"))?;
@@ -75,7 +75,7 @@ impl Format {
         Ok(Format { id: id.with_context(|| format!("{event} has no id"))?, fields })
     }
 
-    /// `None` if the event is of another kind.
+    /// Returns the event's fields, or `None` if it is of another kind.
     pub fn read<'a>(&'a self, bytes: &'a [u8]) -> Option<Record<'a>> {
         (number(bytes, 0, 2)? == self.id).then_some(Record { format: self, bytes })
     }
@@ -92,7 +92,7 @@ impl Record<'_> {
         number(self.bytes, at, size)
     }
 
-    /// The field itself holds only where the text lies, and its length with the closing zero.
+    /// Reads a string. The field holds only its offset, and its length with the closing zero.
     pub fn text(&self, field: &str) -> Option<String> {
         let place = self.number(field)? as usize;
         let text = self.bytes.get(place & 0xFFFF..)?.get(..(place >> 16).checked_sub(1)?)?;

@@ -13,7 +13,7 @@ const OPTION_BYTES_MAX: u32 = 64 << 10;
 const FIXED_NEWSTYLE: u16 = 1 << 0;
 const NO_ZEROES: u16 = 1 << 1;
 
-/// "Has flags", and flush, trim and write-zeroes.
+/// The export's flags: "has flags", flush, trim and write-zeroes.
 const EXPORT_FLAGS: u16 = 1 << 0 | 1 << 2 | 1 << 5 | 1 << 6;
 const PREFERRED_BLOCK_BYTES: u32 = 4096;
 
@@ -87,7 +87,7 @@ pub fn negotiate(
     }
 }
 
-/// A name with its length, then a count of two-byte questions, and exactly that many.
+/// Whether the data is a name with its length, a count, and exactly that many two-byte requests.
 fn is_info_request(data: &[u8]) -> bool {
     let questions = data.split_first_chunk().and_then(|(name_length, rest)| {
         rest.get(u32::from_be_bytes(*name_length) as usize..)?.split_first_chunk()

@@ -28,10 +28,11 @@ const EIO: u32 = 5;
 const EINVAL: u32 = 22;
 const ENOSPC: u32 = 28;
 
+/// A disk that the server exports.
 pub trait Device: Sync {
     fn size_bytes(&self) -> u64;
     fn read(&self, sectors: Sectors) -> Result<Vec<u8>, Refusal>;
-    /// Without bytes, writes zeroes.
+    /// Writes these sectors. Without `bytes`, it writes zeroes.
     fn write(&self, sectors: Sectors, bytes: Option<&[u8]>) -> Result<(), Refusal>;
     fn flush(&self) -> Result<Flushing, Refusal>;
 }
@@ -114,7 +115,7 @@ impl Request {
         })
     }
 
-    /// The sectors that the request names, or the error code for a request that is not valid.
+    /// Returns the sectors that the request names, or the error code if it is not valid.
     fn sectors(&self, size_bytes: u64) -> Result<Sectors, u32> {
         let (flags_allowed, past_end) = match self.command {
             CMD_READ if self.length > PAYLOAD_BYTES_MAX => return Err(EINVAL),

@@ -1,4 +1,4 @@
-//! Holds the bytes of crash states to an oracle that knows only the fault model.
+//! Checks the bytes of crash states against an oracle that knows only the fault model.
 
 mod bench;
 mod oracle;

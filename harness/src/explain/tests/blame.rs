@@ -102,9 +102,18 @@ fn a_lost_rename_is_blamed_rather_than_the_file_that_the_target_misses() {
     assert_eq!(blame(script.inodes["control"]), None, "the rename survived");
 }
 
-fn blame_for_heap(script: &Script, crashed: &CrashedFiles, is_torn: bool) -> Option<(Evidence, String)> {
+fn blame_for_heap(
+    script: &Script,
+    crashed: &CrashedFiles,
+    is_torn: bool,
+) -> Option<(Evidence, String)> {
     let (error_text, crashed) = ("block 0 of \"1.heap\" is bad", Some(crashed));
-    script.blame(&CrashFacts { error_text, crashed, has_torn_write: is_torn, ..CrashFacts::default() })
+    script.blame(&CrashFacts {
+        error_text,
+        crashed,
+        has_torn_write: is_torn,
+        ..CrashFacts::default()
+    })
 }
 
 #[test]
@@ -153,7 +162,10 @@ fn a_hole_in_a_log_is_blamed_though_the_target_names_the_segment_before() {
     let mut script = database();
     script.write("1.heap").commits("1.log").create("2.log").write_at("2.log", 0, PAGE, 512).cut();
     assert_eq!(script.blame(&facts), None, "it may be about to write the rest");
-    assert_eq!(script.sync("2.log").cut().blame(&facts), found(Evidence::ShortLogWrite, "/v/2.log"));
+    assert_eq!(
+        script.sync("2.log").cut().blame(&facts),
+        found(Evidence::ShortLogWrite, "/v/2.log")
+    );
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The analysis, on timelines that are written out step by step.
 
 mod blame;
-mod unsynced;
 mod text;
+mod unsynced;
 
 use std::collections::BTreeMap;
 
@@ -12,11 +12,11 @@ use crashfarm_core::{
     Event, Fate, FileTrace, History, Mark, Op, OpEnd, OpOutcome, Position, TimedEvent,
 };
 
+use super::aligned::AlignedTrace;
 use super::cause::{Cause, CrashFacts, Evidence};
 use super::crashed::{CrashedFiles, SentRange};
 use super::files::ChangeKind;
 use super::rules::cause;
-use super::aligned::AlignedTrace;
 
 const ROOT: u64 = 2;
 /// The guest's clock is this far ahead of the host's.

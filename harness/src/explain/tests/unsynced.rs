@@ -4,9 +4,9 @@ use crashfarm_core::activity::{Activity, FileCall, Name};
 use crashfarm_core::{Event, Position};
 
 use super::{AHEAD, PAGE, Script};
+use crate::explain::aligned::AlignedTrace;
 use crate::explain::cause::CrashFacts;
 use crate::explain::files::ChangeKind;
-use crate::explain::aligned::AlignedTrace;
 
 fn only(path: &str, kind: ChangeKind) -> Vec<(String, ChangeKind)> {
     vec![(path.to_owned(), kind)]
@@ -36,7 +36,8 @@ fn a_synchronous_write_covers_only_itself() {
 
 #[test]
 fn sync_file_range_is_no_sync() {
-    let unsynced = Script::with(&["a"]).write("a").call(Activity::WriteBack { inode: 10 }).cut().unsynced();
+    let unsynced =
+        Script::with(&["a"]).write("a").call(Activity::WriteBack { inode: 10 }).cut().unsynced();
     assert_eq!(unsynced, only("/v/a", ChangeKind::WrittenBack { bytes: 0..PAGE }));
 }
 
@@ -44,7 +45,10 @@ fn sync_file_range_is_no_sync() {
 fn only_writing_again_repairs_a_failed_sync() {
     let mut script = Script::with(&["a"]);
     script.write_at("a", 0, 2 * PAGE, 2 * PAGE).sync_ending("a", false).write("a").sync("a");
-    assert_eq!(script.cut().unsynced(), only("/v/a", ChangeKind::SyncFailed { bytes: PAGE..2 * PAGE }));
+    assert_eq!(
+        script.cut().unsynced(),
+        only("/v/a", ChangeKind::SyncFailed { bytes: PAGE..2 * PAGE })
+    );
 }
 
 #[test]
@@ -59,7 +63,10 @@ fn a_short_write_counts_until_the_program_asks_for_the_rest() {
 fn a_name_needs_a_sync_after_it() {
     let mut script = Script::with(&["a"]);
     script.create("b").sync("b").sync(".").rename("b", "a");
-    assert_eq!(script.cut().unsynced(), only("/v/a", ChangeKind::Renamed { from: "/v/b".to_owned() }));
+    assert_eq!(
+        script.cut().unsynced(),
+        only("/v/a", ChangeKind::Renamed { from: "/v/b".to_owned() })
+    );
     assert_eq!(script.sync(".").unlink("a").cut().unsynced(), only("/v/a", ChangeKind::Unlinked));
 }
 

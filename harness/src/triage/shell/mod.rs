@@ -14,13 +14,13 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetat
 
 use crate::engine::{Boot, PreparedScenario};
 use crate::machine::{Process, Shell};
-use screen::Screen;
+use screen::TerminalFilter;
 
 /// How soon the end of the shell, or a new size of the window, is noticed.
 const TICK: Duration = Duration::from_millis(50);
 const DEFAULT_WINDOW: Window = Window { rows: 24, columns: 80 };
 
-/// Returns when the shell ends. Unless our input is a terminal, the shell reads it as a script.
+/// Runs the shell until it ends. Unless the input is a terminal, the shell reads it as a script.
 pub fn shell(prepared: &PreparedScenario<'_>, case: &CrashCase) -> Result<()> {
     let session = prepared.open(case.state.images(&case.recording)?, Boot::Cold, false)?;
     let mounts = prepared.mounts();
@@ -55,7 +55,7 @@ pub fn shell(prepared: &PreparedScenario<'_>, case: &CrashCase) -> Result<()> {
 
 /// A file or a pipe gets the guest's bytes as they are, and a terminal only what is safe.
 fn relay(mut out: impl Write + IsTerminal) -> impl FnMut(&[u8]) {
-    let mut screen = out.is_terminal().then(Screen::default);
+    let mut screen = out.is_terminal().then(TerminalFilter::default);
     move |bytes| {
         let shown = screen.as_mut().map(|screen| screen.push(bytes));
         let _ = out.write_all(shown.as_ref().map_or(bytes, |text| text.as_bytes()));
@@ -98,7 +98,7 @@ fn window() -> Window {
     size.map_or(DEFAULT_WINDOW, |size| Window { rows: size.ws_row, columns: size.ws_col })
 }
 
-/// While this lives every key goes to the guest, Ctrl-C included.
+/// The terminal's raw mode. Until this is dropped every key goes to the guest, Ctrl-C included.
 struct RawMode {
     before: Termios,
 }

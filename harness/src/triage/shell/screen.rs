@@ -1,4 +1,4 @@
-//! What a stranger's guest may do to the user's terminal: print, colour, erase, and move the
+//! Filtering a guest's output for the user's terminal. It may print, colour, erase and move the
 //! cursor. Any other sequence, such as one that sets the clipboard, is spelt out as text.
 
 use crashfarm_core::text::{decode, printable};
@@ -11,18 +11,18 @@ const PLAIN_CONTROLS: &str = "\x07\x08\t\n\r";
 const DRAWING_COMMANDS: &str = "@ABCDEFGHJKLMPSTXdfm";
 /// The cursor's visibility, and the screen that editors and pagers switch to.
 const MODES: [&str; 4] = ["[?25h", "[?25l", "[?1049h", "[?1049l"];
-/// Busybox asks at each prompt, and does without the answer.
+/// Busybox asks for the cursor's position at each prompt, and works without the answer.
 const CURSOR_QUERY: &str = "[6n";
 
 #[derive(Default)]
-pub struct Screen {
+pub struct TerminalFilter {
     /// The start of a character whose end is still to come.
     partial: Vec<u8>,
     /// What has followed an escape so far.
     sequence: Option<String>,
 }
 
-impl Screen {
+impl TerminalFilter {
     pub fn push(&mut self, bytes: &[u8]) -> String {
         let mut bytes = [&self.partial, bytes].concat();
         let tail = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
@@ -65,7 +65,7 @@ mod tests {
     use super::*;
 
     fn byte_by_byte(bytes: &[u8]) -> String {
-        let mut screen = Screen::default();
+        let mut screen = TerminalFilter::default();
         bytes.iter().map(|&byte| screen.push(&[byte])).collect()
     }
 
@@ -73,7 +73,7 @@ mod tests {
     fn drawing_passes_however_it_is_split() {
         let text = "\x1b[1;34mé€\x1b[m\x08\x1b[J\x1b[?1049h\r\n";
         assert_eq!(byte_by_byte(text.as_bytes()), text);
-        assert_eq!(Screen::default().push(text.as_bytes()), text);
+        assert_eq!(TerminalFilter::default().push(text.as_bytes()), text);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use browser::Browser;
 
 const MARKUP: &str = r#""></pre></script><img/src=x/onerror=window.owned=1>]]>&amp;|`"#;
 
-/// Never syncs. Its key, and what its dump complains of, are markup and control characters.
+/// A scenario that never syncs. Its key and its dump's errors are markup and control characters.
 const HOSTILE: &str = r#"
 target:
   command:
