@@ -92,11 +92,11 @@ const FINDINGS: [Known; 11] = [
     },
 ];
 
-fn fixture(path: &str) -> String {
+pub fn fixture(path: &str) -> String {
     format!("{FIXTURES}/{path}")
 }
 
-fn export(name: &str) -> String {
+pub fn export(name: &str) -> String {
     fixture(&format!("findings/{name}.finding"))
 }
 
@@ -162,9 +162,9 @@ impl Folder {
 
 /// The variants that some fixtures hold, by what they are variants of.
 #[derive(Default)]
-struct Census(BTreeMap<&'static str, BTreeSet<String>>);
+struct VariantsSeen(BTreeMap<&'static str, BTreeSet<String>>);
 
-impl Census {
+impl VariantsSeen {
     fn note(&mut self, of: &'static str, variant: impl ToString) {
         self.0.entry(of).or_default().insert(variant.to_string());
     }
@@ -251,76 +251,76 @@ impl Census {
 #[test]
 fn the_findings_hold_every_variant() {
     assert_eq!(fs::read_dir(fixture("findings")).unwrap().count(), FINDINGS.len());
-    let mut census = Census::default();
+    let mut seen = VariantsSeen::default();
     for known in &FINDINGS {
         let sandbox = Sandbox::new();
         let folder = Folder::unpack(known.name, &sandbox);
         let (finding, timeline) = (folder.read("finding"), folder.read("timeline"));
-        census.note("version", variant(&finding["crashfarm_version"]));
-        census.note("phase", variant(&finding["phase"]));
-        census.note("kind", variant(&finding["found"]["violation"]["kind"]));
-        census.note("is shrunk", !finding["shrunk"].is_null());
-        census.note_scenario(&finding["scenario"]);
-        census.note_state(&finding["found"]["state"], items(&timeline));
-        items(&timeline).iter().for_each(|entry| census.note_event(&entry["event"]));
-        census.note_history(&folder.read("history"));
+        seen.note("version", variant(&finding["crashfarm_version"]));
+        seen.note("phase", variant(&finding["phase"]));
+        seen.note("kind", variant(&finding["found"]["violation"]["kind"]));
+        seen.note("is shrunk", !finding["shrunk"].is_null());
+        seen.note_scenario(&finding["scenario"]);
+        seen.note_state(&finding["found"]["state"], items(&timeline));
+        items(&timeline).iter().for_each(|entry| seen.note_event(&entry["event"]));
+        seen.note_history(&folder.read("history"));
     }
-    census.holds("version", "0.1.0");
-    census.holds("phase", "setup workload recovery");
-    census.holds("kind", "lost-ack partial phantom corrupt no-start hang");
-    census.holds("is shrunk", "true false");
-    census.holds("fate", "kept dropped reordered torn");
+    seen.holds("version", "0.1.0");
+    seen.holds("phase", "setup workload recovery");
+    seen.holds("kind", "lost-ack partial phantom corrupt no-start hang");
+    seen.holds("is shrunk", "true false");
+    seen.holds("fate", "kept dropped reordered torn");
 
-    census.holds("target", "command minidb");
-    census.holds("workload", "bank requests script");
-    census.holds("promise", "durable prefix consistent");
-    census.holds("crash.by", "snapshot kill");
-    census.holds("volumes", "1 2 3");
-    census.holds("cache", "volatile write-through ignores-flush");
-    census.holds("sector size", "512B 1KiB 2KiB 4KiB");
-    census.holds("fault", "disk_full io_error crash_in_recovery neighbour_fsync");
-    census.holds("step", "run sql");
-    census.holds("step starts the promise", "true false");
+    seen.holds("target", "command minidb");
+    seen.holds("workload", "bank requests script");
+    seen.holds("promise", "durable prefix consistent");
+    seen.holds("crash.by", "snapshot kill");
+    seen.holds("volumes", "1 2 3");
+    seen.holds("cache", "volatile write-through ignores-flush");
+    seen.holds("sector size", "512B 1KiB 2KiB 4KiB");
+    seen.holds("fault", "disk_full io_error crash_in_recovery neighbour_fsync");
+    seen.holds("step", "run sql");
+    seen.holds("step starts the promise", "true false");
 
-    census.holds("event", "write flush failed try ack nack mark dirty files");
-    census.holds("write", "bytes zeroes");
-    census.holds("write is whole", "true false");
-    census.holds("failed", "write flush read");
-    census.holds("mark", "promise-starts out-of-space must-check sync end frozen");
-    census.holds(
+    seen.holds("event", "write flush failed try ack nack mark dirty files");
+    seen.holds("write", "bytes zeroes");
+    seen.holds("write is whole", "true false");
+    seen.holds("failed", "write flush read");
+    seen.holds("mark", "promise-starts out-of-space must-check sync end frozen");
+    seen.holds(
         "activity",
         "found incomplete write sync sync-volume write-back create rename unlink flush",
     );
-    census.holds("sync is ok", "true false");
+    seen.holds("sync is ok", "true false");
 
-    census.holds("history lags", "true false");
-    census.holds("outcome", "acked failed rolled-back unanswered");
-    census.holds("change", "put delete");
+    seen.holds("history lags", "true false");
+    seen.holds("outcome", "acked failed rolled-back unanswered");
+    seen.holds("change", "put delete");
 }
 
 #[test]
 fn the_shards_hold_every_ending() {
-    let mut census = Census::default();
+    let mut seen = VariantsSeen::default();
     for shard in ["shard-1", "shard-2"] {
         let journal = fs::read_to_string(fixture(&format!("results/{shard}/journal.jsonl")));
         for line in journal.unwrap().lines() {
             let event = serde_json::from_str::<Value>(line).unwrap()["event"].take();
-            census.note("line", variant(&event));
+            seen.note("line", variant(&event));
             let Some(run) = event.get("run") else { continue };
             let ending = match (variant(&run["verdict"]), run["as_expected"] == true) {
                 ("violation", true) => "caught",
                 ("pass", false) => "missed",
                 (verdict, _) => verdict,
             };
-            census.note("ending", ending);
+            seen.note("ending", ending);
             for fault in items(&run["faults"]) {
-                census.note("effect", fault["effect"].as_str().unwrap_or("none"));
+                seen.note("effect", fault["effect"].as_str().unwrap_or("none"));
             }
         }
     }
-    census.holds("line", "begin run end");
-    census.holds("ending", "pass caught violation missed inconclusive");
-    census.holds("effect", "none kept-working refused-cleanly stopped lost-data");
+    seen.holds("line", "begin run end");
+    seen.holds("ending", "pass caught violation missed inconclusive");
+    seen.holds("effect", "none kept-working refused-cleanly stopped lost-data");
 }
 
 /// Whether the line has each of the numbers, in any order. Zero may be put in words.
@@ -396,7 +396,7 @@ fn copy_tree(from: &Path, to: &Path) {
 }
 
 /// Merges the two shards of the night against the baseline, into the folder `merged`.
-fn merge_night(sandbox: &Sandbox) -> Ran {
+pub fn merge_night(sandbox: &Sandbox) -> Ran {
     for (shard, finding) in [("shard-1", "caught-1"), ("shard-2", "violation-1")] {
         let copy = sandbox.path().join(shard);
         copy_tree(Path::new(&fixture(&format!("results/{shard}"))), &copy);

@@ -1,0 +1,137 @@
+//! Snapshots of what users read: the terminal's output, summary.md and junit.xml.
+//!
+//! The input is the stored fixtures, so even the times are fixed. After a change that is meant, run
+//! the tests with `INSTA_UPDATE=always` and read the difference in `snapshots/`.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use crashfarm::engine::RunOutcome;
+use crashfarm::report::{self, terminal};
+use crashfarm::results::{Attachments, RunEntry, Summary};
+use crashfarm::stored::StoredFinding;
+use crashfarm_core::{Finding, Logs, RunResults, Seed};
+use insta::assert_snapshot;
+use quick_junit::Report;
+
+use crate::released::{export, fixture, merge_night};
+use crate::sandbox::Sandbox;
+
+fn night() -> Summary {
+    serde_json::from_slice(&fs::read(fixture("results/merged/summary.json")).unwrap()).unwrap()
+}
+
+/// Returns summary.md and junit.xml, for a folder that holds no finding.
+fn render(summary: &Summary) -> (String, String) {
+    let sandbox = Sandbox::new();
+    let [markdown, xml, _] = report::render(summary, &Attachments::new(sandbox.path()).unwrap());
+    (markdown, xml.replace(sandbox.path().to_str().unwrap(), "[folder]"))
+}
+
+#[test]
+fn a_night_with_every_ending() {
+    let sandbox = Sandbox::new();
+    let read = |name| fs::read_to_string(sandbox.path().join("merged").join(name)).unwrap();
+    assert_snapshot!("night-terminal", merge_night(&sandbox).exits(1).said);
+    assert_snapshot!("night-markdown", read("summary.md"));
+    assert_snapshot!("night-junit", read("junit.xml"));
+}
+
+#[test]
+fn a_night_that_passed() {
+    let sandbox = Sandbox::new();
+    let (first, second) = (fixture("results/passing-1"), fixture("results/passing-2"));
+    let ran = sandbox.crashfarm(&["merge", &first, &second, "--out", "all"]).exits(0);
+    assert_snapshot!("passed-terminal", ran.said);
+    let markdown = fs::read_to_string(sandbox.path().join("all/summary.md")).unwrap();
+    assert_snapshot!("passed-markdown", markdown);
+}
+
+#[test]
+fn results_that_are_unfinished() {
+    let summary = Summary { gaps: vec!["a shard is missing".to_owned()], ..Summary::default() };
+    let (markdown, xml) = render(&summary);
+    assert_snapshot!("unfinished-terminal", terminal::totals(&summary, Path::new("out")));
+    assert_snapshot!("unfinished-markdown", markdown);
+    assert_snapshot!("unfinished-junit", xml);
+}
+
+/// Returns as much of a run's outcome as the terminal needs besides its entry: a stored finding.
+fn outcome_with(finding: &str) -> RunOutcome {
+    let (sandbox, limit) = (Sandbox::new(), "1GiB".parse().unwrap());
+    let stored = StoredFinding::open(fixture(finding).as_ref(), limit, sandbox.path()).unwrap();
+    let manifest = &stored.manifest;
+    let mut results = RunResults::default();
+    results.findings.push(Finding {
+        signature: manifest.signature.clone(),
+        count: manifest.count,
+        first_at: 1,
+        violation: manifest.found.violation.clone(),
+        case: stored.case(&manifest.found),
+        logs: Logs::default(),
+    });
+    RunOutcome {
+        scenario: manifest.scenario.clone(),
+        seed: Seed(manifest.seed),
+        root: Vec::new(),
+        machine: None,
+        total_time: Duration::ZERO,
+        results,
+    }
+}
+
+#[test]
+fn each_ending_of_a_run() {
+    let caught = outcome_with("results/shard-1/findings/caught-1");
+    let violation = outcome_with("results/shard-2/findings/violation-1");
+    // A run whose entry lists no finding prints nothing of the outcome.
+    let print = |entry: &RunEntry| {
+        let outcome = if entry.name == "caught" { &caught } else { &violation };
+        terminal::outcome(outcome, entry, Path::new("out"))
+    };
+    assert_snapshot!("runs-terminal", night().scenarios.iter().map(print).collect::<String>());
+}
+
+#[test]
+fn explanations() {
+    for name in ["disk-full", "minidb", "torn", "trace-hole", "volumes"] {
+        let ran = Sandbox::new().crashfarm(&["explain", "--no-guest", &export(name)]).exits(0);
+        assert_snapshot!(format!("explain-{name}"), ran.said);
+    }
+}
+
+#[test]
+fn the_help_names_each_command() {
+    assert_snapshot!("help", Sandbox::new().crashfarm(&["--help"]).exits(0).said);
+}
+
+#[test]
+fn markup_and_control_characters_stay_text_in_junit() {
+    let text = "</error>]]>&\"'\x1b[2J\0\t\u{ffff}é";
+    let spelt = r#"</error>]]>&"'\u{1b}[2J\u{0}\u{9}\u{ffff}é"#;
+    let mut summary = night();
+    summary.scenarios.retain(|entry| entry.name == "inconclusive");
+    summary.scenarios[0].name = text.to_owned();
+    summary.scenarios[0].reasons = vec![text.to_owned()];
+    summary.scenarios[0].seconds.total = -1.0;
+    summary.gaps = vec!["two\nlines".to_owned()];
+    let (_, xml) = render(&summary);
+    assert_eq!(Report::deserialize_from_str(&xml).unwrap().test_suites[0].name.as_str(), spelt);
+    assert_snapshot!("control-characters-junit", xml);
+}
+
+/// A junit.xml counts as crashfarm's by the journal beside it, whatever its form.
+#[test]
+fn the_junit_file_of_another_tool_is_never_replaced() {
+    let sandbox = Sandbox::new();
+    sandbox.write("junit.xml", "<testsuites name=\"pytest\"/>");
+    let (first, second) = (fixture("results/passing-1"), fixture("results/passing-2"));
+    let merge = |out| sandbox.crashfarm(&["merge", &first, &second, "--out", out]);
+    merge(".").exits(2).says("move its junit.xml away");
+    assert!(fs::read_to_string(sandbox.path().join("junit.xml")).unwrap().contains("pytest"));
+
+    merge("ours").exits(0);
+    merge("ours").exits(2).says("--resume");
+    sandbox.crashfarm(&["merge", "ours/junit.xml", "--out", "again"]).exits(0);
+}
