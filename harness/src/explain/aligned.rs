@@ -107,7 +107,7 @@ impl AlignedTrace {
         Ok(aligned)
     }
 
-    pub fn file_group(&self, path: &str) -> String {
+    pub fn group(&self, path: &str) -> String {
         let own = pattern(path);
         self.temp_groups.get(&own).cloned().unwrap_or(own)
     }
@@ -117,7 +117,7 @@ impl AlignedTrace {
     }
 
     pub fn is_log_like(&self, path: &str) -> bool {
-        self.log_groups.contains(&self.file_group(path))
+        self.log_groups.contains(&self.group(path))
     }
 
     pub fn has_log_files(&self) -> bool {
@@ -125,15 +125,15 @@ impl AlignedTrace {
     }
 
     /// Returns the groups of the files that pass `test` at the end of the recording.
-    pub fn file_groups(&self, test: impl Fn(&File) -> bool) -> BTreeSet<String> {
+    pub fn groups(&self, test: impl Fn(&File) -> bool) -> BTreeSet<String> {
         let chosen = self.in_the_end.all.iter().filter(|file| test(file));
-        chosen.map(|file| self.file_group(&file.path)).collect()
+        chosen.map(|file| self.group(&file.path)).collect()
     }
 
     fn find_log_groups(&self) -> BTreeSet<String> {
         let mut writes: BTreeMap<String, Vec<&Range<u64>>> = BTreeMap::new();
         for file in &self.in_the_end.all {
-            writes.entry(self.file_group(&file.path)).or_default().extend(&file.writes);
+            writes.entry(self.group(&file.path)).or_default().extend(&file.writes);
         }
         writes.retain(|_, writes| {
             writes.sort_by_key(|write| write.end);

@@ -6,14 +6,16 @@ use std::ops::Range;
 use crashfarm_core::{CrashCase, Fate};
 
 use super::aligned::AlignedTrace;
-use super::files::FileChange;
+use super::files::Change;
+use super::mention::mentioned;
 use super::places::{Listing, parts};
-use crate::settings::{Filesystem, Volume};
+use crate::scenario::Scenario;
+use crate::settings::Filesystem;
 
 #[derive(Default)]
 pub struct CrashedFiles {
     pub files: Listing,
-    /// What each file had sent to the disk. It covers only the wanted files, and none on btrfs.
+    /// What the logs and the files that the error names had sent to the disk, except on btrfs.
     pub sent: BTreeMap<String, Vec<SentRange>>,
 }
 
@@ -28,11 +30,14 @@ pub struct SentRange {
 impl CrashedFiles {
     pub fn new(
         files: Listing,
-        (roots, volumes): (&[String], &[Volume]),
+        scenario: &Scenario,
         case: &CrashCase,
         trace: &AlignedTrace,
-        is_wanted: impl Fn(&str) -> bool,
+        error_text: &str,
     ) -> CrashedFiles {
+        let (roots, volumes) = (scenario.mount_points(), Vec::from_iter(scenario.volumes.values()));
+        let named = mentioned(error_text, &files.keys().map(String::as_str).collect());
+        let is_wanted = |path: &str| named.contains(path) || trace.is_log_like(path);
         let sent_of = |path: &String| {
             let volume = roots.iter().position(|root| path.starts_with(&format!("{root}/")))?;
             if volumes[volume].fs == Filesystem::Btrfs || !is_wanted(path) {
@@ -53,7 +58,7 @@ impl CrashedFiles {
     }
 
     /// Whether some bytes of a write have no disk block in the crash state.
-    pub fn lacks_blocks(&self, change: &FileChange) -> bool {
+    pub fn lacks_blocks(&self, change: &Change) -> bool {
         let extents = self.files.get(&change.path).into_iter().flat_map(|file| &file.extents);
         let placed = extents.map(|extent| {
             let length = extent.disk_bytes.end - extent.disk_bytes.start;
@@ -63,13 +68,13 @@ impl CrashedFiles {
     }
 
     /// Whether writeback had sent the disk only a part of a write, which tears it as a crash can.
-    pub fn is_half_sent(&self, change: &FileChange) -> bool {
+    pub fn is_half_sent(&self, change: &Change) -> bool {
         let sent = self.since(&change.path, change.during.start).map(|range| range.bytes.clone());
         coverage(change, sent) == Coverage::Part
     }
 
     /// Whether some of a write is surely not in the crash state.
-    pub fn lacks(&self, change: &FileChange) -> bool {
+    pub fn lacks(&self, change: &Change) -> bool {
         let there =
             self.since(&change.path, change.during.start).filter(|it| it.fate != Fate::Dropped);
         self.sent.contains_key(&change.path)
@@ -101,7 +106,7 @@ enum Coverage {
 }
 
 /// How much of a write the ranges cover.
-fn coverage(change: &FileChange, ranges: impl Iterator<Item = Range<u64>>) -> Coverage {
+fn coverage(change: &Change, ranges: impl Iterator<Item = Range<u64>>) -> Coverage {
     let Some(bytes) = change.kind.bytes() else { return Coverage::All };
     let mut ranges: Vec<_> =
         ranges.filter(|it| it.start < bytes.end && bytes.start < it.end).collect();

@@ -57,7 +57,7 @@ impl ChangeKind {
 
 /// A change to a file, with the path that it concerns and its time on the guest's clock.
 #[derive(Clone, Debug)]
-pub struct FileChange {
+pub struct Change {
     pub file: FileId,
     pub path: String,
     pub during: Range<u64>,
@@ -83,7 +83,7 @@ pub struct File {
 pub struct FileTree {
     pub all: Vec<File>,
     /// Every change of name, synced or not, oldest first.
-    pub moves: Vec<FileChange>,
+    pub moves: Vec<Change>,
     /// The unsynced ones, as indexes into `moves`, each with the directories that it changed.
     unsynced_moves: Vec<(usize, [FileId; 2])>,
     by_inode: BTreeMap<(usize, u64), FileId>,
@@ -107,9 +107,9 @@ impl FileTree {
         files
     }
 
-    pub fn unsynced_changes(&self) -> Vec<FileChange> {
+    pub fn unsynced_changes(&self) -> Vec<Change> {
         let of_content = self.all.iter().enumerate().flat_map(|(id, file)| {
-            file.unsynced.iter().cloned().map(move |(during, kind)| FileChange {
+            file.unsynced.iter().cloned().map(move |(during, kind)| Change {
                 file: id,
                 path: file.path.clone(),
                 during,
@@ -161,22 +161,19 @@ impl FileTree {
             Activity::Create { name, inode } => {
                 let (dir, path) = self.resolve(volume, name)?;
                 let file = self.link(volume, *inode, path.clone(), during.start);
-                self.note(FileChange { file, path, during, kind: ChangeKind::Created }, [dir, dir]);
+                self.note(Change { file, path, during, kind: ChangeKind::Created }, [dir, dir]);
             }
             Activity::Rename { from, to } => {
                 let (old_dir, from) = self.resolve(volume, from)?;
                 let (new_dir, path) = self.resolve(volume, to)?;
                 let file = self.rename(&from, &path, during.start)?;
                 let kind = ChangeKind::Renamed { from };
-                self.note(FileChange { file, path, during, kind }, [old_dir, new_dir]);
+                self.note(Change { file, path, during, kind }, [old_dir, new_dir]);
             }
             Activity::Unlink { name } => {
                 let (dir, path) = self.resolve(volume, name)?;
                 let file = self.unlink(&path, during.start)?;
-                self.note(
-                    FileChange { file, path, during, kind: ChangeKind::Unlinked },
-                    [dir, dir],
-                );
+                self.note(Change { file, path, during, kind: ChangeKind::Unlinked }, [dir, dir]);
             }
             Activity::Incomplete(_) | Activity::Flush => {}
         }
@@ -190,7 +187,7 @@ impl FileTree {
         (path.len() <= PATH_BYTES_MAX).then_some((dir, path))
     }
 
-    fn note(&mut self, change: FileChange, dirs: [FileId; 2]) {
+    fn note(&mut self, change: Change, dirs: [FileId; 2]) {
         self.unsynced_moves.push((self.moves.len(), dirs));
         self.moves.push(change);
     }

@@ -64,17 +64,7 @@ pub fn explain(
             && let Ok(trace) = &trace
             && let Some(files) = places::list(prepared, &case.recording, &case.state)?
         {
-            let paths = files.keys().cloned().collect::<Vec<_>>();
-            let named =
-                mention::mentioned(&error_text, &paths.iter().map(String::as_str).collect());
-            let is_wanted = |path: &str| named.contains(path) || trace.is_log_like(path);
-            crashed = Some(CrashedFiles::new(
-                files,
-                (&roots, &Vec::from_iter(scenario.volumes.values().cloned())),
-                case,
-                trace,
-                is_wanted,
-            ));
+            crashed = Some(CrashedFiles::new(files, scenario, case, trace, &error_text));
         }
     }
     let places: Vec<&LostRange> =

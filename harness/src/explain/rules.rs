@@ -9,10 +9,10 @@ use std::ops::Range;
 
 use super::aligned::{AlignedTrace, OpTimes};
 use super::cause::{Cause, CauseFile, CrashFacts, Evidence};
-use super::files::{ChangeKind, FileChange};
+use super::files::{Change, ChangeKind};
 use super::mention::mentioned;
 
-type RuleMatch<'a> = Option<(Evidence, Vec<&'a FileChange>)>;
+type RuleMatch<'a> = Option<(Evidence, Vec<&'a Change>)>;
 
 /// Finds the file to blame: the one whose restoring fixed the state, or else by the first rule.
 pub fn cause(trace: &Result<AlignedTrace, String>, facts: &CrashFacts<'_>) -> Cause {
@@ -32,9 +32,9 @@ struct CauseRules<'a> {
     trace: &'a AlignedTrace,
     facts: &'a CrashFacts<'a>,
     /// The changes that were surely unsynced at the cut.
-    unsynced: Vec<FileChange>,
+    unsynced: Vec<Change>,
     /// The changes that may have been unsynced at the cut, given the clock's error.
-    maybe_unsynced: Vec<FileChange>,
+    maybe_unsynced: Vec<Change>,
     lost: Option<&'a OpTimes>,
     named: BTreeSet<&'a str>,
 }
@@ -57,7 +57,7 @@ impl<'a> CauseRules<'a> {
     fn changes_of(&self, path: &str) -> Vec<(ChangeKind, u64)> {
         let mut changes = self.unsynced_where(|change| change.path == path);
         let is_for_the_op =
-            |change: &&FileChange| self.lost.is_some_and(|lost| lost.holds(&change.during));
+            |change: &&Change| self.lost.is_some_and(|lost| lost.holds(&change.during));
         if changes.iter().any(is_for_the_op) {
             changes.retain(is_for_the_op);
         } else {
@@ -95,8 +95,7 @@ impl<'a> CauseRules<'a> {
         Cause::CannotTell { why: why.to_owned(), unsynced }
     }
 
-    /// Blames a log that was written for the lost operation and not synced: an ack before the
-    /// fsync.
+    /// Blames a log that was written for the lost operation, and not synced before its ack.
     fn written_for_the_op(&self) -> RuleMatch<'_> {
         let (trace, lost) = (self.trace, self.lost?);
         // If one file holds the operation durably, another that is unsynced is no bug.
@@ -111,13 +110,12 @@ impl<'a> CauseRules<'a> {
                     .iter()
                     .filter(|change| change.file == id && change.kind.awaits_sync());
                 if waiting.filter(|change| lost.holds(&change.during)).count() < writes {
-                    safe.insert(trace.file_group(&file.path));
+                    safe.insert(trace.group(&file.path));
                 }
             }
         }
         let changes = self.unsynced_where(|change| {
-            let is_safe_elsewhere =
-                || safe.iter().any(|file_group| *file_group != trace.file_group(&change.path));
+            let is_safe_elsewhere = || safe.iter().any(|group| *group != trace.group(&change.path));
             touched.contains(&change.file)
                 && lost.holds(&change.during)
                 && !(change.kind.awaits_sync() && is_safe_elsewhere())
@@ -137,13 +135,13 @@ impl<'a> CauseRules<'a> {
         });
         let (last_log_write, log) = removed_logs.max()?;
         // A kind of file that is never synced, such as a lock file, is not meant to last.
-        let ever_synced = trace.file_groups(|file| file.synced_at.is_some());
+        let ever_synced = trace.groups(|file| file.synced_at.is_some());
         let changes = self.unsynced_where(|change| {
-            let file_group = trace.file_group(&change.path);
+            let group = trace.group(&change.path);
             change.kind.bytes().is_some()
                 && change.during.end < last_log_write
-                && ever_synced.contains(&file_group)
-                && file_group != trace.file_group(log)
+                && ever_synced.contains(&group)
+                && group != trace.group(log)
                 && self.may_matter(change)
         });
         Some((Evidence::LogRemoved { log: log.to_owned() }, changes))
@@ -167,10 +165,7 @@ impl<'a> CauseRules<'a> {
             matches!(change.kind, ChangeKind::ShortWrite { .. })
                 && self.is_synced_since(change)
                 && trace.is_log_like(&change.path)
-                && self
-                    .named
-                    .iter()
-                    .any(|named| trace.file_group(named) == trace.file_group(&change.path))
+                && self.named.iter().any(|named| trace.group(named) == trace.group(&change.path))
         });
         let is_one_file = changes.windows(2).all(|pair| pair[0].file == pair[1].file);
         is_one_file.then_some((Evidence::ShortLogWrite, changes))
@@ -195,7 +190,7 @@ impl<'a> CauseRules<'a> {
                 ChangeKind::Unlinked => is_there,
                 _ => false,
             };
-            let is_outdated = |later: &FileChange| {
+            let is_outdated = |later: &Change| {
                 later.path == change.path && later.during.start > change.during.start
             };
             is_undone
@@ -207,11 +202,11 @@ impl<'a> CauseRules<'a> {
     }
 
     /// Returns the writes that other files may lack, and whose loss could have damaged this one.
-    fn other_missing_writes(&self, path: &str) -> Vec<&FileChange> {
+    fn other_missing_writes(&self, path: &str) -> Vec<&Change> {
         let trace = self.trace;
-        let is_other = |other: &&FileChange| {
+        let is_other = |other: &&Change| {
             other.kind.bytes().is_some()
-                && trace.file_group(&other.path) != trace.file_group(path)
+                && trace.group(&other.path) != trace.group(path)
                 && (trace.is_log_like(&other.path) || !trace.has_log_files())
         };
         self.maybe_unsynced.iter().filter(is_other).collect()
@@ -227,7 +222,7 @@ impl<'a> CauseRules<'a> {
     /// Blames an unsynced file that the error names. An error can also name an intact file, if that
     /// is ahead of the log or was recovered from a damaged one, so those cases are ruled out.
     fn named_in_error(&self) -> RuleMatch<'_> {
-        let is_clear = |change: &FileChange| {
+        let is_clear = |change: &Change| {
             let others = self.other_missing_writes(&change.path);
             let oldest = others.iter().map(|other| other.during.start).min();
             let is_error_ignored = !change.kind.awaits_sync() && self.is_synced_since(change);
@@ -247,12 +242,11 @@ impl<'a> CauseRules<'a> {
         Some((Evidence::NamedInError, changes))
     }
 
-    /// Blames a log that lacks a write, while a later write to the file in the error is on the
-    /// disk.
+    /// Blames a log that lacks a write, while the file in the error holds a later one.
     fn data_before_log(&self) -> RuleMatch<'_> {
         let (trace, crashed) = (self.trace, self.facts.crashed?);
         let [named] = Vec::from_iter(&self.named)[..] else { return None };
-        let is_torn = |change: &FileChange| change.path == *named && crashed.is_half_sent(change);
+        let is_torn = |change: &Change| change.path == *named && crashed.is_half_sent(change);
         if trace.is_log_like(named) || self.maybe_unsynced.iter().any(is_torn) {
             return None;
         }
@@ -272,16 +266,16 @@ impl<'a> CauseRules<'a> {
         let changes = self.unsynced_where(|change| {
             self.lost.is_none_or(|lost| change.during.start <= lost.acked.start)
         });
-        let mut changed = self.trace.file_groups(|file| !file.writes.is_empty());
+        let mut changed = self.trace.groups(|file| !file.writes.is_empty());
         let moves = &self.trace.in_the_end.moves;
-        changed.extend(moves.iter().map(|change| self.trace.file_group(&change.path)));
+        changed.extend(moves.iter().map(|change| self.trace.group(&change.path)));
         (changed.len() == 1).then_some((Evidence::OnlyFile, changes))
     }
 
     /// Returns the chosen unsynced changes, less the writes to files that had been removed. What
     /// was written for the lost operation counts as long as the file outlived the ack.
-    fn unsynced_where(&self, is_chosen: impl Fn(&FileChange) -> bool) -> Vec<&FileChange> {
-        let still_counts = |change: &&FileChange| match self.trace.surely.all[change.file].gone_at {
+    fn unsynced_where(&self, is_chosen: impl Fn(&Change) -> bool) -> Vec<&Change> {
+        let still_counts = |change: &&Change| match self.trace.surely.all[change.file].gone_at {
             Some(gone) if change.kind.bytes().is_some() => self.lost.is_some_and(|lost| {
                 gone > lost.acked.start
                     && lost.holds(&change.during)
@@ -293,26 +287,22 @@ impl<'a> CauseRules<'a> {
     }
 
     /// Whether a change is not older than the lost operation, and the error names its file or none.
-    fn may_matter(&self, change: &FileChange) -> bool {
+    fn may_matter(&self, change: &Change) -> bool {
         self.lost.is_none_or(|lost| lost.tried <= change.during.end)
             && (self.named.is_empty() || self.named.contains(&*change.path))
     }
 
     /// Whether the file was synced after the change, which shows that the target ignored a failure.
-    fn is_synced_since(&self, change: &FileChange) -> bool {
+    fn is_synced_since(&self, change: &Change) -> bool {
         self.trace.surely.all[change.file].synced_at > Some(change.during.start)
     }
 
-    fn is_one_group(&self, changes: &[&FileChange]) -> bool {
-        changes
-            .iter()
-            .map(|change| self.trace.file_group(&change.path))
-            .collect::<BTreeSet<_>>()
-            .len()
+    fn is_one_group(&self, changes: &[&Change]) -> bool {
+        changes.iter().map(|change| self.trace.group(&change.path)).collect::<BTreeSet<_>>().len()
             == 1
     }
 
-    fn cause_files(&self, mut changes: Vec<&FileChange>) -> Vec<CauseFile> {
+    fn cause_files(&self, mut changes: Vec<&Change>) -> Vec<CauseFile> {
         // Temporary files are left out if a file under its final name is listed too.
         if changes.iter().any(|change| !self.trace.is_temp_file(&change.path)) {
             changes.retain(|change| !self.trace.is_temp_file(&change.path));
@@ -338,7 +328,7 @@ impl<'a> CauseRules<'a> {
 }
 
 /// Returns the name that a rename or an unlink took away.
-fn removed_name(change: &FileChange) -> Option<&str> {
+fn removed_name(change: &Change) -> Option<&str> {
     match &change.kind {
         ChangeKind::Renamed { from } => Some(from),
         ChangeKind::Unlinked => Some(&change.path),

@@ -110,9 +110,7 @@ pub fn copy(from_finding: &Path, to_results: &Path, relative_path: &str) -> Resu
             match &source {
                 FindingSource::Folder { shared: theirs, .. } => part.share(theirs, &shared)?,
                 FindingSource::Archive(_) => save(
-                    source
-                        .part(&part.file_name())?
-                        .context("a part was removed while it was being read")?,
+                    source.part(&part.file_name())?.context("a part was removed meanwhile")?,
                     shared.join(part.file_name()),
                 )?,
             }

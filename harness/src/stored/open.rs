@@ -108,10 +108,8 @@ impl StoredFinding {
             parts.insert(part);
         }
         for part in parts {
-            let content = self
-                .source
-                .part(&part.file_name())?
-                .context("a part was removed while it was being read")?;
+            let content =
+                self.source.part(&part.file_name())?.context("a part was removed meanwhile")?;
             members.push((format!("{SHARED}/{}", part.file_name()), content));
         }
         archive::write(file, members)

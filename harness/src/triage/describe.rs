@@ -22,10 +22,8 @@ pub fn describe_state(stored: &StoredFinding, shrinking: Option<&Shrinking>) -> 
     } else if manifest.is_minimal {
         text += "; no simpler state shows it";
     }
-    if let Some(stopped_because) =
-        shrinking.and_then(|shrinking| shrinking.stopped_because.as_ref())
-    {
-        text += &format!("\nA simpler state may exist: {stopped_because}");
+    if let Some(stop_reason) = shrinking.and_then(|shrinking| shrinking.stop_reason.as_ref()) {
+        text += &format!("\nA simpler state may exist: {stop_reason}");
     }
     text
 }

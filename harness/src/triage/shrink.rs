@@ -27,7 +27,7 @@ pub fn shrink_budget(choice: Option<Duration>, outcome: &RunOutcome) -> Option<D
 pub struct Shrinking {
     pub states_tried: u64,
     /// Why it stopped before the state was minimal.
-    pub stopped_because: Option<String>,
+    pub stop_reason: Option<String>,
     /// The logs of the cold boot that confirmed a smaller state, if there is one.
     pub(super) logs: Option<Logs>,
 }
@@ -43,7 +43,7 @@ pub fn shrink(
     let mut shrinking = Shrinking::default();
     let start = manifest.failing_state().clone();
     if start.violation.kind == Kind::Hang {
-        shrinking.stopped_because =
+        shrinking.stop_reason =
             Some("checking each state for a hang would take a whole timeout".to_owned());
         return shrinking;
     }
@@ -53,13 +53,13 @@ pub fn shrink(
     let began = Instant::now();
     let mut shows = |state: &CrashState| {
         if began.elapsed() >= budget || prepared.cancel.is_cancelled() {
-            shrinking.stopped_because = Some("the time ran out".to_owned());
+            shrinking.stop_reason = Some("the time ran out".to_owned());
             return None;
         }
         shrinking.states_tried += 1;
         let found = prepared.check_state(&case.with_state(state.clone()), Boot::Warm);
         let found = found.unwrap_or_else(|error| {
-            shrinking.stopped_because = Some(format!("a state could not be checked: {error:#}"));
+            shrinking.stop_reason = Some(format!("a state could not be checked: {error:#}"));
             CheckResult::default()
         });
         Some(found.violations.iter().any(|violation| is_same(&violation)))
@@ -81,15 +81,13 @@ pub fn shrink(
                     shrinking.logs = Some(found.logs);
                 }
                 None => {
-                    shrinking.stopped_because =
+                    shrinking.stop_reason =
                         Some("a cold boot did not confirm the smaller state".into())
                 }
             },
-            Err(error) => {
-                shrinking.stopped_because = Some(format!("the cold boot failed: {error:#}"))
-            }
+            Err(error) => shrinking.stop_reason = Some(format!("the cold boot failed: {error:#}")),
         }
     }
-    manifest.is_minimal = shrinking.stopped_because.is_none();
+    manifest.is_minimal = shrinking.stop_reason.is_none();
     shrinking
 }

@@ -18,23 +18,23 @@ const CRASHED_DISK_BLAKE3: &str =
     "ead44611f4bb6ec3c8bdd8beef93f81e3fed9b3a7a26b8d2180eb02b4c74055b";
 
 /// The fixture as a folder that a test may damage.
-struct EditableFinding {
+struct Fixture {
     sandbox: Sandbox,
     dir: PathBuf,
 }
 
-impl EditableFinding {
-    fn new() -> EditableFinding {
+impl Fixture {
+    fn new() -> Fixture {
         let sandbox = Sandbox::new();
         tar::Archive::new(fs::File::open(FIXTURE).unwrap()).unpack(sandbox.path()).unwrap();
-        EditableFinding { dir: sandbox.path().join("finding"), sandbox }
+        Fixture { dir: sandbox.path().join("finding"), sandbox }
     }
 
     fn envelope(&self) -> Value {
         serde_json::from_slice(&fs::read(self.dir.join("finding.json")).unwrap()).unwrap()
     }
 
-    fn edit_envelope(self, edit: impl FnOnce(&mut Value)) -> EditableFinding {
+    fn edit_envelope(self, edit: impl FnOnce(&mut Value)) -> Fixture {
         let mut envelope = self.envelope();
         edit(&mut envelope);
         fs::write(self.dir.join("finding.json"), envelope.to_string()).unwrap();
@@ -42,7 +42,7 @@ impl EditableFinding {
     }
 
     /// An edit that keeps the checksum right, as a faulty writer's would.
-    fn edit(self, edit: impl FnOnce(&mut Value)) -> EditableFinding {
+    fn edit(self, edit: impl FnOnce(&mut Value)) -> Fixture {
         self.edit_envelope(|envelope| {
             edit(&mut envelope["finding"]);
             let checksum = blake3::hash(envelope["finding"].to_string().as_bytes());
@@ -55,7 +55,7 @@ impl EditableFinding {
         self.dir.join(format!("shared/{}.zst", hash.as_str().unwrap()))
     }
 
-    fn edit_part(self, name: &str, edit: impl FnOnce(&mut Value)) -> EditableFinding {
+    fn edit_part(self, name: &str, edit: impl FnOnce(&mut Value)) -> Fixture {
         let old = zstd::decode_all(fs::File::open(self.part(name)).unwrap()).unwrap();
         let mut value = serde_json::from_slice(&old).unwrap();
         edit(&mut value);
@@ -91,12 +91,10 @@ fn the_fixture_opens() {
     assert_eq!(output_of("debugfs", &["-R", "cat /log"], &image), "k1 yes\n");
     sandbox.crashfarm(&["export", "--raw", FIXTURE, "raw"]).exits(2).says("already exists");
 
-    let finding_copy = EditableFinding::new();
-    finding_copy.sandbox.crashfarm(&["export", "finding", "again"]).exits(0);
-    assert!(
-        fs::read(finding_copy.sandbox.path().join("again")).unwrap() == fs::read(FIXTURE).unwrap()
-    );
-    finding_copy.sandbox.crashfarm(&["export", "finding", "again"]).exits(2).says("already exists");
+    let fixture = Fixture::new();
+    fixture.sandbox.crashfarm(&["export", "finding", "again"]).exits(0);
+    assert!(fs::read(fixture.sandbox.path().join("again")).unwrap() == fs::read(FIXTURE).unwrap());
+    fixture.sandbox.crashfarm(&["export", "finding", "again"]).exits(2).says("already exists");
 }
 
 #[test]
@@ -120,73 +118,66 @@ fn a_damaged_export_is_refused() {
 
 #[test]
 fn a_damaged_or_newer_folder_is_refused() {
-    EditableFinding::new()
-        .edit_envelope(|all| *all = json!({"format": 2}))
-        .is_refused("newer crashfarm");
-    EditableFinding::new()
-        .edit_envelope(|all| all["finding"]["seed"] = json!(2))
-        .is_refused("altered");
+    Fixture::new().edit_envelope(|all| *all = json!({"format": 2})).is_refused("newer crashfarm");
+    Fixture::new().edit_envelope(|all| all["finding"]["seed"] = json!(2)).is_refused("altered");
 
-    let finding_copy = EditableFinding::new();
-    let (path, elsewhere) =
-        (finding_copy.part("payloads"), finding_copy.sandbox.path().join("elsewhere"));
+    let fixture = Fixture::new();
+    let (path, elsewhere) = (fixture.part("payloads"), fixture.sandbox.path().join("elsewhere"));
     let whole = fs::read(&path).unwrap();
     fs::rename(&path, &elsewhere).unwrap();
-    finding_copy.is_refused("is missing");
+    fixture.is_refused("is missing");
     fs::write(&path, &whole[..whole.len() / 2]).unwrap();
-    finding_copy.is_refused("truncated or has been altered");
-    fs::copy(finding_copy.part("history"), &path).unwrap();
-    finding_copy.is_refused("truncated or has been altered");
+    fixture.is_refused("truncated or has been altered");
+    fs::copy(fixture.part("history"), &path).unwrap();
+    fixture.is_refused("truncated or has been altered");
     fs::remove_file(&path).unwrap();
     symlink(&elsewhere, &path).unwrap();
-    finding_copy.is_refused("is a link");
-    fs::write(finding_copy.dir.join("finding.json"), "{\"format\": 1, \"fin").unwrap();
-    finding_copy.is_refused("truncated");
+    fixture.is_refused("is a link");
+    fs::write(fixture.dir.join("finding.json"), "{\"format\": 1, \"fin").unwrap();
+    fixture.is_refused("truncated");
 }
 
 #[test]
 fn a_finding_stays_within_its_limit_and_its_folder() {
     let claims = |bytes: u64| {
-        EditableFinding::new()
-            .edit(|finding| finding["recording"]["bases"][0]["bytes"] = json!(bytes))
+        Fixture::new().edit(|finding| finding["recording"]["bases"][0]["bytes"] = json!(bytes))
     };
     claims(1 << 40).is_refused("--unpack-limit");
     claims(4104).is_refused("truncated or has been altered");
     let hash = |finding: &mut Value| finding["recording"]["history"]["blake3"] = json!("../../x");
-    EditableFinding::new().edit(hash).is_refused("hex");
+    Fixture::new().edit(hash).is_refused("hex");
 
-    let finding_copy = EditableFinding::new();
-    let outside = finding_copy.sandbox.path().join("outside");
-    let finding_copy = finding_copy.edit(|finding| {
+    let fixture = Fixture::new();
+    let outside = fixture.sandbox.path().join("outside");
+    let fixture = fixture.edit(|finding| {
         let part = &finding["recording"]["history"];
         finding["guest"] = json!({"kernel": {outside.to_str().unwrap(): part}, "root": [part]});
     });
-    finding_copy.is_refused("is not a name for a file");
+    fixture.is_refused("is not a name for a file");
     assert!(!outside.exists());
 
     let volume = |finding: &mut Value| finding["scenario"]["volumes"] = json!({"../x": {}});
-    EditableFinding::new().edit(volume).is_refused("a volume's name");
+    Fixture::new().edit(volume).is_refused("a volume's name");
     let name = |finding: &mut Value| finding["scenario"]["name"] = json!("\x1b[2Jname");
-    let explained = EditableFinding::new().edit(name).sandbox.crashfarm(&["explain", "finding"]);
+    let explained = Fixture::new().edit(name).sandbox.crashfarm(&["explain", "finding"]);
     assert!(!explained.said.contains('\x1b'), "{:?}", explained.said);
 }
 
 #[test]
 fn a_case_that_does_not_fit_together_is_refused() {
     let state = |key: &str, value: Value| {
-        EditableFinding::new().edit(|finding| finding["found"]["state"][key] = value)
+        Fixture::new().edit(|finding| finding["found"]["state"][key] = value)
     };
     state("cut", json!(1 << 30)).is_refused("the cut lies after the recording");
     state("volumes", json!([{"leading": 0, "later": {}}])).is_refused("which was durable");
     state("volumes", json!([])).is_refused("the number of volumes");
 
-    let history = |edit: fn(&mut Value)| EditableFinding::new().edit_part("history", edit);
+    let history = |edit: fn(&mut Value)| Fixture::new().edit_part("history", edit);
     history(|all| all["ops"] = json!([])).is_refused("which its history lacks");
     history(|all| all["ops"][0]["end"]["at"] = json!(u64::MAX)).is_refused("outside the timeline");
 
-    let starts_with = |event: Value| {
-        EditableFinding::new().edit_part("timeline", |entries| entries[0]["event"] = event)
-    };
+    let starts_with =
+        |event: Value| Fixture::new().edit_part("timeline", |entries| entries[0]["event"] = event);
     let write = |volume: u32, first: u64, end: u64| {
         let sectors = json!({"first": first, "end": end});
         json!({"write": {"volume": volume, "sectors": sectors, "payload": null, "whole": false}})
@@ -205,21 +196,21 @@ fn a_replay_cannot_change_the_recorded_disks() {
 #[test]
 fn copies_share_their_parts_until_the_last_is_gone() {
     // Any part will do for a guest that never boots.
-    let finding_copy = EditableFinding::new().edit(|finding| {
+    let fixture = Fixture::new().edit(|finding| {
         finding["guest"] = json!({"kernel": {}, "root": [finding["recording"]["history"]]});
     });
-    let results = finding_copy.sandbox.path().join("results");
+    let results = fixture.sandbox.path().join("results");
     let parts = || fs::read_dir(results.join("findings/shared")).unwrap().count();
     for name in ["findings/a", "findings/b"] {
-        stored::copy(&finding_copy.dir, &results, name).unwrap();
+        stored::copy(&fixture.dir, &results, name).unwrap();
         assert_eq!(parts(), 4);
     }
-    assert!(stored::copy(&finding_copy.dir, &results, "findings/../../c").is_err());
-    fs::remove_dir_all(&finding_copy.dir).unwrap();
+    assert!(stored::copy(&fixture.dir, &results, "findings/../../c").is_err());
+    fs::remove_dir_all(&fixture.dir).unwrap();
 
     fs::remove_dir_all(results.join("findings/a")).unwrap();
     assert_eq!(stored::remove_unused_shared(&results).unwrap(), 0);
-    finding_copy.sandbox.crashfarm(&["export", "--raw", "results/findings/b", "raw"]).exits(0);
+    fixture.sandbox.crashfarm(&["export", "--raw", "results/findings/b", "raw"]).exits(0);
     fs::write(results.join("findings/b/finding.json"), "{\"format\": 2}").unwrap();
     assert!(stored::remove_unused_shared(&results).is_err());
     assert_eq!(parts(), 4);
