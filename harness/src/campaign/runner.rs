@@ -39,7 +39,7 @@ pub struct Campaign<'a> {
     /// The time for this invocation and the earlier ones together, if the folder is resumed.
     pub budget: Option<Duration>,
     /// At most this many runs are under way at once.
-    pub lanes_max: usize,
+    pub parallel_runs_max: usize,
     /// The `--shrink` argument.
     pub shrink: Option<Duration>,
 }
@@ -67,7 +67,7 @@ impl Campaign<'_> {
         let settled = earlier.iter().filter(|entry| entry.is_settled()).count();
         let runs_left = plan.runs().saturating_sub(settled as u64);
         // A run has work for only one guest while it records, so whole runs share the cores best.
-        let parallel_runs = runs_left.clamp(1, self.lanes_max as u64) as usize;
+        let parallel_runs = runs_left.clamp(1, self.parallel_runs_max as u64) as usize;
         let time_left = self.budget.map(|budget| budget.saturating_sub(self.folder.time_spent()));
         let limits = RunLimits {
             workers: (self.engine.options.jobs / parallel_runs).max(1),

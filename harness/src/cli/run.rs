@@ -114,7 +114,7 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
         scenarios: &scenarios,
         folder: &folder,
         budget: arguments.budget,
-        lanes_max: if is_demo { 1 } else { jobs },
+        parallel_runs_max: if is_demo { 1 } else { jobs },
         shrink: arguments.shrink,
     };
     Ok(conclude(&folder, campaign.run()))

@@ -10,22 +10,13 @@ use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
 
 use super::error::{Error, Result};
 use super::tree::{KeyValue, Node, Value};
-use super::values::Size;
+use super::values::{Size, switch};
 
 /// This is the limit on one value. Linux refuses a program argument of twice this size.
 const MAX_TEXT: Size = Size::kib(64);
 
 /// These top-level keys are valid, but are removed before the tree is deserialized.
 const FILE_KEYS: [&str; 2] = ["extends", "matrix"];
-
-/// Reads the words that people write for true and false.
-pub fn switch(word: &str) -> Option<bool> {
-    match word.to_ascii_lowercase().as_str() {
-        "true" | "on" | "yes" => Some(true),
-        "false" | "off" | "no" => Some(false),
-        _ => None,
-    }
-}
 
 impl de::Error for Error {
     fn custom<T: Display>(cause: T) -> Self {

@@ -231,7 +231,7 @@ pub struct Word(pub String);
 impl Word {
     /// Spells any word for yes or no as `on` or `off`.
     pub fn spell_switch(&mut self) {
-        if let Some(on) = super::de::switch(&self.0) {
+        if let Some(on) = switch(&self.0) {
             self.0 = if on { "on" } else { "off" }.into();
         }
     }
@@ -240,5 +240,14 @@ impl Word {
 impl fmt::Display for Word {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
+    }
+}
+
+/// Reads the words that people write for true and false.
+pub fn switch(word: &str) -> Option<bool> {
+    match word.to_ascii_lowercase().as_str() {
+        "true" | "on" | "yes" => Some(true),
+        "false" | "off" | "no" => Some(false),
+        _ => None,
     }
 }

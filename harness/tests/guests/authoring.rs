@@ -30,6 +30,12 @@ fn a_wrong_scenario_is_refused_before_anything_is_made() {
 }
 
 #[test]
+fn every_built_in_scenario_is_valid_with_the_programs_of_the_host() {
+    let scenarios = concat!(env!("CARGO_MANIFEST_DIR"), "/../scenarios");
+    Sandbox::new().crashfarm(&["validate", scenarios]).exits(0).says("ok postgres-safe");
+}
+
+#[test]
 fn doctor_boots_a_guest_or_names_what_is_wrong() {
     let sandbox = Sandbox::new();
     sandbox.crashfarm(&["doctor"]).exits(0).says("booted by");

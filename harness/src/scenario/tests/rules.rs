@@ -73,7 +73,7 @@ fn databases() {
     assert_refused(
         &format!("{}workload: sql", folder.fake_postgres()),
         &[
-            ("crash.by=kill", "needs `snapshot`"),
+            ("crash.by=kill", "needs `power-cut`"),
             ("promise=prefix", "needs `durable`"),
             ("steps=[{after_ops: 1, run: x}]", "no steps"),
             ("faults=disk_full", "under this fault"),
@@ -102,7 +102,7 @@ promise: consistent\ncrash: {during_setup: on}";
         &[
             ("target.command.check=null", "nothing would be tested"),
             ("promise=prefix", "without `dump`"),
-            ("crash.by=kill", "needs `crash.by: snapshot`"),
+            ("crash.by=kill", "needs `crash.by: power-cut`"),
         ],
     );
     assert_refused(

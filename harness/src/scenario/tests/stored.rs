@@ -68,8 +68,17 @@ fn stored_values_are_validated() {
     };
     let escape = refused(|s| drop(s.volumes.insert("../x".into(), Volume::default())));
     assert_says(&escape, &["the stored scenario", "a volume's name"]);
-    assert_says(&refused(|s| s.crash.unflushed.clear()), &["at least one"]);
+    assert_says(&refused(|s| s.timeouts.op.0 = Default::default()), &["timeouts.op"]);
     assert_says(&refused(|s| s.guest.rootfs = Some("x".into())), &["not absolute"]);
+}
+
+#[test]
+fn a_stored_scenario_may_break_a_rule_of_today_and_a_set_may_not() {
+    let mut scenario = one(MINIDB, &[]);
+    let error = amend(&scenario, &strings(&["crash.unflushed=[]"])).unwrap_err();
+    assert_says(&error.to_string(), &["at least one"]);
+    scenario.crash.unflushed.clear();
+    assert_eq!(amend(&scenario, &[]).unwrap(), scenario);
 }
 
 #[test]
