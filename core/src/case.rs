@@ -1,10 +1,12 @@
 //! A crash state together with the recording and the history that it is judged against.
 
+use std::fmt;
 use std::sync::Arc;
 
 use crate::block::{CrashState, Recording};
 use crate::history::History;
 use crate::timeline::Position;
+use crate::words::{Background, Promise};
 
 /// A crash state with all that is needed to judge it.
 #[derive(Clone)]
@@ -13,6 +15,46 @@ pub struct CrashCase {
     pub state: CrashState,
     pub history: Arc<History>,
     pub phase: Phase,
+    pub conditions: Conditions,
+    pub checks: Checks,
+}
+
+/// What was special about the recording of a case. Each condition shows bugs that another hides.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Conditions {
+    pub background: Background,
+    /// The size of the largest values, if crashfarm chose to mix large ones among the small.
+    pub value_bytes_max: Option<u64>,
+    /// Whether the setup was left to sync its own files, with no `sync` from outside.
+    pub is_setup_unsynced: bool,
+}
+
+/// The checks of a state beyond starting the target, its dump and its own check. A run makes each
+/// only if the scenario passes it without a crash.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Checks {
+    /// The server must still be running after the dump.
+    pub server_stays_up: bool,
+    /// No command within a pipe of the dump may fail with an error message.
+    pub dump_pipes: bool,
+    /// The target must take more writes, and keep them when it is killed and started again.
+    pub write_after: bool,
+}
+
+/// Lists what differs from a quiet recording of small values, for a sentence about a finding.
+impl fmt::Display for Conditions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let background = match self.background {
+            Background::Quiet => "a quiet machine",
+            Background::JournalCommits => "journal commits between the target's calls",
+            Background::EarlyWriteback => "early writeback",
+        };
+        f.write_str(background)?;
+        if let Some(bytes) = self.value_bytes_max {
+            write!(f, ", values of up to {bytes} bytes")?;
+        }
+        f.write_str(if self.is_setup_unsynced { ", no sync after `setup`" } else { "" })
+    }
 }
 
 /// What the recording of a case shows.
@@ -20,6 +62,8 @@ pub struct CrashCase {
 pub enum Phase {
     /// Nothing is promised yet but that the target can be set up again and then works.
     Setup,
+    /// The target's first start, up to its first ack. Nothing is promised but that it works.
+    FirstStart,
     Workload,
     /// The recovery from an earlier crash. The history is that of the workload, up to its cut.
     Recovery {
@@ -29,6 +73,20 @@ pub enum Phase {
 }
 
 impl CrashCase {
+    /// A state of a quiet recording of the workload, with no further checks.
+    pub fn new(recording: Arc<Recording>, history: Arc<History>, state: CrashState) -> CrashCase {
+        let (conditions, checks) = Default::default();
+        CrashCase { recording, state, history, phase: Phase::Workload, conditions, checks }
+    }
+
+    /// What must hold in this state, of a scenario that promises `promise`.
+    pub fn promise(&self, promise: Promise) -> Promise {
+        match self.phase {
+            Phase::Setup | Phase::FirstStart => Promise::Consistent,
+            Phase::Workload | Phase::Recovery { .. } => promise,
+        }
+    }
+
     /// Another state of the same recording.
     pub fn with_state(&self, state: CrashState) -> CrashCase {
         CrashCase { state, ..self.clone() }
@@ -38,7 +96,7 @@ impl CrashCase {
     pub fn history_cut(&self) -> Position {
         match self.phase {
             Phase::Recovery { workload_cut, .. } => workload_cut,
-            Phase::Setup | Phase::Workload => self.state.cut,
+            Phase::Setup | Phase::FirstStart | Phase::Workload => self.state.cut,
         }
     }
 }

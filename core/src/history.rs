@@ -43,6 +43,10 @@ pub enum OpOutcome {
 }
 
 impl Op {
+    fn until(&self, cut: Position) -> Op {
+        Op { end: self.end.filter(|end| end.at < cut), ..self.clone() }
+    }
+
     fn outcome_at(&self, cut: Position) -> Option<OpOutcome> {
         self.end.filter(|end| end.at < cut).map(|end| end.outcome)
     }
@@ -64,5 +68,29 @@ impl Op {
 impl History {
     pub fn acks_before(&self, cut: Position) -> u64 {
         self.ops.iter().filter(|op| op.is_acked_at(cut)).count() as u64
+    }
+
+    /// The history as far as it had come at `cut`. What was answered later was never answered.
+    pub fn until(&self, cut: Position) -> History {
+        let tried = self.ops.iter().take_while(|op| op.tried < cut);
+        let ops = tried.map(|op| op.until(cut)).collect();
+        History { start: self.start.clone(), ops, reported_by_guest: self.reported_by_guest }
+    }
+
+    /// The history of a crash at `cut`, followed by the operations of `more`, which were done after
+    /// the recovery. Earlier operations keep their indexes, and the result is judged at its end.
+    pub fn continued(&self, cut: Position, more: &History) -> History {
+        // The guest's lines lag, so an operation that it announced after the cut may be there too.
+        let earlier = self.ops.iter().take_while(|op| self.reported_by_guest || op.tried < cut);
+        let mut ops: Vec<Op> = earlier.map(|op| op.until(cut)).collect();
+        let last = ops.iter().map(|op| op.end.map_or(op.tried, |end| end.at)).max();
+        let offset = last.map_or(0, |last| last.next().0);
+        ops.extend(more.ops.iter().map(|op| Op {
+            client: format!("{} after recovery", op.client),
+            writes: op.writes.clone(),
+            tried: Position(offset + op.tried.0),
+            end: op.end.map(|end| OpEnd { at: Position(offset + end.at.0), ..end }),
+        }));
+        History { start: self.start.clone(), ops, reported_by_guest: false }
     }
 }

@@ -13,6 +13,9 @@ use crate::words::IoKind;
 pub struct Position(pub usize);
 
 impl Position {
+    /// A cut after everything.
+    pub const END: Position = Position(usize::MAX);
+
     pub fn next(self) -> Position {
         Position(self.0 + 1)
     }
@@ -66,6 +69,13 @@ pub enum Event {
     Files(Box<FileTrace>),
 }
 
+impl Event {
+    /// Whether it is a harmful fault at work.
+    pub fn is_fault(&self) -> bool {
+        matches!(self, Event::Failed { .. } | Event::Mark(Mark::OutOfSpace { .. } | Mark::Killed))
+    }
+}
+
 /// What the guest's programs did to their files. The news of a call arrives late, so only the
 /// clocks say where it belongs among the other events.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,6 +92,10 @@ pub enum Mark {
     PromiseStarts,
     /// A volume ran out of space.
     OutOfSpace { volume: usize },
+    /// The target was killed, and nothing was synced.
+    Killed,
+    /// A journal was committed behind the target's back, after its system call of this number.
+    JournalCommit { after_call: u32 },
     /// The plan must include the state that keeps everything up to here.
     MustCheck,
     /// The workload is over, and the closing `sync` begins.

@@ -180,3 +180,17 @@ word_enum! {
         Read = "read",
     }
 }
+
+word_enum! {
+    /// What the rest of the machine does during a recording.
+    #[derive(Default)]
+    pub enum Background {
+        /// Nothing. Only what the target syncs, and what that takes along, reaches the disk.
+        #[default]
+        Quiet = "quiet",
+        /// The journal is committed after the target's calls that change a name or a size.
+        JournalCommits = "journal-commits",
+        /// Dirty data starts for the disk before the target asks for that.
+        EarlyWriteback = "early-writeback",
+    }
+}

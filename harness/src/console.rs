@@ -20,6 +20,11 @@ pub fn say(text: &str) {
     note_output(BARS.suspend(|| writeln!(std::io::stdout(), "{line}")));
 }
 
+/// Tells of something that may be a mistake, on standard error.
+pub fn warn(text: &str) {
+    let _ = writeln!(std::io::stderr(), "warning: {}", text::printable(text.trim_end()));
+}
+
 /// Remembers the first failure to write standard output. A closed pipe, as with `head`, is ignored.
 pub fn note_output(written: std::io::Result<()>) {
     if let Some(error) = written.err().filter(|error| error.kind() != ErrorKind::BrokenPipe) {

@@ -7,7 +7,7 @@ use crashfarm_core::text::decode;
 use parking_lot::Mutex;
 
 /// The longest line that a command may print.
-const LINE_BYTES_MAX: usize = 1 << 20;
+const LINE_BYTES_MAX: usize = 16 << 20;
 const LOG_BYTES_MAX: usize = 256 << 10;
 
 /// A buffer that keeps the end of an output of any length. Clones share it.
@@ -39,7 +39,7 @@ impl std::io::Write for Log {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("a line is longer than the limit of 1 MiB")]
+#[error("a line is longer than the limit of 16 MiB")]
 pub struct LineTooLong;
 
 /// Cuts a stream into lines, less their LF or CRLF.

@@ -55,7 +55,7 @@ impl Shape {
     }
 }
 
-/// The flushes of one shape, as indexes into `Sights::flushes`.
+/// The flushes of one shape, as indexes into `CutCandidates::flushes`.
 struct FlushGroup {
     weight: u32,
     flushes: Vec<usize>,
@@ -68,16 +68,20 @@ enum CutStrategy {
     AnyFlush,
     AfterAck,
     NearFault,
+    AckAfterFault,
+    AfterJournalCommit,
     InClosingSync,
     Anywhere,
 }
 
-const STRATEGIES: [(CutStrategy, u32); 7] = [
+const STRATEGIES: [(CutStrategy, u32); 9] = [
     (CutStrategy::RareFlush, 8),
     (CutStrategy::AfterRareFlush, 3),
     (CutStrategy::AnyFlush, 2),
     (CutStrategy::AfterAck, 3),
     (CutStrategy::NearFault, 4),
+    (CutStrategy::AckAfterFault, 4),
+    (CutStrategy::AfterJournalCommit, 16),
     (CutStrategy::InClosingSync, 1),
     (CutStrategy::Anywhere, 2),
 ];
@@ -94,6 +98,8 @@ pub struct CutCandidates {
     rewrites: Vec<Vec<Rewrite>>,
     after_acks: Vec<Position>,
     faults: Vec<Position>,
+    /// The journal commits behind the target's back, by the kind of call that they followed.
+    commits: Vec<Vec<Position>>,
     closing_sync: Option<Position>,
 }
 
@@ -108,10 +114,12 @@ impl CutCandidates {
             rewrites: rewrites(recording)?,
             after_acks: Vec::new(),
             faults: Vec::new(),
+            commits: Vec::new(),
             closing_sync: None,
         };
         let mut flushed = vec![0; recording.volume_logs().len()];
         let mut shapes: BTreeMap<usize, BTreeMap<Shape, Vec<usize>>> = BTreeMap::new();
+        let mut commits: BTreeMap<u32, Vec<Position>> = BTreeMap::new();
         for (at, event) in recording.events().take(last.0) {
             match *event {
                 Event::Flush { volume, arrived } => {
@@ -131,8 +139,9 @@ impl CutCandidates {
                 }
                 _ if at < first => {}
                 Event::Ack { .. } => candidates.after_acks.push(at.next()),
-                Event::Failed { .. } | Event::Mark(Mark::OutOfSpace { .. }) => {
-                    candidates.faults.push(at)
+                _ if event.is_fault() => candidates.faults.push(at),
+                Event::Mark(Mark::JournalCommit { after_call }) => {
+                    commits.entry(after_call).or_default().push(at)
                 }
                 Event::Mark(Mark::Sync) => candidates.closing_sync = Some(at),
                 _ => {}
@@ -144,6 +153,7 @@ impl CutCandidates {
         };
         candidates.shapes =
             shapes.into_values().map(|shapes| shapes.into_iter().map(group).collect()).collect();
+        candidates.commits = commits.into_values().collect();
         Ok(candidates)
     }
 
@@ -158,10 +168,6 @@ impl CutCandidates {
 
     pub fn acks_before(&self, cut: Position) -> usize {
         self.after_acks.partition_point(|&after| after <= cut)
-    }
-
-    pub fn after_last_ack(&self) -> Option<Position> {
-        self.after_acks.last().copied()
     }
 
     pub fn draw(&self, rng: &mut ChaCha8Rng) -> CutChoice {
@@ -190,6 +196,14 @@ impl CutCandidates {
             CutStrategy::NearFault => {
                 let fault = self.faults.choose(rng)?.0;
                 (fault.saturating_sub(NEAR_FAULT_EVENTS), fault + NEAR_FAULT_EVENTS)
+            }
+            CutStrategy::AckAfterFault => {
+                let later = &self.after_acks[self.acks_before(*self.faults.first()?)..];
+                return Some(CutChoice { cut: *later.choose(rng)?, volume: None });
+            }
+            CutStrategy::AfterJournalCommit => {
+                let cut = *self.commits.choose(rng)?.choose(rng)?;
+                return Some(CutChoice { cut, volume: None });
             }
             CutStrategy::InClosingSync => (self.closing_sync?.0, self.last.0),
             CutStrategy::Anywhere => (self.first.0, self.last.0),

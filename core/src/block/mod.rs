@@ -17,6 +17,7 @@
 mod change;
 mod cuts;
 mod damage;
+mod essential;
 mod fingerprint;
 mod image;
 pub mod plan;

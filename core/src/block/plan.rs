@@ -10,10 +10,11 @@ use rand_chacha::ChaCha8Rng;
 
 use super::cuts::{CutCandidates, CutChoice};
 use super::damage;
+use super::essential::essential_states;
 use super::fingerprint::{Fingerprint, Fingerprints};
 use super::recording::Recording;
 use super::state::{CrashState, Fate};
-use crate::timeline::{Event, Mark, Position};
+use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
 
 /// After this many draws in a row without a new state, the recording has no more to give.
@@ -37,6 +38,8 @@ pub struct StatePlan {
     batch: VecDeque<CrashState>,
     /// How many more states may be drawn.
     undrawn: usize,
+    /// How many of the first states are essential ones, and not drawn by chance.
+    pub essential_count: usize,
     /// Whether a state differs from the disks as they were when the promise started.
     pub has_change: bool,
 }
@@ -48,9 +51,17 @@ pub fn plan(
     count: usize,
     rng: &mut ChaCha8Rng,
 ) -> io::Result<StatePlan> {
-    StatePlan::new(recording, allowed, count, rng, |candidates| {
-        essential_states(recording, candidates, allowed)
-    })
+    StatePlan::new(recording, allowed, count, rng, essential_states(recording, allowed, true))
+}
+
+/// Plans as `plan` does, for a recording that is not the first of its run.
+pub fn plan_further(
+    recording: &Arc<Recording>,
+    allowed: &[UnflushedPolicy],
+    count: usize,
+    rng: &mut ChaCha8Rng,
+) -> io::Result<StatePlan> {
+    StatePlan::new(recording, allowed, count, rng, essential_states(recording, allowed, false))
 }
 
 impl StatePlan {
@@ -59,14 +70,15 @@ impl StatePlan {
         allowed: &[UnflushedPolicy],
         count: usize,
         rng: &mut ChaCha8Rng,
-        essential: impl FnOnce(&CutCandidates) -> Vec<CrashState>,
+        essential: Vec<CrashState>,
     ) -> io::Result<StatePlan> {
         let candidates = CutCandidates::new(recording)?;
         let mut plan = StatePlan {
             recording: recording.clone(),
             allowed: allowed.to_vec(),
             rng: ChaCha8Rng::from_rng(rng),
-            essential: essential(&candidates).into_iter(),
+            essential: essential.into_iter(),
+            essential_count: 0,
             candidates,
             fingerprints: Fingerprints::new(recording)?,
             seen: HashMap::new(),
@@ -97,6 +109,7 @@ impl StatePlan {
                 self.undrawn = 0;
                 break;
             }
+            let is_essential = self.essential.len() > 0;
             let state = self.draw(fruitless);
             let Some(state) = latest_cut(&self.recording, &self.allowed, state) else { continue };
             let fingerprint = self.fingerprints.of(&state)?;
@@ -111,6 +124,7 @@ impl StatePlan {
             } else if earlier.is_none_or(|cut| acks(cut) < acks(state.cut)) {
                 places.insert(fingerprint, self.batch.len());
                 self.batch.push_back(state);
+                self.essential_count += usize::from(is_essential);
                 (self.undrawn, fruitless) = (self.undrawn - 1, 0);
             }
         }
@@ -161,8 +175,9 @@ pub fn sample(
     rng: &mut ChaCha8Rng,
 ) -> io::Result<StatePlan> {
     let start = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
-    let mut plan = StatePlan::new(recording, allowed, count + 1, rng, |_| vec![start])?;
+    let mut plan = StatePlan::new(recording, allowed, count + 1, rng, vec![start])?;
     plan.batch.pop_front();
+    plan.essential_count = 0;
     Ok(plan)
 }
 
@@ -174,22 +189,6 @@ pub fn at_end(
 ) -> CrashState {
     let choice = CutChoice { cut: recording.last_cut(), volume: None };
     damage::crash(recording, choice, draw_treatment(allowed, rng), rng)
-}
-
-/// What every plan starts with: the last ack with the least on disk, and the marked places.
-fn essential_states(
-    recording: &Recording,
-    candidates: &CutCandidates,
-    allowed: &[UnflushedPolicy],
-) -> Vec<CrashState> {
-    let harshest =
-        if allowed.contains(&UnflushedPolicy::Drop) { Fate::Dropped } else { Fate::Kept };
-    let last_ack = candidates.after_last_ack().map(|cut| (cut, harshest));
-    let marks = recording.events().filter(|(_, event)| **event == Event::Mark(Mark::MustCheck));
-    let cuts = marks.map(|(at, _)| at).chain([recording.last_cut()]);
-    let in_range = |cut: &Position| (recording.first_cut()..=recording.last_cut()).contains(cut);
-    let all = last_ack.into_iter().chain(cuts.filter(in_range).map(|cut| (cut, Fate::Kept)));
-    all.map(|(cut, fate)| CrashState::uniform(recording, cut, &fate)).collect()
 }
 
 fn draw_treatment(allowed: &[UnflushedPolicy], rng: &mut ChaCha8Rng) -> UnflushedPolicy {

@@ -125,6 +125,43 @@ impl Recording {
         Ok(Recording::new(volumes, layers.into_iter().map(Arc::new).collect(), entries))
     }
 
+    /// The position of the first mark that starts a promise. A step may start it again later.
+    pub fn workload_start(&self) -> Position {
+        let mark = self.events().find(|(_, event)| **event == Event::Mark(Mark::PromiseStarts));
+        mark.map_or(self.last_cut, |(at, _)| at)
+    }
+
+    /// The part before `end` as a recording of its own, which can be cut anywhere.
+    pub fn before(&self, end: Position) -> Recording {
+        let until_end = |log: &VolumeLog| VolumeLog {
+            layer: log.layer.clone(),
+            writes: (log.writes[..log.issued(end)].iter())
+                .map(|&write| DiskWrite {
+                    durable_at: write.durable_at.filter(|&at| at < end),
+                    ..write
+                })
+                .collect(),
+            atomic_sectors: log.atomic_sectors,
+        };
+        let mut entries = self.entries[..end.0].to_vec();
+        // Such a mark would move the first cut, and its removal every later position.
+        for entry in entries.iter_mut().filter(|it| it.event == Event::Mark(Mark::PromiseStarts)) {
+            entry.event = Event::Mark(Mark::MustCheck);
+        }
+        let trace = self.entries.last().filter(|last| matches!(last.event, Event::Files(_)));
+        if let Some(trace) = trace {
+            let micros = self.entries[end.0].micros;
+            entries.extend([TimedEvent { micros, event: Event::Mark(Mark::End) }, trace.clone()]);
+        }
+        let volume_logs = self.volume_logs.iter().map(until_end).collect();
+        Recording { entries, volume_logs, first_cut: Position(0), last_cut: end }
+    }
+
+    /// Where a harmful fault first showed, if one did.
+    pub fn first_fault(&self) -> Option<Position> {
+        self.events().find(|(_, event)| event.is_fault()).map(|(at, _)| at)
+    }
+
     pub fn entries(&self) -> &[TimedEvent] {
         &self.entries
     }

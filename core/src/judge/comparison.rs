@@ -10,8 +10,6 @@ use crate::history::{Dump, History, Op};
 use crate::timeline::Position;
 use crate::words::Promise;
 
-const END_OF_TIME: Position = Position(usize::MAX);
-
 /// A history and a dump, side by side for each key.
 pub struct Comparison<'a> {
     pub ops: &'a [Op],
@@ -81,12 +79,15 @@ impl<'a> Comparison<'a> {
     /// the dump contradicts.
     pub fn latest_explaining(&self) -> Position {
         if self.promise == Promise::Prefix {
-            return END_OF_TIME;
+            return Position::END;
         }
-        let fitting = self.fitting(vec![true; self.ops.len()], END_OF_TIME);
-        let misfits =
-            self.ops.iter().zip(fitting).filter(|(op, fits)| !fits && op.is_acked_at(END_OF_TIME));
-        misfits.filter_map(|(op, _)| op.end).map(|end| end.at).min().unwrap_or(END_OF_TIME)
+        let fitting = self.fitting(vec![true; self.ops.len()], Position::END);
+        let misfits = self
+            .ops
+            .iter()
+            .zip(fitting)
+            .filter(|(op, fits)| !fits && op.is_acked_at(Position::END));
+        misfits.filter_map(|(op, _)| op.end).map(|end| end.at).min().unwrap_or(Position::END)
     }
 
     pub fn existing(&self, cut: Position) -> Vec<bool> {
@@ -96,7 +97,7 @@ impl<'a> Comparison<'a> {
     /// The writers of a key, among the chosen, that no chosen source can have overwritten.
     pub fn contradicted<'k>(&'k self, key: &'k KeyHistory<'_>, chosen: &[bool]) -> Vec<usize> {
         let sources = key.sources().filter(|&op| chosen[op]).map(|op| &self.ops[op]);
-        let last_source = sources.max_by_key(|op| op.end.map_or(END_OF_TIME, |end| end.at));
+        let last_source = sources.max_by_key(|op| op.end.map_or(Position::END, |end| end.at));
         let others = key.writers.iter().filter(|&&(op, value)| chosen[op] && value != key.found);
         let ops = others.map(|&(op, _)| op);
         ops.filter(|&op| last_source.is_none_or(|source| source.precedes(&self.ops[op]))).collect()

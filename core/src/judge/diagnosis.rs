@@ -8,6 +8,8 @@ use crate::text;
 use crate::timeline::Position;
 use crate::words::{Kind, Promise};
 
+const WHOLE_VALUE_BYTES_MAX: usize = 200;
+
 /// Sorts an illegal dump into lost, partial and phantom rows. It returns at least one violation.
 pub fn diagnose(comparison: &Comparison<'_>, cut: Position) -> Vec<Violation> {
     let existing = comparison.existing(cut);
@@ -16,7 +18,7 @@ pub fn diagnose(comparison: &Comparison<'_>, cut: Position) -> Vec<Violation> {
     let mut rows: BTreeMap<Kind, Vec<Difference>> = BTreeMap::new();
     for key in &comparison.keys {
         let mut report = |kind: Kind, expected: Option<&str>, op: Option<usize>| {
-            let (expected, found) = (expected.map(str::to_owned), key.found.map(str::to_owned));
+            let (expected, found) = (expected.map(abridge), key.found.map(abridge));
             rows.entry(kind).or_default().push(Difference {
                 key: key.name.to_owned(),
                 expected,
@@ -46,6 +48,15 @@ pub fn diagnose(comparison: &Comparison<'_>, cut: Position) -> Vec<Violation> {
         return vec![Violation::new(Kind::Partial, summary, "")];
     }
     rows.into_iter().map(|(kind, rows)| summarize(comparison.promise, kind, rows)).collect()
+}
+
+/// A value as a violation keeps it. Two long ones that begin alike must still look different.
+fn abridge(value: &str) -> String {
+    if value.len() <= WHOLE_VALUE_BYTES_MAX {
+        return value.to_owned();
+    }
+    let (start, hash) = (value.floor_char_boundary(40), blake3::hash(value.as_bytes()).to_hex());
+    format!("{}… ({} bytes, hash {})", &value[..start], value.len(), &hash[..8])
 }
 
 /// The operations that must have happened, since they alone explain some value.

@@ -13,6 +13,7 @@
 mod comparison;
 mod diagnosis;
 mod observation;
+mod stakes;
 #[cfg(test)]
 mod tests;
 mod violation;
@@ -22,6 +23,7 @@ use crate::timeline::Position;
 use crate::words::Promise;
 use comparison::Comparison;
 pub use observation::{Observation, Symptom, TargetFailure};
+pub use stakes::{Stakes, Survival};
 pub use violation::{Difference, Violation};
 
 /// Every way in which what was seen after a crash at `cut` breaks the promise, one for each kind.

@@ -8,6 +8,8 @@ const DIFFERENCES_MAX: usize = 200;
 /// How many are displayed, unless the format has a precision.
 const DIFFERENCES_SHOWN: usize = 4;
 
+const AFTER_MORE_WRITES: &str = "when written to after recovery: ";
+
 /// One way in which a state breaks the promise.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Violation {
@@ -40,6 +42,23 @@ impl Violation {
             differences: Vec::new(),
             difference_count: 0,
         }
+    }
+
+    /// Marks it as one that showed only when the recovered target was given more writes. Those are
+    /// not in the history, which has `known_ops` operations.
+    pub fn after_more_writes(mut self, known_ops: usize) -> Violation {
+        self.summary.insert_str(0, AFTER_MORE_WRITES);
+        self.differences.iter_mut().for_each(|row| row.op = row.op.filter(|&op| op < known_ops));
+        self
+    }
+
+    /// What `Display` shows, with no line end after it.
+    pub fn text(&self) -> String {
+        self.to_string().trim_end().to_owned()
+    }
+
+    pub fn is_after_more_writes(&self) -> bool {
+        self.summary.starts_with(AFTER_MORE_WRITES)
     }
 
     pub fn with_differences(mut self, mut differences: Vec<Difference>) -> Violation {

@@ -1,13 +1,17 @@
 //! The verdict of a run: what its crash states add up to, and whether that may be believed.
 
+mod coverage;
 mod fault;
 mod finding;
+mod operations;
 mod reason;
 mod results;
 #[cfg(test)]
 mod tests;
 
+pub use coverage::Coverage;
 pub use fault::{Effect, FaultReport};
 pub use finding::{Finding, Logs, signature};
+pub use operations::Operations;
 pub use reason::Reason;
-pub use results::{CheckedState, RunResults, StateTimes, Verdict};
+pub use results::{CheckedState, JudgedState, RunResults, StateTimes, Verdict};

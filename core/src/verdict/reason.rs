@@ -14,6 +14,54 @@ pub enum Reason {
     Harness(String),
     #[error("the scenario fails without any crash: {0}")]
     FailsWithoutCrash(String),
+    #[error("the scenario fails after a restart with nothing lost, so no crash can be blamed: {0}")]
+    FailsAfterRestart(String),
+    #[error(
+        "this scenario runs its workload again on the data of the time before, and that fails \
+         even with no crash: {0}\nmake the workload go on from what it finds, or use \
+         `crash.by: power-cut` with no fault that restarts the target"
+    )]
+    FailsWhenRunAgain(String),
+    /// The lines that stand for tries and acks cannot be believed.
+    #[error("{0}")]
+    WrongAnswers(String),
+    #[error(
+        "{failed} of {tried} operations failed with no fault to excuse them{example}\n\
+         so little was written that a pass would mean little; find out why the target refuses them"
+    )]
+    ManyFailed { failed: u64, tried: u64, example: String },
+    #[error(
+        "the script's @ack lines arrived in bursts, after its writes, so no crash came right after \
+         an ack\nhave it flush its output after each line; a pipe, as in `| tee`, holds lines back"
+    )]
+    AcksArriveLate,
+    #[error(
+        "losing all that the workload wrote would have been legal in every state, because it ends \
+         as it began\nhave it leave something behind, such as its last few keys"
+    )]
+    TotalLossIsLegal,
+    #[error(
+        "no state showed any of the workload's writes, not even after a `sync`, and `prefix` \
+         accepts that\ncheck that `dump` works after a crash, and that the workload runs long \
+         enough for the target to save something"
+    )]
+    NothingSurvives,
+    #[error(
+        "a state showed none of the workload's writes, though some had been synced before its cut, \
+         and `prefix` accepts that\ncheck that `dump` hides no error; if it does not, the target \
+         throws its data away"
+    )]
+    SyncedDataVanishes,
+    #[error(
+        "the target hung in {0} states, though not when each was tried again: {1}\nlook for a race \
+         in its recovery, or raise `timeouts` if it is only slow"
+    )]
+    HangsRecur(usize, String),
+    #[error(
+        "nothing was ever stored on the volume `{0}`, so its settings were not tested\nthe target \
+         writes to {1}; check the volume's name"
+    )]
+    VolumeUnused(String, String),
     #[error("the workload failed with no fault to excuse it: {0}")]
     WorkloadFailed(String),
     #[error("no operation was acknowledged{0}")]
@@ -24,10 +72,10 @@ pub enum Reason {
     StepNeverRan(u64),
     #[error("the fault {0} never fired")]
     FaultNeverFired(&'static str),
-    #[error("the target acknowledged nothing after space came back")]
-    NoAckAfterFault,
-    #[error("after space came back: {0}")]
-    FailedAfterFault(String),
+    #[error("the target acknowledged nothing after {0}")]
+    NoAckAfterFault(&'static str),
+    #[error("after {0}: {1}")]
+    FailedAfterFault(&'static str, String),
     #[error("the recording has no state with the treatments in crash.unflushed")]
     NoStateAllowed,
     #[error("no crash state differs from the starting one")]

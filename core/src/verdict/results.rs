@@ -1,20 +1,24 @@
 //! The results of one run, added up state by state.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::coverage::Coverage;
 use super::fault::{Effect, FaultReport};
 use super::finding::{Finding, Logs, signature};
+use super::operations::Operations;
 use super::reason::Reason;
 use crate::case::{CrashCase, Phase};
-use crate::history::History;
-use crate::judge::Violation;
+use crate::judge::{Stakes, Violation};
+use crate::text;
 use crate::timeline::Position;
 use crate::word_enum;
-use crate::words::{Expect, Kind, UnflushedPolicy};
+use crate::words::{Expect, Kind, Promise, UnflushedPolicy};
 
 /// After this many states that could not be checked, the rest are not tried.
 const UNCHECKED_STATES_MAX: u64 = 5;
+/// One hang that does not show again may be the host's doing. This many are the target's.
+const UNCONFIRMED_HANGS_MAX: usize = 2;
 /// Further signatures are counted with the last finding of their kind.
 const FINDINGS_PER_KIND_MAX: usize = 4;
 
@@ -35,10 +39,23 @@ word_enum! {
 pub struct CheckedState {
     pub phase: Phase,
     pub cut: Position,
+    /// Whether it comes from the recording that the results keep.
+    pub is_of_kept_recording: bool,
     /// `None` if nothing was unflushed at the cut.
     pub treatment: Option<UnflushedPolicy>,
     /// The kinds of its violations; none if it passed.
     pub kinds: Vec<Kind>,
+    pub times: StateTimes,
+}
+
+/// What the judge made of one state, with the evidence.
+#[derive(Default)]
+pub struct JudgedState {
+    /// At most one of each kind.
+    pub violations: Vec<Violation>,
+    pub stakes: Stakes,
+    /// They are fetched only if there is a violation.
+    pub logs: Logs,
     pub times: StateTimes,
 }
 
@@ -53,12 +70,15 @@ pub struct StateTimes {
     /// The dump, and the target's own checks.
     pub dump: Duration,
     pub judge: Duration,
+    /// Writing more, and the second start with its dump. Most states have none.
+    pub write_after: Duration,
     pub clean_up: Duration,
 }
 
 impl StateTimes {
     pub fn total(&self) -> Duration {
-        self.build + self.boot + self.mount + self.recover + self.dump + self.judge + self.clean_up
+        let check = self.recover + self.dump + self.judge + self.write_after;
+        self.build + self.boot + self.mount + check + self.clean_up
     }
 }
 
@@ -66,6 +86,7 @@ impl StateTimes {
 #[derive(Default)]
 pub struct RunResults {
     scenario_name: String,
+    promise: Promise,
     expect: Expect,
     /// In the order in which they were judged.
     pub states: Vec<CheckedState>,
@@ -73,21 +94,32 @@ pub struct RunResults {
     /// One for each of the scenario's faults, once a workload has run.
     pub faults: Vec<FaultReport>,
     pub reasons: Vec<Reason>,
+    /// What a reader should know, though it does not change the verdict.
+    pub notes: Vec<String>,
+    pub operations: Operations,
+    pub coverage: Coverage,
     /// How often work was begun again because a machine failed.
     pub retries: u64,
-    /// A case of the workload, for its recording: that of the last round, if there were many.
+    /// A case of the workload, for its recording: the first, or that of the last round.
     pub recorded: Option<CrashCase>,
     pub check_time: Duration,
-    /// For each history, the most acks that a state had to honour.
-    acks: Vec<(Weak<History>, u64)>,
+    /// The hangs that a second try did not show again.
+    unconfirmed_hangs: Vec<String>,
+    /// Whether something has shown that no finding of this run could be believed.
+    is_abandoned: bool,
     /// What went wrong after a fault. It counts only if no crash state shows a violation.
     unexplained: Option<Reason>,
     unchecked_states: u64,
 }
 
 impl RunResults {
-    pub fn new(scenario_name: &str, expect: Expect) -> RunResults {
-        RunResults { scenario_name: scenario_name.to_owned(), expect, ..RunResults::default() }
+    pub fn new(scenario_name: &str, promise: Promise, expect: Expect) -> RunResults {
+        RunResults {
+            scenario_name: scenario_name.to_owned(),
+            promise,
+            expect,
+            ..RunResults::default()
+        }
     }
 
     pub fn add_reason(&mut self, reason: Reason) {
@@ -96,45 +128,67 @@ impl RunResults {
         }
     }
 
+    pub fn add_note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// Ends the run for this reason, without a look at further states.
+    pub fn abandon(&mut self, reason: Reason) {
+        self.is_abandoned = true;
+        self.add_reason(reason);
+    }
+
+    pub fn add_unconfirmed_hang(&mut self, violation: &Violation) {
+        self.unconfirmed_hangs.push(violation.text());
+    }
+
     pub fn add_unchecked_state(&mut self, reason: Reason) {
         self.unchecked_states += 1;
         self.add_reason(reason);
     }
 
-    /// Adds what the faults did in one recording, and what was left unexplained there.
-    pub fn add_faults(&mut self, reports: Vec<FaultReport>, unexplained: Option<Reason>) {
+    /// Adds what the faults did in one recording, and what was left unexplained there. A round
+    /// goes on from the one before, so its firings add up. Of other recordings the most count.
+    pub fn add_faults(
+        &mut self,
+        reports: Vec<FaultReport>,
+        unexplained: Option<Reason>,
+        is_round: bool,
+    ) {
         self.unexplained = self.unexplained.take().or(unexplained);
         let earlier = std::mem::replace(&mut self.faults, reports);
         for (total, earlier) in self.faults.iter_mut().zip(earlier) {
-            total.fired += earlier.fired;
+            total.fired =
+                if is_round { total.fired + earlier.fired } else { total.fired.max(earlier.fired) };
             total.effect = total.effect.max(earlier.effect);
             total.evidence = earlier.evidence.or(total.evidence.take());
         }
     }
 
     /// Adds a state. A violation of a kind that is new must have been confirmed.
-    pub fn add_state(
-        &mut self,
-        case: &CrashCase,
-        violations: Vec<Violation>,
-        logs: &Logs,
-        times: StateTimes,
-    ) {
+    pub fn add_state(&mut self, case: &CrashCase, judged: JudgedState) {
+        let JudgedState { violations, stakes, logs, times } = judged;
+        let is_kept = |kept: &CrashCase| Arc::ptr_eq(&kept.history, &case.history);
         self.states.push(CheckedState {
             phase: case.phase,
             cut: case.state.cut,
+            is_of_kept_recording: self.recorded.as_ref().is_some_and(is_kept),
             treatment: case.state.treatment(&case.recording),
             kinds: violations.iter().map(|violation| violation.kind).collect(),
             times,
         });
-        let (history, acks) = (&case.history, case.history.acks_before(case.history_cut()));
-        match self.acks.iter_mut().find(|(known, _)| known.as_ptr() == Arc::as_ptr(history)) {
-            Some((_, most)) => *most = acks.max(*most),
-            None => self.acks.push((Arc::downgrade(history), acks)),
-        }
+        self.coverage.add(case, stakes);
         for violation in violations {
-            self.add_violation(case, violation, logs);
+            self.add_violation(case, violation, &logs);
         }
+    }
+
+    /// Keeps a recording, by a case of it, in place of any other.
+    pub fn keep_recording(&mut self, case: CrashCase) {
+        self.states.iter_mut().for_each(|state| state.is_of_kept_recording = false);
+        self.recorded = Some(case);
     }
 
     fn add_violation(&mut self, case: &CrashCase, violation: Violation, logs: &Logs) {
@@ -159,6 +213,11 @@ impl RunResults {
         self.findings.iter().any(|finding| finding.violation.kind == kind)
     }
 
+    /// Gives a fault the blame for lost data.
+    pub fn blame_fault(&mut self, index: usize) {
+        self.faults[index].effect = Some(Effect::LostData);
+    }
+
     /// Whether no further state could change how the run ends.
     pub fn is_decided(&self) -> bool {
         match &self.expect {
@@ -169,25 +228,35 @@ impl RunResults {
 
     /// Whether further states are not worth their time. Each hang would cost a whole timeout.
     pub fn must_stop(&self) -> bool {
-        self.unchecked_states >= UNCHECKED_STATES_MAX || self.has_found(Kind::Hang)
+        self.is_abandoned
+            || self.unchecked_states >= UNCHECKED_STATES_MAX
+            || self.unconfirmed_hangs.len() >= UNCONFIRMED_HANGS_MAX
+            || self.has_found(Kind::Hang)
     }
 
     /// Ends the run, and makes sure that a pass is not an empty one.
     pub fn finish(&mut self) {
-        for report in self.faults.iter_mut().filter(|_| !self.findings.is_empty()) {
-            report.effect = report.effect.and(Some(Effect::LostData));
+        match self.unconfirmed_hangs.as_slice() {
+            [] => {}
+            [hang] => self.add_note(format!("one state hung, and not when tried again: {hang}")),
+            hangs @ [first, ..] => self.add_reason(Reason::HangsRecur(hangs.len(), first.clone())),
+        }
+        let Operations { tried, failed, unanswered, ref first_refusal, .. } = self.operations;
+        if failed + unanswered > 0 {
+            let example = first_refusal.as_ref().map(|line| format!("; the first error: {line}"));
+            self.add_note(format!(
+                "of {}, {failed} failed and {unanswered} got no answer{}",
+                text::count(tried, "operation"),
+                example.unwrap_or_default()
+            ));
         }
         if self.findings.is_empty() && self.reasons.is_empty() {
             let unfired = self.faults.iter().filter(|report| report.fired == 0);
             self.reasons.extend(unfired.map(|report| Reason::FaultNeverFired(report.fault)));
             self.reasons.extend(self.unexplained.take());
-            self.reasons.extend((self.acks_checked() == 0).then_some(Reason::NoAckChecked));
+            self.reasons.extend(self.operations.doubts(self.promise));
+            self.reasons.extend(self.coverage.doubt(self.promise));
         }
-    }
-
-    /// How many acks at least one state had to honour.
-    pub fn acks_checked(&self) -> u64 {
-        self.acks.iter().map(|(_, acks)| acks).sum()
     }
 
     pub fn verdict(&self) -> Verdict {

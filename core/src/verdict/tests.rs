@@ -3,31 +3,35 @@
 use std::sync::Arc;
 
 use super::fault::{Effect, FaultReport};
-use super::finding::{Logs, signature};
+use super::finding::signature;
 use super::reason::Reason;
-use super::results::{RunResults, StateTimes, Verdict};
+use super::results::{JudgedState, RunResults, Verdict};
 use crate::block::{CrashState, Recording};
-use crate::case::{CrashCase, Phase};
+use crate::case::CrashCase;
 use crate::history::{History, Op, OpEnd, OpOutcome};
-use crate::judge::Violation;
+use crate::judge::{Stakes, Violation};
 use crate::timeline::Position;
-use crate::words::{Expect, Kind};
+use crate::words::{Expect, Kind, Promise};
 
 /// A case whose history has one operation, which is acknowledged at position 1.
 fn case(cut: usize) -> CrashCase {
     let end = Some(OpEnd { at: Position(1), outcome: OpOutcome::Acked });
-    let op = Op { client: String::new(), writes: Default::default(), tried: Position(0), end };
-    CrashCase {
-        recording: Arc::new(Recording::new(&[], Vec::new(), Vec::new())),
-        state: CrashState { cut: Position(cut), volumes: Vec::new() },
-        history: Arc::new(History { ops: vec![op], ..History::default() }),
-        phase: Phase::Workload,
-    }
+    let writes = [("k".to_owned(), Some("v".to_owned()))].into();
+    let op = Op { client: String::new(), writes, tried: Position(0), end };
+    CrashCase::new(
+        Arc::new(Recording::new(&[], Vec::new(), Vec::new())),
+        Arc::new(History { ops: vec![op], ..History::default() }),
+        CrashState { cut: Position(cut), volumes: Vec::new() },
+    )
 }
 
 fn add(results: &mut RunResults, case: &CrashCase, violations: &[(Kind, &str)]) {
     let violations = violations.iter().map(|&(kind, summary)| Violation::new(kind, summary, ""));
-    results.add_state(case, violations.collect(), &Logs::default(), StateTimes::default());
+    let stakes = Stakes::of(&case.history, Promise::Durable, case.state.cut, None);
+    results.add_state(
+        case,
+        JudgedState { violations: violations.collect(), stakes, ..JudgedState::default() },
+    );
 }
 
 fn fault(fired: u64, effect: Option<Effect>) -> Vec<FaultReport> {
@@ -37,7 +41,7 @@ fn fault(fired: u64, effect: Option<Effect>) -> Vec<FaultReport> {
 #[test]
 fn a_pass_needs_a_state_that_had_an_ack_to_honour() {
     let verdict = |cuts: &[usize]| {
-        let mut results = RunResults::new("s", Expect::Pass);
+        let mut results = RunResults::new("s", Promise::Durable, Expect::Pass);
         cuts.iter().for_each(|&cut| add(&mut results, &case(cut), &[]));
         results.finish();
         (results.verdict(), results.reasons)
@@ -51,14 +55,46 @@ fn a_pass_needs_a_state_that_had_an_ack_to_honour() {
 fn an_ack_counts_once_however_many_states_honour_it() {
     let (mut results, first, second) = (RunResults::default(), case(2), case(2));
     [&first, &first, &second].into_iter().for_each(|case| add(&mut results, case, &[]));
-    assert_eq!(results.acks_checked(), 2);
+    assert_eq!((results.coverage.acks_before_cuts(), results.coverage.acks_at_stake()), (2, 2));
+}
+
+/// A case at the end of these acknowledged writes of one key, each announced by a script.
+fn case_after(values: &[Option<&str>]) -> CrashCase {
+    let op = |(index, value): (usize, &Option<&str>)| Op {
+        client: String::new(),
+        writes: [("k".to_owned(), value.map(str::to_owned))].into(),
+        tried: Position(2 * index),
+        end: Some(OpEnd { at: Position(2 * index + 1), outcome: OpOutcome::Acked }),
+    };
+    let ops = values.iter().enumerate().map(op).collect();
+    let history = Arc::new(History { ops, reported_by_guest: true, ..History::default() });
+    CrashCase { history, ..case(2 * values.len()) }
+}
+
+#[test]
+fn an_ack_that_was_overwritten_before_the_cut_is_not_at_stake() {
+    let mut results = RunResults::default();
+    add(&mut results, &case_after(&[Some("1"), Some("2"), Some("3")]), &[]);
+    assert_eq!((results.coverage.acks_before_cuts(), results.coverage.acks_at_stake()), (3, 1));
+}
+
+#[test]
+fn a_script_that_ends_as_it_began_could_lose_everything_and_is_no_pass() {
+    let (mut results, emptied) = (RunResults::default(), case_after(&[Some("1"), None]));
+    let at = |cut| emptied.with_state(CrashState { cut: Position(cut), volumes: Vec::new() });
+    [2, 4].into_iter().for_each(|cut| add(&mut results, &at(cut), &[]));
+    results.finish();
+    assert_eq!(
+        (results.coverage.acks_at_stake(), results.reasons),
+        (0, vec![Reason::TotalLossIsLegal])
+    );
 }
 
 #[test]
 fn a_fault_must_fire_in_some_recording() {
     let reasons = |fired: [u64; 2]| {
         let mut results = RunResults::default();
-        fired.into_iter().for_each(|fired| results.add_faults(fault(fired, None), None));
+        fired.into_iter().for_each(|fired| results.add_faults(fault(fired, None), None, false));
         add(&mut results, &case(2), &[]);
         results.finish();
         results.reasons
@@ -71,18 +107,22 @@ fn a_fault_must_fire_in_some_recording() {
 fn a_violation_outranks_every_doubt_and_explains_what_went_wrong_after_a_fault() {
     let finished = |violations: &[(Kind, &str)]| {
         let mut results = RunResults::default();
-        results.add_faults(fault(1, Some(Effect::Stopped)), Some(Reason::NoAckAfterFault));
+        results.add_faults(
+            fault(1, Some(Effect::Stopped)),
+            Some(Reason::NoAckAfterFault("x")),
+            false,
+        );
         add(&mut results, &case(2), violations);
         results.finish();
         (results.verdict(), results.reasons)
     };
-    assert_eq!(finished(&[]), (Verdict::Inconclusive, vec![Reason::NoAckAfterFault]));
+    assert_eq!(finished(&[]), (Verdict::Inconclusive, vec![Reason::NoAckAfterFault("x")]));
     assert_eq!(finished(&[(Kind::LostAck, "")]), (Verdict::Violation, vec![]));
 }
 
 #[test]
 fn only_the_expected_kind_decides_a_run_that_expects_kinds() {
-    let mut results = RunResults::new("s", Expect::Kinds(vec![Kind::LostAck]));
+    let mut results = RunResults::new("s", Promise::Durable, Expect::Kinds(vec![Kind::LostAck]));
     add(&mut results, &case(2), &[(Kind::Corrupt, "")]);
     assert!(!results.is_decided() && !results.is_as_expected());
     add(&mut results, &case(2), &[(Kind::LostAck, "")]);

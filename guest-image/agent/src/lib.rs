@@ -7,7 +7,11 @@
 
 mod background;
 mod boot;
+mod busy_machine;
 mod files;
+mod identity;
+mod intercept;
+mod journal;
 mod kernel_log;
 mod link;
 mod network;

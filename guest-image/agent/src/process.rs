@@ -17,14 +17,18 @@ use rustix::io::{Errno, ioctl_fionbio};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
+use crate::busy_machine::BusyMachine;
 use crate::link::Link;
 use crate::protocol::{CallId, Exit, Message, Spawn, Stream, Window};
-use crate::terminal;
+use crate::{intercept, terminal};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.crashfarm/bin";
 const KILL_WAIT: Duration = Duration::from_secs(60);
 /// More than a pipe or a terminal can hold, so that a drain ends even if its writer never does.
 const DRAIN_BYTES_MAX: usize = 2 << 20;
+
+/// What a pipe holds unless it is made larger.
+const PIPE_BYTES: usize = 64 << 10;
 
 static CHILD_EVENTS_FD: AtomicI32 = AtomicI32::new(-1);
 
@@ -69,7 +73,13 @@ impl Processes {
         })
     }
 
-    pub fn spawn(&mut self, id: CallId, spawn: &Spawn) -> Result<()> {
+    /// With `busy_machine`, the process is held there at each of its file calls.
+    pub fn spawn(
+        &mut self,
+        id: CallId,
+        spawn: &Spawn,
+        busy_machine: Option<&BusyMachine>,
+    ) -> Result<()> {
         let (program, arguments) = spawn.argv.split_first().context("an empty command")?;
         let mut command = Command::new(program);
         command.args(arguments);
@@ -92,7 +102,11 @@ impl Processes {
                 (None, vec![(Stream::Stdout, stdout.0), (Stream::Stderr, stderr.0)])
             }
         };
-        let mut child = command.spawn().with_context(|| format!("starting {program}"))?;
+        let child = match busy_machine {
+            Some(machine) => intercept::spawn(&mut command, machine.inbox()),
+            None => command.spawn(),
+        };
+        let mut child = child.with_context(|| format!("starting {program}"))?;
 
         self.running.insert(id, Pid::from_child(&child));
         if let Some(input) = keyboard.or(child.stdin.take().map(OwnedFd::from)) {
@@ -108,6 +122,10 @@ impl Processes {
 
     pub fn input(&mut self, id: CallId, bytes: &[u8]) -> Result<()> {
         let input = self.inputs.get_mut(&id).context("the process has no input")?;
+        if bytes.len() > PIPE_BYTES / 2 {
+            // Only a pipe can grow, and only a pipe is given this much.
+            let _ = rustix::pipe::fcntl_setpipe_size(&*input, bytes.len() + PIPE_BYTES);
+        }
         input.write_all(bytes).context("the process does not read its input")
     }
 
@@ -125,6 +143,17 @@ impl Processes {
             None | Some(Ok(()) | Err(Errno::SRCH)) => Ok(()),
             Some(Err(error)) => Err(error.into()),
         }
+    }
+
+    pub fn terminate_all(&mut self, timeout: Duration) -> Result<()> {
+        let (started, pause) = (Instant::now(), Duration::from_millis(20).try_into()?);
+        // SAFETY: no memory is involved. Process -1 is everyone but process 1.
+        unsafe { libc::kill(-1, libc::SIGTERM) };
+        while self.reap() && started.elapsed() < timeout {
+            self.drain();
+            let _ = poll(&mut [PollFd::new(&self.child_events, PollFlags::IN)], Some(&pause));
+        }
+        Ok(())
     }
 
     pub fn kill_all(&mut self) -> Result<()> {

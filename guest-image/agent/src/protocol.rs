@@ -40,17 +40,22 @@ pub struct Call {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Begins a session. Without `flushes` the kernel sends the disks none, which is faster, and
-    /// right only while nobody records them.
+    /// right only while nobody records them. With `is_new_boot`, the boot id changes.
     Open {
         mounts: Vec<Mount>,
         flushes: bool,
+        is_new_boot: bool,
     },
+    /// Holds the processes that start from now on at their file calls, until `Close`. That is
+    /// what paces `EarlyWriteback` and `CommitJournal`. It may come before `Open`.
+    HoldCalls,
     /// Kills every process and unmounts the volumes.
     Close,
     Spawn(Spawn),
     /// Writes to a process's input. Fails rather than wait for a process that does not read.
     Input {
         process: CallId,
+        #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
     CloseInput {
@@ -68,6 +73,10 @@ pub enum Request {
     },
     /// Kills every process. The volumes stay mounted and keep their page cache.
     KillAll,
+    /// Asks every process to end, and answers when all have, or after the timeout.
+    TerminateAll {
+        timeout: Duration,
+    },
     /// Answered after everything that processes have printed so far has been sent, and every
     /// traced call that has ended.
     Drain,
@@ -93,16 +102,27 @@ pub enum Request {
         volume: usize,
         free_bytes: u64,
     },
-    /// Gives back what `Fill` took.
+    /// Takes more of a filled volume's space, if it has more than `free_bytes`.
+    FillFurther {
+        volume: usize,
+        free_bytes: u64,
+    },
+    /// Gives back all that was taken.
     Unfill {
         volume: usize,
     },
-    /// Starts writeback of random dirty ranges, or with `None` stops it.
+    /// Starts writeback of random dirty ranges between held calls.
     EarlyWriteback {
-        seed: Option<u64>,
+        seed: u64,
     },
-    /// Keeps writing and syncing an unrelated file.
-    Neighbour {
+    /// Commits a volume's journal after held calls that change a name or a size, or after any.
+    CommitJournal {
+        volume: usize,
+        after_any_call: bool,
+        seed: u64,
+    },
+    /// Commits a volume's journal by the clock.
+    CommitJournalEvery {
         volume: usize,
         every: Duration,
     },
@@ -119,8 +139,8 @@ pub enum Request {
         volume: usize,
         select: Selection,
     },
-    /// Asks whether anything on the volumes has changed since the last such request.
-    Changed,
+    /// Asks of each volume whether it has changed since the last such request.
+    Usage,
     /// Asks for the kernel's messages since `Open`.
     KernelLog,
     /// Resets the machine without syncing. Never answered.
@@ -187,16 +207,19 @@ pub enum Message {
 /// Something that the agent saw while it watched a session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Notice {
-    /// A process was refused space on this volume, or its last block is gone.
+    /// A process was refused space on this volume, or else its last block is gone.
     OutOfSpace {
         volume: usize,
+        is_refusal: bool,
     },
     /// The size of the guest's dirty page cache.
     Dirty {
         kib: u64,
     },
-    NeighbourSynced {
+    /// The agent has committed a journal, after the call with this number or by the clock.
+    JournalCommitted {
         volume: usize,
+        after_call: Option<u32>,
     },
     Files(Batch),
 }
@@ -205,8 +228,16 @@ pub enum Notice {
 pub enum Answer {
     Done,
     Text(String),
-    Flag(bool),
+    Usage(Vec<VolumeUsage>),
     Layout(Vec<FileLayout>),
+}
+
+/// What has become of a volume's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum VolumeUsage {
+    Empty,
+    Unchanged,
+    Changed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

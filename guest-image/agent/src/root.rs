@@ -52,9 +52,6 @@ impl Root {
             self.enter(mounts)?;
             self.entered_for = Some(mounts.to_vec());
         }
-        for entry in fs::read_dir("/dev/shm")?.flatten() {
-            fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()))?;
-        }
         // SAFETY: only unsharing the file table can invalidate another thread's descriptors.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWIPC) }?;
         Ok(())

@@ -15,20 +15,26 @@ use anyhow::{Context, Result, ensure};
 
 use crate::background::Task;
 use crate::boot::Disks;
+use crate::busy_machine::BusyMachine;
 use crate::files::{self, Stamp};
+use crate::identity::Identity;
+use crate::journal::Journal;
 use crate::kernel_log::KernelLog;
 use crate::link::Link;
 use crate::process::Processes;
-use crate::protocol::{self, Answer, Call, CallId, Message, Mount, Refusal, Request};
+use crate::protocol::{self, Answer, Call, CallId, Message, Mount, Refusal, Request, VolumeUsage};
 use crate::root::Root;
 use crate::trace::Trace;
+use crate::writeback::EarlyWriteback;
 use crate::{network, space, volume, writeback};
 
 pub fn serve(disks: Disks) -> Result<Infallible> {
     let (link, mut port) = Link::open()?;
     let mut agent = Agent {
         processes: Processes::new(link.clone())?,
+        identity: Identity::new()?,
         root: Root::new(&disks)?,
+        busy_machine: None,
         session: None,
         disks,
         link,
@@ -66,7 +72,10 @@ impl std::fmt::Display for MountOf {
 struct Agent {
     link: Link,
     disks: Disks,
+    identity: Identity,
     root: Root,
+    /// It is there while calls are held.
+    busy_machine: Option<BusyMachine>,
     processes: Processes,
     session: Option<Session>,
 }
@@ -75,12 +84,11 @@ struct Session {
     /// Each mounted volume with its disk.
     mounted: Vec<(String, Mount)>,
     opened: Stamp,
-    /// The change time of every file at the last `Changed`.
-    stamps: Vec<(std::path::PathBuf, Stamp)>,
+    /// For each volume, the change time of every file at the last `Usage`.
+    stamps: BTreeMap<String, Vec<(std::path::PathBuf, Stamp)>>,
     kernel_log: KernelLog,
-    ballast: BTreeMap<usize, File>,
+    ballast: BTreeMap<usize, Vec<File>>,
     space_watch: Option<Task>,
-    early_writeback: Option<Task>,
     trace: Option<Trace>,
     tasks: Vec<Task>,
     slow_requests: Vec<JoinHandle<()>>,
@@ -90,14 +98,25 @@ impl Agent {
     /// `None` means that the answer follows from another thread.
     fn handle(&mut self, id: CallId, request: Request) -> Result<Option<Answer>> {
         match request {
-            Request::Open { mounts, flushes } => self.open(mounts, flushes)?,
+            Request::Open { mounts, flushes, is_new_boot } => {
+                if is_new_boot {
+                    self.identity.renew_boot_id()?;
+                }
+                self.open(mounts, flushes)?
+            }
+            Request::HoldCalls => {
+                self.busy_machine.get_or_insert_with(|| BusyMachine::start(self.link.clone()));
+            }
             Request::Close => self.close()?,
-            Request::Spawn(spawn) => self.processes.spawn(id, &spawn)?,
+            Request::Spawn(spawn) => {
+                self.processes.spawn(id, &spawn, self.busy_machine.as_ref())?
+            }
             Request::Input { process, bytes } => self.processes.input(process, &bytes)?,
             Request::CloseInput { process } => self.processes.close_input(process),
             Request::Resize { process, window } => self.processes.resize(process, window)?,
             Request::Signal { process, signal } => self.processes.signal(process, signal)?,
             Request::KillAll => self.processes.kill_all()?,
+            Request::TerminateAll { timeout } => self.processes.terminate_all(timeout)?,
             Request::Drain => {
                 self.processes.drain();
                 self.session.iter().flat_map(|session| &session.trace).for_each(Trace::drain);
@@ -116,7 +135,7 @@ impl Agent {
             Request::Reset => fs::write("/proc/sysrq-trigger", "b")?,
             request => {
                 let session = self.session.as_mut().context("no session is open")?;
-                return session.handle(&self.link, id, request);
+                return session.handle(&self.link, self.busy_machine.as_ref(), id, request);
             }
         }
         Ok(Some(Answer::Done))
@@ -125,14 +144,14 @@ impl Agent {
     fn open(&mut self, mounts: Vec<Mount>, flushes: bool) -> Result<()> {
         ensure!(self.session.is_none(), "a session is already open");
         self.root.refresh(&mounts)?;
+        self.identity.clean_devices()?;
         let session = self.session.insert(Session {
             mounted: Vec::new(),
             opened: Stamp::now(),
-            stamps: Vec::new(),
+            stamps: BTreeMap::new(),
             kernel_log: KernelLog::from_now()?,
             ballast: BTreeMap::new(),
             space_watch: None,
-            early_writeback: None,
             trace: None,
             tasks: Vec::new(),
             slow_requests: Vec::new(),
@@ -149,6 +168,7 @@ impl Agent {
 
     fn close(&mut self) -> Result<()> {
         self.processes.kill_all()?;
+        self.busy_machine = None;
         let mut session = self.session.take().context("no session is open")?;
         for request in session.slow_requests.drain(..) {
             let _ = request.join();
@@ -160,7 +180,14 @@ impl Agent {
 }
 
 impl Session {
-    fn handle(&mut self, link: &Link, id: CallId, request: Request) -> Result<Option<Answer>> {
+    fn handle(
+        &mut self,
+        link: &Link,
+        busy_machine: Option<&BusyMachine>,
+        id: CallId,
+        request: Request,
+    ) -> Result<Option<Answer>> {
+        let between_calls = || busy_machine.context("no calls are held");
         match request {
             Request::Sync => {
                 return self.in_thread(link, id, || {
@@ -173,27 +200,33 @@ impl Session {
                 let find = move || files::layout(&root, &select, opened).map(Answer::Layout);
                 return self.in_thread(link, id, find);
             }
-            Request::Changed => return Ok(Some(Answer::Flag(self.changed()))),
+            Request::Usage => {
+                let usage = self.roots().into_iter().map(|root| self.usage(root));
+                return Ok(Some(Answer::Usage(usage.collect())));
+            }
             Request::KernelLog => return Ok(Some(Answer::Text(self.kernel_log.read()))),
             Request::Expose { port } => self.tasks.extend(network::expose(port)?),
             Request::Fill { volume, free_bytes } => {
                 self.space_watch = None;
-                self.ballast.insert(volume, space::ballast(&self.root(volume)?, free_bytes)?);
+                space::ensure_free(&self.root(volume)?, free_bytes)?;
+                self.ballast.insert(volume, vec![space::ballast(&self.root(volume)?, free_bytes)?]);
                 let filled = self.ballast.keys().map(|&it| (it, self.mounted[it].1.clone()));
                 self.space_watch = Some(space::watch(link.clone(), filled.collect())?);
             }
+            Request::FillFurther { volume, free_bytes } => {
+                // A volume that has no room for the ballast's own file is full enough.
+                let more = space::ballast(&self.root(volume)?, free_bytes);
+                self.ballast.entry(volume).or_default().extend(more);
+            }
             Request::Unfill { volume } => drop(self.ballast.remove(&volume)),
             Request::EarlyWriteback { seed } => {
-                self.early_writeback =
-                    seed.map(|seed| writeback::start_early(self.roots(), self.opened, seed));
+                between_calls()?.write_back(EarlyWriteback::new(self.roots(), self.opened, seed));
             }
-            Request::Neighbour { volume, every } => {
-                self.tasks.push(writeback::neighbour(
-                    link.clone(),
-                    volume,
-                    &self.root(volume)?,
-                    every,
-                )?);
+            Request::CommitJournal { volume, after_any_call, seed } => {
+                between_calls()?.commit(self.journal(volume)?, after_any_call, seed);
+            }
+            Request::CommitJournalEvery { volume, every } => {
+                self.tasks.push(self.journal(volume)?.commit_every(every, link.clone()));
             }
             Request::WatchDirty => self.tasks.push(writeback::watch_dirty(link.clone())),
             Request::Trace { on } => {
@@ -202,7 +235,8 @@ impl Session {
                 self.trace = on.then(|| Trace::begin(link, &self.mounted)).flatten();
             }
             Request::StopFaults => {
-                (self.space_watch, self.early_writeback) = (None, None);
+                busy_machine.into_iter().for_each(BusyMachine::stop);
+                self.space_watch = None;
                 self.tasks.clear();
                 self.ballast.clear();
             }
@@ -223,15 +257,25 @@ impl Session {
         Ok(None)
     }
 
-    fn changed(&mut self) -> bool {
-        let all = self.roots().into_iter().flat_map(|root| files::walk(&root));
+    fn usage(&mut self, root: String) -> VolumeUsage {
+        let all = files::walk(&root).into_iter();
         let stamps: Vec<_> = all.map(|(path, meta)| (path, Stamp::of_change(&meta))).collect();
         // Files are stamped by the tick, and on a busy host a tick can come seconds late. A change
         // in the tick of the one before would not show.
         while stamps.iter().any(|(_, stamp)| *stamp == Stamp::now()) {
             std::thread::sleep(Duration::from_millis(1));
         }
-        std::mem::replace(&mut self.stamps, stamps) != self.stamps
+        let usage = match self.stamps.get(&root) {
+            Some(before) if *before != stamps => VolumeUsage::Changed,
+            _ if stamps.len() > 1 => VolumeUsage::Unchanged,
+            _ => VolumeUsage::Empty,
+        };
+        self.stamps.insert(root, stamps);
+        usage
+    }
+
+    fn journal(&self, volume: usize) -> Result<Journal> {
+        Journal::of(volume, &self.mounted.get(volume).context("no such volume")?.1)
     }
 
     fn root(&self, volume: usize) -> Result<String> {

@@ -28,11 +28,15 @@ fn free_bytes(root: &str) -> Result<u64> {
     Ok(stat.f_bavail * stat.f_frsize)
 }
 
+pub fn ensure_free(root: &str, free: u64) -> Result<()> {
+    let has = free_bytes(root)?;
+    ensure!(has >= free, "{root} has only {has} bytes free, not the {free} to be left");
+    Ok(())
+}
+
 /// Takes all but `free` bytes, for as long as the file is open.
 pub fn ballast(root: &str, free: u64) -> Result<File> {
     let file = unnamed_file(root)?;
-    let before = free_bytes(root)?;
-    ensure!(before >= free, "{root} has only {before} bytes free, not the {free} to be left");
     // The ballast's own metadata takes space too, so approach the mark in shrinking steps.
     let mut length = 0;
     let mut step = BALLAST_STEP_BYTES;
@@ -54,14 +58,14 @@ pub fn watch(link: Link, filled: Vec<(usize, Mount)>) -> Result<Task> {
     let filesystems: Vec<&str> = filled.iter().map(|(_, mount)| &*mount.filesystem).collect();
     let mut refusals = Refusals::trace(&filesystems).context("tracing calls that lack space")?;
     Ok(Task::repeat(move || {
-        let refused = refusals.wait(Duration::from_millis(50));
+        let is_refusal = refusals.wait(Duration::from_millis(50));
         let free =
             |(volume, mount): &(usize, Mount)| Some((free_bytes(&mount.path).ok()?, *volume));
         // The trace does not say which volume refused: it is the fullest.
         if let Some((free, volume)) = filled.iter().filter_map(free).min()
-            && (refused || free == 0)
+            && (is_refusal || free == 0)
         {
-            link.send(&Message::Notice(Notice::OutOfSpace { volume }));
+            link.send(&Message::Notice(Notice::OutOfSpace { volume, is_refusal }));
         }
         Duration::from_millis(5)
     }))

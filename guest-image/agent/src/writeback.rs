@@ -1,10 +1,9 @@
-//! What a busy machine does behind a program's back: early writeback, and other people's fsyncs.
+//! The page cache's dirty data: sending some of it to the disk early, and reporting its size.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use rand::seq::IndexedRandom;
@@ -15,32 +14,54 @@ use crate::background::Task;
 use crate::files::{self, Stamp};
 use crate::link::Link;
 use crate::protocol::{Message, Notice};
-use crate::space::unnamed_file;
 
 const PAGE_BYTES: u64 = 4096;
-/// Looking for changed files may take one part in this many of the guest's time.
-const SCAN_SHARE: u32 = 8;
+/// Writeback starts before one call in this many. The seed picks from the range.
+const CALLS_PER_WRITEBACK: std::ops::RangeInclusive<u32> = 2..=8;
+const FILES_PER_WRITEBACK: usize = 3;
+/// The search for changed files costs about this many files for each writeback.
+const SCANNED_FILES_PER_WRITEBACK: usize = 8;
 
-/// Starts writeback of random ranges of the files changed since `since`. It never flushes and
-/// never waits, so it promises nothing and hides no error from the program.
-pub fn start_early(roots: Vec<String>, since: Stamp, seed: u64) -> Task {
-    let mut rng = ChaCha8Rng::seed_from_u64(seed);
-    let mut changed: Vec<PathBuf> = Vec::new();
-    let mut next_scan = Instant::now();
-    Task::repeat(move || {
-        let now = Instant::now();
-        if now >= next_scan {
-            let all = roots.iter().flat_map(|root| files::walk(root));
-            let recent = all.filter(|(_, meta)| meta.is_file() && Stamp::of_change(meta) >= since);
-            changed = recent.map(|(path, _)| path).collect();
-            next_scan = now + now.elapsed() * SCAN_SHARE;
+/// Writeback of random ranges of the changed files. It never flushes and never waits, so it
+/// promises nothing and hides no error from the program.
+pub struct EarlyWriteback {
+    roots: Vec<String>,
+    since: Stamp,
+    rng: ChaCha8Rng,
+    calls_per_writeback: u32,
+    changed: Vec<PathBuf>,
+    writebacks_until_scan: usize,
+}
+
+impl EarlyWriteback {
+    /// It picks among the files below `roots` that have changed since `since`.
+    pub fn new(roots: Vec<String>, since: Stamp, seed: u64) -> EarlyWriteback {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let calls_per_writeback = rng.random_range(CALLS_PER_WRITEBACK);
+        let (changed, writebacks_until_scan) = (Vec::new(), 0);
+        EarlyWriteback { roots, since, rng, calls_per_writeback, changed, writebacks_until_scan }
+    }
+
+    pub fn before_call(&mut self) {
+        if !self.rng.random_ratio(1, self.calls_per_writeback) {
+            return;
         }
-        for path in changed.sample(&mut rng, 3) {
+        match self.writebacks_until_scan.checked_sub(1) {
+            Some(left) => self.writebacks_until_scan = left,
+            None => self.scan(),
+        }
+        for path in self.changed.sample(&mut self.rng, FILES_PER_WRITEBACK) {
             // The file may be gone by now.
-            let _ = start_writeback(path, &mut rng);
+            let _ = start_writeback(path, &mut self.rng);
         }
-        Duration::from_millis(rng.random_range(2..20))
-    })
+    }
+
+    fn scan(&mut self) {
+        let mut all: Vec<_> = self.roots.iter().flat_map(|root| files::walk(root)).collect();
+        self.writebacks_until_scan = all.len() / SCANNED_FILES_PER_WRITEBACK;
+        all.retain(|(_, meta)| meta.is_file() && Stamp::of_change(meta) >= self.since);
+        self.changed = all.into_iter().map(|(path, _)| path).collect();
+    }
 }
 
 fn start_writeback(path: &Path, rng: &mut ChaCha8Rng) -> Result<()> {
@@ -57,21 +78,6 @@ fn start_writeback(path: &Path, rng: &mut ChaCha8Rng) -> Result<()> {
     // SAFETY: the call takes only numbers, and the descriptor is open.
     unsafe { libc::sync_file_range(file.as_raw_fd(), offset, length, libc::SYNC_FILE_RANGE_WRITE) };
     Ok(())
-}
-
-/// Changes and syncs a file of its own, which commits the filesystem's journal.
-pub fn neighbour(link: Link, volume: usize, root: &str, every: Duration) -> Result<Task> {
-    let file: File = unnamed_file(root)?;
-    let mut length: u64 = 0;
-    Ok(Task::repeat(move || {
-        // A changed length is metadata, which an fsync cannot leave out of the journal.
-        length = length % PAGE_BYTES + 1;
-        let written = file.set_len(length).and_then(|()| file.write_all_at(b"n", length - 1));
-        if written.and_then(|()| file.sync_all()).is_ok() {
-            link.send(&Message::Notice(Notice::NeighbourSynced { volume }));
-        }
-        every
-    }))
 }
 
 /// Reports how much the page cache holds that the disks have not seen.

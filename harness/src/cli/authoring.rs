@@ -8,7 +8,7 @@ use anyhow::Context;
 use clap::Args;
 
 use super::status::Failure;
-use crate::console::say;
+use crate::console::{say, warn};
 use crate::scenario;
 
 #[derive(Args)]
@@ -22,7 +22,7 @@ pub struct Validate {
 }
 
 pub fn validate(arguments: &Validate) -> Result<(), Failure> {
-    for scenario in scenario::load(&arguments.scenarios, &arguments.sets)? {
+    for scenario in scenario::load_and_warn(&arguments.scenarios, &arguments.sets, warn)? {
         say(&format!("ok {}", scenario.name));
     }
     Ok(())

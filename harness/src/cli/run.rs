@@ -14,7 +14,7 @@ use super::host::{Host, default_options};
 use super::status::{Failure, Status};
 use crate::campaign::{Campaign, Ending};
 use crate::cancel::Cancel;
-use crate::console::say;
+use crate::console::{say, warn};
 use crate::engine::{Engine, EngineOptions};
 use crate::report::terminal;
 use crate::results::{Baseline, PlannedScenario, ResultsFolder, RunPlan, Shard, journal};
@@ -84,7 +84,7 @@ impl Comparison {
 pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     let demo = DEMO.map(str::to_owned);
     let names = if arguments.scenarios.is_empty() { &demo[..] } else { &arguments.scenarios };
-    let scenarios = scenario::load(names, &arguments.sets)?;
+    let scenarios = scenario::load_and_warn(names, &arguments.sets, warn)?;
     let baseline = arguments.comparison.baseline()?;
     let jobs = arguments
         .jobs

@@ -45,6 +45,7 @@ pub struct Attempt {
 pub struct Counts {
     pub tries: u64,
     pub acks: u64,
+    pub written_bytes: u64,
     pub frozen: bool,
 }
 
@@ -101,6 +102,9 @@ impl LiveLog {
         match event {
             Event::Try { .. } => self.counts.tries += 1,
             Event::Ack { .. } => self.counts.acks += 1,
+            Event::Write { sectors, payload: Some(_), .. } => {
+                self.counts.written_bytes += sectors.byte_count()
+            }
             Event::Mark(Mark::Frozen) => self.counts.frozen = true,
             _ => {}
         }

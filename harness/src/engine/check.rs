@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use crashfarm_core::{
-    CacheMode, CrashCase, Kind, Logs, Observation, Phase, Promise, Reason, Recording, StateTimes,
-    Symptom, TargetFailure, Violation, judge, text,
+    CacheMode, Checks, CrashCase, JudgedState, Kind, Logs, Observation, Phase, Reason, Recording,
+    Stakes, StateTimes, Symptom, TargetFailure, Violation, judge, text,
 };
 
 use super::prepared::{Boot, PreparedScenario};
@@ -13,22 +13,44 @@ use crate::machine::Session;
 use crate::settings::Cpu;
 use crate::target::Running;
 
+const SHOWN_STDERR_LINES: usize = 4;
+
 /// What came of checking one crash state.
 #[derive(Default)]
 pub struct CheckResult {
     /// At most one of each kind.
     pub violations: Vec<Violation>,
     pub seen: Observation,
+    pub stakes: Stakes,
     pub times: StateTimes,
     /// They are fetched only if there is a violation.
     pub logs: Logs,
     /// Whether the logs suggest that a program died for want of an instruction.
     may_lack_instruction: bool,
+    /// Whether `setup` was run again after the crash, and failed.
+    pub(super) has_setup_failed: bool,
 }
 
 impl CheckResult {
     pub fn has(&self, kind: Kind) -> bool {
         self.violations.iter().any(|violation| violation.kind == kind)
+    }
+
+    pub(super) fn into_judged(self) -> JudgedState {
+        let CheckResult { violations, stakes, logs, times, .. } = self;
+        JudgedState { violations, stakes, logs, times }
+    }
+
+    /// Keeps the logs of the session that has shown its violations, if there are any.
+    pub(super) fn keep_logs(&mut self, session: &Session) -> Result<()> {
+        if let Some(violation) = self.violations.last() {
+            let logs = Logs { kernel: session.kernel_log()?, target: session.log().text() };
+            ensure!(!logs.kernel.contains("Out of memory"), Reason::OutOfMemory);
+            let said = format!("{violation}{}{}", logs.kernel, logs.target);
+            (self.may_lack_instruction, self.logs) =
+                (session.machine().may_lack_instruction(&said), logs);
+        }
+        Ok(())
     }
 
     /// Times a call of the target. Its failure becomes part of what was seen; ours is passed on.
@@ -64,9 +86,10 @@ impl PreparedScenario<'_> {
     pub fn confirm(&self, case: &CrashCase, suspected: &[Violation]) -> Result<CheckResult> {
         let found = self.check_state(case, Boot::Confirming(Cpu::Basic))?;
         let expected = suspected.iter().find(|violation| violation.kind != Kind::Hang);
-        let text = |violation: &Violation| violation.to_string().trim_end().to_owned();
         match (found.violations.first(), expected) {
-            (None, Some(violation)) => bail!(Reason::NotConfirmed(violation.kind, text(violation))),
+            (None, Some(violation)) => {
+                bail!(Reason::NotConfirmed(violation.kind, violation.text()))
+            }
             // A program may also trap on purpose, when it meets damage.
             (Some(violation), _)
                 if found.may_lack_instruction
@@ -75,7 +98,7 @@ impl PreparedScenario<'_> {
                         .violations
                         .is_empty() =>
             {
-                bail!(Reason::MissingInstruction(format!("in a crash state, {}", text(violation))))
+                bail!(Reason::MissingInstruction(format!("in a crash state, {}", violation.text())))
             }
             _ => Ok(found),
         }
@@ -90,11 +113,17 @@ impl PreparedScenario<'_> {
     ) -> Result<(CheckResult, Option<Recording>)> {
         let mut found = CheckResult::default();
         let images = timed(&mut found.times.build, || case.state.images(&case.recording))?;
-        let session = timed(&mut found.times.boot, || self.open(images, boot, record))?;
+        let mut session = timed(&mut found.times.boot, || self.open(images, boot, record))?;
         let running = self.mount_and_recover(&session, case, &mut found)?;
         let recording =
             (record && found.violations.is_empty()).then(|| session.end_recording()).transpose()?;
-        drop(running);
+        if let Some(running) =
+            running.filter(|_| case.checks.write_after && found.violations.is_empty())
+        {
+            let began = Instant::now();
+            session = self.check_more_writes(session, running, case, &mut found)?;
+            found.times.write_after = began.elapsed();
+        }
         // A machine with another processor must not join the idle ones.
         if boot != Boot::Confirming(Cpu::Max) {
             timed(&mut found.times.clean_up, || self.close(session))?;
@@ -130,10 +159,19 @@ impl PreparedScenario<'_> {
         case: &CrashCase,
         found: &mut CheckResult,
     ) -> Result<Option<Running>> {
-        let set_up = if case.phase == Phase::Setup { self.set_up_again(session) } else { Ok(()) };
-        let running = set_up.and_then(|()| self.start_and_inspect(session, found));
+        let set_up = if case.phase == Phase::Setup { self.set_up_again(session) } else { Ok(true) };
+        let running = set_up.and_then(|has_succeeded| {
+            found.has_setup_failed = !has_succeeded;
+            self.start_and_inspect(session, case.checks, found)
+        });
         let running = running.map_err(|error| session.diagnose("checking a crash state", error))?;
-        self.judge_case(session, case, found).map(|()| running)
+        self.judge_case(session, case, found)?;
+        // A dump that printed an error and went on may tell why rows are missing.
+        let stderr = running.as_ref().map_or("", |running| &running.last_dump.stderr);
+        for violation in found.violations.iter_mut().filter(|it| it.detail.is_empty()) {
+            violation.detail = text::last_lines(stderr, SHOWN_STDERR_LINES);
+        }
+        Ok(running)
     }
 
     fn judge_case(
@@ -142,29 +180,24 @@ impl PreparedScenario<'_> {
         case: &CrashCase,
         found: &mut CheckResult,
     ) -> Result<()> {
-        let promise =
-            if case.phase == Phase::Setup { Promise::Consistent } else { self.scenario.promise };
-        let judge = || judge(&case.history, promise, case.history_cut(), &found.seen);
-        found.violations = timed(&mut found.times.judge, judge);
-        if let Some(violation) = found.violations.last() {
-            let logs = Logs { kernel: session.kernel_log()?, target: session.log().text() };
-            ensure!(!logs.kernel.contains("Out of memory"), Reason::OutOfMemory);
-            let said = format!("{violation}{}{}", logs.kernel, logs.target);
-            (found.may_lack_instruction, found.logs) =
-                (session.machine().may_lack_instruction(&said), logs);
-        }
-        Ok(())
+        let (promise, cut) = (case.promise(self.scenario.promise), case.history_cut());
+        timed(&mut found.times.judge, || {
+            found.violations = judge(&case.history, promise, cut, &found.seen);
+            found.stakes = Stakes::of(&case.history, promise, cut, found.seen.dump.as_ref());
+        });
+        found.keep_logs(session)
     }
 
     /// Starts the target, and goes on as `inspect` does. Returns it if it started.
     pub(super) fn start_and_inspect(
         &self,
         session: &Session,
+        checks: Checks,
         found: &mut CheckResult,
     ) -> Result<Option<Running>> {
         let mut running =
             found.observe(|times| &mut times.recover, || self.target.start(session))?;
-        running.iter_mut().try_for_each(|running| self.inspect(session, running, found))?;
+        running.iter_mut().try_for_each(|running| self.inspect(session, running, checks, found))?;
         Ok(running)
     }
 
@@ -173,12 +206,20 @@ impl PreparedScenario<'_> {
         &self,
         session: &Session,
         running: &mut Running,
+        checks: Checks,
         found: &mut CheckResult,
     ) -> Result<()> {
         let dumped =
             found.observe(|times| &mut times.dump, || self.target.dump(session, running))?;
         let Some(dump) = dumped else { return Ok(()) };
         found.seen.dump = dump;
-        found.observe(|times| &mut times.dump, || self.target.check(session, running)).map(drop)
+        let check = || {
+            if checks.dump_pipes {
+                self.target.check_dump_pipes(session, running)?;
+            }
+            self.target.check(session, running)?;
+            if checks.server_stays_up { self.target.check_alive(session, running) } else { Ok(()) }
+        };
+        found.observe(|times| &mut times.dump, check).map(drop)
     }
 }

@@ -1,5 +1,5 @@
-//! Running the workload once, with everything that is to happen during it: steps, early
-//! writeback, faults, and in a round of `kill`, `sysrq` or `process` the crash itself.
+//! Running the workload once, with everything that is to happen during it: steps, faults,
+//! and in a round of `kill`, `sysrq` or `process` the crash itself.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use crashfarm_agent::protocol::Request;
-use crashfarm_core::{Dump, Event, FaultReport, History, Mark, Reason, Seed, Violation, judge};
+use crashfarm_core::{Checks, Dump, Event, FaultReport, History, Mark, Reason, Seed};
 use rand::RngExt;
 
-use super::check::CheckResult;
+use super::conditions::start_background;
+use super::options::{Purpose, WorkloadOptions};
 use super::prepared::PreparedScenario;
 use crate::disk::Trigger;
 use crate::fault::{FaultContext, FaultSet, Next};
@@ -21,43 +22,31 @@ use crate::target::sql::{Connection, DATABASE};
 use crate::workload::{HistoryRecorder, Length, OpScheduler, WorkloadContext};
 
 const TICK: Duration = Duration::from_millis(5);
-/// Keeps the serial numbers of different rounds apart.
-const SERIALS_PER_ROUND: u64 = 10_000_000;
 /// A workload that waits for a fault gives up after this many operations.
 const OPS_UNTIL_FAULT_MAX: u64 = 5_000;
 /// What we take a workload's length to be if nothing tells us.
 const OPS_GUESS: u64 = 30;
 /// A target that keeps failing after its faults have healed gets this many tries in all.
-const SEGMENTS_MAX: u32 = 4;
-const STOP_TIMEOUT: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy)]
-pub struct WorkloadOptions {
-    pub seed: Seed,
-    pub round: u64,
-    /// How many operations a dry run counted.
-    pub ops_seen: Option<u64>,
-    /// In a dry run nothing happens but the operations, and maybe only the first of those.
-    pub is_dry_run: bool,
-}
-
-impl WorkloadOptions {
-    pub fn new(seed: Seed) -> WorkloadOptions {
-        WorkloadOptions { seed, round: 0, ops_seen: None, is_dry_run: false }
-    }
-}
+const TRIES_MAX: u32 = 4;
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct WorkloadResult {
     history: Arc<HistoryRecorder>,
     pub faults: Vec<FaultReport>,
     /// What went wrong after a fault had healed. Some crash state had better show it too.
     pub unexplained: Option<Reason>,
+    /// Whether a fault made the workload start again, on the data that it had written.
+    pub has_run_again: bool,
 }
 
 impl WorkloadResult {
     /// The history, which is complete once the machine's output has been drained.
     pub fn history(&self) -> Result<History> {
         self.history.history()
+    }
+
+    pub fn first_refusal(&self) -> Option<String> {
+        self.history.first_refusal()
     }
 }
 
@@ -77,12 +66,11 @@ enum RoundCrash {
 struct WorkloadDriver<'a> {
     prepared: &'a PreparedScenario<'a>,
     session: &'a Session,
+    options: WorkloadOptions,
     seed: Seed,
     history: Arc<HistoryRecorder>,
     scheduler: Arc<OpScheduler>,
     steps: VecDeque<&'a Step>,
-    /// After how many operations to start early writeback with a seed, or without one to stop it.
-    early_writeback: VecDeque<(u64, Option<u64>)>,
     faults: FaultSet<'a>,
     crash: RoundCrash,
     /// The errors that the clients had met before the crash gave them cause.
@@ -100,8 +88,8 @@ pub fn run_workload(
 ) -> Result<WorkloadResult> {
     let (mut content, mut unexplained) = (start.clone(), None);
     let mut driver = WorkloadDriver::new(prepared, session, start, options)?;
-    session.recorder().note(Event::Mark(Mark::PromiseStarts));
-    for segment in 0..SEGMENTS_MAX {
+    let (mut segment, mut tries) = (0, 1);
+    loop {
         driver.run_segment(segment, &content)?;
         if driver.crash == RoundCrash::Done {
             break;
@@ -109,22 +97,26 @@ pub fn run_workload(
         driver.errors = driver.history.errors();
         let is_crash_due = !matches!(driver.crash, RoundCrash::Never | RoundCrash::Unarmed);
         match driver.faults.after_segment() {
-            _ if is_crash_due || segment + 1 == SEGMENTS_MAX => break,
+            _ if is_crash_due || tries == TRIES_MAX => break,
             Next::Finish | Next::MustCrash => break,
-            Next::Continue => driver.faults.heal()?,
-            Next::Restart => match driver.restart(running)? {
-                Ok(dump) => content = dump,
-                Err(violation) => {
-                    let text = violation.to_string().trim_end().to_owned();
-                    unexplained = Some(Reason::FailedAfterFault(text));
+            Next::Continue => {
+                driver.faults.heal()?;
+                tries += 1;
+            }
+            next @ (Next::Recover | Next::Restart) => match driver.restart(running, next)? {
+                Ok(dump) => (content, tries) = (dump, tries + u32::from(next == Next::Restart)),
+                Err(reason) => {
+                    unexplained = Some(reason);
                     break;
                 }
             },
         }
+        segment += 1;
     }
     driver.finish()?;
     let (faults, doubt) = driver.faults.finish();
-    Ok(WorkloadResult { history: driver.history, faults, unexplained: unexplained.or(doubt) })
+    let (history, has_run_again) = (driver.history, segment > 0);
+    Ok(WorkloadResult { history, faults, unexplained: unexplained.or(doubt), has_run_again })
 }
 
 impl<'a> WorkloadDriver<'a> {
@@ -134,63 +126,52 @@ impl<'a> WorkloadDriver<'a> {
         start: Dump,
         options: WorkloadOptions,
     ) -> Result<WorkloadDriver<'a>> {
-        let (scenario, seed) = (prepared.scenario, options.seed.derive(options.round));
+        let (scenario, seed) = (prepared.scenario, options.seed.derive(options.turn));
         let length = scenario.workload.length();
-        let (mut budget, expected_ops) = match length {
+        let (budget, expected_ops) = match length {
             Length::Ops(ops) => (ops, ops),
             Length::UntilFault => (OPS_UNTIL_FAULT_MAX, OPS_GUESS),
             Length::SelfPaced => (u64::MAX, options.ops_seen.unwrap_or(OPS_GUESS)),
         };
-        let (mut steps, mut faults) = (&scenario.steps[..], &scenario.faults[..]);
-        let is_round = scenario.crash.by != CrashBy::PowerCut && !options.is_dry_run;
-        if options.is_dry_run {
-            (steps, faults, budget) = (&[], &[], budget.min(scenario.workload.dry_run_ops()));
-        } else {
+        let has_faults = options.purpose == Purpose::Recording;
+        let faults = if has_faults { &scenario.faults[..] } else { &[] };
+        let steps = scenario.steps.iter().filter(|_| options.is_recording()).collect();
+        if options.is_recording() {
             session.recorder().hold_flushes(seed.derive("holds").0);
             session.call("watching dirty memory", Request::WatchDirty)?;
         }
         let history =
             HistoryRecorder::new(session.recorder().clone(), start, length == Length::SelfPaced);
-        let scheduler = OpScheduler::new(options.round * SERIALS_PER_ROUND, budget);
+        let scheduler = OpScheduler::new(options.first_serial, budget.min(options.ops_max));
         let context = FaultContext {
             common: scenario.common(),
             session,
             history: history.clone(),
             scheduler: scheduler.clone(),
             expected_ops,
+            length,
+            turn: options.seed.derive("turns").0 / 2 + options.turn,
         };
-        let mut driver = WorkloadDriver {
+        let faults = FaultSet::start(faults, context, seed)?;
+        session.recorder().note(Event::Mark(Mark::PromiseStarts));
+        if options.conditions.is_setup_unsynced {
+            history.start_promise_at_first_ack();
+        }
+        let is_round = has_faults && scenario.crash.by != CrashBy::PowerCut;
+        let crash = if is_round { RoundCrash::Unarmed } else { RoundCrash::Never };
+        let errors = Vec::new();
+        Ok(WorkloadDriver {
             prepared,
             session,
+            options,
             seed,
             history,
             scheduler,
-            steps: steps.iter().collect(),
-            early_writeback: VecDeque::new(),
-            faults: FaultSet::start(faults, context, length, seed)?,
-            crash: if is_round { RoundCrash::Unarmed } else { RoundCrash::Never },
-            errors: Vec::new(),
-        };
-        if !options.is_dry_run {
-            driver.plan_early_writeback(expected_ops);
-        }
-        Ok(driver)
-    }
-
-    /// Early writeback shows some bugs and hides others, so it covers only a part of the work.
-    /// Before the promise starts there is no cut, so there it could only hide them.
-    fn plan_early_writeback(&mut self, expected_ops: u64) {
-        let mut rng = self.seed.rng("stirring");
-        let promise = self.steps.iter().find(|step| step.promise_starts);
-        let earliest = promise.map_or(0, |step| step.after_ops.min(expected_ops));
-        let length = (expected_ops - earliest).div_ceil(3);
-        let from = rng.random_range(earliest..=expected_ops - length);
-        if self.crash == RoundCrash::Never {
-            self.early_writeback = [(from, Some(rng.random())), (from + length, None)].into();
-        } else if rng.random_ratio(1, 3) {
-            // Stopping it would wait for disks that may have frozen.
-            self.early_writeback = [(earliest, Some(rng.random()))].into();
-        }
+            steps,
+            faults,
+            crash,
+            errors,
+        })
     }
 
     /// Has the clients work until they stop, and does meanwhile whatever falls due.
@@ -204,8 +185,10 @@ impl<'a> WorkloadDriver<'a> {
             history: &history,
             scheduler: &scheduler,
             content,
-            seed: self.seed.derive(format_args!("spell {segment}")),
+            seed: self.seed.derive(format_args!("segment {segment}")),
             segment,
+            value_sizes: self.options.value_sizes(),
+            ends_by_kill: self.options.purpose == Purpose::WriteAfterCrash,
         };
         scheduler.set_halted(false);
         self.tick()?;
@@ -216,6 +199,10 @@ impl<'a> WorkloadDriver<'a> {
                 let done = scheduler.done();
                 ticked = self.tick();
                 scheduler.await_more_than(done, TICK);
+            }
+            // The clients may have done all their work between two ticks.
+            if ticked.is_ok() && self.crash == RoundCrash::Never {
+                ticked = self.faults.tick();
             }
             if ticked.is_err() {
                 scheduler.set_halted(true);
@@ -228,13 +215,7 @@ impl<'a> WorkloadDriver<'a> {
 
     fn tick(&mut self) -> Result<()> {
         let done = self.scheduler.done();
-        while let Some(step) = self.steps.pop_front_if(|step| step.after_ops <= done) {
-            self.run_step(step)?;
-        }
-        self.scheduler.set_gate(self.steps.front().map(|step| step.after_ops));
-        while let Some((_, seed)) = self.early_writeback.pop_front_if(|(after, _)| *after <= done) {
-            self.session.call("starting early writeback", Request::EarlyWriteback { seed })?;
-        }
+        self.run_due_steps()?;
         match self.crash {
             RoundCrash::Never | RoundCrash::Unarmed => self.faults.tick()?,
             RoundCrash::AtFreeze if self.session.recorder().counts().frozen => self.crash_now()?,
@@ -247,6 +228,15 @@ impl<'a> WorkloadDriver<'a> {
         {
             self.arm_crash(ops);
         }
+        Ok(())
+    }
+
+    fn run_due_steps(&mut self) -> Result<()> {
+        let done = self.scheduler.done();
+        while let Some(step) = self.steps.pop_front_if(|step| step.after_ops <= done) {
+            self.run_step(step)?;
+        }
+        self.scheduler.set_gate(self.steps.front().map(|step| step.after_ops));
         Ok(())
     }
 
@@ -265,6 +255,7 @@ impl<'a> WorkloadDriver<'a> {
         run().with_context(|| format!("the step after {} operations failed", step.after_ops))?;
         if step.promise_starts {
             session.recorder().note(Event::Mark(Mark::PromiseStarts));
+            start_background(self.prepared.scenario, session, &self.options)?;
         }
         Ok(())
     }
@@ -304,25 +295,37 @@ impl<'a> WorkloadDriver<'a> {
         Ok(())
     }
 
-    /// Stops the target, heals the faults, and starts it again. Returns what it holds, or how it
-    /// has broken its promise.
-    fn restart(&mut self, running: &mut Running) -> Result<Result<Dump, Violation>> {
-        let (session, mut found) = (self.session, CheckResult::default());
-        std::mem::take(running).stop(session, STOP_TIMEOUT)?;
-        self.faults.heal()?;
-        session.call("syncing", Request::Sync)?;
-        let now = session.recorder().note(Event::Mark(Mark::MustCheck));
-        *running = self.prepared.start_and_inspect(session, &mut found)?.unwrap_or_default();
-        let violations =
-            judge(&self.history.history()?, self.prepared.scenario.promise, now, &found.seen);
-        Ok(violations.into_iter().next().map_or(Ok(found.seen.dump.unwrap_or_default()), Err))
+    /// Heals the faults while the target is down, and starts it again. Returns what it holds, or
+    /// how it has broken its promise.
+    fn restart(&mut self, running: &mut Running, next: Next) -> Result<Result<Dump, Reason>> {
+        let (session, stopped) = (self.session, std::mem::take(running));
+        let after = if next == Next::Recover {
+            // A client may have started its program again just as the kill came.
+            session.call("killing the target", Request::KillAll)?;
+            self.faults.heal()?;
+            "a kill and a restart"
+        } else {
+            stopped.stop(session, STOP_TIMEOUT)?;
+            self.faults.heal()?;
+            session.call("syncing", Request::Sync)?;
+            session.recorder().note(Event::Mark(Mark::MustCheck));
+            "space came back"
+        };
+        let (history, promise) = (self.history.history()?, self.prepared.scenario.promise);
+        let (started, found) =
+            self.prepared.start_and_judge(session, &history, promise, Checks::default())?;
+        *running = started.unwrap_or_default();
+        Ok(match found.violations.first() {
+            Some(violation) => Err(Reason::FailedAfterFault(after, violation.text())),
+            None => Ok(found.seen.dump.unwrap_or_default()),
+        })
     }
 
     /// Makes sure that all that was to happen has happened.
     fn finish(&mut self) -> Result<()> {
         let is_excused = self.faults.excuses_errors();
         if self.crash != RoundCrash::Done && self.errors.is_empty() {
-            self.tick()?;
+            self.run_due_steps()?;
         }
         if !matches!(self.crash, RoundCrash::Never | RoundCrash::Done) {
             self.crash_now()?;

@@ -1,41 +1,80 @@
-//! Checks without any crash or fault. Only a failure here blames the scenario.
+//! Checks without any crash or fault. A failure here blames the scenario.
 
 use anyhow::{Result, bail, ensure};
-use crashfarm_agent::protocol::{Answer, Request};
-use crashfarm_core::{Dump, History, Image, Position, Promise, Reason, Seed, TargetFailure, judge};
+use crashfarm_agent::protocol::{Answer, Request, VolumeUsage};
+use crashfarm_core::{
+    Checks, Dump, History, Image, Position, Promise, Reason, Seed, TargetFailure, judge,
+};
 
 use super::check::CheckResult;
-use super::driver::{WorkloadOptions, run_workload};
+use super::driver::run_workload;
+use super::mismatch;
+use super::options::{Purpose, WorkloadOptions};
 use super::prepared::PreparedScenario;
 use crate::machine::Session;
 use crate::settings::CrashBy;
 use crate::target::Running;
 
+/// A target that has started on its prepared volumes.
+pub struct Fresh {
+    pub running: Running,
+    pub content: Dump,
+    /// Whether starting and dumping it changed a file, as when it creates its database then.
+    pub has_written: bool,
+    has_sound_pipes: bool,
+}
+
+/// What a workload with no crash has shown of a scenario that works.
+#[derive(Clone, Debug)]
+pub struct Uncrashed {
+    pub ops: u64,
+    /// The further checks that it passes, and that its crash states must pass too.
+    pub checks: Checks,
+    /// What the workload did to each volume. Empty for a built-in target.
+    pub usage: Vec<VolumeUsage>,
+}
+
 impl PreparedScenario<'_> {
-    /// Starts the target on its prepared volumes, and returns it with what it holds.
-    pub(super) fn start_fresh(&self, session: &Session) -> Result<(Running, Dump)> {
+    pub(super) fn start_fresh(&self, session: &Session) -> Result<Fresh> {
+        self.usage(session)?;
         let mut running = self.target.start(session).map_err(without_crash)?;
-        let dump = self.target.dump(session, &mut running).map_err(without_crash)?;
-        self.volumes_changed(session)?;
-        Ok((running, dump.unwrap_or_default()))
+        let content = self.target.dump(session, &mut running).map_err(without_crash)?;
+        let has_sound_pipes = passes(self.target.check_dump_pipes(session, &running))?;
+        let has_written = self.usage(session)?.contains(&VolumeUsage::Changed);
+        Ok(Fresh { running, content: content.unwrap_or_default(), has_written, has_sound_pipes })
     }
 
-    /// Runs the workload with no fault, and checks the result. Returns the number of operations.
-    pub(super) fn dry_run(&self, base: &[Image], seed: Seed) -> Result<u64> {
+    /// The options for a dry run with small values.
+    pub(super) fn dry_run_options(&self, seed: Seed) -> WorkloadOptions {
+        let ops_max = self.scenario.workload.dry_run_ops();
+        WorkloadOptions { ops_max, ..WorkloadOptions::new(seed, Purpose::DryRun) }
+    }
+
+    /// Runs the workload with no fault, and checks the result.
+    pub(super) fn dry_run(&self, base: &[Image], options: WorkloadOptions) -> Result<Uncrashed> {
         self.with_session("running without a crash", base, false, |session| {
-            let (mut running, start) = self.start_fresh(session)?;
-            let options = WorkloadOptions { is_dry_run: true, ..WorkloadOptions::new(seed) };
-            let result = run_workload(self, session, &mut running, start, options)?;
-            session.drain()?;
-            let history = result.history()?;
-            self.check_uncrashed(session, &mut running, &history)?;
-            Ok(history.ops.len() as u64)
+            let mut fresh = self.start_fresh(session)?;
+            let history = self.work(session, &mut fresh, options)?;
+            self.check_uncrashed(session, &mut fresh, &history)
         })
+    }
+
+    /// Runs the workload on a fresh target, and returns its complete history.
+    pub(super) fn work(
+        &self,
+        session: &Session,
+        fresh: &mut Fresh,
+        options: WorkloadOptions,
+    ) -> Result<History> {
+        let result =
+            run_workload(self, session, &mut fresh.running, fresh.content.clone(), options)?;
+        session.drain()?;
+        result.history()
     }
 
     /// Runs the workload of a target that has no server, with no step, fault or delay.
     pub fn run_undisturbed(&self, session: &Session, seed: Seed) -> Result<History> {
-        let options = WorkloadOptions { is_dry_run: true, ..WorkloadOptions::new(seed) };
+        let options = self.dry_run_options(seed);
         run_workload(self, session, &mut Running::default(), Dump::new(), options)?.history()
     }
 
@@ -43,24 +82,31 @@ impl PreparedScenario<'_> {
     pub(super) fn check_uncrashed(
         &self,
         session: &Session,
-        running: &mut Running,
+        fresh: &mut Fresh,
         history: &History,
-    ) -> Result<()> {
-        let end = Position(usize::MAX);
+    ) -> Result<Uncrashed> {
+        let (running, end) = (&mut fresh.running, Position::END);
         ensure!(history.acks_before(end) > 0, Reason::NothingAcknowledged(session.quote_log()));
-        ensure!(self.volumes_changed(session)?, Reason::NoFileChanged);
+        let usage = self.usage(session)?;
+        ensure!(usage.is_empty() || usage.contains(&VolumeUsage::Changed), Reason::NoFileChanged);
         let promise = match self.scenario.promise {
             Promise::Prefix => Promise::Durable,
             other => other,
         };
         let mut found = CheckResult::default();
-        self.inspect(session, running, &mut found)?;
-        let Some(violation) = judge(history, promise, end, &found.seen).into_iter().next() else {
-            return self.check_is_harmless(session, running, found.seen.dump);
+        self.inspect(session, running, Checks::default(), &mut found)?;
+        if let Some(violation) = judge(history, promise, end, &found.seen).first() {
+            let text = mismatch::describe(violation, history, &found.seen, &running.last_dump);
+            bail!(Reason::FailsWithoutCrash(text));
+        }
+        let checks = Checks {
+            server_stays_up: passes(self.target.check_alive(session, running))?,
+            dump_pipes: fresh.has_sound_pipes
+                && passes(self.target.check_dump_pipes(session, running))?,
+            write_after: false,
         };
-        let is_mismatch = found.seen.dump.is_some() && !violation.differences.is_empty();
-        let lead = if is_mismatch { "the dump does not match what was written: " } else { "" };
-        bail!(Reason::FailsWithoutCrash(format!("{lead}{}", violation.to_string().trim_end())))
+        self.check_is_harmless(session, running, found.seen.dump)?;
+        Ok(Uncrashed { ops: history.ops.len() as u64, checks, usage })
     }
 
     /// Where work or a crash follows a `check`, what that wrote would look like invented data.
@@ -84,18 +130,30 @@ impl PreparedScenario<'_> {
         Ok(())
     }
 
-    /// Whether a file has changed since this was last asked.
-    fn volumes_changed(&self, session: &Session) -> Result<bool> {
-        let ask = || session.call("looking for changed files", Request::Changed);
-        Ok(self.scenario.target.abilities().is_known_to_write
-            || matches!(ask()?, Answer::Flag(true)))
+    /// What has become of each volume since this was last asked. A built-in target is not asked.
+    fn usage(&self, session: &Session) -> Result<Vec<VolumeUsage>> {
+        if self.scenario.target.abilities().is_built_in {
+            return Ok(Vec::new());
+        }
+        match session.call("looking for changed files", Request::Usage)? {
+            Answer::Usage(usage) => Ok(usage),
+            other => bail!("looking for changed files: the agent answered {other:?}"),
+        }
     }
+}
+
+/// Whether the target passed a check. An error of ours stays one.
+fn passes(checked: Result<()>) -> Result<bool> {
+    checked.map(|()| true).or_else(|error| error.downcast::<TargetFailure>().map(|_| false))
 }
 
 /// Blames the scenario for a failure of the target. Any other error stays as it is.
 fn without_crash(error: anyhow::Error) -> anyhow::Error {
     match error.downcast::<TargetFailure>() {
-        Ok(failure) => Reason::FailsWithoutCrash(failure.to_string()).into(),
+        Ok(failure) => {
+            let hint = mismatch::missing_program(&failure.output).map(|hint| format!("\n{hint}"));
+            Reason::FailsWithoutCrash(format!("{failure}{}", hint.unwrap_or_default())).into()
+        }
         Err(other) => other,
     }
 }

@@ -3,17 +3,28 @@
 //! A run never reports what it did not see. A violation counts only once a cold boot has shown
 //! it, and a pass only if no [`Reason`](crashfarm_core::Reason) speaks against it.
 
+mod blame;
+mod case_queue;
 mod check;
+mod clean_restart;
+mod conditions;
 mod driver;
 mod dry_run;
+mod mismatch;
+mod options;
 mod power_cuts;
 mod prepared;
+mod record;
 mod rounds;
 mod run;
+mod scenario_slips;
 mod shared;
 #[cfg(test)]
 mod tests;
+mod value_sizes;
 mod volumes;
+mod without_faults;
+mod write_after;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
@@ -52,16 +63,21 @@ pub fn run(
     observer: Observer<'_>,
 ) -> RunOutcome {
     let (began, mut root) = (Instant::now(), Vec::new());
-    let results = parking_lot::Mutex::new(RunResults::new(&scenario.name, scenario.expect.clone()));
+    let results = parking_lot::Mutex::new(RunResults::new(
+        &scenario.name,
+        scenario.promise,
+        scenario.expect.clone(),
+    ));
     observer(Progress::Doing("preparing the guest"));
     let ended = catch_panic(|| {
         root.push(engine.root_of(scenario)?);
         let prepared = PreparedScenario::new(engine, scenario, root.clone(), &limits.cancel);
-        let run = Run::new(&prepared, seed, limits, observer, &results);
+        let run = Run::new(&prepared, seed, limits, observer, &results)?;
         match scenario.crash.by {
             CrashBy::PowerCut => power_cuts::run(&run),
             CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => rounds::run(&run),
-        }
+        }?;
+        without_faults::blame_faults(&run)
     });
     let mut results = results.into_inner();
     if limits.cancel.is_cancelled() {

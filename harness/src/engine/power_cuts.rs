@@ -1,109 +1,124 @@
-//! `crash.by: power-cut`: record once, then check many crash states of that one recording.
+//! `crash.by: power-cut`: make a few recordings, then check many crash states of each.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use crashfarm_core::{CrashCase, History, Image, Phase, Reason, Recording, StatePlan, plan};
+use crashfarm_core::{Checks, CrashCase, Phase, Reason};
 use parking_lot::Mutex;
 
-use super::driver::{WorkloadOptions, run_workload};
+use super::case_queue::CaseQueue;
+use super::conditions::plan_recordings;
+use super::options::{Purpose, WorkloadOptions};
+use super::record::{Recorded, record};
 use super::run::{Progress, Run};
+use crate::target::Access;
+use crate::workload::Length;
 
 /// A further worker pays for its boot only if it gets about this many states.
 const STATES_PER_WORKER_MIN: u64 = 4;
-/// With `during_setup`, one state in this many is from the setup.
-const SETUP_SHARE: u64 = 3;
-
-/// Crash states, which are planned as they are taken.
-type Cases = Box<dyn Iterator<Item = std::io::Result<CrashCase>> + Send>;
+/// One in this many of the first states gets more writes after its recovery, and half as many of
+/// the later ones.
+const WRITE_AFTER_EVERY: u64 = 3;
+const WRITE_AFTER_EARLY_STATES: u64 = 48;
+/// A script runs whole each time, so a long one runs after fewer states: about this many of its
+/// operations for each state of the run.
+const SCRIPT_OPS_PER_STATE: u64 = 20;
 
 pub fn run(run: &Run<'_>) -> Result<()> {
     let scenario = run.prepared.scenario;
     let (wanted, has_recoveries) = (scenario.crash.states, scenario.recovery_depth() > 0);
     let workers = run.limits.workers.min(wanted.div_ceil(STATES_PER_WORKER_MIN) as usize);
-    let plan = || run.with_retries(|| plan_cases(run));
-    let (planned, cases) = run.prepared.start_machines_during(workers, plan)?;
-    (run.observer)(Progress::Planned(if has_recoveries { wanted } else { planned as u64 }));
+    let (queue, checks, write_after_every) = record_and_plan(run, workers)?;
+    (run.observer)(Progress::Planned(if has_recoveries {
+        wanted
+    } else {
+        queue.remaining().min(wanted)
+    }));
 
-    let (cases, began) = (Mutex::new(cases.enumerate()), Instant::now());
-    let next = || cases.lock().next().filter(|_| !run.is_over());
+    let (queue, began) = (Mutex::new(queue.enumerate()), Instant::now());
+    let next = || queue.lock().next().filter(|_| !run.is_over());
     let work = || -> Result<()> {
         while let Some((index, case)) = next() {
-            let case = case?;
+            let write_after =
+                write_after_every.is_some_and(|every| is_turn_to_write(run, index as u64, every));
+            let case = CrashCase { checks: Checks { write_after, ..checks }, ..case? };
             run.check(&case, has_recoveries && case.phase == Phase::Workload, index);
         }
         Ok(())
     };
-    std::thread::scope(|scope| {
-        for _ in 0..workers {
-            scope.spawn(|| work().unwrap_or_else(|error| run.results().add_reason(error.into())));
-        }
-    });
+    in_parallel(workers, || work().unwrap_or_else(|error| run.results().add_reason(error.into())));
     run.results().check_time += began.elapsed();
     Ok(())
 }
 
-/// Records what is to be crashed. Returns how many states there are at most, and the states.
-fn plan_cases(run: &Run<'_>) -> Result<(usize, Cases)> {
-    let (prepared, crash) = (run.prepared, &run.prepared.scenario.crash);
-    let base = prepared.base_volumes()?;
-    let (mut setup_count, mut from_setup): (usize, Cases) = (0, Box::new(std::iter::empty()));
-    if crash.during_setup {
-        let recording = Arc::new(prepared.record_setup()?);
-        let count = (crash.states / SETUP_SHARE) as usize;
-        let plan = plan::sample(&recording, &crash.unflushed, count, &mut run.seed.rng("setup"))?;
-        setup_count = plan.remaining();
-        from_setup = cases(recording, plan, Arc::default(), Phase::Setup);
-    }
-    let (recording, history) = record(run, &base)?;
-    let (recording, count) = (Arc::new(recording), crash.states as usize - setup_count);
-    let plan = plan::plan(&recording, &crash.unflushed, count, &mut run.seed.rng("plan"))?;
-    let count = plan.remaining();
-    ensure!(count > 0, Reason::NoStateAllowed);
-    if !plan.has_change {
-        run.results().add_reason(Reason::NoStateDiffers);
-    }
-    let mut from_workload = cases(recording, plan, Arc::new(history), Phase::Workload).peekable();
-    run.results().recorded = from_workload.peek().and_then(|first| first.as_ref().ok().cloned());
-    // Mixed in, so that a run that ends early has had its share of both.
-    let mixed = (1..).map_while(move |turn: u64| {
-        let setup = turn.is_multiple_of(SETUP_SHARE).then(|| from_setup.next()).flatten();
-        setup.or_else(|| from_workload.next()).or_else(|| from_setup.next())
-    });
-    Ok((count + setup_count, Box::new(mixed)))
+fn in_parallel(workers: usize, work: impl Fn() + Sync) {
+    std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(&work))));
 }
 
-fn record(run: &Run<'_>, base: &[Image]) -> Result<(Recording, History)> {
-    let prepared = run.prepared;
+/// One state of each `every` is picked by the seed, so that no recording is always passed over.
+fn is_turn_to_write(run: &Run<'_>, index: u64, every: u64) -> bool {
+    let every = if index < WRITE_AFTER_EARLY_STATES { every } else { 2 * every };
+    let pick = run.seed.derive(format_args!("write after {}", index / every)).0 % every;
+    // The first state has the last ack, and the most for a recovery to get wrong.
+    run.writes_after_recovery() && index % every == if index < every { 0 } else { pick }
+}
+
+/// Returns the states, what is checked in all of them, and how often more is written after one.
+fn record_and_plan(run: &Run<'_>, workers: usize) -> Result<(CaseQueue, Checks, Option<u64>)> {
+    let (prepared, scenario) = (run.prepared, run.prepared.scenario);
     (run.observer)(Progress::Doing("recording"));
     // After a fault, a wrong dump may be the target's doing. The scenario is then tried before.
-    let is_harmful = prepared.scenario.has_harmful_fault();
-    let ops_seen = is_harmful.then(|| prepared.dry_run(base, run.seed)).transpose()?;
-    let (recording, history, result) =
-        prepared.with_session("recording the workload", base, true, |session| {
-            let (mut running, start) = prepared.start_fresh(session)?;
-            let options = WorkloadOptions { ops_seen, ..WorkloadOptions::new(run.seed) };
-            let result = run_workload(prepared, session, &mut running, start, options)?;
-            let (recording, history) = (session.end_recording()?, result.history()?);
-            if !is_harmful {
-                prepared.check_uncrashed(session, &mut running, &history)?;
-            }
-            let has_acks = history.acks_before(recording.last_cut()) > 0;
-            ensure!(has_acks, Reason::NothingAcknowledged(session.quote_log()));
-            Ok((recording, history, result))
-        })?;
-    run.results().add_faults(result.faults, result.unexplained);
-    Ok((recording, history))
+    let dry_run =
+        || run.with_retries(|| prepared.dry_run(&run.base, prepared.dry_run_options(run.seed)));
+    let dry = scenario.has_harmful_fault().then(dry_run).transpose()?;
+    let ops_seen = dry.as_ref().map(|dry| dry.ops);
+    let recordings = record_all(run, workers, ops_seen)?;
+    let uncrashed = dry.iter().chain(recordings.iter().flat_map(|it| &it.uncrashed));
+    let checks = run.learn_from(uncrashed.collect());
+
+    let first = &recordings[0].case;
+    let ops = ops_seen.unwrap_or(first.history.ops.len() as u64);
+    let write_after_every = match scenario.workload.length() {
+        _ if !scenario.crash.write_after || scenario.workload.access() == Access::PgDump => None,
+        // It was stopped, and may have no end.
+        Length::SelfPaced if ops_seen >= Some(scenario.workload.dry_run_ops()) => None,
+        Length::SelfPaced => Some((ops / SCRIPT_OPS_PER_STATE).max(WRITE_AFTER_EVERY)),
+        Length::Ops(_) | Length::UntilFault => Some(WRITE_AFTER_EVERY),
+    };
+    run.results().keep_recording(CrashCase { checks, ..first.clone() });
+    let queue = CaseQueue::new(scenario, run.seed, &recordings)?;
+    ensure!(queue.remaining() > 0, Reason::NoStateAllowed);
+    if !queue.has_change {
+        run.results().add_reason(Reason::NoStateDiffers);
+    }
+    recordings
+        .into_iter()
+        .for_each(|Recorded { case, result, .. }| run.enter_recording(&case, result));
+    Ok((queue, checks, write_after_every))
 }
 
-fn cases(recording: Arc<Recording>, plan: StatePlan, history: Arc<History>, phase: Phase) -> Cases {
-    Box::new(plan.map(move |state| {
-        Ok(CrashCase {
-            recording: recording.clone(),
-            state: state?,
-            history: history.clone(),
-            phase,
-        })
-    }))
+/// Makes the recordings side by side. If some fail, the error is that of the plainest.
+fn record_all(run: &Run<'_>, workers: usize, ops_seen: Option<u64>) -> Result<Vec<Recorded>> {
+    let plans = Mutex::new((0..).zip(plan_recordings(run.prepared.scenario)));
+    let (made, has_failed) = (Mutex::new(Vec::new()), AtomicBool::new(false));
+    let next = || {
+        let may_go_on = |(turn, _): &(u64, _)| *turn == 0 || !run.limits.is_spent();
+        plans.lock().next().filter(|_| !has_failed.load(Ordering::SeqCst)).filter(may_go_on)
+    };
+    in_parallel(workers, || {
+        while let Some((turn, plan)) = next() {
+            let options = WorkloadOptions {
+                turn,
+                ops_seen,
+                ..WorkloadOptions::new(run.seed, Purpose::Recording)
+            };
+            let recorded = record(run, plan, options);
+            has_failed.fetch_or(recorded.is_err(), Ordering::SeqCst);
+            made.lock().push((turn, recorded));
+        }
+    });
+    let mut made = made.into_inner();
+    made.sort_by_key(|(turn, _)| *turn);
+    made.into_iter().map(|(_, recorded)| recorded).collect()
 }

@@ -10,7 +10,7 @@ use crashfarm_image::RootImage;
 use super::shared::Engine;
 use crate::cancel::Cancel;
 use crate::disk::Recorder;
-use crate::machine::{Machine, MachineFailure, MachineSpec, Session};
+use crate::machine::{MachineFailure, MachineSpec, Session};
 use crate::scenario::Scenario;
 use crate::settings::{Cpu, Volume};
 use crate::target::{Access, Target, sql};
@@ -79,13 +79,28 @@ impl<'a> PreparedScenario<'a> {
         if let Boot::Confirming(cpu) = boot {
             spec.cpu = spec.cpu.max(cpu);
             timeouts.start.0 *= CONFIRMING_TIMEOUT_FACTOR;
+            timeouts.op.0 *= CONFIRMING_TIMEOUT_FACTOR;
             timeouts.check.0 *= CONFIRMING_TIMEOUT_FACTOR;
         }
         let idle = (boot == Boot::Warm).then(|| self.engine.pool.take(&spec)).flatten();
         let machine = idle.map_or_else(|| self.engine.backend.start(&spec, &self.cancel), Ok)?;
+        Session::new(machine, self.recorder(images)?, timeouts, is_recorded, &self.cancel)
+    }
+
+    fn recorder(&self, images: Vec<Image>) -> Result<Arc<Recorder>> {
         let volumes = self.scenario.volumes.values().cloned().collect();
-        let recorder = Recorder::new(volumes, images, self.engine.cache.dir())?;
-        Session::new(machine, recorder, timeouts, is_recorded, &self.cancel)
+        Ok(Recorder::new(volumes, images, self.engine.cache.dir())?)
+    }
+
+    /// Kills what runs in a session, and mounts its disks again with a fresh root. Nothing that was
+    /// written to them is lost.
+    pub(super) fn remount(&self, session: Session, is_new_boot: bool) -> Result<Session> {
+        let (recorder, timeouts) = (session.recorder().clone(), session.timeouts.clone());
+        let machine = session.close()?;
+        let recorder = self.recorder(recorder.take()?.final_images())?;
+        let mut session = Session::new(machine, recorder, timeouts, false, &self.cancel)?;
+        session.is_new_boot = is_new_boot;
+        self.mount_sound(session)
     }
 
     /// Cleans up after a session, and keeps its machine for the next.
@@ -95,7 +110,10 @@ impl<'a> PreparedScenario<'a> {
 
     /// Mounts disks that no crash has touched in a warm machine.
     pub(super) fn open_sound(&self, images: &[Image], is_recorded: bool) -> Result<Session> {
-        let session = self.open(images.to_vec(), Boot::Warm, is_recorded)?;
+        self.mount_sound(self.open(images.to_vec(), Boot::Warm, is_recorded)?)
+    }
+
+    fn mount_sound(&self, session: Session) -> Result<Session> {
         if let Err(refusal) = session.mount(self.mounts())? {
             bail!("{refusal}\n{}", text::indent(&session.kernel_log()?, 2).trim_end());
         }
@@ -110,7 +128,16 @@ impl<'a> PreparedScenario<'a> {
         is_recorded: bool,
         work: impl FnOnce(&Session) -> Result<T>,
     ) -> Result<T> {
-        let session = self.open_sound(images, is_recorded)?;
+        self.use_session(phase, self.open_sound(images, is_recorded)?, work)
+    }
+
+    /// Does `work` in a session whose disks no crash has touched, and cleans up.
+    pub(super) fn use_session<T>(
+        &self,
+        phase: &str,
+        session: Session,
+        work: impl FnOnce(&Session) -> Result<T>,
+    ) -> Result<T> {
         match work(&session).map_err(|error| session.diagnose(phase, error)) {
             Err(error) if error.is::<MachineFailure>() => Err(error),
             // A machine that a wrong scenario has used is as good as any, if it cleans up.
@@ -119,19 +146,5 @@ impl<'a> PreparedScenario<'a> {
                 result.and_then(|value| closed.map(|()| value))
             }
         }
-    }
-
-    /// Runs `work`, which uses one machine, and meanwhile starts the others of `wanted`.
-    pub(super) fn start_machines_during<T>(&self, wanted: usize, work: impl FnOnce() -> T) -> T {
-        let Engine { backend, pool, .. } = self.engine;
-        std::thread::scope(|scope| {
-            let start = |_| scope.spawn(|| backend.start(&self.spec, &self.cancel));
-            let starts: Vec<_> = (0..pool.shortfall(&self.spec, wanted)).map(start).collect();
-            let result = work();
-            // A start that fails is tried again, and reported, by whoever needs the machine.
-            let started = starts.into_iter().filter_map(|start| start.join().ok()?.ok());
-            started.for_each(|machine: Arc<dyn Machine>| pool.put(self.spec.clone(), machine));
-            result
-        })
     }
 }

@@ -1,15 +1,22 @@
 //! One run under way: checking its states from several workers, and entering the results.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use crashfarm_core::{CrashCase, Kind, Phase, Reason, Recording, RunResults, Seed, plan};
+use crashfarm_core::{
+    CrashCase, History, Image, JudgedState, Kind, Phase, Reason, Recording, RunResults, Seed,
+    Violation, plan,
+};
 use parking_lot::{Mutex, MutexGuard};
 
+use super::blame::Suspects;
 use super::check::CheckResult;
+use super::clean_restart::CleanRestart;
+use super::driver::WorkloadResult;
 use super::prepared::{Boot, PreparedScenario};
+use super::value_sizes::ValueLimit;
 use crate::cancel::Cancel;
 use crate::machine::MachineFailure;
 use crate::settings::CrashBy;
@@ -63,6 +70,14 @@ pub struct Run<'a> {
     pub seed: Seed,
     pub limits: &'a RunLimits,
     pub observer: Observer<'a>,
+    /// The volumes as the setup leaves them.
+    pub base: Vec<Image>,
+    pub suspects: Mutex<Suspects>,
+    pub(super) clean_restart: OnceLock<Result<CleanRestart, Reason>>,
+    value_limit: OnceLock<Result<ValueLimit, Reason>>,
+    /// The histories in which the workload ran on data of its own making.
+    second_runs: Mutex<Vec<Weak<History>>>,
+    writes_after_recovery: AtomicBool,
     results: &'a Mutex<RunResults>,
     /// How many more states may be checked. The rounds of a real crash do not count.
     quota: AtomicU64,
@@ -77,10 +92,10 @@ impl<'a> Run<'a> {
         limits: &'a RunLimits,
         observer: Observer<'a>,
         results: &'a Mutex<RunResults>,
-    ) -> Run<'a> {
+    ) -> Result<Run<'a>> {
         let crash = &prepared.scenario.crash;
         let quota = if crash.by == CrashBy::PowerCut { crash.states } else { u64::MAX };
-        Run {
+        let mut run = Run {
             prepared,
             seed,
             limits,
@@ -88,7 +103,50 @@ impl<'a> Run<'a> {
             results,
             quota: quota.into(),
             confirming: Mutex::default(),
+            base: Vec::new(),
+            suspects: Mutex::default(),
+            clean_restart: OnceLock::new(),
+            value_limit: OnceLock::new(),
+            second_runs: Mutex::default(),
+            writes_after_recovery: AtomicBool::new(true),
+        };
+        run.base = run.with_retries(|| prepared.base_volumes())?;
+        Ok(run)
+    }
+
+    /// The largest value that the target takes, if it takes any but small ones. It is learnt once.
+    pub fn value_bytes_max(&self) -> Result<Option<u64>> {
+        let learn =
+            || Ok(self.with_retries(|| self.prepared.learn_value_limit(&self.base, self.seed))?);
+        Ok(self.value_limit.get_or_init(learn).clone()?.bytes)
+    }
+
+    pub fn writes_after_recovery(&self) -> bool {
+        self.writes_after_recovery.load(Ordering::Relaxed)
+    }
+
+    pub fn stop_writing_after_recovery(&self) {
+        self.writes_after_recovery.store(false, Ordering::Relaxed);
+    }
+
+    /// Enters what the workload and the faults did in the recording of a case.
+    pub fn enter_recording(&self, case: &CrashCase, result: WorkloadResult) {
+        let is_round = self.prepared.scenario.crash.by != CrashBy::PowerCut;
+        if result.has_run_again {
+            self.second_runs.lock().push(Arc::downgrade(&case.history));
         }
+        let mut results = self.results();
+        // Only now is it known that large values failed for their size, and not like all others.
+        let limit = self.value_limit.get().and_then(|limit| limit.as_ref().ok()?.note());
+        limit.into_iter().for_each(|note| results.add_note(note));
+        let operations = &mut results.operations;
+        operations.add(&case.recording, &case.history, is_round);
+        operations.first_refusal = operations.first_refusal.take().or(result.first_refusal());
+        results.add_faults(result.faults, result.unexplained, is_round);
+    }
+
+    pub fn has_run_again(&self, case: &CrashCase) -> bool {
+        self.second_runs.lock().iter().any(|history| history.as_ptr() == Arc::as_ptr(&case.history))
     }
 
     pub fn results(&self) -> MutexGuard<'_, RunResults> {
@@ -128,15 +186,29 @@ impl<'a> Run<'a> {
     pub fn confirm_and_enter(&self, case: &CrashCase, mut found: CheckResult) -> Result<()> {
         let times = found.times;
         tracing::debug!(?times, "checked a state");
+        if !self.drop_slips(case, &mut found)? {
+            return Ok(());
+        }
         let has_new_kind = || found.violations.iter().any(|it| !self.results().has_found(it.kind));
         let _turn = has_new_kind().then(|| self.confirming.lock());
         if has_new_kind() {
             (self.observer)(Progress::Doing("confirming on a cold boot"));
-            found = self.with_retries(|| self.prepared.confirm(case, &found.violations))?;
+            let suspected = std::mem::take(&mut found.violations);
+            found = self.with_retries(|| self.prepared.confirm(case, &suspected))?;
+            if !self.drop_slips(case, &mut found)? {
+                return Ok(());
+            }
+            let hang = suspected.iter().find(|it| it.kind == Kind::Hang && !found.has(Kind::Hang));
+            hang.into_iter().for_each(|hang| self.results().add_unconfirmed_hang(hang));
+        }
+        if found.violations.iter().any(Violation::is_after_more_writes) {
+            // It would tell nothing new, and may cost a timeout each time.
+            self.stop_writing_after_recovery();
         }
         (self.observer)(Progress::Checked(found.violations.first().map(|it| it.kind)));
+        self.suspects.lock().add(self.prepared.scenario, case, &found.violations);
         let mut results = self.results();
-        results.add_state(case, found.violations, &found.logs, times);
+        results.add_state(case, JudgedState { times, ..found.into_judged() });
         if let Phase::Recovery { .. } = case.phase {
             let faults = results.faults.iter_mut().zip(&self.prepared.scenario.faults);
             faults

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use crashfarm_agent::protocol::Spawn;
-use crashfarm_core::{Image, Recording};
+use crashfarm_core::Image;
 use crashfarm_image::Key;
 
 use super::prepared::PreparedScenario;
@@ -60,27 +60,26 @@ impl PreparedScenario<'_> {
         Ok(self.after(&set_up, &schema, |session| self.load_schema(session, &schema))?.images)
     }
 
-    /// Records the target's setup, from empty volumes.
-    pub(super) fn record_setup(&self) -> Result<Recording> {
-        self.with_session("recording `setup`", &self.empty_volumes()?.images, true, |session| {
-            self.set_up(session).and_then(|()| session.end_recording())
-        })
+    /// The volumes before the target's setup.
+    pub(super) fn volumes_before_setup(&self) -> Result<Vec<Image>> {
+        Ok(self.empty_volumes()?.images)
     }
 
-    fn set_up(&self, session: &Session) -> Result<()> {
+    pub(super) fn set_up(&self, session: &Session) -> Result<()> {
         self.target
             .setup()
             .iter()
             .try_for_each(|command| self.must_run(session, "`setup`", command))
     }
 
-    /// After a crash in `setup`, as an operator would. What it had already done may make it fail.
-    pub(super) fn set_up_again(&self, session: &Session) -> Result<()> {
-        let timeout = session.timeouts.start.0 * SETUP_TIMEOUT_FACTOR;
-        self.target
-            .setup()
-            .into_iter()
-            .try_for_each(|command| session.run(command, timeout).map(drop))
+    /// Runs `setup` after a crash in it, as an operator would. Returns whether it succeeded: what
+    /// it had already done may make it fail.
+    pub(super) fn set_up_again(&self, session: &Session) -> Result<bool> {
+        let (timeout, mut has_succeeded) = (session.timeouts.start.0 * SETUP_TIMEOUT_FACTOR, true);
+        for command in self.target.setup_again() {
+            has_succeeded &= session.run(command, timeout)?.is_success();
+        }
+        Ok(has_succeeded)
     }
 
     fn must_run(&self, session: &Session, name: &str, command: &Spawn) -> Result<()> {
@@ -99,7 +98,7 @@ impl PreparedScenario<'_> {
             let mut connection = Connection::open(session, database, session.timeouts.check.0)??;
             connection.query(sql).context("making the workload's tables")?;
         }
-        running.stop(session, session.timeouts.start.0)
+        running.stop(session, session.timeouts.start.0).map(drop)
     }
 
     /// The volumes as `change` leaves them. `recipe` stands for what it does.

@@ -78,6 +78,12 @@ pub fn explain(
         places: &places,
         fixed_by_restoring: if let Restoring::Fixes(path) = &restoring { Some(path) } else { None },
     };
-    let cause = rules::cause(&trace, &known);
+    let cause = if violation.is_after_more_writes() {
+        let why = "the recovery itself passed, so look at what it leaves behind for later writes, \
+                   such as a lock or a torn record";
+        Cause::CannotTell { why: why.to_owned(), unsynced: Vec::new() }
+    } else {
+        rules::cause(&trace, &known)
+    };
     Ok(Explanation { lost, cause, volumes: facts::volumes(scenario, case), damage })
 }

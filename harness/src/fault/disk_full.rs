@@ -1,4 +1,7 @@
 //! `disk_full`: a volume runs out of space, stays so for a few operations, and gets it back.
+//!
+//! It has fired only once the target has been refused space. If the workload does not fill the
+//! volume by itself, the rest of the space is taken from outside, and the workload goes on.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -14,11 +17,17 @@ use serde::{Deserialize, Serialize};
 
 use super::interface::{Fault, FaultConfig, FaultContext, FaultStage, Next};
 use crate::settings::Common;
+use crate::workload::Length;
 use crate::yaml::{Cursor, Error, Size, SizeRange};
 
-/// A volume can be full well before the target needs a new block, or admits that it got none. So
-/// space returns only after a refusal, or after this many operations without one.
+/// A target may not admit that it was refused space. Then space returns after this many operations.
 const UNNOTICED_OPS_MAX: u64 = 20;
+/// A workload that runs until a fault has this many operations to fill the volume by itself.
+const UNAIDED_OPS: u64 = 2_000;
+/// When space is first taken from outside, this much is left, so that a write can be cut short.
+const LEFT_BYTES: std::ops::RangeInclusive<u64> = 8 << 10..=96 << 10;
+/// What is still free is taken again after at most this many operations.
+const SQUEEZE_EVERY_OPS: u64 = 8;
 /// A target that only waits for space gets it after this part of the timeout of an operation.
 const STALL_SHARE: u32 = 3;
 /// The guest's notice of a full disk may come a moment after the target's reaction.
@@ -31,7 +40,8 @@ pub struct DiskFull {
     pub volume: String,
     /// The space that is left when the workload starts; the seed picks from the range.
     pub free: SizeRange,
-    pub then: SpaceRecovery,
+    /// How space returns. Default: each way in some of the recordings.
+    pub then: Option<SpaceRecovery>,
 }
 
 impl Default for DiskFull {
@@ -39,7 +49,7 @@ impl Default for DiskFull {
         Self {
             volume: "data".into(),
             free: SizeRange { min: Size::mib(1), max: Size::mib(8) },
-            then: SpaceRecovery::Restart,
+            then: None,
         }
     }
 }
@@ -64,6 +74,14 @@ impl FaultConfig for DiskFull {
         Some("No space left")
     }
 
+    fn shows_in(&self, event: &Event, common: Common<'_>) -> bool {
+        *event == Event::Mark(Mark::OutOfSpace { volume: common.volume_index(&self.volume) })
+    }
+
+    fn needs_data(&self) -> bool {
+        true
+    }
+
     fn why_only_once(&self) -> Option<String> {
         Some(format!("an earlier fault already fills `{}`", self.volume))
     }
@@ -86,23 +104,35 @@ impl FaultConfig for DiskFull {
         let (session, ours) = (context.session, context.common.volume_index(&self.volume));
         let recorder = session.recorder().clone();
         let ran_out = session.count_notices(move |notice, count| {
-            let is_first =
-                count == 0 && matches!(notice, &Notice::OutOfSpace { volume } if volume == ours);
+            let is_first = count == 0
+                && matches!(notice, &Notice::OutOfSpace { volume, .. } if volume == ours);
             is_first
                 .then(|| recorder.note(Event::Mark(Mark::OutOfSpace { volume: ours })))
                 .is_some()
         });
+        let refusals = session.count_notices(move |notice, _| {
+            matches!(notice, &Notice::OutOfSpace { volume, is_refusal: true } if volume == ours)
+        });
+        let then = self.then.unwrap_or(SpaceRecovery::ALL[context.turn as usize % 2]);
         let free_bytes = rng.random_range(self.free.min.0..=self.free.max.0);
         session.call("filling a volume", Request::Fill { volume: ours, free_bytes })?;
         Ok(Box::new(FullVolume {
             volume: ours,
-            then: self.then,
-            lasts_ops: match self.then {
+            then,
+            squeeze_at: match context.length {
+                Length::Ops(ops) => ops,
+                Length::UntilFault => UNAIDED_OPS,
+                // A script cannot be made to go on.
+                Length::SelfPaced => context.expected_ops / 3,
+            },
+            left_bytes: rng.random_range(LEFT_BYTES),
+            lasts_ops: match then {
                 SpaceRecovery::Free => rng.random_range(1..=4),
                 SpaceRecovery::Restart => rng.random_range(4..=8),
             },
             crash_while_full: rng.random(),
             ran_out,
+            refusals,
             space: Space::Filling,
         }))
     }
@@ -111,12 +141,17 @@ impl FaultConfig for DiskFull {
 struct FullVolume {
     volume: usize,
     then: SpaceRecovery,
+    /// After how many operations space is next taken from outside, and how much is left then.
+    squeeze_at: u64,
+    left_bytes: u64,
     /// For how many operations the volume stays full.
     lasts_ops: u64,
     /// Whether the crash of a round comes while the volume is full, or after.
     crash_while_full: bool,
     /// 1 once the guest has reported that the volume is full.
     ran_out: Arc<AtomicU64>,
+    /// How often the guest has reported that the volume refused space to a call.
+    refusals: Arc<AtomicU64>,
     space: Space,
 }
 
@@ -129,15 +164,37 @@ enum Space {
 
 impl FullVolume {
     fn note_if_full(&mut self, context: &FaultContext<'_>) {
-        if self.space == Space::Filling && self.fired() > 0 {
+        // A target may look at the free space, and then refuse work or wait without trying.
+        let has_noticed = || context.history.has_refusals() || is_stalled(context);
+        let is_met = self.refusals.fired() > 0 || self.ran_out.fired() > 0 && has_noticed();
+        if self.space == Space::Filling && is_met {
             self.space = Space::Full { ops_before: context.scheduler.done() };
         }
     }
+
+    fn squeeze_if_due(&mut self, context: &FaultContext<'_>) -> Result<()> {
+        let FaultContext { session, scheduler, expected_ops, .. } = context;
+        if self.space == Space::Filling && scheduler.done() >= self.squeeze_at {
+            let (volume, free_bytes) = (self.volume, std::mem::take(&mut self.left_bytes));
+            session.call("filling a volume", Request::FillFurther { volume, free_bytes })?;
+            scheduler.set_filling(true);
+            self.squeeze_at = scheduler.done() + (expected_ops / 8).clamp(1, SQUEEZE_EVERY_OPS);
+        }
+        Ok(())
+    }
+}
+
+fn is_stalled(context: &FaultContext<'_>) -> bool {
+    context.scheduler.stalled_for() > context.session.timeouts.op.0 / STALL_SHARE
 }
 
 impl Fault for FullVolume {
     fn fired(&self) -> u64 {
-        self.ran_out.fired()
+        u64::from(self.space != Space::Filling)
+    }
+
+    fn needs_more_work(&self) -> bool {
+        !matches!(self.space, Space::Back { .. })
     }
 
     fn stage(&self) -> FaultStage {
@@ -150,11 +207,11 @@ impl Fault for FullVolume {
 
     fn tick(&mut self, context: &FaultContext<'_>) -> Result<bool> {
         self.note_if_full(context);
+        self.squeeze_if_due(context)?;
         let Space::Full { ops_before } = self.space else { return Ok(false) };
-        let FaultContext { session, history, scheduler, .. } = context;
+        let FaultContext { history, scheduler, .. } = context;
         let lasts_ops = if history.has_refusals() { self.lasts_ops } else { UNNOTICED_OPS_MAX };
-        let is_due = scheduler.done() >= ops_before + lasts_ops
-            || scheduler.stalled_for() > session.timeouts.op.0 / STALL_SHARE;
+        let is_due = scheduler.done() >= ops_before + lasts_ops || is_stalled(context);
         match self.then {
             SpaceRecovery::Free if is_due => return self.heal(context).map(|()| true),
             SpaceRecovery::Restart if is_due => scheduler.set_halted(true),
@@ -165,7 +222,8 @@ impl Fault for FullVolume {
 
     fn after_segment(&mut self, context: &FaultContext<'_>, lost_target: bool) -> Next {
         let deadline = context.session.deadline(NOTICE_TIMEOUT);
-        while context.history.has_refusals() && self.fired() == 0 && !deadline.has_passed() {
+        while context.history.has_refusals() && self.ran_out.fired() == 0 && !deadline.has_passed()
+        {
             std::thread::sleep(Duration::from_millis(10));
         }
         self.note_if_full(context);
@@ -182,6 +240,7 @@ impl Fault for FullVolume {
     fn heal(&mut self, context: &FaultContext<'_>) -> Result<()> {
         if let Space::Full { .. } = self.space {
             context.session.call("giving space back", Request::Unfill { volume: self.volume })?;
+            context.scheduler.set_filling(false);
             self.space = Space::Back { acks_before: context.history.ack_count() };
         }
         Ok(())
@@ -189,6 +248,6 @@ impl Fault for FullVolume {
 
     fn doubt(&self, context: &FaultContext<'_>) -> Option<Reason> {
         let is_stuck = self.space == Space::Back { acks_before: context.history.ack_count() };
-        is_stuck.then_some(Reason::NoAckAfterFault)
+        is_stuck.then_some(Reason::NoAckAfterFault("space came back"))
     }
 }

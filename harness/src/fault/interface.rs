@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
-use crashfarm_core::Reason;
+use crashfarm_core::{Event, Reason};
 use rand_chacha::ChaCha8Rng;
 
 use crate::machine::Session;
 use crate::settings::Common;
-use crate::workload::{HistoryRecorder, OpScheduler};
+use crate::workload::{HistoryRecorder, Length, OpScheduler};
 use crate::yaml::{Cursor, Error};
 
 /// A fault as a scenario describes it.
@@ -20,6 +20,26 @@ pub trait FaultConfig: Send + Sync {
     /// The system's words for the error that it gives the target. A fault that has such words
     /// excuses the target for refusing work, once it has fired.
     fn error_text(&self) -> Option<&'static str>;
+
+    /// Whether a target that mishandles it can lose data with no crash.
+    fn is_harmful(&self) -> bool {
+        self.error_text().is_some()
+    }
+
+    /// Whether an event of the timeline is this fault at work.
+    fn shows_in(&self, _: &Event, _: Common<'_>) -> bool {
+        false
+    }
+
+    /// Whether it fires only once the target has written much, so that values should be large.
+    fn needs_data(&self) -> bool {
+        false
+    }
+
+    /// Whether it acts between the target's file calls, which must then be held.
+    fn needs_held_calls(&self) -> bool {
+        false
+    }
 
     /// Whether work or a crash can follow a check of the target, under this fault.
     fn checks_midway(&self) -> bool;
@@ -49,6 +69,10 @@ pub struct FaultContext<'a> {
     pub scheduler: Arc<OpScheduler>,
     /// About how many operations the workload will do.
     pub expected_ops: u64,
+    pub length: Length,
+    /// It starts where the seed says, and counts up with each recording. A fault that has several
+    /// ways to go takes turns by it, so that a run tries them all.
+    pub turn: u64,
 }
 
 /// A fault during one recording.
@@ -58,6 +82,11 @@ pub trait Fault {
 
     fn stage(&self) -> FaultStage {
         FaultStage::Over
+    }
+
+    /// Whether the workload must go on beyond its length, so that this can fire and heal.
+    fn needs_more_work(&self) -> bool {
+        false
     }
 
     /// Does what has fallen due, every few milliseconds. Returns whether it has just healed.
@@ -109,6 +138,8 @@ pub enum Next {
     Finish,
     /// The faults heal, and the same target gets more work.
     Continue,
+    /// The target has been killed. It starts again with no sync, is checked, and gets more work.
+    Recover,
     /// The faults heal while the target is stopped. Then it is checked, and gets more work.
     Restart,
     /// Only a crash would be a fair restart.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use crashfarm_agent::protocol::{FileLayout, Selection};
-use crashfarm_core::{IoKind, Sectors};
+use crashfarm_core::{Event, IoKind, Sectors};
 use parking_lot::Mutex;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
@@ -52,6 +52,11 @@ impl FaultConfig for IoError {
 
     fn error_text(&self) -> Option<&'static str> {
         Some("Input/output error")
+    }
+
+    fn shows_in(&self, event: &Event, common: Common<'_>) -> bool {
+        let ours = (common.volume_index(&self.volume), self.on);
+        matches!(*event, Event::Failed { volume, kind, .. } if (volume, kind) == ours)
     }
 
     fn checks_midway(&self) -> bool {

@@ -7,6 +7,7 @@ pub mod disk_full;
 mod interface;
 mod io_error;
 mod neighbour_fsync;
+mod restart;
 mod set;
 
 use crate::settings::choice;
@@ -22,6 +23,8 @@ choice! {
         IoError(io_error::IoError) = "io_error",
         /// The recovery of a crash state is crashed too.
         CrashInRecovery(crash_in_recovery::CrashInRecovery) = "crash_in_recovery",
+        /// The target is killed and started again, with no sync.
+        Restart(restart::Restart) = "restart",
         /// Another program keeps syncing a file of its own.
         NeighbourFsync(neighbour_fsync::NeighbourFsync) = "neighbour_fsync",
     }

@@ -1,9 +1,8 @@
 //! `neighbour_fsync`: another program syncs a file of its own, which commits the journal.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use crashfarm_agent::protocol::{Notice, Request};
+use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -17,13 +16,13 @@ use crate::yaml::{Cursor, Error, Span};
 pub struct NeighbourFsync {
     /// The volume that holds the neighbour's file.
     pub volume: String,
-    /// The pause between its syncs.
-    pub every: Span,
+    /// It syncs between the target's file calls, and with this also after each such pause.
+    pub every: Option<Span>,
 }
 
 impl Default for NeighbourFsync {
     fn default() -> Self {
-        Self { volume: "data".into(), every: Span(Duration::from_millis(50)) }
+        Self { volume: "data".into(), every: None }
     }
 }
 
@@ -36,21 +35,30 @@ impl FaultConfig for NeighbourFsync {
         None
     }
 
+    fn needs_held_calls(&self) -> bool {
+        true
+    }
+
     fn checks_midway(&self) -> bool {
         false
     }
 
     fn validate(&self, _: Common<'_>, at: &Cursor) -> Result<(), Error> {
-        self.every.check(&at.at("every"))
+        self.every.map_or(Ok(()), |every| every.check(&at.at("every")))
     }
 
-    fn start(&self, context: &FaultContext<'_>, _: ChaCha8Rng) -> Result<Box<dyn Fault>> {
+    fn start(&self, context: &FaultContext<'_>, mut rng: ChaCha8Rng) -> Result<Box<dyn Fault>> {
         let (session, ours) = (context.session, context.common.volume_index(&self.volume));
         let syncs = session.count_notices(move |notice, _| {
-            matches!(notice, &Notice::NeighbourSynced { volume } if volume == ours)
+            matches!(notice, &Notice::JournalCommitted { volume, .. } if volume == ours)
         });
-        let request = Request::Neighbour { volume: ours, every: self.every.0 };
-        session.call("starting the neighbour", request)?;
+        let by_calls =
+            Request::CommitJournal { volume: ours, after_any_call: true, seed: rng.random() };
+        let by_clock =
+            self.every.map(|every| Request::CommitJournalEvery { volume: ours, every: every.0 });
+        for request in by_clock.into_iter().chain([by_calls]) {
+            session.call("starting the neighbour", request)?;
+        }
         Ok(Box::new(syncs))
     }
 }

@@ -9,13 +9,16 @@ use crate::workload::Length;
 
 /// How many operations a workload does at least after its faults.
 const OPS_AFTER_FAULTS: u64 = 12;
+/// A workload of a fixed length goes on for at most this many operations more, for a fault.
+const EXTRA_OPS_MAX: u64 = 2_000;
 /// A script that writes until something stops it is stopped this long after the faults have healed.
 const SCRIPT_OPS_AFTER_FAULTS: u64 = 200;
 
 pub struct FaultSet<'a> {
     context: FaultContext<'a>,
-    length: Length,
     faults: Vec<(&'a FaultChoice, Box<dyn Fault>)>,
+    /// Whether a workload of a fixed length has been let go beyond it.
+    is_extended: bool,
     /// Whether the work that follows the faults has been measured out.
     is_winding_down: bool,
     has_stopped_target: bool,
@@ -24,11 +27,10 @@ pub struct FaultSet<'a> {
 }
 
 impl<'a> FaultSet<'a> {
-    /// Sets the faults going, for a workload of this length.
+    /// Sets the faults going.
     pub fn start(
         configs: &'a [FaultChoice],
         context: FaultContext<'a>,
-        length: Length,
         seed: Seed,
     ) -> Result<FaultSet<'a>> {
         let mut faults = Vec::new();
@@ -36,7 +38,21 @@ impl<'a> FaultSet<'a> {
             faults.push((config, config.start(&context, seed.rng(format_args!("fault {index}")))?));
         }
         let (is_winding_down, next) = (faults.is_empty(), Next::Finish);
-        Ok(FaultSet { context, length, faults, is_winding_down, has_stopped_target: false, next })
+        let mut set = FaultSet {
+            context,
+            faults,
+            is_extended: false,
+            is_winding_down,
+            has_stopped_target: false,
+            next,
+        };
+        if let Length::Ops(ops) = set.context.length
+            && set.needs_more_work()
+        {
+            set.context.scheduler.set_remaining(ops + EXTRA_OPS_MAX);
+            set.is_extended = true;
+        }
+        Ok(set)
     }
 
     pub fn tick(&mut self) -> Result<()> {
@@ -47,7 +63,7 @@ impl<'a> FaultSet<'a> {
         }
         if self.stage() == FaultStage::Over && !self.is_winding_down {
             self.is_winding_down = true;
-            if self.length == Length::UntilFault {
+            if self.context.length == Length::UntilFault {
                 self.context.scheduler.set_remaining(OPS_AFTER_FAULTS);
             }
         }
@@ -74,7 +90,7 @@ impl<'a> FaultSet<'a> {
     /// Within how many operations the crash of a round may come. `None` while it must wait.
     pub fn ops_left_for_crash(&self) -> Option<u64> {
         let FaultContext { scheduler, expected_ops, .. } = &self.context;
-        Some(match (self.stage(), self.length) {
+        Some(match (self.stage(), self.context.length) {
             (FaultStage::Pending, _) => return None,
             (FaultStage::WantsCrash, _) => 0,
             (_, Length::Ops(_)) => scheduler.remaining(),
@@ -101,9 +117,16 @@ impl<'a> FaultSet<'a> {
         self.faults.iter().map(|(_, fault)| fault.stage()).min().unwrap_or(FaultStage::Over)
     }
 
-    fn allow_more_work(&self) {
+    fn needs_more_work(&self) -> bool {
+        self.faults.iter().any(|(_, fault)| fault.needs_more_work())
+    }
+
+    fn allow_more_work(&mut self) {
         let scheduler = &self.context.scheduler;
-        scheduler.set_remaining(match self.length {
+        scheduler.set_remaining(match self.context.length {
+            Length::Ops(ops) if self.is_extended && !self.needs_more_work() => {
+                ops.saturating_sub(scheduler.begun()).max(OPS_AFTER_FAULTS)
+            }
             Length::SelfPaced if self.stage() >= FaultStage::Firing => SCRIPT_OPS_AFTER_FAULTS,
             _ => scheduler.remaining().max(OPS_AFTER_FAULTS),
         });
@@ -116,10 +139,12 @@ impl<'a> FaultSet<'a> {
             let said = session.log().text() + &history.errors().join("\n");
             said.lines().find(|line| line.contains(error)).map(text::excerpt)
         });
-        let effect = error.map(|_| match (self.has_stopped_target, history.has_refusals()) {
-            (true, _) => Effect::Stopped,
-            (false, true) => Effect::RefusedCleanly,
-            (false, false) => Effect::KeptWorking,
+        let effect = (fired > 0 && config.is_harmful()).then(|| {
+            match (self.has_stopped_target, history.has_refusals()) {
+                (true, _) => Effect::Stopped,
+                (false, true) => Effect::RefusedCleanly,
+                (false, false) => Effect::KeptWorking,
+            }
         });
         let volume = config.volume().map(str::to_owned);
         FaultReport { fault: config.name(), volume, fired, effect, evidence }

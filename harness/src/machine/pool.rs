@@ -33,10 +33,4 @@ impl Pool {
             idle.remove(0);
         }
     }
-
-    /// How many machines to start, beside one that is about to be used, to have `wanted`.
-    pub fn shortfall(&self, spec: &MachineSpec, wanted: usize) -> usize {
-        let ready = self.idle.lock().iter().filter(|(known, _)| known == spec).count();
-        wanted.min(self.capacity).saturating_sub(ready.max(1))
-    }
 }

@@ -34,6 +34,8 @@ pub struct Session {
     pub timeouts: Timeouts,
     /// Whether crash states will be taken from this session. If not, nothing need reach a disk.
     pub is_recorded: bool,
+    /// Whether programs are to see a new boot id, as they would after a power cut.
+    pub is_new_boot: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -81,6 +83,10 @@ impl Finished {
         Err(TargetFailure::new(symptom, format!("{name} {}", self.ending()), self.last_output()))
     }
 
+    pub fn stderr(&self) -> String {
+        self.stderr.text()
+    }
+
     /// The end of what it printed.
     pub fn last_output(&self) -> String {
         let stdout = text::decode(&self.stdout[self.stdout.len().saturating_sub(4096)..]);
@@ -101,13 +107,26 @@ impl Session {
             cancel.on_cancel(move || in_use.upgrade().iter().for_each(|machine| machine.kill()))?;
         machine.attach(Some(recorder.clone()));
         let (cancel, log) = (cancel.clone(), Log::default());
-        Ok(Session { machine, cancel, _killed_on_cancel, recorder, log, timeouts, is_recorded })
+        Ok(Session {
+            machine,
+            cancel,
+            _killed_on_cancel,
+            recorder,
+            log,
+            timeouts,
+            is_recorded,
+            is_new_boot: true,
+        })
     }
 
     /// The first thing to do in a session.
     pub fn mount(&self, mounts: Vec<Mount>) -> Result<Result<(), Unmountable>> {
         let agent = self.machine.agent();
-        let open = Request::Open { mounts: mounts.clone(), flushes: self.is_recorded };
+        let open = Request::Open {
+            mounts: mounts.clone(),
+            flushes: self.is_recorded,
+            is_new_boot: self.is_new_boot,
+        };
         let error = match agent.send(open).and_then(|id| agent.reply(id, CALL_TIMEOUT)) {
             Ok(Some(Ok(_))) if self.is_recorded => return self.trace_files().map(Ok),
             Ok(Some(Ok(_))) => return Ok(Ok(())),
@@ -121,13 +140,16 @@ impl Session {
         Err(self.failure("mounting the volumes", &error))
     }
 
-    /// Puts on the timeline what the agent reports of files and of dirty memory.
+    /// Puts on the timeline what the agent reports of files, dirty memory and the journal.
     fn trace_files(&self) -> Result<()> {
         let recorder = self.recorder.clone();
         self.machine.agent().listen(Box::new(move |notice| {
             match notice {
                 Notice::Files(batch) => recorder.note_files(batch.clone()),
                 &Notice::Dirty { kib } => drop(recorder.note(Event::Dirty { kib })),
+                &Notice::JournalCommitted { after_call: Some(after_call), .. } => {
+                    recorder.note(Event::Mark(Mark::JournalCommit { after_call }));
+                }
                 _ => {}
             }
             true

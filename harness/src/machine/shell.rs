@@ -34,4 +34,9 @@ impl Shell {
     pub fn command(&self, text: &str) -> Spawn {
         self.program(["/bin/sh", "-e", "-c", text])
     }
+
+    /// Like `command`, but a pipe fails if any command in it does. Not every `sh` can do that.
+    pub fn command_with_pipefail(&self, text: &str) -> Spawn {
+        self.program(["/.crashfarm/bin/busybox", "sh", "-e", "-o", "pipefail", "-c", text])
+    }
 }

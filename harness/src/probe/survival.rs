@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use crashfarm_core::{
-    CrashCase, CrashState, Fate, History, Image, Kind, Phase, Recording, Seed, UnflushedPolicy,
-    plan,
+    CrashCase, CrashState, Fate, History, Image, Kind, Recording, Seed, UnflushedPolicy, plan,
 };
 
 use super::OPS;
@@ -40,12 +39,8 @@ impl SurvivalCheck {
         ensure!(plan.has_change, "no crash state differs from the starting one");
         let uncrashed = CrashState::uniform(&recording, recording.last_cut(), &Fate::Kept);
         let states: Vec<CrashState> = plan.collect::<Result<_, _>>()?;
-        let case = |state: &CrashState| CrashCase {
-            recording: recording.clone(),
-            state: state.clone(),
-            history: history.clone(),
-            phase: Phase::Workload,
-        };
+        let case =
+            |state: &CrashState| CrashCase::new(recording.clone(), history.clone(), state.clone());
 
         // Unless the records are there without a crash, their absence after one says nothing.
         if let Some(violation) =

@@ -49,6 +49,7 @@ fn case(run: IndexedRun<'_>, attachments: &Attachments, with_diffs: bool) -> Tes
     lines.extend(entry.faults.iter().map(fault_line));
     lines.extend(entry.findings.iter().map(|finding| describe(finding, attachments, with_diffs)));
     lines.extend(entry.reasons.iter().cloned());
+    lines.extend(entry.notes.iter().map(|note| format!("note: {note}")));
     let (body, word) = (lines.join("\n"), run.status().word());
     let (status, output) = match run.status().severity() {
         Severity::Bad => (problem(NonSuccessKind::Failure, word, &run.remark(), &body), None),

@@ -251,7 +251,7 @@ impl Totals {
         entries.into_iter().fold(Totals::default(), |totals, entry| Totals {
             runs: totals.runs + 1,
             states: totals.states.saturating_add(entry.states_checked),
-            acks: totals.acks.saturating_add(entry.acks_checked),
+            acks: totals.acks.saturating_add(entry.acks()),
             retries: totals.retries.saturating_add(entry.retries),
             seconds: totals.seconds + entry.seconds.total,
         })

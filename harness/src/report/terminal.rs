@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crashfarm_core::text::count;
-use crashfarm_core::{Expect, Verdict, text};
+use crashfarm_core::{Conditions, Expect, Verdict, text};
 
 use crate::engine::RunOutcome;
 use crate::results::{FaultEntry, Novelty, RunEntry, Summary};
@@ -25,6 +25,9 @@ pub fn outcome(outcome: &RunOutcome, entry: &RunEntry, folder: &Path) -> String 
             finding.violation
         );
         text += &text::indent(&described, 2);
+        if finding.case.conditions != Conditions::default() {
+            text += &format!("    recorded with {}\n", finding.case.conditions);
+        }
         if listed.is_stored() {
             let label = if listed.capped { "a similar finding" } else { "finding" };
             text += &format!("    {label}: {}\n", folder.join(&listed.path).display());
@@ -32,6 +35,9 @@ pub fn outcome(outcome: &RunOutcome, entry: &RunEntry, folder: &Path) -> String 
     }
     for reason in &entry.reasons {
         text += &text::indent(reason, 2);
+    }
+    for note in &entry.notes {
+        text += &text::indent(&format!("note: {note}"), 2);
     }
     text
 }
@@ -50,7 +56,7 @@ pub fn headline(entry: &RunEntry) -> String {
         },
         (Verdict::Inconclusive, _) => ("INCONCLUSIVE", String::new()),
     };
-    let (states, acks) = (count(entry.states_checked, "state"), count(entry.acks_checked, "ack"));
+    let (states, acks) = (count(entry.states_checked, "state"), count(entry.acks(), "ack"));
     format!(
         "{verdict} {} (seed {}){remark}: {states} and {acks} checked in {:.1} s",
         entry.name, entry.seed, entry.seconds.total

@@ -42,7 +42,7 @@ pub struct ChartedVolume {
     pub cache: CacheMode,
 }
 
-/// The workload's recording. Every list of numbers has one for each column.
+/// The first recording, or that of the last round. Every list of numbers has one for each column.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TimelineChart {
     pub micros: u64,
@@ -108,7 +108,7 @@ impl Detail {
                 .results
                 .recorded
                 .as_ref()
-                .map(|case| TimelineChart::new(&case.recording, states_of_the_recording(outcome))),
+                .map(|case| TimelineChart::new(&case.recording, &outcome.results.states)),
             states,
             steps: steps(&outcome.results.states),
             recoveries: histogram(&sorted_micros(&outcome.results.states, |times| times.recover)),
@@ -119,22 +119,13 @@ impl Detail {
 fn class_of(state: &CheckedState) -> &'static str {
     match (state.phase, state.treatment) {
         (Phase::Setup, _) => "crash in setup",
+        (Phase::FirstStart, _) => "crash in the first start",
         (Phase::Recovery { .. }, _) => "crash in recovery",
         (Phase::Workload, None) => "nothing unflushed",
         (Phase::Workload, Some(UnflushedPolicy::Keep)) => "unflushed kept",
         (Phase::Workload, Some(UnflushedPolicy::Drop)) => "unflushed dropped",
         (Phase::Workload, Some(UnflushedPolicy::Reorder)) => "unflushed reordered",
         (Phase::Workload, Some(UnflushedPolicy::Tear)) => "unflushed torn",
-    }
-}
-
-/// Returns the states of the kept recording. Each round has its own, and only the last is kept.
-fn states_of_the_recording(outcome: &RunOutcome) -> &[CheckedState] {
-    let states = &outcome.results.states;
-    let last_round = states.iter().rposition(|state| state.phase == Phase::Workload);
-    match outcome.scenario.crash.by {
-        CrashBy::PowerCut => states,
-        CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => &states[last_round.unwrap_or(0)..],
     }
 }
 
@@ -161,9 +152,9 @@ impl TimelineChart {
         for entry in entries {
             timeline.add(column(entry.micros), &entry.event);
         }
-        for state in states {
+        for state in states.iter().filter(|state| state.is_of_kept_recording) {
             let cut = match state.phase {
-                Phase::Setup => continue,
+                Phase::Setup | Phase::FirstStart => continue,
                 Phase::Workload => state.cut,
                 Phase::Recovery { workload_cut, .. } => workload_cut,
             };
@@ -185,7 +176,9 @@ impl TimelineChart {
             Event::Failed { volume, .. } => self.lanes[volume].errors[column] += 1,
             Event::Ack { .. } => self.acks[column] += 1,
             Event::Dirty { kib } => self.dirty_kib[column] = self.dirty_kib[column].max(Some(kib)),
-            Event::Mark(mark @ (Mark::PromiseStarts | Mark::OutOfSpace { .. } | Mark::Sync)) => {
+            Event::Mark(
+                mark @ (Mark::PromiseStarts | Mark::OutOfSpace { .. } | Mark::Killed | Mark::Sync),
+            ) => {
                 // The last start of the promise counts, and the first time that space ran out.
                 let mark = MarkV1::of(&mark);
                 self.marks.retain(|(_, known)| *known != mark || mark != MarkV1::PromiseStarts);

@@ -81,7 +81,17 @@ pub struct RunEntry {
     #[serde(default)]
     pub machine: Option<MachineKind>,
     pub states_checked: u64,
+    /// How many acks came before the cut of some state, over all recordings.
     pub acks_checked: u64,
+    /// How many of those some state could really have lost. The first release did not count them.
+    #[serde(default)]
+    pub acks_at_stake: Option<u64>,
+    /// How many operations were answered with an error, over all recordings.
+    #[serde(default)]
+    pub ops_failed: u64,
+    /// How many got no answer, other than because of a crash or a kill.
+    #[serde(default)]
+    pub ops_unanswered: u64,
     /// How many states had each treatment. `flushed` ones had no unflushed write.
     pub treatments: BTreeMap<String, u64>,
     pub seconds: Seconds,
@@ -89,6 +99,9 @@ pub struct RunEntry {
     pub faults: Vec<FaultEntry>,
     /// Why the run is inconclusive, or proves less than it should.
     pub reasons: Vec<String>,
+    /// What else a reader should know of the run. It does not change the verdict.
+    #[serde(default)]
+    pub notes: Vec<String>,
     /// Whether the budget or a signal ended it early. Such a run is here only for its findings.
     #[serde(default)]
     pub cut_short: bool,
@@ -210,6 +223,11 @@ impl FindingEntry {
 }
 
 impl RunEntry {
+    /// The number of acks that reports show.
+    pub fn acks(&self) -> u64 {
+        self.acks_at_stake.unwrap_or(self.acks_checked)
+    }
+
     /// Whether this run gives no reason to fail the results.
     pub fn is_acceptable(&self) -> bool {
         self.as_expected || self.caught_on_other_seed
@@ -258,7 +276,10 @@ impl RunEntry {
             caught_on_other_seed: false,
             machine: outcome.machine,
             states_checked: results.states.len() as u64,
-            acks_checked: results.acks_checked(),
+            acks_checked: results.coverage.acks_before_cuts(),
+            acks_at_stake: Some(results.coverage.acks_at_stake()),
+            ops_failed: results.operations.failed,
+            ops_unanswered: results.operations.unanswered,
             treatments,
             seconds: Seconds {
                 total: seconds(outcome.total_time),
@@ -267,6 +288,7 @@ impl RunEntry {
             findings: results.findings.iter().map(finding).collect(),
             faults: results.faults.iter().cloned().map(fault).collect(),
             reasons: results.reasons.iter().map(ToString::to_string).collect(),
+            notes: results.notes.clone(),
             cut_short: results.is_cut_short(),
             retries: results.retries,
             detail: None,

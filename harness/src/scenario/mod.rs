@@ -7,13 +7,15 @@
 mod document;
 mod host;
 mod model;
+mod own_setup;
 mod resolve;
 mod schema;
+mod shell_text;
 #[cfg(test)]
 mod tests;
 mod validate;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::yaml::{Cursor, Error, Node, Place, Set, Source, Value, matrix};
 use document::Document;
@@ -29,12 +31,23 @@ pub const TEMPLATE: &str = include_str!("template.yaml");
 /// There is one scenario for each matrix cell, and no two share a name. A name is free text, so
 /// it is not fit for a file name as it is.
 pub fn load(arguments: &[String], sets: &[String]) -> Result<Vec<Scenario>, Error> {
-    let sets = Set::parse_all(sets)?;
+    load_and_warn(arguments, sets, |_| ())
+}
+
+/// Loads as `load` does, and tells `warn` once of each thing that is valid and may be a slip.
+pub fn load_and_warn(
+    arguments: &[String],
+    sets: &[String],
+    mut warn: impl FnMut(&str),
+) -> Result<Vec<Scenario>, Error> {
+    let (sets, mut warned) = (Set::parse_all(sets)?, BTreeSet::new());
     let mut scenarios: Vec<Scenario> = Vec::new();
     let mut seen = BTreeMap::new();
     for argument in arguments {
         for document in Document::find(argument)? {
-            for scenario in load_cells(&document, &sets)? {
+            for (scenario, warnings) in load_cells(&document, &sets)? {
+                let warnings = warnings.iter().map(Error::to_string);
+                warnings.filter(|it| warned.insert(it.clone())).for_each(|it| warn(&it));
                 let name = &scenario.name;
                 let (index, first) = (seen.entry(name.clone()))
                     .or_insert_with(|| (scenarios.len(), document.label()));
@@ -55,7 +68,7 @@ pub fn load(arguments: &[String], sets: &[String]) -> Result<Vec<Scenario>, Erro
     Ok(scenarios)
 }
 
-fn load_cells(document: &Document, sets: &[Set]) -> Result<Vec<Scenario>, Error> {
+fn load_cells(document: &Document, sets: &[Set]) -> Result<Vec<(Scenario, Vec<Error>)>, Error> {
     let tree = document.read()?;
     let start = tree.place.clone();
     // An error elsewhere does not say which of several scenarios ran into it.
@@ -71,9 +84,11 @@ fn load_cells(document: &Document, sets: &[Set]) -> Result<Vec<Scenario>, Error>
         if name.is_null() {
             name.value = Value::Text(document.default_name());
         }
-        let mut scenario = finish(cell.tree, None).map_err(|error| blame(error, &cell.suffix))?;
+        let mut scenario =
+            finish(&mut cell.tree, None).map_err(|error| blame(error, &cell.suffix))?;
         scenario.name += &cell.suffix;
-        Ok(scenario)
+        let warnings = shell_text::warnings(&scenario, &Cursor::new(&cell.tree));
+        Ok((scenario, warnings))
     };
     cells.into_iter().map(load_cell).collect()
 }
@@ -106,13 +121,13 @@ pub fn amend(scenario: &Scenario, sets: &[String]) -> Result<Scenario, Error> {
         }
         set.apply(&mut tree)?;
     }
-    finish(tree, already)
+    finish(&mut tree, already)
 }
 
 /// Gives the tree types, and checks it. The error `tolerated` does not count.
-fn finish(mut tree: Node, tolerated: Option<String>) -> Result<Scenario, Error> {
-    let mut scenario = resolve::resolve(&mut tree)?;
-    let root = Cursor::new(&tree);
+fn finish(tree: &mut Node, tolerated: Option<String>) -> Result<Scenario, Error> {
+    let mut scenario = resolve::resolve(tree)?;
+    let root = Cursor::new(tree);
     validate::check_machine(&scenario, &root)?;
     match validate::validate(&scenario, &root) {
         Err(error) if Some(error.to_string()) != tolerated => return Err(error),

@@ -61,9 +61,9 @@ impl Scenario {
         self.volumes.keys().map(|name| format!("/{name}")).collect()
     }
 
-    /// Whether one of its faults can make the target refuse work.
+    /// Whether one of its faults can make the target refuse work, or lose some.
     pub fn has_harmful_fault(&self) -> bool {
-        self.faults.iter().any(|fault| fault.error_text().is_some())
+        self.faults.iter().any(|fault| fault.is_harmful())
     }
 
     /// How many recoveries in a row are crashed.

@@ -108,7 +108,7 @@ impl Default for Timeouts {
     }
 }
 
-pub fn check_not_blank(text: Option<&String>, at: &Cursor) -> Result<(), Error> {
+pub fn check_not_blank(text: Option<&str>, at: &Cursor) -> Result<(), Error> {
     at.ensure(text.is_none_or(|text| !text.trim().is_empty()), "cannot be empty")
 }
 

@@ -1,6 +1,6 @@
 //! How the crash comes.
 
-use crashfarm_core::{UnflushedPolicy, word_enum};
+use crashfarm_core::{Background, UnflushedPolicy, word_enum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,8 +14,12 @@ pub struct Crash {
     pub states: u64,
     /// What becomes of writes that were not flushed. Default: all four for power-cut, else keep.
     pub unflushed: Vec<UnflushedPolicy>,
-    /// Crash during a command target's `setup` too.
-    pub during_setup: bool,
+    /// Crash during a command target's `setup` too. Default: if it only runs the target's program.
+    pub during_setup: Option<bool>,
+    /// What the rest of the machine does, each in recordings of its own. Default: all three.
+    pub background: Vec<Background>,
+    /// In some states, write more after the recovery, kill the target, and check it again.
+    pub write_after: bool,
 }
 
 impl Crash {
@@ -25,7 +29,8 @@ impl Crash {
             CrashBy::PowerCut => (100, UnflushedPolicy::ALL.to_vec()),
             _ => (5, vec![UnflushedPolicy::Keep]),
         };
-        Self { by, states, unflushed, during_setup: false }
+        let background = Background::ALL.to_vec();
+        Self { by, states, unflushed, during_setup: None, background, write_after: true }
     }
 }
 
@@ -38,7 +43,7 @@ impl Default for Crash {
 word_enum! {
     /// The way to crash.
     pub enum CrashBy {
-        /// Record one run, and cut the recording in many places.
+        /// Record a few runs, and cut the recordings in many places.
         #[serde(alias = "snapshot")]
         PowerCut = "power-cut",
         /// Kill the virtual machine.

@@ -28,14 +28,14 @@ pub fn timeline(entries: &[TimedEvent], payload_bytes: u64) -> Result<()> {
 }
 
 pub fn case(case: &CrashCase, violation: &Violation) -> Result<()> {
-    let CrashCase { recording, state, history, phase } = case;
+    let CrashCase { recording, state, history, phase, .. } = case;
     state.check(recording).context("its crash state breaks the fault model")?;
     ensure!(state.cut >= recording.first_cut(), "its cut lies before the promise starts");
 
     // The history of a crash in recovery belongs to an earlier recording, which is not kept.
     let end = match phase {
         Phase::Recovery { .. } => POSITION_MAX,
-        Phase::Setup | Phase::Workload => Position(recording.entries().len()),
+        Phase::Setup | Phase::FirstStart | Phase::Workload => Position(recording.entries().len()),
     };
     ensure!(case.history_cut() <= end, "its cut lies after its history");
     ensure!(history.ops.is_sorted_by_key(|op| op.tried), "its history is out of order");

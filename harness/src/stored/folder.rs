@@ -41,6 +41,8 @@ pub fn create(
         signature: finding.signature.clone(),
         count: finding.count,
         phase: case.phase,
+        conditions: case.conditions,
+        checks: case.checks,
         found: FailingState { state: case.state.clone(), violation: violation.clone() },
         shrunk: None,
         is_minimal: false,

@@ -1,6 +1,6 @@
 //! Format 1 of a finding's crash state, history and timeline, field by field.
 //!
-//! These types are frozen: the names on the left are what users have stored. The live types on the
+//! The names on the left are what users have stored, so they only ever gain variants. The live types on the
 //! right may change freely, and the compiler then points here. A field or a variant that is not
 //! listed is refused, since a state that is only half understood would replay as another state.
 
@@ -9,8 +9,8 @@ use std::ops::Range;
 
 use crashfarm_core::activity::{Activity, Batch, FileCall, Name};
 use crashfarm_core::{
-    CrashState, Difference, Event, FileTrace, History, IoKind, Kind, Mark, Op, OpEnd, OpOutcome,
-    Phase, Position, Sectors, Survivors, TimedEvent, Violation,
+    Background, Checks, Conditions, CrashState, Difference, Event, FileTrace, History, IoKind,
+    Kind, Mark, Op, OpEnd, OpOutcome, Phase, Position, Sectors, Survivors, TimedEvent, Violation,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -116,6 +116,10 @@ stored! {
     struct DifferenceV1 => Difference {
         key: String, expected: Option<String>, found: Option<String>, op: Option<usize>
     }
+    struct ChecksV1 => Checks { server_stays_up: bool, dump_pipes: bool, write_after: bool }
+    struct ConditionsV1 => Conditions {
+        background: BackgroundV1, value_bytes_max: Option<u64>, is_setup_unsynced: bool
+    }
 
     struct HistoryV1 => History {
         start: BTreeMap<String, String>, ops: Vec<OpV1>, lags: bool = reported_by_guest
@@ -133,11 +137,15 @@ stored! {
 }
 
 stored! {
-    enum PhaseV1 => Phase { Setup, Workload, Recovery { depth: u32, workload_cut: PositionV1 } }
+    enum PhaseV1 => Phase { Setup, FirstStart, Workload, Recovery { depth: u32, workload_cut: PositionV1 } }
+    enum BackgroundV1 => Background { Quiet, JournalCommits, EarlyWriteback }
     enum KindV1 => Kind { LostAck, Partial, Phantom, Corrupt, NoStart, Hang }
     enum OpOutcomeV1 => OpOutcome { Acked, Failed, RolledBack }
     enum IoKindV1 => IoKind { Write, Flush, Read }
-    enum MarkV1 => Mark { PromiseStarts, OutOfSpace { volume: usize }, MustCheck, Sync, End, Frozen }
+    enum MarkV1 => Mark {
+        PromiseStarts, OutOfSpace { volume: usize }, MustCheck, Sync, End, Frozen, Killed,
+        JournalCommit { after_call: u32 }
+    }
     enum EventV1 => Event {
         Write { volume: usize, sectors: SectorsV1, payload: Option<u64>, whole: bool },
         Flush { volume: usize, arrived: PositionV1 },

@@ -5,11 +5,11 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use crashfarm_core::{CrashState, Phase, Violation};
+use crashfarm_core::{Checks, Conditions, CrashState, Phase, Violation};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::format::{CrashStateV1, PhaseV1, Stored as _, ViolationV1};
+use super::format::{ChecksV1, ConditionsV1, CrashStateV1, PhaseV1, Stored as _, ViolationV1};
 use super::part::Part;
 use super::source::FindingSource;
 use crate::atomic_file::write_atomically;
@@ -36,6 +36,14 @@ pub struct Manifest {
     pub count: u64,
     #[serde(serialize_with = "PhaseV1::save", deserialize_with = "PhaseV1::load")]
     pub phase: Phase,
+    #[serde(
+        default,
+        serialize_with = "ConditionsV1::save",
+        deserialize_with = "ConditionsV1::load"
+    )]
+    pub conditions: Conditions,
+    #[serde(default, serialize_with = "ChecksV1::save", deserialize_with = "ChecksV1::load")]
+    pub checks: Checks,
     /// The failing state as the run found it.
     pub found: FailingState,
     pub shrunk: Option<FailingState>,

@@ -66,6 +66,8 @@ impl StoredFinding {
             state: failing_state.state.clone(),
             history: self.history.clone(),
             phase: self.manifest.phase,
+            conditions: self.manifest.conditions,
+            checks: self.manifest.checks,
         }
     }
 

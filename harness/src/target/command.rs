@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::interface::{Abilities, Access, Target, TargetConfig};
-use super::server::{Running, exited_early, never_ready};
+use super::server::{DumpOutput, Running, exited_early, never_ready};
 use crate::machine::{Finished, Process, Session, Shell};
 use crate::output::Lines;
 use crate::settings::{Common, check_not_blank};
@@ -19,6 +19,9 @@ use crate::yaml::{Cursor, Error};
 
 const READY_PAUSE: Duration = Duration::from_millis(20);
 const CALM_LOOKS: u32 = 3;
+const SHOWN_DUMP_LINES: usize = 4;
+/// The status of a command whose reader, such as `head`, had had enough.
+const KILLED_BY_SIGPIPE: Exit = Exit::Code(141);
 
 /// Shell commands, each run in the guest by `sh -e`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,7 +46,7 @@ impl TargetConfig for CommandConfig {
             has_server: self.start.is_some(),
             has_repeatable_setup: self.setup.is_some(),
             has_users_check: self.check.is_some(),
-            is_known_to_write: false,
+            is_built_in: false,
         }
     }
 
@@ -51,12 +54,22 @@ impl TargetConfig for CommandConfig {
         matches!(access, Access::Commands { .. })
     }
 
-    fn validate(&self, common: Common<'_>, at: &Cursor) -> Result<(), Error> {
+    fn shell_texts(&self) -> Vec<(&'static str, &str)> {
         let CommandConfig { setup, start, ready, dump, check } = self;
-        for (key, text) in
-            [("setup", setup), ("start", start), ("ready", ready), ("dump", dump), ("check", check)]
-        {
-            check_not_blank(text.as_ref(), &at.at(key))?;
+        let all = [
+            ("setup", setup),
+            ("start", start),
+            ("ready", ready),
+            ("dump", dump),
+            ("check", check),
+        ];
+        all.into_iter().filter_map(|(key, text)| Some((key, text.as_deref()?))).collect()
+    }
+
+    fn validate(&self, common: Common<'_>, at: &Cursor) -> Result<(), Error> {
+        let CommandConfig { start, ready, dump, check, .. } = self;
+        for (key, text) in self.shell_texts() {
+            check_not_blank(Some(text), &at.at(key))?;
         }
         at.at("ready")
             .key()
@@ -150,6 +163,12 @@ impl Target for Commands {
         self.config.setup.iter().map(|text| self.shell.command(text)).collect()
     }
 
+    fn setup_again(&self) -> Vec<Spawn> {
+        // A folder that is already there must not keep the rest from running.
+        let again = |text| format!("mkdir() {{ command mkdir -p \"$@\"; }}\n{text}");
+        self.config.setup.iter().map(|text| self.shell.command(&again(text))).collect()
+    }
+
     fn start(&self, session: &Session) -> Result<Running> {
         let Some(start) = &self.config.start else {
             return Ok(Running::default());
@@ -162,23 +181,52 @@ impl Target for Commands {
         }
         match server.wait(Duration::ZERO)? {
             Some(exit) if !exit.is_success() => Err(exited_early(session, exit)),
-            _ => Ok(Running { server: Some(server), connection: None }),
+            _ => Ok(Running::of(server)),
         }
     }
 
-    fn dump(&self, session: &Session, _: &mut Running) -> Result<Option<Dump>> {
+    fn dump(&self, session: &Session, running: &mut Running) -> Result<Option<Dump>> {
         let Some(dump) = &self.config.dump else {
             return Ok(None);
         };
-        let output = self.run(session, "dump", dump)?.stdout;
+        let finished = self.run(session, "dump", dump)?;
+        let lines = finished.stdout.split(|&byte| byte == b'\n').take(SHOWN_DUMP_LINES);
+        let first_lines = lines.map(|line| text::excerpt(&text::decode(line)) + "\n").collect();
+        running.last_dump = DumpOutput { first_lines, stderr: finished.stderr() };
         Ok(Some(
-            parse_dump(output)
+            parse_dump(finished.stdout)
                 .map_err(|cause| TargetFailure::new(Symptom::Inconsistent, cause.0, cause.1))?,
         ))
     }
 
     fn check(&self, session: &Session, _: &mut Running) -> Result<()> {
         self.config.check.iter().try_for_each(|check| self.run(session, "check", check).map(drop))
+    }
+
+    fn check_alive(&self, session: &Session, running: &Running) -> Result<()> {
+        match &self.config.ready {
+            // A server that has put itself in the background can only be asked.
+            Some(ready) if running.exit(session)?.is_some_and(Exit::is_success) => {
+                self.run(session, "ready", ready).map(drop)
+            }
+            _ => running.check_alive(session),
+        }
+    }
+
+    fn check_dump_pipes(&self, session: &Session, running: &Running) -> Result<()> {
+        // A missing file is something that a dump shows, and the judge weighs.
+        let is_error = |line: &str| !line.trim().is_empty() && !line.contains("No such file");
+        let has_error = running.last_dump.stderr.lines().any(is_error);
+        let Some(dump) = self.config.dump.as_ref().filter(|dump| has_error && dump.contains('|'))
+        else {
+            return Ok(());
+        };
+        let again =
+            session.run(self.shell.command_with_pipefail(dump), session.timeouts.check.0)?;
+        if again.exit == Some(KILLED_BY_SIGPIPE) {
+            return Ok(());
+        }
+        Ok(again.or_failure("a command in a pipe of `dump`").map(drop)?)
     }
 }
 

@@ -35,8 +35,9 @@ pub struct Abilities<'a> {
     pub has_repeatable_setup: bool,
     /// Whether its check is the user's own, which might change the data.
     pub has_users_check: bool,
-    /// Whether it surely keeps its data on the volumes, so that nobody need look.
-    pub is_known_to_write: bool,
+    /// Whether it is crashfarm that knows how to run and read it. If the scenario says how, a slip
+    /// there can look like a bug.
+    pub is_built_in: bool,
 }
 
 impl Abilities<'_> {
@@ -47,7 +48,7 @@ impl Abilities<'_> {
             has_server: true,
             has_repeatable_setup: false,
             has_users_check: false,
-            is_known_to_write: true,
+            is_built_in: true,
         }
     }
 }
@@ -71,6 +72,11 @@ pub trait TargetConfig: Send + Sync {
 
     /// Checks its keys, without looking at the host.
     fn validate(&self, common: Common<'_>, at: &Cursor) -> Result<(), Error>;
+
+    /// Its keys that hold shell text, each with the text.
+    fn shell_texts(&self) -> Vec<(&'static str, &str)> {
+        Vec::new()
+    }
 
     /// Its key that names a folder on the host, and the value of that key.
     fn host_folder(&mut self) -> Option<(&'static str, &mut Option<PathBuf>)> {
@@ -99,6 +105,11 @@ pub trait Target: Send + Sync {
     /// The commands that turn empty volumes into the target's starting state, in order.
     fn setup(&self) -> Vec<Spawn>;
 
+    /// The same, for volumes on which a crash has cut it short.
+    fn setup_again(&self) -> Vec<Spawn> {
+        self.setup()
+    }
+
     /// Recovers from whatever is on the volumes, and returns when the target is ready.
     fn start(&self, session: &Session) -> Result<Running>;
 
@@ -112,6 +123,16 @@ pub trait Target: Send + Sync {
 
     /// Runs the target's own checks of its health.
     fn check(&self, session: &Session, running: &mut Running) -> Result<()>;
+
+    /// Fails if its server has ended since it was ready.
+    fn check_alive(&self, session: &Session, running: &Running) -> Result<()> {
+        running.check_alive(session)
+    }
+
+    /// Fails if the last dump met a fatal error that a pipe kept from its exit status.
+    fn check_dump_pipes(&self, _: &Session, _: &Running) -> Result<()> {
+        Ok(())
+    }
 
     /// PostgreSQL's client programs, if it allows [`Access::PgDump`].
     fn postgres_tools(&self) -> Option<&PostgresTools> {

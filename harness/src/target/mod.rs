@@ -15,7 +15,7 @@ pub mod tables;
 
 use crate::settings::choice;
 pub use interface::{Abilities, Access, Target, TargetConfig};
-pub use server::Running;
+pub use server::{DumpOutput, Running};
 
 choice! {
     /// The program under test: one of these.

@@ -8,6 +8,7 @@ use crashfarm_core::{Dump, Seed};
 
 use super::recorder::HistoryRecorder;
 use super::scheduler::OpScheduler;
+use super::values::ValueSizes;
 use crate::machine::{Session, Shell};
 use crate::target::{Access, Target};
 use crate::yaml::{Cursor, Error};
@@ -23,6 +24,16 @@ pub trait Workload: Send + Sync {
 
     /// The most operations that a dry run needs, to show that the scenario works.
     fn dry_run_ops(&self) -> u64;
+
+    /// Whether it makes up its values, and leaves their sizes to crashfarm.
+    fn takes_any_value_size(&self) -> bool {
+        false
+    }
+
+    /// Its keys that hold shell text, each with the text.
+    fn shell_texts(&self) -> Vec<(&'static str, &str)> {
+        Vec::new()
+    }
 
     /// Gives each value its one spelling.
     fn normalize(&mut self) {}
@@ -79,6 +90,10 @@ pub struct WorkloadContext<'a> {
     pub seed: Seed,
     /// The number of the segment within its recording, from 0.
     pub segment: u32,
+    /// For a workload that takes any value size.
+    pub value_sizes: ValueSizes,
+    /// Whether programs that take its operations are killed at the end, with no chance to tidy up.
+    pub ends_by_kill: bool,
 }
 
 impl WorkloadContext<'_> {

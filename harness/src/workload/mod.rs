@@ -9,17 +9,18 @@ mod bulk;
 mod client;
 mod ddl;
 mod interface;
-mod peer;
 mod recorder;
 mod requests;
 mod scheduler;
 mod script;
 mod sql;
+mod values;
 
 use crate::settings::choice;
 pub use interface::{Length, OPS_MAX, Workload, WorkloadContext};
 pub use recorder::HistoryRecorder;
 pub use scheduler::OpScheduler;
+pub use values::ValueSizes;
 
 choice! {
     /// The writing that goes on until the crash: one of these.

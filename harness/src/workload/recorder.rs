@@ -4,17 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use crashfarm_core::{Dump, Event, History, Op, OpEnd, OpOutcome};
+use crashfarm_core::{Dump, Event, History, Mark, Op, OpEnd, OpOutcome, Reason};
 use parking_lot::Mutex;
 
 use crate::disk::Recorder;
 
+/// The history of one recording while it is written. All clients share it.
 pub struct HistoryRecorder {
     recorder: Arc<Recorder>,
     history: Mutex<History>,
     errors: Mutex<Vec<String>>,
     invalid: OnceLock<String>,
+    first_refusal: OnceLock<String>,
     acks: AtomicU64,
+    promises_at_first_ack: AtomicBool,
+    is_target_killed: AtomicBool,
     has_failures: AtomicBool,
     has_lost_client: AtomicBool,
 }
@@ -31,10 +35,23 @@ impl HistoryRecorder {
             history: Mutex::new(History { start, ops: Vec::new(), reported_by_guest }),
             errors: Mutex::default(),
             invalid: OnceLock::new(),
+            first_refusal: OnceLock::new(),
             acks: AtomicU64::new(0),
+            promises_at_first_ack: AtomicBool::new(false),
+            is_target_killed: AtomicBool::new(false),
             has_failures: AtomicBool::new(false),
             has_lost_client: AtomicBool::new(false),
         })
+    }
+
+    /// Has the promise start with the first ack, for a target whose setup may not be on disk yet.
+    pub fn start_promise_at_first_ack(&self) {
+        self.promises_at_first_ack.store(true, Ordering::SeqCst);
+    }
+
+    /// While we have killed the target, what its clients meet is no error of its own.
+    pub fn set_target_killed(&self, is_killed: bool) {
+        self.is_target_killed.store(is_killed, Ordering::SeqCst);
     }
 
     /// Call this before the operation is sent. Returns its index.
@@ -52,6 +69,9 @@ impl HistoryRecorder {
 
     /// Call this after the answer has arrived.
     pub fn end(&self, op: usize, outcome: OpOutcome) {
+        if outcome == OpOutcome::Acked && self.promises_at_first_ack.swap(false, Ordering::SeqCst) {
+            self.recorder.note(Event::Mark(Mark::PromiseStarts));
+        }
         let event =
             if outcome == OpOutcome::Acked { Event::Ack { op } } else { Event::Nack { op } };
         let at = self.recorder.note(event);
@@ -66,14 +86,27 @@ impl HistoryRecorder {
     }
 
     /// Notes that the target refused work, which only a fault excuses.
-    pub fn record_error(&self, complaint: impl std::fmt::Display) {
-        self.errors.lock().push(complaint.to_string());
+    pub fn record_error(&self, error: impl std::fmt::Display) {
+        if !self.is_target_killed.load(Ordering::SeqCst) {
+            self.record_refusal(&error);
+            self.errors.lock().push(error.to_string());
+        }
     }
 
-    /// Complains, and notes that a client can go on no longer.
+    /// Keeps the answer to a failed operation, if it is the first.
+    pub fn record_refusal(&self, answer: impl std::fmt::Display) {
+        self.first_refusal.get_or_init(|| crashfarm_core::text::excerpt(&answer.to_string()));
+    }
+
+    pub fn first_refusal(&self) -> Option<String> {
+        self.first_refusal.get().cloned()
+    }
+
+    /// Notes an error after which a client cannot go on.
     pub fn give_up(&self, cause: impl std::fmt::Display) {
         self.record_error(cause);
-        self.has_lost_client.store(true, Ordering::SeqCst);
+        let is_its_fault = !self.is_target_killed.load(Ordering::SeqCst);
+        self.has_lost_client.fetch_or(is_its_fault, Ordering::SeqCst);
     }
 
     /// Whether a client has given up since this was last asked.
@@ -108,7 +141,7 @@ impl HistoryRecorder {
     }
 
     pub fn check_valid(&self) -> anyhow::Result<()> {
-        self.invalid.get().map_or(Ok(()), |cause| anyhow::bail!("{cause}"))
+        self.invalid.get().map_or(Ok(()), |cause| Err(Reason::WrongAnswers(cause.clone()).into()))
     }
 
     /// The history so far.

@@ -18,6 +18,7 @@ struct State {
     /// Clients wait here until the gate is moved.
     gate: u64,
     halted: bool,
+    is_filling: bool,
     last_change: Instant,
 }
 
@@ -28,13 +29,15 @@ impl State {
     }
 }
 
-/// Leave to do one operation. Dropping it counts the operation as done.
+/// Permission to do one operation. Dropping it counts the operation as done.
 pub struct OpPermit<'a> {
     scheduler: &'a OpScheduler,
     /// Counts from 0 in each recording.
     pub number: u64,
     /// Unique among all recordings of a run.
     pub serial: u64,
+    /// Whether a fault waits for the disk to fill, so that it should write as much as it can.
+    pub is_filling: bool,
 }
 
 impl Drop for OpPermit<'_> {
@@ -51,6 +54,7 @@ impl OpScheduler {
             budget,
             gate: u64::MAX,
             halted: false,
+            is_filling: false,
             last_change: Instant::now(),
         };
         Arc::new(OpScheduler { first_serial, state: Mutex::new(state), changed: Condvar::new() })
@@ -69,15 +73,20 @@ impl OpScheduler {
             scheduler: self,
             number: state.begun - 1,
             serial: self.first_serial + state.begun,
+            is_filling: state.is_filling,
         })
     }
 
-    /// Counts an operation of a workload that asks nobody's leave.
+    /// Counts an operation of a workload that takes no permits, such as a script.
     pub fn count_one(&self) {
         self.change(|state| {
             state.begun += 1;
             state.end_one();
         });
+    }
+
+    pub fn begun(&self) -> u64 {
+        self.state.lock().begun
     }
 
     pub fn done(&self) -> u64 {
@@ -110,6 +119,10 @@ impl OpScheduler {
 
     pub fn set_halted(&self, halted: bool) {
         self.change(|state| (state.halted, state.last_change) = (halted, Instant::now()));
+    }
+
+    pub fn set_filling(&self, is_filling: bool) {
+        self.change(|state| state.is_filling = is_filling);
     }
 
     pub fn is_halted(&self) -> bool {

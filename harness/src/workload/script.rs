@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::interface::{Length, OPS_MAX, Workload, WorkloadContext};
 use super::recorder::HistoryRecorder;
 use super::scheduler::OpScheduler;
-use crate::output::Lines;
+use crate::output::{Lines, Log};
 use crate::settings::check_not_blank;
 use crate::target::Access;
 use crate::yaml::{Cursor, Error};
@@ -69,11 +69,38 @@ struct Listener {
     lines: Lines,
     open: BTreeMap<String, usize>,
     announcements: u64,
+    /// The last line that had an announcement somewhere other than at its start.
+    misplaced: Option<String>,
 }
 
 impl Listener {
+    /// Takes some of the script's output, and logs the lines that announce nothing.
+    fn take(&mut self, bytes: &[u8], log: &Log) {
+        if self.history.is_invalid() {
+            return log.push(bytes);
+        }
+        match self.read(bytes) {
+            Ok(other) => log.push(other.as_bytes()),
+            Err(error) => {
+                self.history.invalidate(format!("the script's output is wrong: {error:#}"))
+            }
+        }
+    }
+
+    /// Takes the end of a script that has exited well. Its last line needs no line end.
+    fn finish(&mut self, log: &Log) {
+        self.take(b"\n", log);
+        if !self.open.is_empty() {
+            let cure = self.misplaced.as_ref().map_or_else(
+                || "end each operation with @ack, @fail or @abort".to_owned(),
+                |line| format!("in {line:?}, the @ must start the line"),
+            );
+            self.history.record_error(format_args!("the script ended with a @try open; {cure}"));
+        }
+    }
+
     /// Returns the lines for the log.
-    fn hear(&mut self, bytes: &[u8]) -> Result<String> {
+    fn read(&mut self, bytes: &[u8]) -> Result<String> {
         let mut other = String::new();
         for line in self.lines.push(bytes)? {
             let at_line = || format!("the line {:?}", text::excerpt(&line));
@@ -81,7 +108,12 @@ impl Listener {
                 Some((client, announcement)) => {
                     self.record(client, announcement).with_context(at_line)?
                 }
-                None => other.extend([&line, "\n"]),
+                None => {
+                    if ["@ack", "@fail", "@abort"].iter().any(|word| line.contains(word)) {
+                        self.misplaced = Some(text::excerpt(&line));
+                    }
+                    other.extend([&line, "\n"]);
+                }
             }
         }
         Ok(other)
@@ -118,7 +150,11 @@ impl Workload for Script {
     }
 
     fn validate(&self, at: &Cursor) -> Result<(), Error> {
-        check_not_blank(Some(&self.run), &at.at("run"))
+        check_not_blank(Some(&*self.run), &at.at("run"))
+    }
+
+    fn shell_texts(&self) -> Vec<(&'static str, &str)> {
+        vec![("run", &self.run)]
     }
 
     fn length(&self) -> Length {
@@ -133,20 +169,13 @@ impl Workload for Script {
             lines: Lines::default(),
             open: BTreeMap::new(),
             announcements: 0,
+            misplaced: None,
         }));
         let (shared, log) = (listener.clone(), context.session.log().clone());
         let spawn = Spawn { line_buffered: true, ..context.shell.command(&self.run) };
-        let process = context.session.spawn(spawn, move |stream, bytes| {
-            let mut listener = shared.lock();
-            if stream == Stream::Stderr || listener.history.is_invalid() {
-                return log.push(bytes);
-            }
-            match listener.hear(bytes) {
-                Ok(other) => log.push(other.as_bytes()),
-                Err(breach) => {
-                    listener.history.invalidate(format!("the script's output is wrong: {breach:#}"))
-                }
-            }
+        let process = context.session.spawn(spawn, move |stream, bytes| match stream {
+            Stream::Stdout => shared.lock().take(bytes, &log),
+            Stream::Stderr => log.push(bytes),
         })?;
 
         let timeout = context.session.timeouts.op.0;
@@ -158,7 +187,7 @@ impl Workload for Script {
                 (heard, deadline) = (announcements, context.session.deadline(timeout));
             }
             match exit {
-                Some(exit) if exit.is_success() => {}
+                Some(exit) if exit.is_success() => listener.lock().finish(context.session.log()),
                 Some(exit) => context.history.give_up(format_args!("the script {exit}")),
                 _ if context.scheduler.is_halted()
                     || context.scheduler.remaining() == 0

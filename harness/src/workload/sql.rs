@@ -163,7 +163,7 @@ impl Workload for SqlFiles {
         self.list()
     }
 
-    /// The scheduler counts files, so that early writeback covers only some of them.
+    /// The scheduler counts files.
     fn length(&self) -> Length {
         // `drive` reports a folder that cannot be listed.
         let files = self.list().map_or(0, |files| files.len());

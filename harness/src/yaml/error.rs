@@ -3,6 +3,7 @@
 //! Quoted input is escaped and clipped, so that no file can garble or flood the terminal.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -35,15 +36,17 @@ pub struct Place {
     pub source: Arc<Source>,
     pub line: usize,
     pub column: usize,
+    /// Where in the file the value that starts here is written. Empty if that is not known.
+    pub bytes: Range<usize>,
 }
 
 impl Place {
     pub fn start_of(source: Source) -> Self {
-        Self { source: Arc::new(source), line: 1, column: 1 }
+        Self { source: Arc::new(source), line: 1, column: 1, bytes: 0..0 }
     }
 
     pub fn moved_to(&self, line: usize, column: usize) -> Self {
-        Self { source: self.source.clone(), line, column }
+        Self { source: self.source.clone(), line, column, bytes: 0..0 }
     }
 
     pub fn error(&self, cause: impl fmt::Display) -> Error {

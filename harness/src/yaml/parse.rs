@@ -66,7 +66,9 @@ impl<'a> TreeBuilder<'a> {
             );
             if ends || event.is_node() || event.is_alias() {
                 self.event_end = span.end.byte_offset().unwrap_or(self.event_end);
-                return Ok((event, place(span.tag_start().as_ref().unwrap_or(&span.start))));
+                let bytes = span.start.byte_offset().unwrap_or(self.event_end)..self.event_end;
+                let start = place(span.tag_start().as_ref().unwrap_or(&span.start));
+                return Ok((event, Place { bytes, ..start }));
             }
         }
         Err(self.start.error("not valid YAML: it ends too early"))

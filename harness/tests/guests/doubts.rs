@@ -63,7 +63,7 @@ fn a_run_that_proves_nothing_is_inconclusive() {
             (&impatient(script("sleep 600")), "neither ended nor printed"),
             (&impatient(script("yes")), "neither ended nor printed"),
             (&script("echo @ack"), "no @try is open"),
-            (&script("head -c 1100000 /dev/zero"), "longer than the limit"),
+            (&script("head -c 17000000 /dev/zero"), "longer than the limit"),
             (&command("dump", "echo n 0"), "the dump does not match what was written"),
             (&command("dump", "echo n 0; echo n 0"), "repeats a key"),
             (&command("dump", "cat /dev/zero"), "printed more than the limit"),

@@ -19,7 +19,8 @@ target:
     check: |
       test $(wc -l < /proc/sysvipc/shm) = 1
       test -z "$(pidof sleep)"
-      for left in /tmp/left /dev/shm/left /etc/left; do test ! -e $left; touch $left; done
+      for left in /tmp/left /dev/left /dev/shm/left /etc/left; do test ! -e $left; touch $left; done
+      test -c /dev/full; rm /dev/full
       ipcmk -M 4096
       setsid sleep 600 &
       test -z "$(awk '$2 == "00000000"' /proc/net/route)"

@@ -13,7 +13,7 @@ const CACHED: &str = "workload.requests.run=cached";
 fn a_store_that_syncs_passes_with_every_ack_checked() {
     let results = run_plain(&[]);
     assert_passes(&results);
-    assert_eq!((results.states.len(), results.acks_checked()), (8, 12));
+    assert_eq!((results.states.len(), results.coverage.acks_before_cuts()), (8, 12));
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_full_disk_fires_ends_either_way_and_is_survived() {
         let report = &results.faults[0];
         assert_eq!((report.fired, report.effect), (1, Some(Effect::RefusedCleanly)), "{then}");
         assert!(report.evidence.as_ref().unwrap().contains("No space left"));
-        assert!(results.acks_checked() > 2, "work goes on when space has come back");
+        assert!(results.coverage.acks_before_cuts() > 2, "work goes on when space has come back");
     }
 }
 
@@ -89,6 +89,22 @@ fn an_io_error_fires_as_often_as_asked_and_reaches_the_target() {
         let report = &results.faults[0];
         assert_eq!((report.fired, report.effect), (2, Some(Effect::RefusedCleanly)), "{on}");
     }
+}
+
+#[test]
+fn restart_kills_as_often_as_asked_and_is_survived() {
+    let fault = "faults=[{restart: {times: 3}}]";
+    let results = run_plain(&[fault]);
+    assert_passes(&results);
+    assert_eq!((results.faults[0].fired, results.operations.unanswered), (3, 0));
+    assert_passes(&run_plain(&[fault, "crash={by: kill, states: 2}"]));
+}
+
+#[test]
+fn neighbour_fsync_counts_its_commits() {
+    let results = run_plain(&["faults=[neighbour_fsync]"]);
+    assert_passes(&results);
+    assert!(results.faults[0].fired > 0);
 }
 
 #[test]

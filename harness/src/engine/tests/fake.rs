@@ -1,6 +1,6 @@
 //! A machine with no processor: a thread that speaks the agent's protocol, and plays a tiny store.
 //!
-//! The store keeps one `KEY VALUE` record a sector. The command that takes its writes names how:
+//! The store keeps one `KEY VALUE` record a sector, and cuts a longer one short. The command that takes its writes names how:
 //! `synced` flushes each, `unflushed` only writes it, `cached` holds it until a `sync`, and
 //! `forgetful` changes no file. The other commands are `start`, `dump` and `check`.
 
@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use crashfarm_agent::protocol::{
-    self, Answer, Call, CallId, Exit, Message, Notice, Refusal, Request, Stream,
+    self, Answer, Call, CallId, Exit, Message, Notice, Refusal, Request, Stream, VolumeUsage,
 };
 use crashfarm_core::{SECTOR_BYTES, Sectors};
 use crashfarm_image::{Key, RootImage, RootSpec};
@@ -31,8 +31,10 @@ const FIRST_RECORD_SECTOR: u64 = 8;
 pub struct Situation<'a> {
     /// A command, or `mount`, or `write`.
     pub action: &'a str,
-    /// Whether the disk already held records when it was mounted, as it does after a crash.
+    /// Whether the disk already held records when it was mounted, and the boot is a new one.
     pub is_after_crash: bool,
+    /// How many records the disk held when it was mounted.
+    pub mounted_records: usize,
     /// How many records the store holds.
     pub records: usize,
     /// Whether the machine has served an earlier session.
@@ -46,6 +48,8 @@ pub enum Mishap {
     Fail(&'static str),
     /// The action succeeds, and prints this in place of its output.
     Print(&'static str),
+    /// A write is acknowledged with no flush.
+    SkipFlush,
     /// The action never ends.
     Hang,
     /// The machine dies.
@@ -151,6 +155,7 @@ struct FakeAgent {
 #[derive(Default)]
 struct FakeSession {
     is_after_crash: bool,
+    mounted_records: usize,
     records: Vec<String>,
     /// How many of the records have been sent to the disk.
     written: usize,
@@ -196,9 +201,16 @@ impl FakeAgent {
     }
 
     fn mishap(&mut self, action: &str) -> Option<Mishap> {
-        let FakeSession { is_after_crash, ref records, .. } = self.session;
+        let FakeSession { is_after_crash, mounted_records, ref records, .. } = self.session;
         let (records, is_warm, cpu) = (records.len(), self.sessions > 1, self.cpu);
-        let mishap = (self.script)(&Situation { action, is_after_crash, records, is_warm, cpu });
+        let mishap = (self.script)(&Situation {
+            action,
+            is_after_crash,
+            mounted_records,
+            records,
+            is_warm,
+            cpu,
+        });
         match mishap {
             Some(Mishap::Fail(words)) => self.session.kernel_log += words,
             Some(Mishap::Die) => drop(self.line.shutdown(Shutdown::Both)),
@@ -209,7 +221,7 @@ impl FakeAgent {
 
     fn handle(&mut self, id: CallId, request: Request) -> Result<Answer, Refusal> {
         match request {
-            Request::Open { .. } => return self.mount(),
+            Request::Open { is_new_boot, .. } => return self.mount(is_new_boot),
             Request::Spawn(spawn) if spawn.input => {
                 self.session.writers.insert(id, spawn.argv[3].clone());
             }
@@ -218,6 +230,7 @@ impl FakeAgent {
                 self.write(process, str::from_utf8(&bytes).unwrap())
             }
             Request::CloseInput { process } | Request::Signal { process, .. } => {
+                self.session.writers.remove(&process);
                 self.exit(process, 0)
             }
             Request::KillAll => {
@@ -227,12 +240,15 @@ impl FakeAgent {
             }
             Request::Sync | Request::Close => drop(self.write_back(true)),
             Request::Fill { free_bytes, .. } => self.session.room = Some(free_bytes / SECTOR_BYTES),
+            Request::FillFurther { free_bytes: 0, .. } => self.session.room = Some(0),
             Request::Unfill { .. } => self.session.room = None,
-            Request::Neighbour { volume, .. } => {
-                self.send(Message::Notice(Notice::NeighbourSynced { volume }))
+            Request::CommitJournal { volume, .. } => {
+                self.send(Message::Notice(Notice::JournalCommitted { volume, after_call: Some(0) }))
             }
-            Request::Changed => {
-                return Ok(Answer::Flag(std::mem::take(&mut self.session.has_changed)));
+            Request::Usage => {
+                let has_changed = std::mem::take(&mut self.session.has_changed);
+                let first = if has_changed { VolumeUsage::Changed } else { VolumeUsage::Unchanged };
+                return Ok(Answer::Usage(vec![first, VolumeUsage::Empty]));
             }
             Request::KernelLog => return Ok(Answer::Text(self.session.kernel_log.clone())),
             _ => {}
@@ -240,13 +256,19 @@ impl FakeAgent {
         Ok(Answer::Done)
     }
 
-    fn mount(&mut self) -> Result<Answer, Refusal> {
+    fn mount(&mut self, is_new_boot: bool) -> Result<Answer, Refusal> {
         let (disk, text) =
             (self.disk(), |bytes| String::from_utf8(bytes).unwrap().replace('\0', ""));
         let sectors = (0..).map(|record| text(disk.read(0, sector(record)).unwrap()));
         let records: Vec<String> = sectors.take_while(|record| !record.is_empty()).collect();
-        let (is_after_crash, written) = (!records.is_empty(), records.len());
-        self.session = FakeSession { is_after_crash, records, written, ..FakeSession::default() };
+        let (is_after_crash, written) = (is_new_boot && !records.is_empty(), records.len());
+        self.session = FakeSession {
+            is_after_crash,
+            mounted_records: written,
+            records,
+            written,
+            ..FakeSession::default()
+        };
         self.sessions += 1;
         match self.mishap("mount") {
             Some(Mishap::Fail(cause)) => Err(Refusal::Mount { volume: 0, cause: cause.to_owned() }),
@@ -267,7 +289,7 @@ impl FakeAgent {
                     records.map(|it| (it.split(' ').next(), &**it)).collect();
                 (Vec::from_iter(latest.into_values()).join("\n"), 0)
             }
-            None => (String::new(), 0),
+            None | Some(Mishap::SkipFlush) => (String::new(), 0),
         };
         self.print(process, &output);
         self.exit(process, code);
@@ -275,17 +297,19 @@ impl FakeAgent {
 
     fn write(&mut self, process: CallId, line: &str) {
         let Some(style) = self.session.writers.get(&process).cloned() else { return };
-        match self.mishap("write") {
+        let style = match self.mishap("write") {
+            Some(Mishap::SkipFlush) => "unflushed".to_owned(),
             Some(Mishap::Fail(_)) => return self.exit(process, 1),
             Some(Mishap::Print(answer)) => return self.print(process, answer),
             Some(Mishap::Hang | Mishap::Die) => return,
             None if self.session.room == Some(0) => {
-                self.send(Message::Notice(Notice::OutOfSpace { volume: 0 }));
+                self.send(Message::Notice(Notice::OutOfSpace { volume: 0, is_refusal: true }));
                 return self.print(process, "no: No space left on device");
             }
-            None => self.session.room = self.session.room.map(|room| room - 1),
-        }
-        self.session.records.push(line.trim().to_owned());
+            None => style,
+        };
+        self.session.room = self.session.room.map(|room| room.saturating_sub(1));
+        self.session.records.push(line.trim().chars().take(SECTOR_BYTES as usize).collect());
         self.session.has_changed = style != "forgetful";
         match if style == "cached" { Ok(()) } else { self.write_back(style == "synced") } {
             Ok(()) => self.print(process, "ok"),

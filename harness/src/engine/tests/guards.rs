@@ -58,7 +58,8 @@ fn a_round_that_crashes_before_any_ack_checks_no_promise() {
         (now.action == "write" && writes.fetch_add(1, Ordering::SeqCst) >= 12)
             .then_some(Mishap::Print("no"))
     };
-    assert_eq!(reason(run_with(&["crash={by: kill, states: 1}"], refuses)), Reason::NoAckChecked);
+    let results = run_with(&["crash={by: kill, states: 1}"], refuses);
+    assert!(results.reasons.contains(&Reason::NoAckChecked), "{:?}", results.reasons);
 }
 
 #[test]
@@ -70,13 +71,13 @@ fn a_target_that_acknowledges_nothing_once_space_is_back_has_not_passed() {
             .then_some(Mishap::Print("no"))
     };
     let results = run_with(&["faults=[{disk_full: {free: 1KiB, then: free}}]"], stays_broken);
-    assert_eq!(reason(results), Reason::NoAckAfterFault);
+    assert_eq!(reason(results), Reason::NoAckAfterFault("space came back"));
 }
 
 #[test]
 fn a_fault_that_never_fires_has_tested_nothing() {
-    let results = run_plain(&["faults=[{disk_full: {free: 8MiB}}]"]);
-    assert_eq!(reason(results), Reason::FaultNeverFired("disk_full"));
+    let results = run_plain(&["faults=[{io_error: {on: read}}]"]);
+    assert_eq!(reason(results), Reason::FaultNeverFired("io_error"));
 }
 
 #[test]
@@ -84,6 +85,63 @@ fn a_workload_needs_acks_and_changed_files() {
     let refused = reason(run_with(&[], always("write", Mishap::Print("no"))));
     assert!(matches!(refused, Reason::NothingAcknowledged(_)), "{refused}");
     assert_eq!(reason(run_plain(&["workload.requests.run=forgetful"])), Reason::NoFileChanged);
+}
+
+#[test]
+fn a_target_that_refuses_most_writes_has_not_passed() {
+    let refuses_from = |first: usize| {
+        move |now: &Situation<'_>| {
+            always("write", Mishap::Print("no way"))(now).filter(|_| now.records >= first)
+        }
+    };
+    let results = run_with(&["crash.write_after=false"], refuses_from(2));
+    assert_eq!(results.operations.failed, 10);
+    assert!(reason(results).to_string().starts_with("10 of 12 operations failed with no fault"));
+    let few = run_with(&["crash.write_after=false"], refuses_from(11));
+    assert_passes(&few);
+    assert_eq!(
+        few.notes,
+        ["of 12 operations, 1 failed and 0 got no answer; the first error: no way"]
+    );
+}
+
+#[test]
+fn hangs_that_no_second_try_shows_are_told_and_if_they_recur_are_no_pass() {
+    let hangs_at = |dumps: &'static [u32]| {
+        let count = AtomicU32::new(0);
+        move |now: &Situation<'_>| {
+            after_crash("dump", Mishap::Hang)(now)
+                .filter(|_| dumps.contains(&count.fetch_add(1, Ordering::SeqCst)))
+        }
+    };
+    let sets = ["timeouts.check=500ms", "crash.write_after=false"];
+    let once = run_with(&sets, hangs_at(&[0]));
+    assert_passes(&once);
+    assert!(once.notes[0].starts_with("one state hung"));
+    assert!(matches!(reason(run_with(&sets, hangs_at(&[0, 3]))), Reason::HangsRecur(2, _)));
+}
+
+#[test]
+fn a_prefix_that_is_always_empty_is_no_pass() {
+    let results = run_with(&["promise=prefix"], after_crash("dump", Mishap::Print("")));
+    assert_eq!(reason(results), Reason::NothingSurvives);
+}
+
+#[test]
+fn a_prefix_that_is_empty_after_data_was_synced_is_no_pass() {
+    let wipes = |now: &Situation<'_>| {
+        after_crash("dump", Mishap::Print(""))(now).filter(|_| now.records > 6)
+    };
+    assert_eq!(reason(run_with(&["promise=prefix"], wipes)), Reason::SyncedDataVanishes);
+}
+
+#[test]
+fn a_volume_that_was_meant_to_be_used_and_is_not_is_no_pass() {
+    let results = run_plain(&["volumes.logs={cache: ignores-flush}"]);
+    assert_eq!(reason(results), Reason::VolumeUnused("logs".into(), "/data".into()));
+    let plain = run_plain(&["volumes.logs={}"]);
+    assert_passes(&plain);
+    assert_eq!(plain.notes, ["the workload changed no file on the volume `logs`"]);
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Whole runs on the fake machine: the run loop, and every guard against a verdict that lies.
 
 mod crashes;
+mod defaults;
 mod fake;
 mod guards;
+mod slips;
 
 use std::sync::Arc;
 
@@ -17,8 +19,8 @@ use fake::{FakeBackend, Mishap, Situation};
 const BASE: &str = "
 volumes: {data: {size: 16MiB}}
 target: {command: {dump: dump, check: check}}
-workload: {requests: {run: synced, send: '{key} {value}', ack: ok, fail: 'no', ops: 12}}
-crash: {states: 8}
+workload: {requests: {run: synced, send: '{key} {value}', ack: ok, fail: 'no', ops: 12, value_size: 16}}
+crash: {states: 8, background: quiet}
 ";
 
 /// A run of the base scenario with these `--set` arguments, in which `script` decides the mishaps.

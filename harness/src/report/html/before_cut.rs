@@ -44,6 +44,7 @@ pub fn render(before_cut: &EventsBeforeCut) -> Element {
 
     let title = match before_cut.phase {
         PhaseV1::Setup => "Just before the crash, during setup",
+        PhaseV1::FirstStart => "Just before the crash, during the first start",
         PhaseV1::Workload => "Just before the crash",
         PhaseV1::Recovery { .. } => "Just before the crash, during a recovery",
     };

@@ -102,7 +102,7 @@ fn brief_row(run: IndexedRun<'_>) -> Element {
         tag("td").child(badge(run.status())),
         figure(entry.seed),
         figure(number(entry.states_checked)),
-        figure(number(entry.acks_checked)),
+        figure(number(entry.acks())),
         figure(seconds(entry.seconds.total)),
         cell(run.remark()),
         tag("td").class("paths").children(paths),

@@ -26,7 +26,7 @@ pub fn render(run: IndexedRun<'_>, attachments: &Attachments) -> Element {
         entry.seed,
         entry.machine.map(|machine| format!(" · {machine}")).unwrap_or_default(),
         count(entry.states_checked, "state"),
-        count(entry.acks_checked, "ack"),
+        count(entry.acks(), "ack"),
         seconds(entry.seconds.total)
     );
     let title =
@@ -43,6 +43,7 @@ pub fn render(run: IndexedRun<'_>, attachments: &Attachments) -> Element {
         .child(detail.map_or_else(|| note("The pictures of this run were not kept."), about))
         .children(is_missed.then(|| tag("pre").class("reason").text(run.remark())))
         .children(entry.reasons.iter().map(|reason| tag("pre").class("reason").text(reason)))
+        .children(entry.notes.iter().map(|text| note(text)))
         .children(faults)
         .children(detail.and_then(timeline::render))
         .lines(findings.into_iter().enumerate().map(unfold_first))

@@ -170,7 +170,10 @@ fn marks(detail: &Detail, timeline: &TimelineChart, bottom: f64) -> Vec<Element>
                 format!("/{} full", detail.volumes.get(volume).map_or("", |disk| &disk.name))
             }
             MarkV1::Sync => "closing sync".to_owned(),
-            MarkV1::MustCheck | MarkV1::End | MarkV1::Frozen => continue,
+            MarkV1::Killed => "first kill".to_owned(),
+            MarkV1::JournalCommit { .. } | MarkV1::MustCheck | MarkV1::End | MarkV1::Frozen => {
+                continue;
+            }
         };
         let x = GUTTER + *column as f64 * PITCH;
         let end = (x - 4.0).min(free_to);

@@ -50,7 +50,11 @@ fn check_crash(scenario: &Scenario, at: &Cursor) -> Result<()> {
             "with `by: process` the kernel lives on and loses no write, so only `keep` is possible",
         )?;
     }
-    if crash.during_setup {
+    (at.at("background")).ensure(
+        !crash.background.is_empty(),
+        "needs at least one of quiet, journal-commits, early-writeback",
+    )?;
+    if crash.during_setup == Some(true) {
         let at = at.at("during_setup");
         at.ensure(
             scenario.target.abilities().has_repeatable_setup,

@@ -32,7 +32,8 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
         return check_one_operation(scenario, root);
     }
     at.ensure(
-        workload.length() != Length::UntilFault || scenario.has_harmful_fault(),
+        workload.length() != Length::UntilFault
+            || scenario.faults.iter().any(|fault| fault.error_text().is_some()),
         "this would never end; give `ops`, or a disk_full or io_error fault",
     )?;
     check_steps(scenario, &root.at("steps"))
@@ -46,10 +47,8 @@ fn check_one_operation(scenario: &Scenario, root: &Cursor) -> Result<()> {
         .ensure(scenario.promise == Promise::Durable, "the sql workload needs `durable`")?;
     (root.at("steps")).ensure(scenario.steps.is_empty(), "the sql workload takes no steps")?;
     for (index, fault) in scenario.faults.iter().enumerate() {
-        (root.at("faults").at(index).at(fault.name())).ensure(
-            fault.error_text().is_none(),
-            "the sql workload cannot be judged under this fault",
-        )?;
+        (root.at("faults").at(index).at(fault.name()))
+            .ensure(!fault.is_harmful(), "the sql workload cannot be judged under this fault")?;
     }
     Ok(())
 }
@@ -60,8 +59,8 @@ fn check_steps(scenario: &Scenario, at: &Cursor) -> Result<()> {
     let mut promised = false;
     for (index, step) in scenario.steps.iter().enumerate() {
         let at = at.at(index);
-        check_not_blank(step.sql.as_ref(), &at.at("sql"))?;
-        check_not_blank(step.run.as_ref(), &at.at("run"))?;
+        check_not_blank(step.sql.as_deref(), &at.at("sql"))?;
+        check_not_blank(step.run.as_deref(), &at.at("run"))?;
         at.ensure(
             step.sql.is_none() || step.run.is_none(),
             "takes `sql` or `run`, not both; write two steps",

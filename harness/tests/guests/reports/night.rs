@@ -32,6 +32,7 @@ fn long_run(scratch: &Path) -> RunOutcome {
         states.push(CheckedState {
             phase: Phase::Workload,
             cut: recorder.note(Event::Ack { op }).next(),
+            is_of_kept_recording: true,
             treatment: None,
             kinds: Vec::from_iter((op % 10 == 0).then_some(Kind::LostAck)),
             times: StateTimes {
@@ -41,12 +42,8 @@ fn long_run(scratch: &Path) -> RunOutcome {
         });
     }
     let recording = recorder.take().unwrap();
-    let case = CrashCase {
-        state: CrashState::uniform(&recording, Position(0), &Fate::Kept),
-        recording: recording.into(),
-        history: Default::default(),
-        phase: Phase::Workload,
-    };
+    let state = CrashState::uniform(&recording, Position(0), &Fate::Kept);
+    let case = CrashCase::new(recording.into(), Default::default(), state);
     let mut results = RunResults::default();
     (results.states, results.recorded) = (states, Some(case));
     RunOutcome {

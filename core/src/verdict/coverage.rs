@@ -1,0 +1,86 @@
+//! What the states of a run have put to the test, and whether that is enough for a pass.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
+
+use super::reason::Reason;
+use crate::case::{CrashCase, Phase};
+use crate::history::History;
+use crate::judge::{Stakes, Survival};
+use crate::timeline::Position;
+use crate::words::{Promise, UnflushedPolicy};
+
+#[derive(Default)]
+pub struct Coverage {
+    histories: Vec<HistoryCoverage>,
+    forbids_total_loss: bool,
+}
+
+/// What the states of one recording have covered.
+#[derive(Default)]
+struct HistoryCoverage {
+    history: Weak<History>,
+    /// The most acks that came before one cut.
+    acks_before_cut: u64,
+    acks_at_stake: BTreeSet<usize>,
+    /// Under `prefix`: whether any state showed a write, the first cut at which flushed writes
+    /// alone did, and the last cut at which a state showed none.
+    has_survivor: bool,
+    first_synced: Option<Position>,
+    last_empty: Option<Position>,
+}
+
+impl Coverage {
+    pub fn add(&mut self, case: &CrashCase, stakes: Stakes) {
+        let is_ours =
+            |known: &HistoryCoverage| known.history.as_ptr() == Arc::as_ptr(&case.history);
+        let index = self.histories.iter().position(is_ours).unwrap_or_else(|| {
+            let history = Arc::downgrade(&case.history);
+            self.histories.push(HistoryCoverage { history, ..HistoryCoverage::default() });
+            self.histories.len() - 1
+        });
+        let (known, cut) = (&mut self.histories[index], case.history_cut());
+        known.acks_before_cut = known.acks_before_cut.max(case.history.acks_before(cut));
+        known.acks_at_stake.extend(stakes.acks);
+        self.forbids_total_loss |= stakes.forbids_total_loss;
+
+        let treatment = case.state.treatment(&case.recording);
+        let is_synced = case.phase == Phase::Workload
+            && treatment.is_none_or(|treatment| treatment == UnflushedPolicy::Drop);
+        known.has_survivor |= stakes.survival == Some(Survival::Some);
+        match stakes.survival {
+            Some(Survival::Some) if is_synced => {
+                known.first_synced = Some(known.first_synced.map_or(cut, |first| first.min(cut)));
+            }
+            Some(Survival::None) => known.last_empty = known.last_empty.max(Some(cut)),
+            _ => {}
+        }
+    }
+
+    /// How many acks came before the cut of some state.
+    pub fn acks_before_cuts(&self) -> u64 {
+        self.histories.iter().map(|known| known.acks_before_cut).sum()
+    }
+
+    /// How many acks some state could really have lost.
+    pub fn acks_at_stake(&self) -> u64 {
+        self.histories.iter().map(|known| known.acks_at_stake.len() as u64).sum()
+    }
+
+    /// Why states that all kept the promise would still be no pass.
+    pub fn doubt(&self, promise: Promise) -> Option<Reason> {
+        let forgets = |known: &HistoryCoverage| {
+            known.first_synced.is_some_and(|synced| Some(synced) < known.last_empty)
+        };
+        let has_survivor = self.histories.iter().any(|known| known.has_survivor);
+        match promise {
+            _ if self.acks_before_cuts() == 0 => Some(Reason::NoAckChecked),
+            Promise::Durable if !self.forbids_total_loss => Some(Reason::TotalLossIsLegal),
+            Promise::Prefix if !has_survivor => Some(Reason::NothingSurvives),
+            Promise::Prefix if self.histories.iter().any(forgets) => {
+                Some(Reason::SyncedDataVanishes)
+            }
+            _ => None,
+        }
+    }
+}

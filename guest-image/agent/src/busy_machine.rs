@@ -1,0 +1,118 @@
+//! What a busy machine does behind a program's back: journal commits, and early writeback.
+//!
+//! Both are done between the program's own calls, while it waits, and never by the clock. So a
+//! fast guest sees as much of them as a slow one.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Sender};
+use std::thread::JoinHandle;
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::intercept::HeldCall;
+use crate::journal::Journal;
+use crate::link::Link;
+use crate::protocol::{Message, Notice};
+use crate::writeback::EarlyWriteback;
+
+/// The journal is committed after each of the first calls of a kind, and then ever more rarely.
+/// So the one rename of a checkpoint gets its commit, even among thousands of new files. The seed
+/// picks how many are first.
+const FIRST_CALLS: std::ops::RangeInclusive<u32> = 12..=36;
+
+enum Order {
+    Call(HeldCall),
+    Commit(Box<Commits>),
+    WriteBack(Box<EarlyWriteback>),
+    Stop,
+    End,
+}
+
+/// A thread that every held call passes through. Dropping this waits for it.
+pub struct BusyMachine {
+    orders: Sender<Order>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl BusyMachine {
+    /// At first it only lets calls go.
+    pub fn start(link: Link) -> BusyMachine {
+        let (orders, inbox) = mpsc::channel();
+        let thread = std::thread::spawn(move || {
+            let (mut commits, mut writeback) = (Vec::new(), None);
+            for order in inbox {
+                match order {
+                    Order::Commit(more) => commits.push(more),
+                    Order::WriteBack(new) => writeback = Some(new),
+                    Order::Stop => (commits, writeback) = (Vec::new(), None),
+                    Order::End => return,
+                    Order::Call(call) => {
+                        commits.iter_mut().for_each(|commits| commits.before(&call, &link));
+                        writeback.iter_mut().for_each(|writeback| writeback.before_call());
+                    }
+                }
+            }
+        });
+        BusyMachine { orders, thread: Some(thread) }
+    }
+
+    /// Returns where to hand held calls.
+    pub fn inbox(&self) -> impl Fn(HeldCall) + Send + use<> {
+        let orders = self.orders.clone();
+        move |call| drop(orders.send(Order::Call(call)))
+    }
+
+    /// Commits a journal after calls that change a name or a size, or with `after_any_call`
+    /// after writes and syncs too.
+    pub fn commit(&self, journal: Journal, after_any_call: bool, seed: u64) {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let first_calls = rng.random_range(FIRST_CALLS);
+        let (counts, due) = (BTreeMap::new(), None);
+        let commits = Commits { journal, after_any_call, first_calls, rng, counts, due };
+        let _ = self.orders.send(Order::Commit(Box::new(commits)));
+    }
+
+    pub fn write_back(&self, writeback: EarlyWriteback) {
+        let _ = self.orders.send(Order::WriteBack(Box::new(writeback)));
+    }
+
+    pub fn stop(&self) {
+        let _ = self.orders.send(Order::Stop);
+    }
+}
+
+impl Drop for BusyMachine {
+    fn drop(&mut self) {
+        let _ = self.orders.send(Order::End);
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct Commits {
+    journal: Journal,
+    after_any_call: bool,
+    first_calls: u32,
+    rng: ChaCha8Rng,
+    /// How often each call has been made, by its number.
+    counts: BTreeMap<libc::c_long, u32>,
+    /// The call after which a commit is due. It is over once the next one is held.
+    due: Option<libc::c_long>,
+}
+
+impl Commits {
+    fn before(&mut self, call: &HeldCall, link: &Link) {
+        if let Some(after_call) = self.due.take()
+            && self.journal.commit().is_ok()
+        {
+            let (volume, after_call) = (self.journal.volume, Some(after_call as u32));
+            link.send(&Message::Notice(Notice::JournalCommitted { volume, after_call }));
+        }
+        let count = self.counts.entry(call.number).or_default();
+        *count = count.saturating_add(1);
+        let is_drawn = self.rng.random_ratio(self.first_calls.min(*count), *count);
+        if is_drawn && (self.after_any_call || call.changes_name_or_size()) {
+            self.due = Some(call.number);
+        }
+    }
+}

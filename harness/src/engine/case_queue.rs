@@ -1,0 +1,90 @@
+//! Sharing a run's crash states among its recordings. Any leading part of the queue is a fair sample.
+
+use std::collections::VecDeque;
+use std::io;
+
+use crashfarm_core::{CrashCase, Seed, StatePlan, plan};
+
+use super::record::Recorded;
+use crate::scenario::Scenario;
+
+/// One state in this many is from before the promise, where the target makes its files.
+const CREATION_SHARE: u64 = 6;
+/// The same, when the scenario asks for crashes in `setup`.
+const ASKED_CREATION_SHARE: u64 = 3;
+
+/// The states of one recording, which are planned as they are taken.
+struct Source {
+    template: CrashCase,
+    plan: StatePlan,
+}
+
+pub struct CaseQueue {
+    /// They take turns. One that has no more states leaves its turns to the others.
+    workloads: VecDeque<Source>,
+    creations: VecDeque<Source>,
+    creation_share: u64,
+    /// How many states the first recording gives before the turns begin. They are its essential ones.
+    head_start: u64,
+    taken: u64,
+    /// Whether a state differs from the disks as they were when the promise started.
+    pub has_change: bool,
+}
+
+impl CaseQueue {
+    pub fn new(scenario: &Scenario, seed: Seed, recordings: &[Recorded]) -> io::Result<CaseQueue> {
+        let (crash, count) = (&scenario.crash, scenario.crash.states as usize);
+        let (mut workloads, mut creations) = (VecDeque::new(), VecDeque::new());
+        for (turn, recorded) in recordings.iter().enumerate() {
+            let (template, rng) =
+                (recorded.case.clone(), &mut seed.rng(format_args!("plan {turn}")));
+            let planner = if turn == 0 { plan::plan } else { plan::plan_further };
+            let plan = planner(&template.recording, &crash.unflushed, count, rng)?;
+            workloads.push_back(Source { template, plan });
+            if let Some(template) = recorded.creation.clone() {
+                let plan = plan::sample(&template.recording, &crash.unflushed, count, rng)?;
+                creations.push_back(Source { template, plan });
+            }
+        }
+        let is_asked = crash.during_setup == Some(true);
+        Ok(CaseQueue {
+            head_start: (workloads[0].plan.essential_count as u64).min(crash.states / 4),
+            has_change: workloads.iter().any(|source| source.plan.has_change),
+            creation_share: if is_asked { ASKED_CREATION_SHARE } else { CREATION_SHARE },
+            workloads,
+            creations,
+            taken: 0,
+        })
+    }
+
+    /// How many states are still to come, at most.
+    pub fn remaining(&self) -> u64 {
+        self.workloads.iter().chain(&self.creations).map(|it| it.plan.remaining() as u64).sum()
+    }
+}
+
+impl Iterator for CaseQueue {
+    type Item = io::Result<CrashCase>;
+
+    fn next(&mut self) -> Option<io::Result<CrashCase>> {
+        self.taken += 1;
+        let is_creation = self.taken.is_multiple_of(self.creation_share);
+        let creation = is_creation.then(|| take(&mut self.creations, true)).flatten();
+        let workload = || take(&mut self.workloads, self.taken >= self.head_start);
+        creation.or_else(workload).or_else(|| take(&mut self.creations, true))
+    }
+}
+
+/// Takes a state from the source whose turn it is.
+fn take(sources: &mut VecDeque<Source>, passes_turn: bool) -> Option<io::Result<CrashCase>> {
+    loop {
+        let Source { template, plan } = sources.front_mut()?;
+        let Some(state) = plan.next() else {
+            sources.pop_front();
+            continue;
+        };
+        let case = state.map(|state| template.with_state(state));
+        sources.rotate_left(usize::from(passes_turn));
+        return Some(case);
+    }
+}

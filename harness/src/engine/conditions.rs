@@ -1,0 +1,131 @@
+//! The conditions under which a run makes its recordings.
+//!
+//! No one recording shows every bug. A journal commit exposes a file that is replaced unsafely,
+//! and hides a directory that was never synced. Early writeback exposes a page that overtakes its
+//! log, and hides a missing fsync. So the states of a run are shared among several.
+
+use anyhow::Result;
+use crashfarm_agent::protocol::Request;
+use crashfarm_core::{Background, Promise};
+
+use super::options::WorkloadOptions;
+use crate::machine::Session;
+use crate::scenario::Scenario;
+
+/// A further recording is made only if each gets about this many states.
+const STATES_PER_RECORDING_MIN: u64 = 4;
+/// A long run makes its set of recordings again, with other rates, for each this many states.
+const STATES_PER_SET: u64 = 500;
+const SETS_MAX: u64 = 4;
+
+/// One recording that is to be made.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RecordingPlan {
+    pub background: Background,
+    /// Whether it mixes in large values, if the target takes any.
+    pub has_large_values: bool,
+    pub start: Start,
+}
+
+/// What a recording begins with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// The volumes as `setup` left them, synced from outside.
+    AfterSetup,
+    /// `setup`, and then a `sync`.
+    SyncedSetup,
+    /// `setup`, which must itself sync whatever later acks depend on.
+    UnsyncedSetup,
+}
+
+/// The recordings of a run with power cuts. The first is the plainest.
+pub fn plan_recordings(scenario: &Scenario) -> Vec<RecordingPlan> {
+    let (crash, sizes_vary) = (&scenario.crash, scenario.workload.takes_any_value_size());
+    let needs_data = scenario.faults.iter().any(|fault| fault.needs_data());
+    let is_own_setup = crashes_creation(scenario) && scenario.setup_is_the_targets_own();
+    let synced_if = |wanted: bool| if wanted { Start::SyncedSetup } else { Start::AfterSetup };
+    let asked = synced_if(crash.during_setup == Some(true));
+    // Only `durable` says that an ack makes safe all that it depends on.
+    let unsynced = if is_own_setup && scenario.promise == Promise::Durable {
+        Start::UnsyncedSetup
+    } else {
+        Start::AfterSetup
+    };
+    let plan = |background, is_large: bool, start| RecordingPlan {
+        background,
+        has_large_values: sizes_vary && (is_large || needs_data),
+        start,
+    };
+    let mut plans = vec![
+        plan(Background::Quiet, false, asked),
+        plan(
+            Background::JournalCommits,
+            true,
+            synced_if(is_own_setup || asked == Start::SyncedSetup),
+        ),
+        plan(Background::EarlyWriteback, false, Start::AfterSetup),
+    ];
+    if sizes_vary || unsynced == Start::UnsyncedSetup {
+        plans.push(plan(Background::Quiet, true, unsynced));
+    }
+    plans.retain(|plan| crash.background.contains(&plan.background));
+    if asked == Start::SyncedSetup {
+        plans[0].start = asked;
+    }
+    let sets = crash.states.div_ceil(STATES_PER_SET).min(SETS_MAX);
+    let mut plans = plans.repeat(sets as usize);
+    plans.truncate((crash.states / STATES_PER_RECORDING_MIN).max(1) as usize);
+    plans
+}
+
+/// Whether the target is crashed, without being asked, while it first makes its files. Before a
+/// step that starts the promise, a scenario promises nothing at all.
+pub fn crashes_creation(scenario: &Scenario) -> bool {
+    scenario.crash.during_setup != Some(false) && !has_promise_step(scenario)
+}
+
+fn has_promise_step(scenario: &Scenario) -> bool {
+    scenario.steps.iter().any(|step| step.promise_starts)
+}
+
+/// The background of a round of `kill`, `sysrq` or `process`.
+pub fn background_of_round(scenario: &Scenario, round: u64) -> Background {
+    let all = &scenario.crash.background;
+    all[round as usize % all.len()]
+}
+
+/// Has the machine hold file calls from now on, if this recording may act between them.
+pub fn hold_calls(scenario: &Scenario, session: &Session, background: Background) -> Result<()> {
+    if background != Background::Quiet || scenario.faults.iter().any(|it| it.needs_held_calls()) {
+        session.call("holding file calls", Request::HoldCalls)?;
+    }
+    Ok(())
+}
+
+/// Starts the background, unless a step starts the promise: until then it could only hide bugs.
+pub fn start_background_early(
+    scenario: &Scenario,
+    session: &Session,
+    options: &WorkloadOptions,
+) -> Result<()> {
+    if has_promise_step(scenario) { Ok(()) } else { start_background(scenario, session, options) }
+}
+
+pub fn start_background(
+    scenario: &Scenario,
+    session: &Session,
+    options: &WorkloadOptions,
+) -> Result<()> {
+    let seed = options.seed.derive(format_args!("background {}", options.turn));
+    let commit = |volume| Request::CommitJournal {
+        volume,
+        after_any_call: false,
+        seed: seed.derive(volume).0,
+    };
+    let requests = match options.conditions.background {
+        Background::Quiet => Vec::new(),
+        Background::JournalCommits => (0..scenario.volumes.len()).map(commit).collect(),
+        Background::EarlyWriteback => vec![Request::EarlyWriteback { seed: seed.0 }],
+    };
+    requests.into_iter().try_for_each(|it| session.call("starting the background", it).map(drop))
+}

@@ -1,0 +1,62 @@
+//! The ways in which the workload is run.
+
+use crashfarm_core::{Conditions, Seed};
+
+use crate::workload::ValueSizes;
+
+/// What one run of the workload is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// To be crashed, with the scenario's steps and faults.
+    Recording,
+    /// To be crashed, with its steps and without its faults.
+    RecordingWithoutFaults,
+    /// To see that the scenario works. Nothing happens but the operations.
+    DryRun,
+    /// To see whether the target takes values of the largest size in the conditions.
+    SizeProbe,
+    /// To follow a recovery. Programs that take the operations are killed at the end.
+    WriteAfterCrash,
+}
+
+#[derive(Clone, Copy)]
+pub struct WorkloadOptions {
+    pub seed: Seed,
+    pub purpose: Purpose,
+    /// Which of the run's recordings or rounds this is, from 0.
+    pub turn: u64,
+    /// The serial numbers of its operations, and so its new keys, begin after this.
+    pub first_serial: u64,
+    /// The workload is stopped after this many operations, if it has not ended.
+    pub ops_max: u64,
+    /// How many operations a dry run counted.
+    pub ops_seen: Option<u64>,
+    pub conditions: Conditions,
+}
+
+impl WorkloadOptions {
+    pub fn new(seed: Seed, purpose: Purpose) -> WorkloadOptions {
+        let (ops_max, conditions) = (u64::MAX, Conditions::default());
+        WorkloadOptions {
+            seed,
+            purpose,
+            turn: 0,
+            first_serial: 0,
+            ops_max,
+            ops_seen: None,
+            conditions,
+        }
+    }
+
+    pub fn is_recording(&self) -> bool {
+        matches!(self.purpose, Purpose::Recording | Purpose::RecordingWithoutFaults)
+    }
+
+    pub fn value_sizes(&self) -> ValueSizes {
+        match self.conditions.value_bytes_max {
+            None => ValueSizes::Small,
+            Some(max) if self.purpose == Purpose::SizeProbe => ValueSizes::Probe { max },
+            Some(max) => ValueSizes::Mixed { max },
+        }
+    }
+}
