@@ -3,7 +3,7 @@
 use crashfarm_core::{Effect, Kind, Reason};
 
 use super::fake::Mishap;
-use super::{after_crash, assert_passes, kinds, run_plain, run_with};
+use super::{ONE_MOUNT_A_STATE, after_crash, assert_passes, kinds, run_plain, run_with};
 use crate::engine::run::RunLimits;
 
 const UNFLUSHED: &str = "workload.requests.run=unflushed";
@@ -30,7 +30,17 @@ fn a_disk_with_a_battery_needs_no_flush_and_a_lying_one_loses_flushed_writes() {
 
 #[test]
 fn a_store_that_loses_only_its_tail_keeps_the_promise_of_a_prefix() {
-    assert_passes(&run_plain(&[UNFLUSHED, "promise=prefix"]));
+    assert_passes(&run_plain(&[UNFLUSHED, "promise=prefix", "crash.write_after=false"]));
+    assert_passes(&run_plain(&[UNFLUSHED, "promise=prefix", "crash.unflushed=[keep, drop]"]));
+}
+
+#[test]
+fn a_prefix_is_broken_by_new_writes_that_bring_back_part_of_a_lost_tail() {
+    // The store stops reading at a gap, and leaves what lies behind it for new records to reach.
+    let results = run_plain(&[UNFLUSHED, "promise=prefix"]);
+    assert_eq!(kinds(&results), [Kind::LostAck]);
+    let violation = &results.findings[0].violation;
+    assert!(violation.is_after_more_writes() && violation.summary.contains("later ones are there"));
 }
 
 #[test]
@@ -57,7 +67,8 @@ fn the_judge_names_each_way_in_which_a_target_fails() {
     let no_start = run_with(&server, after_crash("start", Mishap::Fail("bad lock file")));
     assert_eq!(kinds(&no_start), [Kind::NoStart]);
     assert!(no_start.findings[0].logs.target.contains("bad lock file"));
-    assert_eq!(kinds(&run_with(&[], after_crash("check", Mishap::Fail("bad")))), [Kind::Corrupt]);
+    let damaged = run_with(&[ONE_MOUNT_A_STATE], after_crash("check", Mishap::Fail("bad")));
+    assert_eq!(kinds(&damaged), [Kind::Corrupt]);
     let invented = run_with(&["crash.states=1"], after_crash("dump", Mishap::Print("x 1")));
     assert_eq!(kinds(&invented), [Kind::LostAck, Kind::Phantom]);
 }

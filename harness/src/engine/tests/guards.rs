@@ -6,7 +6,10 @@ use std::time::Instant;
 use crashfarm_core::{Kind, Reason};
 
 use super::fake::{Mishap, Situation};
-use super::{after_crash, always, assert_passes, kinds, reason, run_plain, run_with, run_within};
+use super::{
+    ONE_MOUNT_A_STATE, after_crash, always, assert_passes, kinds, reason, run_plain, run_with,
+    run_within,
+};
 use crate::engine::run::RunLimits;
 use crate::settings::Cpu;
 
@@ -15,7 +18,7 @@ fn a_violation_that_a_cold_boot_does_not_show_is_no_finding() {
     let only_warm = |now: &Situation<'_>| {
         after_crash("check", Mishap::Fail("stale"))(now).filter(|_| now.is_warm)
     };
-    let results = run_with(&[], only_warm);
+    let results = run_with(&[ONE_MOUNT_A_STATE], only_warm);
     assert!(
         matches!(reason(results), Reason::NotConfirmed(Kind::Corrupt, text) if text.contains("stale"))
     );
@@ -41,7 +44,7 @@ fn a_missing_instruction_is_told_from_a_trap_on_purpose() {
     let traps = || after_crash("check", Mishap::Fail("illegal instruction"));
     let on_basic = move |now: &Situation<'_>| traps()(now).filter(|_| now.cpu == Cpu::Basic);
     assert!(matches!(reason(run_with(&[], on_basic)), Reason::MissingInstruction(_)));
-    assert_eq!(kinds(&run_with(&[], traps())), [Kind::Corrupt]);
+    assert_eq!(kinds(&run_with(&[ONE_MOUNT_A_STATE], traps())), [Kind::Corrupt]);
 }
 
 #[test]

@@ -23,6 +23,10 @@ workload: {requests: {run: synced, send: '{key} {value}', ack: ok, fail: 'no', o
 crash: {states: 8, background: quiet}
 ";
 
+/// Writing after a recovery mounts the disk a second time, which a script cannot tell from another
+/// crash state on a warm machine.
+const ONE_MOUNT_A_STATE: &str = "crash.write_after=false";
+
 /// A run of the base scenario with these `--set` arguments, in which `script` decides the mishaps.
 fn run_within(
     limits: &RunLimits,

@@ -112,7 +112,7 @@ fn paths_reach_into_lists() {
     let expected = FaultChoice::DiskFull(DiskFull {
         volume: "wal".into(),
         free: SizeRange { min: size, max: size },
-        then: SpaceRecovery::Restart,
+        then: None,
     });
     assert_eq!(one(&file, &["faults[0].disk_full.free=2M"]).faults[0], expected);
 }

@@ -6,6 +6,7 @@ mod bad_input;
 mod describing;
 mod merging;
 mod rules;
+mod shell_text;
 mod spelling;
 mod stored;
 
@@ -18,7 +19,7 @@ use tempfile::TempDir;
 
 use super::{Scenario, load};
 use crate::fault::FaultChoice;
-use crate::fault::disk_full::{DiskFull, SpaceRecovery};
+use crate::fault::disk_full::DiskFull;
 use crate::settings::{Crash, Volume};
 use crate::target::TargetChoice;
 use crate::target::postgres::PostgresConfig;

@@ -1,0 +1,85 @@
+//! What the loader reads out of shell text: whose `setup` it is, and what YAML has done to it.
+
+use super::{Folder, one};
+use crate::scenario::load_and_warn;
+
+fn is_own(setup: &str) -> bool {
+    let scenario = format!(
+        "guest: {{files: {{/bin/store: s.yaml, /bin/seed: s.yaml, /bin/cp: s.yaml}}}}
+target: {{command: {{setup: {setup:?}, dump: cp /data/db /tmp; store dump}}}}
+workload: {{script: {{run: /bin/store write}}}}"
+    );
+    one(scenario, &[]).setup_is_the_targets_own()
+}
+
+#[test]
+fn a_setup_that_only_runs_the_target_is_its_own() {
+    for setup in [
+        "store init",
+        "/bin/store init",
+        "MODE=wal store init",
+        "mkdir /data/db && cd /data/db\nstore init",
+        "store 'create table t(k); select 1 > 0' \"a \\\" | b\"",
+    ] {
+        assert!(is_own(setup), "{setup}");
+    }
+}
+
+#[test]
+fn a_setup_in_which_anything_else_writes_is_not() {
+    for setup in [
+        "mkdir /data/db",
+        "store init > /data/db",
+        "store init | store load",
+        "store init; echo 1",
+        "seed /data/db",
+        "cp /etc/db /data/db",
+        "stor init",
+    ] {
+        assert!(!is_own(setup), "{setup}");
+    }
+}
+
+/// The warnings for a scenario whose `check` is written so, from line 4 on.
+fn warnings(check: &str) -> Vec<String> {
+    let text = format!(
+        "workload: {{script: {{run: store}}}}\ntarget:\n  command:\n    check: {check}\n    \
+         dump: cat /data/db\nmatrix: {{crash.states: [1, 2]}}\n"
+    );
+    let (folder, mut warnings) = (Folder::new(), Vec::new());
+    let file = folder.write("s.yaml", text).path("s.yaml").display().to_string();
+    load_and_warn(&[file], &[], |warning| warnings.push(warning.to_owned())).unwrap();
+    warnings
+}
+
+#[test]
+fn shell_text_that_yaml_has_changed_gets_one_warning_with_its_line() {
+    for (check, said) in [
+        ("echo checking\n      exit 1", "joined the lines `echo checking` and `exit 1`"),
+        ("'echo checking\n      exit 1'", "joined the lines `echo checking` and `exit 1`"),
+        ("echo step #1", "dropped `#1`"),
+        ("echo a # b && exit 1", "dropped `# b && exit 1`"),
+        ("grep -v ' # note' /data/db", "dropped `# note' /data/db`"),
+    ] {
+        let [warning] = &warnings(check)[..] else { panic!("{check}: {:?}", warnings(check)) };
+        super::assert_says(warning, &["s.yaml:4:", said, "write it as a block"]);
+    }
+    let folded = warnings(">\n      echo checking\n      exit 1");
+    super::assert_says(&folded.concat(), &["joined the lines `echo checking` and `exit 1`"]);
+}
+
+#[test]
+fn comments_blocks_and_lines_that_go_on_get_none() {
+    for check in [
+        "store check # it reads every page",
+        "'store check' #1",
+        "|\n      echo step #1\n      exit 1",
+        "store check &&\n      store verify",
+        "store check\n      --deep",
+        "store check\n      | grep ok",
+        "for n in 1 2; do\n      store check $n; done",
+        "store 'select 1\n      from t'",
+    ] {
+        assert_eq!(warnings(check), [""; 0], "{check}");
+    }
+}
