@@ -33,8 +33,8 @@ impl Operations {
     /// `is_cut_off` says that a real crash ended the recording, with operations in flight.
     pub fn add(&mut self, recording: &Recording, history: &History, is_cut_off: bool) {
         let first_fault = recording.first_fault().unwrap_or(Position::END);
-        let kills = recording.events().filter(|(_, event)| **event == Event::Mark(Mark::Killed));
-        let last_kill = kills.last().map(|(at, _)| at);
+        let last_kill = recording.events().rfind(|(_, event)| **event == Event::Mark(Mark::Killed));
+        let last_kill = last_kill.map(|(at, _)| at);
         for op in &history.ops {
             let is_failed = op.end.is_some_and(|end| end.outcome == OpOutcome::Failed);
             let is_unanswered = op.end.is_none() && !is_cut_off && Some(op.tried) > last_kill;

@@ -108,8 +108,8 @@ fn receive(listener: Arc<OwnedFd>, hold: impl Fn(HeldCall)) {
         }
         // SAFETY: the struct is plain numbers, and the kernel wants it zeroed.
         let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
-        // SAFETY: `call` has the kernel's layout.
         if polled[0].revents().contains(PollFlags::IN)
+            // SAFETY: `call` has the kernel's layout.
             && unsafe {
                 libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call)
             } == 0

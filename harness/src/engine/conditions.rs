@@ -29,6 +29,7 @@ pub struct RecordingPlan {
 
 /// What a recording begins with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "each says where `setup` comes")]
 pub enum Start {
     /// The volumes as `setup` left them, synced from outside.
     AfterSetup,

@@ -43,7 +43,7 @@ pub fn render(run: IndexedRun<'_>, attachments: &Attachments) -> Element {
         .child(detail.map_or_else(|| note("The pictures of this run were not kept."), about))
         .children(is_missed.then(|| tag("pre").class("reason").text(run.remark())))
         .children(entry.reasons.iter().map(|reason| tag("pre").class("reason").text(reason)))
-        .children(entry.notes.iter().map(|text| note(text)))
+        .children(entry.notes.iter().map(note))
         .children(faults)
         .children(detail.and_then(timeline::render))
         .lines(findings.into_iter().enumerate().map(unfold_first))
