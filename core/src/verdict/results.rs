@@ -8,7 +8,7 @@ use super::fault::{Effect, FaultReport};
 use super::finding::{Finding, Logs, signature};
 use super::operations::Operations;
 use super::reason::Reason;
-use crate::case::{CrashCase, Phase};
+use crate::case::{Checks, CrashCase, Phase};
 use crate::judge::{Stakes, Violation};
 use crate::text;
 use crate::timeline::Position;
@@ -193,6 +193,8 @@ impl RunResults {
 
     fn add_violation(&mut self, case: &CrashCase, violation: Violation, logs: &Logs) {
         let signature = signature(&self.scenario_name, &violation);
+        // A replay must not go on to writes that the run never tried on this state.
+        let checks = Checks { write_after: violation.is_after_more_writes(), ..case.checks };
         let of_kind = self.findings.iter_mut().filter(|it| it.violation.kind == violation.kind);
         let mut of_kind: Vec<&mut Finding> = of_kind.collect();
         let same = of_kind.iter().position(|finding| finding.signature == signature);
@@ -203,7 +205,7 @@ impl RunResults {
                 count: 1,
                 first_at: self.states.len() as u64,
                 violation,
-                case: case.clone(),
+                case: CrashCase { checks, ..case.clone() },
                 logs: logs.clone(),
             }),
         }
