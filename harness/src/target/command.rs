@@ -164,8 +164,16 @@ impl Target for Commands {
     }
 
     fn setup_again(&self) -> Vec<Spawn> {
-        // A folder that is already there must not keep the rest from running.
-        let again = |text| format!("mkdir() {{ command mkdir -p \"$@\"; }}\n{text}");
+        // A folder that is already there must not keep the rest from running, unless that is how
+        // the setup means to learn that it has run before.
+        let tests_mkdir = |command: &str| {
+            command.contains("mkdir ")
+                && (command.trim().starts_with("if ") || command.contains("||"))
+        };
+        let again = |text: &str| match text.split([';', '\n']).any(tests_mkdir) {
+            true => text.to_owned(),
+            false => format!("mkdir() {{ command mkdir -p \"$@\"; }}\n{text}"),
+        };
         self.config.setup.iter().map(|text| self.shell.command(&again(text))).collect()
     }
 
