@@ -32,6 +32,9 @@ pub struct Client<'a> {
     peer: Peer,
     keys: Vec<String>,
     large_key: Option<String>,
+    /// A key from before the crash, which it has yet to overwrite. A recovery that sets a counter
+    /// or a clock back lets the old value win, and new keys would never show that.
+    recovered_key: Option<String>,
     slowest: Duration,
 }
 
@@ -41,6 +44,9 @@ impl<'a> Client<'a> {
         context: &'a WorkloadContext<'a>,
         index: u32,
     ) -> Result<Self> {
+        let is_ours =
+            |key: &&String| key.strip_prefix('k').is_some_and(|it| it.parse::<u64>().is_ok());
+        let mut recovered = context.content.keys().filter(is_ours).filter(|_| context.ends_by_kill);
         Ok(Client {
             config,
             context,
@@ -49,6 +55,7 @@ impl<'a> Client<'a> {
             peer: open_peer(config, context)?,
             keys: Vec::new(),
             large_key: None,
+            recovered_key: recovered.nth_back(index as usize).cloned(),
             slowest: Duration::ZERO,
         })
     }
@@ -98,7 +105,8 @@ impl<'a> Client<'a> {
             false => (rng.random_bool(OVERWRITE_SHARE))
                 .then(|| self.keys[rng.random_range(0..self.keys.len())].clone()),
         };
-        let key = old_key.unwrap_or_else(|| {
+        let recovered_key = self.recovered_key.take_if(|_| permit.number > 0);
+        let key = recovered_key.or(old_key).unwrap_or_else(|| {
             self.keys.push(format!("k{}", permit.serial));
             self.keys[self.keys.len() - 1].clone()
         });
