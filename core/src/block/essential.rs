@@ -15,6 +15,7 @@ const THINLY_FLUSHED_ACKS_MAX: usize = 3;
 const RARE: usize = 20;
 const FAULTS_MAX: usize = 3;
 const KINDS_OF_CALL_MAX: usize = 3;
+const LAST_COMMITS_MAX: usize = 3;
 
 /// The cut just after an ack, and how many flushes began and ended between its try and it.
 struct Ack {
@@ -39,8 +40,7 @@ pub fn essential_states(
             acks.first().map(|ack| ack.cut).filter(|_| is_first || starts_at_ack(recording, &acks)),
         )
         .chain(thinly_flushed(&acks).filter(|_| is_first));
-    let harshest =
-        if allowed.contains(&UnflushedPolicy::Drop) { Fate::Dropped } else { Fate::Kept };
+    let harshest = harshest(allowed);
     let mut states: Vec<_> =
         harsh_cuts.map(|cut| CrashState::uniform(recording, cut, &harshest)).collect();
 
@@ -50,6 +50,20 @@ pub fn essential_states(
     let place = states.len().min(2);
     states.splice(place..place, marked.map(|cut| CrashState::uniform(recording, cut, &Fate::Kept)));
     states
+}
+
+/// The states at the last journal commits, the latest first. The last files that a target creates
+/// are those which mark its database as finished.
+pub fn last_commit_states(recording: &Recording, allowed: &[UnflushedPolicy]) -> Vec<CrashState> {
+    let commits = recording.events().rev().filter(|&(at, event)| {
+        may_cut(recording, at) && matches!(event, Event::Mark(Mark::JournalCommit { .. }))
+    });
+    let state = |(cut, _)| CrashState::uniform(recording, cut, &harshest(allowed));
+    commits.take(LAST_COMMITS_MAX).map(state).collect()
+}
+
+fn harshest(allowed: &[UnflushedPolicy]) -> Fate {
+    if allowed.contains(&UnflushedPolicy::Drop) { Fate::Dropped } else { Fate::Kept }
 }
 
 fn may_cut(recording: &Recording, cut: Position) -> bool {

@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::cuts::{CutCandidates, CutChoice};
 use super::damage;
-use super::essential::essential_states;
+use super::essential::{essential_states, last_commit_states};
 use super::fingerprint::{Fingerprint, Fingerprints};
 use super::recording::Recording;
 use super::state::{CrashState, Fate};
@@ -175,7 +175,8 @@ pub fn sample(
     rng: &mut ChaCha8Rng,
 ) -> io::Result<StatePlan> {
     let start = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
-    let mut plan = StatePlan::new(recording, allowed, count + 1, rng, vec![start])?;
+    let essential = [vec![start], last_commit_states(recording, allowed)].concat();
+    let mut plan = StatePlan::new(recording, allowed, count + 1, rng, essential)?;
     plan.batch.pop_front();
     plan.essential_count = 0;
     Ok(plan)

@@ -62,7 +62,10 @@ impl Refusals {
         let is_probed = filesystems.iter().all(|filesystem| watch_inside(filesystem).is_ok());
         let calls = FILE_CALLS.iter().chain(if is_probed { &[][..] } else { &WRITE_CALLS });
         let calls: Vec<String> = calls.map(|call| format!("id == {call}")).collect();
-        let filter = format!("ret == -{} && ({})", libc::ENOSPC, calls.join(" || "));
+        // This thread grows the ballast, and what is refused to that was not refused to the target.
+        let ours = rustix::thread::gettid().as_raw_nonzero();
+        let filter =
+            format!("ret == -{} && common_pid != {ours} && ({})", libc::ENOSPC, calls.join(" || "));
         watch("raw_syscalls/sys_exit", &filter)?;
         Ok(Refusals { pipe: Some(tracefs::open_pipe(&format!("{INSTANCE}/trace_pipe"))?) })
     }

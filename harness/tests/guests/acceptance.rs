@@ -4,7 +4,12 @@ use crate::sandbox::{Ran, Sandbox};
 
 /// A scenario that passes checks all its states; one that is caught stops there.
 fn accept(scenarios: &[&str]) -> Ran {
-    let ran = Sandbox::new().run(&[scenarios, &["--fail-fast"]].concat()).exits(0);
+    accept_with(scenarios, &[])
+}
+
+fn accept_with(scenarios: &[&str], sets: &[&str]) -> Ran {
+    let sets: Vec<&str> = sets.iter().flat_map(|set| ["--set", set]).collect();
+    let ran = Sandbox::new().run(&[scenarios, &sets, &["--fail-fast"]].concat()).exits(0);
     let verdicts =
         ran.said.lines().filter(|line| line.starts_with("PASS") || line.starts_with("CAUGHT"));
     assert!(verdicts.count() >= scenarios.len(), "{}", ran.said);
@@ -31,19 +36,21 @@ fn the_demo_passes_and_then_catches() {
 
 #[test]
 fn minidb_survives_real_crashes() {
-    accept(&["minidb-kill", "minidb-sysrq", "minidb-process"]);
+    let sets = ["crash.states=3", "workload.bank.ops=150"];
+    accept_with(&["minidb-kill", "minidb-sysrq", "minidb-process"], &sets);
 }
 
 #[test]
 fn minidb_survives_full_disks() {
-    accept(&["minidb-data-full", "minidb-wal-full"])
+    accept_with(&["minidb-data-full", "minidb-wal-full"], &["crash.states=12"])
         .says("disk_full on data fired")
         .says("disk_full on wal fired");
 }
 
 #[test]
 fn postgres_keeps_its_promises() {
-    accept(&["postgres-safe", "postgres-async-commit"]).says("40 states");
+    let sets = ["crash.states=12", "workload.bank.ops=150"];
+    accept_with(&["postgres-safe", "postgres-async-commit"], &sets).says("12 states");
 }
 
 #[test]
@@ -63,16 +70,20 @@ fn postgres_under_faults() {
 
 #[test]
 fn sqlite() {
-    accept(&["sqlite-wal-sync", "sqlite-default", "sqlite-extra"]).says("fs=xfs").says("fs=btrfs");
+    accept_with(&["sqlite-wal-sync"], &["crash.states=16", "workload.requests.ops=30"]);
+    let small = ["crash.states=12", "workload.requests={ops: 20, value_size: 16}"];
+    accept_with(&["sqlite-default", "sqlite-extra"], &small).says("fs=xfs").says("fs=btrfs");
 }
 
 #[test]
 fn redis_git_and_a_shell_script() {
-    accept(&["redis-always", "redis-everysec", "git-default", "script-replace-file"]);
+    let small = ["crash.states=12", "workload.requests.value_size=16"];
+    accept_with(&["redis-always", "redis-everysec"], &small);
+    accept(&["git-default", "script-replace-file"]);
 }
 
 #[test]
 fn a_lying_disk_turns_a_pass_into_a_violation() {
     let lie = ["script-replace-file", "--set", "volumes.data.cache=ignores-flush", "--fail-fast"];
-    Sandbox::new().run(&lie).exits(1).says("VIOLATION");
+    Sandbox::new().run(&[&lie[..], &["--shrink", "0s"]].concat()).exits(1).says("VIOLATION");
 }

@@ -25,6 +25,7 @@ workload:
     ack: ok
     fail: 'no'
     ops: 12
+    value_size: 16
 "
     )
 }

@@ -124,6 +124,11 @@ crash: {states: 2}
     }
 
     let elsewhere = "workload.script.run=echo @try a 1; echo > /dev/full || sleep 1; \
-                     touch /data/a; sync; echo @ack";
-    sandbox.run(&["full.yaml", "--set", elsewhere]).exits(3).says("disk_full never fired");
+                     echo 1 1<> /data/a; sync; echo @ack";
+    // It overwrites a block that it already has, so the volume never refuses it anything.
+    let setup = "target.command.setup=echo 0 > /data/a";
+    sandbox
+        .run(&["full.yaml", "--set", elsewhere, "--set", setup])
+        .exits(3)
+        .says("disk_full never fired");
 }

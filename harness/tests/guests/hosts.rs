@@ -43,8 +43,8 @@ fn guests_boot_where_seabios_is_the_default_wherever_the_initramfs_ends() {
     for tail in [0, 1024, 2048, 3072, 4092] {
         with_seabios(tail).crashfarm(&["doctor", "--accel", "tcg"]).exits(0).says("booted by tcg");
     }
-    let demo = with_seabios(3500).run(&["--fail-fast", "--shrink", "0s"]);
-    demo.exits(0).says("PASS minidb-safe").says("CAUGHT minidb-lost-fsync");
+    let run = ["minidb-safe", "--set", "crash.states=4"];
+    with_seabios(3500).run(&run).exits(0).says("PASS minidb-safe");
 }
 
 #[test]

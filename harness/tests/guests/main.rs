@@ -3,6 +3,7 @@
 mod acceptance;
 mod authoring;
 mod catches;
+mod defaults;
 mod doubts;
 mod explain;
 mod faults;

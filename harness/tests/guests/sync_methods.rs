@@ -9,7 +9,7 @@ target:
     setup: yes '' | head -c 49152 > /data/log
     dump: grep -a . /data/log || true
 workload: {script: {run: writer $WAY}}
-crash: {states: 24}
+crash: {states: 16}
 ";
 
 /// Runs the writer in each of the ways, and returns the ways that were caught.

@@ -31,7 +31,9 @@ fn agree(name: &str, sets: &[&str]) {
         cache,
         EngineOptions { fail_fast: true, ..EngineOptions::new(binary) },
     );
-    let sets: Vec<String> = sets.iter().map(|set| set.to_string()).collect();
+    // Only the first recording is used.
+    let sets = sets.iter().chain(&["crash.background=quiet"]);
+    let sets: Vec<String> = sets.map(|set| set.to_string()).collect();
     let scenario = scenario::load(&[name.to_owned()], &sets).unwrap().remove(0);
     let limits = RunLimits::default();
     let RunOutcome { results, root, .. } =
@@ -39,8 +41,8 @@ fn agree(name: &str, sets: &[&str]) {
     let recorded = results.recorded.unwrap_or_else(|| panic!("{:?}", results.reasons));
     let prepared = PreparedScenario::new(&engine, &scenario, root, &limits.cancel);
 
-    // A plan starts with the last ack and the least on disk. Early writeback and a journal commit
-    // can save that state, but the writeback covers at most one end of the work.
+    // A plan starts with the last ack and the least on disk. A journal commit can save that state,
+    // but hardly the one at the first ack too.
     let recording = &recorded.recording;
     let planned = plan::plan(recording, &scenario.crash.unflushed, 3, &mut SEED.rng("plan"));
     let untouched = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
@@ -72,7 +74,7 @@ fn on_minidb() {
 
 #[test]
 fn on_sqlite() {
-    agree("sqlite-default", &["workload.requests.ops=30"]);
+    agree("sqlite-default", &["workload.requests={ops: 30, value_size: 16}"]);
 }
 
 #[test]

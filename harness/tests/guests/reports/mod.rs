@@ -84,7 +84,8 @@ fn a_real_finding_is_shown_and_its_text_stays_text() {
     assert_eq!(browser.eval("$('path.failed').getBoundingClientRect().height > 0"), true);
     assert!(!browser.texts(".close-up path").is_empty());
     for (selector, file) in [(".diff", "diff.txt"), (".explanation", "explanation.txt")] {
-        let stored = read(&ran.out.join(finding), file);
+        // A text file may hold this noncharacter, which markup may not.
+        let stored = read(&ran.out.join(finding), file).replace('\u{ffff}', r"\u{ffff}");
         assert!(browser.texts(selector).contains(&stored.trim_end().to_owned()), "{stored}");
     }
     assert!(browser.texts(".command code").contains(&format!("crashfarm replay out-1/{finding}")));
