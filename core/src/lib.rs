@@ -6,6 +6,7 @@
 
 pub mod activity;
 mod block;
+mod caller;
 mod case;
 mod history;
 mod judge;
@@ -17,5 +18,5 @@ mod timeline;
 mod verdict;
 mod words;
 
-pub use {block::*, case::*, history::*, judge::*, sectors::*, seed::*};
+pub use {block::*, caller::*, case::*, history::*, judge::*, sectors::*, seed::*};
 pub use {shrink::*, timeline::*, verdict::*, words::*};

@@ -13,6 +13,8 @@ pub mod yaml;
 pub mod settings;
 
 // Where programs run.
+pub mod callers;
+
 pub mod disk;
 
 pub mod machine;

@@ -8,6 +8,7 @@
 mod background;
 mod boot;
 mod busy_machine;
+pub mod caller;
 mod files;
 mod identity;
 mod intercept;

@@ -14,6 +14,10 @@ use serde::{Deserialize, Serialize};
 /// The guest's address on QEMU's user network.
 pub const GUEST_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 15);
 
+/// FUSE is told of no `sync` or `syncfs`. In their place, the agent sets this extended attribute
+/// on the root of a posix volume.
+pub const SYNC_ATTRIBUTE: &str = "user.crashfarm.sync";
+
 const FRAME_BYTES_MAX: usize = 64 << 20;
 
 /// The serial number of the disk that holds a layer of the root. Layer 0 is the lowest.
@@ -160,6 +164,8 @@ pub struct Spawn {
     pub env: Vec<(String, String)>,
     /// `None` is root.
     pub user: Option<String>,
+    /// The working directory. `None` is the root.
+    pub dir: Option<String>,
     /// Whether `Input` will follow. Otherwise the input is empty.
     pub input: bool,
     /// Whether standard output is a terminal, so that programs flush each line.

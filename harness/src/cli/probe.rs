@@ -25,7 +25,7 @@ pub struct Arguments {
     #[arg(long, default_value = "2", value_parser = seconds)]
     seconds: Duration,
     /// The filesystem
-    #[arg(long, default_value = "ext4", value_parser = one_of(Filesystem::ALL, Filesystem::name))]
+    #[arg(long, default_value = "ext4", value_parser = one_of(Filesystem::REAL, Filesystem::name))]
     fs: Filesystem,
     /// What the disk's write cache does in a power cut
     #[arg(long, default_value = "volatile", value_parser = one_of(CacheMode::ALL, CacheMode::name))]

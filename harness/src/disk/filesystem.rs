@@ -18,6 +18,7 @@ pub fn mkfs_program(filesystem: Filesystem) -> &'static str {
         Filesystem::Ext4 => "mke2fs",
         Filesystem::Xfs => "mkfs.xfs",
         Filesystem::Btrfs => "mkfs.btrfs",
+        Filesystem::Posix => unreachable!("a posix volume has no disk"),
     }
 }
 
@@ -26,7 +27,7 @@ pub fn make(volume: &Volume, path: &Path) -> Result<()> {
     let defaults: &[&str] = match volume.fs {
         // A small volume gets the block size of a real one, and root gets no space of its own.
         Filesystem::Ext4 => &["-q", "-F", "-t", "ext4", "-b", "4096", "-m", "0"],
-        Filesystem::Xfs | Filesystem::Btrfs => &["-q", "-f"],
+        _ => &["-q", "-f"],
     };
     let options = shlex::split(&volume.mkfs_options).context("mkfs_options has an open quote")?;
     File::create(path)?.set_len(volume.size.0)?;
@@ -55,5 +56,6 @@ pub fn must_not_tear(filesystem: Filesystem, sectors: Sectors, bytes: &[u8]) -> 
         Filesystem::Btrfs => [64 * KIB, 64 << 20, 256 << 30]
             .iter()
             .any(|&copy| sectors.touches_bytes(&superblock(copy))),
+        Filesystem::Posix => false,
     }
 }

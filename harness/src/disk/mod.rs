@@ -1,6 +1,7 @@
 //! The live disks of a machine: served over NBD, and recorded on the timeline as they are used.
 
 pub mod filesystem;
+pub mod fuse;
 pub mod image_file;
 pub mod nbd;
 mod recorder;

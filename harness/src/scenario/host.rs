@@ -24,7 +24,7 @@ pub fn check(scenario: &mut Scenario, root: &Cursor) -> Result<()> {
         guest.at("rootfs").look_up(|| check_path(rootfs))?;
     }
     for (name, volume) in &scenario.volumes {
-        if volume.fs != Filesystem::Ext4 {
+        if matches!(volume.fs, Filesystem::Xfs | Filesystem::Btrfs) {
             let mkfs = format!("mkfs.{}", volume.fs);
             root.at("volumes").at(name).at("fs").look_up(|| check_program(&mkfs))?;
         }

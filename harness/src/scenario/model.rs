@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::FaultChoice;
-use crate::settings::{Common, Crash, Guest, Step, Timeouts, Volume};
+use crate::settings::{Common, Crash, Filesystem, Guest, Step, Timeouts, Volume};
 use crate::target::TargetChoice;
 use crate::workload::WorkloadChoice;
 use crate::yaml::Word;
@@ -58,7 +58,16 @@ impl Scenario {
 
     /// Where each volume is mounted.
     pub fn mount_points(&self) -> Vec<String> {
-        self.volumes.keys().map(|name| format!("/{name}")).collect()
+        let path = |(name, volume): (&String, &Volume)| match &volume.copy_of {
+            Some(folder) => folder.to_string_lossy().into_owned(),
+            None => format!("/{name}"),
+        };
+        self.volumes.iter().map(path).collect()
+    }
+
+    /// Whether its crash states are those of the posix model. All volumes are posix, or none.
+    pub fn is_posix(&self) -> bool {
+        self.volumes.values().any(|volume| volume.fs == Filesystem::Posix)
     }
 
     /// Whether one of its faults can make the target refuse work, or lose some.

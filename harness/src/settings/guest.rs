@@ -56,7 +56,7 @@ impl Cpu {
     }
 }
 
-/// A recorded disk with a filesystem on it.
+/// A filesystem whose every change is recorded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Volume {
@@ -70,6 +70,17 @@ pub struct Volume {
     pub cache: CacheMode,
     /// The unit in which a write tears: a power of two from 512 to 64KiB.
     pub sector_size: Size,
+    /// With `fs: posix`: the fsync of a new file also saves its name, as on Linux's filesystems.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fsync_saves_name: bool,
+    /// With `fs: posix`: what is appended to a file survives only from its start, with no gap, as
+    /// on ext4.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ordered_appends: bool,
+    /// A folder of the host. The volume starts as a copy of it, and is mounted at the same path.
+    /// Needs `guest.rootfs: host`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<PathBuf>,
 }
 
 impl Volume {
@@ -87,6 +98,9 @@ impl Default for Volume {
             mkfs_options: String::new(),
             cache: CacheMode::Volatile,
             sector_size: Size(512),
+            fsync_saves_name: false,
+            ordered_appends: false,
+            copy_of: None,
         }
     }
 }
@@ -97,16 +111,22 @@ word_enum! {
         Ext4 = "ext4",
         Xfs = "xfs",
         Btrfs = "btrfs",
+        /// No real filesystem, but all that fsync(2) allows one to do.
+        Posix = "posix",
     }
 }
 
 impl Filesystem {
+    /// Those that lie on a disk.
+    pub const REAL: [Filesystem; 3] = [Self::Ext4, Self::Xfs, Self::Btrfs];
+
     /// The smallest volume that can hold this filesystem.
     pub fn min_size(self) -> Size {
         match self {
             Self::Ext4 => Size::mib(16),
             Self::Xfs => Size::mib(300),
             Self::Btrfs => Size::mib(128),
+            Self::Posix => Size::mib(1),
         }
     }
 }
