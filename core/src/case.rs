@@ -3,15 +3,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::block::{CrashState, Recording};
 use crate::history::History;
+use crate::model::{Recording, Volumes};
+use crate::state::CrashState;
 use crate::timeline::Position;
 use crate::words::{Background, Promise};
 
 /// A crash state with all that is needed to judge it.
 #[derive(Clone)]
 pub struct CrashCase {
-    pub recording: Arc<Recording>,
+    pub recording: Recording,
     pub state: CrashState,
     pub history: Arc<History>,
     pub phase: Phase,
@@ -74,7 +75,7 @@ pub enum Phase {
 
 impl CrashCase {
     /// A state of a quiet recording of the workload, with no further checks.
-    pub fn new(recording: Arc<Recording>, history: Arc<History>, state: CrashState) -> CrashCase {
+    pub fn new(recording: Recording, history: Arc<History>, state: CrashState) -> CrashCase {
         let (conditions, checks) = Default::default();
         CrashCase { recording, state, history, phase: Phase::Workload, conditions, checks }
     }
@@ -85,6 +86,10 @@ impl CrashCase {
             Phase::Setup | Phase::FirstStart => Promise::Consistent,
             Phase::Workload | Phase::Recovery { .. } => promise,
         }
+    }
+
+    pub fn volumes(&self) -> anyhow::Result<Volumes> {
+        self.recording.volumes_in(&self.state)
     }
 
     /// Another state of the same recording.

@@ -14,6 +14,20 @@ pub struct History {
     pub ops: Vec<Op>,
     /// Whether the guest announced the operations, so that a try may stand after its own writes.
     pub reported_by_guest: bool,
+    /// For one command that changes files, each of which is judged by itself.
+    pub file_rule: Option<FileRule>,
+}
+
+/// What must hold of a command's files while it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileRule {
+    /// Nothing: the user's own command is the judge of that.
+    Anything,
+    /// A file that exists both before and after is the old one or the new one. One that the command
+    /// removes is missing only if every file that it makes is whole. No other file counts.
+    NoLoss,
+    /// Also, a file that it makes is absent or whole.
+    Atomic,
 }
 
 /// An atomic write.
@@ -74,7 +88,13 @@ impl History {
     pub fn until(&self, cut: Position) -> History {
         let tried = self.ops.iter().take_while(|op| op.tried < cut);
         let ops = tried.map(|op| op.until(cut)).collect();
-        History { start: self.start.clone(), ops, reported_by_guest: self.reported_by_guest }
+        History { start: self.start.clone(), ops, ..*self }
+    }
+
+    /// The same operations, of which none was answered after `cut`.
+    pub fn unanswered_after(&self, cut: Position) -> History {
+        let ops = self.ops.iter().map(|op| op.until(cut)).collect();
+        History { start: self.start.clone(), ops, ..*self }
     }
 
     /// The history of a crash at `cut`, followed by the operations of `more`, which were done after
@@ -91,6 +111,6 @@ impl History {
             tried: Position(offset + op.tried.0),
             end: op.end.map(|end| OpEnd { at: Position(offset + end.at.0), ..end }),
         }));
-        History { start: self.start.clone(), ops, reported_by_guest: false }
+        History { start: self.start.clone(), ops, reported_by_guest: false, ..*self }
     }
 }

@@ -6,17 +6,22 @@
 
 pub mod activity;
 mod block;
-mod caller;
+mod call;
 mod case;
+mod cause;
 mod history;
 mod judge;
+mod minimise;
+mod model;
+mod payloads;
+pub mod posix;
 mod sectors;
 mod seed;
-mod shrink;
+mod state;
 pub mod text;
 mod timeline;
 mod verdict;
 mod words;
 
-pub use {block::*, caller::*, case::*, history::*, judge::*, sectors::*, seed::*};
-pub use {shrink::*, timeline::*, verdict::*, words::*};
+pub use {block::*, call::*, case::*, cause::*, history::*, judge::*, model::*, payloads::*};
+pub use {sectors::*, seed::*, state::*, timeline::*, verdict::*, words::*};

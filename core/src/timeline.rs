@@ -1,10 +1,11 @@
 //! The one order in which the controller saw everything happen.
 //!
-//! A disk request goes on the timeline before it is answered, a client's try before it is sent,
+//! A disk request or a file call goes on the timeline before it is answered, a client's try before it is sent,
 //! and an ack after it has arrived. So if an ack stands before a cut, everything that the guest
 //! had been told when it gave that ack stands before the cut too.
 
 use crate::activity::Batch;
+use crate::call::Call;
 use crate::sectors::Sectors;
 use crate::words::IoKind;
 
@@ -18,6 +19,79 @@ impl Position {
 
     pub fn next(self) -> Position {
         Position(self.0 + 1)
+    }
+}
+
+/// A finished list of events, and the part of it in which the power may fail.
+pub struct Timeline {
+    entries: Vec<TimedEvent>,
+    first_cut: Position,
+    last_cut: Position,
+}
+
+impl Timeline {
+    pub fn new(entries: Vec<TimedEvent>) -> Timeline {
+        let (mut first_cut, mut last_cut) = (Position(0), Position(entries.len()));
+        for (at, entry) in (0..).map(Position).zip(&entries) {
+            match entry.event {
+                Event::Mark(Mark::PromiseStarts) if at < last_cut => first_cut = at.next(),
+                Event::Mark(Mark::End | Mark::Frozen) => last_cut = last_cut.min(at),
+                _ => {}
+            }
+        }
+        Timeline { entries, first_cut, last_cut }
+    }
+
+    /// The part before `end`, which can be cut anywhere.
+    pub(crate) fn before(&self, end: Position) -> Timeline {
+        let mut entries = self.entries[..end.0].to_vec();
+        // Such a mark would move the first cut, and its removal every later position.
+        for entry in entries.iter_mut().filter(|it| it.event == Event::Mark(Mark::PromiseStarts)) {
+            entry.event = Event::Mark(Mark::MustCheck);
+        }
+        let trace = self.entries.last().filter(|last| matches!(last.event, Event::Files(_)));
+        if let Some(trace) = trace {
+            let micros = self.entries[end.0].micros;
+            entries.extend([TimedEvent { micros, event: Event::Mark(Mark::End) }, trace.clone()]);
+        }
+        Timeline { entries, first_cut: Position(0), last_cut: end }
+    }
+
+    pub fn entries(&self) -> &[TimedEvent] {
+        &self.entries
+    }
+
+    pub fn events(&self) -> impl DoubleEndedIterator<Item = (Position, &Event)> {
+        self.entries.iter().enumerate().map(|(at, entry)| (Position(at), &entry.event))
+    }
+
+    pub fn calls(&self) -> impl DoubleEndedIterator<Item = (Position, &Call)> {
+        self.events().filter_map(|(at, event)| Some((at, event.as_call()?)))
+    }
+
+    /// The earliest cut at which the promise holds.
+    pub fn first_cut(&self) -> Position {
+        self.first_cut
+    }
+
+    /// The end of the timeline, or the moment that the disks froze.
+    pub fn last_cut(&self) -> Position {
+        self.last_cut
+    }
+
+    pub fn may_cut(&self, cut: Position) -> bool {
+        (self.first_cut..=self.last_cut).contains(&cut)
+    }
+
+    /// The position of the first mark that starts a promise. A step may start it again later.
+    pub fn workload_start(&self) -> Position {
+        let mark = self.events().find(|(_, event)| **event == Event::Mark(Mark::PromiseStarts));
+        mark.map_or(self.last_cut, |(at, _)| at)
+    }
+
+    /// Where a harmful fault first showed, if one did.
+    pub fn first_fault(&self) -> Option<Position> {
+        self.events().find(|(_, event)| event.is_fault()).map(|(at, _)| at)
     }
 }
 
@@ -49,6 +123,8 @@ pub enum Event {
         kind: IoKind,
         sectors: Option<Sectors>,
     },
+    /// A file call on a posix volume.
+    Call(Box<Call>),
     /// A client is about to send an operation: an index into the history.
     Try {
         op: usize,
@@ -70,6 +146,10 @@ pub enum Event {
 }
 
 impl Event {
+    pub fn as_call(&self) -> Option<&Call> {
+        if let Event::Call(call) = self { Some(call) } else { None }
+    }
+
     /// Whether it is a harmful fault at work.
     pub fn is_fault(&self) -> bool {
         matches!(self, Event::Failed { .. } | Event::Mark(Mark::OutOfSpace { .. } | Mark::Killed))

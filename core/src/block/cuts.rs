@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
 use super::change::SectorChanges;
-use super::recording::{DiskWrite, Recording};
+use super::recording::{DiskRecording, DiskWrite};
 use crate::timeline::{Event, Mark, Position};
 
 /// Writes within this many sectors (16 MiB) go to the same part of a disk.
@@ -104,7 +104,7 @@ pub struct CutCandidates {
 }
 
 impl CutCandidates {
-    pub fn new(recording: &Recording) -> io::Result<CutCandidates> {
+    pub fn new(recording: &DiskRecording) -> io::Result<CutCandidates> {
         let (first, last) = (recording.first_cut(), recording.last_cut());
         let mut candidates = CutCandidates {
             first,
@@ -219,7 +219,7 @@ impl CutCandidates {
 }
 
 /// Appending to a log rewrites one sector at most, and a tear there harms nothing that was safe.
-fn rewrites(recording: &Recording) -> io::Result<Vec<Vec<Rewrite>>> {
+fn rewrites(recording: &DiskRecording) -> io::Result<Vec<Vec<Rewrite>>> {
     let (first, last) = (recording.first_cut(), recording.last_cut());
     let closing_sync =
         recording.events().rfind(|(_, event)| **event == Event::Mark(Mark::Sync)).map(|(at, _)| at);

@@ -5,9 +5,10 @@ use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
 use super::cuts::{CutChoice, Rewrite};
-use super::recording::{Recording, VolumeLog};
-use super::state::{CrashState, Fate, Survivors};
+use super::recording::{DiskRecording, VolumeLog};
+use super::state::Fate;
 use crate::sectors::Sectors;
+use crate::state::{CrashState, Survivors};
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
 
@@ -43,7 +44,7 @@ impl Pattern {
 /// Crashes a recording at a cut. With too few unflushed writes, the outcome may be milder than
 /// the treatment asked for.
 pub fn crash(
-    recording: &Recording,
+    recording: &DiskRecording,
     choice: CutChoice,
     treatment: UnflushedPolicy,
     rng: &mut ChaCha8Rng,
@@ -88,11 +89,15 @@ pub fn crash(
             tear(log, write, tears, rng)
         })
     });
-    CrashState { cut, volumes: volumes.collect() }
+    CrashState::of_disks(cut, volumes.collect())
 }
 
 /// Tears a write that changes data in place. Of the others, all are kept, or many are torn too.
-pub fn tear_rewrite(recording: &Recording, rewrite: Rewrite, rng: &mut ChaCha8Rng) -> CrashState {
+pub fn tear_rewrite(
+    recording: &DiskRecording,
+    rewrite: Rewrite,
+    rng: &mut ChaCha8Rng,
+) -> CrashState {
     let Rewrite { cut, volume, write, .. } = rewrite;
     let log = &recording.volume_logs()[volume];
     let torn = [writes_to_tear(log, cut, rng), vec![write]].concat();

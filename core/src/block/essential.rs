@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use super::recording::Recording;
-use super::state::{CrashState, Fate};
+use super::recording::DiskRecording;
+use super::state::Fate;
+use crate::state::CrashState;
 use crate::timeline::{Event, Mark, Position};
 use crate::words::UnflushedPolicy;
 
@@ -26,7 +27,7 @@ struct Ack {
 ///
 /// Unless `is_first` of its run, a recording leaves out those that look alike in all of them.
 pub fn essential_states(
-    recording: &Recording,
+    recording: &DiskRecording,
     allowed: &[UnflushedPolicy],
     is_first: bool,
 ) -> Vec<CrashState> {
@@ -46,25 +47,21 @@ pub fn essential_states(
 
     let marks = recording.events().filter(|(_, event)| **event == Event::Mark(Mark::MustCheck));
     let end = (is_first || recording.first_fault().is_some()).then(|| recording.last_cut());
-    let marked = marks.map(|(at, _)| at).chain(end).filter(|&cut| may_cut(recording, cut));
+    let marked = marks.map(|(at, _)| at).chain(end).filter(|&cut| recording.may_cut(cut));
     let place = states.len().min(2);
     states.splice(place..place, marked.map(|cut| CrashState::uniform(recording, cut, &Fate::Kept)));
     states
 }
 
-fn may_cut(recording: &Recording, cut: Position) -> bool {
-    (recording.first_cut()..=recording.last_cut()).contains(&cut)
-}
-
 /// Whether the promise starts with the first ack, which may then rest on an unsynced setup.
-fn starts_at_ack(recording: &Recording, acks: &[Ack]) -> bool {
+fn starts_at_ack(recording: &DiskRecording, acks: &[Ack]) -> bool {
     acks.first().is_some_and(|ack| ack.cut == recording.first_cut().next())
 }
 
 /// The middle one of the journal commits after each kind of call, the commonest kinds first.
-fn after_commits(recording: &Recording) -> Vec<Position> {
+fn after_commits(recording: &DiskRecording) -> Vec<Position> {
     let mut by_call: BTreeMap<u32, Vec<Position>> = BTreeMap::new();
-    for (at, event) in recording.events().filter(|&(at, _)| may_cut(recording, at)) {
+    for (at, event) in recording.events().filter(|&(at, _)| recording.may_cut(at)) {
         if let Event::Mark(Mark::JournalCommit { after_call }) = *event {
             by_call.entry(after_call).or_default().push(at);
         }
@@ -74,7 +71,7 @@ fn after_commits(recording: &Recording) -> Vec<Position> {
     kinds.iter().take(KINDS_OF_CALL_MAX).map(|commits| commits[commits.len() / 2]).collect()
 }
 
-fn acks(recording: &Recording) -> Vec<Ack> {
+fn acks(recording: &DiskRecording) -> Vec<Ack> {
     let (mut tries, mut arrivals, mut acks) = (HashMap::new(), Vec::new(), Vec::new());
     for (at, event) in recording.events().take(recording.last_cut().0) {
         match *event {
@@ -110,7 +107,7 @@ fn thinly_flushed(acks: &[Ack]) -> impl Iterator<Item = Position> {
 }
 
 /// The first ack after each fault, and the one before it, which may rest on a short write.
-fn around_faults(recording: &Recording, acks: &[Ack]) -> Vec<Position> {
+fn around_faults(recording: &DiskRecording, acks: &[Ack]) -> Vec<Position> {
     let faults = recording.events().filter(|(_, event)| event.is_fault()).take(FAULTS_MAX);
     let nexts = faults.map(|(at, _)| acks.partition_point(|ack| ack.cut <= at));
     let places = nexts.flat_map(|next| [next, next.saturating_sub(1)]);

@@ -9,21 +9,21 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::image::Image;
-use super::recording::{Recording, VolumeLog};
-use super::state::CrashState;
+use super::recording::{DiskRecording, VolumeLog};
 use crate::sectors::{SECTOR_BYTES, Sectors};
+use crate::state::CrashState;
 
 /// A hash of the sums of all volumes.
 pub type Fingerprint = u64;
 
 pub struct Fingerprints {
-    recording: Arc<Recording>,
+    recording: Arc<DiskRecording>,
     /// For each volume, the fingerprint after each number of writes.
     after: Vec<Vec<u64>>,
 }
 
 impl Fingerprints {
-    pub fn new(recording: &Arc<Recording>) -> io::Result<Fingerprints> {
+    pub fn new(recording: &Arc<DiskRecording>) -> io::Result<Fingerprints> {
         let after = recording.volume_logs().iter().map(running_sums).collect::<io::Result<_>>()?;
         Ok(Fingerprints { recording: recording.clone(), after })
     }

@@ -9,17 +9,11 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::payloads::Payloads;
 use crate::sectors::{SECTOR_BYTES, Sectors};
 
 /// The index works in chunks whose sectors fit one `u128` mask.
 const CHUNK_SECTORS: u64 = 128;
-
-/// The bytes of all writes, one after the other. They are too many to hold in memory, so the
-/// caller keeps them.
-pub trait Payloads: Send + Sync {
-    fn byte_count(&self) -> u64;
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
-}
 
 /// A run of sectors, with the offset of their bytes in the payloads, or `None` for zeroes.
 #[derive(Clone, Copy, Debug)]

@@ -22,10 +22,11 @@ mod fingerprint;
 mod image;
 pub mod plan;
 mod recording;
+mod shrink;
 mod state;
 
 pub use change::SectorChanges;
-pub use image::{Extent, Image, Layer, Payloads};
-pub use plan::StatePlan;
-pub use recording::{DiskModel, DiskWrite, Recording, VolumeLog};
-pub use state::{CrashState, Fate, FateCounts, Survivors};
+pub use image::{Extent, Image, Layer};
+pub use recording::{DiskModel, DiskRecording, DiskWrite, VolumeLog};
+pub(crate) use shrink::Shrinker;
+pub use state::Fate;

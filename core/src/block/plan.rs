@@ -12,8 +12,9 @@ use super::cuts::{CutCandidates, CutChoice};
 use super::damage;
 use super::essential::essential_states;
 use super::fingerprint::{Fingerprint, Fingerprints};
-use super::recording::Recording;
-use super::state::{CrashState, Fate};
+use super::recording::DiskRecording;
+use super::state::Fate;
+use crate::state::CrashState;
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
 
@@ -26,8 +27,8 @@ const REWRITE_DRAWS_MAX: u32 = 8;
 const BATCH_STATES: usize = 256;
 
 /// The crash states of a recording, drawn as they are needed. Any leading part is a fair sample.
-pub struct StatePlan {
-    recording: Arc<Recording>,
+pub struct DiskPlan {
+    recording: Arc<DiskRecording>,
     allowed: Vec<UnflushedPolicy>,
     rng: ChaCha8Rng,
     candidates: CutCandidates,
@@ -46,34 +47,34 @@ pub struct StatePlan {
 
 /// Plans `count` states, or all that can be found if there are fewer.
 pub fn plan(
-    recording: &Arc<Recording>,
+    recording: &Arc<DiskRecording>,
     allowed: &[UnflushedPolicy],
     count: usize,
     rng: &mut ChaCha8Rng,
-) -> io::Result<StatePlan> {
-    StatePlan::new(recording, allowed, count, rng, essential_states(recording, allowed, true))
+) -> io::Result<DiskPlan> {
+    DiskPlan::new(recording, allowed, count, rng, essential_states(recording, allowed, true))
 }
 
 /// Plans as `plan` does, for a recording that is not the first of its run.
 pub fn plan_further(
-    recording: &Arc<Recording>,
+    recording: &Arc<DiskRecording>,
     allowed: &[UnflushedPolicy],
     count: usize,
     rng: &mut ChaCha8Rng,
-) -> io::Result<StatePlan> {
-    StatePlan::new(recording, allowed, count, rng, essential_states(recording, allowed, false))
+) -> io::Result<DiskPlan> {
+    DiskPlan::new(recording, allowed, count, rng, essential_states(recording, allowed, false))
 }
 
-impl StatePlan {
+impl DiskPlan {
     fn new(
-        recording: &Arc<Recording>,
+        recording: &Arc<DiskRecording>,
         allowed: &[UnflushedPolicy],
         count: usize,
         rng: &mut ChaCha8Rng,
         essential: Vec<CrashState>,
-    ) -> io::Result<StatePlan> {
+    ) -> io::Result<DiskPlan> {
         let candidates = CutCandidates::new(recording)?;
-        let mut plan = StatePlan {
+        let mut plan = DiskPlan {
             recording: recording.clone(),
             allowed: allowed.to_vec(),
             rng: ChaCha8Rng::from_rng(rng),
@@ -133,7 +134,7 @@ impl StatePlan {
 
     /// `attempt` counts the draws for one state, from 1.
     fn draw(&mut self, attempt: u32) -> CrashState {
-        let StatePlan { recording, allowed, rng, candidates, .. } = self;
+        let DiskPlan { recording, allowed, rng, candidates, .. } = self;
         self.essential.next().unwrap_or_else(|| {
             // By turns rather than by chance, so that even a short plan has its share.
             let is_due = allowed.contains(&UnflushedPolicy::Tear)
@@ -152,7 +153,7 @@ impl StatePlan {
     }
 }
 
-impl Iterator for StatePlan {
+impl Iterator for DiskPlan {
     type Item = io::Result<CrashState>;
 
     fn next(&mut self) -> Option<io::Result<CrashState>> {
@@ -169,13 +170,13 @@ impl Iterator for StatePlan {
 /// Up to `count` states of a recording that has no acks of its own, such as that of a recovery.
 /// Each differs from the others, and from the disks before it.
 pub fn sample(
-    recording: &Arc<Recording>,
+    recording: &Arc<DiskRecording>,
     allowed: &[UnflushedPolicy],
     count: usize,
     rng: &mut ChaCha8Rng,
-) -> io::Result<StatePlan> {
+) -> io::Result<DiskPlan> {
     let start = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
-    let mut plan = StatePlan::new(recording, allowed, count + 1, rng, vec![start])?;
+    let mut plan = DiskPlan::new(recording, allowed, count + 1, rng, vec![start])?;
     plan.batch.pop_front();
     plan.essential_count = 0;
     Ok(plan)
@@ -183,7 +184,7 @@ pub fn sample(
 
 /// The state after a power cut at the end of the recording.
 pub fn at_end(
-    recording: &Recording,
+    recording: &DiskRecording,
     allowed: &[UnflushedPolicy],
     rng: &mut ChaCha8Rng,
 ) -> CrashState {
@@ -203,7 +204,7 @@ fn draw_treatment(allowed: &[UnflushedPolicy], rng: &mut ChaCha8Rng) -> Unflushe
 /// Moves the cut as late as the same disk content allows, since a later cut has more acks to
 /// hold it to. `None` if no allowed treatment gives the state.
 fn latest_cut(
-    recording: &Recording,
+    recording: &DiskRecording,
     allowed: &[UnflushedPolicy],
     mut state: CrashState,
 ) -> Option<CrashState> {

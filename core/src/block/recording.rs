@@ -1,13 +1,14 @@
 //! A finished timeline, and for each write the moment that it became durable.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::image::{Extent, Image, Layer, Payloads};
+use super::image::{Extent, Image, Layer};
+use crate::payloads::Payloads;
 use crate::sectors::{SECTOR_BYTES, Sectors};
-use crate::timeline::{Event, Mark, Position, TimedEvent};
+use crate::timeline::{Event, Mark, Position, TimedEvent, Timeline};
 use crate::words::CacheMode;
 
 /// How one disk behaves in a power cut.
@@ -19,11 +20,17 @@ pub struct DiskModel {
 }
 
 /// Everything that happened to the disks and the clients during one stretch of work.
-pub struct Recording {
-    entries: Vec<TimedEvent>,
+pub struct DiskRecording {
+    timeline: Timeline,
     volume_logs: Vec<VolumeLog>,
-    first_cut: Position,
-    last_cut: Position,
+}
+
+impl Deref for DiskRecording {
+    type Target = Timeline;
+
+    fn deref(&self) -> &Timeline {
+        &self.timeline
+    }
 }
 
 /// One volume's part of a recording.
@@ -44,19 +51,18 @@ pub struct DiskWrite {
     pub whole: bool,
 }
 
-impl Recording {
+impl DiskRecording {
     pub fn new(
         volumes: &[DiskModel],
         layers: Vec<Arc<Layer>>,
         entries: Vec<TimedEvent>,
-    ) -> Recording {
+    ) -> DiskRecording {
         let log = |(layer, volume): (Arc<Layer>, &DiskModel)| VolumeLog {
             layer,
             writes: Vec::new(),
             atomic_sectors: volume.sector_bytes / SECTOR_BYTES,
         };
         let mut volume_logs: Vec<VolumeLog> = layers.into_iter().zip(volumes).map(log).collect();
-        let (mut first_cut, mut last_cut) = (Position(0), Position(entries.len()));
         for (at, entry) in (0..).map(Position).zip(&entries) {
             match entry.event {
                 Event::Write { volume, sectors, whole, .. } => {
@@ -73,12 +79,10 @@ impl Recording {
                         write.durable_at = Some(at);
                     }
                 }
-                Event::Mark(Mark::PromiseStarts) if at < last_cut => first_cut = at.next(),
-                Event::Mark(Mark::End | Mark::Frozen) => last_cut = last_cut.min(at),
                 _ => {}
             }
         }
-        Recording { entries, volume_logs, first_cut, last_cut }
+        DiskRecording { timeline: Timeline::new(entries), volume_logs }
     }
 
     /// Puts a stored recording together again, refusing one whose parts do not fit.
@@ -87,7 +91,7 @@ impl Recording {
         bases: Vec<Image>,
         store: &Arc<dyn Payloads>,
         entries: Vec<TimedEvent>,
-    ) -> Result<Recording> {
+    ) -> Result<DiskRecording> {
         ensure!(
             bases.len() == volumes.len(),
             "{} images for {} volumes",
@@ -116,23 +120,18 @@ impl Recording {
                         "event {at} is an impossible flush"
                     );
                 }
+                Event::Call(_) => bail!("event {at} is a file call, and the volumes are disks"),
                 Event::Failed { volume, .. } | Event::Mark(Mark::OutOfSpace { volume }) => {
                     ensure!(volume < disks.len(), "event {at} names a volume that does not exist");
                 }
                 _ => {}
             }
         }
-        Ok(Recording::new(volumes, layers.into_iter().map(Arc::new).collect(), entries))
-    }
-
-    /// The position of the first mark that starts a promise. A step may start it again later.
-    pub fn workload_start(&self) -> Position {
-        let mark = self.events().find(|(_, event)| **event == Event::Mark(Mark::PromiseStarts));
-        mark.map_or(self.last_cut, |(at, _)| at)
+        Ok(DiskRecording::new(volumes, layers.into_iter().map(Arc::new).collect(), entries))
     }
 
     /// The part before `end` as a recording of its own, which can be cut anywhere.
-    pub fn before(&self, end: Position) -> Recording {
+    pub fn before(&self, end: Position) -> DiskRecording {
         let until_end = |log: &VolumeLog| VolumeLog {
             layer: log.layer.clone(),
             writes: (log.writes[..log.issued(end)].iter())
@@ -143,31 +142,8 @@ impl Recording {
                 .collect(),
             atomic_sectors: log.atomic_sectors,
         };
-        let mut entries = self.entries[..end.0].to_vec();
-        // Such a mark would move the first cut, and its removal every later position.
-        for entry in entries.iter_mut().filter(|it| it.event == Event::Mark(Mark::PromiseStarts)) {
-            entry.event = Event::Mark(Mark::MustCheck);
-        }
-        let trace = self.entries.last().filter(|last| matches!(last.event, Event::Files(_)));
-        if let Some(trace) = trace {
-            let micros = self.entries[end.0].micros;
-            entries.extend([TimedEvent { micros, event: Event::Mark(Mark::End) }, trace.clone()]);
-        }
         let volume_logs = self.volume_logs.iter().map(until_end).collect();
-        Recording { entries, volume_logs, first_cut: Position(0), last_cut: end }
-    }
-
-    /// Where a harmful fault first showed, if one did.
-    pub fn first_fault(&self) -> Option<Position> {
-        self.events().find(|(_, event)| event.is_fault()).map(|(at, _)| at)
-    }
-
-    pub fn entries(&self) -> &[TimedEvent] {
-        &self.entries
-    }
-
-    pub fn events(&self) -> impl DoubleEndedIterator<Item = (Position, &Event)> {
-        self.entries.iter().enumerate().map(|(at, entry)| (Position(at), &entry.event))
+        DiskRecording { timeline: self.timeline.before(end), volume_logs }
     }
 
     pub fn volume_logs(&self) -> &[VolumeLog] {
@@ -177,16 +153,6 @@ impl Recording {
     /// The payloads of all volumes.
     pub fn store(&self) -> &Arc<dyn Payloads> {
         self.volume_logs[0].layer.store()
-    }
-
-    /// The earliest cut at which the promise holds.
-    pub fn first_cut(&self) -> Position {
-        self.first_cut
-    }
-
-    /// The end of the timeline, or the moment that the disks froze.
-    pub fn last_cut(&self) -> Position {
-        self.last_cut
     }
 
     pub fn bases(&self) -> Vec<Image> {

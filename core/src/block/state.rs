@@ -1,30 +1,15 @@
-//! A crash state: a cut in the timeline, and the writes that survive it.
+//! What a crash state means for disks: which writes survive, and whether that is possible.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 
 use super::image::{Image, Layer};
-use super::recording::{Recording, VolumeLog};
+use super::recording::{DiskRecording, VolumeLog};
 use crate::sectors::Sectors;
+use crate::state::{CrashState, FateCounts, Survivors};
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct CrashState {
-    pub cut: Position,
-    /// One for each volume.
-    pub volumes: Vec<Survivors>,
-}
-
-/// The writes of one volume that are on its disk after the crash. All others are not.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Survivors {
-    /// This many writes, from the first, are there in full.
-    pub intact_prefix: usize,
-    /// Of later writes, by index, the sectors that are there.
-    pub kept_after_prefix: BTreeMap<usize, Vec<Sectors>>,
-}
 
 /// What a crash does to one unflushed write.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,13 +18,6 @@ pub enum Fate {
     Dropped,
     /// Only these sectors of the write are there.
     Torn(Vec<Sectors>),
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct FateCounts {
-    pub kept: u64,
-    pub dropped: u64,
-    pub torn: u64,
 }
 
 impl Survivors {
@@ -119,14 +97,15 @@ impl Survivors {
 
 impl CrashState {
     /// The state in which every unflushed write meets the same fate.
-    pub fn uniform(recording: &Recording, cut: Position, fate: &Fate) -> CrashState {
+    pub fn uniform(recording: &DiskRecording, cut: Position, fate: &Fate) -> CrashState {
         let survivors = |log| Survivors::choose(log, cut, |_| fate.clone());
-        CrashState { cut, volumes: recording.volume_logs().iter().map(survivors).collect() }
+        CrashState::of_disks(cut, recording.volume_logs().iter().map(survivors).collect())
     }
 
     /// Fails unless a disk that obeys the fault model could be in this state.
-    pub fn check(&self, recording: &Recording) -> Result<()> {
+    pub fn check(&self, recording: &DiskRecording) -> Result<()> {
         ensure!(self.cut <= recording.last_cut(), "the cut lies after the recording");
+        ensure!(self.lost_calls.is_empty(), "a disk knows no file calls");
         ensure!(
             self.volumes.len() == recording.volume_logs().len(),
             "the number of volumes is wrong"
@@ -136,7 +115,7 @@ impl CrashState {
     }
 
     /// The disks. No payload is copied.
-    pub fn images(&self, recording: &Recording) -> Result<Vec<Image>> {
+    pub fn images(&self, recording: &DiskRecording) -> Result<Vec<Image>> {
         self.check(recording).context("the crash state breaks the fault model")?;
         let volumes = self.volumes.iter().zip(recording.volume_logs());
         Ok(volumes.map(|(survivors, log)| survivors.image(log)).collect())
@@ -145,7 +124,7 @@ impl CrashState {
     /// Every unflushed write as its volume, its index and its fate.
     pub fn fates<'a>(
         &'a self,
-        recording: &'a Recording,
+        recording: &'a DiskRecording,
     ) -> impl Iterator<Item = (usize, usize, Fate)> + 'a {
         let volumes = self.volumes.iter().zip(recording.volume_logs()).enumerate();
         volumes.flat_map(|(volume, (survivors, log))| {
@@ -156,7 +135,7 @@ impl CrashState {
     /// How many unflushed writes met each fate, on the volumes that `includes` picks.
     pub fn count_fates(
         &self,
-        recording: &Recording,
+        recording: &DiskRecording,
         includes: impl Fn(usize) -> bool,
     ) -> FateCounts {
         let mut counts = FateCounts::default();
@@ -171,7 +150,7 @@ impl CrashState {
     }
 
     /// The mildest treatment that gives this state. `None` if no write was unflushed.
-    pub fn treatment(&self, recording: &Recording) -> Option<UnflushedPolicy> {
+    pub fn treatment(&self, recording: &DiskRecording) -> Option<UnflushedPolicy> {
         let treatments = self.fates(recording).map(|(_, _, fate)| match fate {
             Fate::Kept => UnflushedPolicy::Keep,
             Fate::Dropped => UnflushedPolicy::Drop,

@@ -9,9 +9,12 @@
 //! - Under `prefix`, each client may have lost any tail of its operations.
 //! - When the guest itself announced the operations, its lines may lag behind its writes. Then a
 //!   state is legal if some one position, at or after the cut, explains it.
+//! - A command that changes files is one operation, and its [`FileRule`](crate::FileRule) says what
+//!   may be seen of it in part. Under `durable`, all must be new once it has succeeded.
 
 mod comparison;
 mod diagnosis;
+mod files;
 mod observation;
 mod stakes;
 #[cfg(test)]
@@ -22,6 +25,7 @@ use crate::history::{Dump, History};
 use crate::timeline::Position;
 use crate::words::Promise;
 use comparison::Comparison;
+pub use files::{FOLDER_VALUE, FileValue, SPECIAL_VALUE, link_value};
 pub use observation::{Observation, Symptom, TargetFailure};
 pub use stakes::{Stakes, Survival};
 pub use violation::{Difference, Violation};
@@ -41,6 +45,9 @@ pub fn judge(
 fn judge_dump(history: &History, promise: Promise, cut: Position, found: &Dump) -> Vec<Violation> {
     if promise == Promise::Consistent {
         return Vec::new();
+    }
+    if let Some(rule) = history.file_rule {
+        return Vec::from_iter(files::judge_files(history, (rule, promise), cut, found));
     }
     let comparison = Comparison::new(history, promise, found);
     if !history.reported_by_guest {

@@ -14,6 +14,8 @@ use crate::words::{Promise, UnflushedPolicy};
 pub struct Coverage {
     histories: Vec<HistoryCoverage>,
     forbids_total_loss: bool,
+    /// Whether the workload is one command, which may rightly be lost at any cut.
+    is_of_command: bool,
 }
 
 /// What the states of one recording have covered.
@@ -42,9 +44,10 @@ impl Coverage {
         let (known, cut) = (&mut self.histories[index], case.history_cut());
         known.acks_before_cut = known.acks_before_cut.max(case.history.acks_before(cut));
         known.acks_at_stake.extend(stakes.acks);
+        self.is_of_command |= case.history.file_rule.is_some();
         self.forbids_total_loss |= stakes.forbids_total_loss;
 
-        let treatment = case.state.treatment(&case.recording);
+        let treatment = case.recording.treatment(&case.state);
         let is_synced = case.phase == Phase::Workload
             && treatment.is_none_or(|treatment| treatment == UnflushedPolicy::Drop);
         known.has_survivor |= stakes.survival == Some(Survival::Some);
@@ -75,6 +78,7 @@ impl Coverage {
         let has_survivor = self.histories.iter().any(|known| known.has_survivor);
         match promise {
             _ if self.acks_before_cuts() == 0 => Some(Reason::NoAckChecked),
+            _ if self.is_of_command => None,
             Promise::Durable if !self.forbids_total_loss => Some(Reason::TotalLossIsLegal),
             Promise::Prefix if !has_survivor => Some(Reason::NothingSurvives),
             Promise::Prefix if self.histories.iter().any(forgets) => {

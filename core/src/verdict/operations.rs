@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 
 use super::reason::Reason;
-use crate::block::Recording;
 use crate::history::{History, OpOutcome};
-use crate::timeline::{Event, Mark, Position};
+use crate::timeline::{Event, Mark, Position, Timeline};
 use crate::words::Promise;
 
 /// With no fault, a run in which one operation in this many fails is no pass.
@@ -31,7 +30,7 @@ pub struct Operations {
 
 impl Operations {
     /// `is_cut_off` says that a real crash ended the recording, with operations in flight.
-    pub fn add(&mut self, recording: &Recording, history: &History, is_cut_off: bool) {
+    pub fn add(&mut self, recording: &Timeline, history: &History, is_cut_off: bool) {
         let first_fault = recording.first_fault().unwrap_or(Position::END);
         let last_kill = recording.events().rfind(|(_, event)| **event == Event::Mark(Mark::Killed));
         let last_kill = last_kill.map(|(at, _)| at);
@@ -66,12 +65,12 @@ impl Operations {
 
 /// A durable operation needs a write to the disk, so one must come between its ack and either its
 /// try or the ack before. If that holds for next to none, the lines were printed long before.
-fn acks_come_in_bursts(recording: &Recording) -> bool {
+fn acks_come_in_bursts(recording: &Timeline) -> bool {
     let (mut acks, mut timely) = (0, 0);
     let (mut tries, mut last_write, mut last_ack) = (HashMap::new(), None, None);
     for (at, event) in recording.events() {
         match *event {
-            Event::Write { .. } => last_write = Some(at),
+            Event::Write { .. } | Event::Call(_) => last_write = Some(at),
             Event::Try { op } => drop(tries.insert(op, at)),
             Event::Ack { op } => {
                 acks += 1;

@@ -68,6 +68,13 @@ pub enum Reason {
     NothingAcknowledged(String),
     #[error("the workload changed no file on any volume, so a crash could lose nothing")]
     NoFileChanged,
+    #[error("the command {0}")]
+    CommandFailed(String),
+    #[error(
+        "the command changed nothing that is judged, so a crash could lose nothing\nonly the files \
+         in {0} are watched; `--dir` names another folder"
+    )]
+    CommandChangedNothing(String),
     #[error("the workload ended before the step after {0} operations")]
     StepNeverRan(u64),
     #[error("the fault {0} never fired")]

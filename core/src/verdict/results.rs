@@ -103,6 +103,8 @@ pub struct RunResults {
     /// A case of the workload, for its recording: the first, or that of the last round.
     pub recorded: Option<CrashCase>,
     pub check_time: Duration,
+    /// Whether the states include every one of the posix model's plain kinds.
+    pub is_exhaustive: bool,
     /// The hangs that a second try did not show again.
     unconfirmed_hangs: Vec<String>,
     /// Whether something has shown that no finding of this run could be believed.
@@ -175,7 +177,7 @@ impl RunResults {
             phase: case.phase,
             cut: case.state.cut,
             is_of_kept_recording: self.recorded.as_ref().is_some_and(is_kept),
-            treatment: case.state.treatment(&case.recording),
+            treatment: case.recording.treatment(&case.state),
             kinds: violations.iter().map(|violation| violation.kind).collect(),
             times,
         });

@@ -6,10 +6,10 @@ use super::fault::{Effect, FaultReport};
 use super::finding::signature;
 use super::reason::Reason;
 use super::results::{JudgedState, RunResults, Verdict};
-use crate::block::{CrashState, Recording};
 use crate::case::CrashCase;
 use crate::history::{History, Op, OpEnd, OpOutcome};
 use crate::judge::{Stakes, Violation};
+use crate::state::CrashState;
 use crate::timeline::Position;
 use crate::words::{Expect, Kind, Promise};
 
@@ -19,9 +19,9 @@ fn case(cut: usize) -> CrashCase {
     let writes = [("k".to_owned(), Some("v".to_owned()))].into();
     let op = Op { client: String::new(), writes, tried: Position(0), end };
     CrashCase::new(
-        Arc::new(Recording::new(&[], Vec::new(), Vec::new())),
+        crate::DiskRecording::new(&[], Vec::new(), Vec::new()).into(),
         Arc::new(History { ops: vec![op], ..History::default() }),
-        CrashState { cut: Position(cut), volumes: Vec::new() },
+        CrashState::of_disks(Position(cut), Vec::new()),
     )
 }
 
@@ -81,7 +81,7 @@ fn an_ack_that_was_overwritten_before_the_cut_is_not_at_stake() {
 #[test]
 fn a_script_that_ends_as_it_began_could_lose_everything_and_is_no_pass() {
     let (mut results, emptied) = (RunResults::default(), case_after(&[Some("1"), None]));
-    let at = |cut| emptied.with_state(CrashState { cut: Position(cut), volumes: Vec::new() });
+    let at = |cut| emptied.with_state(CrashState::of_disks(Position(cut), Vec::new()));
     [2, 4].into_iter().for_each(|cut| add(&mut results, &at(cut), &[]));
     results.finish();
     assert_eq!(

@@ -1,13 +1,19 @@
-//! The live disks of a machine: served over NBD, and recorded on the timeline as they are used.
+//! The live volumes of a machine, recorded on the timeline as they are used. A disk is served over
+//! NBD, and a posix volume over FUSE.
 
+mod calls;
 pub mod filesystem;
 pub mod fuse;
+pub mod host_folder;
 pub mod image_file;
+mod live_tree;
 pub mod nbd;
 mod recorder;
+mod requests;
 mod store;
 #[cfg(test)]
 mod tests;
+pub mod tree_file;
 
-pub use recorder::{Attempt, Counts, IoFaultHook, Recorder, Trigger};
+pub use recorder::{Attempt, CallWatch, Counts, IoFaultHook, Recorder, Trigger};
 pub use store::Store;

@@ -1,24 +1,26 @@
-//! The live disks of one session, and the timeline that they write.
+//! The live volumes of one session, and the timeline that they write.
 //!
 //! One lock orders everything, so a position is exact across volumes and clients.
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crashfarm_core::activity::Batch;
+use crashfarm_core::posix::CallRecording;
 use crashfarm_core::{
-    DiskModel, Event, Extent, FileTrace, Image, IoKind, Layer, Mark, Position, Recording,
-    SectorChanges, Sectors, TimedEvent,
+    DiskRecording, Event, FileTrace, IoKind, Layer, Mark, Position, Recording, Sectors, TimedEvent,
+    Volumes,
 };
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::filesystem;
-use super::nbd::{Flushing, Refusal};
+use super::live_tree::LiveTree;
+use super::nbd::Refusal;
 use super::store::Store;
+use crate::callers::Callers;
 use crate::settings::Volume;
 
 /// The share of flushes whose answer is held back, so that an ack sent too early overtakes it.
@@ -27,17 +29,34 @@ const HOLD_MICROS: std::ops::Range<u64> = 2_000..20_000;
 
 /// Decides which requests fail. It is asked without the recorder's lock, and may take its time.
 pub trait IoFaultHook: Send + Sync {
-    fn fails(&self, counts: Counts, attempt: Attempt) -> bool;
+    fn fails(&self, counts: Counts, attempt: &Attempt) -> bool;
 }
 
 /// A request that has not yet taken effect.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Attempt {
     pub volume: usize,
     pub kind: IoKind,
     pub sectors: Option<Sectors>,
+    /// On a posix volume, the file's path within it.
+    pub path: Option<String>,
     /// For a write, how many empty sectors it would put data in.
     pub filled: u64,
+}
+
+impl Attempt {
+    pub(super) fn new(volume: usize, kind: IoKind) -> Attempt {
+        Attempt { volume, kind, sectors: None, path: None, filled: 0 }
+    }
+}
+
+/// What the recorder of posix volumes needs from its session, if their calls are to be crashed.
+pub struct CallWatch {
+    pub callers: Arc<Mutex<Callers>>,
+    /// Is told of each call that a volume has refused for want of space.
+    pub on_refusal: Box<dyn Fn(usize) + Send + Sync>,
+    /// Waits for what programs have printed so far, if that announces their operations.
+    pub drain: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 /// How many tries and acks the timeline has so far, and whether the disks are frozen.
@@ -56,34 +75,51 @@ pub struct Trigger {
     pub events: u64,
 }
 
-/// The disks of one session. Every request is put on the timeline before it is answered.
+/// The volumes of one session. Every request is put on the timeline before it is answered.
 pub struct Recorder {
-    volumes: Vec<Volume>,
+    pub(super) volumes: Vec<Volume>,
     scratch: PathBuf,
     log: Mutex<LiveLog>,
-    /// The first I/O error on the host. The guest saw it as a disk error, so the session is
+    pub call_watch: OnceLock<CallWatch>,
+    /// The first I/O error on the host. The machine saw it as a disk error, so the session is
     /// invalid.
     host_error: Mutex<Option<String>>,
 }
 
-struct LiveLog {
+pub(super) struct LiveLog {
     began: Instant,
-    store: Arc<Store>,
-    layers: Vec<Layer>,
+    pub store: Arc<Store>,
+    /// The volumes are in one of these two, and the other is empty.
+    pub layers: Vec<Layer>,
+    pub trees: Vec<LiveTree>,
     entries: Vec<TimedEvent>,
     files: Option<FileTrace>,
-    counts: Counts,
+    pub counts: Counts,
     trigger: Option<Trigger>,
     holds: Option<ChaCha8Rng>,
     fault_hooks: Vec<Arc<dyn IoFaultHook>>,
 }
 
+/// A position, and the start of the timeline that it is on.
+#[derive(Clone, Copy)]
+pub(super) struct Moment(Instant, Position);
+
 impl LiveLog {
-    fn over(bases: Vec<Image>, scratch: &Path) -> io::Result<LiveLog> {
-        let store = Store::scratch(scratch)?;
-        Ok(LiveLog {
+    fn over(bases: Volumes, volumes: &[Volume], store: Arc<Store>) -> LiveLog {
+        let (mut layers, mut trees) = (Vec::new(), Vec::new());
+        match bases {
+            Volumes::Disks(images) => {
+                layers.extend(images.into_iter().map(|base| Layer::over(base, store.clone())));
+            }
+            Volumes::Trees(bases) => {
+                let sized = bases.into_iter().zip(volumes);
+                trees.extend(sized.map(|(base, it)| LiveTree::new(base, store.clone(), it.size.0)));
+            }
+        }
+        LiveLog {
             began: Instant::now(),
-            layers: bases.into_iter().map(|base| Layer::over(base, store.clone())).collect(),
+            layers,
+            trees,
             store,
             entries: Vec::new(),
             files: None,
@@ -91,14 +127,36 @@ impl LiveLog {
             trigger: None,
             holds: None,
             fault_hooks: Vec::new(),
-        })
+        }
+    }
+
+    /// The position that the next event gets.
+    pub fn end(&self) -> Position {
+        Position(self.entries.len())
+    }
+
+    pub fn now(&self) -> Moment {
+        Moment(self.began, self.end())
+    }
+
+    /// A moment of an earlier timeline lies before all of this one.
+    pub fn position_of(&self, Moment(began, position): Moment) -> Position {
+        if began == self.began { position } else { Position(0) }
+    }
+
+    /// How long to hold back the answer to a flush.
+    pub fn draw_hold(&mut self) -> Duration {
+        let draw = |rng: &mut ChaCha8Rng| {
+            rng.random_bool(HELD_FLUSH_SHARE).then(|| rng.random_range(HOLD_MICROS))
+        };
+        Duration::from_micros(self.holds.as_mut().and_then(draw).unwrap_or(0))
     }
 
     fn micros(&self) -> u64 {
         self.began.elapsed().as_micros() as u64
     }
 
-    fn push(&mut self, event: Event) -> Position {
+    pub fn push(&mut self, event: Event) -> Position {
         match event {
             Event::Try { .. } => self.counts.tries += 1,
             Event::Ack { .. } => self.counts.acks += 1,
@@ -108,7 +166,7 @@ impl LiveLog {
             Event::Mark(Mark::Frozen) => self.counts.frozen = true,
             _ => {}
         }
-        let position = Position(self.entries.len());
+        let position = self.end();
         self.entries.push(TimedEvent { micros: self.micros(), event });
         match &mut self.trigger {
             Some(trigger) if self.counts.acks < trigger.acks => {}
@@ -128,18 +186,19 @@ impl LiveLog {
 }
 
 impl Recorder {
-    /// Makes disks that start as `bases`. The written bytes go to an unnamed file in `scratch`.
-    pub fn new(
-        volumes: Vec<Volume>,
-        bases: Vec<Image>,
-        scratch: &Path,
-    ) -> io::Result<Arc<Recorder>> {
+    /// Makes volumes that start as `bases`. The written bytes go to an unnamed file in `scratch`.
+    pub fn new(volumes: Vec<Volume>, bases: Volumes, scratch: &Path) -> io::Result<Arc<Recorder>> {
         Ok(Arc::new(Recorder {
+            log: Mutex::new(LiveLog::over(bases, &volumes, Store::scratch(scratch)?)),
             volumes,
             scratch: scratch.to_owned(),
-            log: Mutex::new(LiveLog::over(bases, scratch)?),
+            call_watch: OnceLock::new(),
             host_error: Mutex::new(None),
         }))
+    }
+
+    pub fn is_posix(&self) -> bool {
+        !self.log.lock().trees.is_empty()
     }
 
     pub fn hold_flushes(&self, seed: u64) {
@@ -190,103 +249,70 @@ impl Recorder {
     pub fn health(&self) -> anyhow::Result<()> {
         match &*self.host_error.lock() {
             Some(cause) => {
-                anyhow::bail!("recording the disks in {}: {cause}", self.scratch.display())
+                anyhow::bail!("recording the volumes in {}: {cause}", self.scratch.display())
             }
             None => Ok(()),
         }
     }
 
-    /// Takes what has been recorded. The disks go on from there, with a new timeline on which
+    /// Takes what has been recorded. The volumes go on from there, with a new timeline on which
     /// all that is already written counts as durable.
     pub fn take(&self) -> anyhow::Result<Recording> {
-        let mut next = LiveLog::over(vec![Image::zeroes(0); self.volumes.len()], &self.scratch)?;
+        let store = Store::scratch(&self.scratch)?;
         let mut log = self.log.lock();
         if let Some(files) = log.files.take() {
             let entry = TimedEvent { micros: log.micros(), event: Event::Files(Box::new(files)) };
             log.entries.push(entry);
         }
-        let layers = std::mem::take(&mut log.layers).into_iter().map(Arc::new).collect();
-        let disks: Vec<DiskModel> = self.volumes.iter().map(Volume::disk_model).collect();
-        let recording = Recording::new(&disks, layers, std::mem::take(&mut log.entries));
-        for (layer, image) in next.layers.iter_mut().zip(recording.final_images()) {
-            *layer = Layer::over(image, layer.store().clone());
-        }
-        next.counts.frozen = log.counts.frozen;
-        *log = next;
+        let entries = std::mem::take(&mut log.entries);
+        let recording: Recording = if log.trees.is_empty() {
+            let layers = std::mem::take(&mut log.layers).into_iter().map(Arc::new).collect();
+            let disks: Vec<_> = self.volumes.iter().map(Volume::disk_model).collect();
+            DiskRecording::new(&disks, layers, entries).into()
+        } else {
+            let rules = self.volumes.iter().map(Volume::posix_rules).collect();
+            let bases = log.trees.iter().map(|it| it.base.clone()).collect();
+            let calls = CallRecording::new(rules, bases, log.store.clone(), entries)?;
+            let mut ends = calls.ends().iter().zip(&log.trees);
+            anyhow::ensure!(
+                ends.all(|(replayed, live)| replayed.fingerprint() == live.tree.fingerprint()),
+                "a bug in crashfarm: the recorded calls do not give the files that the program left"
+            );
+            calls.into()
+        };
+        let old = std::mem::replace(
+            &mut *log,
+            LiveLog::over(recording.volumes_at_end(), &self.volumes, store),
+        );
+        log.counts.frozen = old.counts.frozen;
+        log.trees.iter_mut().zip(old.trees).for_each(|(new, old)| new.is_changed = old.is_changed);
         self.health()?;
         Ok(recording)
     }
 
-    pub fn read(&self, volume: usize, sectors: Sectors) -> Result<Vec<u8>, Refusal> {
-        self.ask_fault_hooks(volume, IoKind::Read, Some(sectors), None)?;
-        self.serve(|log| log.layers[volume].read(sectors))
-    }
-
-    /// Writes and records these sectors. Without `bytes`, it writes zeroes.
-    pub fn write(
+    /// Asks the hooks whether a request fails, and if so puts that on the timeline. `attempt` is
+    /// called only if there are any.
+    pub(super) fn ask_fault_hooks(
         &self,
-        volume: usize,
-        sectors: Sectors,
-        bytes: Option<&[u8]>,
-    ) -> Result<(), Refusal> {
-        self.ask_fault_hooks(volume, IoKind::Write, Some(sectors), bytes)?;
-        let whole =
-            filesystem::must_not_tear(self.volumes[volume].fs, sectors, bytes.unwrap_or(&[]));
-        self.serve(|log| {
-            let payload = bytes.map(|bytes| log.store.append(bytes)).transpose()?;
-            log.layers[volume].push(Extent { sectors, payload });
-            log.push(Event::Write { volume, sectors, payload, whole });
-            Ok(())
-        })
-    }
-
-    pub fn flush(self: &Arc<Self>, volume: usize) -> Result<Flushing, Refusal> {
-        let (began, arrived, hold) = self.serve(|log| {
-            let holds = log.holds.as_mut();
-            let micros = holds.and_then(|rng| {
-                rng.random_bool(HELD_FLUSH_SHARE).then(|| rng.random_range(HOLD_MICROS))
-            });
-            Ok((log.began, Position(log.entries.len()), Duration::from_micros(micros.unwrap_or(0))))
-        })?;
-        self.ask_fault_hooks(volume, IoKind::Flush, None, None)?;
-        let recorder = self.clone();
-        let finish = move || {
-            recorder.serve(|log| {
-                // On a timeline that began after the flush arrived, it covers nothing.
-                let arrived = if log.began == began { arrived } else { Position(0) };
-                log.push(Event::Flush { volume, arrived });
-                Ok(())
-            })
-        };
-        Ok(Flushing { hold, finish: Box::new(finish) })
-    }
-
-    fn ask_fault_hooks(
-        &self,
-        volume: usize,
-        kind: IoKind,
-        sectors: Option<Sectors>,
-        bytes: Option<&[u8]>,
+        attempt: impl FnOnce(&mut LiveLog) -> io::Result<Attempt>,
     ) -> Result<(), Refusal> {
         let (hooks, counts) = self.serve(|log| Ok((log.fault_hooks.clone(), log.counts)))?;
         if hooks.is_empty() {
             return Ok(());
         }
-        let filled = match sectors.zip(bytes) {
-            Some((sectors, new)) => {
-                SectorChanges::between(&self.serve(|log| log.layers[volume].read(sectors))?, new)
-                    .filled
-            }
-            None => 0,
-        };
-        if hooks.iter().any(|hook| hook.fails(counts, Attempt { volume, kind, sectors, filled })) {
+        let attempt = self.serve(attempt)?;
+        if hooks.iter().any(|hook| hook.fails(counts, &attempt)) {
+            let Attempt { volume, kind, sectors, .. } = attempt;
             self.serve(|log| Ok(log.push(Event::Failed { volume, kind, sectors })))?;
             return Err(Refusal::Error);
         }
         Ok(())
     }
 
-    fn serve<T>(&self, work: impl FnOnce(&mut LiveLog) -> io::Result<T>) -> Result<T, Refusal> {
+    pub(super) fn serve<T>(
+        &self,
+        work: impl FnOnce(&mut LiveLog) -> io::Result<T>,
+    ) -> Result<T, Refusal> {
         let mut log = self.log.lock();
         if log.counts.frozen {
             return Err(Refusal::Silence);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 
-use crashfarm_core::{CrashCase, Seed, StatePlan, plan};
+use crashfarm_core::{CrashCase, PlanRequest, Seed, StatePlan};
 
 use super::record::Recorded;
 use crate::scenario::Scenario;
@@ -32,29 +32,52 @@ pub struct CaseQueue {
 }
 
 impl CaseQueue {
-    pub fn new(scenario: &Scenario, seed: Seed, recordings: &[Recorded]) -> io::Result<CaseQueue> {
-        let (crash, count) = (&scenario.crash, scenario.crash.states as usize);
+    /// Plans at most `states` states. The first recording is the plainest.
+    pub fn new(
+        scenario: &Scenario,
+        seed: Seed,
+        recordings: &[Recorded],
+        states: u64,
+    ) -> io::Result<CaseQueue> {
+        let (crash, count) = (&scenario.crash, states as usize);
+        let has_creations = recordings.iter().any(|it| it.creation.is_some());
+        let share =
+            if has_creations { count - count / ASKED_CREATION_SHARE as usize } else { count }
+                / recordings.len();
         let (mut workloads, mut creations) = (VecDeque::new(), VecDeque::new());
         for (turn, recorded) in recordings.iter().enumerate() {
             let (template, rng) =
                 (recorded.case.clone(), &mut seed.rng(format_args!("plan {turn}")));
-            let planner = if turn == 0 { plan::plan } else { plan::plan_further };
-            let plan = planner(&template.recording, &crash.unflushed, count, rng)?;
+            let request = PlanRequest {
+                share,
+                is_first: turn == 0,
+                ..PlanRequest::of_workload(&crash.unflushed, count)
+            };
+            let plan = template.recording.plan(request, rng)?;
             workloads.push_back(Source { template, plan });
             if let Some(template) = recorded.creation.clone() {
-                let plan = plan::sample(&template.recording, &crash.unflushed, count, rng)?;
+                let request = PlanRequest {
+                    share: count / CREATION_SHARE as usize / recordings.len(),
+                    ..PlanRequest::without_acks(&crash.unflushed, count)
+                };
+                let plan = template.recording.plan(request, rng)?;
                 creations.push_back(Source { template, plan });
             }
         }
         let is_asked = crash.during_setup == Some(true);
         Ok(CaseQueue {
-            head_start: (workloads[0].plan.essential_count as u64).min(crash.states / 4),
-            has_change: workloads.iter().any(|source| source.plan.has_change),
+            head_start: (workloads[0].plan.essential_count() as u64).min(states / 4),
+            has_change: workloads.iter().any(|source| source.plan.has_change()),
             creation_share: if is_asked { ASKED_CREATION_SHARE } else { CREATION_SHARE },
             workloads,
             creations,
             taken: 0,
         })
+    }
+
+    /// Whether every state of the plain kinds has been taken, of every recording of the workload.
+    pub fn is_exhaustive(&self) -> bool {
+        self.workloads.iter().all(|source| source.plan.is_exhaustive())
     }
 
     /// How many states are still to come, at most.
@@ -77,14 +100,13 @@ impl Iterator for CaseQueue {
 
 /// Takes a state from the source whose turn it is.
 fn take(sources: &mut VecDeque<Source>, passes_turn: bool) -> Option<io::Result<CrashCase>> {
-    loop {
+    for _ in 0..sources.len() {
         let Source { template, plan } = sources.front_mut()?;
-        let Some(state) = plan.next() else {
-            sources.pop_front();
-            continue;
-        };
-        let case = state.map(|state| template.with_state(state));
-        sources.rotate_left(usize::from(passes_turn));
-        return Some(case);
+        let case = plan.next().map(|state| state.map(|state| template.with_state(state)));
+        sources.rotate_left(usize::from(passes_turn || case.is_none()));
+        if case.is_some() {
+            return case;
+        }
     }
+    None
 }

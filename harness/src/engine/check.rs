@@ -112,7 +112,7 @@ impl PreparedScenario<'_> {
         record: bool,
     ) -> Result<(CheckResult, Option<Recording>)> {
         let mut found = CheckResult::default();
-        let images = timed(&mut found.times.build, || case.state.images(&case.recording))?;
+        let images = timed(&mut found.times.build, || case.volumes())?;
         let mut session = timed(&mut found.times.boot, || self.open(images, boot, record))?;
         let running = self.mount_and_recover(&session, case, &mut found)?;
         let recording =

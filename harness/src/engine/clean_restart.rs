@@ -4,7 +4,7 @@
 //! asked to stop, and it starts again on the same disks with the same boot id.
 
 use anyhow::{Result, bail};
-use crashfarm_core::{Checks, Dump, History, Image, Kind, Position, Reason, Violation};
+use crashfarm_core::{Checks, Dump, History, Kind, Position, Reason, Violation, Volumes};
 
 use super::check::CheckResult;
 use super::driver::STOP_TIMEOUT;
@@ -43,7 +43,7 @@ impl PreparedScenario<'_> {
     /// Fails with [`Reason::FailsAfterRestart`] if the scenario does.
     pub(super) fn try_clean_restart(
         &self,
-        base: &[Image],
+        base: &Volumes,
         options: WorkloadOptions,
     ) -> Result<CleanRestart> {
         let session = self.open_sound(base, false)?;

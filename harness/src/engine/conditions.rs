@@ -69,7 +69,14 @@ pub fn plan_recordings(scenario: &Scenario) -> Vec<RecordingPlan> {
     if sizes_vary || unsynced == Start::UnsyncedSetup {
         plans.push(plan(Background::Quiet, true, unsynced));
     }
-    plans.retain(|plan| crash.background.contains(&plan.background));
+    if scenario.is_posix() {
+        // The model's own states include all that a background could bring about.
+        plans.retain(|plan| plan.background != Background::EarlyWriteback);
+        plans.iter_mut().for_each(|plan| plan.background = Background::Quiet);
+        plans.dedup();
+    } else {
+        plans.retain(|plan| crash.background.contains(&plan.background));
+    }
     if asked == Start::SyncedSetup {
         plans[0].start = asked;
     }
@@ -92,7 +99,7 @@ fn has_promise_step(scenario: &Scenario) -> bool {
 /// The background of a round of `kill`, `sysrq` or `process`.
 pub fn background_of_round(scenario: &Scenario, round: u64) -> Background {
     let all = &scenario.crash.background;
-    all[round as usize % all.len()]
+    if scenario.is_posix() { Background::Quiet } else { all[round as usize % all.len()] }
 }
 
 /// Has the machine hold file calls from now on, if this recording may act between them.

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use crashfarm_agent::protocol::{Answer, Request, VolumeUsage};
 use crashfarm_core::{
-    Checks, Dump, History, Image, Position, Promise, Reason, Seed, TargetFailure, judge,
+    Checks, Dump, History, Position, Promise, Reason, Seed, TargetFailure, Volumes, judge,
 };
 
 use super::check::CheckResult;
@@ -51,7 +51,7 @@ impl PreparedScenario<'_> {
     }
 
     /// Runs the workload with no fault, and checks the result.
-    pub(super) fn dry_run(&self, base: &[Image], options: WorkloadOptions) -> Result<Uncrashed> {
+    pub(super) fn dry_run(&self, base: &Volumes, options: WorkloadOptions) -> Result<Uncrashed> {
         self.with_session("running without a crash", base, false, |session| {
             let mut fresh = self.start_fresh(session)?;
             let history = self.work(session, &mut fresh, options)?;

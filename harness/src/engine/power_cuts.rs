@@ -36,20 +36,39 @@ pub fn run(run: &Run<'_>) -> Result<()> {
         queue.remaining().min(wanted)
     }));
 
-    let (queue, began) = (Mutex::new(queue.enumerate()), Instant::now());
-    let next = || queue.lock().next().filter(|_| !run.is_over());
+    check_all(run, queue, workers, |index| {
+        let write_after =
+            write_after_every.is_some_and(|every| is_turn_to_write(run, index, every));
+        Checks { write_after, ..checks }
+    });
+    Ok(())
+}
+
+/// Checks states side by side, until the queue or the run is at its end. Each gets the checks that
+/// go with its index.
+pub fn check_all(
+    run: &Run<'_>,
+    queue: CaseQueue,
+    workers: usize,
+    checks: impl Fn(u64) -> Checks + Sync,
+) {
+    let has_recoveries = run.prepared.scenario.recovery_depth() > 0;
+    let (queue, began) = (Mutex::new((0.., queue)), Instant::now());
+    let next = || {
+        let (indexes, queue) = &mut *queue.lock();
+        let next = indexes.next().zip(queue.next()).filter(|_| !run.is_over())?;
+        run.results().is_exhaustive = queue.is_exhaustive() && !has_recoveries;
+        Some(next)
+    };
     let work = || -> Result<()> {
         while let Some((index, case)) = next() {
-            let write_after =
-                write_after_every.is_some_and(|every| is_turn_to_write(run, index as u64, every));
-            let case = CrashCase { checks: Checks { write_after, ..checks }, ..case? };
-            run.check(&case, has_recoveries && case.phase == Phase::Workload, index);
+            let case = CrashCase { checks: checks(index), ..case? };
+            run.check(&case, has_recoveries && case.phase == Phase::Workload, index as usize);
         }
         Ok(())
     };
     in_parallel(workers, || work().unwrap_or_else(|error| run.results().add_reason(error.into())));
     run.results().check_time += began.elapsed();
-    Ok(())
 }
 
 fn in_parallel(workers: usize, work: impl Fn() + Sync) {
@@ -87,7 +106,7 @@ fn record_and_plan(run: &Run<'_>, workers: usize) -> Result<(CaseQueue, Checks, 
         Length::Ops(_) | Length::UntilFault => Some(WRITE_AFTER_EVERY),
     };
     run.results().keep_recording(CrashCase { checks, ..first.clone() });
-    let queue = CaseQueue::new(scenario, run.seed, &recordings)?;
+    let queue = CaseQueue::new(scenario, run.seed, &recordings, scenario.crash.states)?;
     ensure!(queue.remaining() > 0, Reason::NoStateAllowed);
     if !queue.has_change {
         run.results().add_reason(Reason::NoStateDiffers);

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use crashfarm_agent::protocol::Mount;
-use crashfarm_core::{Image, text};
+use crashfarm_core::{Volumes, text};
 use crashfarm_image::RootImage;
+use parking_lot::Mutex;
 
 use super::shared::Engine;
+use crate::callers::Callers;
 use crate::cancel::Cancel;
 use crate::disk::Recorder;
 use crate::machine::{MachineFailure, MachineSpec, Session};
@@ -26,6 +28,7 @@ pub struct PreparedScenario<'a> {
     pub(super) target: Box<dyn Target>,
     /// The layers of the machine's root, lowest first.
     pub(super) root: Vec<RootImage>,
+    callers: Arc<Mutex<Callers>>,
 }
 
 /// Which machine a session gets.
@@ -56,7 +59,9 @@ impl<'a> PreparedScenario<'a> {
             port: if let Access::Commands { port } = access { port } else { Some(sql::PORT) },
         };
         let target = scenario.target.build(scenario.common(), access);
-        Self { scenario, spec, cancel: cancel.clone(), engine, target, root }
+        let guest = scenario.guest.clone();
+        let callers = Arc::new(Mutex::new(Callers::new(move |path| guest.host_path(path))));
+        Self { scenario, spec, cancel: cancel.clone(), engine, target, root, callers }
     }
 
     pub fn mounts(&self) -> Vec<Mount> {
@@ -74,7 +79,7 @@ impl<'a> PreparedScenario<'a> {
     }
 
     /// A machine with these disks in its drives, not yet mounted. The images do not change.
-    pub fn open(&self, images: Vec<Image>, boot: Boot, is_recorded: bool) -> Result<Session> {
+    pub fn open(&self, images: Volumes, boot: Boot, is_recorded: bool) -> Result<Session> {
         let (mut spec, mut timeouts) = (self.spec.clone(), self.scenario.timeouts.clone());
         if let Boot::Confirming(cpu) = boot {
             spec.cpu = spec.cpu.max(cpu);
@@ -84,10 +89,15 @@ impl<'a> PreparedScenario<'a> {
         }
         let idle = (boot == Boot::Warm).then(|| self.engine.pool.take(&spec)).flatten();
         let machine = idle.map_or_else(|| self.engine.backend.start(&spec, &self.cancel), Ok)?;
-        Session::new(machine, self.recorder(images)?, timeouts, is_recorded, &self.cancel)
+        let session =
+            Session::new(machine, self.recorder(images)?, timeouts, is_recorded, &self.cancel)?;
+        if is_recorded && self.scenario.is_posix() {
+            session.watch_calls(self.callers.clone());
+        }
+        Ok(session)
     }
 
-    fn recorder(&self, images: Vec<Image>) -> Result<Arc<Recorder>> {
+    fn recorder(&self, images: Volumes) -> Result<Arc<Recorder>> {
         let volumes = self.scenario.volumes.values().cloned().collect();
         Ok(Recorder::new(volumes, images, self.engine.cache.dir())?)
     }
@@ -97,7 +107,7 @@ impl<'a> PreparedScenario<'a> {
     pub(super) fn remount(&self, session: Session, is_new_boot: bool) -> Result<Session> {
         let (recorder, timeouts) = (session.recorder().clone(), session.timeouts.clone());
         let machine = session.close()?;
-        let recorder = self.recorder(recorder.take()?.final_images())?;
+        let recorder = self.recorder(recorder.take()?.volumes_at_end())?;
         let mut session = Session::new(machine, recorder, timeouts, false, &self.cancel)?;
         session.is_new_boot = is_new_boot;
         self.mount_sound(session)
@@ -109,8 +119,8 @@ impl<'a> PreparedScenario<'a> {
     }
 
     /// Mounts disks that no crash has touched in a warm machine.
-    pub(super) fn open_sound(&self, images: &[Image], is_recorded: bool) -> Result<Session> {
-        self.mount_sound(self.open(images.to_vec(), Boot::Warm, is_recorded)?)
+    pub(super) fn open_sound(&self, images: &Volumes, is_recorded: bool) -> Result<Session> {
+        self.mount_sound(self.open(images.clone(), Boot::Warm, is_recorded)?)
     }
 
     fn mount_sound(&self, session: Session) -> Result<Session> {
@@ -124,7 +134,7 @@ impl<'a> PreparedScenario<'a> {
     pub fn with_session<T>(
         &self,
         phase: &str,
-        images: &[Image],
+        images: &Volumes,
         is_recorded: bool,
         work: impl FnOnce(&Session) -> Result<T>,
     ) -> Result<T> {

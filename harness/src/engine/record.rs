@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use crashfarm_agent::protocol::Request;
-use crashfarm_core::{Conditions, CrashCase, CrashState, Fate, History, Phase, Reason, Recording};
+use crashfarm_core::{Conditions, CrashCase, History, Phase, Reason, Recording};
 
 use super::conditions::{
     RecordingPlan, Start, crashes_creation, hold_calls, start_background_early,
@@ -80,8 +80,8 @@ pub fn record_once(run: &Run<'_>, start: Start, options: WorkloadOptions) -> Res
         ensure!(has_acks, Reason::NothingAcknowledged(session.quote_log()));
 
         let case = |recording: Recording, history: History, phase| {
-            let state = CrashState::uniform(&recording, recording.last_cut(), &Fate::Kept);
-            let case = CrashCase::new(Arc::new(recording), Arc::new(history), state);
+            let state = recording.keeping_all(recording.last_cut());
+            let case = CrashCase::new(recording, Arc::new(history), state);
             CrashCase { phase, conditions: options.conditions, ..case }
         };
         let creates = match start {

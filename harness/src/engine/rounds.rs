@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use crashfarm_agent::protocol::Request;
-use crashfarm_core::{Checks, Conditions, CrashCase, Dump, plan};
+use crashfarm_core::{Checks, Conditions, CrashCase, Dump, Volumes};
 
 use super::check::CheckResult;
 use super::conditions::{background_of_round, start_background_early};
@@ -105,15 +105,19 @@ fn run_round(
         session.end_recording()?
     };
     let mut rng = run.seed.rng(format_args!("state {}", options.turn));
-    let state = plan::at_end(&recording, &scenario.crash.unflushed, &mut rng);
-    let case = CrashCase::new(Arc::new(recording), Arc::new(result.history()?), state);
+    let state = recording.state_at_end(&scenario.crash.unflushed, &mut rng);
+    let case = CrashCase::new(recording, Arc::new(result.history()?), state);
     let case = CrashCase { conditions: options.conditions, checks, ..case };
 
     let (began, mut found) = (Instant::now(), CheckResult::default());
     let running = if loses_power {
-        let images = case.state.images(&case.recording)?;
-        let images = images.iter().map(|it| image_file::flatten(it, prepared.engine.cache.dir()));
-        session = prepared.open(images.collect::<Result<_, _>>()?, Boot::Cold, true)?;
+        let mut volumes = case.volumes()?;
+        if let Volumes::Disks(images) = &mut volumes {
+            for image in images {
+                *image = image_file::flatten(image, prepared.engine.cache.dir())?;
+            }
+        }
+        session = prepared.open(volumes, Boot::Cold, true)?;
         hold_calls_for_later_rounds(&session)?;
         prepared.mount_and_recover(&session, &case, &mut found)?
     } else {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use crashfarm_core::{
-    CrashCase, History, Image, JudgedState, Kind, Phase, Reason, Recording, RunResults, Seed,
-    Violation, plan,
+    CrashCase, History, JudgedState, Kind, Phase, PlanRequest, Reason, Recording, RunResults, Seed,
+    Violation, Volumes,
 };
 use parking_lot::{Mutex, MutexGuard};
 
@@ -71,7 +71,7 @@ pub struct Run<'a> {
     pub limits: &'a RunLimits,
     pub observer: Observer<'a>,
     /// The volumes as the setup leaves them.
-    pub base: Vec<Image>,
+    pub base: Volumes,
     pub suspects: Mutex<Suspects>,
     pub(super) clean_restart: OnceLock<Result<CleanRestart, Reason>>,
     value_limit: OnceLock<Result<ValueLimit, Reason>>,
@@ -103,7 +103,7 @@ impl<'a> Run<'a> {
             results,
             quota: quota.into(),
             confirming: Mutex::default(),
-            base: Vec::new(),
+            base: Volumes::Disks(Vec::new()),
             suspects: Mutex::default(),
             clean_restart: OnceLock::new(),
             value_limit: OnceLock::new(),
@@ -245,10 +245,12 @@ impl<'a> Run<'a> {
     ) -> Result<()> {
         let depth = if let Phase::Recovery { depth, .. } = parent.phase { depth + 1 } else { 1 };
         let phase = Phase::Recovery { depth, workload_cut: parent.history_cut() };
-        let (scenario, recording) = (self.prepared.scenario, Arc::new(recovery));
+        let (scenario, recording) = (self.prepared.scenario, recovery);
         let mut rng = self.seed.rng(format_args!("recovery {index} {depth}"));
-        let states =
-            plan::sample(&recording, &scenario.crash.unflushed, STATES_PER_RECOVERY, &mut rng)?;
+        let states = recording.plan(
+            PlanRequest::without_acks(&scenario.crash.unflushed, STATES_PER_RECOVERY),
+            &mut rng,
+        )?;
         for (child, state) in states.enumerate() {
             let case =
                 CrashCase { recording: recording.clone(), phase, ..parent.with_state(state?) };

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use crashfarm_core::{Conditions, Image, Position, Reason, Seed};
+use crashfarm_core::{Conditions, Position, Reason, Seed, Volumes};
 
 use super::options::{Purpose, WorkloadOptions};
 use super::prepared::PreparedScenario;
@@ -45,7 +45,7 @@ impl ValueLimit {
 }
 
 impl PreparedScenario<'_> {
-    pub(super) fn learn_value_limit(&self, base: &[Image], seed: Seed) -> Result<ValueLimit> {
+    pub(super) fn learn_value_limit(&self, base: &Volumes, seed: Seed) -> Result<ValueLimit> {
         let smallest = self.scenario.volumes.values().map(|volume| volume.size.0).min();
         let fits = |size: &u64| Some(size * VOLUME_BYTES_PER_VALUE_BYTE) <= smallest;
         let mut refusal = None;
@@ -58,7 +58,7 @@ impl PreparedScenario<'_> {
         Ok(ValueLimit { bytes: None, refusal })
     }
 
-    fn try_value_size(&self, base: &[Image], seed: Seed, size: u64) -> Result<()> {
+    fn try_value_size(&self, base: &Volumes, seed: Seed, size: u64) -> Result<()> {
         let conditions = Conditions { value_bytes_max: Some(size), ..Conditions::default() };
         let options = WorkloadOptions { conditions, ..self.dry_run_options(seed) };
         self.probe(
@@ -73,7 +73,7 @@ impl PreparedScenario<'_> {
         Ok(())
     }
 
-    fn probe(&self, base: &[Image], options: WorkloadOptions, size: u64) -> Result<()> {
+    fn probe(&self, base: &Volumes, options: WorkloadOptions, size: u64) -> Result<()> {
         let (mut session, phase) = (self.open_sound(base, false)?, "trying large values");
         let began = Instant::now();
         let mut fresh =

@@ -5,29 +5,47 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use crashfarm_agent::protocol::Spawn;
-use crashfarm_core::Image;
+use crashfarm_core::Volumes;
+use crashfarm_core::posix::Tree;
 use crashfarm_image::Key;
 
 use super::prepared::PreparedScenario;
-use crate::disk::image_file;
+use crate::disk::{host_folder, image_file, tree_file};
 use crate::machine::{Session, Shell};
 use crate::target::sql::Connection;
 
 /// Setting up may take as long as this many starts.
 const SETUP_TIMEOUT_FACTOR: u32 = 5;
+/// Programs expect an empty folder, and dumps list it.
+const HAND_OVER: &str = r#"rm -rf "$VOLUME/lost+found"; chown "$OWNER" "$VOLUME""#;
+const FILL_FROM_HOST: &str = r#"rm -rf "$VOLUME/lost+found"
+    cp -a "/.crashfarm/host$VOLUME/." "$VOLUME"; chown -hR "$OWNER" "$VOLUME""#;
 
 /// Volumes, and a key for all that they were made from.
 struct CachedVolumes {
     key: Key,
-    images: Vec<Image>,
+    images: Volumes,
 }
 
 impl PreparedScenario<'_> {
-    /// Empty filesystems that belong to the scenario's user.
-    fn empty_volumes(&self) -> Result<CachedVolumes> {
+    /// Volumes that belong to the scenario's user, each empty or a copy of a folder of the host.
+    fn new_volumes(&self) -> Result<CachedVolumes> {
         let mut key = Key::new();
         for (name, volume) in &self.scenario.volumes {
             key = key.with(name).with(volume.size.0.to_le_bytes()).with(&volume.mkfs_options);
+        }
+        if !self.scenario.is_posix() {
+            return self.new_disks(key);
+        }
+        let trees = self.scenario.volumes.values().map(|volume| match &volume.copy_of {
+            Some(folder) => host_folder::scan(folder).map(|(tree, _)| tree),
+            None => Ok(Tree::new(0o755, 0)),
+        });
+        Ok(CachedVolumes { key, images: Volumes::Trees(trees.collect::<Result<_>>()?) })
+    }
+
+    fn new_disks(&self, mut key: Key) -> Result<CachedVolumes> {
+        for volume in self.scenario.volumes.values() {
             key = self.engine.backend.add_to_key(key, volume)?;
         }
         let made = self.cached(key, |dir| {
@@ -38,21 +56,29 @@ impl PreparedScenario<'_> {
                     .with_context(|| format!("making the volume {name}"))
             })
         })?;
-        // Programs expect an empty folder, and dumps list it.
-        let paths = self.scenario.mount_points().join(" ");
-        let hand_over = "for v in $VOLUMES; do rm -rf $v/lost+found; chown \"$OWNER\" $v; done";
-        let mut hand_over = Shell::root().command(hand_over);
-        let owner = self.scenario.guest.user.clone().unwrap_or_else(|| "0".to_owned());
-        hand_over.env = vec![("VOLUMES".to_owned(), paths), ("OWNER".to_owned(), owner)];
-        self.after(&made, &hand_over, |session| {
-            self.must_run(session, "preparing the volumes", &hand_over)
+        let owner = self.scenario.guest.user.as_deref().unwrap_or("0");
+        let volumes = self.scenario.volumes.values().zip(self.scenario.mount_points());
+        let commands = volumes.map(|(volume, path)| {
+            let mut command = Shell::root().command(if volume.copy_of.is_some() {
+                FILL_FROM_HOST
+            } else {
+                HAND_OVER
+            });
+            command.env = vec![("VOLUME".to_owned(), path), ("OWNER".to_owned(), owner.to_owned())];
+            command
+        });
+        let commands: Vec<Spawn> = commands.collect();
+        self.after(&made, &commands, |session| {
+            commands.iter().try_for_each(|it| self.must_run(session, "preparing the volumes", it))
         })
     }
 
     /// The starting state of the workload.
-    pub fn base_volumes(&self) -> Result<Vec<Image>> {
-        let set_up = self
-            .after(&self.empty_volumes()?, &self.target.setup(), |session| self.set_up(session))?;
+    pub fn base_volumes(&self) -> Result<Volumes> {
+        let (mut set_up, setup) = (self.new_volumes()?, self.target.setup());
+        if !setup.is_empty() {
+            set_up = self.after(&set_up, &setup, |session| self.set_up(session))?;
+        }
         let schema = self.scenario.workload.schema();
         if schema.is_empty() {
             return Ok(set_up.images);
@@ -61,8 +87,8 @@ impl PreparedScenario<'_> {
     }
 
     /// The volumes before the target's setup.
-    pub(super) fn volumes_before_setup(&self) -> Result<Vec<Image>> {
-        Ok(self.empty_volumes()?.images)
+    pub(super) fn volumes_before_setup(&self) -> Result<Volumes> {
+        Ok(self.new_volumes()?.images)
     }
 
     pub(super) fn set_up(&self, session: &Session) -> Result<()> {
@@ -112,23 +138,40 @@ impl PreparedScenario<'_> {
         for layer in &self.root {
             key = key.with(&layer.digest);
         }
-        self.cached(key, |dir| {
+        let make = || {
             let recorder = self.with_session("setting up", &before.images, false, |session| {
                 change(session).map(|()| session.recorder().clone())
             })?;
-            let mut volumes = self.scenario.volumes.keys().zip(recorder.take()?.final_images());
-            volumes.try_for_each(|(name, image)| {
-                Ok(image_file::save(&image, &File::create(dir.join(name))?)?)
-            })
+            recorder.take().map(|recording| recording.volumes_at_end())
+        };
+        // No key can stand for all the files of the host.
+        if self.root.iter().any(|layer| layer.is_host()) {
+            return Ok(CachedVolumes { key, images: make()? });
+        }
+        self.cached(key, |dir| {
+            let files = self.scenario.volumes.keys().map(|name| File::create(dir.join(name)));
+            match make()? {
+                Volumes::Disks(images) => images
+                    .iter()
+                    .zip(files)
+                    .try_for_each(|(image, file)| Ok(image_file::save(image, &file?)?)),
+                Volumes::Trees(trees) => trees
+                    .iter()
+                    .zip(files)
+                    .try_for_each(|(tree, file)| Ok(tree_file::write(tree, &mut file?)?)),
+            }
         })
     }
 
     fn cached(&self, key: Key, build: impl FnOnce(&Path) -> Result<()>) -> Result<CachedVolumes> {
         let dir = self.engine.cache.entry("volumes", &key, build)?;
-        let open = |name: &String| image_file::open(File::open(dir.join(name))?);
-        Ok(CachedVolumes {
-            key,
-            images: self.scenario.volumes.keys().map(open).collect::<Result<_, _>>()?,
-        })
+        let files = self.scenario.volumes.keys().map(|name| File::open(dir.join(name)));
+        let images = match self.scenario.is_posix() {
+            true => Volumes::Trees(files.map(|it| tree_file::open(it?)).collect::<Result<_>>()?),
+            false => {
+                Volumes::Disks(files.map(|it| image_file::open(it?)).collect::<Result<_, _>>()?)
+            }
+        };
+        Ok(CachedVolumes { key, images })
     }
 }

@@ -1,7 +1,7 @@
 //! The control experiment for a finding that came after a fault: the same recording without it.
 
 use anyhow::Result;
-use crashfarm_core::{CrashCase, plan};
+use crashfarm_core::{CrashCase, PlanRequest};
 
 use super::blame::Suspects;
 use super::conditions::Start;
@@ -41,9 +41,10 @@ fn check_without_faults(run: &Run<'_>, example: &CrashCase, suspects: &mut Suspe
     let states = match crash.by {
         // No power is lost there, so only the state that keeps everything is fair.
         CrashBy::Process => vec![case.state.clone()],
-        _ => {
-            plan::plan(&case.recording, &crash.unflushed, STATES, rng)?.collect::<Result<_, _>>()?
-        }
+        _ => case
+            .recording
+            .plan(PlanRequest::of_workload(&crash.unflushed, STATES), rng)?
+            .collect::<Result<_, _>>()?,
     };
     for state in states {
         if suspects.left().is_empty() || run.limits.is_spent() {

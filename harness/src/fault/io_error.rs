@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use crashfarm_agent::protocol::{FileLayout, Selection};
-use crashfarm_core::{Event, IoKind, Sectors};
+use crashfarm_core::{Event, IoKind};
 use parking_lot::Mutex;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
@@ -81,7 +81,8 @@ impl FaultConfig for IoError {
         let (volume, locate) = (context.common.volume_index(&self.volume), session.locator());
         // Early enough for the workload to go on well past it. A target reads mostly at first.
         let latest = if self.on == IoKind::Read { 0 } else { ops / 3 };
-        let read_glob = self.path.as_deref().filter(|_| self.on == IoKind::Read);
+        let needs_layout = self.on == IoKind::Read && !session.recorder().is_posix();
+        let read_glob = self.path.as_deref().filter(|_| needs_layout);
         let to_be_read = read_glob
             .and_then(|glob| locate(volume, select(glob, false), session.timeouts.check.0));
         let aimed_ops = if self.path.is_some() && self.on == IoKind::Write { ops } else { 0 };
@@ -124,7 +125,12 @@ fn select(glob: &str, written: bool) -> Selection {
 impl Injector {
     /// The matching file whose data the sectors hold. The guest is asked while the request waits,
     /// because a file's blocks are chosen only as they are first written.
-    fn matching_file(&self, glob: &str, sectors: Sectors) -> Option<String> {
+    fn matching_file(&self, glob: &str, attempt: &Attempt) -> Option<String> {
+        let Some(sectors) = attempt.sectors else {
+            let path = format!("/{}/{}", self.config.volume, attempt.path.as_ref()?);
+            let glob = globset::GlobBuilder::new(glob).literal_separator(true).build().ok()?;
+            return glob.compile_matcher().is_match(&path).then_some(path);
+        };
         let fresh = match self.config.on {
             IoKind::Read => Vec::new(),
             _ => (self.locate)(self.volume, select(glob, true), LOOKUP_TIMEOUT)?,
@@ -137,21 +143,21 @@ impl Injector {
 }
 
 impl IoFaultHook for Injector {
-    fn fails(&self, counts: Counts, attempt: Attempt) -> bool {
+    fn fails(&self, counts: Counts, attempt: &Attempt) -> bool {
         let fired = self.fired.load(Ordering::SeqCst);
         let until =
             if fired == 0 { self.first_is_large_until } else { self.others_are_large_until };
         let must_be_large = counts.tries < until;
-        let is_in_file = |(glob, sectors)| {
+        let is_in_file = |glob| {
             // One file may be a cache, whose loss shows nothing.
-            let path = self.matching_file(glob, sectors);
+            let path = self.matching_file(glob, attempt);
             path.is_some_and(|path| self.files_hit.lock().insert(path) || !must_be_large)
         };
         let fails = (self.volume, self.config.on) == (attempt.volume, attempt.kind)
             && counts.tries >= self.after_tries
             && fired < self.config.times.into()
             && (!must_be_large || attempt.filled > MUCH_NEW_DATA_SECTORS)
-            && self.config.path.as_deref().zip(attempt.sectors).is_none_or(is_in_file);
+            && self.config.path.as_deref().is_none_or(is_in_file);
         self.fired.fetch_add(fails.into(), Ordering::SeqCst);
         fails
     }

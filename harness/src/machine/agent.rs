@@ -108,6 +108,10 @@ impl Agent {
         self.listeners.lock().notices.push(listener);
     }
 
+    pub fn notify(&self, notice: &Notice) {
+        self.listeners.lock().notices.retain_mut(|listener| listener(notice));
+    }
+
     pub fn forget_session(&self) {
         *self.listeners.lock() = Listeners::default();
         self.deliver(|inbox| {
@@ -169,9 +173,7 @@ impl Agent {
                 // Someone may be waiting for what the listener has just seen.
                 self.deliver(|_| ());
             }
-            Message::Notice(notice) => {
-                self.listeners.lock().notices.retain_mut(|listener| listener(&notice));
-            }
+            Message::Notice(notice) => self.notify(&notice),
         }
     }
 }

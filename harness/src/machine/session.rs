@@ -15,14 +15,17 @@ use parking_lot::Mutex;
 use super::agent::{CALL_TIMEOUT, Process};
 use super::deadline::{Deadline, Starvation};
 use super::{Machine, MachineFailure};
+use crate::callers::Callers;
 use crate::cancel::{Cancel, CancelGuard};
-use crate::disk::Recorder;
+use crate::disk::{CallWatch, Recorder};
 use crate::output::Log;
 use crate::settings::Timeouts;
 
 /// The most that a command may print, where what it prints is kept.
 const OUTPUT_BYTES_MAX: usize = 64 << 20;
 const SHOWN_LINES: usize = 12;
+/// The agent may itself be waiting for the sync to end, as when it kills the caller.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// A machine with one set of disks. If it is dropped rather than closed, the machine ends with it.
 pub struct Session {
@@ -128,7 +131,9 @@ impl Session {
             is_new_boot: self.is_new_boot,
         };
         let error = match agent.send(open).and_then(|id| agent.reply(id, CALL_TIMEOUT)) {
-            Ok(Some(Ok(_))) if self.is_recorded => return self.trace_files().map(Ok),
+            Ok(Some(Ok(_))) if self.is_recorded && !self.recorder.is_posix() => {
+                return self.trace_files().map(Ok);
+            }
             Ok(Some(Ok(_))) => return Ok(Ok(())),
             Ok(Some(Err(Refusal::Mount { volume, cause }))) => {
                 return Ok(Err(Unmountable { volume, path: mounts[volume].path.clone(), cause }));
@@ -156,6 +161,31 @@ impl Session {
         }));
         self.recorder.expect_files();
         self.call("tracing the files", Request::Trace { on: true }).map(drop)
+    }
+
+    /// Has the recorder of posix volumes name their callers, and report what it refuses as an agent
+    /// would. Call it before `mount`.
+    pub fn watch_calls(&self, callers: Arc<Mutex<Callers>>) {
+        let agent = Arc::downgrade(self.machine.agent());
+        let on_refusal = Box::new(move |volume| {
+            let notice = Notice::OutOfSpace { volume, is_refusal: true };
+            agent.upgrade().into_iter().for_each(|agent| agent.notify(&notice));
+        });
+        self.recorder.call_watch.get_or_init(|| CallWatch {
+            callers,
+            on_refusal,
+            drain: Default::default(),
+        });
+    }
+
+    /// Lets no sync of a posix volume return before all that was printed by then has arrived.
+    pub fn drain_before_syncs(&self) {
+        let agent = Arc::downgrade(self.machine.agent());
+        let drain =
+            move || agent.upgrade().map(|it| it.reply(it.send(Request::Drain)?, DRAIN_TIMEOUT));
+        if let Some(watch) = self.recorder.call_watch.get() {
+            watch.drain.get_or_init(|| Box::new(move || drop(drain())));
+        }
     }
 
     /// Ends every process and unmounts. Only if this succeeds was the session sound.
@@ -196,6 +226,9 @@ impl Session {
 
     /// `phase` says what the request is for, should it fail.
     pub fn call(&self, phase: &str, request: Request) -> Result<Answer> {
+        if let Some(answer) = self.recorder.answer(&request).context(phase.to_owned())? {
+            return Ok(answer);
+        }
         self.machine.agent().call(request).map_err(|error| self.failure(phase, &error))
     }
 

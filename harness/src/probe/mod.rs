@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use crashfarm_agent::probe::NAME;
 use crashfarm_agent::protocol::Request;
-use crashfarm_core::{CacheMode, Event, Image, text};
+use crashfarm_core::{CacheMode, Event, Volumes, text};
 use crashfarm_image::RootImage;
 use serde_json::json;
 
@@ -57,7 +57,7 @@ pub struct Probe<'a> {
     cache: CacheMode,
     root: Vec<RootImage>,
     /// The prepared volumes, from which every measurement starts.
-    base: Vec<Image>,
+    base: Volumes,
     check: SurvivalCheck,
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use crashfarm_core::{
-    CrashCase, CrashState, Fate, History, Image, Kind, Recording, Seed, UnflushedPolicy, plan,
+    CrashCase, CrashState, History, Kind, PlanRequest, Recording, Seed, UnflushedPolicy, Volumes,
 };
 
 use super::OPS;
@@ -31,13 +31,14 @@ impl SurvivalCheck {
     pub fn survival(
         &mut self,
         prepared: &PreparedScenario<'_>,
-        base: &[Image],
+        base: &Volumes,
     ) -> Result<Survival> {
         let (recording, history) = record(prepared, base)?;
-        let (recording, history) = (Arc::new(recording), Arc::new(history));
-        let plan = plan::plan(&recording, &UnflushedPolicy::ALL, STATES, &mut SEED.rng("plan"))?;
-        ensure!(plan.has_change, "no crash state differs from the starting one");
-        let uncrashed = CrashState::uniform(&recording, recording.last_cut(), &Fate::Kept);
+        let (recording, history) = (recording, Arc::new(history));
+        let plan = recording
+            .plan(PlanRequest::of_workload(&UnflushedPolicy::ALL, STATES), &mut SEED.rng("plan"))?;
+        ensure!(plan.has_change(), "no crash state differs from the starting one");
+        let uncrashed = recording.keeping_all(recording.last_cut());
         let states: Vec<CrashState> = plan.collect::<Result<_, _>>()?;
         let case =
             |state: &CrashState| CrashCase::new(recording.clone(), history.clone(), state.clone());
@@ -75,7 +76,7 @@ impl SurvivalCheck {
 }
 
 /// Records the writes. Each is sent after the ack of the one before, so an ack's place is exact.
-fn record(prepared: &PreparedScenario<'_>, base: &[Image]) -> Result<(Recording, History)> {
+fn record(prepared: &PreparedScenario<'_>, base: &Volumes) -> Result<(Recording, History)> {
     prepared.with_session("recording the writes", base, true, |session| {
         let history = prepared.run_undisturbed(session, SEED)?;
         let recording = session.end_recording()?;

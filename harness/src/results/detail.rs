@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crashfarm_core::{
-    CacheMode, CheckedState, Event, Mark, Phase, Promise, Recording, StateTimes, UnflushedPolicy,
-    text,
+    Action, CacheMode, CheckedState, Event, Mark, Phase, Promise, StateTimes, Timeline,
+    UnflushedPolicy, text,
 };
 use serde::{Deserialize, Serialize};
 
@@ -104,11 +104,9 @@ impl Detail {
                     cache: volume.cache,
                 })
                 .collect(),
-            timeline: outcome
-                .results
-                .recorded
-                .as_ref()
-                .map(|case| TimelineChart::new(&case.recording, &outcome.results.states)),
+            timeline: outcome.results.recorded.as_ref().map(|case| {
+                TimelineChart::new(&case.recording, scenario.volumes.len(), &outcome.results.states)
+            }),
             states,
             steps: steps(&outcome.results.states),
             recoveries: histogram(&sorted_micros(&outcome.results.states, |times| times.recover)),
@@ -130,7 +128,7 @@ fn class_of(state: &CheckedState) -> &'static str {
 }
 
 impl TimelineChart {
-    fn new(recording: &Recording, states: &[CheckedState]) -> TimelineChart {
+    fn new(recording: &Timeline, volumes: usize, states: &[CheckedState]) -> TimelineChart {
         let entries = &recording.entries()[..recording.last_cut().0];
         let began = entries.first().map_or(0, |entry| entry.micros);
         let micros = entries.last().map_or(0, |entry| entry.micros.saturating_sub(began));
@@ -142,7 +140,7 @@ impl TimelineChart {
         let lane = Lane { writes: 0, bytes: zeroes(), flushes: zeroes(), errors: zeroes() };
         let mut timeline = TimelineChart {
             micros,
-            lanes: vec![lane; recording.volume_logs().len()],
+            lanes: vec![lane; volumes],
             acks: zeroes(),
             dirty_kib: vec![None; COLUMNS],
             passed: zeroes(),
@@ -173,6 +171,14 @@ impl TimelineChart {
                 self.lanes[volume].bytes[column] += sectors.byte_count();
             }
             Event::Flush { volume, .. } => self.lanes[volume].flushes[column] += 1,
+            Event::Call(ref call) => match &call.action {
+                Action::Write { bytes, .. } => {
+                    self.lanes[call.volume].writes += 1;
+                    self.lanes[call.volume].bytes[column] += bytes.end - bytes.start;
+                }
+                Action::Sync { .. } => self.lanes[call.volume].flushes[column] += 1,
+                _ => {}
+            },
             Event::Failed { volume, .. } => self.lanes[volume].errors[column] += 1,
             Event::Ack { .. } => self.acks[column] += 1,
             Event::Dirty { kib } => self.dirty_kib[column] = self.dirty_kib[column].max(Some(kib)),

@@ -1,8 +1,9 @@
 //! The machine that the target runs in: its files, its memory and its disks.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use crashfarm_core::posix::VolumeRules;
 use crashfarm_core::{CacheMode, DiskModel, word_enum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,16 @@ pub struct Guest {
     pub memory: Size,
     #[serde(skip_serializing_if = "Cpu::is_basic")]
     pub cpu: Cpu,
+}
+
+impl Guest {
+    /// Where a file of the guest most likely came from. Programs and libraries keep their paths.
+    pub fn host_path(&self, path: &Path) -> PathBuf {
+        let copied = self.files.iter().rev().find_map(|(guest, host)| {
+            Some(host.iter().chain(path.strip_prefix(guest).ok()?).collect())
+        });
+        copied.unwrap_or_else(|| path.to_owned())
+    }
 }
 
 impl Default for Guest {
@@ -86,6 +97,13 @@ pub struct Volume {
 impl Volume {
     pub fn disk_model(&self) -> DiskModel {
         DiskModel { cache: self.cache, sector_bytes: self.sector_size.0 }
+    }
+
+    pub fn posix_rules(&self) -> VolumeRules {
+        VolumeRules {
+            fsync_saves_name: self.fsync_saves_name,
+            ordered_appends: self.ordered_appends,
+        }
     }
 }
 

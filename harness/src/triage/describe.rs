@@ -31,13 +31,15 @@ pub fn describe_state(stored: &StoredFinding, shrinking: Option<&Shrinking>) -> 
 fn describe_size(stored: &StoredFinding, failing_state: &FailingState) -> String {
     let case = stored.case(failing_state);
 
-    let FateCounts { dropped, torn, .. } = case.state.count_fates(&case.recording, |_| true);
+    let FateCounts { dropped, torn, .. } = case.recording.count_fates(&case.state);
+    let dropped_noun =
+        if case.recording.as_posix().is_some() { "lost call" } else { "dropped write" };
     format!(
         "a cut at event {} of {}, after {}, with {} and {}",
         case.state.cut.0,
         case.recording.entries().len(),
         count(case.history.acks_before(case.history_cut()), "ack"),
-        count(dropped, "dropped write"),
+        count(dropped, dropped_noun),
         count(torn, "torn write")
     )
 }

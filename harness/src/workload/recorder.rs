@@ -32,7 +32,12 @@ impl HistoryRecorder {
     ) -> Arc<HistoryRecorder> {
         Arc::new(HistoryRecorder {
             recorder,
-            history: Mutex::new(History { start, ops: Vec::new(), reported_by_guest }),
+            history: Mutex::new(History {
+                start,
+                ops: Vec::new(),
+                reported_by_guest,
+                file_rule: None,
+            }),
             errors: Mutex::default(),
             invalid: OnceLock::new(),
             first_refusal: OnceLock::new(),

@@ -171,6 +171,7 @@ impl Workload for Script {
             announcements: 0,
             misplaced: None,
         }));
+        context.session.drain_before_syncs();
         let (shared, log) = (listener.clone(), context.session.log().clone());
         let spawn = Spawn { line_buffered: true, ..context.shell.command(&self.run) };
         let process = context.session.spawn(spawn, move |stream, bytes| match stream {

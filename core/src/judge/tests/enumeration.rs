@@ -55,7 +55,7 @@ fn random_history(rng: &mut ChaCha8Rng) -> (History, usize) {
         }
         length = at.0 + 1;
     }
-    (History { start, ops, reported_by_guest: false }, length)
+    (History { start, ops, ..History::default() }, length)
 }
 
 /// Whether exactly the operations in `there` may have taken effect.

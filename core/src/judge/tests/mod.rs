@@ -46,7 +46,7 @@ fn example(promise: Promise, start: &str, events: &str) -> Example {
         ops.iter_mut().rfind(|op| op.client == client).unwrap().end = Some(OpEnd { at, outcome });
     }
     Example {
-        history: History { start: pairs(start).collect(), ops, reported_by_guest: false },
+        history: History { start: pairs(start).collect(), ops, ..History::default() },
         promise,
         cut,
     }

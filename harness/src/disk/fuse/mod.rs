@@ -1,4 +1,10 @@
 //! Serving a posix volume to a machine's kernel, over FUSE.
+//!
+//! The kernel's writeback cache stays off, so each call that changes something waits for its answer,
+//! and is on the timeline before it returns. Only stores to a mapping come later, at writeback.
+
+mod server;
+mod volume;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -7,6 +13,9 @@ use std::sync::Arc;
 use crashfarm_agent::caller::Snapshot;
 
 use super::Recorder;
+use super::calls::Calling;
+use server::Server;
+use volume::Volume;
 
 /// The controller's end of one FUSE mount.
 pub struct Connection {
@@ -21,6 +30,9 @@ pub struct Connection {
 }
 
 /// Answers requests until the volume is unmounted, or its machine is gone.
-pub fn serve(_: Arc<Recorder>, _volume: usize, _: Connection) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
+pub fn serve(recorder: Arc<Recorder>, volume: usize, connection: Connection) -> io::Result<()> {
+    let Connection { device, transfer_bytes_max, owner, snapshot } = connection;
+    let volume = Volume::new(Calling { recorder, volume, caller: None }, owner, snapshot);
+    let server = Server { volume, transfer_bytes_max, listings: Default::default() };
+    fuser::Session::from_fd(server, device, fuser::SessionACL::All, fuser::Config::default())?.run()
 }

@@ -236,7 +236,7 @@ fn the_check_refuses_each_kind_of_illegal_state() {
     assert_eq!(check(4, 1, Some((2, 32..33))), "write 2 cannot tear at sector 33");
     assert_eq!(check(4, 1, Some((1, 0..8))), "write 1 cannot tear at sector 8");
     assert_eq!(check(5, 3, None), "the cut lies after the recording");
-    assert!(CrashState { cut: Position(0), volumes: Vec::new() }.check(&recording).is_err());
+    assert!(CrashState::of_disks(Position(0), Vec::new()).check(&recording).is_err());
 }
 
 #[test]

@@ -22,7 +22,7 @@ const DEFAULT_WINDOW: Window = Window { rows: 24, columns: 80 };
 
 /// Runs the shell until it ends. Unless the input is a terminal, the shell reads it as a script.
 pub fn shell(prepared: &PreparedScenario<'_>, case: &CrashCase) -> Result<()> {
-    let session = prepared.open(case.state.images(&case.recording)?, Boot::Cold, false)?;
+    let session = prepared.open(case.volumes()?, Boot::Cold, false)?;
     let mounts = prepared.mounts();
     let paths: Vec<_> = mounts.iter().map(|mount| mount.path.clone()).collect();
     match session.mount(mounts)? {

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use super::{ShrinkLimits, Shrinker};
-use crate::block::{CrashState, DiskModel, Fate, Image, Payloads, Recording, Survivors};
+use crate::block::{DiskModel, DiskRecording, Fate, Image};
 use crate::sectors::Sectors;
 use crate::timeline::{Event, Mark, Position, TimedEvent};
 use crate::words::{CacheMode, UnflushedPolicy};
+use crate::{CrashState, Payloads, Survivors};
 
 const ANY: ShrinkLimits<'static> =
     ShrinkLimits { may_move_cut: true, treatments: &[UnflushedPolicy::Tear] };
@@ -28,7 +29,7 @@ impl Payloads for Ones {
 }
 
 /// `w` writes ones to the next eight sectors, `f` flushes, `a` acks, and `p` starts the promise.
-fn record(script: &str) -> Recording {
+fn record(script: &str) -> DiskRecording {
     let store: Arc<dyn Payloads> = Arc::new(Ones);
     let mut writes = 0..;
     let entries = script.chars().enumerate().map(|(at, letter)| {
@@ -47,30 +48,30 @@ fn record(script: &str) -> Recording {
     });
     let disk = DiskModel { cache: CacheMode::Volatile, sector_bytes: 512 };
     let bases = vec![Image::zeroes(1 << 20)];
-    Recording::from_parts(&[disk], bases, &store, entries.collect()).unwrap()
+    DiskRecording::from_parts(&[disk], bases, &store, entries.collect()).unwrap()
 }
 
 fn sectors_of(write: usize) -> Sectors {
     Sectors { first: write as u64 * 8, end: write as u64 * 8 + 8 }
 }
 
-fn has_sector(recording: &Recording, state: &CrashState, first: u64) -> bool {
+fn has_sector(recording: &DiskRecording, state: &CrashState, first: u64) -> bool {
     let disk = &state.images(recording).unwrap()[0];
     disk.read(Sectors { first, end: first + 1 }).unwrap()[0] == 1
 }
 
-fn at_end(recording: &Recording, fate_of: impl FnMut(usize) -> Fate) -> CrashState {
+fn at_end(recording: &DiskRecording, fate_of: impl FnMut(usize) -> Fate) -> CrashState {
     let cut = recording.last_cut();
-    CrashState { cut, volumes: vec![Survivors::choose(&recording.volume_logs()[0], cut, fate_of)] }
+    CrashState::of_disks(cut, vec![Survivors::choose(&recording.volume_logs()[0], cut, fate_of)])
 }
 
-fn damage(recording: &Recording, state: &CrashState) -> Vec<(usize, Fate)> {
+fn damage(recording: &DiskRecording, state: &CrashState) -> Vec<(usize, Fate)> {
     let fates = state.fates(recording).map(|(_, write, fate)| (write, fate));
     fates.filter(|(_, fate)| *fate != Fate::Kept).collect()
 }
 
 fn shrink(
-    recording: &Recording,
+    recording: &DiskRecording,
     limits: ShrinkLimits<'_>,
     start: CrashState,
     fails: impl Fn(&CrashState) -> bool,

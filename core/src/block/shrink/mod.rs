@@ -7,26 +7,18 @@
 
 use std::collections::BTreeMap;
 
-use crate::block::{CrashState, Fate, Recording, Survivors};
+use crate::block::{DiskRecording, Fate};
+use crate::minimise::minimise;
 use crate::sectors::Sectors;
+use crate::state::{CrashState, Oracle, ShrinkLimits, Survivors};
 use crate::timeline::{Event, Position};
-use crate::words::UnflushedPolicy;
 
 /// The dropped and torn writes, by the index of their volume and their own.
 type Losses = BTreeMap<(usize, usize), Fate>;
 
-pub struct ShrinkLimits<'a> {
-    pub may_move_cut: bool,
-    /// No state is tried that is harsher than all of these.
-    pub treatments: &'a [UnflushedPolicy],
-}
-
-/// Says whether a state shows the violation, or with `None` ends the search.
-type Oracle<'a> = &'a mut dyn FnMut(&CrashState) -> Option<bool>;
-
 /// The search. Each step returns `None` once the oracle has, and `best` is the result so far.
 pub struct Shrinker<'a> {
-    recording: &'a Recording,
+    recording: &'a DiskRecording,
     limits: ShrinkLimits<'a>,
     oracle: Oracle<'a>,
     answers: Vec<(CrashState, bool)>,
@@ -36,7 +28,7 @@ pub struct Shrinker<'a> {
 impl<'a> Shrinker<'a> {
     /// Begins a search from `start`, which must show the violation.
     pub fn new(
-        recording: &'a Recording,
+        recording: &'a DiskRecording,
         limits: ShrinkLimits<'a>,
         start: CrashState,
         oracle: Oracle<'a>,
@@ -137,28 +129,12 @@ impl<'a> Shrinker<'a> {
         Some(())
     }
 
-    /// Delta debugging: leaves out ever shorter runs of `items`, until none can go by itself.
     fn minimise<T: Clone>(
         &mut self,
-        mut items: Vec<T>,
+        items: Vec<T>,
         state_with: impl Fn(&[T]) -> CrashState,
     ) -> Option<()> {
-        let mut length = items.len().div_ceil(2);
-        while !items.is_empty() {
-            let count_before = items.len();
-            // From the back, so that of two causes the earlier is left.
-            for start in (0..items.len()).step_by(length).rev() {
-                let rest = [&items[..start], &items[items.len().min(start + length)..]].concat();
-                if self.keep_if_failing(state_with(&rest))? {
-                    items = rest;
-                }
-            }
-            if length == 1 && items.len() == count_before {
-                break;
-            }
-            length = length.min(items.len()).div_ceil(2);
-        }
-        Some(())
+        minimise(items, |rest| self.keep_if_failing(state_with(rest)))
     }
 
     fn bisect(
@@ -215,16 +191,16 @@ impl<'a> Shrinker<'a> {
     }
 }
 
-fn state_of(recording: &Recording, cut: Position, damage: &Losses) -> CrashState {
+fn state_of(recording: &DiskRecording, cut: Position, damage: &Losses) -> CrashState {
     let volumes = recording.volume_logs().iter().enumerate().map(|(volume, log)| {
         let fate_of = |write| damage.get(&(volume, write)).cloned().unwrap_or(Fate::Kept);
         Survivors::choose(log, cut, fate_of)
     });
-    CrashState { cut, volumes: volumes.collect() }
+    CrashState::of_disks(cut, volumes.collect())
 }
 
 /// The pieces of a write that each reach the disk whole, in order.
-fn atomic_pieces(recording: &Recording, volume: usize, write: usize) -> Vec<Sectors> {
+fn atomic_pieces(recording: &DiskRecording, volume: usize, write: usize) -> Vec<Sectors> {
     let log = &recording.volume_logs()[volume];
     let Sectors { first, end } = log.writes()[write].sectors;
     let tears = log.tear_points(write).map(|point| point * log.atomic_sectors);

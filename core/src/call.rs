@@ -1,0 +1,130 @@
+//! A file call, as the recorder of a posix volume saw it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::words::IoKind;
+
+/// A file, a folder or a link of one volume, whatever its names are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Inode(pub u32);
+
+impl Inode {
+    pub const ROOT: Inode = Inode(0);
+}
+
+/// One part of a path. It need not be text.
+pub type FileName = Arc<[u8]>;
+
+/// A name in a folder.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Entry {
+    pub folder: Inode,
+    pub name: FileName,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub volume: usize,
+    /// What it acted on.
+    pub inode: Inode,
+    pub action: Action,
+    /// When it was made, which becomes the time of what it changes.
+    pub unix_nanos: i64,
+    /// `None` for the kernel's own writeback.
+    pub caller: Option<Arc<Caller>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// `mode` includes the type. A file made with `O_TMPFILE` has no entry.
+    Create {
+        at: Option<Entry>,
+        mode: u32,
+        link_target: Option<FileName>,
+    },
+    Link {
+        at: Entry,
+    },
+    Unlink {
+        at: Entry,
+    },
+    /// `swapped` is what `RENAME_EXCHANGE` moves the other way.
+    Rename {
+        from: Entry,
+        to: Entry,
+        swapped: Option<Inode>,
+    },
+    /// `payload` is an offset in the recording's store; without one, the write is zeroes.
+    /// A `mapped` write is the writeback of stores that were made some time before.
+    Write {
+        bytes: Range<u64>,
+        payload: Option<u64>,
+        mapped: bool,
+    },
+    Resize {
+        size: u64,
+    },
+    SetAttributes {
+        mode: u32,
+        modified_nanos: i64,
+    },
+    /// A sync that has returned. The last `events_meanwhile` events came after it began.
+    Sync {
+        scope: SyncScope,
+        events_meanwhile: usize,
+    },
+    /// A call that a fault refused, or the part of a write that it cut off. A flush is a sync.
+    Fail {
+        kind: IoKind,
+    },
+}
+
+/// What a sync makes durable.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SyncScope {
+    /// A file's bytes and size, or a folder's names.
+    Inode,
+    /// These bytes of a file, as after a write with `O_DSYNC`.
+    Bytes(Range<u64>),
+    Volume,
+}
+
+impl Action {
+    /// The names that it makes, changes or removes.
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        let entries = match self {
+            Action::Create { at, .. } => [at.as_ref(), None],
+            Action::Link { at } | Action::Unlink { at } => [Some(at), None],
+            Action::Rename { from, to, .. } => [Some(from), Some(to)],
+            _ => [None, None],
+        };
+        entries.into_iter().flatten()
+    }
+
+    pub fn changes_name(&self) -> bool {
+        self.entries().next().is_some()
+    }
+
+    pub fn changes_data(&self) -> bool {
+        matches!(self, Action::Write { .. } | Action::Resize { .. })
+    }
+}
+
+/// A process, and the place in its own code from which it called.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Caller {
+    pub process: String,
+    /// `None` if the program has no symbols, or its stack could not be followed with certainty.
+    pub function: Option<String>,
+    /// As in `src/store.c:12`. `None` without debug information.
+    pub line: Option<String>,
+}
+
+impl std::fmt::Display for Caller {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.process)?;
+        self.function.iter().try_for_each(|function| write!(f, ", in {function}"))?;
+        self.line.iter().try_for_each(|line| write!(f, " at {line}"))
+    }
+}

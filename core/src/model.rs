@@ -1,0 +1,220 @@
+//! The seam between the two crash models. The engine, the judge and the reports see only this.
+//!
+//! In the block model an event is a disk request, and a state gives the bytes of each disk. In the
+//! posix model an event is a file call, and a state gives a tree of files.
+
+use std::io;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rand_chacha::ChaCha8Rng;
+
+use crate::block::plan::{self, DiskPlan};
+use crate::block::{DiskRecording, Fate, Image, Shrinker};
+use crate::payloads::Payloads;
+use crate::posix::{CallPlan, CallRecording, Tree};
+use crate::state::{CrashState, FateCounts, LostCalls, Oracle, PlanRequest, ShrinkLimits};
+use crate::timeline::{Position, Timeline};
+use crate::words::UnflushedPolicy;
+
+/// A finished timeline, with the bytes of each write and the volumes as they were before it.
+#[derive(Clone)]
+pub enum Recording {
+    Block(Arc<DiskRecording>),
+    Posix(Arc<CallRecording>),
+}
+
+/// What the volumes hold at one moment. It is immutable, and cheap to clone.
+#[derive(Clone)]
+pub enum Volumes {
+    Disks(Vec<Image>),
+    Trees(Vec<Tree>),
+}
+
+/// The crash states of a recording, drawn as they are needed. Any leading part is a fair sample.
+pub enum StatePlan {
+    Block(Box<DiskPlan>),
+    Posix(Box<CallPlan>),
+}
+
+impl Deref for Recording {
+    type Target = Timeline;
+
+    fn deref(&self) -> &Timeline {
+        match self {
+            Recording::Block(disks) => disks,
+            Recording::Posix(calls) => calls,
+        }
+    }
+}
+
+impl From<DiskRecording> for Recording {
+    fn from(disks: DiskRecording) -> Recording {
+        Recording::Block(Arc::new(disks))
+    }
+}
+
+impl From<CallRecording> for Recording {
+    fn from(calls: CallRecording) -> Recording {
+        Recording::Posix(Arc::new(calls))
+    }
+}
+
+impl Recording {
+    pub fn as_block(&self) -> Option<&Arc<DiskRecording>> {
+        if let Recording::Block(disks) = self { Some(disks) } else { None }
+    }
+
+    pub fn as_posix(&self) -> Option<&Arc<CallRecording>> {
+        if let Recording::Posix(calls) = self { Some(calls) } else { None }
+    }
+
+    /// The part before `end` as a recording of its own, which can be cut anywhere.
+    pub fn before(&self, end: Position) -> Recording {
+        match self {
+            Recording::Block(disks) => disks.before(end).into(),
+            Recording::Posix(calls) => calls.before(end).into(),
+        }
+    }
+
+    /// The payloads of all volumes.
+    pub fn store(&self) -> &Arc<dyn Payloads> {
+        match self {
+            Recording::Block(disks) => disks.store(),
+            Recording::Posix(calls) => calls.store(),
+        }
+    }
+
+    pub fn volumes_at_start(&self) -> Volumes {
+        match self {
+            Recording::Block(disks) => Volumes::Disks(disks.bases()),
+            Recording::Posix(calls) => Volumes::Trees(calls.bases().to_vec()),
+        }
+    }
+
+    pub fn volumes_at_end(&self) -> Volumes {
+        match self {
+            Recording::Block(disks) => Volumes::Disks(disks.final_images()),
+            Recording::Posix(calls) => Volumes::Trees(calls.ends().to_vec()),
+        }
+    }
+
+    /// The volumes in a crash state. No state is built that breaks the fault model.
+    pub fn volumes_in(&self, state: &CrashState) -> Result<Volumes> {
+        match self {
+            Recording::Block(disks) => state.images(disks).map(Volumes::Disks),
+            Recording::Posix(calls) => calls.trees(state).map(Volumes::Trees),
+        }
+    }
+
+    /// Fails unless the fault model allows this state.
+    pub fn check(&self, state: &CrashState) -> Result<()> {
+        match self {
+            Recording::Block(disks) => state.check(disks),
+            Recording::Posix(calls) => calls.check(state),
+        }
+    }
+
+    /// The state in which everything before the cut survives.
+    pub fn keeping_all(&self, cut: Position) -> CrashState {
+        match self {
+            Recording::Block(disks) => CrashState::uniform(disks, cut, &Fate::Kept),
+            Recording::Posix(_) => CrashState::of_calls(cut, LostCalls::new()),
+        }
+    }
+
+    /// The state after a real crash at the end. On posix volumes that is always a kill.
+    pub fn state_at_end(&self, allowed: &[UnflushedPolicy], rng: &mut ChaCha8Rng) -> CrashState {
+        match self {
+            Recording::Block(disks) => plan::at_end(disks, allowed, rng),
+            Recording::Posix(_) => self.keeping_all(self.last_cut()),
+        }
+    }
+
+    /// The mildest treatment that gives this state. `None` if nothing was at risk.
+    pub fn treatment(&self, state: &CrashState) -> Option<UnflushedPolicy> {
+        match self {
+            Recording::Block(disks) => state.treatment(disks),
+            Recording::Posix(calls) => calls.treatment(state),
+        }
+    }
+
+    pub fn count_fates(&self, state: &CrashState) -> FateCounts {
+        match self {
+            Recording::Block(disks) => state.count_fates(disks, |_| true),
+            Recording::Posix(calls) => calls.count_fates(state),
+        }
+    }
+
+    /// Plans as many states as are asked for, or all that can be found if there are fewer.
+    pub fn plan(&self, request: PlanRequest<'_>, rng: &mut ChaCha8Rng) -> io::Result<StatePlan> {
+        let disks = match self {
+            Recording::Block(disks) => disks,
+            Recording::Posix(calls) => {
+                return Ok(StatePlan::Posix(CallPlan::new(calls, request, rng).into()));
+            }
+        };
+        let planner = match request {
+            PlanRequest { skips_start: true, .. } => plan::sample,
+            PlanRequest { is_first: true, .. } => plan::plan,
+            _ => plan::plan_further,
+        };
+        Ok(StatePlan::Block(planner(disks, request.allowed, request.count, rng)?.into()))
+    }
+
+    /// Looks for a simpler state than `start` that the oracle also says yes to.
+    pub fn shrink<'a>(
+        &'a self,
+        limits: ShrinkLimits<'a>,
+        start: CrashState,
+        oracle: Oracle<'a>,
+    ) -> CrashState {
+        match self {
+            Recording::Block(disks) => Shrinker::new(disks, limits, start, oracle).run(),
+            Recording::Posix(calls) => calls.shrink(limits, start, oracle),
+        }
+    }
+}
+
+impl StatePlan {
+    /// How many states are still to come, at most. For a short plan it is exact.
+    pub fn remaining(&self) -> usize {
+        match self {
+            StatePlan::Block(plan) => plan.remaining(),
+            StatePlan::Posix(plan) => plan.remaining(),
+        }
+    }
+
+    /// How many of the first states are essential ones, and not drawn by chance.
+    pub fn essential_count(&self) -> usize {
+        match self {
+            StatePlan::Block(plan) => plan.essential_count,
+            StatePlan::Posix(plan) => plan.essential_count,
+        }
+    }
+
+    /// Whether a state differs from the volumes as they were when the promise started.
+    pub fn has_change(&self) -> bool {
+        match self {
+            StatePlan::Block(plan) => plan.has_change,
+            StatePlan::Posix(plan) => plan.has_change,
+        }
+    }
+
+    /// Whether it has given every state of the plain kinds, as only the posix model can.
+    pub fn is_exhaustive(&self) -> bool {
+        matches!(self, StatePlan::Posix(plan) if plan.is_exhaustive())
+    }
+}
+
+impl Iterator for StatePlan {
+    type Item = io::Result<CrashState>;
+
+    fn next(&mut self) -> Option<io::Result<CrashState>> {
+        match self {
+            StatePlan::Block(plan) => plan.next(),
+            StatePlan::Posix(plan) => plan.next().map(Ok),
+        }
+    }
+}

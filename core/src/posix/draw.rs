@@ -1,0 +1,192 @@
+//! Candidates for crash states: all of the plain kinds for a short recording, and for a long one
+//! those where a promise is weakest, followed by seeded draws.
+
+use std::sync::Arc;
+
+use rand::RngExt;
+use rand::seq::{IndexedRandom, SliceRandom};
+use rand_chacha::ChaCha8Rng;
+
+use super::durability::Change;
+use super::groups::{Exposure, Group};
+use super::recording::CallRecording;
+use super::risk::Risk;
+use crate::call::Action;
+use crate::state::{CrashState, Loss, LostCalls};
+use crate::timeline::{Event, Mark, Position};
+
+const EXPOSED_GROUPS_MAX: usize = 12;
+const FAULTS_MAX: usize = 3;
+
+/// A way to make a state around one change.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Kill,
+    NothingUnsynced,
+    NamesOnly,
+    DataOnly,
+    CallLeftOut,
+    FileLeftOut,
+    Torn,
+    Subset,
+}
+
+pub struct Candidates {
+    recording: Arc<CallRecording>,
+    groups: Vec<Group>,
+    /// The cut just after each ack.
+    acks: Vec<Position>,
+    /// Each group with each way that has not had its turn in this round.
+    turns: Vec<(usize, Way)>,
+}
+
+fn keeping_all(cut: Position) -> CrashState {
+    CrashState::of_calls(cut, LostCalls::new())
+}
+
+impl Candidates {
+    pub fn new(recording: &Arc<CallRecording>) -> Candidates {
+        let (groups, acks) = (recording.groups(), recording.cuts_after_acks());
+        Candidates { recording: recording.clone(), groups, acks, turns: Vec::new() }
+    }
+
+    pub fn acks_before(&self, cut: Position) -> usize {
+        self.acks.partition_point(|&ack| ack <= cut)
+    }
+
+    /// At every cut: everything kept, which is a kill; nothing unsynced kept; all names and no
+    /// data; all data and no names; and each call left out.
+    pub fn all_plain(&self) -> impl Iterator<Item = CrashState> {
+        let recording = &*self.recording;
+        let cuts = recording.telling_cuts(recording.last_cut().next());
+        let picks: [fn(&Risk<'_>) -> bool; 4] = [
+            |_| false,
+            |_| true,
+            |risk| risk.call.action.changes_data(),
+            |risk| risk.call.action.changes_name(),
+        ];
+        let everywhere = cuts.clone();
+        let uniform = picks.into_iter().flat_map(move |picks| {
+            everywhere.clone().into_iter().map(move |cut| recording.risks(cut).losing_all(picks))
+        });
+        uniform.chain(cuts.into_iter().flat_map(|cut| {
+            let risks = recording.risks(cut);
+            (0..risks.all.len()).map(move |left_out| {
+                risks.losing_all(|risk| risk.change.at == risks.all[left_out].change.at)
+            })
+        }))
+    }
+
+    /// The states in which a promise is at its weakest, the most telling first.
+    pub fn essential(&self) -> Vec<CrashState> {
+        let recording = &*self.recording;
+        let next_ack = |at: Position| self.acks.get(self.acks_before(at)).copied();
+        let mut exposed: Vec<&Group> =
+            self.groups.iter().filter(|group| group.exposure > Exposure::Brief).collect();
+        // One skipped fsync among many is harder to meet by chance.
+        exposed.sort_by_key(|group| (group.exposure, group.changes.len()));
+        let exposed = exposed.iter().take(EXPOSED_GROUPS_MAX).map(|group| {
+            let change = &recording.changes[group.changes[group.changes.len() / 2]];
+            self.acks[..self.acks_before(change.durable_at)].last().copied()
+        });
+        let faults = recording.events().filter(|(_, event)| event.is_fault()).take(FAULTS_MAX);
+        let harsh_cuts = [self.acks.last().copied(), self.acks.first().copied()]
+            .into_iter()
+            .chain(faults.map(|(at, _)| next_ack(at)))
+            .chain(exposed);
+        let mut states: Vec<CrashState> =
+            harsh_cuts.flatten().map(|cut| recording.risks(cut).losing_all(|_| true)).collect();
+        let marks = recording.events().filter(|(_, event)| **event == Event::Mark(Mark::MustCheck));
+        let kept = marks.map(|(at, _)| at).chain([recording.last_cut()]);
+        let place = states.len().min(2);
+        states.splice(place..place, kept.filter(|&cut| recording.may_cut(cut)).map(keeping_all));
+        states
+    }
+
+    /// Draws a group and a way by turns, and a change of that group by chance.
+    pub fn draw(&mut self, rng: &mut ChaCha8Rng) -> Option<CrashState> {
+        if self.turns.is_empty() {
+            let turns = self.groups.iter().enumerate().flat_map(|(index, group)| {
+                self.ways_for(group).into_iter().map(move |way| (index, way))
+            });
+            self.turns = turns.collect();
+            self.turns.shuffle(rng);
+        }
+        let (group, way) = self.turns.pop()?;
+        let changes = self.groups[group].changes.iter().map(|&it| &self.recording.changes[it]);
+        let fitting = changes.filter(|change| way != Way::Torn || can_tear(change));
+        Some(self.state_around(fitting.collect::<Vec<_>>().choose(rng)?, way, rng))
+    }
+
+    fn ways_for(&self, group: &Group) -> Vec<Way> {
+        let mut changes = group.changes.iter().map(|&it| &self.recording.changes[it]);
+        let action = &self.recording.call(self.recording.changes[group.changes[0]].at).action;
+        let mut ways = vec![Way::Kill, Way::NothingUnsynced, Way::CallLeftOut, Way::Subset];
+        ways.extend(match action.changes_name() {
+            true => [Way::NamesOnly, Way::DataOnly],
+            false => [Way::NamesOnly, Way::FileLeftOut],
+        });
+        if matches!(action, Action::Write { .. }) && changes.any(can_tear) {
+            ways.extend([Way::Torn; 2]);
+        }
+        ways
+    }
+
+    fn state_around(&self, change: &Change, way: Way, rng: &mut ChaCha8Rng) -> CrashState {
+        let recording = &*self.recording;
+        let (call, soonest) =
+            (recording.call(change.at), change.at.next().max(recording.first_cut()));
+        let latest = change.durable_at.min(recording.last_cut()).max(soonest);
+        let is_early = match way {
+            Way::Kill => true,
+            Way::NamesOnly => call.action.changes_name(),
+            Way::Torn => rng.random(),
+            _ => false,
+        };
+        let cut = if is_early {
+            // Up to the next change, a later cut only adds acks to honour.
+            let next = recording.changes.partition_point(|other| other.at < soonest);
+            recording.changes.get(next).map_or(latest, |next| next.at.min(latest))
+        } else if rng.random() {
+            latest
+        } else {
+            Position(rng.random_range(soonest.0..=latest.0))
+        };
+        let risks = recording.risks(cut);
+        match way {
+            Way::Kill => keeping_all(cut),
+            Way::NothingUnsynced => risks.losing_all(|_| true),
+            Way::NamesOnly => risks.losing_all(|risk| risk.call.action.changes_data()),
+            Way::DataOnly => risks.losing_all(|risk| risk.call.action.changes_name()),
+            Way::CallLeftOut => risks.losing_all(|risk| risk.change.at == change.at),
+            Way::FileLeftOut => risks.losing_all(|risk| {
+                (risk.call.volume, risk.call.inode) == (call.volume, call.inode)
+                    && risk.call.action.changes_data()
+            }),
+            Way::Torn => risks.losing(&LostCalls::from([(change.at, tear(change, rng))])),
+            Way::Subset => {
+                let share = rng.random_range(0.05..0.6);
+                risks.choose(|risk| match rng.random_bool(share) {
+                    true if can_tear(risk.change) && rng.random() => Some(tear(risk.change, rng)),
+                    is_lost => is_lost.then_some(Loss::Whole),
+                })
+            }
+        }
+    }
+}
+
+fn can_tear(change: &Change) -> bool {
+    change.blocks.end - change.blocks.start > 1
+}
+
+/// Loses the end of a write, its start, or one block.
+fn tear(change: &Change, rng: &mut ChaCha8Rng) -> Loss {
+    let std::ops::Range { start, end } = change.blocks;
+    let split = rng.random_range(start + 1..end);
+    let lost = match rng.random_range(0..4) {
+        0 => start..split,
+        1 => split..split + 1,
+        _ => split..end,
+    };
+    Loss::Blocks(Vec::from([lost]))
+}

@@ -1,0 +1,80 @@
+//! Sorting a recording's changes into groups that are alike, so that a log's many appends do not
+//! crowd out a checkpoint's one rename.
+
+use std::collections::HashMap;
+use std::mem::Discriminant;
+
+use super::durability::Change;
+use super::recording::CallRecording;
+use crate::call::{Action, Call, Caller};
+use crate::timeline::{Event, Mark, Position};
+
+/// What calls have in common that the same code would have made.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Likeness {
+    volume: usize,
+    action: Discriminant<Action>,
+    /// The path, with `#` for each word that holds a digit.
+    pattern: String,
+}
+
+/// How long a change stays at risk.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Exposure {
+    /// It is durable before the next ack.
+    Brief,
+    PastAnAck,
+    /// The program never syncs it.
+    Endless,
+}
+
+pub struct Group {
+    pub exposure: Exposure,
+    /// The indexes of its changes, in order.
+    pub changes: Vec<usize>,
+}
+
+impl CallRecording {
+    pub(super) fn likeness(&self, call: &Call) -> Likeness {
+        let path = self.known_path(call);
+        let letters: Vec<char> = path.chars().collect();
+        let words = letters.chunk_by(|one, next| one.is_alphanumeric() && next.is_alphanumeric());
+        let pattern = words
+            .flat_map(|word| if word.iter().any(char::is_ascii_digit) { &['#'] } else { word });
+        let (volume, action) = (call.volume, std::mem::discriminant(&call.action));
+        Likeness { volume, action, pattern: pattern.collect() }
+    }
+
+    /// The cut just after each ack.
+    pub(super) fn cuts_after_acks(&self) -> Vec<Position> {
+        let acks = self.events().filter(|(_, event)| matches!(event, Event::Ack { .. }));
+        acks.map(|(at, _)| at.next()).filter(|&cut| self.may_cut(cut)).collect()
+    }
+
+    /// Groups the changes that some cut can lose, by their likeness, call site and exposure.
+    pub(super) fn groups(&self) -> Vec<Group> {
+        let acks = self.cuts_after_acks();
+        let closing = self.events().rfind(|(_, event)| **event == Event::Mark(Mark::Sync));
+        let closing = closing.map_or(self.last_cut(), |(at, _)| at);
+        let exposure = |change: &Change| match acks.get(acks.partition_point(|&it| it <= change.at))
+        {
+            _ if change.durable_at > closing => Exposure::Endless,
+            Some(&ack) if ack <= change.durable_at => Exposure::PastAnAck,
+            _ => Exposure::Brief,
+        };
+        let mut places: HashMap<(Likeness, Option<&Caller>, Exposure), usize> = HashMap::new();
+        let mut groups = Vec::new();
+        for (index, change) in self.changes.iter().enumerate() {
+            if change.durable_at >= self.first_cut() && change.at < self.last_cut() {
+                let (call, exposure) = (self.call(change.at), exposure(change));
+                let key = (self.likeness(call), call.caller.as_deref(), exposure);
+                let place = *places.entry(key).or_insert_with(|| {
+                    groups.push(Group { exposure, changes: Vec::new() });
+                    groups.len() - 1
+                });
+                groups[place].changes.push(index);
+            }
+        }
+        groups
+    }
+}

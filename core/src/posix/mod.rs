@@ -1,0 +1,43 @@
+//! The posix crash model: what fsync(2) promises survives, anything else may be lost, and nothing
+//! is invented.
+//!
+//! # Fault model
+//!
+//! 1. A sync of a file makes its bytes and its size durable, as they were when the call began, once
+//!    it has returned. `O_DSYNC` does so for its own bytes, and `sync` for everything.
+//! 2. A change of name is durable once its folder is synced. For a rename between two folders,
+//!    either will do. With `fsync_saves_name`, a new file's sync also saves its name.
+//! 3. A rename is whole or absent. Changes to one name keep their order.
+//! 4. Each unsynced 4 KiB block holds one of its versions since the last sync, or zeroes if it had
+//!    none. The size is one that the file has had, or a block boundary on the way. Bytes outside a
+//!    write never change.
+//! 5. Killing a process makes nothing durable, and loses nothing that a call has handed over.
+//! 6. After a failed sync, only what is written again can become durable.
+//!
+//! A state is a cut and a list of lost calls. [`CallRecording::check`] is this model as code, and
+//! no state is built without passing it.
+
+mod blocks;
+mod build;
+mod cause;
+mod content;
+mod draw;
+mod durability;
+mod groups;
+mod plan;
+mod recording;
+mod repair;
+mod risk;
+mod shrink;
+mod story;
+mod tree;
+
+pub use blocks::BlockSet;
+pub use cause::{Experiment, Flaw, Question};
+pub use content::{BLOCK_BYTES, Content, blocks_of};
+pub use durability::VolumeRules;
+pub(crate) use plan::CallPlan;
+pub use recording::CallRecording;
+pub use repair::{MissingSync, Repair, RepairOutcome};
+pub use story::{Story, ToldCall};
+pub use tree::{Body, FOLDER_MODE, Node, NodeParts, Tree};

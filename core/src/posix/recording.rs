@@ -1,0 +1,178 @@
+//! A finished timeline of file calls, and for each call the moment that it became durable.
+
+use std::collections::HashSet;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::durability::{self, AddedSyncs, Change, VolumeRules};
+use super::tree::Tree;
+use crate::call::{Action, Call, Entry, Inode};
+use crate::payloads::Payloads;
+use crate::timeline::{Event, Mark, Position, TimedEvent, Timeline};
+
+/// Everything that happened to the posix volumes and the clients during one stretch of work.
+pub struct CallRecording {
+    timeline: Arc<Timeline>,
+    store: Arc<dyn Payloads>,
+    pub(super) rules: Vec<VolumeRules>,
+    pub(super) added_syncs: AddedSyncs,
+    /// The volumes before the first call, all of which is durable.
+    bases: Vec<Tree>,
+    ends: Vec<Tree>,
+    pub(super) changes: Vec<Change>,
+}
+
+impl Deref for CallRecording {
+    type Target = Timeline;
+
+    fn deref(&self) -> &Timeline {
+        &self.timeline
+    }
+}
+
+impl CallRecording {
+    /// Refuses a timeline that could not have happened to `bases`. Its writes are in `store`.
+    pub fn new(
+        rules: Vec<VolumeRules>,
+        bases: Vec<Tree>,
+        store: Arc<dyn Payloads>,
+        entries: Vec<TimedEvent>,
+    ) -> Result<CallRecording> {
+        ensure!(bases.len() == rules.len(), "{} trees for {} volumes", bases.len(), rules.len());
+        for (at, entry) in entries.iter().enumerate() {
+            let fits = match entry.event {
+                Event::Write { .. } | Event::Flush { .. } => false,
+                Event::Failed { volume, .. } | Event::Mark(Mark::OutOfSpace { volume }) => {
+                    volume < bases.len()
+                }
+                _ => true,
+            };
+            ensure!(fits, "event {at} does not fit the posix volumes");
+        }
+        let bases: Vec<Tree> = bases.into_iter().map(|it| it.writing_to(store.clone())).collect();
+        let (timeline, added_syncs) = (Arc::new(Timeline::new(entries)), Vec::new());
+        let (changes, ends) = durability::changes(&timeline, &bases, &rules, &added_syncs)?;
+        Ok(CallRecording { timeline, store, rules, added_syncs, bases, ends, changes })
+    }
+
+    fn replayed(
+        &self,
+        timeline: Arc<Timeline>,
+        bases: Vec<Tree>,
+        rules: Vec<VolumeRules>,
+        added_syncs: AddedSyncs,
+    ) -> CallRecording {
+        let (changes, ends) = durability::changes(&timeline, &bases, &rules, &added_syncs)
+            .expect("these calls have been replayed before");
+        CallRecording {
+            timeline,
+            store: self.store.clone(),
+            rules,
+            added_syncs,
+            bases,
+            ends,
+            changes,
+        }
+    }
+
+    /// The part before `end` as a recording of its own, which can be cut anywhere.
+    pub fn before(&self, end: Position) -> CallRecording {
+        let timeline = Arc::new(self.timeline.before(end));
+        self.replayed(timeline, self.bases.clone(), self.rules.clone(), self.added_syncs.clone())
+    }
+
+    /// The same calls under other rules, or with other syncs added. No position moves.
+    pub(super) fn supposing(&self, rules: Vec<VolumeRules>, added: AddedSyncs) -> CallRecording {
+        self.replayed(self.timeline.clone(), self.bases.clone(), rules, added)
+    }
+
+    /// The same calls on volumes that lack whatever is the same in every state, both of this
+    /// recording and of another one of the same volumes.
+    pub fn without_untouched(&self, other: Option<&CallRecording>) -> CallRecording {
+        let bases = self.bases.iter().enumerate().map(|(volume, base)| {
+            let calls = self.calls().chain(other.into_iter().flat_map(|it| it.calls()));
+            only_touched(base, calls.map(|(_, call)| call).filter(|call| call.volume == volume))
+        });
+        self.replayed(self.timeline.clone(), bases.collect(), self.rules.clone(), Vec::new())
+    }
+
+    pub fn store(&self) -> &Arc<dyn Payloads> {
+        &self.store
+    }
+
+    pub fn bases(&self) -> &[Tree] {
+        &self.bases
+    }
+
+    /// The volumes after the last call.
+    pub fn ends(&self) -> &[Tree] {
+        &self.ends
+    }
+
+    /// The call at a position that is known to hold one.
+    pub(super) fn call(&self, at: Position) -> &Call {
+        self.entries()[at.0].event.as_call().expect("a call is there")
+    }
+
+    pub(super) fn change(&self, at: Position) -> Option<&Change> {
+        self.changes.get(self.changes.binary_search_by_key(&at, |change| change.at).ok()?)
+    }
+
+    /// The cuts before `end` that can differ from the one before them: the first, and each that
+    /// follows a change, a sync or an answer.
+    pub(super) fn telling_cuts(&self, end: Position) -> Vec<Position> {
+        let matters = |&(at, event): &(Position, &Event)| match event {
+            Event::Call(call) => {
+                matches!(call.action, Action::Sync { .. }) || self.change(at).is_some()
+            }
+            other => matches!(other, Event::Ack { .. } | Event::Nack { .. }),
+        };
+        let later = self.events().skip(self.first_cut().0).filter(matters).map(|(at, _)| at.next());
+        let cuts = std::iter::once(self.first_cut()).chain(later);
+        cuts.filter(|&cut| cut < end && self.may_cut(cut)).collect()
+    }
+
+    /// The path, within its volume, by which the user knows what a call changed. A temporary file
+    /// goes by the name that it was given in the end.
+    pub fn known_path(&self, call: &Call) -> String {
+        let end = &self.ends[call.volume];
+        match &call.action {
+            Action::Link { at } | Action::Unlink { at } | Action::Rename { to: at, .. } => {
+                end.path_of_entry(at)
+            }
+            _ => end.path(call.inode),
+        }
+    }
+}
+
+/// A tree with only what the calls act on, the folders above that, and all in folders that move.
+fn only_touched<'a>(base: &Tree, calls: impl Iterator<Item = &'a Call>) -> Tree {
+    let (mut touched, mut moved) = (HashSet::new(), HashSet::new());
+    for call in calls {
+        touched.insert(call.inode);
+        for entry in call.action.entries().filter(|it| it.folder < base.next_inode()) {
+            touched.insert(entry.folder);
+            touched.extend(base.lookup(entry.folder, &entry.name));
+        }
+        if let Action::Rename { swapped, .. } = call.action {
+            moved.extend(swapped.into_iter().chain([call.inode]));
+        }
+    }
+    let old = touched.iter().filter(|&&inode| inode < base.next_inode());
+    let above = old.flat_map(|&it| base.node(it).names()).flat_map(|entry| base.way_up(entry));
+    touched.extend(above.map(|entry| entry.folder).collect::<Vec<_>>());
+
+    let (mut tree, mut folders) = (base.clone(), vec![Inode::ROOT]);
+    while let Some(folder) = folders.pop() {
+        for (name, child) in base.node(folder).children() {
+            if !touched.contains(&child) {
+                tree.set_entry(&Entry { folder, name: name.clone() }, None);
+            } else if !moved.contains(&child) {
+                folders.push(child);
+            }
+        }
+    }
+    tree
+}

@@ -1,0 +1,202 @@
+//! What a crash at one cut may lose, and what must then be lost with it: rules 3 and 4 of the model.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Result, ensure};
+
+use super::blocks::BlockSet;
+use super::content::BLOCK_BYTES;
+use super::durability::{Change, FileId};
+use super::recording::CallRecording;
+use crate::call::{Action, Call};
+use crate::state::{CrashState, FateCounts, Loss, LostCalls};
+use crate::timeline::Position;
+use crate::words::UnflushedPolicy;
+
+/// The calls that a crash at one cut may lose.
+pub struct Risks<'a> {
+    recording: &'a CallRecording,
+    cut: Position,
+    /// In the order of the timeline.
+    pub all: Vec<Risk<'a>>,
+}
+
+pub struct Risk<'a> {
+    pub change: &'a Change,
+    pub call: &'a Call,
+    /// The blocks of which a later version is durable. That version includes this call's bytes.
+    saved: BlockSet,
+}
+
+impl CallRecording {
+    pub(super) fn risks(&self, cut: Position) -> Risks<'_> {
+        let issued = &self.changes[..self.changes.partition_point(|change| change.at < cut)];
+        let unsynced = issued.iter().position(|change| change.durable_at >= cut);
+        let (mut all, mut saved_by_file) = (Vec::new(), HashMap::<FileId, BlockSet>::new());
+        for change in issued[unsynced.unwrap_or(issued.len())..].iter().rev() {
+            let call = self.call(change.at);
+            let file = (call.volume, call.inode);
+            let saved = saved_by_file.get(&file).map(|it| it.within(&change.blocks));
+            let saved = saved.unwrap_or_default();
+            let is_saved = match call.action {
+                Action::Write { .. } => saved.runs() == [change.blocks.clone()],
+                _ => !saved.is_empty(),
+            };
+            if change.durable_at >= cut && !is_saved {
+                all.push(Risk { change, call, saved });
+            } else if !change.blocks.is_empty() {
+                saved_by_file.entry(file).or_default().insert(change.blocks.clone());
+            }
+        }
+        all.reverse();
+        Risks { recording: self, cut, all }
+    }
+
+    /// Fails unless a filesystem that obeys the fault model could be in this state.
+    pub fn check(&self, state: &CrashState) -> Result<()> {
+        ensure!(state.cut <= self.last_cut(), "the cut lies after the recording");
+        ensure!(state.volumes.is_empty(), "a posix volume has no disk");
+        let possible = self.risks(state.cut).losing(&state.lost_calls).lost_calls;
+        for at in state.lost_calls.keys().chain(possible.keys()) {
+            ensure!(possible.contains_key(at), "it loses event {}, which was not at risk", at.0);
+            ensure!(
+                possible.get(at) == state.lost_calls.get(at),
+                "what it keeps of event {} does not fit what it loses",
+                at.0
+            );
+        }
+        Ok(())
+    }
+
+    /// The mildest treatment that gives this state. `None` if no call was at risk.
+    pub fn treatment(&self, state: &CrashState) -> Option<UnflushedPolicy> {
+        self.risks(state.cut).treatment(state)
+    }
+
+    pub fn count_fates(&self, state: &CrashState) -> FateCounts {
+        let lost = state.lost_calls.len() as u64;
+        let dropped = state.lost_calls.values().filter(|loss| **loss == Loss::Whole).count() as u64;
+        let kept = (self.risks(state.cut).all.len() as u64).saturating_sub(lost);
+        FateCounts { kept, dropped, torn: lost - dropped }
+    }
+
+    /// The losses of a state from which all its others follow.
+    pub(super) fn root_losses(&self, state: &CrashState) -> LostCalls {
+        let (mut losing, mut roots) = (Losing::new(self), LostCalls::new());
+        for risk in &self.risks(state.cut).all {
+            let (at, forced) = (risk.change.at, losing.loss_of(risk, None));
+            let loss = state.lost_calls.get(&at);
+            roots.extend(loss.filter(|_| loss != forced.as_ref()).map(|loss| (at, loss.clone())));
+            loss.into_iter().for_each(|loss| losing.add(risk, loss));
+        }
+        roots
+    }
+}
+
+impl Risks<'_> {
+    /// The state that loses as much of `wanted` as is at risk, and all that cannot outlive that.
+    pub fn losing(&self, wanted: &LostCalls) -> CrashState {
+        self.choose(|risk| wanted.get(&risk.change.at).cloned())
+    }
+
+    /// The same, for the whole of each call that `picks`.
+    pub fn losing_all(&self, mut picks: impl FnMut(&Risk<'_>) -> bool) -> CrashState {
+        self.choose(|risk| picks(risk).then_some(Loss::Whole))
+    }
+
+    /// The same, asking for the loss of each call in turn.
+    pub fn choose(&self, mut wanted: impl FnMut(&Risk<'_>) -> Option<Loss>) -> CrashState {
+        let mut losing = Losing::new(self.recording);
+        for risk in &self.all {
+            if let Some(loss) = losing.loss_of(risk, wanted(risk).as_ref()) {
+                losing.add(risk, &loss);
+            }
+        }
+        CrashState::of_calls(self.cut, losing.lost)
+    }
+
+    pub fn treatment(&self, state: &CrashState) -> Option<UnflushedPolicy> {
+        let lost = &state.lost_calls;
+        let is_torn = || lost.values().any(|loss| *loss != Loss::Whole);
+        match lost.len() {
+            _ if self.all.is_empty() => None,
+            0 => Some(UnflushedPolicy::Keep),
+            count if count == self.all.len() && *state == self.losing_all(|_| true) => {
+                Some(UnflushedPolicy::Drop)
+            }
+            _ if is_torn() => Some(UnflushedPolicy::Tear),
+            _ => Some(UnflushedPolicy::Reorder),
+        }
+    }
+}
+
+/// The losses so far, while the calls at risk are gone through in order.
+struct Losing<'a> {
+    recording: &'a CallRecording,
+    lost: LostCalls,
+    /// The blocks that have lost a version, and so can have no later one.
+    stale: HashMap<FileId, BlockSet>,
+    /// The files that have lost part of an append.
+    cut_short: HashSet<FileId>,
+}
+
+impl<'a> Losing<'a> {
+    fn new(recording: &'a CallRecording) -> Losing<'a> {
+        let (lost, stale, cut_short) = Default::default();
+        Losing { recording, lost, stale, cut_short }
+    }
+
+    /// What is lost of a call, given the earlier losses and what is `wanted` of this one.
+    fn loss_of(
+        &self,
+        Risk { change, call, saved }: &Risk<'_>,
+        wanted: Option<&Loss>,
+    ) -> Option<Loss> {
+        let file = (call.volume, call.inode);
+        let mut blocks =
+            self.stale.get(&file).map(|it| it.within(&change.blocks)).unwrap_or_default();
+        if !matches!(call.action, Action::Write { .. }) {
+            let is_lost =
+                |&earlier: &usize| self.lost.contains_key(&self.recording.changes[earlier].at);
+            let must_go = !blocks.is_empty() || change.follows.iter().any(is_lost);
+            return (must_go || wanted.is_some()).then_some(Loss::Whole);
+        }
+        wanted.into_iter().for_each(|loss| blocks.extend(&lost_blocks(change, loss)));
+        if self.recording.rules[call.volume].ordered_appends {
+            let appended = appended_blocks(change);
+            let first_lost = blocks.within(&appended).runs().first().map(|run| run.start);
+            let from =
+                if self.cut_short.contains(&file) { Some(appended.start) } else { first_lost };
+            from.into_iter().for_each(|from| blocks.insert(from..appended.end));
+        }
+        match blocks.intersection(&saved.gaps_in(&change.blocks)).runs() {
+            [] => None,
+            [run] if *run == change.blocks => Some(Loss::Whole),
+            runs => Some(Loss::Blocks(runs.to_vec())),
+        }
+    }
+
+    fn add(&mut self, Risk { change, call, .. }: &Risk<'_>, loss: &Loss) {
+        let (file, blocks) = ((call.volume, call.inode), lost_blocks(change, loss));
+        if !blocks.within(&appended_blocks(change)).is_empty() {
+            self.cut_short.insert(file);
+        }
+        if !blocks.is_empty() {
+            self.stale.entry(file).or_default().extend(&blocks);
+        }
+        self.lost.insert(change.at, loss.clone());
+    }
+}
+
+pub fn lost_blocks(change: &Change, loss: &Loss) -> BlockSet {
+    match loss {
+        Loss::Whole => BlockSet::of([change.blocks.clone()]),
+        Loss::Blocks(runs) => BlockSet::of(runs.iter().cloned()),
+    }
+}
+
+/// The blocks of a write in which the file grew.
+fn appended_blocks(change: &Change) -> std::ops::Range<u64> {
+    let first = (change.size_before / BLOCK_BYTES).max(change.blocks.start);
+    if change.size_after > change.size_before { first..change.blocks.end } else { 0..0 }
+}

@@ -1,0 +1,109 @@
+//! The search for a simpler crash state. The caller checks each state, and keeps the time.
+//!
+//! When it runs to its end, the violation goes away if any one loss is undone, or if the cut comes
+//! one change or answer earlier.
+
+use super::recording::CallRecording;
+use crate::minimise::minimise;
+use crate::state::{CrashState, Loss, LostCalls, Oracle, ShrinkLimits};
+use crate::timeline::Position;
+
+/// Each step returns `None` once the oracle has, and `best` is the result so far.
+struct Search<'a, 'b> {
+    recording: &'a CallRecording,
+    limits: ShrinkLimits<'a>,
+    oracle: Oracle<'b>,
+    answers: Vec<(CrashState, bool)>,
+    best: CrashState,
+}
+
+impl CallRecording {
+    /// Searches from `start`, which must show the violation.
+    pub fn shrink(
+        &self,
+        limits: ShrinkLimits<'_>,
+        start: CrashState,
+        oracle: Oracle<'_>,
+    ) -> CrashState {
+        let answers = vec![(start.clone(), true)];
+        let mut search = Search { recording: self, limits, oracle, answers, best: start };
+        loop {
+            let before = search.best.clone();
+            if search.take_steps().is_none() || search.best == before {
+                return search.best;
+            }
+        }
+    }
+}
+
+impl Search<'_, '_> {
+    fn take_steps(&mut self) -> Option<()> {
+        self.restore_calls()?;
+        self.try_kill()?;
+        self.move_cut_earlier()?;
+        self.lose_torn_writes_whole()
+    }
+
+    fn restore_calls(&mut self) -> Option<()> {
+        let cut = self.best.cut;
+        if self.attempt(cut, &LostCalls::new())? {
+            return Some(());
+        }
+        // Latest first, so that a late loss is left rather than an early one that drags it along.
+        let losses: Vec<_> = self.best.lost_calls.clone().into_iter().rev().collect();
+        minimise(losses, |some| self.attempt(cut, &some.iter().cloned().collect()))
+    }
+
+    /// If all that matters is that a call is missing, a kill just before it does as well.
+    fn try_kill(&mut self) -> Option<()> {
+        let first_lost = self.best.lost_calls.keys().next().copied();
+        if let Some(cut) =
+            first_lost.filter(|&cut| self.limits.may_move_cut && self.recording.may_cut(cut))
+        {
+            self.attempt(cut, &LostCalls::new())?;
+        }
+        Some(())
+    }
+
+    /// Moves the cut earlier with the same losses, so it stays after the last of those.
+    fn move_cut_earlier(&mut self) -> Option<()> {
+        let roots = self.recording.root_losses(&self.best);
+        let mut cuts = self.recording.telling_cuts(self.best.cut);
+        cuts.retain(|cut| self.limits.may_move_cut && Some(cut) > roots.keys().next_back());
+        // The first and the last are the likeliest to settle it.
+        let (mut cuts, mut tries) = (&cuts[..], 0);
+        while !cuts.is_empty() {
+            let next = [0, cuts.len() - 1].get(tries).copied().unwrap_or(cuts.len() / 2);
+            cuts =
+                if self.attempt(cuts[next], &roots)? { &cuts[..next] } else { &cuts[next + 1..] };
+            tries += 1;
+        }
+        Some(())
+    }
+
+    fn lose_torn_writes_whole(&mut self) -> Option<()> {
+        for (at, _) in self.recording.root_losses(&self.best) {
+            let mut roots = self.recording.root_losses(&self.best);
+            roots.entry(at).and_modify(|loss| *loss = Loss::Whole);
+            self.attempt(self.best.cut, &roots)?;
+        }
+        Some(())
+    }
+
+    /// Returns whether the state with these losses shows the violation, and keeps it if so.
+    fn attempt(&mut self, cut: Position, wanted: &LostCalls) -> Option<bool> {
+        let risks = self.recording.risks(cut);
+        let state = risks.losing(wanted);
+        let shows = match self.answers.iter().find(|(known, _)| *known == state) {
+            Some((_, shows)) => *shows,
+            None if risks.treatment(&state) > self.limits.treatments.iter().max().copied() => false,
+            None => {
+                (self.oracle)(&state).inspect(|&shows| self.answers.push((state.clone(), shows)))?
+            }
+        };
+        if shows {
+            self.best = state;
+        }
+        Some(shows)
+    }
+}

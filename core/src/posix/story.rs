@@ -1,0 +1,274 @@
+//! A finding in words: the few calls that matter, what became of each, and the fix.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::cause::Flaw;
+use super::recording::CallRecording;
+use super::repair::{MissingSync, Repair, RepairOutcome};
+use super::tree::{Body, Tree};
+use crate::call::{Action, Call, Entry, SyncScope};
+use crate::state::{CrashState, Loss};
+use crate::text::count;
+use crate::timeline::{Event, Position};
+use crate::words::IoKind;
+
+/// Of the calls on the culprit's file, this many before it are shown, and as many after it.
+const NEIGHBOURS: usize = 2;
+const LOSSES_SHOWN: usize = 4;
+
+/// Tells of one crash state of a recording.
+pub struct Story<'a> {
+    pub recording: &'a CallRecording,
+    pub state: &'a CrashState,
+    /// What the paths of each volume begin with. It is empty for the folder that the user is in.
+    pub roots: &'a [String],
+    /// What an ack is to the reader, as in `the ack`.
+    pub ack: &'a str,
+}
+
+/// A call in words, with the names that its files had when it was made.
+pub struct ToldCall {
+    /// Its place among the recording's calls, from 1.
+    pub number: usize,
+    pub verb: &'static str,
+    pub object: String,
+    /// The path of its file alone.
+    path: String,
+}
+
+impl Story<'_> {
+    fn path(&self, volume: usize, within: &str) -> String {
+        match (&*self.roots[volume], within) {
+            ("", "") => ".".to_owned(),
+            (path, "") | ("", path) => path.to_owned(),
+            (root, within) => format!("{root}/{within}"),
+        }
+    }
+
+    /// The path by which the user knows what the call at this position changed.
+    pub fn known_path(&self, at: Position) -> String {
+        let call = self.recording.call(at);
+        self.path(call.volume, &self.recording.known_path(call))
+    }
+
+    /// Puts into words the calls at these positions. One that only sets a mode or a time has none.
+    pub fn tell(&self, wanted: &BTreeSet<Position>) -> BTreeMap<Position, ToldCall> {
+        let (mut trees, mut told, mut number) =
+            (self.recording.bases().to_vec(), BTreeMap::new(), 0);
+        for (at, call) in self.recording.calls().take_while(|(at, _)| Some(at) <= wanted.last()) {
+            trees[call.volume].change(call.inode, &call.action, call.unix_nanos);
+            if is_told(call) {
+                number += 1;
+                told.extend(
+                    wanted
+                        .contains(&at)
+                        .then(|| (at, self.words(number, call, &trees[call.volume]))),
+                );
+            }
+        }
+        told
+    }
+
+    fn words(&self, number: usize, call: &Call, tree: &Tree) -> ToldCall {
+        let entry = |entry: &Entry| self.path(call.volume, &tree.path_of_entry(entry));
+        let (path, body) =
+            (self.path(call.volume, &tree.path(call.inode)), &tree.node(call.inode).body);
+        let (verb, object) = match (&call.action, body) {
+            (Action::Create { .. }, Body::Folder(_)) => ("mkdir", path.clone()),
+            (Action::Create { .. }, Body::Link(_)) => ("symlink", path.clone()),
+            (Action::Create { .. }, _) => ("create", path.clone()),
+            (Action::Link { at }, _) if entry(at) == path => ("link", path.clone()),
+            (Action::Link { at }, _) => ("link", format!("{path} as {}", entry(at))),
+            (Action::Unlink { at }, Body::Folder(_)) => ("rmdir", entry(at)),
+            (Action::Unlink { at }, _) => ("unlink", entry(at)),
+            (Action::Rename { from, to, swapped: None }, _) => {
+                ("rename", format!("{} to {}", entry(from), entry(to)))
+            }
+            (Action::Rename { from, to, .. }, _) => {
+                ("swap", format!("{} and {}", entry(from), entry(to)))
+            }
+            (Action::Write { bytes, payload, mapped }, _) => {
+                let verb = if payload.is_none() {
+                    "zero"
+                } else if *mapped {
+                    "store"
+                } else {
+                    "write"
+                };
+                let place =
+                    if bytes.start == 0 { String::new() } else { format!(" at {}", bytes.start) };
+                (verb, format!("{path}, {}{place}", count(bytes.end - bytes.start, "byte")))
+            }
+            (Action::Resize { size }, _) => {
+                ("truncate", format!("{path} to {}", count(size, "byte")))
+            }
+            (Action::Sync { scope: SyncScope::Volume, .. }, _) => ("sync", "everything".to_owned()),
+            (Action::Sync { .. } | Action::Fail { kind: IoKind::Flush }, _) => {
+                ("fsync", path.clone())
+            }
+            (Action::Fail { kind }, _) => (kind.name(), path.clone()),
+            (Action::SetAttributes { .. }, _) => ("chmod", path.clone()),
+        };
+        ToldCall { number, verb, object, path }
+    }
+
+    /// The calls that matter, one on each line, and who made the one to blame.
+    pub fn calls(&self, flaw: Flaw, repair: Option<&Repair>) -> String {
+        let shown = self.shown(flaw, repair);
+        let told = self.tell(&shown);
+        let width = |of: fn(&ToldCall) -> usize| told.values().map(of).max().unwrap_or(0);
+        let (digits, verbs) = (width(|it| it.number.to_string().len()), width(|it| it.verb.len()));
+        let objects = width(|it| it.object.chars().count());
+        let mut text = String::new();
+        for &at in &shown {
+            let line = match told.get(&at) {
+                Some(ToldCall { number, verb, object, .. }) => {
+                    let remark =
+                        self.remark(at, flaw).map(|it| format!("<- {it}")).unwrap_or_default();
+                    format!("{number:digits$}  {verb:verbs$}  {object:objects$}    {remark}")
+                }
+                None => format!("{:digits$}  {}", "", self.ack),
+            };
+            text += &format!("  {}\n", line.trim_end());
+        }
+        let hidden =
+            self.recording.root_losses(self.state).keys().filter(|at| !shown.contains(at)).count();
+        if hidden > 0 {
+            text += &format!("  and {} lost\n", count(hidden, "more call"));
+        }
+        let culprit = flaw
+            .culprit()
+            .and_then(|at| Some((told.get(&at)?, self.recording.call(at).caller.as_ref()?)));
+        text + &culprit
+            .map(|(call, by)| format!("Call {} was made by {by}.\n", call.number))
+            .unwrap_or_default()
+    }
+
+    fn shown(&self, flaw: Flaw, repair: Option<&Repair>) -> BTreeSet<Position> {
+        let (recording, cut) = (self.recording, self.state.cut);
+        let mut shown: BTreeSet<Position> =
+            recording.root_losses(self.state).into_keys().take(LOSSES_SHOWN).collect();
+        shown.extend(recording.trigger(self.state));
+        shown.extend(repair.into_iter().flat_map(|it| &it.syncs).flat_map(|it| [it.of, it.before]));
+        if let Some(Repair { outcome: RepairOutcome::NotEnough(other), .. }) = repair {
+            shown.extend(other.culprit());
+        }
+        if let Some(culprit) = flaw.culprit() {
+            let file = |call: &Call| (call.volume, call.inode);
+            let is_near = |(_, call): &(Position, &Call)| {
+                is_told(call) && file(call) == file(recording.call(culprit))
+            };
+            let near: Vec<Position> = recording.calls().filter(is_near).map(|(at, _)| at).collect();
+            let (earlier, later) = near.split_at(near.partition_point(|&at| at <= culprit));
+            shown.extend(earlier.iter().rev().take(NEIGHBOURS + 1));
+            shown.extend(later.iter().filter(|&&at| at < cut).rev().take(NEIGHBOURS));
+            if let Flaw::BadMoment(_) = flaw {
+                let next_change = recording.changes.iter().map(|it| it.at).find(|&at| at >= cut);
+                shown.extend(next_change);
+            }
+        }
+        let is_event_told =
+            |event: &Event| event.as_call().map_or(matches!(event, Event::Ack { .. }), is_told);
+        shown.retain(|at| is_event_told(&recording.entries()[at.0].event));
+        shown
+    }
+
+    fn remark(&self, at: Position, flaw: Flaw) -> Option<&'static str> {
+        let (action, cut) = (&self.recording.call(at).action, self.state.cut);
+        let is_synced_later = || {
+            let own_sync =
+                |sync: &Call| !matches!(sync.action, Action::Sync { scope: SyncScope::Volume, .. });
+            let durable_at = self.recording.change(at).map(|change| change.durable_at);
+            durable_at
+                .and_then(|it| self.recording.entries().get(it.0)?.event.as_call())
+                .is_some_and(own_sync)
+        };
+        Some(match self.state.lost_calls.get(&at) {
+            _ if matches!(action, Action::Fail { .. }) => "failed",
+            _ if flaw == Flaw::BadMoment(at) => "the crash comes after this",
+            _ if at >= cut => "not reached",
+            Some(Loss::Blocks(_)) => "lost in part",
+            Some(_) if flaw != Flaw::Unsynced(at) => "lost",
+            Some(_) if action.changes_name() && is_synced_later() => {
+                "lost: its folder was synced too late"
+            }
+            Some(_) if action.changes_name() => "lost: its folder was never synced",
+            Some(_) if is_synced_later() => "lost: synced too late",
+            Some(_) => "lost: never synced",
+            None if self.recording.trigger(self.state) == Some(at) => "kept",
+            None => return None,
+        })
+    }
+
+    /// What to do about a flaw. Only a repair that has been tried is said to work.
+    pub fn fix(&self, flaw: Flaw, repair: Option<&Repair>) -> String {
+        let number =
+            |at| self.tell(&BTreeSet::from([at])).remove(&at).map_or(0, |call| call.number);
+        let replace = "write a new file, fsync it, and rename it into place, or have recovery handle that state";
+        let Some(Repair { syncs, outcome }) = repair else {
+            return match flaw {
+                Flaw::BadMoment(at) => format!(
+                    "No fsync can help: the change is not atomic, and a kill after call {} shows it.\nFix: {replace}.",
+                    number(at)
+                ),
+                Flaw::Torn(at) => format!(
+                    "No fsync can help: a write of several blocks, like call {}, can survive in part.\nFix: {replace}.",
+                    number(at)
+                ),
+                Flaw::Late(at) => {
+                    format!("Fix: make call {}, and sync it, before {}.", number(at), self.ack)
+                }
+                Flaw::Unheeded(at) => format!(
+                    "Fix: heed the failure of call {}. After a short write, write the rest or fail; after a failed fsync, count the unsynced data as lost.",
+                    number(at)
+                ),
+                Flaw::Unsynced(at) => format!("Fix, not tested: sync call {} in time.", number(at)),
+                Flaw::Unknown => "No call could be blamed.".to_owned(),
+            };
+        };
+        let steps: Vec<String> = syncs.iter().map(|&sync| self.advice(sync)).collect();
+        let result = match *outcome {
+            RepairOutcome::Safe { is_exhaustive: true, .. } => {
+                "With that, every state is safe.".to_owned()
+            }
+            RepairOutcome::Safe { states, .. } => format!(
+                "With that wherever it applies, all {} tried are safe.",
+                count(states, "state")
+            ),
+            RepairOutcome::NotEnough(Flaw::BadMoment(at) | Flaw::Torn(at)) => format!(
+                "That is not enough: a crash at call {} fails too, and no fsync can help there.",
+                number(at)
+            ),
+            RepairOutcome::NotEnough(_) => {
+                "That is not enough: other states still fail.".to_owned()
+            }
+            RepairOutcome::OutOfTime => "There was no time to test that.".to_owned(),
+        };
+        format!("Fix: {}. {result}", steps.join(", and "))
+    }
+
+    fn advice(&self, MissingSync { of, before }: MissingSync) -> String {
+        let (told, call) = (self.tell(&BTreeSet::from([of, before])), self.recording.call(of));
+        let when =
+            told.get(&before).map_or(self.ack.to_owned(), |it| format!("call {}", it.number));
+        let (volume, inode) = self.recording.to_sync_for(of);
+        let what = if call.action.changes_name() {
+            format!(
+                "the folder {} after call {} and",
+                self.path(volume, &self.recording.ends()[volume].path(inode)),
+                told[&of].number
+            )
+        } else if told[&of].path != self.known_path(of)
+            && inode >= self.recording.bases()[volume].next_inode()
+        {
+            "the new file".to_owned()
+        } else {
+            told[&of].path.clone()
+        };
+        format!("fsync {what} before {when}")
+    }
+}
+
+fn is_told(call: &Call) -> bool {
+    !matches!(call.action, Action::SetAttributes { .. })
+}

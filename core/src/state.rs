@@ -1,0 +1,91 @@
+//! A crash state: a cut in the timeline, and what survives it. The crash models give it meaning.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::sectors::Sectors;
+use crate::timeline::Position;
+use crate::words::UnflushedPolicy;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CrashState {
+    pub cut: Position,
+    /// In the block model, one for each volume.
+    pub volumes: Vec<Survivors>,
+    /// In the posix model, the calls before the cut that do not survive it.
+    pub lost_calls: LostCalls,
+}
+
+/// The writes of one volume that are on its disk after the crash. All others are not.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Survivors {
+    /// This many writes, from the first, are there in full.
+    pub intact_prefix: usize,
+    /// Of later writes, by index, the sectors that are there.
+    pub kept_after_prefix: BTreeMap<usize, Vec<Sectors>>,
+}
+
+pub type LostCalls = BTreeMap<Position, Loss>;
+
+/// How much of one file call is lost.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Loss {
+    Whole,
+    /// What a write put in these 4 KiB blocks of its file.
+    Blocks(Vec<Range<u64>>),
+}
+
+/// How many of the writes or calls that were at risk met each fate.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct FateCounts {
+    pub kept: u64,
+    pub dropped: u64,
+    pub torn: u64,
+}
+
+/// The states that are wanted of a recording.
+#[derive(Clone, Copy)]
+pub struct PlanRequest<'a> {
+    pub allowed: &'a [UnflushedPolicy],
+    /// At most this many are planned.
+    pub count: usize,
+    /// How many of those will surely be checked, since other recordings get their turns too.
+    pub share: usize,
+    /// Whether this is the first recording of its run. Others leave out what looks alike in all.
+    pub is_first: bool,
+    /// Whether to leave out the volumes as they began, as for a recording with no acks of its own.
+    pub skips_start: bool,
+}
+
+impl PlanRequest<'_> {
+    /// For the only recording of a workload.
+    pub fn of_workload(allowed: &[UnflushedPolicy], count: usize) -> PlanRequest<'_> {
+        PlanRequest { allowed, count, share: count, is_first: true, skips_start: false }
+    }
+
+    /// For the recording of a setup or a recovery.
+    pub fn without_acks(allowed: &[UnflushedPolicy], count: usize) -> PlanRequest<'_> {
+        PlanRequest { skips_start: true, ..PlanRequest::of_workload(allowed, count) }
+    }
+}
+
+/// Says whether a state shows the violation that is being shrunk, or with `None` ends the search.
+pub type Oracle<'a> = &'a mut dyn FnMut(&CrashState) -> Option<bool>;
+
+/// The states among which a simpler one is looked for.
+#[derive(Clone, Copy)]
+pub struct ShrinkLimits<'a> {
+    pub may_move_cut: bool,
+    /// No state is tried that is harsher than all of these.
+    pub treatments: &'a [UnflushedPolicy],
+}
+
+impl CrashState {
+    pub fn of_disks(cut: Position, volumes: Vec<Survivors>) -> CrashState {
+        CrashState { cut, volumes, lost_calls: LostCalls::new() }
+    }
+
+    pub fn of_calls(cut: Position, lost_calls: LostCalls) -> CrashState {
+        CrashState { cut, volumes: Vec::new(), lost_calls }
+    }
+}

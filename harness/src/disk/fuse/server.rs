@@ -1,0 +1,416 @@
+//! The FUSE requests, each passed on to the volume.
+//!
+//! A request that is not listed is answered with "not implemented", and the kernel then does it by
+//! itself: locks, seeking, and `copy_file_range` as reads and writes. There are no extended attributes.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use crashfarm_agent::protocol::SYNC_ATTRIBUTE;
+use crashfarm_core::posix::{BLOCK_BYTES, Body, Tree};
+use crashfarm_core::{FileName, Inode};
+use fuser::{
+    BsdFileFlags, Errno, FileAttr, FileHandle, Filesystem, FopenFlags, Generation, INodeNo,
+    InitFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate,
+    ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite,
+    Request, TimeOrNow, WriteFlags,
+};
+use parking_lot::Mutex;
+
+use super::volume::{NAME_BYTES_MAX, Volume, answer, entry, holder, inode};
+use crate::disk::calls::unix_nanos;
+
+/// Every change passes through the kernel, so what it has cached stays right.
+const CACHE_TIME: Duration = Duration::from_secs(24 * 60 * 60);
+const GENERATION: Generation = Generation(0);
+
+pub struct Server {
+    pub volume: Volume,
+    pub transfer_bytes_max: u32,
+    /// For each open folder, its names as they were when it was first read. A program may remove
+    /// some between two reads.
+    pub listings: Mutex<Vec<Vec<FileName>>>,
+}
+
+fn answer_entry(reply: ReplyEntry, result: Result<FileAttr, Errno>) {
+    match result {
+        Ok(attributes) => reply.entry(&CACHE_TIME, &attributes, GENERATION),
+        Err(error) => reply.error(error),
+    }
+}
+
+fn answer_attributes(reply: ReplyAttr, result: Result<FileAttr, Errno>) {
+    match result {
+        Ok(attributes) => reply.attr(&CACHE_TIME, &attributes),
+        Err(error) => reply.error(error),
+    }
+}
+
+fn answer_created(reply: ReplyCreate, result: Result<FileAttr, Errno>) {
+    match result {
+        Ok(it) => {
+            reply.created(&CACHE_TIME, &it, GENERATION, FileHandle(0), FopenFlags::FOPEN_KEEP_CACHE)
+        }
+        Err(error) => reply.error(error),
+    }
+}
+
+fn answer_data(reply: ReplyData, result: Result<impl AsRef<[u8]>, Errno>) {
+    match result {
+        Ok(bytes) => reply.data(bytes.as_ref()),
+        Err(error) => reply.error(error),
+    }
+}
+
+/// Follows a name in a folder, `.` and `..` included.
+fn child(tree: &Tree, folder: Inode, name: &[u8]) -> Option<Inode> {
+    match name {
+        b"." => Some(folder),
+        b".." => Some(tree.node(folder).names().first().map_or(folder, |it| it.folder)),
+        _ => tree.lookup(folder, name),
+    }
+}
+
+impl Server {
+    fn make(
+        &self,
+        request: &Request,
+        folder: INodeNo,
+        name: &OsStr,
+        mode: u32,
+    ) -> Result<FileAttr, Errno> {
+        self.volume.create(request.pid(), Some(entry(folder, name)?), mode, None)
+    }
+}
+
+impl Filesystem for Server {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
+        // The writeback of a mapping must not wait in the kernel, where a later sync could pass it.
+        let is_accepted = config.set_max_write(self.transfer_bytes_max).is_ok()
+            && config.set_max_background(u16::MAX).is_ok()
+            && config.add_capabilities(InitFlags::FUSE_DO_READDIRPLUS).is_ok();
+        if is_accepted { Ok(()) } else { Err(io::Error::other("the kernel's FUSE is too old")) }
+    }
+
+    fn lookup(&self, _: &Request, folder: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let found = entry(folder, name)
+            .and_then(|at| self.volume.anyone.look(|live| holder(&live.tree, &at))?);
+        answer_entry(reply, found.and_then(|inode| self.volume.attributes(inode)));
+    }
+
+    fn forget(&self, _: &Request, number: INodeNo, _: u64) {
+        let _ = self.volume.anyone.look(|live| live.release_if_nameless(inode(number)));
+    }
+
+    fn getattr(&self, _: &Request, number: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        answer_attributes(reply, self.volume.attributes(inode(number)));
+    }
+
+    /// Every file has the one owner, so a change of that is accepted and does nothing.
+    fn setattr(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        mode: Option<u32>,
+        _uid: Option<u32>,
+        _gid: Option<u32>,
+        size: Option<u64>,
+        _atime: Option<TimeOrNow>,
+        mtime: Option<TimeOrNow>,
+        _ctime: Option<SystemTime>,
+        _: Option<FileHandle>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<BsdFileFlags>,
+        _: bool,
+        reply: ReplyAttr,
+    ) {
+        let (volume, inode) = (&self.volume, inode(number));
+        let modified_nanos = mtime.map(|time| match time {
+            TimeOrNow::SpecificTime(time) => unix_nanos(time),
+            TimeOrNow::Now => unix_nanos(SystemTime::now()),
+        });
+        let resized = size.map_or(Ok(()), |size| volume.resize(request.pid(), inode, size));
+        let changed = resized.and_then(|()| volume.set_attributes(inode, mode, modified_nanos));
+        answer_attributes(reply, changed.and_then(|()| volume.attributes(inode)));
+    }
+
+    fn readlink(&self, _: &Request, number: INodeNo, reply: ReplyData) {
+        let target = self.volume.anyone.look(|live| match &live.tree.node(inode(number)).body {
+            Body::Link(target) => Ok(target.clone()),
+            _ => Err(Errno::EINVAL),
+        });
+        answer_data(reply, target.flatten());
+    }
+
+    fn mknod(
+        &self,
+        request: &Request,
+        folder: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        _: u32,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        answer_entry(reply, self.make(request, folder, name, mode));
+    }
+
+    fn mkdir(
+        &self,
+        request: &Request,
+        folder: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        answer_entry(reply, self.make(request, folder, name, libc::S_IFDIR | mode));
+    }
+
+    fn create(
+        &self,
+        request: &Request,
+        folder: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        _: i32,
+        _: bool,
+        _: Owner,
+        reply: ReplyCreate,
+    ) {
+        answer_created(reply, self.make(request, folder, name, libc::S_IFREG | mode));
+    }
+
+    fn tmpfile(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        mode: u32,
+        _: u32,
+        _: i32,
+        _: bool,
+        _: Owner,
+        reply: ReplyCreate,
+    ) {
+        answer_created(reply, self.volume.create(request.pid(), None, libc::S_IFREG | mode, None));
+    }
+
+    fn symlink(
+        &self,
+        request: &Request,
+        folder: INodeNo,
+        name: &OsStr,
+        target: &Path,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        let (mode, target) = (libc::S_IFLNK | 0o777, Some(target.as_os_str().as_bytes().into()));
+        answer_entry(
+            reply,
+            entry(folder, name)
+                .and_then(|at| self.volume.create(request.pid(), Some(at), mode, target)),
+        );
+    }
+
+    fn link(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        folder: INodeNo,
+        name: &OsStr,
+        reply: ReplyEntry,
+    ) {
+        answer_entry(
+            reply,
+            entry(folder, name).and_then(|at| self.volume.link(request.pid(), inode(number), at)),
+        );
+    }
+
+    fn unlink(&self, request: &Request, folder: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        answer(reply, entry(folder, name).and_then(|at| self.volume.remove(request.pid(), at)));
+    }
+
+    fn rmdir(&self, request: &Request, folder: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.unlink(request, folder, name, reply);
+    }
+
+    fn rename(
+        &self,
+        request: &Request,
+        folder: INodeNo,
+        name: &OsStr,
+        new_folder: INodeNo,
+        new_name: &OsStr,
+        flags: RenameFlags,
+        _: Option<Owner>,
+        reply: ReplyEmpty,
+    ) {
+        let rename = || {
+            self.volume.rename(
+                request.pid(),
+                entry(folder, name)?,
+                entry(new_folder, new_name)?,
+                flags,
+            )
+        };
+        answer(reply, rename());
+    }
+
+    /// This answer tells the kernel to open and close files without asking.
+    fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        reply.error(Errno::ENOSYS);
+    }
+
+    fn read(
+        &self,
+        _: &Request,
+        number: INodeNo,
+        _: FileHandle,
+        start: u64,
+        length: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
+        answer_data(reply, self.volume.anyone.read(inode(number), start, length as usize));
+    }
+
+    fn write(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        _: FileHandle,
+        start: u64,
+        data: &[u8],
+        how: WriteFlags,
+        flags: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        let written = match how.contains(WriteFlags::FUSE_WRITE_CACHE) {
+            true => self.volume.anyone.write(inode(number), start, data, true),
+            false => self.volume.write(request.pid(), inode(number), start, data, flags.0),
+        };
+        match written {
+            Ok(length) => reply.written(length as u32),
+            Err(error) => reply.error(error),
+        }
+    }
+
+    fn fallocate(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        _: FileHandle,
+        start: u64,
+        length: u64,
+        mode: i32,
+        reply: ReplyEmpty,
+    ) {
+        answer(
+            reply,
+            self.volume.allocate(request.pid(), inode(number), start..start + length, mode),
+        );
+    }
+
+    /// Where nobody watches, "not implemented" has the kernel skip all further syncs.
+    fn fsync(&self, request: &Request, number: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        match self.volume.is_watched() {
+            true => self.volume.sync_file(request.pid(), inode(number), reply),
+            false => reply.error(Errno::ENOSYS),
+        }
+    }
+
+    fn fsyncdir(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        handle: FileHandle,
+        data_only: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.fsync(request, number, handle, data_only, reply);
+    }
+
+    fn setxattr(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        name: &OsStr,
+        _: &[u8],
+        _: i32,
+        _: u32,
+        reply: ReplyEmpty,
+    ) {
+        if name == SYNC_ATTRIBUTE {
+            self.volume.sync_all(reply)
+        } else {
+            reply.error(Errno::EOPNOTSUPP)
+        }
+    }
+
+    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        let mut listings = self.listings.lock();
+        listings.push(Vec::new());
+        reply.opened(FileHandle(listings.len() as u64 - 1), FopenFlags::empty());
+    }
+
+    fn readdirplus(
+        &self,
+        _: &Request,
+        number: INodeNo,
+        handle: FileHandle,
+        done: u64,
+        mut reply: ReplyDirectoryPlus,
+    ) {
+        let (folder, names) = (inode(number), &mut self.listings.lock()[handle.0 as usize]);
+        let listed = self.volume.anyone.look(|live| {
+            if done == 0 || names.is_empty() {
+                let children = live.tree.node(folder).children().map(|(name, _)| name.clone());
+                *names =
+                    [&b"."[..], b".."].map(FileName::from).into_iter().chain(children).collect();
+            }
+            for (next, name) in (done + 1..).zip(names.get(done as usize..).unwrap_or_default()) {
+                let Some(inode) = child(&live.tree, folder, name) else { continue };
+                let it = self.volume.attributes_in(&live.tree, inode);
+                if reply.add(it.ino, next, OsStr::from_bytes(name), &CACHE_TIME, &it, GENERATION) {
+                    break;
+                }
+            }
+        });
+        match listed {
+            Ok(()) => reply.ok(),
+            Err(error) => reply.error(error),
+        }
+    }
+
+    fn releasedir(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        reply: ReplyEmpty,
+    ) {
+        self.listings.lock()[handle.0 as usize] = Vec::new();
+        reply.ok();
+    }
+
+    fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
+        let (block, inodes) = (BLOCK_BYTES as u32, u64::from(u32::MAX));
+        match self.volume.anyone.look(|live| (live.size_blocks, *live.free_blocks())) {
+            Ok((all, free)) => {
+                reply.statfs(all, free, free, inodes, inodes, block, NAME_BYTES_MAX as u32, block)
+            }
+            Err(error) => reply.error(error),
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! What each file call means for a posix volume, and when it is refused.
+//!
+//! The kernel has already checked permissions, and whether names exist.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, SystemTime};
+
+use crashfarm_agent::caller::Snapshot;
+use crashfarm_core::posix::{BLOCK_BYTES, Tree};
+use crashfarm_core::{Action, Entry, FileName, Inode, SyncScope};
+use fuser::{Errno, FileAttr, FileType, INodeNo, RenameFlags, ReplyEmpty};
+use parking_lot::Mutex;
+
+use crate::disk::calls::{Calling, Syncing};
+
+pub const NAME_BYTES_MAX: usize = 255;
+/// Following a stack costs as much as the call itself, so later calls go without a caller.
+const SNAPSHOTS_MAX: u32 = 20_000;
+
+type TakeSnapshot = Box<dyn FnMut(u32) -> Option<Snapshot> + Send>;
+
+pub struct Volume {
+    /// For the calls that change nothing, and so need no caller.
+    pub anyone: Calling,
+    owner: (u32, u32),
+    /// It comes with how often it has been used.
+    snapshot: Mutex<(TakeSnapshot, u32)>,
+    /// For each thread that is writing with `O_DSYNC`, what it has written. The kernel follows that
+    /// with what looks like a sync of the whole file.
+    synced_writes: Mutex<HashMap<u32, (Inode, Range<u64>)>>,
+}
+
+pub fn inode(number: INodeNo) -> Inode {
+    Inode((number.0 - 1) as u32)
+}
+
+pub fn entry(folder: INodeNo, name: &OsStr) -> Result<Entry, Errno> {
+    let entry = Entry { folder: inode(folder), name: name.as_bytes().into() };
+    if name.len() > NAME_BYTES_MAX { Err(Errno::ENAMETOOLONG) } else { Ok(entry) }
+}
+
+pub fn holder(tree: &Tree, at: &Entry) -> Result<Inode, Errno> {
+    tree.lookup(at.folder, &at.name).ok_or(Errno::ENOENT)
+}
+
+fn check_removable(tree: &Tree, inode: Inode) -> Result<(), Errno> {
+    tree.node(inode).children().next().map_or(Ok(()), |_| Err(Errno::ENOTEMPTY))
+}
+
+impl Volume {
+    pub fn new(anyone: Calling, owner: (u32, u32), snapshot: TakeSnapshot) -> Volume {
+        Volume {
+            anyone,
+            owner,
+            snapshot: Mutex::new((snapshot, 0)),
+            synced_writes: Mutex::default(),
+        }
+    }
+
+    /// Whether crash states will be taken from its calls.
+    pub fn is_watched(&self) -> bool {
+        self.anyone.recorder.call_watch.get().is_some()
+    }
+
+    fn by(&self, thread: u32) -> Calling {
+        let (take, taken) = &mut *self.snapshot.lock();
+        *taken = taken.saturating_add(1);
+        let watch = self.anyone.recorder.call_watch.get().filter(|_| *taken <= SNAPSHOTS_MAX);
+        let caller = watch.and_then(|watch| take(thread).map(|it| watch.callers.lock().name(&it)));
+        Calling { caller, ..self.anyone.clone() }
+    }
+
+    pub fn attributes(&self, inode: Inode) -> Result<FileAttr, Errno> {
+        self.anyone.look(|live| self.attributes_in(&live.tree, inode))
+    }
+
+    pub fn attributes_in(&self, tree: &Tree, inode: Inode) -> FileAttr {
+        let node = tree.node(inode);
+        let since = Duration::from_nanos(node.modified_nanos.unsigned_abs());
+        let time = if node.modified_nanos < 0 {
+            SystemTime::UNIX_EPOCH - since
+        } else {
+            SystemTime::UNIX_EPOCH + since
+        };
+        let kind = match node.mode & libc::S_IFMT {
+            libc::S_IFDIR => FileType::Directory,
+            libc::S_IFLNK => FileType::Symlink,
+            libc::S_IFIFO => FileType::NamedPipe,
+            libc::S_IFSOCK => FileType::Socket,
+            libc::S_IFCHR => FileType::CharDevice,
+            libc::S_IFBLK => FileType::BlockDevice,
+            _ => FileType::RegularFile,
+        };
+        FileAttr {
+            ino: INodeNo(u64::from(inode.0) + 1),
+            size: node.size(),
+            blocks: node.size().div_ceil(BLOCK_BYTES) * (BLOCK_BYTES / 512),
+            atime: time,
+            mtime: time,
+            ctime: time,
+            crtime: time,
+            kind,
+            perm: (node.mode & !libc::S_IFMT) as u16,
+            nlink: node.names().len() as u32 + u32::from(inode == Inode::ROOT),
+            uid: self.owner.0,
+            gid: self.owner.1,
+            rdev: 0,
+            blksize: BLOCK_BYTES as u32,
+            flags: 0,
+        }
+    }
+
+    pub fn create(
+        &self,
+        thread: u32,
+        at: Option<Entry>,
+        mode: u32,
+        link_target: Option<FileName>,
+    ) -> Result<FileAttr, Errno> {
+        self.attributes(self.by(thread).change(|tree| {
+            if at.as_ref().is_some_and(|at| holder(tree, at).is_ok()) {
+                return Err(Errno::EEXIST);
+            }
+            Ok((tree.next_inode(), Action::Create { at, mode, link_target }))
+        })?)
+    }
+
+    pub fn link(&self, thread: u32, inode: Inode, at: Entry) -> Result<FileAttr, Errno> {
+        self.attributes(self.by(thread).change(|_| Ok((inode, Action::Link { at })))?)
+    }
+
+    pub fn remove(&self, thread: u32, at: Entry) -> Result<(), Errno> {
+        let decide = |tree: &Tree| {
+            let inode = holder(tree, &at)?;
+            check_removable(tree, inode).map(|()| (inode, Action::Unlink { at }))
+        };
+        self.by(thread).change(decide).map(drop)
+    }
+
+    pub fn rename(
+        &self,
+        thread: u32,
+        from: Entry,
+        to: Entry,
+        flags: RenameFlags,
+    ) -> Result<(), Errno> {
+        let decide = |tree: &Tree| {
+            let swapped = match holder(tree, &to) {
+                _ if flags.contains(RenameFlags::RENAME_WHITEOUT) => return Err(Errno::EINVAL),
+                other if flags.contains(RenameFlags::RENAME_EXCHANGE) => Some(other?),
+                Ok(_) if flags.contains(RenameFlags::RENAME_NOREPLACE) => {
+                    return Err(Errno::EEXIST);
+                }
+                Ok(replaced) => check_removable(tree, replaced).map(|()| None)?,
+                Err(_) => None,
+            };
+            Ok((holder(tree, &from)?, Action::Rename { from, to, swapped }))
+        };
+        self.by(thread).change(decide).map(drop)
+    }
+
+    pub fn resize(&self, thread: u32, inode: Inode, size: u64) -> Result<(), Errno> {
+        if self.attributes(inode)?.size == size {
+            return Ok(());
+        }
+        self.by(thread).change(|_| Ok((inode, Action::Resize { size }))).map(drop)
+    }
+
+    pub fn set_attributes(
+        &self,
+        inode: Inode,
+        mode: Option<u32>,
+        modified_nanos: Option<i64>,
+    ) -> Result<(), Errno> {
+        if mode.is_none() && modified_nanos.is_none() {
+            return Ok(());
+        }
+        let decide = |tree: &Tree| {
+            let node = tree.node(inode);
+            let (mode, modified_nanos) =
+                (mode.unwrap_or(node.mode), modified_nanos.unwrap_or(node.modified_nanos));
+            Ok((inode, Action::SetAttributes { mode, modified_nanos }))
+        };
+        self.anyone.change(decide).map(drop)
+    }
+
+    /// `flags` are those of `open`, with any that this one write adds.
+    pub fn write(
+        &self,
+        thread: u32,
+        inode: Inode,
+        start: u64,
+        data: &[u8],
+        flags: i32,
+    ) -> Result<usize, Errno> {
+        let calling = self.by(thread);
+        let written = calling.write(inode, start, data, false)?;
+        let bytes = start..start + written as u64;
+        match (flags & libc::O_DSYNC != 0, flags & libc::O_DIRECT != 0) {
+            // If it is asynchronous, no sync follows.
+            (true, true) => calling.begin_sync(inode, SyncScope::Bytes(bytes))?.finish()?,
+            (true, false) => {
+                self.synced_writes.lock().entry(thread).or_insert((inode, bytes.clone())).1.end =
+                    bytes.end
+            }
+            (false, _) => {}
+        }
+        Ok(written)
+    }
+
+    pub fn allocate(
+        &self,
+        thread: u32,
+        inode: Inode,
+        bytes: Range<u64>,
+        mode: i32,
+    ) -> Result<(), Errno> {
+        let (calling, size) = (self.by(thread), self.attributes(inode)?.size);
+        let clears = mode & (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE) != 0;
+        if clears && bytes.start < size {
+            let zeroes = Action::Write {
+                bytes: bytes.start..bytes.end.min(size),
+                payload: None,
+                mapped: false,
+            };
+            calling.change(|_| Ok((inode, zeroes)))?;
+        }
+        if mode & libc::FALLOC_FL_PUNCH_HOLE == 0 {
+            calling.reserve(inode, &bytes)?;
+        }
+        if mode & libc::FALLOC_FL_KEEP_SIZE == 0 && bytes.end > size {
+            calling.change(|_| Ok((inode, Action::Resize { size: bytes.end })))?;
+        }
+        Ok(())
+    }
+
+    pub fn sync_file(&self, thread: u32, inode: Inode, reply: ReplyEmpty) {
+        let written = self.synced_writes.lock().remove(&thread).filter(|(file, _)| *file == inode);
+        let scope = written.map_or(SyncScope::Inode, |(_, bytes)| SyncScope::Bytes(bytes));
+        self.answer_sync(self.by(thread).begin_sync(inode, scope), reply);
+    }
+
+    pub fn sync_all(&self, reply: ReplyEmpty) {
+        self.answer_sync(self.anyone.clone().begin_sync(Inode::ROOT, SyncScope::Volume), reply);
+    }
+
+    /// A sync that must wait does so on a thread of its own, so that other calls can overtake it.
+    fn answer_sync(&self, begun: Result<Syncing, Errno>, reply: ReplyEmpty) {
+        let syncing = match begun {
+            Ok(syncing) => syncing,
+            Err(error) => return reply.error(error),
+        };
+        let recorder = self.anyone.recorder.clone();
+        let must_wait = !syncing.hold.is_zero()
+            || recorder.call_watch.get().is_some_and(|it| it.drain.get().is_some());
+        let finish = move || {
+            std::thread::sleep(syncing.hold);
+            // An ack that was printed before this sync must not seem to be covered by it.
+            recorder
+                .call_watch
+                .get()
+                .and_then(|it| it.drain.get())
+                .into_iter()
+                .for_each(|drain| drain());
+            answer(reply, syncing.finish());
+        };
+        if must_wait { drop(std::thread::spawn(finish)) } else { finish() }
+    }
+}
+
+pub fn answer(reply: ReplyEmpty, result: Result<(), Errno>) {
+    match result {
+        Ok(()) => reply.ok(),
+        Err(error) => reply.error(error),
+    }
+}
