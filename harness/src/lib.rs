@@ -20,6 +20,7 @@ pub mod disk;
 pub mod machine;
 
 pub mod qemu;
+pub mod sandbox;
 
 // The three things that a scenario chooses.
 pub mod target;

@@ -1,4 +1,4 @@
-//! What tells one boot from another, for a guest that serves many sessions: its boot id and /dev.
+//! What tells one boot from another, for a machine that serves many sessions: its boot id and /dev.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};

@@ -1,43 +1,29 @@
-//! The first process of a crashfarm guest: it brings the machine up, then serves the
-//! controller's requests over a virtio serial port.
+//! The first process of a crashfarm machine: it brings the machine up, then serves the
+//! controller's requests. What only a [`guest`] or only a [`sandbox`] does is in those modules.
 //!
-//! A guest hosts one *session* at a time: a fresh root, the volumes mounted, and the processes
+//! A machine hosts one *session* at a time: a fresh root, the volumes mounted, and the processes
 //! that use them. Closing a session leaves nothing that the next one could see, or it fails, and
-//! the controller replaces the guest.
+//! the controller replaces the machine.
 
+mod account;
 mod background;
-mod boot;
-mod busy_machine;
 pub mod caller;
+pub mod descriptors;
 mod files;
+mod filter;
+pub mod fuse;
+pub mod guest;
 mod identity;
 mod intercept;
-mod journal;
-mod kernel_log;
 mod link;
 mod network;
+mod posix;
 pub mod probe;
 mod process;
 pub mod protocol;
-mod refusals;
 mod root;
+pub mod sandbox;
 mod serve;
-mod space;
+mod settled;
+mod system;
 mod terminal;
-mod trace;
-mod tracefs;
-mod volume;
-mod writeback;
-
-use std::process::ExitCode;
-
-/// Runs as process 1. Returning makes the kernel panic, which ends QEMU.
-pub fn main() -> ExitCode {
-    if !rustix::process::getpid().is_init() {
-        eprintln!("the crashfarm agent runs only as the first process of a guest");
-        return ExitCode::FAILURE;
-    }
-    let Err(error) = boot::bring_up().and_then(serve::serve);
-    eprintln!("agent: {error:#}");
-    ExitCode::FAILURE
-}

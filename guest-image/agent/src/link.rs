@@ -1,28 +1,24 @@
-//! The serial port to the controller.
+//! The line to the controller: a guest's serial port, or a sandbox's socket.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufReader, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::boot::wait_for;
-use crate::protocol::{Message, encode};
+use crate::protocol::{Message, Setup, decode, encode};
 
 /// The sending half. Any thread may use it; frames never interleave.
 #[derive(Clone)]
 pub struct Link(Arc<Mutex<File>>);
 
 impl Link {
-    pub fn open() -> Result<(Link, BufReader<File>)> {
-        let port = wait_for("the serial port", || {
-            let mut nodes = fs::read_dir("/dev").ok()?.flatten();
-            let node =
-                nodes.find(|node| node.file_name().to_string_lossy().starts_with("vport"))?;
-            File::options().read(true).write(true).open(node.path()).ok()
-        })?;
+    /// Returns both halves, and the first thing that the controller says.
+    pub fn open(port: File) -> Result<(Link, BufReader<File>, Setup)> {
         let link = Link(Arc::new(Mutex::new(port.try_clone()?)));
-        Ok((link, BufReader::new(port)))
+        let mut requests = BufReader::new(port);
+        let setup = decode(&mut requests).context("reading the machine's setup")?;
+        Ok((link, requests, setup))
     }
 
     pub fn send(&self, message: &Message) {

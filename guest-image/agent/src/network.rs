@@ -1,9 +1,10 @@
-//! The guest's interfaces, and the relay to servers that listen only on loopback.
+//! The machine's interfaces, and the relay to servers that listen on its loopback.
 //!
-//! The guest gets an address and no route: it can answer the controller and reach nothing.
+//! A guest gets an address and no route: it can answer the controller and reach nothing. A sandbox
+//! has only its loopback.
 
-use std::io;
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream, UdpSocket};
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
@@ -11,29 +12,31 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::background::Task;
+use crate::posix::PosixVolumes;
 use crate::protocol::GUEST_ADDRESS;
 
-pub fn bring_up() -> io::Result<()> {
-    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+const RELAY_BUFFER_BYTES: usize = 64 << 10;
+
+pub fn bring_up(interface: &str) -> io::Result<()> {
+    configure(interface, libc::SIOCSIFFLAGS, |request| {
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as i16;
+    })
+}
+
+pub fn bring_up_with_address(interface: &str, ip: Ipv4Addr) -> io::Result<()> {
     let mut address = libc::sockaddr { sa_family: libc::AF_INET as u16, sa_data: [0; 14] };
     // In a `sockaddr_in` the address follows two bytes of port.
-    address.sa_data[2..6]
-        .copy_from_slice(&GUEST_ADDRESS.octets().map(|octet| octet as libc::c_char));
-    configure(&socket, "eth0", libc::SIOCSIFADDR, |request| request.ifr_ifru.ifru_addr = address)?;
-    for interface in ["lo", "eth0"] {
-        configure(&socket, interface, libc::SIOCSIFFLAGS, |request| {
-            request.ifr_ifru.ifru_flags = libc::IFF_UP as i16;
-        })?;
-    }
-    Ok(())
+    address.sa_data[2..6].copy_from_slice(&ip.octets().map(|octet| octet as libc::c_char));
+    configure(interface, libc::SIOCSIFADDR, |request| request.ifr_ifru.ifru_addr = address)?;
+    bring_up(interface)
 }
 
 fn configure(
-    socket: &UdpSocket,
     interface: &str,
     operation: libc::c_ulong,
     fill: impl FnOnce(&mut libc::ifreq),
 ) -> io::Result<()> {
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     // SAFETY: an `ifreq` is plain data, for which zeroes are valid.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
     for (slot, byte) in request.ifr_name.iter_mut().zip(interface.bytes()) {
@@ -58,21 +61,46 @@ pub fn expose(port: u16) -> Result<Option<Task>> {
         let mut waiting = [PollFd::new(&listener, PollFlags::IN)];
         if poll(&mut waiting, Some(&timeout)) == Ok(1) {
             // A connection that cannot be relayed is dropped, as the server itself would.
-            let _ = listener.accept().and_then(|(outer, _)| relay(outer, port));
+            let _ = listener
+                .accept()
+                .and_then(|(outer, _)| relay(outer, port, PosixVolumes::default()));
         }
         Duration::ZERO
     })))
 }
 
-fn relay(outer: TcpStream, port: u16) -> io::Result<()> {
+/// Relays each connection that `listener` gets to `localhost:port`, for as long as the agent lives.
+pub fn relay_all(listener: TcpListener, port: u16, volumes: PosixVolumes) {
+    std::thread::spawn(move || {
+        for outer in listener.incoming().flatten() {
+            let _ = relay(outer, port, volumes.clone());
+        }
+    });
+}
+
+fn relay(outer: TcpStream, port: u16, volumes: PosixVolumes) -> io::Result<()> {
     let inner = TcpStream::connect((Ipv4Addr::LOCALHOST, port))
-        .or_else(|_| TcpStream::connect((std::net::Ipv6Addr::LOCALHOST, port)))?;
-    for (mut from, mut to) in [(outer.try_clone()?, inner.try_clone()?), (inner, outer)] {
-        to.set_nodelay(true)?;
-        std::thread::spawn(move || {
-            let _ = io::copy(&mut from, &mut to);
-            let _ = to.shutdown(Shutdown::Both);
-        });
-    }
+        .or_else(|_| TcpStream::connect((Ipv6Addr::LOCALHOST, port)))?;
+    copy(outer.try_clone()?, inner.try_clone()?, || {})?;
+    copy(inner, outer, move || volumes.push_mappings())
+}
+
+/// Copies one direction of a connection, on a thread of its own.
+fn copy(
+    mut from: TcpStream,
+    mut to: TcpStream,
+    before_sending: impl Fn() + Send + 'static,
+) -> io::Result<()> {
+    to.set_nodelay(true)?;
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; RELAY_BUFFER_BYTES];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            before_sending();
+            if to.write_all(&buffer[..length]).is_err() {
+                break;
+            }
+        }
+        let _ = to.shutdown(Shutdown::Both);
+    });
     Ok(())
 }

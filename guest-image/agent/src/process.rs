@@ -3,24 +3,25 @@
 //! As process 1 the agent inherits every orphan, so nothing that forks away outlives `kill_all`.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Write};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::{Errno, ioctl_fionbio};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
-use crate::busy_machine::BusyMachine;
+use crate::account::Account;
 use crate::link::Link;
+use crate::posix::PosixVolumes;
 use crate::protocol::{CallId, Exit, Message, Spawn, Stream, Window};
-use crate::{intercept, terminal};
+use crate::terminal;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.crashfarm/bin";
 const KILL_WAIT: Duration = Duration::from_secs(60);
@@ -45,6 +46,7 @@ struct Output {
 
 pub struct Processes {
     link: Link,
+    volumes: PosixVolumes,
     /// Readable after a child has ended. A blocked signal would be inherited by children.
     child_events: OwnedFd,
     running: BTreeMap<CallId, Pid>,
@@ -54,10 +56,10 @@ pub struct Processes {
 }
 
 impl Processes {
-    pub fn new(link: Link) -> Result<Processes> {
+    pub fn new(link: Link, volumes: PosixVolumes) -> Result<Processes> {
         let child_events = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         CHILD_EVENTS_FD.store(child_events.as_raw_fd(), Ordering::Relaxed);
-        // SAFETY: the handler does one async-signal-safe call. No other thread runs yet, and
+        // SAFETY: the handler does one async-signal-safe call. No thread uses the environment, and
         // with PATH in our own environment `Command` can use the cheap `posix_spawn`.
         unsafe {
             libc::signal(libc::SIGCHLD, on_sigchld as *const () as libc::sighandler_t);
@@ -65,6 +67,7 @@ impl Processes {
         }
         Ok(Processes {
             link,
+            volumes,
             child_events,
             running: BTreeMap::new(),
             inputs: BTreeMap::new(),
@@ -73,19 +76,23 @@ impl Processes {
         })
     }
 
-    /// With `busy_machine`, the process is held there at each of its file calls.
+    /// `start` starts the command as the given user, or else as root.
     pub fn spawn(
         &mut self,
         id: CallId,
         spawn: &Spawn,
-        busy_machine: Option<&BusyMachine>,
+        start: impl FnOnce(&mut Command, Option<&Account>) -> io::Result<Child>,
     ) -> Result<()> {
         let (program, arguments) = spawn.argv.split_first().context("an empty command")?;
         let mut command = Command::new(program);
         command.args(arguments);
         command.envs([("HOME", "/root"), ("USER", "root"), ("TERM", "dumb"), ("PAGER", "cat")]);
-        if let Some(user) = &spawn.user {
-            run_as(&mut command, user)?;
+        let account = spawn.user.as_deref().map(Account::find).transpose()?;
+        if let Some(account) = &account {
+            command.env("HOME", &account.home).env("USER", &account.name);
+        }
+        if let Some(dir) = &spawn.dir {
+            command.current_dir(dir);
         }
         command.envs(spawn.env.iter().cloned());
 
@@ -102,10 +109,7 @@ impl Processes {
                 (None, vec![(Stream::Stdout, stdout.0), (Stream::Stderr, stderr.0)])
             }
         };
-        let child = match busy_machine {
-            Some(machine) => intercept::spawn(&mut command, machine.inbox()),
-            None => command.spawn(),
-        };
+        let child = start(&mut command, account.as_ref());
         let mut child = child.with_context(|| format!("starting {program}"))?;
 
         self.running.insert(id, Pid::from_child(&child));
@@ -165,6 +169,7 @@ impl Processes {
             unsafe { libc::kill(-1, libc::SIGKILL) };
             let _ = poll(&mut [PollFd::new(&self.child_events, PollFlags::IN)], Some(&timeout));
         }
+        self.volumes.push_mappings();
         self.drain();
         self.inputs.clear();
         self.outputs.clear();
@@ -206,6 +211,7 @@ impl Processes {
                 match source.read(&mut self.buffer) {
                     Ok(length @ 1..) => {
                         let bytes = self.buffer[..length].to_vec();
+                        self.volumes.push_mappings();
                         self.link.send(&Message::Output {
                             process: *process,
                             stream: *stream,
@@ -242,6 +248,7 @@ impl Processes {
                 Some(signal) => Exit::Signal(signal),
                 None => Exit::Code(status.exit_status().unwrap_or(-1)),
             };
+            self.volumes.push_mappings();
             self.link.send(&Message::Exit { process, status });
         }
     }
@@ -267,16 +274,4 @@ fn raw_terminal() -> Result<(OwnedFd, OwnedFd)> {
 /// Lets a process of any user reopen its own output as /dev/stdout or /dev/stderr.
 fn share(output: &OwnedFd) -> Result<()> {
     Ok(rustix::fs::fchmod(output, rustix::fs::Mode::from_raw_mode(0o666))?)
-}
-
-fn run_as(command: &mut Command, user: &str) -> Result<()> {
-    for line in fs::read_to_string("/etc/passwd")?.lines() {
-        if let [name, _, uid, gid, _, home, ..] = line.split(':').collect::<Vec<_>>()[..]
-            && name == user
-        {
-            command.uid(uid.parse()?).gid(gid.parse()?).env("HOME", home).env("USER", name);
-            return Ok(());
-        }
-    }
-    bail!("the guest has no user {user}")
 }

@@ -3,6 +3,7 @@
 //! A frame is a little-endian `u32` length and a postcard value. Both ends are always the same
 //! binary, so the protocol has no version.
 
+use std::ffi::OsString;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::time::Duration;
@@ -18,6 +19,20 @@ pub const GUEST_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 
 /// on the root of a posix volume.
 pub const SYNC_ATTRIBUTE: &str = "user.crashfarm.sync";
 
+/// The `filesystem` of a [`Mount`] that the controller serves by FUSE.
+pub const POSIX: &str = "posix";
+
+/// Where a machine whose root is the host's shows the host's files alone. Reading them there is
+/// no use of them that a finding needs to carry.
+pub const HOST_FILES: &str = "/.crashfarm/host";
+
+/// The name of the serial port on which a guest's agent takes requests.
+pub const AGENT_PORT: &str = "agent";
+
+/// The guest's port on which the agent takes the connections for [`Setup::relayed_port`]. It is
+/// above those that the kernel hands out.
+pub const RELAY_PORT: u16 = 65_533;
+
 const FRAME_BYTES_MAX: usize = 64 << 20;
 
 /// The serial number of the disk that holds a layer of the root. Layer 0 is the lowest.
@@ -28,6 +43,19 @@ pub fn root_serial(layer: usize) -> String {
 /// The serial number of a volume's disk.
 pub fn volume_serial(volume: usize) -> String {
     format!("volume{volume}")
+}
+
+/// The first frame that the controller sends. The agent answers `Ready`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Setup {
+    /// The host's folders that are the layers of a sandbox's root, lowest first.
+    pub folders: Vec<OsString>,
+    /// Whether the host's files lie below the root's layers.
+    pub has_host_root: bool,
+    /// The user who owns the files of posix volumes. `None` is root.
+    pub user: Option<String>,
+    /// The port of a server that the controller reaches only through the agent.
+    pub relayed_port: Option<u16>,
 }
 
 /// Ties a reply to its request. The id of a `Spawn` also names the process.
@@ -44,7 +72,8 @@ pub struct Call {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Begins a session. Without `flushes` the kernel sends the disks none, which is faster, and
-    /// right only while nobody records them. With `is_new_boot`, the boot id changes.
+    /// right only while nobody records them; nor do posix volumes hear of `sync`. With
+    /// `is_new_boot`, the boot id changes.
     Open {
         mounts: Vec<Mount>,
         flushes: bool,
@@ -96,6 +125,10 @@ pub enum Request {
     Write {
         path: String,
         text: String,
+    },
+    /// Asks whether a server listens on this port or, with none, whether every process is idle.
+    IsSettled {
+        port: Option<u16>,
     },
     /// Makes a server that listens on the guest's loopback reachable from the controller.
     Expose {
@@ -158,11 +191,17 @@ pub struct Mount {
     pub options: String,
 }
 
+impl Mount {
+    pub fn is_posix(&self) -> bool {
+        self.filesystem == POSIX
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Spawn {
     pub argv: Vec<String>,
     pub env: Vec<(String, String)>,
-    /// `None` is root.
+    /// A name or a number. `None` is root.
     pub user: Option<String>,
     /// The working directory. `None` is the root.
     pub dir: Option<String>,
@@ -233,6 +272,7 @@ pub enum Notice {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
     Done,
+    IsSettled(bool),
     Text(String),
     Usage(Vec<VolumeUsage>),
     Layout(Vec<FileLayout>),

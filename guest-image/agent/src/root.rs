@@ -1,8 +1,9 @@
-//! The root that commands see: the read-only image under a copy-on-write layer in memory.
+//! The root that commands see: read-only layers under a copy-on-write layer in memory.
 //!
 //! The agent itself lives inside that root, so that starting a process needs no `chroot`. The
 //! layer is replaced only after a session has written to it; otherwise the next session keeps
-//! the kernel's warm caches.
+//! the kernel's warm caches. Below it lies the *base*, a small filesystem in memory that holds the
+//! layers, and that only the agent can reach.
 
 use std::ffi::CString;
 use std::fs::{self, File};
@@ -10,11 +11,12 @@ use std::os::unix::fs::chroot;
 
 use anyhow::{Context, Result};
 use rustix::fs::{Dir, Mode, OFlags, openat};
-use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind_recursive, unmount};
+use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind_recursive, mount_move, unmount};
 use rustix::thread::UnshareFlags;
 
-use crate::boot::{Disks, mount_new};
-use crate::protocol::{Mount, root_serial};
+use crate::fuse::{HOST_MOUNT, HOST_NOTED, HOST_UNNOTED};
+use crate::protocol::{HOST_FILES, Mount};
+use crate::system::mount_new;
 
 const ROOT: &str = "/root";
 const SCRATCH: &str = "/scratch";
@@ -22,25 +24,29 @@ const UPPER: &str = "/scratch/upper";
 const MOUNT_POINTS: &str = "/mount-points";
 
 pub struct Root {
-    initramfs: File,
-    /// Topmost first, as overlayfs lists them.
-    layers: Vec<String>,
+    base: File,
+    /// All that overlayfs is told, but where its upper layer is.
+    options: String,
+    /// The folders of the base that the root shows too, each with its place in the root.
+    shared: Vec<(String, &'static str)>,
     /// The volumes that the current root has mount points for.
     entered_for: Option<Vec<Mount>>,
 }
 
 impl Root {
-    pub fn new(disks: &Disks) -> Result<Root> {
-        let mut layers = Vec::new();
-        while let Some(disk) = disks.get(&root_serial(layers.len())) {
-            let path = format!("/layer{}", layers.len());
-            fs::create_dir(&path)?;
-            mount(format!("/dev/{disk}"), &path, "ext4", MountFlags::RDONLY, None)
-                .context("mounting the root image")?;
-            layers.insert(0, path);
+    /// `layers` are folders of the base, lowest first. With `is_on_host`, the host's files must be
+    /// mounted already. `options` are for overlayfs.
+    pub fn new(mut layers: Vec<String>, is_on_host: bool, options: &[&str]) -> Result<Root> {
+        let mut shared = Vec::from(["/dev", "/proc", "/sys"].map(|path| (path.to_owned(), path)));
+        if is_on_host {
+            layers.insert(0, format!("{HOST_MOUNT}/{HOST_NOTED}"));
+            shared.push((format!("{HOST_MOUNT}/{HOST_UNNOTED}"), HOST_FILES));
         }
-        layers.push(MOUNT_POINTS.to_owned());
-        Ok(Root { initramfs: File::open("/")?, layers, entered_for: None })
+        layers.insert(0, MOUNT_POINTS.to_owned());
+        layers.reverse();
+        let lower = format!("lowerdir={}", layers.join(":"));
+        let options = [options, &[&lower]].concat().join(",");
+        Ok(Root { base: File::open("/")?, options, shared, entered_for: None })
     }
 
     /// Leaves the agent in a root, and an IPC namespace, that no session has changed.
@@ -59,36 +65,39 @@ impl Root {
 
     fn is_written(&self) -> Result<bool> {
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let upper = openat(&self.initramfs, &UPPER[1..], flags, Mode::empty())?;
+        let upper = openat(&self.base, &UPPER[1..], flags, Mode::empty())?;
         // Every directory lists itself and its parent.
         Ok(Dir::new(upper)?.count() > 2)
     }
 
     fn enter(&self, mounts: &[Mount]) -> Result<()> {
-        for volume in mounts {
-            fs::create_dir_all(format!("{MOUNT_POINTS}{}", volume.path))?;
+        let volumes = mounts.iter().map(|volume| &*volume.path);
+        for path in volumes.chain(self.shared.iter().map(|&(_, path)| path)) {
+            fs::create_dir_all(format!("{MOUNT_POINTS}{path}"))?;
         }
         mount_new("tmpfs", SCRATCH)?;
         let work = format!("{SCRATCH}/work");
         for dir in [ROOT, UPPER, &work] {
             fs::create_dir_all(dir)?;
         }
-        let lower = self.layers.join(":");
-        let options = CString::new(format!("lowerdir={lower},upperdir={UPPER},workdir={work}"))?;
+        let options = CString::new(format!("{},upperdir={UPPER},workdir={work}", self.options))?;
         mount("overlay", ROOT, "overlay", MountFlags::NOATIME, options.as_c_str())
             .context("mounting the root")?;
-        for shared in ["/dev", "/proc", "/sys"] {
-            mount_bind_recursive(shared, format!("{ROOT}{shared}"))
-                .with_context(|| format!("mounting {shared} in the root"))?;
+        for (source, path) in &self.shared {
+            mount_bind_recursive(source, format!("{ROOT}{path}"))
+                .with_context(|| format!("mounting {path} in the root"))?;
         }
-        chroot(ROOT)?;
-        Ok(std::env::set_current_dir("/")?)
+        // On top of the base it is the true root: no `..` leads out of it, and the kernel allows
+        // new user namespaces, which it denies to a process in a mere chroot.
+        std::env::set_current_dir(ROOT)?;
+        mount_move(".", "/")?;
+        Ok(chroot(".")?)
     }
 
     fn leave(&self) -> Result<()> {
-        rustix::process::fchdir(&self.initramfs)?;
+        unmount("/", UnmountFlags::DETACH)?;
+        rustix::process::fchdir(&self.base)?;
         chroot(".")?;
-        unmount(ROOT, UnmountFlags::DETACH)?;
         Ok(unmount(SCRATCH, UnmountFlags::DETACH)?)
     }
 }

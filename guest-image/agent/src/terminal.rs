@@ -1,4 +1,4 @@
-//! Pseudo-terminals for the guest's processes.
+//! Pseudo-terminals for the machine's processes.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;

@@ -1,4 +1,4 @@
-//! Builds what a guest boots from: a kernel, an initramfs and a root image.
+//! Builds what a machine starts from: a root, and for a guest a kernel and an initramfs.
 //!
 //! Nothing here needs root. Everything is kept in a [`Cache`], and is built again when one of the
 //! host files it was made from changes.
@@ -22,4 +22,4 @@ pub use install_hint::how_to_install;
 pub use kernel::Kernel;
 pub use key::Key;
 pub use postgres::{postgres_files, postgres_lacks_module};
-pub use root::{RootImage, RootSpec, root_image};
+pub use root::{HostView, RootImage, RootSpec, Use, image_of_tar, root_folder, root_image};

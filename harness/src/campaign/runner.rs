@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use crashfarm_core::{Expect, Verdict};
-use crashfarm_image::Kernel;
 use parking_lot::Mutex;
 
 use super::memory;
@@ -30,8 +29,6 @@ const GRACE: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy)]
 pub struct Campaign<'a> {
     pub engine: &'a Engine,
-    /// The kernel that the guests boot, which findings carry with them.
-    pub kernel: &'a Kernel,
     pub cancel: &'a Cancel,
     /// The scenarios of the folder's plan, in its order.
     pub scenarios: &'a [Scenario],
@@ -171,9 +168,10 @@ struct NewRunFiles<'a> {
 
 impl RunFiles for NewRunFiles<'_> {
     fn store_finding(&self, index: usize, path: &str) -> Result<()> {
-        let (Campaign { engine, kernel, cancel, folder, shrink, .. }, outcome) =
+        let (Campaign { engine, cancel, folder, shrink, .. }, outcome) =
             (*self.campaign, self.outcome);
         let found = &outcome.results.findings[index];
+        let kernel = engine.kernel_of(&outcome.scenario);
         let mut manifest =
             stored::create((&engine.cache, kernel), outcome, found, folder.path(), path)?;
 

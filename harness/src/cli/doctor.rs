@@ -5,12 +5,13 @@ use std::time::Instant;
 use anyhow::{Result, anyhow};
 use crashfarm_image::{Cache, Kernel, RootSpec, find_program};
 
-use super::host::{Accel, Host, default_options};
+use super::host::{Accel, GuestHost, default_options};
 use super::status::Status;
 use crate::cancel::Cancel;
 use crate::console::say;
 use crate::machine::{Backend as _, MachineKind, MachineSpec};
 use crate::qemu::{QemuBackend, installation};
+use crate::sandbox::SandboxBackend;
 use crate::settings::Cpu;
 use crate::target::postgres_host;
 
@@ -19,7 +20,7 @@ const TRIAL_MEMORY_BYTES: u64 = 256 << 20;
 /// Programs that only some scenarios need.
 const OPTIONAL: [&str; 5] = ["mkfs.xfs", "mkfs.btrfs", "sqlite3", "redis-server", "git"];
 
-pub fn doctor(host: &Host, cancel: &Cancel) -> Status {
+pub fn doctor(host: &GuestHost, cancel: &Cancel) -> Status {
     let path_of = |program: &str| find_program(program).map(|path| path.display().to_string());
     let needed = [
         ("qemu", installation::check()),
@@ -28,6 +29,7 @@ pub fn doctor(host: &Host, cancel: &Cancel) -> Status {
     ];
     let are_found = needed.map(|(name, found)| line(name, "MISSING", found));
     let is_fit = !are_found.contains(&false) && line("guest", "FAILED", boot(host, cancel));
+    line("sandbox", "unused", start_sandbox());
 
     let bindir = postgres_host::find_bindir(None).map_err(|error| anyhow!("{error}"));
     line("postgres", "absent", bindir.map(|path| path.display().to_string()));
@@ -45,20 +47,27 @@ fn line(name: &str, otherwise: &str, found: Result<String>) -> bool {
     found.is_ok()
 }
 
+fn start_sandbox() -> Result<String> {
+    let (cache, binary, began) = (Cache::open()?, default_options()?.binary, Instant::now());
+    SandboxBackend::new(cache, binary)?;
+    Ok(format!("started in {} ms; posix scenarios need no guest", began.elapsed().as_millis()))
+}
+
 /// Prints a line about KVM, and then boots a guest as a run would.
-fn boot(host: &Host, cancel: &Cancel) -> Result<String> {
+fn boot(host: &GuestHost, cancel: &Cancel) -> Result<String> {
     let (cache, init) = (Cache::open()?, default_options()?.binary);
     let kernel = Kernel::find(&cache, host.kernel.as_deref())?;
     let backend =
         |accel| QemuBackend::new(cache.clone(), kernel.clone(), init.clone(), Some(accel));
     let emulator = backend(MachineKind::Tcg)?;
-    let root = vec![emulator.build_root(&RootSpec::default())?.path];
+    let root = vec![emulator.build_root(&RootSpec::default())?];
     let spec = MachineSpec {
         root,
         volumes: Vec::new(),
         memory_bytes: TRIAL_MEMORY_BYTES,
         cpu: Cpu::Basic,
         port: None,
+        user: None,
     };
     let has_kvm = host.accel != Accel::Tcg && {
         let obstacle = emulator.why_not_kvm(&spec, cancel)?;

@@ -8,7 +8,7 @@ use clap::Args;
 use crashfarm_core::text::{self, count};
 use crashfarm_image::{Cache, RootImage};
 
-use super::host::{Host, default_options};
+use super::host::{GuestHost, default_options};
 use super::status::{Failure, Status};
 use crate::cancel::Cancel;
 use crate::console::say;
@@ -47,7 +47,7 @@ pub struct Replay {
     #[arg(long = "set", value_name = "PATH=VALUE")]
     sets: Vec<String>,
     #[command(flatten)]
-    host: Host,
+    host: GuestHost,
 }
 
 #[derive(Args)]
@@ -61,7 +61,7 @@ pub struct Explain {
     #[arg(long)]
     no_guest: bool,
     #[command(flatten)]
-    host: Host,
+    host: GuestHost,
 }
 
 #[derive(Args)]
@@ -72,7 +72,7 @@ pub struct Shrink {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     budget: Duration,
     #[command(flatten)]
-    host: Host,
+    host: GuestHost,
 }
 
 #[derive(Args)]
@@ -80,7 +80,7 @@ pub struct OpenShell {
     #[command(flatten)]
     state_args: StateArgs,
     #[command(flatten)]
-    host: Host,
+    host: GuestHost,
 }
 
 #[derive(Args)]
@@ -121,11 +121,11 @@ struct Guests {
 }
 
 impl Guests {
-    /// Uses the finding's own root, and its own kernel unless `--kernel` names another.
+    /// Uses the finding's own root, and its own kernel if it has one and `--kernel` names no other.
     fn new(
         stored: &StoredFinding,
         cache: Cache,
-        host: &Host,
+        host: &GuestHost,
         sets: &[String],
     ) -> Result<Guests, Failure> {
         let options = default_options()?;
@@ -133,9 +133,10 @@ impl Guests {
         let Fix { mut scenario, layer } = fix.map_err(Failure::Usage)?;
         let (own_kernel, mut root) = stored.guest(&cache).map_err(Failure::Usage)?;
         root.extend(layer);
-        let kernel = if host.kernel.is_some() { host.kernel(&cache)? } else { own_kernel };
-        // Under KVM the program had the host's processor, and may have come to rely on it.
-        if stored.manifest.machine == Some(MachineKind::Kvm) {
+        let own_kernel = own_kernel.filter(|_| host.kernel.is_none());
+        let kernel = own_kernel.map_or_else(|| host.kernel(&cache), Ok)?;
+        // Unless emulated, the program had the host's processor, and may have come to rely on it.
+        if matches!(stored.manifest.machine, Some(MachineKind::Kvm | MachineKind::Sandbox)) {
             scenario.guest.cpu = Cpu::Max;
         }
         Ok(Guests { engine: host.engine(cache, kernel, options)?, scenario, root })

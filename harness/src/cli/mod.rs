@@ -19,7 +19,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::cancel::Cancel;
 use crate::console::say;
 use crate::{console, scenario};
-use host::Host;
+use host::GuestHost;
 use status::{Failure, Status};
 
 /// Crashes a storage engine in QEMU, and checks that what it promised has survived.
@@ -58,7 +58,7 @@ enum Command {
     /// Print the JSON Schema of scenario files
     Schema,
     /// Check that this machine can run guests
-    Doctor(Host),
+    Doctor(GuestHost),
     /// Make one summary and report from the results of all shards
     Merge(merge::Arguments),
     /// Empty the cache, and remove what killed runs left behind

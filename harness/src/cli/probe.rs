@@ -9,7 +9,7 @@ use crashfarm_agent::probe::{Method, Pattern};
 use crashfarm_core::CacheMode;
 use crashfarm_image::Cache;
 
-use super::host::{Host, default_options};
+use super::host::{GuestHost, default_options};
 use super::status::{Failure, Status};
 use crate::cancel::Cancel;
 use crate::console::say;
@@ -37,7 +37,7 @@ pub struct Arguments {
     #[arg(long, value_delimiter = ',', value_parser = Pattern::NAMED.map(|(name, _)| name))]
     pattern: Vec<String>,
     #[command(flatten)]
-    host: Host,
+    host: GuestHost,
 }
 
 pub fn probe(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {

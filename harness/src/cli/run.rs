@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::Args;
 use crashfarm_core::text::count;
-use crashfarm_image::{Cache, Kernel};
+use crashfarm_image::Cache;
 
 use super::host::{Host, default_options};
 use super::status::{Failure, Status};
@@ -44,7 +44,7 @@ pub struct Arguments {
     /// Keep what the --out folder holds, and do the runs that it lacks
     #[arg(long, requires = "out")]
     resume: bool,
-    /// How many guests check states at once [default: the number of cores]
+    /// How many machines check states at once [default: the number of cores]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Change a key of every scenario, as in crash.states=500
@@ -53,7 +53,7 @@ pub struct Arguments {
     /// Where results go [default: a new folder under results/]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Boot a new guest for every state
+    /// Start a new machine for every state
     #[arg(long)]
     cold: bool,
     /// End each run as soon as its verdict is known
@@ -96,12 +96,10 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
         fail_fast: arguments.fail_fast,
         ..default_options()?
     };
-    let cache = Cache::open()?;
-    let kernel = arguments.host.kernel(&cache)?;
-    let engine = arguments.host.engine(cache, kernel.clone(), options)?;
+    let engine = arguments.host.engine(&scenarios, Cache::open()?, options)?;
 
     let path = arguments.out.clone().unwrap_or_else(ResultsFolder::default_path);
-    let plan = arguments.plan(&scenarios, &engine, &kernel, &path).map_err(Failure::Usage)?;
+    let plan = arguments.plan(&scenarios, &engine, &path).map_err(Failure::Usage)?;
     // The demo tells a story, one run after the other.
     let is_demo = arguments.scenarios.is_empty() && plan.seeds == Some(1);
     let folder = ResultsFolder::open(&path, plan, baseline, report::render, arguments.resume)
@@ -109,7 +107,6 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     folder.begin()?;
     let campaign = Campaign {
         engine: &engine,
-        kernel: &kernel,
         cancel,
         scenarios: &scenarios,
         folder: &folder,
@@ -121,13 +118,7 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
 }
 
 impl Arguments {
-    fn plan(
-        &self,
-        scenarios: &[Scenario],
-        engine: &Engine,
-        kernel: &Kernel,
-        out: &Path,
-    ) -> anyhow::Result<RunPlan> {
+    fn plan(&self, scenarios: &[Scenario], engine: &Engine, out: &Path) -> anyhow::Result<RunPlan> {
         // A journal that cannot be read is refused when the folder is opened.
         let resumed_seed = || Some(journal::read(out).ok()?.plan.first_seed);
         // Short enough to type again.
@@ -139,7 +130,8 @@ impl Arguments {
         let planned =
             scenarios.iter().map(|it| PlannedScenario::new(it, engine.hash_of_build(it).ok()));
         let planned = planned.collect::<anyhow::Result<_>>()?;
-        let plan = RunPlan::new(planned, &kernel.release, first_seed, seeds, shard);
+        let kernel = scenarios.iter().find_map(|it| Some(&*engine.kernel_of(it)?.release));
+        let plan = RunPlan::new(planned, kernel, first_seed, seeds, shard);
         let runs = RunPlan { shard: Shard::WHOLE, ..plan.clone() }.runs();
         ensure!(
             runs >= u64::from(shard.count),

@@ -86,7 +86,7 @@ pub fn run(
         results.add_reason(error.into());
     }
     results.finish();
-    let (scenario, machine) = (scenario.clone(), engine.machine_kind());
+    let (scenario, machine) = (scenario.clone(), engine.machine_kind(scenario));
     RunOutcome { scenario, seed, root, machine, total_time: began.elapsed(), results }
 }
 

@@ -49,11 +49,12 @@ impl<'a> PreparedScenario<'a> {
     ) -> Self {
         let access = scenario.workload.access();
         let spec = MachineSpec {
-            root: root.iter().map(|layer| layer.path.clone()).collect(),
+            root: root.clone(),
             volumes: scenario.volumes.values().map(|volume| (volume.fs, volume.size.0)).collect(),
             memory_bytes: scenario.guest.memory.0,
             cpu: scenario.guest.cpu,
             port: if let Access::Commands { port } = access { port } else { Some(sql::PORT) },
+            user: scenario.target.user().map(str::to_owned).or(scenario.guest.user.clone()),
         };
         let target = scenario.target.build(scenario.common(), access);
         Self { scenario, spec, cancel: cancel.clone(), engine, target, root }
@@ -83,7 +84,8 @@ impl<'a> PreparedScenario<'a> {
             timeouts.check.0 *= CONFIRMING_TIMEOUT_FACTOR;
         }
         let idle = (boot == Boot::Warm).then(|| self.engine.pool.take(&spec)).flatten();
-        let machine = idle.map_or_else(|| self.engine.backend.start(&spec, &self.cancel), Ok)?;
+        let backend = self.engine.backend_for(self.scenario);
+        let machine = idle.map_or_else(|| backend.start(&spec, &self.cancel), Ok)?;
         Session::new(machine, self.recorder(images)?, timeouts, is_recorded, &self.cancel)
     }
 

@@ -1,10 +1,10 @@
-//! What all runs of one invocation share: the backend, the cache and the idle machines.
+//! What all runs of one invocation share: the backends, the cache and the idle machines.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use crashfarm_image::{Cache, Key, RootImage, RootSpec};
+use crashfarm_image::{Cache, Kernel, Key, RootImage, RootSpec};
 use parking_lot::Mutex;
 
 use crate::machine::{Backend, MachineKind, Pool};
@@ -34,6 +34,8 @@ pub struct Engine {
     /// Its folder also takes the unnamed temporary files: /tmp is often memory, and recordings are large.
     pub cache: Cache,
     pub(super) backend: Box<dyn Backend>,
+    /// It takes the place of `backend` for scenarios with posix volumes.
+    posix_backend: Option<Box<dyn Backend>>,
     pub(super) pool: Pool,
     /// The root that was built for each scenario, by its name.
     roots: Mutex<BTreeMap<String, (Scenario, RootImage)>>,
@@ -42,11 +44,26 @@ pub struct Engine {
 impl Engine {
     pub fn new(backend: impl Backend + 'static, cache: Cache, options: EngineOptions) -> Engine {
         let pool = Pool::new(if options.cold { 0 } else { options.jobs });
-        Engine { options, cache, backend: Box::new(backend), pool, roots: Mutex::default() }
+        let (backend, roots) = (Box::new(backend), Mutex::default());
+        Engine { options, cache, backend, posix_backend: None, pool, roots }
     }
 
-    pub fn machine_kind(&self) -> Option<MachineKind> {
-        self.backend.kind()
+    /// Gives the scenarios with posix volumes a backend of their own.
+    pub fn with_posix_backend(self, backend: impl Backend + 'static) -> Engine {
+        Engine { posix_backend: Some(Box::new(backend)), ..self }
+    }
+
+    pub(super) fn backend_for(&self, scenario: &Scenario) -> &dyn Backend {
+        self.posix_backend.as_deref().filter(|_| scenario.is_posix()).unwrap_or(&*self.backend)
+    }
+
+    pub fn machine_kind(&self, scenario: &Scenario) -> Option<MachineKind> {
+        self.backend_for(scenario).kind()
+    }
+
+    /// The kernel that a scenario's machines boot. `None` in a sandbox.
+    pub fn kernel_of(&self, scenario: &Scenario) -> Option<&Kernel> {
+        self.backend_for(scenario).kernel()
     }
 
     /// The root image for a scenario. It is built once and then kept, so that a program which is
@@ -58,19 +75,21 @@ impl Engine {
         }
         let guest = &scenario.guest;
         let mut spec = RootSpec {
-            rootfs: guest.rootfs.clone(),
+            rootfs: guest.rootfs.clone().filter(|_| !guest.has_host_root()),
             programs: guest.programs.clone(),
             files: guest.files.clone().into_iter().collect(),
             users: guest.user.iter().cloned().collect(),
             bare: false,
+            on_host: guest.has_host_root(),
         };
         scenario.target.install(&mut spec, &self.options.binary)?;
-        let root = self.backend.build_root(&spec)?;
+        let root = self.backend_for(scenario).build_root(&spec)?;
         self.roots.lock().insert(scenario.name.clone(), (scenario.clone(), root.clone()));
         Ok(root)
     }
 
-    /// A hash of every file that a scenario takes from the host, libraries included.
+    /// A hash of every file that a scenario takes from the host, libraries included. Of a host
+    /// root it covers only what lies above that.
     pub fn hash_of_build(&self, scenario: &Scenario) -> Result<String> {
         let key = Key::new().with(self.root_of(scenario)?.contents_hash()?);
         let key = scenario

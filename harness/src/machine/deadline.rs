@@ -5,6 +5,7 @@
 //! that hangs either sleeps or spins, and in both cases its timeout still passes.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -26,11 +27,25 @@ impl Starvation {
     }
 
     pub fn of_process(pid: u32) -> Starvation {
+        Starvation::by(move || longest_wait(format!("/proc/{pid}").as_ref()))
+    }
+
+    /// For the processes of a sandbox, whose /proc is at `proc`.
+    pub fn of_all_in(proc: PathBuf) -> Starvation {
+        Starvation::by(move || {
+            let entries = fs::read_dir(&proc).into_iter().flatten().flatten();
+            let processes =
+                entries.filter(|it| it.file_name().to_string_lossy().parse::<u32>().is_ok());
+            processes.map(|process| longest_wait(&process.path())).max().unwrap_or_default()
+        })
+    }
+
+    fn by(measure: impl Fn() -> Duration + Send + Sync + 'static) -> Starvation {
         let reading = Mutex::new((Instant::now(), Duration::ZERO));
         Starvation(Arc::new(move || {
             let mut reading = reading.lock();
             if reading.0.elapsed() > READING_AGE_MAX {
-                *reading = (Instant::now(), reading.1.max(longest_wait(pid)));
+                *reading = (Instant::now(), reading.1.max(measure()));
             }
             reading.1
         }))
@@ -44,8 +59,8 @@ impl Starvation {
 
 /// The run-queue time of the thread that has waited longest. A kernel that keeps no such
 /// statistics gives zero, and timeouts then follow the wall clock.
-fn longest_wait(pid: u32) -> Duration {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+fn longest_wait(process: &Path) -> Duration {
+    let threads = fs::read_dir(process.join("task")).into_iter().flatten().flatten();
     let nanos = threads.filter_map(|thread| {
         let statistics = fs::read_to_string(thread.path().join("schedstat")).ok()?;
         statistics.split(' ').nth(1)?.parse().ok()

@@ -5,23 +5,28 @@
 
 mod agent;
 mod deadline;
+mod fuse_servers;
+mod host_files;
 mod pool;
 mod session;
 mod shell;
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use crashfarm_agent::protocol::Setup;
 use crashfarm_core::word_enum;
-use crashfarm_image::{Key, RootImage, RootSpec};
+use crashfarm_image::{HostView, Kernel, Key, RootImage, RootSpec};
 
 use crate::cancel::Cancel;
 use crate::disk::Recorder;
 use crate::settings::{Cpu, Filesystem, Volume};
 pub use agent::{Agent, Process};
 pub use deadline::{Deadline, Starvation};
+pub use fuse_servers::FuseServers;
+pub use host_files::Owners;
 pub use pool::Pool;
 pub use session::{Finished, Session};
 pub use shell::Shell;
@@ -33,6 +38,8 @@ word_enum! {
         Kvm = "kvm",
         /// A guest under QEMU's software emulation.
         Tcg = "tcg",
+        /// Namespaces on the host's own kernel.
+        Sandbox = "sandbox",
     }
 }
 
@@ -40,19 +47,48 @@ word_enum! {
 #[derive(Clone, Debug, PartialEq)]
 pub struct MachineSpec {
     /// The layers of the read-only root, lowest first.
-    pub root: Vec<PathBuf>,
+    pub root: Vec<RootImage>,
     /// The filesystem and the size in bytes of each volume.
     pub volumes: Vec<(Filesystem, u64)>,
     pub memory_bytes: u64,
     pub cpu: Cpu,
     /// The machine's port that the controller can connect to.
     pub port: Option<u16>,
+    /// The user who owns the files of posix volumes. `None` is root.
+    pub user: Option<String>,
+}
+
+impl MachineSpec {
+    pub fn has_posix_volumes(&self) -> bool {
+        self.volumes.iter().any(|&(filesystem, _)| filesystem == Filesystem::Posix)
+    }
+
+    /// The host's files, if they lie below its root.
+    pub fn host_view(&self) -> Option<Arc<HostView>> {
+        self.root.iter().find_map(|layer| layer.host.clone())
+    }
+
+    /// What the agent of any such machine is told first.
+    pub fn setup(&self) -> Setup {
+        Setup {
+            folders: Vec::new(),
+            has_host_root: self.host_view().is_some(),
+            user: self.user.clone(),
+            // The agent must see each answer of a server, to send the stores to mappings first.
+            relayed_port: self.port.filter(|_| self.has_posix_volumes()),
+        }
+    }
 }
 
 /// A source of machines, and of the images that they start from.
 pub trait Backend: Send + Sync {
     /// The kind of its machines. `None` until it has had to decide.
     fn kind(&self) -> Option<MachineKind>;
+
+    /// The kernel that its machines boot, if they have their own.
+    fn kernel(&self) -> Option<&Kernel> {
+        None
+    }
 
     fn build_root(&self, spec: &RootSpec) -> Result<RootImage>;
 
@@ -70,7 +106,7 @@ pub trait Backend: Send + Sync {
 pub trait Machine: Send + Sync {
     fn agent(&self) -> &Arc<Agent>;
 
-    /// Swaps the disks that its drives show. Between sessions there are none.
+    /// Swaps the disks that its volumes show. Between sessions there are none.
     fn attach(&self, disks: Option<Arc<Recorder>>);
 
     /// Where the controller reaches the port of its spec.

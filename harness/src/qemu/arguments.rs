@@ -6,14 +6,18 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use crashfarm_agent::protocol::{GUEST_ADDRESS, root_serial, volume_serial};
+use crashfarm_agent::fuse::Served;
+use crashfarm_agent::protocol::{
+    AGENT_PORT, GUEST_ADDRESS, RELAY_PORT, root_serial, volume_serial,
+};
 use serde_json::json;
 
 use super::installation::FIRMWARE;
 use crate::machine::{MachineKind, MachineSpec};
-use crate::settings::Cpu;
+use crate::settings::{Cpu, Filesystem};
 
-/// The descriptors, in QEMU, of its ends of the socket pairs. The volumes follow in order.
+/// The descriptors, in QEMU, of its ends of the socket pairs. The volumes follow in order, and
+/// then the host's files.
 pub const QMP_FD: RawFd = 3;
 pub const AGENT_FD: RawFd = 4;
 pub const FIRST_VOLUME_FD: RawFd = 5;
@@ -28,7 +32,9 @@ pub struct BootSpec {
 }
 
 pub fn all(boot: &BootSpec) -> Vec<OsString> {
-    let devices = [channels(), network(boot.machine.port), disks(boot)];
+    let machine = &boot.machine;
+    let port = machine.setup().relayed_port.map_or(machine.port, |_| Some(RELAY_PORT));
+    let devices = [channels(), serial_ports(machine), network(port), disks(boot)];
     bare_arguments(boot)
         .into_iter()
         .chain(devices.concat().into_iter().map(OsString::from))
@@ -71,21 +77,33 @@ fn board(boot: &BootSpec) -> Vec<String> {
 fn processor(accel: MachineKind, cpu: Cpu) -> Vec<String> {
     words(match (accel, cpu) {
         (MachineKind::Kvm, _) => "-accel kvm -cpu host",
-        (MachineKind::Tcg, Cpu::Basic) => {
-            "-accel tcg,tb-size=256 -cpu Westmere-v1,model=77,+rdrand"
-        }
-        (MachineKind::Tcg, Cpu::Max) => "-accel tcg,tb-size=256 -cpu max,la57=off",
+        (_, Cpu::Basic) => "-accel tcg,tb-size=256 -cpu Westmere-v1,model=77,+rdrand",
+        (_, Cpu::Max) => "-accel tcg,tb-size=256 -cpu max,la57=off",
     })
 }
 
 /// The console goes to QEMU's standard output.
 fn channels() -> Vec<String> {
-    words(&format!(
-        "-serial stdio \
-         -chardev socket,id=qmp,fd={QMP_FD} -qmp chardev:qmp \
-         -chardev socket,id=agent,fd={AGENT_FD} -device virtio-serial-device,max_ports=2 \
-         -device virtserialport,chardev=agent,name=agent"
-    ))
+    words(&format!("-serial stdio -chardev socket,id=qmp,fd={QMP_FD} -qmp chardev:qmp"))
+}
+
+/// One port for the agent, and one for each filesystem that the controller serves by FUSE.
+fn serial_ports(machine: &MachineSpec) -> Vec<String> {
+    let volumes = machine.volumes.iter().enumerate();
+    let volumes =
+        volumes.map(|(at, &(fs, _))| (fs == Filesystem::Posix).then_some(Served::Volume(at)));
+    let served = volumes.chain([machine.host_view().map(|_| Served::Host)]).zip(FIRST_VOLUME_FD..);
+    let mut ports = vec![(AGENT_PORT.to_owned(), AGENT_FD)];
+    ports.extend(served.filter_map(|(served, fd)| Some((served?.port_name(), fd))));
+    // Port 0 is kept for a console.
+    let mut arguments =
+        words(&format!("-device virtio-serial-device,max_ports={}", ports.len() + 1));
+    for (name, fd) in ports {
+        arguments.extend(words(&format!(
+            "-chardev socket,id={name},fd={fd} -device virtserialport,chardev={name},name={name}"
+        )));
+    }
+    arguments
 }
 
 /// `restrict` leaves the guest no way out. Host port 0 lets the host pick a free one.
@@ -103,11 +121,13 @@ const VOLUME_OPTIONS: &str = "write-cache=on,request-merging=off,werror=report,r
 
 fn disks(boot: &BootSpec) -> Vec<String> {
     // JSON spares us quoting the commas in a path.
-    let root = boot.machine.root.iter().enumerate().map(|(layer, path)| {
-        let node = json!({"driver": "file", "filename": path.to_string_lossy(), "read-only": true, "locking": "off"});
+    let root = boot.machine.root.iter().enumerate().map(|(layer, image)| {
+        let node = json!({"driver": "file", "filename": image.path.to_string_lossy(), "read-only": true, "locking": "off"});
         (root_serial(layer), node, "share-rw=on")
     });
-    let volumes = (0..boot.machine.volumes.len()).zip(FIRST_VOLUME_FD..).map(|(volume, fd)| {
+    let volumes = boot.machine.volumes.iter().enumerate().zip(FIRST_VOLUME_FD..);
+    let volumes = volumes.filter(|((_, (fs, _)), _)| *fs != Filesystem::Posix);
+    let volumes = volumes.map(|((volume, _), fd)| {
         let node = json!({"driver": "nbd", "server": {"type": "fd", "str": fd.to_string()}, "discard": "unmap"});
         (volume_serial(volume), node, VOLUME_OPTIONS)
     });
@@ -161,11 +181,15 @@ static HOST_TSC_KHZ: LazyLock<u64> = LazyLock::new(|| {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::Filesystem;
+    use crashfarm_image::RootImage;
 
     fn line(accel: MachineKind, cpu: Cpu) -> String {
-        let (root, volumes) = (vec!["/a,b".into()], vec![(Filesystem::Ext4, 1 << 20)]);
-        let machine = MachineSpec { root, volumes, memory_bytes: 1 << 28, cpu, port: Some(80) };
+        let (root, volumes) = (
+            vec![RootImage { path: "/a,b".into(), ..RootImage::default() }],
+            vec![(Filesystem::Ext4, 1 << 20)],
+        );
+        let machine =
+            MachineSpec { root, volumes, memory_bytes: 1 << 28, cpu, port: Some(80), user: None };
         let boot = BootSpec { machine, accel, kernel: "k".into(), initramfs: "i".into() };
         all(&boot).join(" ".as_ref()).into_string().unwrap()
     }

@@ -13,7 +13,10 @@ use super::{accel, installation};
 use crate::cancel::Cancel;
 use crate::disk::filesystem;
 use crate::machine::{Backend, Machine, MachineKind, MachineSpec};
-use crate::settings::Volume;
+use crate::settings::{Filesystem, Volume};
+
+/// The kernel's name for the filesystem of posix volumes and of the host's files.
+const FUSE: &str = "fuse";
 
 pub struct QemuBackend {
     cache: Cache,
@@ -38,9 +41,9 @@ impl QemuBackend {
 
     /// Returns what QEMU needs to run `machine` under emulation.
     pub fn boot_spec(&self, machine: &MachineSpec) -> Result<BootSpec> {
-        let mut filesystems: Vec<&str> = machine.volumes.iter().map(|(fs, _)| fs.name()).collect();
-        filesystems.sort_unstable();
-        filesystems.dedup();
+        let module = |fs: Filesystem| if fs == Filesystem::Posix { FUSE } else { fs.name() };
+        let volumes = machine.volumes.iter().map(|&(fs, _)| module(fs));
+        let filesystems: Vec<&str> = volumes.chain(machine.host_view().map(|_| FUSE)).collect();
         Ok(BootSpec {
             machine: machine.clone(),
             accel: MachineKind::Tcg,
@@ -74,6 +77,10 @@ impl Backend for QemuBackend {
         *self.accel.lock()
     }
 
+    fn kernel(&self) -> Option<&Kernel> {
+        Some(&self.kernel)
+    }
+
     fn build_root(&self, spec: &RootSpec) -> Result<RootImage> {
         crashfarm_image::root_image(&self.cache, spec)
     }
@@ -83,8 +90,11 @@ impl Backend for QemuBackend {
     }
 
     fn add_to_key(&self, key: Key, volume: &Volume) -> Result<Key> {
-        let mkfs = crashfarm_image::find_program(filesystem::mkfs_program(volume.fs))?;
-        key.with(self.kernel.digest()).with_file(&mkfs)
+        let key = key.with(self.kernel.digest());
+        match volume.fs {
+            Filesystem::Posix => Ok(key),
+            real => key.with_file(&crashfarm_image::find_program(filesystem::mkfs_program(real))?),
+        }
     }
 
     fn start(&self, spec: &MachineSpec, cancel: &Cancel) -> Result<Arc<dyn Machine>> {

@@ -1,23 +1,26 @@
 //! A booted guest, with drives whose content the controller can swap.
 
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use crashfarm_agent::protocol::Request;
+use crashfarm_agent::fuse::Served;
+use crashfarm_agent::protocol::{Request, encode};
 use crashfarm_core::Sectors;
 use parking_lot::Mutex;
 
 use super::arguments::BootSpec;
+use super::fuse_bridge;
 use super::process::Qemu;
 use super::qmp::Qmp;
 use crate::cancel::Cancel;
 use crate::disk::Recorder;
 use crate::disk::nbd::{self, Device, Flushing, Refusal};
-use crate::machine::{Agent, Machine, MachineFailure, MachineKind};
-use crate::settings::Cpu;
+use crate::machine::{Agent, FuseServers, Machine, MachineFailure, MachineKind, Owners};
+use crate::settings::{Cpu, Filesystem};
 
 pub const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -32,34 +35,34 @@ const MISSING_INSTRUCTION_SIGNS: [&str; 7] = [
     "requires a cpu with avx",
 ];
 
-/// The disks that a guest's drives show. Between sessions there are none.
-type AttachedDisks = Arc<Mutex<Option<Arc<Recorder>>>>;
-
 /// A guest whose agent is ready. Dropping it kills it.
 pub struct QemuGuest {
     boot: BootSpec,
     qemu: Arc<Qemu>,
     agent: Arc<Agent>,
-    disks: AttachedDisks,
+    servers: Arc<FuseServers>,
     host_port: Option<u16>,
     qmp: Mutex<Qmp>,
 }
 
 impl QemuGuest {
     pub fn boot(boot: BootSpec, timeout: Duration, cancel: &Cancel) -> Result<QemuGuest> {
-        let ((qmp, their_qmp), (agent, their_agent)) = (UnixStream::pair()?, UnixStream::pair()?);
+        let ((qmp, their_qmp), (mut agent, their_agent)) =
+            (UnixStream::pair()?, UnixStream::pair()?);
         let mut theirs = vec![their_qmp, their_agent];
-        let disks = AttachedDisks::default();
-        for (volume, &(_, size_bytes)) in boot.machine.volumes.iter().enumerate() {
-            let (ours, their_volume) = UnixStream::pair()?;
-            theirs.push(their_volume);
-            let drive = Drive { disks: disks.clone(), volume, size_bytes };
-            std::thread::spawn(move || {
-                // The usual end is that QEMU is killed in the middle of its connection.
-                let end = nbd::serve(&ours, &drive);
-                tracing::debug!(?end, volume, "the NBD client has left");
-            });
+        let servers = FuseServers::new(boot.machine.host_view(), Owners::Kept);
+        for (volume, &(filesystem, size_bytes)) in boot.machine.volumes.iter().enumerate() {
+            let servers = servers.clone();
+            theirs.push(serve(move |socket| match filesystem {
+                Filesystem::Posix => fuse_bridge::serve(socket, Served::Volume(volume), &servers),
+                _ => nbd::serve(socket, &Drive { servers, volume, size_bytes }),
+            })?);
         }
+        if boot.machine.host_view().is_some() {
+            let servers = servers.clone();
+            theirs.push(serve(move |socket| fuse_bridge::serve(socket, Served::Host, &servers))?);
+        }
+        agent.write_all(&encode(&boot.machine.setup()))?;
         let qemu = Arc::new(Qemu::spawn(&boot, theirs)?);
         let booting = qemu.clone();
         let _killed_on_cancel = cancel.on_cancel(move || booting.kill())?;
@@ -74,8 +77,21 @@ impl QemuGuest {
         cancel.check()?;
         let (qmp, host_port) = connected
             .map_err(|error| MachineFailure(format!("{error:#}{}", qemu.diagnostics())))?;
-        Ok(QemuGuest { boot, qemu, agent, disks, host_port, qmp: Mutex::new(qmp) })
+        Ok(QemuGuest { boot, qemu, agent, servers, host_port, qmp: Mutex::new(qmp) })
     }
+}
+
+/// Runs a server on a thread of its own, and returns QEMU's end of its socket.
+fn serve(
+    server: impl FnOnce(&UnixStream) -> io::Result<()> + Send + 'static,
+) -> Result<UnixStream> {
+    let (ours, theirs) = UnixStream::pair()?;
+    std::thread::spawn(move || {
+        // The usual end is that QEMU is killed in the middle of its connection.
+        let end = server(&ours);
+        tracing::debug!(?end, "QEMU has left a server");
+    });
+    Ok(theirs)
 }
 
 impl Machine for QemuGuest {
@@ -84,7 +100,7 @@ impl Machine for QemuGuest {
     }
 
     fn attach(&self, disks: Option<Arc<Recorder>>) {
-        *self.disks.lock() = disks;
+        self.servers.attach(disks);
     }
 
     fn address(&self) -> Option<SocketAddr> {
@@ -101,7 +117,7 @@ impl Machine for QemuGuest {
     }
 
     fn diagnostics(&self) -> String {
-        self.qemu.diagnostics()
+        self.qemu.diagnostics() + &self.servers.diagnostics()
     }
 
     fn may_lack_instruction(&self, log: &str) -> bool {
@@ -112,14 +128,14 @@ impl Machine for QemuGuest {
 }
 
 struct Drive {
-    disks: AttachedDisks,
+    servers: Arc<FuseServers>,
     volume: usize,
     size_bytes: u64,
 }
 
 impl Drive {
     fn disks(&self) -> Option<Arc<Recorder>> {
-        self.disks.lock().clone()
+        self.servers.disks()
     }
 }
 

@@ -6,6 +6,7 @@
 mod accel;
 mod arguments;
 mod backend;
+mod fuse_bridge;
 mod guest;
 pub mod installation;
 mod process;

@@ -16,8 +16,8 @@ const DIGEST_MARK: &str = "v2-";
 pub struct RunPlan {
     /// The version of crashfarm.
     pub version: String,
-    /// The release of the guests' kernel.
-    pub kernel: String,
+    /// The release of the guests' kernel. `None` if every run has a sandbox.
+    pub kernel: Option<String>,
     pub scenarios: Vec<PlannedScenario>,
     pub first_seed: u64,
     /// How many seeds each scenario gets, over all shards. `None`: as many as the budget allows.
@@ -124,14 +124,14 @@ impl PlannedScenario {
 impl RunPlan {
     pub fn new(
         scenarios: Vec<PlannedScenario>,
-        kernel: &str,
+        kernel: Option<&str>,
         first_seed: u64,
         seeds: Option<u64>,
         shard: Shard,
     ) -> RunPlan {
         RunPlan {
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            kernel: kernel.to_owned(),
+            kernel: kernel.map(str::to_owned),
             scenarios,
             first_seed,
             seeds,
@@ -192,7 +192,7 @@ impl RunPlan {
                 format!("--seed {}", plan.first_seed),
                 plan.seeds.map_or("--budget alone".to_owned(), |seeds| format!("--seeds {seeds}")),
                 format!("--shard {}", plan.shard),
-                format!("Linux {}", plan.kernel),
+                plan.kernel.as_ref().map_or("no guest".to_owned(), |it| format!("Linux {it}")),
                 format!("crashfarm {}", plan.version),
             ]
         };
@@ -220,7 +220,7 @@ pub(crate) mod tests {
             build: None,
         };
         let scenarios = names.iter().map(planned).collect();
-        RunPlan::new(scenarios, "6.1", 10, seeds, Shard::WHOLE)
+        RunPlan::new(scenarios, Some("6.1"), 10, seeds, Shard::WHOLE)
     }
 
     fn runs(plan: &RunPlan) -> Vec<(usize, u64)> {

@@ -20,7 +20,8 @@ pub fn check(scenario: &mut Scenario, root: &Cursor) -> Result<()> {
     for (inside, host) in &scenario.guest.files {
         guest.at("files").at(inside.display()).look_up(|| check_path(host))?;
     }
-    if let Some(rootfs) = &scenario.guest.rootfs {
+    if let Some(rootfs) = scenario.guest.rootfs.as_ref().filter(|_| !scenario.guest.has_host_root())
+    {
         guest.at("rootfs").look_up(|| check_path(rootfs))?;
     }
     for (name, volume) in &scenario.volumes {

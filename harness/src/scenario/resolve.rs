@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 
 use super::model::Scenario;
-use crate::settings::{Crash, Volume};
+use crate::settings::{Crash, Guest, Volume};
 use crate::yaml::{Node, Place, Result, Source, Value};
 
 pub fn resolve(tree: &mut Node) -> Result<Scenario> {
@@ -55,12 +55,14 @@ fn add_default_volumes(scenario: &mut Scenario, tree: &Node) -> Result<()> {
 /// Makes each host path absolute, relative to the source that wrote it.
 fn anchor_host_paths(mut scenario: Scenario, tree: &mut Node) -> Result<()> {
     let (target, workload) = (scenario.target.name(), scenario.workload.name());
-    let mut fields = vec![vec!["guest", "files"], vec!["guest", "rootfs"]];
+    let mut fields = vec![vec!["guest", "files"]];
     fields.extend(scenario.target.host_folder().map(|(key, _)| vec!["target", target, key]));
     fields.extend(scenario.workload.host_key().map(|key| vec!["workload", workload, key]));
     for keys in fields {
         tree.get_mut(&keys).map(|node| anchor_all(node, |_| true)).transpose()?;
     }
+    let rootfs = tree.get_mut(&["guest", "rootfs"]);
+    rootfs.map(|node| anchor_all(node, |rootfs| rootfs != Guest::HOST_ROOT)).transpose()?;
     let programs = tree.get_mut(&["guest", "programs"]);
     programs.map_or(Ok(()), |node| anchor_all(node, |program| program.contains('/')))
 }

@@ -17,7 +17,8 @@ pub struct Guest {
     pub programs: Vec<String>,
     /// Files to copy in, as `guest path: host file or folder`.
     pub files: BTreeMap<PathBuf, PathBuf>,
-    /// A root filesystem: a folder, or a tar such as `docker export` writes.
+    /// A root filesystem: a folder, a tar such as `docker export` writes, or the word `host` for
+    /// the host's own files, read-only.
     pub rootfs: Option<PathBuf>,
     /// Who runs the commands. Default: root.
     pub user: Option<String>,
@@ -25,6 +26,15 @@ pub struct Guest {
     pub memory: Size,
     #[serde(skip_serializing_if = "Cpu::is_basic")]
     pub cpu: Cpu,
+}
+
+impl Guest {
+    /// The `rootfs` that stands for the host's own files. Any other is an absolute path.
+    pub const HOST_ROOT: &str = "host";
+
+    pub fn has_host_root(&self) -> bool {
+        self.rootfs.as_deref() == Some(Self::HOST_ROOT.as_ref())
+    }
 }
 
 impl Default for Guest {

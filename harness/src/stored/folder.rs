@@ -24,7 +24,7 @@ const COPY_BYTES: u64 = 1 << 20;
 
 /// Stores a finding of a run at `relative_path` in the results, which is `findings/NAME`.
 pub fn create(
-    (cache, kernel): (&Cache, &Kernel),
+    (cache, kernel): (&Cache, Option<&Kernel>),
     outcome: &RunOutcome,
     finding: &Finding,
     results: &Path,
@@ -34,7 +34,7 @@ pub fn create(
     let Finding { case, violation, .. } = finding;
     let manifest = Manifest {
         crashfarm_version: env!("CARGO_PKG_VERSION").to_owned(),
-        kernel_release: kernel.release.clone(),
+        kernel_release: kernel.map(|kernel| kernel.release.clone()),
         machine: outcome.machine,
         scenario: outcome.scenario.clone(),
         seed: outcome.seed.0,

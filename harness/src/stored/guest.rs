@@ -1,9 +1,12 @@
 //! The kernel and the root of a finding. They are large and seldom change, so the cache keeps
 //! both directions: what they compress to, and what a finding's parts unpack to.
+//!
+//! A root that was a folder is stored as a tar, and so are the files that were used of a host root.
+//! A replay makes an image of each tar, and so needs nothing of the host that it came from.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, BufWriter, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +18,7 @@ use super::source::FindingSource;
 
 const INDEX: &str = "parts.json";
 const ROOT: &str = "root.ext4";
+const ROOT_TAR: &str = "root.tar";
 const ROOT_LAYERS_MAX: usize = 8;
 
 type PartsByName = BTreeMap<String, Part>;
@@ -22,39 +26,48 @@ type PartsByName = BTreeMap<String, Part>;
 /// Compresses the kernel and the root, and puts their parts in `shared`.
 pub fn pack(
     cache: &Cache,
-    kernel: &Kernel,
+    kernel: Option<&Kernel>,
     root: &[RootImage],
     shared: &Path,
 ) -> Result<GuestParts> {
-    let kernel_files = fs::read_dir(&kernel.dir)?.map(|entry| Ok(entry?.path()));
-    let kernel_files = kernel_files.collect::<io::Result<Vec<_>>>()?;
-    let kernel = pack_files(cache, kernel.digest(), &kernel_files, shared)?;
-    let mut layers = Vec::new();
-    for RootImage { path, digest } in root {
-        layers.extend(pack_files(cache, digest, std::slice::from_ref(path), shared)?.into_values());
+    let mut parts =
+        GuestParts { kernel: PartsByName::new(), root_tars: Vec::new(), root: Vec::new() };
+    if let Some(kernel) = kernel {
+        parts.kernel = pack_once(cache, kernel.digest(), shared, |dir| {
+            fs::read_dir(&kernel.dir)?.map(|entry| put_file(dir, &entry?.path())).collect()
+        })?;
     }
-    Ok(GuestParts { kernel, root: layers })
+    for layer in root {
+        if let Some(host) = &layer.host {
+            parts.root_tars.push(put_tar(cache, shared, |out| host.write_tar(out))?);
+        }
+        let packed = pack_once(cache, &layer.digest, shared, |dir| {
+            let named = match layer.is_folder() {
+                true => (ROOT_TAR.to_owned(), put_tar(cache, dir, |out| layer.write_tar(out))?),
+                false => put_file(dir, &layer.path)?,
+            };
+            Ok([named].into())
+        })?;
+        let layers = if layer.is_folder() { &mut parts.root_tars } else { &mut parts.root };
+        layers.extend(packed.into_values());
+    }
+    Ok(parts)
 }
 
-/// Compresses files, or finds them in the cache by `digest`, a hash of their content.
-fn pack_files(
+/// Has `put` make parts in a folder, or finds them in the cache by `digest`, a hash of their content.
+fn pack_once(
     cache: &Cache,
     digest: &str,
-    paths: &[PathBuf],
     shared: &Path,
+    put: impl FnOnce(&Path) -> Result<PartsByName>,
 ) -> Result<PartsByName> {
     let dir = cache.entry("packed", &Key::new().with(digest), |dir| {
-        let mut files = PartsByName::new();
-        for path in paths {
-            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let part = Part::put(dir, |out| io::copy(&mut File::open(path)?, out).map(drop))
-                .with_context(|| format!("compressing {}", path.display()))?;
-            // Results will hold links to this very file, and an edit there would spoil the cache.
-            let stored = dir.join(part.file_name());
+        let files = put(dir)?;
+        // Results will hold links to these very files, and an edit there would spoil the cache.
+        for stored in files.values().map(|part| dir.join(part.file_name())) {
             let mut permissions = fs::metadata(&stored)?.permissions();
             permissions.set_readonly(true);
             fs::set_permissions(stored, permissions)?;
-            files.insert(name, part);
         }
         Ok(fs::write(dir.join(INDEX), serde_json::to_vec(&files)?)?)
     })?;
@@ -63,24 +76,48 @@ fn pack_files(
     Ok(files)
 }
 
+/// Makes a part of a file, and returns it with the file's name.
+fn put_file(dir: &Path, path: &Path) -> Result<(String, Part)> {
+    let part = Part::put(dir, |out| io::copy(&mut File::open(path)?, out).map(drop))
+        .with_context(|| format!("compressing {}", path.display()))?;
+    Ok((path.file_name().unwrap_or_default().to_string_lossy().into_owned(), part))
+}
+
+/// Makes a part of a tar. That goes to a file first, since a part is read twice, and the host's
+/// files may change in between.
+fn put_tar(
+    cache: &Cache,
+    dir: &Path,
+    write: impl FnOnce(BufWriter<&File>) -> Result<()>,
+) -> Result<Part> {
+    let tar = tempfile::tempfile_in(cache.dir())?;
+    write(BufWriter::with_capacity(1 << 18, &tar))?;
+    Part::put(dir, |out| {
+        (&tar).rewind()?;
+        io::copy(&mut io::BufReader::with_capacity(1 << 18, &tar), out).map(drop)
+    })
+}
+
 pub fn unpack(
     cache: &Cache,
     parts: &GuestParts,
     source: &FindingSource,
-) -> Result<(Kernel, Vec<RootImage>)> {
-    ensure!(
-        (1..=ROOT_LAYERS_MAX).contains(&parts.root.len()),
-        "its root has {} layers",
-        parts.root.len()
-    );
-    let kernel = Kernel::open(&unpack_files(cache, &parts.kernel, source)?)?;
-    let layer = |part: &Part| {
-        let dir =
-            unpack_files(cache, &PartsByName::from([(ROOT.to_owned(), part.clone())]), source)?;
-        let path = dir.join(ROOT);
-        Ok(RootImage { digest: Key::new().with_file(&path)?.hex(), path })
+) -> Result<(Option<Kernel>, Vec<RootImage>)> {
+    let layers = parts.root_tars.len() + parts.root.len();
+    ensure!((1..=ROOT_LAYERS_MAX).contains(&layers), "its root has {layers} layers");
+    let open_kernel = || Kernel::open(&unpack_files(cache, &parts.kernel, source)?);
+    let kernel = (!parts.kernel.is_empty()).then(open_kernel).transpose()?;
+    let unpack_as = |name: &str, part: &Part| {
+        let files = PartsByName::from([(name.to_owned(), part.clone())]);
+        unpack_files(cache, &files, source).map(|dir| dir.join(name))
     };
-    Ok((kernel, parts.root.iter().map(layer).collect::<Result<_>>()?))
+    let tars = (parts.root_tars.iter())
+        .map(|part| crashfarm_image::image_of_tar(cache, &unpack_as(ROOT_TAR, part)?));
+    let images = parts.root.iter().map(|part| {
+        let path = unpack_as(ROOT, part)?;
+        Ok(RootImage { digest: Key::new().with_file(&path)?.hex(), path, host: None })
+    });
+    Ok((kernel, tars.chain(images).collect::<Result<_>>()?))
 }
 
 /// Unpacks files into the cache. The key is made of the hashes that unpacking checks, so one

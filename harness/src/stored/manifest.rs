@@ -24,7 +24,8 @@ const FILE_BYTES_MAX: u64 = 256 << 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     pub crashfarm_version: String,
-    pub kernel_release: String,
+    /// `None` for a finding from a sandbox.
+    pub kernel_release: Option<String>,
     /// The kind of machine that checked its states. The first release did not record that.
     #[serde(default)]
     pub machine: Option<MachineKind>,
@@ -77,9 +78,12 @@ pub(super) struct RecordingParts {
 /// The parts that only a guest needs. A finding opens without these.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct GuestParts {
-    /// The kernel's files, by name.
+    /// The kernel's files, by name. A finding from a sandbox has none.
     pub kernel: BTreeMap<String, Part>,
-    /// The root's layers, the lowest first.
+    /// The layers of the root that are tars, the lowest first. They lie below the others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub root_tars: Vec<Part>,
+    /// The layers of the root that are ext4 images, the lowest first.
     pub root: Vec<Part>,
 }
 
@@ -106,7 +110,7 @@ impl RecordingParts {
 
 impl GuestParts {
     pub fn all(&self) -> impl Iterator<Item = &Part> {
-        self.kernel.values().chain(&self.root)
+        self.kernel.values().chain(&self.root_tars).chain(&self.root)
     }
 }
 

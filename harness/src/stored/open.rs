@@ -79,8 +79,8 @@ impl StoredFinding {
             .all(|part| !matches!(self.source.part(&part.file_name()), Ok(None)))
     }
 
-    /// Unpacks the kernel and the root that the run used.
-    pub fn guest(&self, cache: &Cache) -> Result<(Kernel, Vec<RootImage>)> {
+    /// Unpacks the root that the run used, and its kernel if it had one.
+    pub fn guest(&self, cache: &Cache) -> Result<(Option<Kernel>, Vec<RootImage>)> {
         let path = self.path.display();
         ensure!(
             self.has_guest(),

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use crashfarm_agent::protocol::{Exit, Request, Spawn};
+use crashfarm_agent::protocol::{Answer, Exit, Request, Spawn};
 use crashfarm_core::{Dump, Promise, Symptom, TargetFailure, text};
 use crashfarm_image::RootSpec;
 use schemars::JsonSchema;
@@ -128,21 +128,14 @@ impl Commands {
     }
 
     /// With no `ready` to ask, a server has started once it listens on the workload's port, or,
-    /// if there is none, once the guest has nothing left to do.
+    /// if there is none, once the machine has nothing left to do.
     fn await_settled(&self, session: &Session, server: &Process) -> Result<()> {
-        let read = |path: &str| {
-            session.text("watching the server start", Request::Read { path: path.to_owned() })
-        };
         let (deadline, mut calm_looks) = (session.deadline(session.timeouts.start.0), 0);
         while calm_looks < CALM_LOOKS && server.wait(Duration::ZERO)?.is_none_or(Exit::is_success) {
             std::thread::sleep(READY_PAUSE);
-            let is_calm = match self.port {
-                Some(port) => {
-                    is_listening(&(read("/proc/net/tcp")? + &read("/proc/net/tcp6")?), port)
-                }
-                // The one process that runs is the agent.
-                None => read("/proc/stat")?.contains("procs_running 1\nprocs_blocked 0\n"),
-            };
+            let ask = Request::IsSettled { port: self.port };
+            let is_calm =
+                matches!(session.call("watching the server start", ask)?, Answer::IsSettled(true));
             calm_looks = if is_calm { calm_looks + 1 } else { 0 };
             if deadline.has_passed() {
                 return Err(never_ready(session, "the scenario has no `ready` command to ask"));
@@ -228,14 +221,6 @@ impl Target for Commands {
         }
         Ok(again.or_failure("a command in a pipe of `dump`").map(drop)?)
     }
-}
-
-/// Reads a table in the format of /proc/net/tcp, where state 0A is "listening".
-fn is_listening(table: &str, port: u16) -> bool {
-    let local_end = format!(":{port:04X}");
-    table.lines().any(|row| {
-        matches!(row.split_whitespace().collect::<Vec<_>>()[..], [_, local, _, "0A", ..] if local.ends_with(&local_end))
-    })
 }
 
 /// `KEY VALUE` lines. The error is what is wrong, and the line that shows it.

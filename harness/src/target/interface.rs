@@ -91,6 +91,11 @@ pub trait TargetConfig: Send + Sync {
     /// Adds what it needs from the host to a machine's root. `crashfarm` is our own binary.
     fn install(&self, root: &mut RootSpec, crashfarm: &Path) -> Result<()>;
 
+    /// The user that it runs as, if that is not the scenario's.
+    fn user(&self) -> Option<&'static str> {
+        None
+    }
+
     /// What the program on the host calls itself, if it has a version.
     fn version(&self) -> Option<String> {
         None

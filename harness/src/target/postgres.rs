@@ -129,6 +129,10 @@ impl TargetConfig for PostgresConfig {
         Ok(())
     }
 
+    fn user(&self) -> Option<&'static str> {
+        Some(USER)
+    }
+
     fn version(&self) -> Option<String> {
         let server = self.bindir.as_ref()?.join("postgres");
         let output = std::process::Command::new(server).arg("--version").output().ok()?;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use super::writer::{GROWN, RECORD_BYTES_MAX, grow};
 use super::{Pattern, ROOT};
-use crate::space;
+use crate::guest::space;
 
 /// How much the file grows: far more than a filesystem keeps in reserve for itself.
 const GROWN_BYTES: u64 = 16 << 20;

@@ -91,7 +91,7 @@ pub fn main(arguments: &[String]) -> ExitCode {
 fn act(arguments: &[&str]) -> Result<()> {
     // Called by this name on a host, it would fill a real disk.
     let volume = crate::protocol::volume_serial(0);
-    ensure!(crate::boot::disks()?.contains_key(&volume), "this runs only in a guest");
+    ensure!(crate::guest::boot::disks()?.contains_key(&volume), "this runs only in a guest");
     let open = |method, pattern| {
         Writer::open(named(&Method::NAMED, method)?, named(&Pattern::NAMED, pattern)?)
     };

@@ -32,7 +32,7 @@ const MANIFEST_MAX_BYTES: u64 = 64 << 10;
 const BASE: [&str; 5] = ["virtio_mmio", "virtio_blk", "virtio_net", "virtio_console", "overlay"];
 /// The root image is ext4, so that one is needed whatever the volumes are.
 const ROOT_FILESYSTEM: &str = "ext4";
-const FILESYSTEMS: [&str; 3] = [ROOT_FILESYSTEM, "xfs", "btrfs"];
+const FILESYSTEMS: [&str; 4] = [ROOT_FILESYSTEM, "xfs", "btrfs", "fuse"];
 
 #[derive(Clone, Debug)]
 pub struct Kernel {
@@ -47,7 +47,7 @@ impl Kernel {
     /// The kernel in `choice` (a vmlinuz, a .deb or a folder of them), else the distribution's,
     /// else one that is installed.
     pub fn find(cache: &Cache, choice: Option<&Path>) -> Result<Kernel> {
-        let key = Key::new().with(FORMAT);
+        let key = FILESYSTEMS.iter().fold(Key::new().with(FORMAT), Key::with);
         let dir = match choice {
             None => cache.entry("kernel", &key, |dir| {
                 build_default(find_program("apt-get").ok().as_deref(), &source::installed(), dir)

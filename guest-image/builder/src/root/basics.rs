@@ -61,18 +61,24 @@ pub fn add(plan: &mut Plan) -> Result<()> {
     add_tools(plan)
 }
 
-fn add_tools(plan: &mut Plan) -> Result<()> {
+/// Adds busybox, and a link for each of its tools that the folder of helpers lacks.
+pub fn add_applets(plan: &mut Plan, busybox: &Path) -> Result<()> {
     let applets = Path::new(APPLETS);
-    let busybox = find_program("busybox")?;
-    plan.bring(&busybox, &applets.join("busybox"))?;
-    if let Some(shell) = SHELLS.iter().map(Path::new).find(|shell| is_executable(shell)) {
-        plan.bring(shell, &applets.join("sh"))?;
-    }
-    for name in ask_paths(Command::new(&busybox).arg("--list"))? {
+    plan.bring(busybox, &applets.join("busybox"))?;
+    for name in ask_paths(Command::new(busybox).arg("--list"))? {
         if plan.tree.at(&applets.join(&name)).is_none() {
             plan.tree.put(applets.join(name), Node::link("busybox"))?;
         }
     }
+    Ok(())
+}
+
+fn add_tools(plan: &mut Plan) -> Result<()> {
+    let applets = Path::new(APPLETS);
+    if let Some(shell) = SHELLS.iter().map(Path::new).find(|shell| is_executable(shell)) {
+        plan.bring(shell, &applets.join("sh"))?;
+    }
+    add_applets(plan, &find_program("busybox")?)?;
     for (path, applet) in [("/bin/sh", "sh"), ("/usr/bin/env", "env")] {
         if plan.tree.get(path).is_none() {
             plan.tree.put(path, Node::link(applets.join(applet)))?;

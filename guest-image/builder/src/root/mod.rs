@@ -1,20 +1,27 @@
-//! Builds the guest's root: a read-only ext4 image.
+//! Builds a machine's read-only root: an ext4 image for a guest, or a folder for a sandbox.
 //!
 //! The tree is planned in a fixed order: the rootfs, the user's files, the programs, what all of
 //! those need, then the basics that are still missing. The user's files are never replaced.
 
+mod archive;
 mod basics;
 mod ext4;
+mod folder;
+mod host_view;
+mod on_host;
 mod plan;
 mod programs;
 mod python;
 mod rootfs;
 mod scripts;
 mod sparse;
+mod stage;
 mod users;
 
 use std::fs;
+use std::io::Write;
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
@@ -23,11 +30,14 @@ use crate::host::{self, find_program};
 use crate::key::{Inputs, Key};
 use crate::link::{self, Linker};
 use crate::tree::{Content, Tree};
+pub use host_view::{HostView, Use};
 use plan::Plan;
 
 /// Change this when the same inputs would give a different image.
 const FORMAT: &str = "root 2";
 const IMAGE: &str = "root.ext4";
+const FOLDER: &str = "root";
+const OWNER: &str = "owner";
 const DIGEST: &str = "digest";
 const CONTENTS: &str = "contents";
 
@@ -43,20 +53,40 @@ pub struct RootSpec {
     pub users: Vec<String>,
     /// Only `programs` and `files` with their libraries: a layer to stack on another root.
     pub bare: bool,
+    /// Only what the host's own files lack: a layer to stack on those. There is then no `rootfs`,
+    /// and the last of `users` owns the files of whoever runs crashfarm.
+    pub on_host: bool,
 }
 
-#[derive(Clone, Debug)]
+/// One layer of a machine's root.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct RootImage {
+    /// An ext4 image, or a folder.
     pub path: PathBuf,
-    /// The hex of a [`Key`] of the image file alone.
+    /// The hex of a [`Key`] of what is at `path` alone.
     pub digest: String,
+    /// The host's files, if they lie below it. No digest covers those.
+    pub host: Option<Arc<HostView>>,
 }
 
 impl RootImage {
+    pub fn is_host(&self) -> bool {
+        self.host.is_some()
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.path.ends_with(FOLDER)
+    }
+
+    /// Writes a layer that is a folder as a tar, with the owners and modes that a guest would see.
+    pub fn write_tar(&self, out: impl Write) -> Result<()> {
+        folder::write_tar(&self.path, out)
+    }
+
     /// A hash of the files in an image that [`root_image`] built. Unlike `digest`, it is the same
     /// whenever and wherever the same files are put in.
     pub fn contents_hash(&self) -> Result<String> {
-        Ok(String::from_utf8(host::read(&self.path.with_file_name(CONTENTS))?)?)
+        read_text(&self.path.with_file_name(CONTENTS))
     }
 }
 
@@ -83,21 +113,71 @@ struct Request<'a> {
     files: Vec<(&'a Path, PathBuf)>,
     users: &'a [String],
     bare: bool,
+    on_host: bool,
 }
 
+/// Builds a root as an ext4 image.
 pub fn root_image(cache: &Cache, spec: &RootSpec) -> Result<RootImage> {
-    let request = Request::new(spec)?;
-    let dir = cache.tracked("root", request.key(), |dir, inputs| {
-        let scratch = tempfile::tempdir_in(dir)?;
-        let tree = request.plan(scratch.path(), inputs)?;
-        fs::write(dir.join(CONTENTS), hash_contents(&tree)?)?;
-        ext4::write(&tree, scratch.path(), &dir.join(IMAGE))?;
-        Ok(fs::write(dir.join(DIGEST), Key::new().with_file(&dir.join(IMAGE))?.hex())?)
+    build(cache, spec, ("root", IMAGE), write_image)
+}
+
+/// Builds the same files as [`root_image`], as a folder. It needs no tool of the host's.
+pub fn root_folder(cache: &Cache, spec: &RootSpec) -> Result<RootImage> {
+    build(cache, spec, ("root-folder", FOLDER), |tree, _, path| folder::write(tree, path))
+}
+
+/// Builds an ext4 image of just what a tar holds. No name in the tar is used on the host.
+pub fn image_of_tar(cache: &Cache, tar: &Path) -> Result<RootImage> {
+    let dir = cache.tracked("root", Key::new().with(FORMAT).with_os(tar), |dir, inputs| {
+        let (scratch, mut tree) = (tempfile::tempdir_in(dir)?, Tree::default());
+        inputs.watch(tar);
+        rootfs::add_tar(&mut tree, tar, scratch.path())?;
+        let digest = write_image(&tree, scratch.path(), &dir.join(IMAGE))?;
+        Ok(fs::write(dir.join(DIGEST), digest.hex())?)
     })?;
+    Ok(RootImage { path: dir.join(IMAGE), digest: read_text(&dir.join(DIGEST))?, host: None })
+}
+
+/// `write` gets the tree, a scratch folder and the path to make, and returns the digest.
+fn build(
+    cache: &Cache,
+    spec: &RootSpec,
+    (kind, name): (&str, &str),
+    write: impl FnOnce(&Tree, &Path, &Path) -> Result<Key>,
+) -> Result<RootImage> {
+    let request = Request::new(spec)?;
+    let dir = cache.tracked(kind, request.key(), |dir, inputs| {
+        let scratch = tempfile::tempdir_in(dir)?;
+        let tree = if request.on_host {
+            let (tree, (uid, gid)) = on_host::plan(&request, inputs)?;
+            fs::write(dir.join(OWNER), format!("{uid}:{gid}"))?;
+            tree
+        } else {
+            request.plan(scratch.path(), inputs)?
+        };
+        fs::write(dir.join(CONTENTS), hash_contents(&tree)?)?;
+        let digest = write(&tree, scratch.path(), &dir.join(name))?;
+        Ok(fs::write(dir.join(DIGEST), digest.hex())?)
+    })?;
+    let host_view = || -> Result<Arc<HostView>> {
+        let owner = read_text(&dir.join(OWNER))?;
+        let (uid, gid) = owner.split_once(':').context("the root's owner is damaged")?;
+        Ok(Arc::new(HostView::new((uid.parse()?, gid.parse()?))))
+    };
     Ok(RootImage {
-        path: dir.join(IMAGE),
-        digest: String::from_utf8(host::read(&dir.join(DIGEST))?)?,
+        path: dir.join(name),
+        digest: read_text(&dir.join(DIGEST))?,
+        host: spec.on_host.then(host_view).transpose()?,
     })
+}
+
+fn write_image(tree: &Tree, scratch: &Path, image: &Path) -> Result<Key> {
+    ext4::write(tree, scratch, image)?;
+    Key::new().with_file(image)
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    Ok(String::from_utf8(host::read(path)?)?)
 }
 
 impl Request<'_> {
@@ -111,6 +191,7 @@ impl Request<'_> {
             files: files.collect::<Result<_>>()?,
             users: if spec.bare { &[] } else { &spec.users },
             bare: spec.bare,
+            on_host: spec.on_host,
         })
     }
 
@@ -124,7 +205,8 @@ impl Request<'_> {
         let key =
             self.files.iter().fold(key, |key, (guest, host)| key.with_os(guest).with_os(host));
         let key = self.users.iter().fold(key, Key::with);
-        programs::with_environment(link::with_environment(key))
+        let key = link::with_environment(key);
+        if self.on_host { on_host::with_environment(key) } else { programs::with_environment(key) }
     }
 
     fn plan(&self, scratch: &Path, inputs: &mut Inputs) -> Result<Tree> {

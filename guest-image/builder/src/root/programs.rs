@@ -34,7 +34,7 @@ pub fn is_on_guest_path(tree: &Tree, name: &str) -> bool {
 }
 
 pub fn add(plan: &mut Plan, path: &Path, need: Need) -> Result<()> {
-    let by_name = Path::new(GUEST_PATH[0]).join(path.file_name().unwrap_or_default());
+    let by_name = place_by_name(path);
     let path = behind_shim(plan, path)?;
     let is_script = host::head(&path)?.starts_with(b"#!");
     ensure!(
@@ -48,7 +48,17 @@ pub fn add(plan: &mut Plan, path: &Path, need: Need) -> Result<()> {
     if !is_free || plan.tree.resolve(&by_name)? == plan.tree.resolve(&real)? {
         return Ok(());
     }
-    let node = if python::venv_of(&path).is_some() && python::is_interpreter(&path) {
+    plan.tree.put(by_name, launcher(&path, &real)).map(drop)
+}
+
+/// Where a program's bare name is found first.
+pub fn place_by_name(path: &Path) -> PathBuf {
+    Path::new(GUEST_PATH[0]).join(path.file_name().unwrap_or_default())
+}
+
+/// What starts the program at `path` from another folder. `real` is where that path leads.
+pub fn launcher(path: &Path, real: &Path) -> Node {
+    if python::venv_of(path).is_some() && python::is_interpreter(path) {
         // Python looks for its environment beside the name it was started under, link or not.
         let quoted = path
             .as_os_str()
@@ -62,8 +72,7 @@ pub fn add(plan: &mut Plan, path: &Path, need: Need) -> Result<()> {
         }
     } else {
         Node::link(real)
-    };
-    plan.tree.put(by_name, node).map(drop)
+    }
 }
 
 /// Adds a program, and its virtual environment if it is in one. Returns its real path.

@@ -24,7 +24,8 @@ pub fn add(plan: &mut Plan, path: &Path, scratch: &Path) -> Result<()> {
     if path.is_dir() {
         add_folder(plan, path, Path::new("/"))?;
     } else {
-        add_tar(plan, path, scratch)?;
+        add_tar(&mut plan.tree, path, scratch)?;
+        ensure!(plan.tree.nodes().next().is_some(), "it is empty");
     }
     let has = |path| plan.tree.get(path).is_some();
     ensure!(
@@ -35,7 +36,7 @@ pub fn add(plan: &mut Plan, path: &Path, scratch: &Path) -> Result<()> {
     Ok(())
 }
 
-fn add_tar(plan: &mut Plan, path: &Path, scratch: &Path) -> Result<()> {
+pub fn add_tar(tree: &mut Tree, path: &Path, scratch: &Path) -> Result<()> {
     let file = File::open(path).with_context(|| cannot_read(path))?;
     let mut archive = Archive::new(compression::decoder(BufReader::new(file))?);
     let not_a_tar = "it is not a whole tar, plain or packed with gzip, xz or zstd";
@@ -44,12 +45,11 @@ fn add_tar(plan: &mut Plan, path: &Path, scratch: &Path) -> Result<()> {
         let mut entry = entry.ok().context(not_a_tar)?;
         let sparse = sparse::Records::of(&mut entry)?;
         let name = sparse.name().unwrap_or(entry.path()?.into_owned());
-        add_entry(&mut plan.tree, &mut entry, &name, &sparse, &scratch.join(index.to_string()))
+        add_entry(tree, &mut entry, &name, &sparse, &scratch.join(index.to_string()))
             .with_context(|| format!("cannot unpack {}", name.display()))?;
     }
     // A checksum of the compressed stream comes after the tar's end.
     io::copy(&mut archive.into_inner(), &mut io::sink()).context(not_a_tar)?;
-    ensure!(plan.tree.nodes().next().is_some(), "it is empty");
     Ok(())
 }
 

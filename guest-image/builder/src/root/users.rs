@@ -1,19 +1,21 @@
 //! Makes sure that the guest knows root and the users who run its commands.
 //!
-//! An account that the rootfs has is kept. A new one takes the first free id from 1000.
+//! An account that the rootfs has is kept. A new one takes the first free id from 1000. A user
+//! who is given as a number needs none.
 
 use anyhow::{Context, Result, ensure};
 
 use super::basics::{append_line, read_text};
 use crate::tree::{Node, Tree};
 
-const PASSWD: &str = "/etc/passwd";
-const GROUP: &str = "/etc/group";
+pub const PASSWD: &str = "/etc/passwd";
+pub const GROUP: &str = "/etc/group";
 const FIRST_ID: u32 = 1000;
 const NOBODY_ID: u32 = 65534;
 
 pub fn add(tree: &mut Tree, users: &[String]) -> Result<()> {
-    for name in ["root"].into_iter().chain(users.iter().map(String::as_str)) {
+    let names = users.iter().map(String::as_str).filter(|user| user.parse::<u32>().is_err());
+    for name in ["root"].into_iter().chain(names) {
         ensure!(
             name.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
                 && name
@@ -33,6 +35,14 @@ pub fn add(tree: &mut Tree, users: &[String]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The user's id and group id, given the text of /etc/passwd. `None` for a name that it lacks.
+pub fn ids(passwd: &str, user: &str) -> Option<(u32, u32)> {
+    match record(passwd, 0, user).or_else(|| record(passwd, 2, user)) {
+        Some(fields) => fields.get(2)?.parse().ok().zip(fields.get(3)?.parse().ok()),
+        None => user.parse().ok().map(|id| (id, id)),
+    }
 }
 
 /// Returns the id, which is that of the user's group too.

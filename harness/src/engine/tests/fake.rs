@@ -67,7 +67,7 @@ impl Backend for FakeBackend {
     }
 
     fn build_root(&self, _: &RootSpec) -> Result<RootImage> {
-        Ok(RootImage { path: "/".into(), digest: String::new() })
+        Ok(RootImage { path: "/".into(), ..RootImage::default() })
     }
 
     fn format(&self, volume: &Volume, path: &Path) -> Result<()> {

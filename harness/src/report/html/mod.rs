@@ -44,7 +44,8 @@ pub fn render(overview: &Overview<'_>, attachments: &Attachments) -> String {
         top::banner(overview),
         main,
         tag("footer").text(overview.summary.plan.as_ref().map_or(String::new(), |plan| {
-            format!("crashfarm {}, with Linux {} in the guests", plan.version, plan.kernel)
+            let guests = plan.kernel.as_ref().map(|it| format!(", with Linux {it} in the guests"));
+            format!("crashfarm {}{}", plan.version, guests.unwrap_or_default())
         })),
         tag("script").raw(include_str!("script.js")),
     ]);

@@ -23,9 +23,10 @@ use rustix::fs::{Dir, FileType, major, minor};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::background::Task;
+use crate::files;
+use crate::guest::tracefs;
 use crate::link::Link;
 use crate::protocol::{Message, Mount, Notice};
-use crate::{files, tracefs};
 use calls::{Calls, Devices};
 
 /// The name of the agent's threads. Programs get their own, so the kernel can tell them apart.

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 
-use crate::tracefs;
+use crate::guest::tracefs;
 
 pub const PAGE_BYTES: usize = 4096;
 const PAGE_HEAD_BYTES: usize = 16;

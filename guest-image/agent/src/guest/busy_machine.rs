@@ -10,11 +10,12 @@ use std::thread::JoinHandle;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::file_calls;
+use super::journal::Journal;
+use super::writeback::EarlyWriteback;
 use crate::intercept::HeldCall;
-use crate::journal::Journal;
 use crate::link::Link;
 use crate::protocol::{Message, Notice};
-use crate::writeback::EarlyWriteback;
 
 /// The journal is committed after each of the first calls of a kind, and then ever more rarely.
 /// So the one rename of a checkpoint gets its commit, even among thousands of new files. The seed
@@ -111,7 +112,7 @@ impl Commits {
         let count = self.counts.entry(call.number).or_default();
         *count = count.saturating_add(1);
         let is_drawn = self.rng.random_ratio(self.first_calls.min(*count), *count);
-        if is_drawn && (self.after_any_call || call.changes_name_or_size()) {
+        if is_drawn && (self.after_any_call || file_calls::changes_name_or_size(&call)) {
             self.due = Some(call.number);
         }
     }

@@ -10,10 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
+use super::refusals::Refusals;
 use crate::background::Task;
 use crate::link::Link;
 use crate::protocol::{Message, Mount, Notice};
-use crate::refusals::Refusals;
 
 const BLOCK_BYTES: u64 = 4096;
 const BALLAST_STEP_BYTES: u64 = 1 << 30;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::tracefs;
+use super::tracefs;
 
 const INSTANCE: &str = "instances/space";
 const GROUP: &str = "crashfarm_space";

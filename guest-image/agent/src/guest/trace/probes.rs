@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 
 use super::btf::Btf;
 use super::ring::Format;
-use crate::tracefs;
+use crate::guest::tracefs;
 
 const GROUP: &str = "crashfarm";
 /// How many calls of one function may be under way.

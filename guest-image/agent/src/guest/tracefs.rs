@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::boot::mount_new;
+use crate::system::mount_new;
 
 const ROOT: &str = "/sys/kernel/tracing";
 

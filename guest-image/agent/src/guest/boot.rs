@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::mount::MountFlags;
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::mount::{MountFlags, mount};
 
 use crate::network;
+use crate::protocol::{GUEST_ADDRESS, root_serial};
+use crate::system::{self, mount_new};
 
 const DEVICE_WAIT: Duration = Duration::from_secs(60);
-const OPEN_FILES_MAX: u64 = 65_536;
 
 /// The kernel's name (`vda`) of each disk, by serial number.
 pub type Disks = BTreeMap<String, String>;
@@ -25,28 +25,46 @@ pub fn bring_up() -> Result<Disks> {
     mount_new("sysfs", "/sys")?;
     mount_new("tmpfs", "/dev/shm")?;
     mount_new("devpts", "/dev/pts")?;
-    symlink("/proc/self/fd", "/dev/fd")?;
-    for (fd, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
-        symlink(format!("/proc/self/fd/{fd}"), format!("/dev/{name}"))?;
-    }
-    let limit = Some(OPEN_FILES_MAX);
-    setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })?;
-    rustix::system::sethostname(b"localhost")?;
+    system::set_up()?;
     tune_paging();
     load_modules()?;
-    network::bring_up().context("setting up the network")?;
+    network::bring_up_with_address("eth0", GUEST_ADDRESS).context("setting up the network")?;
     disks()
 }
 
-/// Mounts a filesystem that needs no device, making its mount point first.
-pub fn mount_new(filesystem: &str, path: &str) -> Result<()> {
-    fs::create_dir_all(path)?;
-    rustix::mount::mount(filesystem, path, filesystem, MountFlags::empty(), None)
-        .with_context(|| format!("mounting {filesystem} on {path}"))
+/// Opens a serial port, once QEMU has named it and connected its other end.
+pub fn open_port(name: &str) -> Result<File> {
+    let port = wait_for(&format!("the serial port {name}"), || {
+        let is_it = |port: &fs::DirEntry| {
+            fs::read_to_string(port.path().join("name")).is_ok_and(|own| own.trim_end() == name)
+        };
+        let port = fs::read_dir("/sys/class/virtio-ports").ok()?.flatten().find(is_it)?;
+        let node = Path::new("/dev").join(port.file_name());
+        File::options().read(true).write(true).open(node).ok()
+    })?;
+    wait_for(&format!("the other end of the serial port {name}"), || {
+        let mut polled = [PollFd::new(&port, PollFlags::OUT)];
+        poll(&mut polled, Some(&Timespec::default())).ok()?;
+        (!polled[0].revents().contains(PollFlags::HUP)).then_some(())
+    })?;
+    Ok(port)
+}
+
+/// Mounts the disks that hold the root's layers. Returns where, the lowest first.
+pub fn mount_layers(disks: &Disks) -> Result<Vec<String>> {
+    let mut layers = Vec::new();
+    while let Some(disk) = disks.get(&root_serial(layers.len())) {
+        let path = format!("/layer{}", layers.len());
+        fs::create_dir(&path)?;
+        mount(format!("/dev/{disk}"), &path, "ext4", MountFlags::RDONLY, None)
+            .context("mounting the root image")?;
+        layers.push(path);
+    }
+    Ok(layers)
 }
 
 /// Polls for a device that the kernel announces in its own time.
-pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> Result<T> {
+fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> Result<T> {
     let started = Instant::now();
     while started.elapsed() < DEVICE_WAIT {
         if let Some(found) = look() {

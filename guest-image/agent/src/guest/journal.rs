@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::space::unnamed_file;
 use crate::background::Task;
 use crate::link::Link;
 use crate::protocol::{Message, Mount, Notice};
-use crate::space::unnamed_file;
 
 const BTRFS_IOC_START_SYNC: libc::c_ulong = 0x8008_9418;
 const BTRFS_IOC_WAIT_SYNC: libc::c_ulong = 0x4008_9416;

@@ -1,0 +1,58 @@
+//! The system calls at which a guest's programs are held, so that the agent can act between two.
+
+use libc::c_long;
+
+use crate::filter::{Action, Filter};
+use crate::intercept::HeldCall;
+
+/// The calls that can change a name, or a size other than by writing.
+const CHANGING_CALLS: [c_long; 17] = [
+    libc::SYS_creat,
+    libc::SYS_openat2,
+    libc::SYS_mkdir,
+    libc::SYS_mkdirat,
+    libc::SYS_rmdir,
+    libc::SYS_link,
+    libc::SYS_linkat,
+    libc::SYS_symlink,
+    libc::SYS_symlinkat,
+    libc::SYS_rename,
+    libc::SYS_renameat,
+    libc::SYS_renameat2,
+    libc::SYS_unlink,
+    libc::SYS_unlinkat,
+    libc::SYS_truncate,
+    libc::SYS_ftruncate,
+    libc::SYS_fallocate,
+];
+/// The calls that change one only with `O_CREAT` or `O_TRUNC`, and which argument has the flags.
+const OPENING_CALLS: [(c_long, u32); 2] = [(libc::SYS_open, 1), (libc::SYS_openat, 2)];
+/// The calls that may follow such a change, and finish what it began.
+const FOLLOWING_CALLS: [c_long; 14] = [
+    libc::SYS_write,
+    libc::SYS_pwrite64,
+    libc::SYS_writev,
+    libc::SYS_pwritev,
+    libc::SYS_pwritev2,
+    libc::SYS_sendfile,
+    libc::SYS_splice,
+    libc::SYS_copy_file_range,
+    libc::SYS_io_submit,
+    libc::SYS_io_uring_enter,
+    libc::SYS_fsync,
+    libc::SYS_fdatasync,
+    libc::SYS_msync,
+    libc::SYS_exit_group,
+];
+
+pub fn filter() -> Filter {
+    let filter = Filter::default().on(&CHANGING_CALLS, Action::Hold);
+    let filter = filter.on(&FOLLOWING_CALLS, Action::Hold);
+    OPENING_CALLS.into_iter().fold(filter, |filter, (call, argument)| {
+        filter.on_flags(call, argument, (libc::O_CREAT | libc::O_TRUNC) as u32, Action::Hold)
+    })
+}
+
+pub fn changes_name_or_size(call: &HeldCall) -> bool {
+    !FOLLOWING_CALLS.contains(&call.number)
+}

@@ -1,0 +1,117 @@
+//! The agent as the first process of a sandbox: new namespaces on the host's own kernel.
+//!
+//! The controller starts it with the link as its standard input, and with a socket for
+//! [`descriptors`] as its standard output.
+
+mod base;
+mod confine;
+mod keeper;
+
+use std::convert::Infallible;
+use std::io::{self, stdin, stdout};
+use std::os::fd::AsFd;
+use std::process::{Child, Command, ExitCode};
+
+use anyhow::{Result, bail};
+
+use crate::account::Account;
+use crate::filter::Action;
+use crate::fuse::{self, DIRECT_BYTES_MAX, HOST_MOUNT, Served};
+use crate::link::Link;
+use crate::posix::{self, PosixVolumes};
+use crate::protocol::{Answer, Mount, Request};
+use crate::root::Root;
+use crate::serve::{Agent, Handled, Machine};
+use crate::{descriptors, intercept, network};
+use base::Base;
+pub use base::PROCESSES;
+
+/// The name under which the crashfarm binary is a sandbox.
+pub const NAME: &str = "crashfarm-sandbox";
+
+pub fn main() -> ExitCode {
+    let Err(error) = run();
+    eprintln!("{error:#}");
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<Infallible> {
+    let (link, requests, setup) = Link::open(stdin().as_fd().try_clone_to_owned()?.into())?;
+    keeper::enter_namespaces(requests.get_ref())?;
+    let base = Base::enter(&setup.folders)?;
+    // Without privileges, overlayfs can keep its notes only in attributes of the user.
+    let root = Root::new(base.layers.clone(), setup.has_host_root, &["userxattr"])?;
+    let volumes = PosixVolumes::default();
+    if let Some(port) = setup.relayed_port {
+        let ((), listener) = descriptors::receive(stdout())?;
+        network::relay_all(listener.into(), port, volumes.clone());
+    }
+    let sandbox = Sandbox { base, volumes: volumes.clone(), mounted: Vec::new() };
+    if setup.has_host_root {
+        std::fs::create_dir(HOST_MOUNT)?;
+        sandbox.mount(Served::Host, HOST_MOUNT)?;
+    }
+    Agent::new(sandbox, link, root, volumes)?.serve(requests)
+}
+
+struct Sandbox {
+    base: Base,
+    volumes: PosixVolumes,
+    /// The paths of the session's volumes.
+    mounted: Vec<String>,
+}
+
+impl Sandbox {
+    /// Mounts a filesystem, and gives its device away. So when the controller ends, nothing waits
+    /// for an answer any more.
+    fn mount(&self, served: Served, path: &str) -> Result<()> {
+        let device = self.base.open_fuse()?;
+        served.mount(&device, path, DIRECT_BYTES_MAX)?;
+        Ok(descriptors::send(stdout(), &served, device)?)
+    }
+}
+
+impl Machine for Sandbox {
+    fn open(&mut self, mounts: &[Mount], _: bool) -> Result<()> {
+        for (index, mount) in mounts.iter().enumerate() {
+            if !mount.is_posix() {
+                bail!("a sandbox has no disk for {}", mount.filesystem);
+            }
+            self.mount(Served::Volume(index), &mount.path)?;
+            self.mounted.push(mount.path.clone());
+        }
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.mounted.drain(..).try_for_each(|path| fuse::unmount(&path))
+    }
+
+    fn start(&self, command: &mut Command, user: Option<&Account>) -> io::Result<Child> {
+        confine::run_as(command, user);
+        // A real `sync` would wait for the host's disks.
+        let syncs = if self.volumes.are_recorded() { Action::Hold } else { Action::Succeed };
+        let (filter, volumes) = (posix::on_syncs(confine::filter(), syncs), self.volumes.clone());
+        intercept::spawn(command, &filter, move |call| volumes.answer(call))
+    }
+
+    fn handle(&mut self, request: Request) -> Result<Handled> {
+        match request {
+            Request::Sync => {
+                let volumes = self.volumes.clone();
+                Ok(Handled::Later(Box::new(move || {
+                    volumes.sync();
+                    Ok(Answer::Done)
+                })))
+            }
+            Request::KernelLog => Ok(Handled::Now(Answer::Text(String::new()))),
+            // The server's port is always relayed, and the kernel is not ours to watch.
+            Request::Drain
+            | Request::Expose { .. }
+            | Request::StopFaults
+            | Request::Trace { .. }
+            | Request::WatchDirty => Ok(Handled::Now(Answer::Done)),
+            other => bail!("only a guest can do {other:?}"),
+        }
+    }
+}

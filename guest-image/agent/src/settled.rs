@@ -1,0 +1,42 @@
+//! Telling that a server has finished starting, when it cannot be asked.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// Whether some process listens on a TCP port.
+pub fn is_listening(port: u16) -> bool {
+    let local_end = format!(":{port:04X}");
+    // State 0A is "listening".
+    let is_it = |row: &str| matches!(row.split_whitespace().collect::<Vec<_>>()[..], [_, local, _, "0A", ..] if local.ends_with(&local_end));
+    ["/proc/net/tcp", "/proc/net/tcp6"].iter().any(|table| read(table).lines().any(is_it))
+}
+
+/// Whether every thread but the agent's own waits for something other than a processor or a file.
+pub fn is_idle() -> bool {
+    let is_other = |pid: &str| pid.parse::<u32>().is_ok_and(|pid| pid != 1);
+    let processes = children("/proc".as_ref())
+        .filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_other));
+    !processes.flat_map(|process| children(&process.join("task"))).any(|thread| is_busy(&thread))
+}
+
+fn is_busy(thread: &Path) -> bool {
+    // The state follows the name, which is in brackets and may hold anything.
+    match read(thread.join("stat")).rsplit_once(") ").and_then(|(_, rest)| rest.chars().next()) {
+        Some('R' | 'D') => true,
+        // A wait for FUSE counts as sleep. Only the place in the kernel tells it from any other.
+        Some('S') => {
+            let place = read(thread.join("wchan"));
+            place == "request_wait_answer" || place.contains("fuse_")
+        }
+        _ => false,
+    }
+}
+
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// What has ended meanwhile reads as empty.
+fn read(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
