@@ -1,21 +1,81 @@
 //! Naming the process, the function and the source line that made a file call.
+//!
+//! The caller is the innermost frame that is not the language's runtime. No name is better than a
+//! wrong one, so whatever cannot be followed with certainty ends the search. Only x86-64 is read.
 
+mod debug_info;
+mod elf;
+mod machine_code;
+mod program;
+mod runtime;
+mod sites;
+mod symbols;
+#[cfg(test)]
+mod tests;
+mod unwind;
+
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crashfarm_agent::caller::Snapshot;
+use crashfarm_agent::caller::{Snapshot, Stack};
 use crashfarm_core::Caller;
 
+use program::{Owner, Place};
+use sites::Sites;
+use unwind::Frame;
+
+const CALLERS_MAX: usize = 1 << 14;
+
 /// Turns snapshots into names. It reads each program once, and remembers each call site.
-pub struct Callers {}
+pub struct Callers {
+    sites: Sites,
+    /// The callers named so far, so that the calls from one line share one.
+    named: HashSet<Arc<Caller>>,
+}
 
 impl Callers {
     /// `on_host` says where the host keeps a file that a machine has at some path.
-    pub fn new(_on_host: impl Fn(&Path) -> PathBuf + Send + 'static) -> Callers {
-        Callers {}
+    pub fn new(on_host: impl Fn(&Path) -> PathBuf + Send + 'static) -> Callers {
+        Callers { sites: Sites::new(Box::new(on_host)), named: HashSet::new() }
     }
 
+    /// Names as much of a snapshot's caller as is certain, which is at least the process.
     pub fn name(&mut self, snapshot: &Snapshot) -> Arc<Caller> {
-        Arc::new(Caller { process: snapshot.process_name.clone(), function: None, line: None })
+        let place = snapshot.stack.as_ref().and_then(|stack| self.innermost_own_place(stack));
+        let (function, line) = place.map(|place| (place.function, place.line)).unzip();
+        self.share(Caller {
+            process: snapshot.process_name.clone(),
+            function,
+            line: line.flatten(),
+        })
+    }
+
+    fn innermost_own_place(&mut self, stack: &Stack) -> Option<Place> {
+        let mut frame = Frame::innermost(stack);
+        loop {
+            let file = stack.files.get(usize::from(frame.address.file))?;
+            let site = self.sites.get(file, frame.address.offset)?;
+            if !site.follows_call {
+                return None;
+            }
+            match &site.owner {
+                Owner::Program(place) => return Some(place.clone()),
+                Owner::Runtime => frame = frame.caller(site.rule?, stack)?,
+                Owner::Unknown => return None,
+            }
+        }
+    }
+
+    fn share(&mut self, caller: Caller) -> Arc<Caller> {
+        if let Some(known) = self.named.get(&caller) {
+            return known.clone();
+        }
+        if self.named.len() >= CALLERS_MAX {
+            self.named.clear();
+        }
+        let caller = Arc::new(caller);
+        self.named.insert(caller.clone());
+        caller
     }
 }
