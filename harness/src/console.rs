@@ -40,10 +40,12 @@ pub fn output_error() -> Option<anyhow::Error> {
 pub struct ProgressMeter {
     title: String,
     bar: Option<ProgressBar>,
+    /// Whether there are plain lines when there is no bar.
+    is_logged: bool,
 }
 
 impl ProgressMeter {
-    pub fn new(name: &str, seed: u64) -> ProgressMeter {
+    pub fn new(name: &str, seed: u64, is_logged: bool) -> ProgressMeter {
         let title = text::printable(&format!("{name} (seed {seed})"));
         let bar = std::io::stderr().is_terminal().then(|| {
             let bar = BARS
@@ -53,12 +55,13 @@ impl ProgressMeter {
             bar.enable_steady_tick(Duration::from_millis(150));
             bar
         });
-        ProgressMeter { title, bar }
+        ProgressMeter { title, bar, is_logged }
     }
 
     pub fn show(&self, progress: Progress<'_>) {
         let line = |what: &str| drop(writeln!(std::io::stderr(), "{}: {what}", self.title));
         match (&self.bar, progress) {
+            (None, _) if !self.is_logged => {}
             (None, Progress::Doing(what)) => line(what),
             (None, Progress::Planned(states)) => {
                 line(&format!("checking {}", count(states, "crash state")))

@@ -11,6 +11,8 @@ use crate::text;
 use crate::timeline::Position;
 use crate::words::{Kind, Promise};
 
+const JOURNAL_WORDS: [&str; 4] = ["journal", "wal", "bak", "backup"];
+const READ_BYTES: u64 = 128 << 10;
 const EMPTY_FILE: &str = "empty";
 /// The value of a folder. A folder holds no data of its own, so only `durable` can miss one.
 pub const FOLDER_VALUE: &str = "a folder";
@@ -21,37 +23,21 @@ pub fn link_value(target: &[u8]) -> String {
     format!("a link to {}", text::decode(target))
 }
 
-/// The value of a file, worked out from its bytes as they are written to this.
-#[derive(Default)]
-pub struct FileValue {
-    size: u64,
-    hasher: Xxh3Default,
+/// The value of a file with this content: its size, and a hash.
+pub fn file_value(mut content: impl io::Read, size: u64) -> io::Result<String> {
+    if size == 0 {
+        return Ok(EMPTY_FILE.to_owned());
+    }
+    let (mut hasher, mut buffer) = (Xxh3Default::new(), vec![0; size.min(READ_BYTES) as usize]);
+    while let length @ 1.. = content.read(&mut buffer)? {
+        hasher.update(&buffer[..length]);
+    }
+    Ok(format!("{}, hash {:016x}", text::count(size, "byte"), hasher.digest()))
 }
 
-impl io::Write for FileValue {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.size += bytes.len() as u64;
-        self.hasher.update(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl FileValue {
-    pub fn finish(self) -> String {
-        match self.size {
-            0 => EMPTY_FILE.to_owned(),
-            size => format!("{}, hash {:016x}", text::count(size, "byte"), self.hasher.digest()),
-        }
-    }
-
-    /// Whether two values are those of files of one size.
-    pub fn have_same_size(one: &str, other: &str) -> bool {
-        one.split(',').next() == other.split(',').next()
-    }
+/// Whether two values are those of files of one size.
+pub fn have_same_size(one: &str, other: &str) -> bool {
+    one.split(',').next() == other.split(',').next()
 }
 
 /// Returns the one violation, if there is any. Its summary goes on from "a crash can leave".
@@ -64,7 +50,14 @@ pub fn judge_files(
     let files = Files { before: &history.start, command: history.ops.first()?, found };
     let damaged = files.damaged(rule);
     if !damaged.is_empty() {
-        return Some(files.violation(Kind::Partial, &damaged, ""));
+        let hint = files.journal_beside(damaged[0]).map(|journal| {
+            format!(
+                "{} lies beside it. If the program recovers from that, judge by `--dump` or `--verify`.",
+                text::excerpt(journal)
+            )
+        });
+        let violation = files.violation(Kind::Partial, &damaged, "");
+        return Some(Violation { detail: hint.unwrap_or_default(), ..violation });
     }
     let is_promised = promise == Promise::Durable && files.command.is_acked_at(cut);
     let stale: Vec<&str> =
@@ -129,6 +122,22 @@ impl Files<'_> {
     fn has_moved(&self, path: &str) -> bool {
         let content = self.before.get(path);
         self.made().any(|made| self.after(made) == content && self.is_new(made))
+    }
+
+    /// A file of this state that may be a journal or a backup of the one at `path`.
+    fn journal_beside(&self, path: &str) -> Option<&str> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        self.found.keys().map(|it| &**it).find(|other| {
+            let (other_folder, other_name) = other.rsplit_once('/').unwrap_or(("", other));
+            let is_passing = !self.before.contains_key(*other) && self.after(other).is_none();
+            let has_old_content =
+                self.before.get(path).is_some_and(|old| self.found[*other] == *old);
+            let is_named_so =
+                JOURNAL_WORDS.iter().any(|word| other_name.to_lowercase().contains(word));
+            other_folder == folder
+                && other_name != name
+                && (is_passing || has_old_content || is_named_so)
+        })
     }
 
     fn violation(&self, kind: Kind, paths: &[&str], when: &str) -> Violation {

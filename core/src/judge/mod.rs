@@ -25,7 +25,7 @@ use crate::history::{Dump, History};
 use crate::timeline::Position;
 use crate::words::Promise;
 use comparison::Comparison;
-pub use files::{FOLDER_VALUE, FileValue, SPECIAL_VALUE, link_value};
+pub use files::{FOLDER_VALUE, SPECIAL_VALUE, file_value, have_same_size, link_value};
 pub use observation::{Observation, Symptom, TargetFailure};
 pub use stakes::{Stakes, Survival};
 pub use violation::{Difference, Violation};

@@ -97,7 +97,7 @@ impl CallRecording {
         is_due_to_fault: bool,
         experiment: Experiment<'_>,
     ) -> Needs {
-        if is_due_to_fault && self.first_fault().is_some_and(|fault| fault < state.cut) {
+        if is_due_to_fault && self.failures(state.cut).next().is_some() {
             return Needs::Fault;
         }
         if state.lost_calls.is_empty() {

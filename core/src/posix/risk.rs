@@ -52,6 +52,11 @@ impl CallRecording {
         Risks { recording: self, cut, all }
     }
 
+    /// The positions of the calls that a crash at this cut may lose.
+    pub fn at_risk(&self, cut: Position) -> Vec<Position> {
+        self.risks(cut).all.iter().map(|risk| risk.change.at).collect()
+    }
+
     /// Fails unless a filesystem that obeys the fault model could be in this state.
     pub fn check(&self, state: &CrashState) -> Result<()> {
         ensure!(state.cut <= self.last_cut(), "the cut lies after the recording");

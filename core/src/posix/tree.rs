@@ -176,6 +176,11 @@ impl Tree {
         content.read(&self.stores, start, &mut bytes).map(|()| bytes)
     }
 
+    /// Reads a whole file.
+    pub fn reader(&self, inode: Inode) -> impl io::Read {
+        FileReader { tree: self, inode, position: 0 }
+    }
+
     /// The path of an inode below the root, by its oldest name or else by its last. The root's is
     /// empty.
     pub fn path(&self, inode: Inode) -> String {
@@ -335,5 +340,20 @@ impl Tree {
 
     fn node_mut(&mut self, inode: Inode) -> &mut Node {
         Arc::make_mut(&mut self.nodes[inode.0 as usize])
+    }
+}
+
+struct FileReader<'a> {
+    tree: &'a Tree,
+    inode: Inode,
+    position: u64,
+}
+
+impl io::Read for FileReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.tree.read(self.inode, self.position, buffer.len())?;
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        self.position += bytes.len() as u64;
+        Ok(bytes.len())
     }
 }

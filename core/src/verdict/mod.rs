@@ -14,4 +14,4 @@ pub use fault::{Effect, FaultReport};
 pub use finding::{Finding, Logs, signature};
 pub use operations::Operations;
 pub use reason::Reason;
-pub use results::{CheckedState, JudgedState, RunResults, StateTimes, Verdict};
+pub use results::{CheckedState, EXHAUSTIVE_NOTE, JudgedState, RunResults, StateTimes, Verdict};

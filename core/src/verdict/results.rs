@@ -22,6 +22,9 @@ const UNCONFIRMED_HANGS_MAX: usize = 2;
 /// Further signatures are counted with the last finding of their kind.
 const FINDINGS_PER_KIND_MAX: usize = 4;
 
+pub const EXHAUSTIVE_NOTE: &str = "at every cut of the workload, these states were all checked: a kill, \
+    nothing unsynced, names without data, data without names, and each call left out";
+
 word_enum! {
     /// How a run ended.
     pub enum Verdict {
@@ -242,6 +245,9 @@ impl RunResults {
             [] => {}
             [hang] => self.add_note(format!("one state hung, and not when tried again: {hang}")),
             hangs @ [first, ..] => self.add_reason(Reason::HangsRecur(hangs.len(), first.clone())),
+        }
+        if self.is_exhaustive && self.findings.is_empty() && self.reasons.is_empty() {
+            self.add_note(EXHAUSTIVE_NOTE.to_owned());
         }
         let Operations { tried, failed, unanswered, ref first_refusal, .. } = self.operations;
         if failed + unanswered > 0 {

@@ -8,6 +8,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use crashfarm_core::{FOLDER_VALUE, SPECIAL_VALUE, file_value, link_value, text};
 use globset::GlobBuilder;
 use rustix::fs::Dir;
 use rustix::time::{ClockId, clock_gettime};
@@ -35,6 +36,20 @@ pub fn open_quietly(path: &Path) -> io::Result<File> {
         .read(true)
         .custom_flags(libc::O_NOATIME | libc::O_NOFOLLOW | libc::O_NONBLOCK)
         .open(path)
+}
+
+/// Each path below `root`, relative to it, with the value by which the judge knows its content.
+pub fn values(root: &str) -> Result<Vec<(String, String)>> {
+    let values = walk(root).into_iter().skip(1).map(|(path, metadata)| {
+        let value = match metadata.file_type() {
+            kind if kind.is_file() => file_value(open_quietly(&path)?, metadata.len())?,
+            kind if kind.is_dir() => FOLDER_VALUE.to_owned(),
+            kind if kind.is_symlink() => link_value(path.read_link()?.as_os_str().as_bytes()),
+            _ => SPECIAL_VALUE.to_owned(),
+        };
+        Ok((text::decode(path.strip_prefix(root)?.as_os_str().as_bytes()), value))
+    });
+    values.collect()
 }
 
 /// Everything at and below `root`, sorted. What vanishes meanwhile is left out.

@@ -176,6 +176,10 @@ pub enum Request {
         volume: usize,
         select: Selection,
     },
+    /// Asks for each path within a volume, with a value that stands for its content.
+    FileValues {
+        volume: usize,
+    },
     /// Asks of each volume whether it has changed since the last such request.
     Usage,
     /// Asks for the kernel's messages since `Open`.
@@ -276,6 +280,7 @@ pub enum Answer {
     Text(String),
     Usage(Vec<VolumeUsage>),
     Layout(Vec<FileLayout>),
+    FileValues(Vec<(String, String)>),
 }
 
 /// What has become of a volume's files.

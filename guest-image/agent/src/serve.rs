@@ -144,6 +144,12 @@ impl<M: Machine> Agent<M> {
                 let is_settled = port.map_or_else(settled::is_idle, settled::is_listening);
                 return Ok(Handled::Now(Answer::IsSettled(is_settled)));
             }
+            Request::FileValues { volume } => {
+                let root = self.session.as_ref().context("no session is open")?.mounts[volume]
+                    .path
+                    .clone();
+                return Ok(Handled::Now(Answer::FileValues(files::values(&root)?)));
+            }
             Request::Usage => {
                 let session = self.session.as_mut().context("no session is open")?;
                 let usage = session.mounts.clone().into_iter().map(|it| session.usage(it.path));

@@ -1,6 +1,7 @@
 //! Doing the runs of a plan: choosing the next one, and storing each in the results as it ends.
 
 mod memory;
+mod new_run;
 mod queue;
 mod runner;
 

@@ -11,15 +11,15 @@ use crashfarm_core::{Expect, Verdict};
 use parking_lot::Mutex;
 
 use super::memory;
+use super::new_run::NewRunFiles;
 use super::queue::{Order, Queue};
 use crate::cancel::Cancel;
 use crate::console::{ProgressMeter, say};
-use crate::engine::{Engine, PreparedScenario, RunLimits, RunOutcome};
-use crate::report::terminal;
-use crate::results::detail::Detail;
-use crate::results::{ResultsFolder, RunEntry, RunFiles};
+use crate::engine;
+use crate::engine::{Engine, RunLimits, RunOutcome};
+use crate::report::terminal::{self, EndedRun};
+use crate::results::{ResultsFolder, RunEntry};
 use crate::scenario::Scenario;
-use crate::{engine, stored, triage};
 
 /// After the budget, runs have this long to confirm and store what they found. Then their guests
 /// are killed.
@@ -39,6 +39,10 @@ pub struct Campaign<'a> {
     pub parallel_runs_max: usize,
     /// The `--shrink` argument.
     pub shrink: Option<Duration>,
+    /// Whether the progress of each run is shown off a terminal too.
+    pub logs_progress: bool,
+    /// Is told of each run once it is stored.
+    pub on_run: &'a (dyn Fn(&EndedRun<'_>) + Sync),
 }
 
 /// How an invocation ended.
@@ -110,7 +114,7 @@ impl Campaign<'_> {
                 return;
             }
             let (scenario, began) = (&self.scenarios[index], Instant::now());
-            let meter = ProgressMeter::new(&scenario.name, seed.0);
+            let meter = ProgressMeter::new(&scenario.name, seed.0, self.logs_progress);
             let outcome =
                 engine::run(self.engine, scenario, seed, limits, &|step| meter.show(step));
             drop(meter);
@@ -146,8 +150,11 @@ impl Campaign<'_> {
                 return self.folder.add(entry);
             }
         }
-        self.folder.store(&mut entry, &NewRunFiles { campaign: self, outcome, limits });
-        say(&terminal::outcome(outcome, &entry, self.folder.path()));
+        let files = NewRunFiles::new(self.engine, self.folder, outcome, limits, self.shrink);
+        files.enter_causes(&mut entry);
+        self.folder.store(&mut entry, &files);
+        let (diagnoses, folder) = (&files.diagnoses(), self.folder.path());
+        (self.on_run)(&EndedRun { outcome, entry: &entry, diagnoses, folder });
         self.folder.add(entry)
     }
 }
@@ -157,44 +164,4 @@ impl Campaign<'_> {
 fn is_worth_keeping(outcome: &RunOutcome) -> bool {
     let is_decided = outcome.scenario.expect == Expect::Pass || outcome.results.is_as_expected();
     !outcome.results.is_cut_short() || !outcome.results.findings.is_empty() && is_decided
-}
-
-/// The files of a run that has just ended.
-struct NewRunFiles<'a> {
-    campaign: &'a Campaign<'a>,
-    outcome: &'a RunOutcome,
-    limits: &'a RunLimits,
-}
-
-impl RunFiles for NewRunFiles<'_> {
-    fn store_finding(&self, index: usize, path: &str) -> Result<()> {
-        let (Campaign { engine, cancel, folder, shrink, .. }, outcome) =
-            (*self.campaign, self.outcome);
-        let found = &outcome.results.findings[index];
-        let kernel = engine.kernel_of(&outcome.scenario);
-        let mut manifest =
-            stored::create((&engine.cache, kernel), outcome, found, folder.path(), path)?;
-
-        // If shrinking or explaining fails, the finding stays as it was found.
-        let prepared =
-            PreparedScenario::new(engine, &outcome.scenario, outcome.root.clone(), cancel);
-        let shrinking = triage::shrink_budget(shrink, outcome)
-            .map(|budget| budget.min(self.limits.time_left()))
-            .filter(|budget| !budget.is_zero() && !cancel.is_cancelled())
-            .map(|budget| triage::shrink(&prepared, &found.case, &mut manifest, budget));
-        let explanation =
-            triage::explanation(shrinking.as_ref().map(|_| &prepared), &found.case, &manifest)
-                .unwrap_or_else(|error| format!("No explanation: {error:#}\n"));
-        triage::save(
-            &folder.path().join(path),
-            &found.case,
-            &manifest,
-            shrinking.as_ref(),
-            &explanation,
-        )
-    }
-
-    fn detail(&self) -> Result<Option<Vec<u8>>> {
-        Ok(Some(serde_json::to_vec(&Detail::new(self.outcome))?))
-    }
 }

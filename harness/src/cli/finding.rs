@@ -90,7 +90,7 @@ pub struct Export {
     state_args: StateArgs,
     /// The file to write; with --raw, the folder
     file: PathBuf,
-    /// Write each crashed volume as a sparse disk image
+    /// Write each crashed volume as a sparse disk image, or as a tar if it is posix
     #[arg(long)]
     raw: bool,
     /// Leave out the kernel and the root image: small, but it cannot be replayed
@@ -219,7 +219,8 @@ fn shrink_if_needed(
     (!stored.manifest.is_minimal && !budget.is_zero()).then(|| {
         eprintln!("shrinking for up to {}", humantime::format_duration(budget));
         let case = stored.case(&stored.manifest.found);
-        let shrinking = triage::shrink(prepared, &case, &mut stored.manifest, budget);
+        let shrinking = triage::shrink(prepared, &case, stored.manifest.failing_state(), budget);
+        shrinking.enter_in(&mut stored.manifest);
         eprintln!("tried {}", count(shrinking.states_tried, "state"));
         shrinking
     })

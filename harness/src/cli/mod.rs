@@ -1,6 +1,7 @@
 //! The command line.
 
 mod authoring;
+mod check;
 mod clean;
 mod doctor;
 mod finding;
@@ -22,7 +23,7 @@ use crate::{console, scenario};
 use host::GuestHost;
 use status::{Failure, Status};
 
-/// Crashes a storage engine in QEMU, and checks that what it promised has survived.
+/// Crashes a command or a storage engine, and checks that what it promised has survived.
 #[derive(Parser)]
 #[command(name = "crashfarm", version, after_help = status::HELP)]
 struct Cli {
@@ -32,6 +33,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Crash a command at each of its file calls, on a copy of the current folder
+    Check(check::Arguments),
     /// Run scenarios; with none, the demo
     Run(run::Arguments),
     /// Boot a finding's crashed disks and judge them again; exits 1 if they still fail
@@ -97,6 +100,7 @@ fn dispatch(command: Command) -> Result<Status, Failure> {
     handle_signals(cancel.clone()).map_err(anyhow::Error::from)?;
     match command {
         Command::Run(arguments) => return run::run(&arguments, cancel),
+        Command::Check(arguments) => return check::check(&arguments, cancel),
         Command::Doctor(host) => return Ok(doctor::doctor(&host, cancel)),
         Command::Replay(arguments) => return finding::replay(&arguments, cancel),
         Command::Explain(arguments) => finding::explain(&arguments, cancel)?,

@@ -113,6 +113,8 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
         budget: arguments.budget,
         parallel_runs_max: if is_demo { 1 } else { jobs },
         shrink: arguments.shrink,
+        logs_progress: true,
+        on_run: &|run| say(&terminal::outcome(run)),
     };
     Ok(conclude(&folder, campaign.run()))
 }
@@ -121,8 +123,6 @@ impl Arguments {
     fn plan(&self, scenarios: &[Scenario], engine: &Engine, out: &Path) -> anyhow::Result<RunPlan> {
         // A journal that cannot be read is refused when the folder is opened.
         let resumed_seed = || Some(journal::read(out).ok()?.plan.first_seed);
-        // Short enough to type again.
-        let random_seed = || RandomState::new().hash_one(0) % 1_000_000;
         let first_seed = self.seed.or_else(resumed_seed).unwrap_or_else(random_seed);
         let seeds = self.seeds.map(NonZeroU64::get).or(self.budget.is_none().then_some(1));
         let shard = self.shard.unwrap_or(Shard::WHOLE);
@@ -141,6 +141,11 @@ impl Arguments {
         );
         Ok(plan)
     }
+}
+
+/// A seed that is short enough to type again.
+pub fn random_seed() -> u64 {
+    RandomState::new().hash_one(0) % 1_000_000
 }
 
 /// Writes the reports, prints the totals, and decides the exit code.

@@ -17,8 +17,8 @@ use crate::disk::Trigger;
 use crate::fault::{FaultContext, FaultSet, Next};
 use crate::machine::{Session, Shell};
 use crate::settings::{CrashBy, Step};
-use crate::target::Running;
 use crate::target::sql::{Connection, DATABASE};
+use crate::target::{Access, Running};
 use crate::workload::{HistoryRecorder, Length, OpScheduler, WorkloadContext};
 
 const TICK: Duration = Duration::from_millis(5);
@@ -181,7 +181,10 @@ impl<'a> WorkloadDriver<'a> {
         let context = WorkloadContext {
             session: self.session,
             target: &*self.prepared.target,
-            shell: Shell::new(scenario.common()),
+            shell: match scenario.workload.access() {
+                Access::Files => Shell::of_user(scenario.common()),
+                _ => Shell::new(scenario.common()),
+            },
             history: &history,
             scheduler: &scheduler,
             content,

@@ -7,6 +7,7 @@ mod blame;
 mod case_queue;
 mod check;
 mod clean_restart;
+mod command;
 mod conditions;
 mod driver;
 mod dry_run;
@@ -36,6 +37,7 @@ use crashfarm_image::RootImage;
 use crate::machine::MachineKind;
 use crate::scenario::Scenario;
 use crate::settings::CrashBy;
+use crate::target::Access;
 pub use check::CheckResult;
 pub use prepared::{Boot, PreparedScenario};
 use run::Run;
@@ -74,6 +76,7 @@ pub fn run(
         let prepared = PreparedScenario::new(engine, scenario, root.clone(), &limits.cancel);
         let run = Run::new(&prepared, seed, limits, observer, &results)?;
         match scenario.crash.by {
+            _ if scenario.workload.access() == Access::Files => command::run(&run),
             CrashBy::PowerCut => power_cuts::run(&run),
             CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => rounds::run(&run),
         }?;

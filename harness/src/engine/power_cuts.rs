@@ -28,15 +28,10 @@ const SCRIPT_OPS_PER_STATE: u64 = 20;
 pub fn run(run: &Run<'_>) -> Result<()> {
     let scenario = run.prepared.scenario;
     let (wanted, has_recoveries) = (scenario.crash.states, scenario.recovery_depth() > 0);
-    let workers = run.limits.workers.min(wanted.div_ceil(STATES_PER_WORKER_MIN) as usize);
-    let (queue, checks, write_after_every) = record_and_plan(run, workers)?;
-    (run.observer)(Progress::Planned(if has_recoveries {
-        wanted
-    } else {
-        queue.remaining().min(wanted)
-    }));
-
-    check_all(run, queue, workers, |index| {
+    let (queue, checks, write_after_every) = record_and_plan(run, workers_for(run, wanted))?;
+    let states = if has_recoveries { wanted } else { queue.remaining().min(wanted) };
+    (run.observer)(Progress::Planned(states));
+    check_all(run, queue, states, |index| {
         let write_after =
             write_after_every.is_some_and(|every| is_turn_to_write(run, index, every));
         Checks { write_after, ..checks }
@@ -44,19 +39,20 @@ pub fn run(run: &Run<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Checks states side by side, until the queue or the run is at its end. Each gets the checks that
-/// go with its index.
+/// Checks states side by side, until `states` have been taken or the run is over. Each gets the
+/// checks that go with its index.
 pub fn check_all(
     run: &Run<'_>,
     queue: CaseQueue,
-    workers: usize,
+    states: u64,
     checks: impl Fn(u64) -> Checks + Sync,
 ) {
     let has_recoveries = run.prepared.scenario.recovery_depth() > 0;
-    let (queue, began) = (Mutex::new((0.., queue)), Instant::now());
+    let (queue, began) = (Mutex::new((0..states, queue)), Instant::now());
     let next = || {
         let (indexes, queue) = &mut *queue.lock();
-        let next = indexes.next().zip(queue.next()).filter(|_| !run.is_over())?;
+        let next = indexes.next().and_then(|index| Some((index, queue.next()?)));
+        let next = next.filter(|_| !run.is_over())?;
         run.results().is_exhaustive = queue.is_exhaustive() && !has_recoveries;
         Some(next)
     };
@@ -67,8 +63,14 @@ pub fn check_all(
         }
         Ok(())
     };
-    in_parallel(workers, || work().unwrap_or_else(|error| run.results().add_reason(error.into())));
+    in_parallel(workers_for(run, states), || {
+        work().unwrap_or_else(|error| run.results().add_reason(error.into()))
+    });
     run.results().check_time += began.elapsed();
+}
+
+fn workers_for(run: &Run<'_>, states: u64) -> usize {
+    run.limits.workers.min(states.div_ceil(STATES_PER_WORKER_MIN) as usize)
 }
 
 fn in_parallel(workers: usize, work: impl Fn() + Sync) {

@@ -56,7 +56,11 @@ impl<'a> PreparedScenario<'a> {
             volumes: scenario.volumes.values().map(|volume| (volume.fs, volume.size.0)).collect(),
             memory_bytes: scenario.guest.memory.0,
             cpu: scenario.guest.cpu,
-            port: if let Access::Commands { port } = access { port } else { Some(sql::PORT) },
+            port: match access {
+                Access::Commands { port } => port,
+                Access::Tables { .. } | Access::PgDump => Some(sql::PORT),
+                Access::Files => None,
+            },
             user: scenario.target.user().map(str::to_owned).or(scenario.guest.user.clone()),
         };
         let target = scenario.target.build(scenario.common(), access);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use crashfarm_core::posix::Tree;
 use crashfarm_image::{Cache, Kernel, Key, RootImage, RootSpec};
 use parking_lot::Mutex;
 
@@ -39,13 +40,23 @@ pub struct Engine {
     pub(super) pool: Pool,
     /// The root that was built for each scenario, by its name.
     roots: Mutex<BTreeMap<String, (Scenario, RootImage)>>,
+    /// The host's folders that have been listed already, for posix volumes that are copies of them.
+    pub folders: BTreeMap<PathBuf, Tree>,
 }
 
 impl Engine {
     pub fn new(backend: impl Backend + 'static, cache: Cache, options: EngineOptions) -> Engine {
         let pool = Pool::new(if options.cold { 0 } else { options.jobs });
         let (backend, roots) = (Box::new(backend), Mutex::default());
-        Engine { options, cache, backend, posix_backend: None, pool, roots }
+        Engine {
+            options,
+            cache,
+            backend,
+            posix_backend: None,
+            pool,
+            roots,
+            folders: BTreeMap::new(),
+        }
     }
 
     /// Gives the scenarios with posix volumes a backend of their own.

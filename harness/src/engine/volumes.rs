@@ -38,7 +38,10 @@ impl PreparedScenario<'_> {
             return self.new_disks(key);
         }
         let trees = self.scenario.volumes.values().map(|volume| match &volume.copy_of {
-            Some(folder) => host_folder::scan(folder).map(|(tree, _)| tree),
+            Some(folder) => match self.engine.folders.get(folder) {
+                Some(listed) => Ok(listed.clone()),
+                None => host_folder::scan(folder).map(|(tree, _)| tree),
+            },
             None => Ok(Tree::new(0o755, 0)),
         });
         Ok(CachedVolumes { key, images: Volumes::Trees(trees.collect::<Result<_>>()?) })

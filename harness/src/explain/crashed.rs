@@ -43,7 +43,7 @@ impl CrashedFiles {
             if volumes[volume].fs == Filesystem::Btrfs || !is_wanted(path) {
                 return None;
             }
-            let log = &case.recording.volume_logs()[volume];
+            let log = &case.recording.as_block()?.volume_logs()[volume];
             let mut sent = Vec::new();
             for (index, write) in log.writes()[..log.issued(case.state.cut)].iter().enumerate() {
                 for (_, bytes) in parts(&files[path], &[write.sectors]) {

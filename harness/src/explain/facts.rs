@@ -1,7 +1,8 @@
 //! What the disks' timeline alone says of a crash: the lost operation, and the flushes.
 
 use crashfarm_core::{
-    CacheMode, CrashCase, Event, FateCounts, Kind, Phase, Position, Recording, Violation,
+    CacheMode, CrashCase, CrashState, DiskRecording, Event, FateCounts, Kind, Phase, Position,
+    Timeline, Violation,
 };
 
 use crate::scenario::Scenario;
@@ -28,7 +29,7 @@ pub struct VolumeAtCut {
 }
 
 /// Returns the time from an event to the cut. A cut at the end has the time of the last event.
-fn micros_before(recording: &Recording, at: Position, cut: Position) -> Option<u64> {
+fn micros_before(recording: &Timeline, at: Position, cut: Position) -> Option<u64> {
     let entries = recording.entries();
     let power_went = entries.get(cut.0).or(entries.last())?.micros;
     Some(power_went.saturating_sub(entries.get(at.0).filter(|_| at < cut)?.micros))
@@ -47,23 +48,28 @@ pub fn lost_op(case: &CrashCase, violation: &Violation) -> Option<LostOp> {
     })
 }
 
-pub fn volumes(scenario: &Scenario, case: &CrashCase) -> Vec<VolumeAtCut> {
-    let (recording, cut) = (&*case.recording, case.state.cut);
-    let volumes = scenario.volumes.iter().enumerate().map(|(index, (name, volume))| {
-        let last_flush = recording.events().rfind(|(at, event)| {
-            *at < cut && matches!(event, Event::Flush { volume, .. } if *volume == index)
-        });
-        let FateCounts { kept, dropped, torn } =
-            case.state.count_fates(recording, |it| it == index);
-        VolumeAtCut {
-            path: format!("/{name}"),
-            cache: volume.cache,
-            last_flush_micros_before_cut: last_flush
-                .and_then(|(at, _)| micros_before(recording, at, cut)),
-            unflushed: kept + dropped + torn,
-            dropped,
-            torn,
-        }
-    });
+pub fn volumes(
+    scenario: &Scenario,
+    recording: &DiskRecording,
+    state: &CrashState,
+) -> Vec<VolumeAtCut> {
+    let cut = state.cut;
+    let volumes = scenario.volumes.values().zip(scenario.mount_points()).enumerate().map(
+        |(index, (volume, path))| {
+            let last_flush = recording.events().rfind(|(at, event)| {
+                *at < cut && matches!(event, Event::Flush { volume, .. } if *volume == index)
+            });
+            let FateCounts { kept, dropped, torn } = state.count_fates(recording, |it| it == index);
+            VolumeAtCut {
+                path,
+                cache: volume.cache,
+                last_flush_micros_before_cut: last_flush
+                    .and_then(|(at, _)| micros_before(recording, at, cut)),
+                unflushed: kept + dropped + torn,
+                dropped,
+                torn,
+            }
+        },
+    );
     volumes.collect()
 }

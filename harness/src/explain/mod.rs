@@ -1,4 +1,4 @@
-//! Explaining a finding: what was lost, and which file is the cause.
+//! Explaining a finding of the block model: what was lost, and which file is the cause.
 //!
 //! An explanation names a file as the cause only on evidence, and otherwise says that it cannot
 //! tell. Only `places` and `restore` use a guest; the rest is pure.
@@ -17,7 +17,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crashfarm_core::{CrashCase, Phase, Violation};
 
 use crate::engine::PreparedScenario;
@@ -50,19 +50,21 @@ pub fn explain(
     case: &CrashCase,
     violation: &Violation,
 ) -> Result<Explanation> {
-    case.state.check(&case.recording)?;
+    let disks = case.recording.as_block().context("the recording is not one of disks")?;
+    case.state.check(disks)?;
     let roots = scenario.mount_points();
-    let (lost, mut damage) = (facts::lost_op(case, violation), places::damage(&roots, case));
+    let (lost, mut damage) =
+        (facts::lost_op(case, violation), places::damage(&roots, disks, &case.state));
     let history = (case.phase == Phase::Workload).then_some(&*case.history);
     let trace = AlignedTrace::new(&roots, case.recording.entries(), history, case.state.cut);
     let error_text = mention::error_text(violation);
     let (mut restoring, mut crashed) = (Restoring::ShowsNothing, None);
     if let Some(prepared) = prepared {
-        places::locate(prepared, case, &mut damage)?;
+        places::locate(prepared, disks, case.state.cut, &mut damage)?;
         restoring = restore::try_restoring(prepared, case, &damage, violation);
         if !matches!(restoring, Restoring::Fixes(_))
             && let Ok(trace) = &trace
-            && let Some(files) = places::list(prepared, &case.recording, &case.state)?
+            && let Some(files) = places::list(prepared, disks, &case.state)?
         {
             crashed = Some(CrashedFiles::new(files, scenario, case, trace, &error_text));
         }
@@ -85,5 +87,5 @@ pub fn explain(
     } else {
         rules::cause(&trace, &known)
     };
-    Ok(Explanation { lost, cause, volumes: facts::volumes(scenario, case), damage })
+    Ok(Explanation { lost, cause, volumes: facts::volumes(scenario, disks, &case.state), damage })
 }

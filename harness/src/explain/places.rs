@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use anyhow::{Result, bail};
 use crashfarm_agent::protocol::{Answer, FileLayout, Request, Selection};
-use crashfarm_core::{CrashCase, CrashState, Event, Fate, Position, Recording, Sectors};
+use crashfarm_core::{CrashState, DiskRecording, Event, Fate, Position, Sectors, Volumes};
 
 use crate::engine::{Boot, PreparedScenario};
 use crate::scenario::Scenario;
@@ -46,10 +46,10 @@ pub struct LostRange {
     pub(super) sectors: Vec<Sectors>,
 }
 
-pub fn damage(roots: &[String], case: &CrashCase) -> Vec<LostWrite> {
-    let harmed = case.state.fates(&case.recording).filter(|(.., fate)| *fate != Fate::Kept);
+pub fn damage(roots: &[String], disks: &DiskRecording, state: &CrashState) -> Vec<LostWrite> {
+    let harmed = state.fates(disks).filter(|(.., fate)| *fate != Fate::Kept);
     let damage = harmed.map(|(volume, write, fate)| {
-        let sectors = case.recording.volume_logs()[volume].writes()[write].sectors;
+        let sectors = disks.volume_logs()[volume].writes()[write].sectors;
         let there = if let Fate::Torn(there) = fate { there } else { Vec::new() };
         LostWrite {
             volume: roots[volume].clone(),
@@ -74,10 +74,10 @@ pub fn without(runs: &[Sectors], taken: Vec<Sectors>) -> Vec<Sectors> {
 /// Mounts a state in a guest and lists its files. Returns `None` if a volume will not mount.
 pub fn list(
     prepared: &PreparedScenario<'_>,
-    recording: &Recording,
+    recording: &DiskRecording,
     state: &CrashState,
 ) -> Result<Option<Listing>> {
-    let session = prepared.open(state.images(recording)?, Boot::Warm, false)?;
+    let session = prepared.open(Volumes::Disks(state.images(recording)?), Boot::Warm, false)?;
     if session.mount(prepared.mounts())?.is_err() {
         return Ok(None);
     }
@@ -97,11 +97,11 @@ pub fn list(
 /// Finds the files that own each lost write. btrfs gives only logical addresses, so it is skipped.
 pub fn locate(
     prepared: &PreparedScenario<'_>,
-    case: &CrashCase,
+    recording: &DiskRecording,
+    cut: Position,
     damage: &mut [LostWrite],
 ) -> Result<()> {
-    let (recording, cut, volumes) =
-        (&*case.recording, case.state.cut, Vec::from_iter(prepared.scenario.volumes.values()));
+    let volumes = Vec::from_iter(prepared.scenario.volumes.values());
     let mut open: Vec<&mut LostWrite> = damage.iter_mut().collect();
     open.retain(|damage| volumes[damage.write.0].fs != Filesystem::Btrfs);
     let committed = open.iter().map(|damage| damage.write.0).collect::<BTreeSet<_>>();
@@ -126,7 +126,7 @@ pub fn locate(
     Ok(())
 }
 
-fn after_commit(recording: &Recording, of: usize, cut: Position) -> Option<Position> {
+fn after_commit(recording: &DiskRecording, of: usize, cut: Position) -> Option<Position> {
     let events = recording.events().take(recording.last_cut().0).skip(cut.0);
     let flushes =
         events.filter(|(_, event)| matches!(event, Event::Flush { volume, .. } if *volume == of));
@@ -135,7 +135,7 @@ fn after_commit(recording: &Recording, of: usize, cut: Position) -> Option<Posit
 
 /// The lost sectors that have no file yet, and that nothing writes between the two cuts.
 fn unplaced(
-    recording: &Recording,
+    recording: &DiskRecording,
     damage: &LostWrite,
     cut: Position,
     later: Position,

@@ -58,8 +58,8 @@ fn bisect(mut passing: usize, passes: impl Fn(usize) -> Option<bool>) -> Option<
 
 /// Returns the case with the lost writes of `paths` restored, unless that breaks the fault model.
 fn restored(case: &CrashCase, damage: &[LostWrite], paths: &[&str]) -> Option<CrashCase> {
-    let mut case = case.clone();
-    for (volume, log) in case.recording.volume_logs().iter().enumerate() {
+    let (disks, mut case) = (case.recording.as_block()?, case.clone());
+    for (volume, log) in disks.volume_logs().iter().enumerate() {
         case.state.volumes[volume] = Survivors::choose(log, case.state.cut, |write| {
             let Ok(index) = damage.binary_search_by_key(&(volume, write), |damage| damage.write)
             else {
@@ -71,5 +71,5 @@ fn restored(case: &CrashCase, damage: &[LostWrite], paths: &[&str]) -> Option<Cr
             Fate::Torn(without(&[log.writes()[write].sectors], without(&damage[index].lost, back)))
         });
     }
-    case.state.check(&case.recording).is_ok().then_some(case)
+    case.state.check(disks).is_ok().then_some(case)
 }

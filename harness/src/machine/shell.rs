@@ -9,17 +9,30 @@ use crate::settings::Common;
 pub struct Shell {
     env: Vec<(String, String)>,
     user: Option<String>,
+    dir: Option<String>,
 }
 
 impl Shell {
     pub fn new(scenario: Common<'_>) -> Shell {
         let env = scenario.env.iter().map(|(name, value)| (name.clone(), value.0.clone()));
-        Shell { env: env.collect(), user: scenario.guest.user.clone() }
+        Shell { env: env.collect(), user: scenario.guest.user.clone(), dir: None }
+    }
+
+    /// For the commands of `check`: crashfarm's own environment under the scenario's, and the
+    /// folder that `PWD` names. It is not in the scenario, so that no finding stores a secret.
+    pub fn of_user(scenario: Common<'_>) -> Shell {
+        let own = std::env::vars_os();
+        let own =
+            own.filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let Shell { env, user, .. } = Shell::new(scenario);
+        let folder = scenario.volumes.values().find_map(|it| it.copy_of.as_ref()?.to_str());
+        let dir = scenario.env.get("PWD").map(|it| &*it.0).or(folder).map(str::to_owned);
+        Shell { env: own.chain(env).collect(), user, dir }
     }
 
     /// For the harness's own commands, which the scenario's `env` must not steer.
     pub fn root() -> Shell {
-        Shell { env: Vec::new(), user: None }
+        Shell { env: Vec::new(), user: None, dir: None }
     }
 
     pub fn as_user(self, user: &str) -> Shell {
@@ -28,7 +41,13 @@ impl Shell {
 
     pub fn program(&self, argv: impl IntoIterator<Item = impl Into<String>>) -> Spawn {
         let argv = argv.into_iter().map(Into::into).collect();
-        Spawn { argv, env: self.env.clone(), user: self.user.clone(), ..Spawn::default() }
+        Spawn {
+            argv,
+            env: self.env.clone(),
+            user: self.user.clone(),
+            dir: self.dir.clone(),
+            ..Spawn::default()
+        }
     }
 
     pub fn command(&self, text: &str) -> Spawn {

@@ -1,5 +1,6 @@
 //! The reports of a results folder. This only turns results into text, and writes nothing.
 
+pub mod check;
 mod html;
 mod junit;
 mod markdown;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crashfarm_core::{Effect, Expect, FaultReport, Finding, Kind, Verdict};
+use crashfarm_core::{Cause, Effect, Expect, FaultReport, Finding, Kind, Needs, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::plan::RunPlan;
@@ -144,6 +144,12 @@ pub struct FindingEntry {
     /// Whether the baseline has its signature. `None` without a baseline.
     #[serde(default)]
     pub novelty: Option<Novelty>,
+    /// The least that shows it, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Needs>,
+    /// Only a finding on posix volumes has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
 }
 
 impl Default for Summary {
@@ -258,6 +264,8 @@ impl RunEntry {
             path: String::new(),
             capped: false,
             novelty: None,
+            needs: None,
+            cause: None,
         };
         let fault = |FaultReport { fault, volume, fired, effect, evidence }| FaultEntry {
             fault: fault.to_owned(),

@@ -65,6 +65,15 @@ impl Scenario {
         self.volumes.iter().map(path).collect()
     }
 
+    /// What the paths of each volume begin with, for a reader. Those in a copy of the user's own
+    /// folder are relative to it.
+    pub fn shown_roots(&self) -> Vec<String> {
+        let root = |(name, volume): (&String, &Volume)| {
+            volume.copy_of.as_ref().map_or(format!("/{name}"), |_| String::new())
+        };
+        self.volumes.iter().map(root).collect()
+    }
+
     /// Whether its crash states are those of the posix model. All volumes are posix, or none.
     pub fn is_posix(&self) -> bool {
         self.volumes.values().any(|volume| volume.fs == Filesystem::Posix)

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 
 use super::model::Scenario;
-use crate::settings::{Crash, Guest, Volume};
+use crate::settings::{Crash, Filesystem, Guest, Volume};
 use crate::yaml::{Node, Place, Result, Source, Value};
 
 pub fn resolve(tree: &mut Node) -> Result<Scenario> {
@@ -35,7 +35,14 @@ fn add_default_volumes(scenario: &mut Scenario, tree: &Node) -> Result<()> {
     let wal = scenario.target.abilities().wal_volume.filter(|name| *name == "wal");
     for name in ["data"].into_iter().chain(wal) {
         if written.iter().all(|entry| entry.key != name) {
-            scenario.volumes.insert(name.into(), Volume::default());
+            // One `fs: posix` is enough for a database, whose other volume is not written out.
+            let volume = match scenario.volumes.values().find(|it| it.fs == Filesystem::Posix) {
+                Some(&Volume { fs, fsync_saves_name, ordered_appends, .. }) => {
+                    Volume { fs, fsync_saves_name, ordered_appends, ..Volume::default() }
+                }
+                None => Volume::default(),
+            };
+            scenario.volumes.insert(name.into(), volume);
         }
     }
     // `logs:` with nothing after it is null to YAML, but its author may well want a volume.

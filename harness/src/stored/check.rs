@@ -29,7 +29,7 @@ pub fn timeline(entries: &[TimedEvent], payload_bytes: u64) -> Result<()> {
 
 pub fn case(case: &CrashCase, violation: &Violation) -> Result<()> {
     let CrashCase { recording, state, history, phase, .. } = case;
-    state.check(recording).context("its crash state breaks the fault model")?;
+    recording.check(state).context("its crash state breaks the fault model")?;
     ensure!(state.cut >= recording.first_cut(), "its cut lies before the promise starts");
 
     // The history of a crash in recovery belongs to an earlier recording, which is not kept.

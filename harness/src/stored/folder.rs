@@ -4,12 +4,13 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use crashfarm_core::{CrashCase, Finding, Payloads};
+use crashfarm_core::{CrashCase, Finding, Payloads, Volumes};
 use crashfarm_image::{Cache, Kernel};
+use serde::Serializer;
 
 use super::format::{HistoryV1, Stored as _, TimedEventV1};
 use super::manifest::{FailingState, MANIFEST, Manifest, RecordingParts};
@@ -17,6 +18,7 @@ use super::part::Part;
 use super::source::FindingSource;
 use super::{SHARED, guest, notes, part, sparse};
 use crate::atomic_file::write_atomically;
+use crate::disk::tree_file;
 use crate::engine::RunOutcome;
 
 pub const FINDINGS: &str = "findings";
@@ -46,6 +48,7 @@ pub fn create(
         found: FailingState { state: case.state.clone(), violation: violation.clone() },
         shrunk: None,
         is_minimal: false,
+        needs: None,
         recording: put_recording(case, &shared)?,
         guest: guest::pack(cache, kernel, &outcome.root, &shared)?,
     };
@@ -55,16 +58,24 @@ pub fn create(
 }
 
 fn put_recording(case: &CrashCase, shared: &Path) -> Result<RecordingParts> {
-    let bases = case.recording.bases();
-    let bases = bases.iter().map(|base| Part::put(shared, |out| sparse::write(base, out)));
+    let bases: Result<_> = match case.recording.volumes_at_start() {
+        Volumes::Disks(images) => {
+            images.iter().map(|it| Part::put(shared, |out| sparse::write(it, out))).collect()
+        }
+        Volumes::Trees(trees) => {
+            trees.iter().map(|it| Part::put(shared, |out| tree_file::write(it, out))).collect()
+        }
+    };
+    let events = || case.recording.entries().iter().map(TimedEventV1::of);
     Ok(RecordingParts {
         history: Part::put_json(shared, &HistoryV1::of(&case.history))?,
-        timeline: Part::put_json(
-            shared,
-            &Vec::from_iter(case.recording.entries().iter().map(TimedEventV1::of)),
-        )?,
+        timeline: Part::put(shared, |out| {
+            let mut out = io::BufWriter::new(out);
+            serde_json::Serializer::new(&mut out).collect_seq(events())?;
+            out.flush()
+        })?,
         payloads: put_payloads(&**case.recording.store(), shared)?,
-        bases: bases.collect::<Result<_>>()?,
+        bases: bases?,
     })
 }
 

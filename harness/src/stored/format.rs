@@ -6,13 +6,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crashfarm_core::activity::{Activity, Batch, FileCall, Name};
 use crashfarm_core::{
-    Background, Checks, Conditions, CrashState, Difference, Event, FileTrace, History, IoKind,
-    Kind, Mark, Op, OpEnd, OpOutcome, Phase, Position, Sectors, Survivors, TimedEvent, Violation,
+    Action, Background, Call, Caller, Checks, Conditions, CrashState, Difference, Entry, Event,
+    FileName, FileRule, FileTrace, History, Inode, IoKind, Kind, Loss, Mark, Op, OpEnd, OpOutcome,
+    Phase, Position, Sectors, Survivors, SyncScope, TimedEvent, Violation,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::disk::tree_file::StoredName;
 
 /// The stored form of a live type.
 pub trait Stored: Sized {
@@ -51,10 +55,10 @@ macro_rules! convert {
 /// Declares stored structs and enums, with their conversions. `= name` gives the name of a
 /// field in the live type, where that differs.
 macro_rules! stored {
-    ($(struct $name:ident => $live:ident { $($field:ident: $type:ty $(= $other:ident)?),+ })+) => {$(
+    ($(struct $name:ident => $live:ident { $($(#[$meta:meta])* $field:ident: $type:ty $(= $other:ident)?),+ })+) => {$(
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
-        pub struct $name { $($field: $type),+ }
+        pub struct $name { $($(#[$meta])* $field: $type),+ }
         convert! { [] $name => $live:
             |$live { $($($other:)? $field),+ }| $name { $($field: Stored::of($field)),+ },
             |$name { $($field),+ }| { $(let $field = $field.into_live();)+ $live { $($($other:)? $field),+ } };
@@ -79,6 +83,19 @@ macro_rules! stored {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PositionV1(usize);
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InodeV1(u32);
+
+/// Each lost call after its position.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LostCallsV1(Vec<(PositionV1, LossV1)>);
+
+impl LostCallsV1 {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 /// The inode of a directory, and a name in it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NameV1(u64, String);
@@ -86,6 +103,14 @@ pub struct NameV1(u64, String);
 convert! {
     [] PositionV1 => Position: |live| PositionV1(live.0), |stored| Position(stored.0);
     [] NameV1 => Name: |live| NameV1(live.0, live.1.clone()), |stored| Name(stored.0, stored.1);
+    [] InodeV1 => Inode: |live| InodeV1(live.0), |stored| Inode(stored.0);
+    [] StoredName => FileName: |live| StoredName::new(live), |stored| stored.into_name();
+    [] LostCallsV1 => BTreeMap<Position, Loss>:
+        |live| LostCallsV1(Stored::of(&Vec::from_iter(live.clone()))),
+        |stored| stored.0.into_live().into_iter().collect();
+    [T: Stored + Clone] Arc<T> => Arc<T::Live>:
+        |live| T::of(live).into(), |stored| Arc::unwrap_or_clone(stored).into_live().into();
+    [] i64 => i64: |live| *live, |stored| stored;
     [] bool => bool: |live| *live, |stored| stored;
     [] u32 => u32: |live| *live, |stored| stored;
     [] u64 => u64: |live| *live, |stored| stored;
@@ -104,7 +129,10 @@ convert! {
 }
 
 stored! {
-    struct CrashStateV1 => CrashState { cut: PositionV1, volumes: Vec<SurvivorsV1> }
+    struct CrashStateV1 => CrashState {
+        cut: PositionV1, volumes: Vec<SurvivorsV1>,
+        #[serde(default, skip_serializing_if = "LostCallsV1::is_empty")] lost_calls: LostCallsV1
+    }
     struct SurvivorsV1 => Survivors {
         leading: usize = intact_prefix, later: BTreeMap<usize, Vec<SectorsV1>> = kept_after_prefix
     }
@@ -122,7 +150,8 @@ stored! {
     }
 
     struct HistoryV1 => History {
-        start: BTreeMap<String, String>, ops: Vec<OpV1>, lags: bool = reported_by_guest
+        start: BTreeMap<String, String>, ops: Vec<OpV1>, lags: bool = reported_by_guest,
+        #[serde(default, skip_serializing_if = "Option::is_none")] file_rule: Option<FileRuleV1>
     }
     struct OpV1 => Op {
         client: String, writes: BTreeMap<String, Option<String>>, tried: PositionV1,
@@ -131,6 +160,11 @@ stored! {
     struct OpEndV1 => OpEnd { at: PositionV1, outcome: OpOutcomeV1 }
 
     struct TimedEventV1 => TimedEvent { micros: u64, event: EventV1 }
+    struct CallV1 => Call {
+        volume: usize, inode: InodeV1, action: ActionV1, unix_nanos: i64, caller: Option<Arc<CallerV1>>
+    }
+    struct EntryV1 => Entry { folder: InodeV1, name: StoredName }
+    struct CallerV1 => Caller { process: String, function: Option<String>, line: Option<String> }
     struct FileTraceV1 => FileTrace { asked_micros: u64, batches: Vec<(u64, BatchV1)> }
     struct BatchV1 => Batch { sent: u64, calls: Vec<FileCallV1> }
     struct FileCallV1 => FileCall { during: Range<u64>, volume: usize, what: ActivityV1 }
@@ -150,12 +184,27 @@ stored! {
         Write { volume: usize, sectors: SectorsV1, payload: Option<u64>, whole: bool },
         Flush { volume: usize, arrived: PositionV1 },
         Failed { volume: usize, kind: IoKindV1, sectors: Option<SectorsV1> },
+        Call(call: Box<CallV1>),
         Try { op: usize },
         Ack { op: usize },
         Nack { op: usize },
         Mark(mark: MarkV1),
         Dirty { kib: u64 },
         Files(trace: Box<FileTraceV1>)
+    }
+    enum FileRuleV1 => FileRule { Anything, NoLoss, Atomic }
+    enum LossV1 => Loss { Whole, Blocks(runs: Vec<Range<u64>>) }
+    enum SyncScopeV1 => SyncScope { Inode, Bytes(bytes: Range<u64>), Volume }
+    enum ActionV1 => Action {
+        Create { at: Option<EntryV1>, mode: u32, link_target: Option<StoredName> },
+        Link { at: EntryV1 },
+        Unlink { at: EntryV1 },
+        Rename { from: EntryV1, to: EntryV1, swapped: Option<InodeV1> },
+        Write { bytes: Range<u64>, payload: Option<u64>, mapped: bool },
+        Resize { size: u64 },
+        SetAttributes { mode: u32, modified_nanos: i64 },
+        Sync { scope: SyncScopeV1, events_meanwhile: usize },
+        Fail { kind: IoKindV1 }
     }
     enum ActivityV1 => Activity {
         Found { root: u64, names: Vec<(NameV1, u64)> },

@@ -22,6 +22,7 @@ mod open;
 mod part;
 mod source;
 mod sparse;
+mod tree_tar;
 
 pub use archive::TOP;
 pub use before_cut::{EventsBeforeCut, Moment, WriteFate};

@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use crashfarm_core::{CrashCase, History, Payloads, Recording};
+use crashfarm_core::posix::CallRecording;
+use crashfarm_core::{CrashCase, DiskRecording, History, Payloads, Recording, Volumes};
 use crashfarm_image::{Cache, Kernel, RootImage};
 
 use super::format::{HistoryV1, Stored as _, TimedEventV1};
 use super::manifest::{FailingState, MANIFEST, Manifest};
 use super::source::FindingSource;
-use super::{SHARED, archive, check, guest, notes, sparse};
-use crate::disk::{Store, image_file};
+use super::{SHARED, archive, check, guest, notes, sparse, tree_tar};
+use crate::disk::{Store, image_file, tree_file};
 use crate::scenario;
 use crate::settings::Volume;
 use crate::yaml::Size;
@@ -23,7 +24,7 @@ pub struct StoredFinding {
     /// The finding's path, as the user gave it.
     pub path: PathBuf,
     source: FindingSource,
-    recording: Arc<Recording>,
+    recording: Recording,
     history: Arc<History>,
 }
 
@@ -45,7 +46,7 @@ impl StoredFinding {
             let history = manifest.recording.history.get_json(&source).map(HistoryV1::into_live);
             let stored = StoredFinding {
                 history: Arc::new(history.context("reading its history")?),
-                recording: Arc::new(read_recording(&manifest, &source, scratch)?),
+                recording: read_recording(&manifest, &source, scratch)?,
                 path: path.to_owned(),
                 manifest,
                 source,
@@ -117,20 +118,27 @@ impl StoredFinding {
         archive::write(file, members)
     }
 
-    /// Writes each crashed volume to `dir` as a sparse `NAME.img`. Replaces no file.
+    /// Writes each crashed volume to `dir`: a disk as a sparse `NAME.img`, and a posix volume as a
+    /// `NAME.tar`. Replaces no file.
     pub fn export_raw(&self, failing_state: &FailingState, dir: &Path) -> Result<Vec<PathBuf>> {
-        let names = self.manifest.scenario.volumes.keys();
-        let paths: Vec<PathBuf> = names.map(|name| dir.join(format!("{name}.img"))).collect();
+        let scenario = &self.manifest.scenario;
+        let extension = if scenario.is_posix() { "tar" } else { "img" };
+        let paths: Vec<PathBuf> =
+            scenario.volumes.keys().map(|name| dir.join(format!("{name}.{extension}"))).collect();
         for path in &paths {
             ensure!(fs::symlink_metadata(path).is_err(), "{} already exists", path.display());
         }
         fs::create_dir_all(dir).with_context(|| format!("making {}", dir.display()))?;
-        for (image, path) in failing_state.state.images(&self.recording)?.iter().zip(&paths) {
+        let volumes = self.recording.volumes_in(&failing_state.state)?;
+        for (index, path) in paths.iter().enumerate() {
             let failed = || format!("writing {}", path.display());
             let file = File::create_new(path).with_context(failed)?;
-            // Half an image would pass for a whole one.
-            let saved = image_file::save(image, &file).inspect_err(|_| drop(fs::remove_file(path)));
-            saved.with_context(failed)?;
+            let saved = match &volumes {
+                Volumes::Disks(images) => image_file::save(&images[index], &file),
+                Volumes::Trees(trees) => tree_tar::write(&trees[index], &file),
+            };
+            // Half a volume would pass for a whole one.
+            saved.inspect_err(|_| drop(fs::remove_file(path))).with_context(failed)?;
         }
         Ok(paths)
     }
@@ -149,12 +157,26 @@ fn read_recording(
     let payloads = tempfile::tempfile_in(scratch)?;
     parts.payloads.get_into(source, &payloads).context("reading its writes")?;
     ensure!(parts.bases.len() == volumes.len(), "the number of its volumes is wrong");
-    let bases = parts.bases.iter().zip(volumes).map(|(part, (name, volume))| {
-        part.get(source, |stream| sparse::read(stream, volume.size.0, scratch))
-            .with_context(|| format!("reading its volume {name}"))
-    });
-    let bases = bases.collect::<Result<_>>()?;
-    let volumes: Vec<_> = volumes.values().map(Volume::disk_model).collect();
     let payloads: Arc<dyn Payloads> = Store::from_file(payloads)?;
-    Recording::from_parts(&volumes, bases, &payloads, entries)
+    let bases = parts.bases.iter().zip(volumes);
+    let reading = |name: &str| format!("reading its volume {name}");
+    if manifest.scenario.is_posix() {
+        let trees = bases.map(|(part, (name, _))| {
+            let file = tempfile::tempfile_in(scratch)?;
+            part.get_into(source, &file)
+                .and_then(|()| tree_file::open(file))
+                .with_context(|| reading(name))
+        });
+        let rules = volumes.values().map(Volume::posix_rules).collect();
+        return Ok(
+            CallRecording::new(rules, trees.collect::<Result<_>>()?, payloads, entries)?.into()
+        );
+    }
+    let images = bases.map(|(part, (name, volume))| {
+        part.get(source, |stream| sparse::read(stream, volume.size.0, scratch))
+            .with_context(|| reading(name))
+    });
+    let disks: Vec<_> = volumes.values().map(Volume::disk_model).collect();
+    Ok(DiskRecording::from_parts(&disks, images.collect::<Result<_>>()?, &payloads, entries)?
+        .into())
 }

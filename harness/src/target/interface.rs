@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use crashfarm_agent::protocol::Spawn;
-use crashfarm_core::Dump;
+use crashfarm_core::{Dump, FileRule};
 use crashfarm_image::RootSpec;
 
 use super::pg_dump::PostgresTools;
@@ -22,6 +22,8 @@ pub enum Access {
     Tables { prefix: &'static str, changes_catalogs: bool },
     /// Through psql, to the user's own tables, which only pg_dump can show.
     PgDump,
+    /// As one command, whose files are compared with those before and after it.
+    Files,
 }
 
 /// The facts about a target that the rules of a scenario, and of a run, depend on.
@@ -99,6 +101,16 @@ pub trait TargetConfig: Send + Sync {
     /// What the program on the host calls itself, if it has a version.
     fn version(&self) -> Option<String> {
         None
+    }
+
+    /// What must hold of a command's files, if it allows [`Access::Files`].
+    fn file_rule(&self) -> Option<FileRule> {
+        None
+    }
+
+    /// Whether it runs programs on a state, which may look at files that no call has touched.
+    fn runs_programs(&self) -> bool {
+        true
     }
 
     fn build(&self, common: Common<'_>, access: Access) -> Box<dyn Target>;

@@ -4,6 +4,7 @@
 
 mod amcheck;
 pub mod command;
+pub mod files;
 mod interface;
 pub mod minidb;
 pub mod pg_dump;
@@ -26,5 +27,7 @@ choice! {
         Postgres(postgres::PostgresConfig) = "postgres",
         /// Any program, driven by shell commands.
         Command(command::CommandConfig) = "command",
+        /// The files of a folder, as `crashfarm check` judges them.
+        Files(files::FilesConfig) = "files",
     }
 }

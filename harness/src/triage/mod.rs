@@ -1,22 +1,28 @@
-//! Working on a finding with guests: shrinking it, explaining it, trying a fix, opening a shell.
+//! Working on a finding with machines: shrinking it, explaining it, trying a fix, opening a shell.
 
 mod describe;
+mod diagnose;
 mod fix;
 mod shell;
 mod shrink;
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
-use crashfarm_core::CrashCase;
+use crashfarm_core::{CrashCase, Needs};
 
 use crate::engine::PreparedScenario;
 use crate::explain;
 use crate::stored::{FailingState, Manifest, notes};
 pub use describe::{describe_state, run_command, title};
+pub use diagnose::{Diagnosis, Subject, diagnose};
 pub use fix::Fix;
 pub use shell::shell;
 pub use shrink::{Shrinking, shrink, shrink_budget};
+
+/// The time for the experiments that explain a stored finding on posix volumes.
+const EXPERIMENT_TIME: Duration = Duration::from_secs(60);
 
 /// Explains the manifest's smallest failing state. If a guest fails, this says so, and gives what
 /// can be told without one.
@@ -25,7 +31,13 @@ pub fn explanation(
     case: &CrashCase,
     manifest: &Manifest,
 ) -> Result<String> {
-    let FailingState { state, violation } = manifest.failing_state();
+    let failing @ FailingState { state, violation } = manifest.failing_state();
+    let (scenario, is_minimal) = (&manifest.scenario, manifest.is_minimal);
+    let is_due_to_fault = manifest.needs == Some(Needs::Fault);
+    let subject = Subject { scenario, case, failing, is_minimal, is_due_to_fault };
+    if let Some(diagnosis) = diagnose(prepared, &subject, EXPERIMENT_TIME) {
+        return Ok(diagnosis.text);
+    }
     let case = case.with_state(state.clone());
     let explain_with = |prepared| explain::explain(prepared, &manifest.scenario, &case, violation);
     match explain_with(prepared) {
@@ -47,7 +59,10 @@ pub fn save(
     if let Some(shrinking) = shrinking {
         manifest.write(dir)?;
         let violation = &manifest.failing_state().violation;
-        shrinking.logs.iter().try_for_each(|logs| notes::write_evidence(dir, violation, logs))?;
+        shrinking
+            .smaller
+            .iter()
+            .try_for_each(|(_, logs)| notes::write_evidence(dir, violation, logs))?;
     }
     notes::write_explanation(dir, case, manifest, explanation)
 }

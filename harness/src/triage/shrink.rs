@@ -1,4 +1,4 @@
-//! Shrinking a finding with real guests.
+//! Shrinking a finding on real machines.
 //!
 //! A smaller state counts only if it shows a violation with the finding's signature, and is kept
 //! only once a cold boot has shown that too.
@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use crashfarm_core::{
-    CrashCase, CrashState, Kind, Logs, Phase, ShrinkLimits, Shrinker, Violation, signature,
+    CrashCase, CrashState, Kind, Logs, Phase, ShrinkLimits, Violation, signature,
 };
 
 use crate::engine::{Boot, CheckResult, PreparedScenario, RunOutcome};
@@ -16,9 +16,11 @@ use crate::stored::{FailingState, Manifest};
 /// The time to shrink all findings of a run that did not end as expected.
 const DEFAULT_BUDGET: Duration = Duration::from_secs(30);
 
-/// Returns the time to shrink each finding of a run, given the `--shrink` argument.
+/// Returns the time to shrink each finding of a run, given the `--shrink` argument. On posix
+/// volumes shrinking is cheap and gives the cause, so even an expected finding gets it.
 pub fn shrink_budget(choice: Option<Duration>, outcome: &RunOutcome) -> Option<Duration> {
-    let total = choice.or((!outcome.results.is_as_expected()).then_some(DEFAULT_BUDGET))?;
+    let is_wanted = !outcome.results.is_as_expected() || outcome.scenario.is_posix();
+    let total = choice.or(is_wanted.then_some(DEFAULT_BUDGET))?;
     total.checked_div(outcome.results.findings.len() as u32).filter(|share| !share.is_zero())
 }
 
@@ -28,20 +30,28 @@ pub struct Shrinking {
     pub states_tried: u64,
     /// Why it stopped before the state was minimal.
     pub stop_reason: Option<String>,
-    /// The logs of the cold boot that confirmed a smaller state, if there is one.
-    pub(super) logs: Option<Logs>,
+    /// A smaller state, with the logs of the cold boot that confirmed it.
+    pub smaller: Option<(FailingState, Logs)>,
 }
 
-/// Shrinks the manifest's smallest failing state further. After `budget` no state is begun, other
+impl Shrinking {
+    pub fn enter_in(&self, manifest: &mut Manifest) {
+        manifest.is_minimal = self.stop_reason.is_none();
+        if let Some((smaller, _)) = &self.smaller {
+            manifest.shrunk = Some(smaller.clone());
+        }
+    }
+}
+
+/// Shrinks a failing state of a case's recording. After `budget` no state is begun, other
 /// than the cold boot that confirms the result.
 pub fn shrink(
     prepared: &PreparedScenario<'_>,
     case: &CrashCase,
-    manifest: &mut Manifest,
+    start: &FailingState,
     budget: Duration,
 ) -> Shrinking {
     let mut shrinking = Shrinking::default();
-    let start = manifest.failing_state().clone();
     if start.violation.kind == Kind::Hang {
         shrinking.stop_reason =
             Some("checking each state for a hang would take a whole timeout".to_owned());
@@ -71,14 +81,13 @@ pub fn shrink(
             || case.phase != Phase::Workload,
         treatments: &prepared.scenario.crash.unflushed,
     };
-    let state = Shrinker::new(&case.recording, limits, start.state.clone(), &mut shows).run();
+    let state = case.recording.shrink(limits, start.state.clone(), &mut shows);
 
     if state != start.state {
         match prepared.confirm(&case.with_state(state.clone()), &[]) {
             Ok(found) => match found.violations.iter().find(is_same).cloned() {
                 Some(violation) => {
-                    manifest.shrunk = Some(FailingState { state, violation });
-                    shrinking.logs = Some(found.logs);
+                    shrinking.smaller = Some((FailingState { state, violation }, found.logs))
                 }
                 None => {
                     shrinking.stop_reason =
@@ -88,6 +97,5 @@ pub fn shrink(
             Err(error) => shrinking.stop_reason = Some(format!("the cold boot failed: {error:#}")),
         }
     }
-    manifest.is_minimal = shrinking.stop_reason.is_none();
     shrinking
 }

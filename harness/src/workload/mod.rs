@@ -7,6 +7,7 @@ mod append;
 mod bank;
 mod bulk;
 mod client;
+mod command;
 mod ddl;
 mod interface;
 mod recorder;
@@ -17,6 +18,7 @@ mod sql;
 mod values;
 
 use crate::settings::choice;
+pub use command::OneCommand;
 pub use interface::{Length, OPS_MAX, Workload, WorkloadContext};
 pub use recorder::HistoryRecorder;
 pub use scheduler::OpScheduler;
@@ -39,5 +41,7 @@ choice! {
         Requests(requests::Requests) = "requests",
         /// Your program writes, and prints @try and @ack lines. For a command target.
         Script(script::Script) = "script",
+        /// One command that changes files, as `crashfarm check` runs it. For a files target.
+        Command(OneCommand) = "command",
     }
 }

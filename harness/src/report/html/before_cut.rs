@@ -5,6 +5,18 @@ use crate::report::markup::{Element, tag};
 use crate::report::units::{bytes, micros, number};
 use crate::stored::{EventsBeforeCut, Moment, PhaseV1, WriteFate};
 
+/// Each CSS class of an event, with what the legend calls it.
+const KEYS: [(&str, &str); 8] = [
+    ("ack", "ack"),
+    ("lost", "ack in this finding"),
+    ("write", "durable write"),
+    ("kept", "unflushed, kept"),
+    ("dropped", "dropped"),
+    ("torn", "torn"),
+    ("flush", "flush"),
+    ("error", "injected error"),
+];
+const LISTED_CALLS: usize = 12;
 const PITCH: f64 = 19.0;
 const ROW: f64 = 26.0;
 const TOP: f64 = 16.0;
@@ -22,6 +34,8 @@ pub fn render(before_cut: &EventsBeforeCut) -> Element {
     let x = |back: usize| CUT - (back + 1) as f64 * PITCH;
     let events = before_cut.events.iter().rev().enumerate().map(|(back, &(earlier, moment))| {
         let (lane, class, what) = describe(moment);
+        let call = before_cut.calls.iter().rev().nth(back).filter(|call| !call.is_empty());
+        let what = call.map_or(what, |call| format!("{call} ({})", key_of(class)));
         let when = match back {
             0 => "the last event".to_owned(),
             _ => format!("{} before the last event", micros(earlier)),
@@ -56,25 +70,33 @@ pub fn render(before_cut: &EventsBeforeCut) -> Element {
             format!("Unflushed writes at the crash: {kept} kept, {dropped} dropped, {torn} torn.")
         }
     };
-    tag("figure").children([
-        tag("figcaption").child(tag("h5").text(title)).child(keys(before_cut)),
-        tag("div").class("scroll").child(picture),
-        note(fates),
-    ])
+    tag("figure")
+        .children([
+            tag("figcaption").child(tag("h5").text(title)).child(keys(before_cut)),
+            tag("div").class("scroll").child(picture),
+            note(fates),
+        ])
+        .children(last_calls(before_cut))
+}
+
+/// Lists the last calls by name, oldest first.
+fn last_calls(before_cut: &EventsBeforeCut) -> Option<Element> {
+    let line = |(call, (_, moment)): (&String, &(u64, Moment))| match key_of(describe(*moment).1) {
+        key if call.is_empty() => format!("{key}\n"),
+        key => format!("{call}  ({key})\n"),
+    };
+    let lines: Vec<String> = before_cut.calls.iter().zip(&before_cut.events).map(line).collect();
+    let last = &lines[lines.len().saturating_sub(LISTED_CALLS)..];
+    (!last.is_empty()).then(|| tag("pre").text(last.concat()))
+}
+
+fn key_of(class: &str) -> &'static str {
+    KEYS.iter().find(|(known, _)| *known == class).map_or("", |(_, key)| key)
 }
 
 /// Returns the legend, with only the kinds of event that are drawn.
 fn keys(before_cut: &EventsBeforeCut) -> Element {
-    let mut keys = vec![
-        ("ack", "ack"),
-        ("lost", "ack in this finding"),
-        ("write", "durable write"),
-        ("kept", "unflushed, kept"),
-        ("dropped", "dropped"),
-        ("torn", "torn"),
-        ("flush", "flush"),
-        ("error", "injected error"),
-    ];
+    let mut keys = KEYS.to_vec();
     keys.retain(|(class, _)| before_cut.events.iter().any(|event| describe(event.1).1 == *class));
     legend(&keys)
 }

@@ -80,6 +80,15 @@ pub fn check_volumes(scenario: &Scenario, at: &Cursor) -> Result<()> {
             !ROOT_NAMES.contains(&name.as_str()),
             format_args!("the guest has a /{name} of its own; choose another name"),
         )?;
+        if let Some(folder) = &volume.copy_of {
+            let at = at.at("copy_of");
+            at.ensure(scenario.guest.has_host_root(), "needs `guest.rootfs: host`")?;
+            let is_plain = folder.components().all(|part| part != Component::ParentDir);
+            at.ensure(
+                folder.is_absolute() && is_plain && folder.parent().is_some(),
+                "must be the whole path of a folder other than /, with no `..`",
+            )?;
+        }
         check_volume(volume, &at)?;
     }
     Ok(())

@@ -4,6 +4,7 @@
 //! only says where to point.
 
 mod guest;
+mod posix;
 mod workload;
 
 use crashfarm_core::{Expect, UnflushedPolicy};
@@ -23,6 +24,7 @@ pub fn validate(scenario: &Scenario, root: &Cursor) -> Result<()> {
     )?;
     guest::check(scenario, root)?;
     workload::check(scenario, root)?;
+    posix::check(scenario, root)?;
     check_target(scenario, root)?;
     check_crash(scenario, &root.at("crash"))?;
     check_faults(scenario, &root.at("faults"))?;
@@ -72,6 +74,7 @@ pub fn check_machine(scenario: &Scenario, root: &Cursor) -> Result<()> {
     for (key, span) in [("start", timeouts.start), ("op", timeouts.op), ("check", timeouts.check)] {
         span.check(&root.at("timeouts").at(key))?;
     }
+    posix::check_all_or_none(scenario, &root.at("volumes"))?;
     guest::check_volumes(scenario, &root.at("volumes"))
 }
 

@@ -5,7 +5,7 @@ use crashfarm_core::Promise;
 use crate::scenario::model::Scenario;
 use crate::settings::{CrashBy, check_not_blank};
 use crate::target::Access;
-use crate::workload::{Length, OPS_MAX};
+use crate::workload::{Length, OPS_MAX, WorkloadChoice};
 use crate::yaml::{Cursor, Result};
 
 pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
@@ -15,6 +15,7 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
         Access::Commands { .. } => "a `command` target",
         Access::Tables { .. } => "a database",
         Access::PgDump => "`postgres`",
+        Access::Files => "`files`",
     };
     at.ensure(
         target.allows(access),
@@ -30,6 +31,14 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
     )?;
     if access == Access::PgDump {
         return check_one_operation(scenario, root);
+    }
+    if let WorkloadChoice::Command(command) = workload {
+        at.at("disk_full")
+            .ensure(!command.disk_full || scenario.is_posix(), "needs `fs: posix`")?;
+        let is_plain = scenario.faults.is_empty() && scenario.steps.is_empty();
+        let is_plain = is_plain && scenario.crash.by == CrashBy::PowerCut;
+        return at
+            .ensure(is_plain, "takes no faults and no steps, and needs `crash.by: power-cut`");
     }
     at.ensure(
         workload.length() != Length::UntilFault

@@ -1,0 +1,216 @@
+//! `crashfarm check`: the arguments become one scenario for each filesystem, which run as any do.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use crashfarm_core::{Expect, Promise};
+use crashfarm_image::Cache;
+use parking_lot::Mutex;
+
+use super::host::{Host, default_options};
+use super::probe::one_of;
+use super::run::random_seed;
+use super::status::{Failure, Status};
+use crate::campaign::Campaign;
+use crate::cancel::Cancel;
+use crate::console::say;
+use crate::disk::host_folder;
+use crate::engine::EngineOptions;
+use crate::report::check::{Checked, render};
+use crate::results::{PlannedScenario, ResultsFolder, RunPlan, Shard};
+use crate::scenario::Scenario;
+use crate::settings::{Crash, Filesystem, Guest, Timeouts, Volume};
+use crate::target::TargetChoice;
+use crate::target::files::FilesConfig;
+use crate::workload::{OneCommand, WorkloadChoice};
+use crate::yaml::{Size, Span, Word};
+
+/// The variables that a finding needs to replay. The others may hold secrets, and are not stored.
+const STORED_VARIABLES: [&str; 6] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "LD_LIBRARY_PATH"];
+/// The space that the command has on a volume, besides twice what the folder takes.
+const SPARE_BYTES: u64 = 4 << 30;
+const GUEST_MEMORY: Size = Size::mib(2048);
+/// Without `--out`, the results of this many checks that found something are kept.
+const KEPT_RESULTS: usize = 20;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The folder whose files are watched [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+    /// The filesystems to try, with commas between them
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "posix", value_parser = one_of(Filesystem::ALL, Filesystem::name))]
+    fs: Vec<Filesystem>,
+    /// New files, too, must be absent or whole
+    #[arg(long, conflicts_with_all = ["dump", "verify"])]
+    atomic: bool,
+    /// Once the command has exited 0, everything must be new
+    #[arg(long)]
+    durable: bool,
+    /// Judge by this command's output, which must be that of before or of after
+    #[arg(long, value_name = "CMD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    dump: Option<String>,
+    /// Judge by this command's exit code
+    #[arg(long, value_name = "CMD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    verify: Option<String>,
+    /// Files that do not matter
+    #[arg(long, value_name = "GLOB")]
+    ignore: Vec<String>,
+    /// Also run it with the disk filling up at each of its writes
+    #[arg(long)]
+    disk_full: bool,
+    /// Check at most this many crash states on each filesystem
+    #[arg(long, value_name = "N", default_value = "200")]
+    states: NonZeroU64,
+    /// [default: a random one]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Give up on the command, --dump or --verify after this long
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Where results go [default: the cache, and only if something is found]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    host: Host,
+    /// The program and its arguments; for a pipe or a redirection, use sh -c '...'
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+pub fn check(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
+    let dir = arguments.checked_dir().map_err(Failure::Usage)?;
+    let (tree, bytes) = host_folder::scan(&dir).map_err(Failure::Usage)?;
+    let mut seen = BTreeSet::new();
+    let filesystems = arguments.fs.iter().filter(|fs| seen.insert(**fs));
+    let scenarios = filesystems.map(|&fs| arguments.scenario(fs, &dir, bytes));
+    let scenarios = scenarios.collect::<Result<Vec<_>>>().map_err(Failure::Usage)?;
+
+    let jobs = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let options = EngineOptions { jobs, ..default_options()? };
+    let mut engine = arguments.host.engine(&scenarios, Cache::open()?, options)?;
+    engine.folders.insert(dir.clone(), tree);
+    let planned =
+        scenarios.iter().map(|it| PlannedScenario::new(it, None)).collect::<Result<_>>()?;
+    let kernel = scenarios.iter().find_map(|it| Some(&*engine.kernel_of(it)?.release));
+    let seed = arguments.seed.unwrap_or_else(random_seed);
+    let plan = RunPlan::new(planned, kernel, seed, Some(1), Shard::WHOLE);
+    let out = arguments.out.clone().unwrap_or_else(|| default_out(&engine.cache, &dir));
+    let folder = ResultsFolder::open(&out, plan, None, crate::report::render, false)
+        .map_err(Failure::Usage)?;
+
+    let checked = Mutex::new(Vec::new());
+    let campaign = Campaign {
+        engine: &engine,
+        cancel,
+        scenarios: &scenarios,
+        folder: &folder,
+        budget: None,
+        parallel_runs_max: jobs,
+        shrink: None,
+        logs_progress: false,
+        on_run: &|run| checked.lock().push(Checked::new(run)),
+    };
+    let ending = campaign.run();
+    let (summary, written) = folder.end(ending.is_finished, ending.notes);
+    let mut checked = checked.into_inner();
+    checked.sort_by_key(|it| arguments.fs.iter().position(|fs| *fs == it.fs));
+    say(&render(&checked));
+    if arguments.out.is_none() && summary.scenarios.iter().all(|run| run.findings.is_empty()) {
+        let _ = fs::remove_dir_all(&out);
+    }
+    let interrupted = (!summary.finished).then(|| anyhow!("interrupted"));
+    if let Some(error) = ending.failure.or(written.err()).or(interrupted) {
+        Failure::Harness(error).report();
+    }
+    Ok(Status::of(&summary))
+}
+
+/// A new folder for results, outside the watched one. Old ones beside it are removed.
+fn default_out(cache: &Cache, watched: &Path) -> PathBuf {
+    let mut parent = cache.dir().join("checks");
+    if parent.starts_with(watched) {
+        parent = std::env::temp_dir()
+            .join(format!("crashfarm-checks-{}", rustix::process::getuid().as_raw()));
+    } else {
+        let old: BTreeSet<PathBuf> =
+            fs::read_dir(&parent).into_iter().flatten().flatten().map(|it| it.path()).collect();
+        old.iter().rev().skip(KEPT_RESULTS).for_each(|path| drop(fs::remove_dir_all(path)));
+    }
+    parent.join(ResultsFolder::default_path().file_name().unwrap_or_default())
+}
+
+impl Arguments {
+    /// Refuses what cannot work, and returns the real path of the folder to watch.
+    fn checked_dir(&self) -> Result<PathBuf> {
+        let program = &self.command[0];
+        let is_found = match program.contains('/') {
+            true => Path::new(program).exists(),
+            false => crashfarm_image::find_program(program).is_ok(),
+        };
+        let cure = match program.contains([' ', '>', '|', ';']) {
+            true => "give each word as an argument of its own, or use sh -c '...'",
+            false => "check its spelling, and that it is on PATH",
+        };
+        ensure!(is_found, "the command `{program}` was not found; {cure}");
+        ensure!(
+            !self.disk_full || self.fs.contains(&Filesystem::Posix),
+            "--disk-full works only on posix; add that to --fs"
+        );
+        ensure!(
+            !self.timeout.is_zero() && self.timeout.as_secs() <= 24 * 60 * 60,
+            "--timeout must be more than 0s, and at most a day"
+        );
+        let given = self.dir.as_deref().unwrap_or(".".as_ref());
+        let dir =
+            given.canonicalize().with_context(|| format!("cannot read {}", given.display()))?;
+        ensure!(dir.parent().is_some(), "/ is too large to watch; name a folder with --dir");
+        ensure!(dir.to_str().is_some(), "the path {} is not UTF-8; move the folder", dir.display());
+        Ok(dir)
+    }
+
+    fn scenario(&self, fs: Filesystem, dir: &Path, folder_bytes: u64) -> Result<Scenario> {
+        let files = FilesConfig {
+            atomic: self.atomic,
+            ignore: self.ignore.clone(),
+            dump: self.dump.clone(),
+            verify: self.verify.clone(),
+        };
+        files.ignored().context("--ignore")?;
+        let stored =
+            STORED_VARIABLES.iter().filter_map(|&name| Some((name, std::env::var(name).ok()?)));
+        let here = std::env::current_dir()?.to_string_lossy().into_owned();
+        let env = stored.chain([("PWD", here)]).map(|(name, value)| (name.to_owned(), Word(value)));
+        let uid = rustix::process::getuid();
+        let size = Size((2 * folder_bytes + SPARE_BYTES).next_multiple_of(1 << 20));
+        let volume = Volume { fs, size, copy_of: Some(dir.to_owned()), ..Volume::default() };
+        let disk_full = self.disk_full && fs == Filesystem::Posix;
+        let timeout = Span(self.timeout);
+        Ok(Scenario {
+            name: format!("check-{fs}"),
+            description: shlex::try_join(self.command.iter().map(|it| &**it))?,
+            env: env.collect(),
+            guest: Guest {
+                rootfs: Some(Guest::HOST_ROOT.into()),
+                user: (!uid.is_root()).then(|| uid.as_raw().to_string()),
+                memory: GUEST_MEMORY,
+                cpu: crate::settings::Cpu::Max,
+                ..Guest::default()
+            },
+            volumes: BTreeMap::from([("data".to_owned(), volume)]),
+            target: TargetChoice::Files(files),
+            workload: WorkloadChoice::Command(OneCommand { run: self.command.clone(), disk_full }),
+            promise: if self.durable { Promise::Durable } else { Promise::Prefix },
+            crash: Crash { states: self.states.get(), ..Crash::default() },
+            faults: Vec::new(),
+            steps: Vec::new(),
+            timeouts: Timeouts { op: timeout, check: timeout, ..Timeouts::default() },
+            expect: Expect::Pass,
+        })
+    }
+}

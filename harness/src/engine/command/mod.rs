@@ -1,0 +1,69 @@
+//! Crashing one command at its file calls, as `crashfarm check` does.
+//!
+//! Nobody says what the command should write. So its history is made afterwards, from what the
+//! target shows before it and after it.
+
+mod full_disk;
+mod recording;
+
+use anyhow::{Result, ensure};
+use crashfarm_core::{Background, Checks, Reason};
+
+use super::case_queue::CaseQueue;
+use super::power_cuts::check_all;
+use super::record::Recorded;
+use super::run::{Progress, Run};
+use crate::workload::WorkloadChoice;
+use recording::CommandRun;
+
+pub fn run(run: &Run<'_>) -> Result<()> {
+    let scenario = run.prepared.scenario;
+    let fills_disk = matches!(&scenario.workload, WorkloadChoice::Command(it) if it.disk_full);
+    let backgrounds =
+        if scenario.is_posix() { &[Background::Quiet][..] } else { &scenario.crash.background };
+    (run.observer)(Progress::Doing("recording"));
+    let (mut recordings, mut growing_calls) = (Vec::new(), 0);
+    for &background in backgrounds {
+        let command = CommandRun::record(run, background, None)?.succeeded()?;
+        growing_calls = command.growing_calls;
+        recordings.push(command.with_history(run, None)?);
+    }
+    let plain = recordings[0].case.clone();
+    run.results().keep_recording(plain.clone());
+
+    let states = if fills_disk { scenario.crash.states.div_ceil(2) } else { scenario.crash.states };
+    let has_change = check(run, &recordings, states)?;
+    recordings.into_iter().for_each(|it| run.enter_recording(&it.case, it.result));
+    // With `--verify` alone, nothing is compared, and any change counts.
+    let is_compared = !plain.history.start.is_empty() || !plain.history.ops[0].writes.is_empty();
+    let is_idle = !has_change || is_compared && plain.history.ops[0].writes.is_empty();
+    let has_finding = !run.results().findings.is_empty();
+    ensure!(
+        !is_idle || has_finding,
+        Reason::CommandChangedNothing(scenario.mount_points().concat())
+    );
+
+    if fills_disk && !run.is_over() {
+        (run.observer)(Progress::Doing("filling the disk"));
+        let recordings = full_disk::record(run, &plain, growing_calls)?;
+        let (was_exhaustive, checked) = {
+            let results = run.results();
+            (results.is_exhaustive, results.states.len() as u64)
+        };
+        check(run, &recordings, scenario.crash.states - checked)?;
+        run.results().is_exhaustive &= was_exhaustive && recordings.len() as u64 >= growing_calls;
+    }
+    Ok(())
+}
+
+/// Returns whether any state differs from the starting one.
+fn check(run: &Run<'_>, recordings: &[Recorded], states: u64) -> Result<bool> {
+    if recordings.is_empty() {
+        return Ok(false);
+    }
+    let queue = CaseQueue::new(run.prepared.scenario, run.seed, recordings, states)?;
+    let (has_change, planned) = (queue.has_change, queue.remaining().min(states));
+    (run.observer)(Progress::Planned(planned));
+    check_all(run, queue, planned, |_| Checks::default());
+    Ok(has_change)
+}

@@ -1,0 +1,91 @@
+//! What `crashfarm check` prints.
+
+use crashfarm_core::text::{self, count};
+use crashfarm_core::{FileRule, Kind, Needs, Promise, Verdict, Violation};
+
+use super::terminal::EndedRun;
+use crate::scenario::Scenario;
+use crate::settings::Filesystem;
+
+/// What one filesystem has shown.
+pub struct Checked {
+    pub fs: Filesystem,
+    /// One line.
+    headline: String,
+    /// The headline, and all that goes with it.
+    text: String,
+}
+
+impl Checked {
+    pub fn new(&EndedRun { outcome, entry, diagnoses, folder }: &EndedRun<'_>) -> Checked {
+        let (scenario, results) = (&outcome.scenario, &outcome.results);
+        let states = count(entry.states_checked, "crash state");
+        let mut text = String::new();
+        for ((finding, listed), diagnosed) in
+            results.findings.iter().zip(&entry.findings).zip(diagnoses)
+        {
+            let violation = diagnosed.map_or(&finding.violation, |(violation, _)| violation);
+            text += &format!(
+                "UNSAFE: {} ({} of {states})\n",
+                harm(listed.needs, violation),
+                finding.count
+            );
+            text += &diagnosed
+                .map(|(_, diagnosis)| format!("{}\n", diagnosis.text))
+                .unwrap_or_default();
+            text += &text::indent(
+                &violation.detail,
+                if violation.differences.is_empty() { 2 } else { 0 },
+            );
+            if listed.is_stored() {
+                text += &format!("Finding: {}\n", folder.join(&listed.path).display());
+            }
+        }
+        if entry.verdict == Verdict::Pass {
+            let all = if results.is_exhaustive { "all" } else { "a sample of" };
+            text += &format!("SAFE: {} ({all} {states})\n", promise(scenario));
+        }
+        for reason in &entry.reasons {
+            let label = if text.is_empty() { "INCONCLUSIVE" } else { "also" };
+            text += &format!("{label}: {}\n", text::indent(reason, 2).trim());
+        }
+        let notes = entry.notes.iter().filter(|note| *note != crashfarm_core::EXHAUSTIVE_NOTE);
+        text.extend(notes.map(|note| format!("note: {note}\n")));
+        let fs = scenario.volumes.values().next().map_or(Filesystem::Posix, |volume| volume.fs);
+        Checked { fs, headline: text.lines().next().unwrap_or_default().to_owned(), text }
+    }
+}
+
+fn harm(needs: Option<Needs>, violation: &Violation) -> String {
+    let crash = match needs {
+        Some(Needs::Kill) => "a kill",
+        Some(Needs::Fault) => "a full disk",
+        Some(Needs::PowerCut | Needs::StrictPosix) | None => "a power cut",
+    };
+    match violation.kind {
+        Kind::LostAck | Kind::Partial => format!("{crash} can leave {}", violation.summary),
+        _ => format!("after {crash}, {}", violation.summary),
+    }
+}
+
+fn promise(scenario: &Scenario) -> String {
+    let during = match scenario.target.file_rule() {
+        Some(FileRule::Anything) => "--verify succeeds after every crash",
+        _ if scenario.target.runs_programs() => "--dump prints what it did before or after",
+        Some(FileRule::Atomic) => "every file is as it was, or wholly new",
+        Some(FileRule::NoLoss) | None => "no crash loses data",
+    };
+    let after =
+        if scenario.promise == Promise::Durable { ", and the result is durable" } else { "" };
+    format!("{during}{after}")
+}
+
+/// With several filesystems, the details of each come first, and then their verdicts side by side.
+pub fn render(all: &[Checked]) -> String {
+    if let [only] = all {
+        return only.text.clone();
+    }
+    let with_details = all.iter().filter(|it| it.text.trim_end() != it.headline);
+    let details = with_details.map(|it| format!("On {}:\n{}\n", it.fs, text::indent(&it.text, 2)));
+    details.chain(all.iter().map(|it| format!("{:5}  {}\n", it.fs, it.headline))).collect()
+}
