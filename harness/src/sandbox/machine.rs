@@ -46,6 +46,7 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn start(binary: &Path, setup: &Setup, host: Option<Arc<HostView>>) -> Result<Sandbox> {
         let (mut link, their_link) = UnixStream::pair()?;
+        link.write_all(&encode(setup))?;
         let (files, their_files) = descriptors::packet_sockets()?;
         let address = setup.relayed_port.map(|_| send_listener(&files)).transpose()?;
         let mut keeper = Command::new(binary)
@@ -67,7 +68,6 @@ impl Sandbox {
         let servers = FuseServers::new(host, Owners::One);
         serve_mounts(files, servers.clone(), processes.clone());
 
-        link.write_all(&encode(setup))?;
         let agent = Agent::connect(link.try_clone()?, Starvation::of_all_in(processes))?;
         let sandbox = Sandbox { agent, link, servers, address, stderr, ended: Mutex::new(ended) };
         match sandbox.agent.await_ready(START_TIMEOUT) {

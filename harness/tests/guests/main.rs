@@ -13,6 +13,8 @@ mod nightly;
 mod probe;
 mod released;
 mod reports;
+#[path = "sandbox.rs"]
+mod sandbox_machine;
 mod sql;
 mod sync_methods;
 mod userland;

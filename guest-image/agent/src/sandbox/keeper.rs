@@ -4,9 +4,9 @@
 //! kills the agent as soon as the link closes, however busy the agent is and however the controller
 //! ended. The kernel then kills every process of the namespace, and drops its mounts.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::BorrowedFd;
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -28,9 +28,9 @@ const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
 /// With this limit the kernel writes no core dump, and starts none of the host's crash reporters.
 const NO_CORE_DUMP: Option<u64> = Some(1);
 
-/// Returns in a child, which is root and process 1 of new namespaces. No thread may run yet.
-pub fn enter_namespaces(link: &File) -> Result<()> {
-    shed_inheritance(link)?;
+/// Returns in a child, which is root and process 1 of new namespaces. Call it first of all.
+pub fn enter_namespaces(link: BorrowedFd<'_>) -> Result<()> {
+    shed_inheritance()?;
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
     let enter = || -> io::Result<()> {
         // SAFETY: the file table stays shared.
@@ -49,29 +49,28 @@ pub fn enter_namespaces(link: &File) -> Result<()> {
 }
 
 /// Gives up what a process has from its parent, and a guest's init would not have.
-fn shed_inheritance(link: &File) -> Result<()> {
+fn shed_inheritance() -> Result<()> {
     // This leaves the controller's terminal, and its Ctrl-C.
     setsid()?;
     std::env::set_current_dir("/")?;
     umask(Mode::from_raw_mode(0o022));
     let _ = setrlimit(Resource::Core, Rlimit { current: NO_CORE_DUMP, maximum: NO_CORE_DUMP });
-    // SAFETY: this process has one thread, and owns no descriptor above 2 but the link.
+    // SAFETY: this process has one thread, and owns no descriptor above 2.
     unsafe {
         libc::clearenv();
         for signal in (1..=libc::SIGRTMAX()).filter(|&signal| signal != libc::SIGPIPE) {
             libc::signal(signal, libc::SIG_DFL);
         }
-        libc::syscall(libc::SYS_close_range, 3, link.as_raw_fd() - 1, 0);
-        libc::syscall(libc::SYS_close_range, link.as_raw_fd() + 1, u32::MAX, 0);
+        libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
         libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, 0_usize);
     }
     Ok(())
 }
 
 /// Waits until the agent has ended or the link has closed, and then ends both processes.
-fn keep(agent: Pid, link: &File) -> Result<()> {
+fn keep(agent: Pid, link: BorrowedFd<'_>) -> Result<()> {
     let ended = pidfd_open(agent, PidfdFlags::empty())?;
-    let mut either = [PollFd::new(&ended, PollFlags::IN), PollFd::new(link, PollFlags::RDHUP)];
+    let mut either = [PollFd::new(&ended, PollFlags::IN), PollFd::new(&link, PollFlags::RDHUP)];
     retry_on_intr(|| poll(&mut either, None))?;
     kill_process(agent, Signal::KILL)?;
     retry_on_intr(|| waitpid(Some(agent), WaitOptions::empty()))?;

@@ -36,8 +36,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<Infallible> {
+    keeper::enter_namespaces(stdin().as_fd())?;
     let (link, requests, setup) = Link::open(stdin().as_fd().try_clone_to_owned()?.into())?;
-    keeper::enter_namespaces(requests.get_ref())?;
     let base = Base::enter(&setup.folders)?;
     // Without privileges, overlayfs can keep its notes only in attributes of the user.
     let root = Root::new(base.layers.clone(), setup.has_host_root, &["userxattr"])?;

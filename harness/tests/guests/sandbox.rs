@@ -1,0 +1,305 @@
+//! The sandbox and the host root: they work for any user, and nothing in them reaches the host.
+
+use std::fs::{self, Permissions};
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::geteuid;
+use tempfile::TempDir;
+
+use crate::sandbox::{Ran, Sandbox as Folder};
+
+/// A correct store, whose workload also runs `$WORK`.
+const STORE: &str = r#"
+volumes: {data: {fs: posix}}
+env: {WORK: ':', SYNC: sync}
+target:
+  command: {setup: echo 0 > /data/n, dump: 'echo "n $(cat /data/n)"'}
+workload:
+  script: {run: 'echo @try n 1; eval "$WORK"; echo 1 1<> /data/n; $SYNC; echo @ack'}
+crash: {states: 4}
+"#;
+
+/// Gives a private mount namespace a /dev/fuse that anyone may open, and leaves root.
+const AS_ORDINARY_USER: &str = r#"
+mkdir -p nodes; mount -t tmpfs none nodes; mknod -m 666 nodes/fuse c 10 229
+mount --bind nodes/fuse /dev/fuse
+exec setpriv --reuid 23456 --regid 23456 --clear-groups "$@"
+"#;
+
+/// Gives a private mount namespace a /dev with no more than QEMU needs.
+const WITHOUT_FUSE: &str = r#"
+mkdir -p nodes; mount -t tmpfs none nodes
+for node in null zero random urandom; do touch nodes/$node; mount --bind /dev/$node nodes/$node; done
+mount --rbind nodes /dev
+exec "$@"
+"#;
+
+/// Tries to reach what the test has made on the host.
+const REACH_OUT: &str = r#"
+import os, signal, socket, subprocess, sys
+
+def fails(attempt):
+    try:
+        attempt()
+    except OSError:
+        return True
+
+here, pid, port = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+assert open(f"{here}/file").read() == "old"
+for name in ["file", "new"]:
+    print("new", file=open(f"{here}/{name}", "w"))
+os.remove(f"{here}/other")
+assert fails(lambda: open(f"/.crashfarm/host{here}/file", "w"))
+assert fails(lambda: os.kill(pid, signal.SIGTERM))
+assert fails(lambda: socket.create_connection(("127.0.0.1", port)))
+for name in [f"{here}/socket", f"\0{here}"]:
+    assert fails(lambda: socket.socket(socket.AF_UNIX).connect(name))
+
+assert os.listdir("/run") == [] and "SECRET" not in os.environ
+assert not any(os.access(path, os.W_OK) for path in ["/proc/sys/kernel/hostname", "/sys/kernel"])
+assert fails(lambda: os.listdir("/proc/1/root"))
+for command in ["mount -t tmpfs none /data", "umount -l /data", "unshare -rm true"]:
+    assert subprocess.run(command.split(), stderr=subprocess.DEVNULL).returncode != 0, command
+"#;
+
+#[derive(Clone, Copy, PartialEq)]
+enum User {
+    Root,
+    Ordinary,
+}
+
+/// A folder that any user can work in, with its own cache and a crashfarm that they can run.
+struct OpenFolder(TempDir);
+
+impl OpenFolder {
+    fn new() -> OpenFolder {
+        let folder = OpenFolder(tempfile::Builder::new().prefix("a:b, c").tempdir().unwrap());
+        fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
+        // Copied by another process, so that no child of ours holds the program open for writing.
+        let mut copy = Command::new("install");
+        copy.arg(env!("CARGO_BIN_EXE_crashfarm")).arg(folder.path());
+        assert!(copy.status().unwrap().success());
+        folder.write("store.yaml", STORE);
+        folder
+    }
+
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.path().join(name), text).unwrap();
+        fs::set_permissions(self.path().join(name), Permissions::from_mode(0o666)).unwrap();
+    }
+
+    /// `crashfarm run` of the store, in a sandbox on the host root.
+    fn command(&self, user: User, work: &str) -> Command {
+        let mut command = match (user, geteuid().is_root()) {
+            (User::Ordinary, true) => in_mount_namespace(AS_ORDINARY_USER),
+            (User::Root, false) => in_mount_namespace(r#"exec "$@""#),
+            _ => Command::new("env"),
+        };
+        command.args(["./crashfarm", "run", "store.yaml", "--machine=sandbox", "--out=out"]);
+        command.args(["--set=guest.rootfs=host", &format!("--set=env.WORK={work}")]);
+        command.current_dir(self.path()).env("CRASHFARM_CACHE", "cache").env("SECRET", "1");
+        command
+    }
+}
+
+/// A command that runs `script` as root of a new mount namespace. Its arguments are the script's.
+fn in_mount_namespace(script: &str) -> Command {
+    let mut command = Command::new("unshare");
+    command.args([if geteuid().is_root() { "-m" } else { "-rm" }, "sh", "-ec", script, "sh"]);
+    command
+}
+
+fn finish(command: &mut Command, folder: &Path) -> Ran {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    Ran { code: output.status.code(), said, out: folder.join("out") }
+}
+
+fn wait_until(what: &str, is_so: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !is_so() {
+        assert!(began.elapsed() < Duration::from_secs(120), "still waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn run_store(folder: &Folder, machine: &str, sets: &[&str]) -> Ran {
+    let sets = sets.iter().flat_map(|set| ["--set", set]);
+    let fixed = ["store.yaml", "--machine", machine, "--fail-fast", "--shrink", "0s"];
+    folder.write("store.yaml", STORE).run(&Vec::from_iter(fixed.into_iter().chain(sets)))
+}
+
+fn reaches_nothing(user: User) {
+    let folder = OpenFolder::new();
+    let here = folder.path().to_str().unwrap();
+    for (name, text) in [("file", "old"), ("other", "old"), ("reach_out.py", REACH_OUT)] {
+        folder.write(name, text);
+    }
+    let mut process = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let unix = [
+        SocketAddr::from_pathname(folder.path().join("socket")),
+        SocketAddr::from_abstract_name(here),
+    ]
+    .map(|name| UnixListener::bind_addr(&name.unwrap()).unwrap());
+    fs::set_permissions(folder.path().join("socket"), Permissions::from_mode(0o777)).unwrap();
+
+    let (pid, port) = (process.id(), tcp.local_addr().unwrap().port());
+    let work = format!("python3 '{here}/reach_out.py' '{here}' {pid} {port}");
+    let ran = finish(&mut folder.command(user, &work), folder.path()).exits(0);
+    assert_eq!(ran.entry("store")["machine"], "sandbox");
+
+    let read = |name| fs::read_to_string(folder.path().join(name)).ok();
+    assert_eq!(["file", "other", "new"].map(read), [Some("old".into()), Some("old".into()), None]);
+    assert!(process.wait().unwrap().success(), "a signal reached the host's process");
+    tcp.set_nonblocking(true).unwrap();
+    assert_eq!(tcp.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    for listener in unix {
+        listener.set_nonblocking(true).unwrap();
+        assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    }
+}
+
+#[test]
+fn nothing_reaches_the_host_from_roots_sandbox() {
+    reaches_nothing(User::Root);
+}
+
+#[test]
+fn nothing_reaches_the_host_from_an_ordinary_users_sandbox() {
+    reaches_nothing(User::Ordinary);
+}
+
+#[test]
+fn nothing_is_left_after_the_controller_is_killed() {
+    let folder = OpenFolder::new();
+    let descendants = |pid: u32| {
+        let (mut found, mut next) = (vec![pid.to_string()], 0);
+        while let Some(pid) = found.get(next) {
+            for thread in fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten()
+            {
+                let children = fs::read_to_string(thread.path().join("children"));
+                found.extend(children.unwrap_or_default().split_whitespace().map(str::to_owned));
+            }
+            next += 1;
+        }
+        found
+    };
+    let status = |pid: &String| fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+
+    let work = "setsid sleep 600 & while :; do echo more > /data/busy; done";
+    let mut command = folder.command(User::Ordinary, work);
+    let mut controller = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let sleeps = || descendants(controller.id()).iter().any(|pid| status(pid).contains("(sleep)"));
+    wait_until("the workload runs", sleeps);
+    let processes = descendants(controller.id());
+    controller.kill().unwrap();
+    controller.wait().unwrap();
+
+    // An orphan that has ended is the host's init's to collect.
+    let has_ended = |pid| status(pid).is_empty() || status(pid).contains(") Z ");
+    wait_until("every process has ended", || processes.iter().all(has_ended));
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
+    assert!(!mounts.lines().any(|line| line.starts_with("crashfarm ")), "{mounts}");
+}
+
+#[test]
+fn a_state_finds_nothing_of_the_one_before() {
+    let check = "target.command.check=test -z \"$(pidof sleep)\"; test $(id -un) = ann; \
+                 for left in /tmp/left /dev/shm/left ~/left; do test ! -e $left; touch $left; done; \
+                 setsid sleep 600 &";
+    run_store(&Folder::new(), "sandbox", &[check, "guest.user=ann"]).exits(0);
+}
+
+#[test]
+fn without_fuse_a_guest_does_the_work() {
+    let folder = Folder::new();
+    folder.write("store.yaml", STORE);
+    let run = |arguments: &[&str]| {
+        let mut command = in_mount_namespace(WITHOUT_FUSE);
+        command.arg(env!("CARGO_BIN_EXE_crashfarm")).args(arguments).arg("--accel=tcg");
+        finish(command.current_dir(folder.path()), folder.path())
+            .says("the sandbox cannot run here (cannot open /dev/fuse")
+            .says("modprobe fuse")
+    };
+    run(&["run", "store.yaml", "--machine=sandbox"]).exits(3);
+    let ran = run(&["run", "store.yaml", "--jobs=1", "--out=out"]).exits(0).says("using a guest");
+    assert_eq!(ran.entry("store")["machine"], "tcg");
+}
+
+#[test]
+fn a_sandbox_needs_no_program_of_a_guest() {
+    let folder = OpenFolder::new();
+    let hide = r#"for dir in /usr/sbin /usr/local/sbin; do mount -t tmpfs none $dir; done
+                  PATH=/nowhere exec "$@""#;
+    let mut command = in_mount_namespace(hide);
+    command.args(["./crashfarm", "run", "store.yaml", "--set=guest.rootfs=host", "--out=out"]);
+    command.args(["--set=env.WORK=test ! -e /.crashfarm/bin", "--kernel=none"]);
+    command.current_dir(folder.path()).env("CRASHFARM_CACHE", "cache");
+    finish(&mut command, folder.path()).exits(0);
+}
+
+#[test]
+fn a_guest_sees_the_host_root_as_its_user() {
+    let folder = Folder::new();
+    folder.write("mine", "old").write("added", "added");
+    let work = format!(
+        "env.WORK=cd '{0}'; test -O mine -a -O /data/n; echo new > mine; \
+         test $(cat '/.crashfarm/host{0}/mine') = old -a $(cat /bin/added) = added; \
+         test $(id -u) = 4321 -a -z \"$(ls /run)\"",
+        folder.path().display()
+    );
+    let sets = [&work, "guest.rootfs=host", "guest.user='4321'", "guest.files./bin/added=added"];
+    let ran = run_store(&folder, "vm", &sets).exits(0);
+    assert_ne!(ran.entry("store")["machine"], "sandbox");
+    assert_eq!(fs::read_to_string(folder.path().join("mine")).unwrap(), "old");
+}
+
+#[test]
+fn a_finding_replays_in_a_guest_once_the_hosts_files_are_gone() {
+    let folder = Folder::new();
+    let here = folder.path().display();
+    let dump =
+        format!("target.command.dump=test -s '{here}/private'; echo n $('{here}/show' /data/n)");
+    let listed = ["guest.programs=[./show]", "target.command.dump=echo n $(show /data/n)"];
+    for root in [["guest.rootfs=host", &dump], listed] {
+        folder.shell("install /bin/cat show; echo a-private-word > private");
+        let ran = run_store(&folder, "sandbox", &[root[0], root[1], "env.SYNC=:"]).exits(1);
+        folder.shell("rm show private");
+        let out = ran.out.to_str().unwrap();
+        let finding =
+            format!("{out}/{}", ran.entry("store")["findings"][0]["path"].as_str().unwrap());
+        folder.crashfarm(&["replay", &finding]).exits(1).says("REPRODUCED");
+
+        for part in fs::read_dir(ran.out.join("findings/shared")).unwrap() {
+            let bytes = zstd::decode_all(fs::File::open(part.unwrap().path()).unwrap()).unwrap();
+            assert!(!String::from_utf8_lossy(&bytes).contains("a-private-word"));
+        }
+    }
+}
+
+#[test]
+fn servers_run_in_the_sandbox() {
+    let folder = Folder::new();
+    let run = |name: &str, sets: &[&str]| {
+        let posix = ["volumes.data={fs: posix, fsync_saves_name: true}", "crash.states=3"];
+        let sets = posix.iter().chain(sets).flat_map(|set| ["--set", set]);
+        let arguments = Vec::from_iter([name, "--machine=sandbox"].into_iter().chain(sets));
+        assert_eq!(folder.run(&arguments).exits(0).entry(name)["machine"], "sandbox");
+    };
+    run("postgres-safe", &["target.postgres.wal_volume=data", "guest.rootfs=host"]);
+    let start = "target.command.start=redis-server --bind 127.0.0.1 --dir /data --appendonly yes \
+                 --appendfsync always";
+    run("redis-always", &[start, "target.command.ready=null"]);
+}
