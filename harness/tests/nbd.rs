@@ -12,7 +12,7 @@ use std::time::Duration;
 use crashfarm::disk::nbd::{Device, Flushing, Refusal};
 use crashfarm::disk::{Attempt, Counts, IoFaultHook, Recorder, nbd};
 use crashfarm::settings::Volume;
-use crashfarm_core::{Event, Image, Position, Recording, Sectors, Seed};
+use crashfarm_core::{DiskRecording, Event, Image, Position, Sectors, Seed, Volumes};
 use parking_lot::Mutex;
 use rand::RngExt;
 use tempfile::TempDir;
@@ -75,7 +75,8 @@ impl Device for Disk {
 
 impl Disk {
     fn new() -> Disk {
-        let (dir, blank) = (tempfile::tempdir().unwrap(), vec![Image::zeroes(SIZE_BYTES)]);
+        let (dir, blank) =
+            (tempfile::tempdir().unwrap(), Volumes::Disks(vec![Image::zeroes(SIZE_BYTES)]));
         let recorder = Recorder::new(vec![Volume::default()], blank, dir.path()).unwrap();
         Disk { dir, recorder, holds_flushes: false, release: Mutex::default() }
     }
@@ -115,17 +116,17 @@ impl Disk {
         self.serve(&["/usr/bin/python3", "-I", "-c", &script, self.socket().to_str().unwrap()])
     }
 
-    fn recording(&self) -> Recording {
-        self.recorder.take().unwrap()
+    fn recording(&self) -> Arc<DiskRecording> {
+        self.recorder.take().unwrap().as_block().unwrap().clone()
     }
 }
 
-fn content(recording: &Recording) -> Vec<u8> {
+fn content(recording: &DiskRecording) -> Vec<u8> {
     let image = &recording.final_images()[0];
     image.read(image.all()).unwrap()
 }
 
-fn timeline(recording: &Recording) -> Vec<String> {
+fn timeline(recording: &DiskRecording) -> Vec<String> {
     let line = |(_, event): (Position, &Event)| match *event {
         Event::Write { sectors, payload, .. } => {
             let verb = if payload.is_some() { "write" } else { "zero" };
@@ -271,7 +272,7 @@ h.pwrite(b'y' * 512, SIZE - 512)
 struct BadDisk;
 
 impl IoFaultHook for BadDisk {
-    fn fails(&self, _: Counts, attempt: Attempt) -> bool {
+    fn fails(&self, _: Counts, attempt: &Attempt) -> bool {
         attempt.sectors.is_none_or(|sectors| sectors.first == 1)
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use crashfarm::engine::Engine;
 use crashfarm_core::Image;
 use tempfile::TempDir;
@@ -76,7 +76,8 @@ pub fn large_volume(engine: &Engine, tables: &mut Tables) -> Result<()> {
         let recording = began.elapsed();
         let states = subject.time_warm(&subject.cases)?;
         tables.phases(format_args!("SQLite, on {size}"), &states);
-        let held = held_mib(&subject.cases[0].recording.final_images()[0]);
+        let disks = subject.cases[0].recording.as_block().context("the volume is not a disk")?;
+        let held = held_mib(&disks.final_images()[0]);
         figures.push((recording, typical(&states), held));
     }
     let [small, large] = figures[..] else { unreachable!("there are two sizes") };

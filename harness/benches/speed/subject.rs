@@ -9,7 +9,7 @@ use crashfarm::machine::MachineKind;
 use crashfarm::qemu::QemuBackend;
 use crashfarm::scenario;
 use crashfarm::scenario::Scenario;
-use crashfarm_core::{CrashCase, Seed, StateTimes, Verdict, plan};
+use crashfarm_core::{CrashCase, PlanRequest, Seed, StateTimes, Verdict};
 use crashfarm_image::{Cache, Kernel};
 
 const SEED: Seed = Seed(1);
@@ -52,8 +52,8 @@ impl<'a> Subject<'a> {
         ensure!(outcome.verdict() == Verdict::Pass, "{}: {:?}", scenario.name, outcome.reasons);
         let case = outcome.recorded.context("the run kept no recording")?;
         let began = Instant::now();
-        let unflushed = &scenario.crash.unflushed;
-        let plan = plan::plan(&case.recording, unflushed, states, &mut SEED.rng("bench"))?;
+        let request = PlanRequest::of_workload(&scenario.crash.unflushed, states);
+        let plan = case.recording.plan(request, &mut SEED.rng("bench"))?;
         let states: Vec<_> = plan.collect::<Result<_, _>>()?;
         let planning = began.elapsed();
         let cases = states.into_iter().map(|state| CrashCase { state, ..case.clone() }).collect();

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crashfarm::engine::RunOutcome;
+use crashfarm::report::terminal::EndedRun;
 use crashfarm::report::{self, terminal};
 use crashfarm::results::{Attachments, RunEntry, Summary};
 use crashfarm::stored::StoredFinding;
@@ -88,7 +89,7 @@ fn each_ending_of_a_run() {
     // A run whose entry lists no finding prints nothing of the outcome.
     let print = |entry: &RunEntry| {
         let outcome = if entry.name == "caught" { &caught } else { &violation };
-        terminal::outcome(outcome, entry, Path::new("out"))
+        terminal::outcome(&EndedRun { outcome, entry, diagnoses: &[], folder: Path::new("out") })
     };
     assert_snapshot!("runs-terminal", night().scenarios.iter().map(print).collect::<String>());
 }

@@ -41,7 +41,7 @@ fn agree(name: &str, sets: &[&str]) {
 
     // A plan starts with the last ack and the least on disk. Early writeback and a journal commit
     // can save that state, but the writeback covers at most one end of the work.
-    let recording = &recorded.recording;
+    let recording = recorded.recording.as_block().unwrap();
     let planned = plan::plan(recording, &scenario.crash.unflushed, 3, &mut SEED.rng("plan"));
     let untouched = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
     let first_ack = recording.events().find(|(_, event)| matches!(event, Event::Ack { .. }));

@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use crashfarm::disk::image_file;
 use crashfarm::scenario::Scenario;
 use crashfarm::target::{TargetChoice, postgres};
 use crashfarm::workload::WorkloadChoice;
-use crashfarm_core::{CrashCase, Image, StateTimes};
+use crashfarm_core::{CrashCase, Image, StateTimes, Volumes};
 use crashfarm_image::find_program;
 use tempfile::TempDir;
 
@@ -51,15 +51,16 @@ impl<'a> Native<'a> {
         case: &CrashCase,
         tuning: Tuning,
     ) -> Result<Native<'a>> {
-        Native::of(scenario, sql, &case.state.images(&case.recording)?, tuning)
+        Native::of(scenario, sql, &case.recording.volumes_in(&case.state)?, tuning)
     }
 
     pub fn of(
         scenario: &'a Scenario,
         sql: &'a Transcript,
-        images: &[Image],
+        volumes: &Volumes,
         tuning: Tuning,
     ) -> Result<Native<'a>> {
+        let Volumes::Disks(images) = volumes else { bail!("the volumes are not disks") };
         let files = TempDir::new_in("/dev/shm")?;
         let root = files.path().to_owned();
         for (name, image) in scenario.volumes.keys().zip(images) {
@@ -101,7 +102,7 @@ impl<'a> Native<'a> {
     pub fn start(&mut self) -> Result<()> {
         let port = server::free_port()?;
         let serve = match &self.scenario.target {
-            TargetChoice::Command(_) => return Ok(()),
+            TargetChoice::Command(_) | TargetChoice::Files(_) => return Ok(()),
             TargetChoice::Minidb(_) => {
                 let mut serve = Command::new(crate::BINARY);
                 serve.arg0("minidb").args(["serve", "--listen", &format!("127.0.0.1:{port}")]);

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use crashfarm_core::CacheMode::{IgnoresFlush, Volatile, WriteThrough};
-use crashfarm_core::{Event, Mark, Recording, Sectors};
+use crashfarm_core::{DiskRecording, Event, Mark, Sectors, Volumes};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
@@ -35,7 +35,7 @@ pub struct Held {
 
 /// A recording, and what the tests know of it without asking it.
 pub struct Recorded {
-    pub recording: Arc<Recording>,
+    pub recording: Arc<DiskRecording>,
     pub oracle: Oracle,
     pub first_cut: usize,
     pub last_cut: usize,
@@ -44,7 +44,7 @@ pub struct Recorded {
 struct FailAll;
 
 impl IoFaultHook for FailAll {
-    fn fails(&self, _: Counts, _: Attempt) -> bool {
+    fn fails(&self, _: Counts, _: &Attempt) -> bool {
         true
     }
 }
@@ -66,7 +66,7 @@ impl Bench {
         let file = tempfile::tempfile().unwrap();
         file.set_len(base.len() as u64).unwrap();
         file.write_all_at(&data, 8 * SECTOR as u64).unwrap();
-        let bases = vec![image_file::open(file).unwrap(); volumes.len()];
+        let bases = Volumes::Disks(vec![image_file::open(file).unwrap(); volumes.len()]);
         let disk = |volume: &Volume| Disk {
             base: base.clone(),
             cache: volume.cache,
@@ -131,7 +131,8 @@ impl Bench {
     pub fn finish(self) -> Recorded {
         let (recording, last_cut) = (self.recorder.take().unwrap(), self.oracle.log.len());
         assert_eq!(recording.entries().len(), last_cut);
-        Recorded { recording: recording.into(), oracle: self.oracle, first_cut: 0, last_cut }
+        let recording = recording.as_block().unwrap().clone();
+        Recorded { recording, oracle: self.oracle, first_cut: 0, last_cut }
     }
 
     fn act(&mut self, held: &mut Vec<Held>, rng: &mut ChaCha8Rng) {

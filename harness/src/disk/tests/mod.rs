@@ -33,7 +33,7 @@ fn trials(
     })
 }
 
-fn all(plan: plan::StatePlan) -> Vec<CrashState> {
+fn all(plan: plan::DiskPlan) -> Vec<CrashState> {
     plan.map(Result::unwrap).collect()
 }
 
@@ -221,10 +221,10 @@ fn the_check_refuses_each_kind_of_illegal_state() {
                  kept_after_prefix: Option<(usize, Range<usize>)>| {
         let kept_after_prefix =
             kept_after_prefix.into_iter().map(|(write, run)| (write, vec![sectors(run)])).collect();
-        let state = CrashState {
-            cut: Position(cut),
-            volumes: vec![Survivors { intact_prefix, kept_after_prefix }],
-        };
+        let state = CrashState::of_disks(
+            Position(cut),
+            vec![Survivors { intact_prefix, kept_after_prefix }],
+        );
         state.check(&recording).map_or_else(|error| error.to_string(), |()| "legal".to_owned())
     };
     assert_eq!(check(2, 0, None), "legal", "the flush is not yet answered");

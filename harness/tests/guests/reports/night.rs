@@ -10,8 +10,8 @@ use crashfarm::results::Summary;
 use crashfarm::results::detail::Detail;
 use crashfarm::scenario;
 use crashfarm_core::{
-    CheckedState, CrashCase, CrashState, Event, Fate, Image, Kind, Phase, Position, RunResults,
-    Sectors, Seed, StateTimes,
+    CheckedState, CrashCase, Event, Image, Kind, Phase, Position, RunResults, Sectors, Seed,
+    StateTimes, Volumes,
 };
 use serde_json::{Value, json};
 
@@ -23,7 +23,8 @@ pub const SEEDS: usize = 50;
 fn long_run(scratch: &Path) -> RunOutcome {
     let scenario = scenario::load(&["script-replace-file".to_owned()], &[]).unwrap().remove(0);
     let volumes = scenario.volumes.values().cloned().collect();
-    let recorder = Recorder::new(volumes, vec![Image::zeroes(1 << 20)], scratch).unwrap();
+    let blank = Volumes::Disks(vec![Image::zeroes(1 << 20)]);
+    let recorder = Recorder::new(volumes, blank, scratch).unwrap();
     let mut states = Vec::new();
     for op in 0..STATES {
         assert!(recorder.write(0, Sectors { first: 8, end: 16 }, None).is_ok());
@@ -42,8 +43,8 @@ fn long_run(scratch: &Path) -> RunOutcome {
         });
     }
     let recording = recorder.take().unwrap();
-    let state = CrashState::uniform(&recording, Position(0), &Fate::Kept);
-    let case = CrashCase::new(recording.into(), Default::default(), state);
+    let state = recording.keeping_all(Position(0));
+    let case = CrashCase::new(recording, Default::default(), state);
     let mut results = RunResults::default();
     (results.states, results.recorded) = (states, Some(case));
     RunOutcome {
