@@ -41,6 +41,12 @@ pub struct Change {
     pub follows: Vec<usize>,
 }
 
+impl Change {
+    pub fn grows(&self) -> bool {
+        self.size_after > self.size_before
+    }
+}
+
 /// Replays a timeline. Returns its changes, and the trees at its end.
 pub fn changes(
     timeline: &Timeline,
@@ -150,9 +156,12 @@ impl Replay<'_> {
                 |it: &Range<u64>| it.start < change.blocks.end && change.blocks.start < it.end;
             change.at < began && blocks.as_ref().is_none_or(overlaps)
         };
+        // Ordered appends leave no gap before the bytes that are saved.
+        let is_ordered = self.rules[file.0].ordered_appends;
+        let saves = |it: &Change| covers(it) || (is_ordered && it.grows() && it.at < began);
         let mut saved = Vec::new();
         for file in files {
-            saved.extend(take_from(&mut self.unsynced, file, |it| covers(&self.changes[it])));
+            saved.extend(take_from(&mut self.unsynced, file, |it| saves(&self.changes[it])));
             for write in take_from(&mut self.abandoned, file, |it| covers(&self.changes[it])) {
                 self.changes[write].size_durable_at = at;
             }

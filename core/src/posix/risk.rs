@@ -141,7 +141,7 @@ struct Losing<'a> {
     lost: LostCalls,
     /// The blocks that have lost a version, and so can have no later one.
     stale: HashMap<FileId, BlockSet>,
-    /// The files that have lost part of an append.
+    /// The files that have lost part of an append, on volumes that keep appends in order.
     cut_short: HashSet<FileId>,
 }
 
@@ -163,7 +163,8 @@ impl<'a> Losing<'a> {
         if !matches!(call.action, Action::Write { .. }) {
             let is_lost =
                 |&earlier: &usize| self.lost.contains_key(&self.recording.changes[earlier].at);
-            let must_go = !blocks.is_empty() || change.follows.iter().any(is_lost);
+            let leaves_gap = call.action.changes_data() && self.cut_short.contains(&file);
+            let must_go = !blocks.is_empty() || leaves_gap || change.follows.iter().any(is_lost);
             return (must_go || wanted.is_some()).then_some(Loss::Whole);
         }
         wanted.into_iter().for_each(|loss| blocks.extend(&lost_blocks(change, loss)));
@@ -183,7 +184,8 @@ impl<'a> Losing<'a> {
 
     fn add(&mut self, Risk { change, call, .. }: &Risk<'_>, loss: &Loss) {
         let (file, blocks) = ((call.volume, call.inode), lost_blocks(change, loss));
-        if !blocks.within(&appended_blocks(change)).is_empty() {
+        let is_ordered = self.recording.rules[call.volume].ordered_appends;
+        if is_ordered && !blocks.within(&appended_blocks(change)).is_empty() {
             self.cut_short.insert(file);
         }
         if !blocks.is_empty() {
@@ -203,5 +205,5 @@ pub fn lost_blocks(change: &Change, loss: &Loss) -> BlockSet {
 /// The blocks of a write in which the file grew.
 fn appended_blocks(change: &Change) -> std::ops::Range<u64> {
     let first = (change.size_before / BLOCK_BYTES).max(change.blocks.start);
-    if change.size_after > change.size_before { first..change.blocks.end } else { 0..0 }
+    if change.grows() { first..change.blocks.end } else { 0..0 }
 }
