@@ -67,10 +67,12 @@ fn apply_what_survives(
     loss: Option<&Loss>,
 ) -> Option<u64> {
     let Action::Write { bytes, payload, mapped } = &call.action else {
-        return loss.is_none().then(|| {
+        // Growing changes no byte, not even one that a lost truncation has left behind.
+        if loss.is_none() && !change.blocks.is_empty() {
             tree.change(call.inode, &call.action, call.unix_nanos);
-            change.size_after
-        });
+        }
+        let is_new = loss.is_none() && change.size_after != change.size_before;
+        return is_new.then_some(change.size_after);
     };
     let lost = loss.map(|loss| lost_blocks(change, loss)).unwrap_or_default();
     let mut end = 0;
