@@ -93,6 +93,7 @@ impl Replay<'_> {
         let before = (call.inode < tree.next_inode()).then(|| tree.node(call.inode));
         let size_before = before.map_or(0, |node| node.size());
         let had_name = before.is_some_and(|node| !node.names().is_empty());
+        let removed = tree.removed_by(&call.action);
         tree.apply(call)?;
         let size_after = tree.node(call.inode).size();
         let (blocks, follows) = match &call.action {
@@ -107,7 +108,7 @@ impl Replay<'_> {
                 self.abandon_writes(file);
                 return Ok(());
             }
-            action if action.changes_name() => (0..0, self.note_names(call, had_name)),
+            action if action.changes_name() => (0..0, self.note_names(call, had_name, removed)),
             _ => return Ok(()),
         };
         if call.action.changes_data() {
@@ -127,7 +128,7 @@ impl Replay<'_> {
     }
 
     /// Notes the next change as one of names, and returns the changes that it follows.
-    fn note_names(&mut self, call: &Call, had_name: bool) -> Vec<usize> {
+    fn note_names(&mut self, call: &Call, had_name: bool, removed: Option<Inode>) -> Vec<usize> {
         let (volume, index) = (call.volume, self.changes.len());
         for Entry { folder, .. } in call.action.entries() {
             self.unsynced.entry((volume, *folder)).or_default().push(index);
@@ -140,7 +141,11 @@ impl Replay<'_> {
             if from.folder != to.folder && (is_folder(call.inode) || swapped.is_some_and(is_folder)));
         let names = call.action.entries().cloned().map(Some).chain(moves_folder.then_some(None));
         let earlier = names.filter_map(|name| self.latest.insert((volume, name), index));
-        earlier.filter(|&it| it < index && self.changes[it].durable_at == Position::END).collect()
+        // Only an empty folder can go. Otherwise it would take along what had been moved out of it.
+        let emptying = removed.filter(|&it| is_folder(it));
+        let emptying = emptying.and_then(|folder| self.unsynced.get(&(volume, folder)));
+        let all = earlier.chain(emptying.into_iter().flatten().copied());
+        all.filter(|&it| it < index && self.changes[it].durable_at == Position::END).collect()
     }
 
     fn sync(&mut self, file: FileId, scope: &SyncScope, began: Position, at: Position) {

@@ -235,6 +235,16 @@ impl Tree {
         self.check(call).map(|()| self.change(call.inode, &call.action, call.unix_nanos))
     }
 
+    /// What loses a name by a call, and gets no other.
+    pub(super) fn removed_by(&self, action: &Action) -> Option<Inode> {
+        match action {
+            Action::Unlink { at } | Action::Rename { to: at, swapped: None, .. } => {
+                (at.folder < self.next_inode()).then(|| self.lookup(at.folder, &at.name))?
+            }
+            _ => None,
+        }
+    }
+
     fn check_entry(&self, Entry { folder, name }: &Entry) -> Result<()> {
         ensure!(
             *folder < self.next_inode() && self.node(*folder).is_folder(),
@@ -255,6 +265,11 @@ impl Tree {
         }
         ensure!(*inode < self.next_inode(), "its file does not exist");
         let node = self.node(*inode);
+        let is_empty = |it| self.node(it).children().next().is_none();
+        ensure!(
+            self.removed_by(action).is_none_or(is_empty),
+            "it removes a folder that is not empty"
+        );
         let is_below = |entry, folder| self.way_up(entry).any(|it| it.folder == folder);
         let is_possible = match action {
             Action::Link { at } => holder(at).is_none() && !node.is_folder(),
