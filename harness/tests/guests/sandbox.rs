@@ -18,7 +18,7 @@ use crate::sandbox::{Ran, Sandbox as Folder};
 /// A correct store, whose workload also runs `$WORK`.
 const STORE: &str = r#"
 volumes: {data: {fs: posix}}
-env: {WORK: ':', SYNC: sync}
+env: {WORK: 'true', SYNC: sync}
 target:
   command: {setup: echo 0 > /data/n, dump: 'echo "n $(cat /data/n)"'}
 workload:
@@ -275,7 +275,7 @@ fn a_finding_replays_in_a_guest_once_the_hosts_files_are_gone() {
     let listed = ["guest.programs=[./show]", "target.command.dump=echo n $(show /data/n)"];
     for root in [["guest.rootfs=host", &dump], listed] {
         folder.shell("install /bin/cat show; echo a-private-word > private");
-        let ran = run_store(&folder, "sandbox", &[root[0], root[1], "env.SYNC=:"]).exits(1);
+        let ran = run_store(&folder, "sandbox", &[root[0], root[1], "env.SYNC='true'"]).exits(1);
         folder.shell("rm show private");
         let out = ran.out.to_str().unwrap();
         let finding =

@@ -21,6 +21,9 @@ const THREAD_AT: usize = 32;
 /// The flags of an `OPEN` follow the header.
 const OPEN_FLAGS_AT: usize = 40;
 
+/// A snapshot costs as much as the call itself, so later changes go without one.
+const SNAPSHOTS_MAX: usize = 20_000;
+
 const OPEN: u32 = 14;
 /// The other FUSE operations that change or sync something.
 const CHANGING_OPERATIONS: [u32; 17] = [
@@ -89,6 +92,7 @@ fn must_run(work: impl FnOnce() -> Result<()> + Send + 'static) -> JoinHandle<()
 
 fn send_requests(device: &File, mut port: &File, mut snapshots: Option<Snapshots>) -> Result<()> {
     let mut buffer = vec![0; RELAYED_MESSAGE_BYTES_MAX];
+    let mut allowance = 0..SNAPSHOTS_MAX;
     loop {
         let bytes = match rustix::io::read(device, &mut buffer) {
             Ok(length) => buffer[..length].to_vec(),
@@ -98,6 +102,7 @@ fn send_requests(device: &File, mut port: &File, mut snapshots: Option<Snapshots
             Err(error) => return Err(error.into()),
         };
         let caller = (snapshots.as_mut().zip(changing_thread(&bytes)))
+            .filter(|_| allowance.next().is_some())
             .and_then(|(snapshots, thread)| Some((thread, snapshots.take(thread)?)));
         port.write_all(&encode(&FromGuest::Request { caller, bytes }))?;
     }
