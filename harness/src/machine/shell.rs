@@ -4,6 +4,12 @@ use crashfarm_agent::protocol::Spawn;
 
 use crate::settings::Common;
 
+/// Runs `$1` in a shell that has `pipefail`. A host root may have no busybox, or not even bash.
+const WITH_PIPEFAIL: &str = r#"
+    busybox=/.crashfarm/bin/busybox
+    if [ -x $busybox ]; then exec $busybox sh -e -o pipefail -c "$1"; fi
+    if command -v bash > /dev/null; then exec bash -e -o pipefail -c "$1"; fi"#;
+
 /// Runs shell text as the scenario's user, with the scenario's environment.
 #[derive(Clone)]
 pub struct Shell {
@@ -56,6 +62,6 @@ impl Shell {
 
     /// Like `command`, but a pipe fails if any command in it does. Not every `sh` can do that.
     pub fn command_with_pipefail(&self, text: &str) -> Spawn {
-        self.program(["/.crashfarm/bin/busybox", "sh", "-e", "-o", "pipefail", "-c", text])
+        self.program(["/bin/sh", "-c", WITH_PIPEFAIL, "sh", text])
     }
 }

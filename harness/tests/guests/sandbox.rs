@@ -223,6 +223,31 @@ fn a_state_finds_nothing_of_the_one_before() {
 }
 
 #[test]
+fn a_syncfs_saves_its_own_volume_with_its_mappings_and_no_other() {
+    let folder = Folder::new();
+    let run = |synced: &str| {
+        let script = format!(
+            "import ctypes, mmap, os\n\
+             mapping = mmap.mmap(os.open('/data/n', os.O_RDWR), 0)\n\
+             print('@try n 1', flush=True); mapping[:1] = b'1'\n\
+             assert ctypes.CDLL(None).syncfs(os.open('{synced}', os.O_RDONLY)) == 0\n\
+             print('@ack', flush=True)"
+        );
+        let path = folder.write("map.py", &script).path().join("map.py");
+        let workload = format!("workload.script.run=python3 '{}'", path.display());
+        run_store(&folder, "sandbox", &["guest.rootfs=host", &workload])
+    };
+    run("/data").exits(0);
+    run("/tmp").exits(1);
+}
+
+#[test]
+fn only_the_bare_word_is_the_host_root() {
+    let validate = ["validate", "script-replace-file", "--set", "guest.rootfs=./host"];
+    Folder::new().crashfarm(&validate).exits(2).says("host does not exist");
+}
+
+#[test]
 fn without_fuse_a_guest_does_the_work() {
     let folder = Folder::new();
     folder.write("store.yaml", STORE);
@@ -236,6 +261,19 @@ fn without_fuse_a_guest_does_the_work() {
     run(&["run", "store.yaml", "--machine=sandbox"]).exits(3);
     let ran = run(&["run", "store.yaml", "--jobs=1", "--out=out"]).exits(0).says("using a guest");
     assert_eq!(ran.entry("store")["machine"], "tcg");
+}
+
+#[test]
+fn a_host_that_forbids_user_namespaces_is_told_which_setting() {
+    let folder = Folder::new();
+    // The limit is that of the test's own namespace.
+    let forbid = r#"echo 0 > /proc/sys/user/max_user_namespaces; exec "$@""#;
+    let mut command = Command::new("unshare");
+    command.args(["-r", "sh", "-ec", forbid, "sh", env!("CARGO_BIN_EXE_crashfarm")]);
+    command.args(["run", "store.yaml", "--machine=sandbox"]);
+    let here = folder.write("store.yaml", STORE).path();
+    let ran = finish(command.current_dir(here), here).exits(3);
+    ran.says("making a user namespace").says("sysctl user.max_user_namespaces=");
 }
 
 #[test]

@@ -112,7 +112,7 @@ impl Commits {
         let count = self.counts.entry(call.number).or_default();
         *count = count.saturating_add(1);
         let is_drawn = self.rng.random_ratio(self.first_calls.min(*count), *count);
-        if is_drawn && (self.after_any_call || file_calls::changes_name_or_size(&call)) {
+        if is_drawn && (self.after_any_call || file_calls::changes_name_or_size(call)) {
             self.due = Some(call.number);
         }
     }
