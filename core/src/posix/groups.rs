@@ -14,7 +14,6 @@ use crate::timeline::{Event, Mark, Position};
 pub struct Likeness {
     volume: usize,
     action: Discriminant<Action>,
-    /// The path, with `#` for each word that holds a digit.
     pattern: String,
 }
 
@@ -34,15 +33,19 @@ pub struct Group {
     pub changes: Vec<usize>,
 }
 
+/// A path with `#` for each word that holds a digit.
+pub fn pattern(path: &str) -> String {
+    let letters: Vec<char> = path.chars().collect();
+    let words = letters.chunk_by(|one, next| one.is_alphanumeric() && next.is_alphanumeric());
+    words
+        .flat_map(|word| if word.iter().any(char::is_ascii_digit) { &['#'] } else { word })
+        .collect()
+}
+
 impl CallRecording {
     pub(super) fn likeness(&self, call: &Call) -> Likeness {
-        let path = self.known_path(call);
-        let letters: Vec<char> = path.chars().collect();
-        let words = letters.chunk_by(|one, next| one.is_alphanumeric() && next.is_alphanumeric());
-        let pattern = words
-            .flat_map(|word| if word.iter().any(char::is_ascii_digit) { &['#'] } else { word });
         let (volume, action) = (call.volume, std::mem::discriminant(&call.action));
-        Likeness { volume, action, pattern: pattern.collect() }
+        Likeness { volume, action, pattern: pattern(&self.known_path(call)) }
     }
 
     /// The cut just after each ack.

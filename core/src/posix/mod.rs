@@ -17,6 +17,7 @@
 //! A state is a cut and a list of lost calls. [`CallRecording::check`] is this model as code, and
 //! no state is built without passing it.
 
+mod advice;
 mod blocks;
 mod build;
 mod cause;

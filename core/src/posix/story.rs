@@ -1,10 +1,10 @@
-//! A finding in words: the few calls that matter, what became of each, and the fix.
+//! A finding in words: the few calls that matter, and what became of each.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cause::Flaw;
+use super::groups::pattern;
 use super::recording::CallRecording;
-use super::repair::{MissingSync, Repair, RepairOutcome};
 use super::tree::{Body, Tree};
 use crate::call::{Action, Call, Entry, SyncScope};
 use crate::state::{CrashState, Loss};
@@ -33,11 +33,11 @@ pub struct ToldCall {
     pub verb: &'static str,
     pub object: String,
     /// The path of its file alone.
-    path: String,
+    pub(super) path: String,
 }
 
 impl Story<'_> {
-    fn path(&self, volume: usize, within: &str) -> String {
+    pub(super) fn path(&self, volume: usize, within: &str) -> String {
         match (&*self.roots[volume], within) {
             ("", "") => ".".to_owned(),
             (path, "") | ("", path) => path.to_owned(),
@@ -45,10 +45,22 @@ impl Story<'_> {
         }
     }
 
-    /// The path by which the user knows what the call at this position changed.
+    /// The path by which the user knows what the call at this position changed. A temporary file
+    /// goes by the name that it was given in the end.
     pub fn known_path(&self, at: Position) -> String {
         let call = self.recording.call(at);
-        self.path(call.volume, &self.recording.known_path(call))
+        let at_end = self.path(call.volume, &self.recording.known_path(call));
+        let is_of_file =
+            !call.action.changes_name() || matches!(call.action, Action::Create { .. });
+        let is_old = call.inode < self.recording.bases()[call.volume].next_inode();
+        // A log's segment may be used again under a later number, and is no temporary file.
+        let is_known = |then: &String| is_old || pattern(then) == pattern(&at_end);
+        let then = self.told(at).map(|call| call.path).filter(|then| is_of_file && is_known(then));
+        then.unwrap_or(at_end)
+    }
+
+    pub(super) fn told(&self, at: Position) -> Option<ToldCall> {
+        self.tell(&BTreeSet::from([at])).remove(&at)
     }
 
     /// Puts into words the calls at these positions. One that only sets a mode or a time has none.
@@ -113,8 +125,8 @@ impl Story<'_> {
     }
 
     /// The calls that matter, one on each line, and who made the one to blame.
-    pub fn calls(&self, flaw: Flaw, repair: Option<&Repair>) -> String {
-        let shown = self.shown(flaw, repair);
+    pub fn calls(&self, flaw: Flaw) -> String {
+        let shown = self.shown(flaw);
         let told = self.tell(&shown);
         let width = |of: fn(&ToldCall) -> usize| told.values().map(of).max().unwrap_or(0);
         let (digits, verbs) = (width(|it| it.number.to_string().len()), width(|it| it.verb.len()));
@@ -144,15 +156,12 @@ impl Story<'_> {
             .unwrap_or_default()
     }
 
-    fn shown(&self, flaw: Flaw, repair: Option<&Repair>) -> BTreeSet<Position> {
+    /// The positions of the calls and acks that matter.
+    pub(super) fn shown(&self, flaw: Flaw) -> BTreeSet<Position> {
         let (recording, cut) = (self.recording, self.state.cut);
         let mut shown: BTreeSet<Position> =
             recording.root_losses(self.state).into_keys().take(LOSSES_SHOWN).collect();
         shown.extend(recording.trigger(self.state));
-        shown.extend(repair.into_iter().flat_map(|it| &it.syncs).flat_map(|it| [it.of, it.before]));
-        if let Some(Repair { outcome: RepairOutcome::NotEnough(other), .. }) = repair {
-            shown.extend(other.culprit());
-        }
         if let Some(culprit) = flaw.culprit() {
             let file = |call: &Call| (call.volume, call.inode);
             let is_near = |(_, call): &(Position, &Call)| {
@@ -198,74 +207,6 @@ impl Story<'_> {
             None if self.recording.trigger(self.state) == Some(at) => "kept",
             None => return None,
         })
-    }
-
-    /// What to do about a flaw. Only a repair that has been tried is said to work.
-    pub fn fix(&self, flaw: Flaw, repair: Option<&Repair>) -> String {
-        let number =
-            |at| self.tell(&BTreeSet::from([at])).remove(&at).map_or(0, |call| call.number);
-        let replace = "write a new file, fsync it, and rename it into place, or have recovery handle that state";
-        let Some(Repair { syncs, outcome }) = repair else {
-            return match flaw {
-                Flaw::BadMoment(at) => format!(
-                    "No fsync can help: the change is not atomic, and a kill after call {} shows it.\nFix: {replace}.",
-                    number(at)
-                ),
-                Flaw::Torn(at) => format!(
-                    "No fsync can help: a write of several blocks, like call {}, can survive in part.\nFix: {replace}.",
-                    number(at)
-                ),
-                Flaw::Late(at) => {
-                    format!("Fix: make call {}, and sync it, before {}.", number(at), self.ack)
-                }
-                Flaw::Unheeded(at) => format!(
-                    "Fix: heed the failure of call {}. After a short write, write the rest or fail; after a failed fsync, count the unsynced data as lost.",
-                    number(at)
-                ),
-                Flaw::Unsynced(at) => format!("Fix, not tested: sync call {} in time.", number(at)),
-                Flaw::Unknown => "No call could be blamed.".to_owned(),
-            };
-        };
-        let steps: Vec<String> = syncs.iter().map(|&sync| self.advice(sync)).collect();
-        let result = match *outcome {
-            RepairOutcome::Safe { is_exhaustive: true, .. } => {
-                "With that, every state is safe.".to_owned()
-            }
-            RepairOutcome::Safe { states, .. } => format!(
-                "With that wherever it applies, all {} tried are safe.",
-                count(states, "state")
-            ),
-            RepairOutcome::NotEnough(Flaw::BadMoment(at) | Flaw::Torn(at)) => format!(
-                "That is not enough: a crash at call {} fails too, and no fsync can help there.",
-                number(at)
-            ),
-            RepairOutcome::NotEnough(_) => {
-                "That is not enough: other states still fail.".to_owned()
-            }
-            RepairOutcome::OutOfTime => "There was no time to test that.".to_owned(),
-        };
-        format!("Fix: {}. {result}", steps.join(", and "))
-    }
-
-    fn advice(&self, MissingSync { of, before }: MissingSync) -> String {
-        let (told, call) = (self.tell(&BTreeSet::from([of, before])), self.recording.call(of));
-        let when =
-            told.get(&before).map_or(self.ack.to_owned(), |it| format!("call {}", it.number));
-        let (volume, inode) = self.recording.to_sync_for(of);
-        let what = if call.action.changes_name() {
-            format!(
-                "the folder {} after call {} and",
-                self.path(volume, &self.recording.ends()[volume].path(inode)),
-                told[&of].number
-            )
-        } else if told[&of].path != self.known_path(of)
-            && inode >= self.recording.bases()[volume].next_inode()
-        {
-            "the new file".to_owned()
-        } else {
-            told[&of].path.clone()
-        };
-        format!("fsync {what} before {when}")
     }
 }
 

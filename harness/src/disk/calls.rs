@@ -78,7 +78,9 @@ impl Calling {
         if call.action.changes_name() || call.action.changes_data() {
             live.is_changed = live.is_changed.map(|_| true);
         }
-        log.push(Event::Call(Box::new(call)));
+        if !log.last_call().is_some_and(|last| join_split_write(last, &call)) {
+            log.push(Event::Call(Box::new(call)));
+        }
         Ok(())
     }
 
@@ -181,6 +183,27 @@ impl Calling {
             Err(Errno::EIO)
         })
     }
+}
+
+/// If a write starts in the middle of a block that is not cached, the kernel sends that block by
+/// itself. This adds the rest to it, and returns whether `next` was such a rest.
+fn join_split_write(last: &mut Call, next: &Call) -> bool {
+    let is_same_source =
+        (last.volume, last.inode, &last.caller) == (next.volume, next.inode, &next.caller);
+    let Action::Write { bytes: head, payload: Some(stored), mapped: false } = &mut last.action
+    else {
+        return false;
+    };
+    let Action::Write { bytes: rest, payload, mapped: false } = &next.action else { return false };
+    let length = head.end - head.start;
+    let is_rest = is_same_source
+        && length < BLOCK_BYTES
+        && head.end.is_multiple_of(BLOCK_BYTES)
+        && (rest.start, *payload) == (head.end, Some(*stored + length));
+    if is_rest {
+        head.end = rest.end;
+    }
+    is_rest
 }
 
 impl Syncing {

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use crashfarm_core::activity::Batch;
 use crashfarm_core::posix::CallRecording;
 use crashfarm_core::{
-    DiskRecording, Event, FileTrace, IoKind, Layer, Mark, Position, Recording, Sectors, TimedEvent,
-    Volumes,
+    Call, DiskRecording, Event, FileTrace, IoKind, Layer, Mark, Position, Recording, Sectors,
+    TimedEvent, Volumes,
 };
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng};
@@ -93,6 +93,8 @@ pub(super) struct LiveLog {
     pub layers: Vec<Layer>,
     pub trees: Vec<LiveTree>,
     entries: Vec<TimedEvent>,
+    /// Where the latest sync began.
+    last_moment: Position,
     files: Option<FileTrace>,
     pub counts: Counts,
     trigger: Option<Trigger>,
@@ -122,6 +124,7 @@ impl LiveLog {
             trees,
             store,
             entries: Vec::new(),
+            last_moment: Position(0),
             files: None,
             counts: Counts::default(),
             trigger: None,
@@ -135,8 +138,18 @@ impl LiveLog {
         Position(self.entries.len())
     }
 
-    pub fn now(&self) -> Moment {
-        Moment(self.began, self.end())
+    /// The last event, if it is a file call and no sync has begun since.
+    pub fn last_call(&mut self) -> Option<&mut Call> {
+        let is_followed = self.last_moment == self.end();
+        match &mut self.entries.last_mut()?.event {
+            Event::Call(call) if !is_followed => Some(call),
+            _ => None,
+        }
+    }
+
+    pub fn now(&mut self) -> Moment {
+        self.last_moment = self.end();
+        Moment(self.began, self.last_moment)
     }
 
     /// A moment of an earlier timeline lies before all of this one.

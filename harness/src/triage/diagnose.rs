@@ -12,7 +12,7 @@ use crate::stored::FailingState;
 use crate::target::Access;
 
 /// A fix is tried on as many states as the run had, within these bounds.
-const FIX_STATES: std::ops::RangeInclusive<u64> = 20..=100;
+const FIX_STATES: std::ops::RangeInclusive<u64> = 20..=60;
 /// Of several calls that would each have saved a state, this many have their fixes tried.
 const SUSPECTS_MAX: usize = 3;
 
@@ -48,7 +48,7 @@ pub fn diagnose(
     let ack = if is_command { "the command's exit" } else { "the ack" };
     let story = Story { recording, state, roots: &roots, ack };
     if !subject.is_minimal {
-        let text = story.calls(Flaw::Unknown, None)
+        let text = story.calls(Flaw::Unknown)
             + "The state is not shrunk to its least, so these calls are only suspects.";
         let cause = Cause { kind: recording.kind_of(Flaw::Unknown), path: None, proven: false };
         return Some(Diagnosis { cause, needs: None, text });
@@ -91,9 +91,7 @@ pub fn diagnose(
     Some(Diagnosis {
         cause: Cause { kind: recording.kind_of(flaw), proven: path.is_some(), path },
         needs: Some(needs),
-        text: story.calls(flaw, repair.as_ref())
-            + &story.fix(flaw, repair.as_ref())
-            + strictness(needs),
+        text: story.calls(flaw) + &story.fix(flaw, repair.as_ref()) + strictness(needs),
     })
 }
 
