@@ -32,13 +32,11 @@ pub struct MissingSync {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RepairOutcome {
     /// This many states passed, and none failed.
-    Safe {
-        states: usize,
-        is_exhaustive: bool,
-    },
+    Safe { states: usize, is_exhaustive: bool },
     /// Another state still fails, for this reason.
     NotEnough(Flaw),
-    OutOfTime,
+    /// There was no machine, or no time, to check the states.
+    Untested,
 }
 
 impl CallRecording {
@@ -89,7 +87,7 @@ impl CallRecording {
             match experiment(self, &state, Question::AnyViolation) {
                 Some(true) => return Ok(state),
                 Some(false) => states += 1,
-                None => return Err(RepairOutcome::OutOfTime),
+                None => return Err(RepairOutcome::Untested),
             }
         }
         Err(RepairOutcome::Safe { states, is_exhaustive: plan.is_exhaustive() })

@@ -24,6 +24,8 @@ use crate::protocol::{CallId, Exit, Message, Spawn, Stream, Window};
 use crate::terminal;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.crashfarm/bin";
+/// How long a process may leave its input full. Nothing else is served meanwhile.
+const INPUT_WAIT: Duration = Duration::from_secs(5);
 const KILL_WAIT: Duration = Duration::from_secs(60);
 /// More than a pipe or a terminal can hold, so that a drain ends even if its writer never does.
 const DRAIN_BYTES_MAX: usize = 2 << 20;
@@ -124,13 +126,27 @@ impl Processes {
         Ok(())
     }
 
-    pub fn input(&mut self, id: CallId, bytes: &[u8]) -> Result<()> {
-        let input = self.inputs.get_mut(&id).context("the process has no input")?;
+    pub fn input(&mut self, id: CallId, mut bytes: &[u8]) -> Result<()> {
+        let mut input = self.inputs.get(&id).context("the process has no input")?.try_clone()?;
         if bytes.len() > PIPE_BYTES / 2 {
-            // Only a pipe can grow, and only a pipe is given this much.
-            let _ = rustix::pipe::fcntl_setpipe_size(&*input, bytes.len() + PIPE_BYTES);
+            // Only a pipe can grow, and in a sandbox only so far.
+            let _ = rustix::pipe::fcntl_setpipe_size(&input, bytes.len() + PIPE_BYTES);
         }
-        input.write_all(bytes).context("the process does not read its input")
+        let (mut last_progress, pause) = (Instant::now(), Duration::from_millis(10).try_into()?);
+        while !bytes.is_empty() {
+            match input.write(bytes) {
+                Ok(length) => (bytes, last_progress) = (&bytes[length..], Instant::now()),
+                Err(error)
+                    if error.kind() == ErrorKind::WouldBlock
+                        && last_progress.elapsed() < INPUT_WAIT =>
+                {
+                    self.drain();
+                    let _ = poll(&mut [PollFd::new(&input, PollFlags::OUT)], Some(&pause));
+                }
+                Err(error) => return Err(error).context("the process does not read its input"),
+            }
+        }
+        Ok(())
     }
 
     pub fn close_input(&mut self, id: CallId) {

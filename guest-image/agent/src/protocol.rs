@@ -85,7 +85,7 @@ pub enum Request {
     /// Kills every process and unmounts the volumes.
     Close,
     Spawn(Spawn),
-    /// Writes to a process's input. Fails rather than wait for a process that does not read.
+    /// Writes to a process's input. Fails if the process soon stops reading.
     Input {
         process: CallId,
         #[serde(with = "serde_bytes")]

@@ -30,19 +30,21 @@ impl Checked {
                 harm(listed.needs, violation),
                 finding.count
             );
-            text += &diagnosed
-                .map(|(_, diagnosis)| format!("{}\n", diagnosis.text))
-                .unwrap_or_default();
-            text += &text::indent(
-                &violation.detail,
-                if violation.differences.is_empty() { 2 } else { 0 },
-            );
+            // With rows, the detail is advice. Without, it is what the user's command printed.
+            let (printed, advice) = if violation.differences.is_empty() {
+                (&*violation.detail, "")
+            } else {
+                ("", &*violation.detail)
+            };
+            text.extend(printed.lines().map(|line| format!("  | {line}\n")));
+            text.extend(diagnosed.map(|(_, diagnosis)| format!("{}\n", diagnosis.text)));
+            text += &text::indent(advice, 0);
             if listed.is_stored() {
                 text += &format!("Finding: {}\n", folder.join(&listed.path).display());
             }
         }
         if entry.verdict == Verdict::Pass {
-            let all = if results.is_exhaustive { "all" } else { "a sample of" };
+            let all = if results.is_exhaustive { "tried at every call:" } else { "a sample of" };
             text += &format!("SAFE: {} ({all} {states})\n", promise(scenario));
         }
         for reason in &entry.reasons {

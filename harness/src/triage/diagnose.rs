@@ -76,7 +76,7 @@ pub fn diagnose(
     let states = scenario.crash.states.clamp(*FIX_STATES.start(), *FIX_STATES.end());
     let request = PlanRequest::of_workload(&scenario.crash.unflushed, states as usize);
     let mut best: Option<(Flaw, Repair)> = None;
-    for &flaw in flaws.iter().take(SUSPECTS_MAX).filter(|_| prepared.is_some()) {
+    for &flaw in flaws.iter().take(SUSPECTS_MAX) {
         let Flaw::Unsynced(call) = flaw else { continue };
         let repair = recording.repair((call, state.clone()), request, experiment);
         let is_enough =

@@ -21,7 +21,9 @@ impl Fix {
         // it. With the stored paths taken out first, every path that is left is the user's own.
         let mut blank = stored.clone();
         let Guest { user, memory, cpu, .. } = blank.guest;
-        blank.guest = Guest { user, memory, cpu, ..Guest::default() };
+        // The word `host` is no path, and the finding carries the files that it stood for.
+        let rootfs = stored.guest.rootfs.clone().filter(|_| stored.guest.has_host_root());
+        blank.guest = Guest { user, memory, cpu, rootfs, ..Guest::default() };
         let stored_folder = blank.target.host_folder().and_then(|(_, folder)| folder.take());
         let mut amended = scenario::amend(&blank, sets)?;
         check_fits(stored, &amended)?;
@@ -52,12 +54,14 @@ fn check_fits(stored: &Scenario, amended: &Scenario) -> Result<()> {
         let disk = |(name, volume)| (name, Volume { mount_options: String::new(), ..volume });
         scenario.volumes.clone().into_iter().map(disk).collect()
     };
+    let is_same_root = amended.guest.rootfs.is_none()
+        || stored.guest.has_host_root() && amended.guest.has_host_root();
     let (old, new) = (&stored.target, &amended.target);
     let fixed = [
         (disks(stored) == disks(amended), "a volume, other than its mount_options"),
         (old.name() == new.name(), "the kind of target"),
         (old.abilities().wal_volume == new.abilities().wal_volume, "wal_volume"),
-        (amended.guest.rootfs.is_none(), "guest.rootfs (guest.files can replace files in it)"),
+        (is_same_root, "guest.rootfs (guest.files can replace files in it)"),
     ];
     for (is_same, what) in fixed {
         ensure!(is_same, "a replay cannot change {what}; that takes a new `crashfarm run`");
