@@ -1,0 +1,72 @@
+//! What each call does to a tree.
+
+use std::sync::Arc;
+
+use super::Tree;
+use super::node::{Body, Node, TYPE_BITS};
+use crate::call::{Action, Entry, Inode};
+use crate::posix::content::Content;
+
+impl Tree {
+    /// Does what a call did, whatever became of the calls before it.
+    pub(in crate::posix) fn change(&mut self, inode: Inode, action: &Action, unix_nanos: i64) {
+        match action {
+            Action::Create { at, mode, link_target } => {
+                self.nodes.push(Node::new(*mode, unix_nanos, link_target.clone()));
+                at.iter().for_each(|at| self.set_entry(at, Some(inode)));
+            }
+            Action::Link { at } => self.set_entry(at, Some(inode)),
+            Action::Unlink { at } => self.set_entry(at, None),
+            Action::Rename { from, to, swapped } => {
+                self.set_entry(from, *swapped);
+                self.set_entry(to, Some(inode));
+            }
+            Action::Write { bytes, payload, .. } => {
+                let source = payload.map(|offset| (self.stores.len() - 1, offset));
+                self.change_content(inode, unix_nanos, |it| it.write(bytes.clone(), source));
+            }
+            Action::Resize { size } => {
+                self.change_content(inode, unix_nanos, |it| it.resize(*size))
+            }
+            Action::SetAttributes { mode, modified_nanos } => {
+                let node = self.node_mut(inode);
+                node.mode = node.mode & TYPE_BITS | mode & !TYPE_BITS;
+                node.modified_nanos = *modified_nanos;
+            }
+            Action::Sync { .. } | Action::Fail { .. } => {}
+        }
+        action.entries().for_each(|it| self.node_mut(it.folder).modified_nanos = unix_nanos);
+    }
+
+    fn change_content(&mut self, inode: Inode, unix_nanos: i64, change: impl FnOnce(&mut Content)) {
+        let node = self.node_mut(inode);
+        node.modified_nanos = unix_nanos;
+        if let Body::File(content) = &mut node.body {
+            change(content);
+        }
+    }
+
+    /// Makes an entry lead to an inode, or to nothing.
+    pub(in crate::posix) fn set_entry(&mut self, entry: &Entry, new: Option<Inode>) {
+        let Body::Folder(entries) = &mut self.node_mut(entry.folder).body else { return };
+        let old = match new {
+            Some(new) => entries.insert(entry.name.clone(), new),
+            None => entries.remove(&entry.name),
+        };
+        if let Some(old) = old.map(|old| self.node_mut(old)) {
+            old.has_name = old.names.len() > 1;
+            let has_other = old.has_name;
+            old.names.retain(|name| name != entry || !has_other);
+        }
+        if let Some(new) = new.map(|new| self.node_mut(new)) {
+            match std::mem::replace(&mut new.has_name, true) {
+                true => new.names.push(entry.clone()),
+                false => new.names = vec![entry.clone()],
+            }
+        }
+    }
+
+    fn node_mut(&mut self, inode: Inode) -> &mut Node {
+        Arc::make_mut(&mut self.nodes[inode.0 as usize])
+    }
+}
