@@ -1,6 +1,7 @@
 //! Small histories, written out, and what the judge must say of them.
 
 mod enumeration;
+mod files;
 
 use super::judge_dump;
 use super::violation::{Difference, Violation};
