@@ -30,6 +30,8 @@ mod repair;
 mod risk;
 mod shrink;
 mod story;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub use blocks::BlockSet;

@@ -1,0 +1,133 @@
+//! Written-out programs, and what a crash at their end may lose.
+
+use super::listings;
+use super::program::Program;
+use crate::{Action, CrashState, Inode, IoKind, Loss, LostCalls, Position, SyncScope};
+
+fn at_risk(program: &Program) -> Vec<usize> {
+    program.recording().at_risk(program.end()).into_iter().map(|at| at.0).collect()
+}
+
+fn losing(program: &Program, lost: &[usize]) -> CrashState {
+    CrashState::of_calls(
+        program.end(),
+        lost.iter().map(|&at| (Position(at), Loss::Whole)).collect(),
+    )
+}
+
+/// Checks the state that loses these calls and no others, against the oracle too.
+fn check(program: &Program, lost: &[usize]) -> Result<(), String> {
+    let (recording, state) = (program.recording(), losing(program, lost));
+    recording.check(&state).map_err(|error| error.to_string())?;
+    program.assert_allows(&recording, &state, 0);
+    Ok(())
+}
+
+fn durable(at: usize) -> Result<(), String> {
+    Err(format!("it loses event {at}, which was not at risk"))
+}
+
+fn out_of_order(at: usize) -> Result<(), String> {
+    Err(format!("what it keeps of event {at} does not fit what it loses"))
+}
+
+fn sync(scope: SyncScope, events_meanwhile: usize) -> Action {
+    Action::Sync { scope, events_meanwhile }
+}
+
+#[test]
+fn the_sync_of_a_file_saves_its_bytes_and_only_on_request_its_name() {
+    let mut program = Program::with_files(&["b"], 5);
+    program.create("a").write("a", 0..5).write("b", 0..5).fsync("a");
+    assert_eq!(at_risk(&program), [0, 2]);
+    assert_eq!(check(&program, &[1]), durable(1));
+    program.rules[0].fsync_saves_name = true;
+    assert_eq!(at_risk(&program), [2]);
+    assert_eq!(at_risk(program.act(Inode::ROOT, sync(SyncScope::Volume, 0))), [0; 0]);
+}
+
+#[test]
+fn a_sync_saves_nothing_that_came_after_it_began_or_lies_outside_its_range() {
+    let mut program = Program::with_files(&["a"], 9000);
+    let file = program.inode("a");
+    program.write("a", 0..5).write("a", 5000..5005).act(file, sync(SyncScope::Inode, 1));
+    assert_eq!(at_risk(&program), [1]);
+    program.write("a", 8192..8200).act(file, sync(SyncScope::Bytes(8192..8200), 0));
+    assert_eq!(at_risk(&program), [1]);
+}
+
+#[test]
+fn a_sync_of_either_folder_saves_a_rename() {
+    for (synced, left) in [("d", &[][..]), ("e", &[]), ("", &[0]), ("e/a", &[0])] {
+        let mut program = Program::with_files(&["d/", "e/", "d/a"], 5);
+        assert_eq!(at_risk(program.rename("d/a", "e/a").fsync(synced)), left, "{synced}");
+    }
+}
+
+#[test]
+fn after_a_failed_sync_only_what_is_written_again_is_saved() {
+    let mut program = Program::with_files(&["a"], 9000);
+    program.write("a", 0..5).write("a", 5000..5005).fail("a", IoKind::Flush).fsync("a");
+    assert_eq!(at_risk(&program), [0, 1]);
+    assert_eq!(at_risk(program.write("a", 0..5).fsync("a")), [1]);
+}
+
+#[test]
+fn changes_of_one_name_and_versions_of_one_block_keep_their_order() {
+    let mut program = Program::with_files(&["a"], 5);
+    program.rename("a", "b").create("a").write("b", 0..2).write("b", 3..4);
+    assert_eq!(check(&program, &[0]), out_of_order(1));
+    assert_eq!(check(&program, &[2]), out_of_order(3));
+    assert_eq!(check(&program, &[1, 3]), Ok(()));
+}
+
+#[test]
+fn a_removed_folder_takes_nothing_along_that_was_moved_out_of_it() {
+    let mut program = Program::with_files(&["d/", "e/", "d/a"], 5);
+    program.rename("d/a", "e/a").unlink("d");
+    assert_eq!(check(&program, &[0]), out_of_order(1));
+    assert_eq!(at_risk(program.fsync("")), [0; 0]);
+}
+
+#[test]
+fn growing_after_a_lost_truncation_leaves_the_old_bytes() {
+    let mut program = Program::with_files(&["a"], 4000);
+    program.truncate("a", 10).truncate("a", 20).truncate("a", 4000);
+    assert_eq!(check(&program, &[0]), Ok(()));
+}
+
+#[test]
+fn ordered_appends_leave_no_gap() {
+    let mut program = Program::with_files(&[], 0);
+    program.create("a").write("a", 0..4096).write("a", 4096..5000).truncate("a", 9000);
+    assert_eq!(check(&program, &[1]), Ok(()));
+    program.rules[0].ordered_appends = true;
+    assert_eq!(check(&program, &[1]), out_of_order(2));
+    assert_eq!(check(&program, &[1, 2]), out_of_order(3));
+    program.act(program.inode("a"), sync(SyncScope::Bytes(4096..5000), 0));
+    assert_eq!(at_risk(&program), [0]);
+}
+
+#[test]
+fn the_oracle_refuses_what_no_filesystem_could_hold() {
+    let mut program = Program::with_files(&["a"], 5000);
+    program.write("a", 0..9000).rename("a", "b").fsync("b").fsync("");
+    let recording = program.recording();
+    let files_at =
+        |cut| listings(&recording, &CrashState::of_calls(Position(cut), LostCalls::new()));
+    let bytes_at = |cut| files_at(cut)[0]["a"].1.clone().unwrap();
+    let (old, new) = (bytes_at(0), bytes_at(1));
+    let allows = |cut, paths: &[&str], parts: &[&[u8]]| {
+        let file = |path: &&str| (path.to_string(), (Inode(1), Some(parts.concat())));
+        program.oracles(Position(cut)).all(|it| it.allows(&paths.iter().map(file).collect()))
+    };
+    assert!(allows(2, &["a"], &[&old[..4096], &new[4096..8192]]));
+    assert!(!allows(2, &["a"], &[&old[..100], &new[100..]]), "a torn block");
+    assert!(!allows(2, &["a"], &[&new[..6000]]), "a size that it never had");
+    assert!(!allows(2, &["a"], &[&new[..4096]]), "less than its synced size");
+    assert!(!allows(2, &["a"], &[&[0; 4096], &new[4096..]]), "zeroes for synced bytes");
+    assert!(!allows(2, &["a", "b"], &[&new]) && !allows(2, &[], &[]), "half a rename");
+    assert!(!allows(1, &["b"], &[&new]), "a rename from after the cut");
+    assert!(!allows(3, &["b"], &[&old]), "a synced write");
+    assert!(!allows(4, &["a"], &[&new]), "a synced rename");
+}

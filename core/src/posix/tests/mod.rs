@@ -1,0 +1,37 @@
+//! Tests of the posix model: properties against an independent oracle, and written-out examples.
+
+mod causes;
+mod impossible;
+mod losses;
+mod oracle;
+mod plans;
+mod program;
+mod random;
+mod shrinking;
+mod states;
+mod untouched;
+
+use std::io::Read;
+use std::sync::Arc;
+
+use rand_chacha::ChaCha8Rng;
+
+use super::{CallPlan, CallRecording, Tree};
+use crate::{CrashState, PlanRequest, UnflushedPolicy};
+use oracle::Listing;
+
+fn listing(tree: &Tree) -> Listing {
+    let bytes = |inode| {
+        let mut bytes = Vec::new();
+        tree.reader(inode).read_to_end(&mut bytes).ok().map(|_| bytes)
+    };
+    tree.walk().skip(1).map(|(path, inode)| (path, (inode, bytes(inode)))).collect()
+}
+
+fn listings(recording: &CallRecording, state: &CrashState) -> Vec<Listing> {
+    recording.trees(state).unwrap().iter().map(listing).collect()
+}
+
+fn plan(recording: &Arc<CallRecording>, count: usize, rng: &mut ChaCha8Rng) -> CallPlan {
+    CallPlan::new(recording, PlanRequest::of_workload(&UnflushedPolicy::ALL, count), rng)
+}

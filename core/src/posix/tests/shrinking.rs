@@ -1,0 +1,64 @@
+//! The shrinker, against a checker that objects to a few features of the files.
+
+use rand::RngExt;
+use rand::seq::IteratorRandom;
+
+use super::oracle::Listing;
+use super::random::trials;
+use super::{listings, plan};
+use crate::{CrashState, ShrinkLimits, UnflushedPolicy};
+
+const LIMITS: ShrinkLimits = ShrinkLimits { may_move_cut: true, treatments: &UnflushedPolicy::ALL };
+
+#[test]
+fn a_shrunk_state_is_legal_and_needs_each_of_its_losses() {
+    let mut with_losses = 0;
+    for (seed, program, mut rng) in trials(5000..5300) {
+        let recording = program.recording();
+        let harmed = plan(&recording, 20, &mut rng).filter(|it| !it.lost_calls.is_empty());
+        let Some(start) = harmed.choose(&mut rng) else { continue };
+        let bad = listings(&recording, &start);
+        let paths = Vec::from_iter(bad.iter().flat_map(Listing::keys).filter(|_| rng.random()));
+        let shows = |state: &CrashState| {
+            let mut volumes = listings(&recording, state).into_iter().zip(&bad);
+            volumes.all(|(found, bad)| paths.iter().all(|&path| found.get(path) == bad.get(path)))
+        };
+        let limits = ShrinkLimits { may_move_cut: rng.random(), ..LIMITS };
+        let shrunk = recording.shrink(limits, start.clone(), &mut |state| {
+            program.assert_allows(&recording, state, seed);
+            assert!(limits.may_move_cut || state.cut == start.cut, "seed {seed}");
+            Some(shows(state))
+        });
+        assert!(shows(&shrunk) && shrunk.cut <= start.cut, "seed {seed}");
+
+        let roots = recording.root_losses(&shrunk);
+        for at in roots.keys() {
+            let mut fewer = roots.clone();
+            fewer.remove(at);
+            let simpler = recording.risks(shrunk.cut).losing(&fewer);
+            assert!(!shows(&simpler), "seed {seed}: {shrunk:?} does not need {at:?}");
+        }
+        let earlier = recording.telling_cuts(shrunk.cut).pop();
+        if let Some(cut) =
+            earlier.filter(|cut| limits.may_move_cut && roots.keys().all(|at| at < cut))
+        {
+            let simpler = recording.risks(cut).losing(&roots);
+            assert!(!shows(&simpler), "seed {seed}: {shrunk:?} could end at {cut:?}");
+        }
+        with_losses += usize::from(!roots.is_empty());
+    }
+    assert!(with_losses >= 50, "{with_losses}");
+}
+
+#[test]
+fn a_search_that_runs_out_of_time_returns_the_last_state_that_showed_the_violation() {
+    for (seed, program, mut rng) in trials(6000..6060) {
+        let recording = program.recording();
+        let mut last = recording.risks(program.end()).losing_all(|_| true);
+        let mut answers = [false, true, false].into_iter().take(rng.random_range(0..=3));
+        let shrunk = recording.shrink(LIMITS, last.clone(), &mut |state| {
+            answers.next().inspect(|&shows| _ = shows.then(|| last = state.clone()))
+        });
+        assert_eq!(shrunk, last, "seed {seed}");
+    }
+}
