@@ -1,7 +1,10 @@
 //! Checks the bytes of crash states against an oracle that knows only the fault model.
 
 mod bench;
+mod host_folder;
+mod live_tree;
 mod oracle;
+mod tree_file;
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
