@@ -31,6 +31,8 @@ mod repair;
 mod risk;
 mod shrink;
 mod story;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub use blocks::BlockSet;
