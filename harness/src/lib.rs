@@ -13,11 +13,14 @@ pub mod yaml;
 pub mod settings;
 
 // Where programs run.
+pub mod callers;
+
 pub mod disk;
 
 pub mod machine;
 
 pub mod qemu;
+pub mod sandbox;
 
 // The three things that a scenario chooses.
 pub mod target;

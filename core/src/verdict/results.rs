@@ -22,6 +22,9 @@ const UNCONFIRMED_HANGS_MAX: usize = 2;
 /// Further signatures are counted with the last finding of their kind.
 const FINDINGS_PER_KIND_MAX: usize = 4;
 
+pub const EXHAUSTIVE_NOTE: &str = "at every cut of the workload, these states were all checked: a kill, \
+    nothing unsynced, names without data, data without names, and each call left out";
+
 word_enum! {
     /// How a run ended.
     pub enum Verdict {
@@ -103,6 +106,8 @@ pub struct RunResults {
     /// A case of the workload, for its recording: the first, or that of the last round.
     pub recorded: Option<CrashCase>,
     pub check_time: Duration,
+    /// Whether the states include every one of the posix model's plain kinds.
+    pub is_exhaustive: bool,
     /// The hangs that a second try did not show again.
     unconfirmed_hangs: Vec<String>,
     /// Whether something has shown that no finding of this run could be believed.
@@ -175,7 +180,7 @@ impl RunResults {
             phase: case.phase,
             cut: case.state.cut,
             is_of_kept_recording: self.recorded.as_ref().is_some_and(is_kept),
-            treatment: case.state.treatment(&case.recording),
+            treatment: case.recording.treatment(&case.state),
             kinds: violations.iter().map(|violation| violation.kind).collect(),
             times,
         });
@@ -242,6 +247,9 @@ impl RunResults {
             [] => {}
             [hang] => self.add_note(format!("one state hung, and not when tried again: {hang}")),
             hangs @ [first, ..] => self.add_reason(Reason::HangsRecur(hangs.len(), first.clone())),
+        }
+        if self.is_exhaustive && self.findings.is_empty() && self.reasons.is_empty() {
+            self.add_note(EXHAUSTIVE_NOTE.to_owned());
         }
         let Operations { tried, failed, unanswered, ref first_refusal, .. } = self.operations;
         if failed + unanswered > 0 {

@@ -9,7 +9,7 @@ use crashfarm_agent::probe::{Method, Pattern};
 use crashfarm_core::CacheMode;
 use crashfarm_image::Cache;
 
-use super::host::{Host, default_options};
+use super::host::{GuestHost, default_options};
 use super::status::{Failure, Status};
 use crate::cancel::Cancel;
 use crate::console::say;
@@ -25,7 +25,7 @@ pub struct Arguments {
     #[arg(long, default_value = "2", value_parser = seconds)]
     seconds: Duration,
     /// The filesystem
-    #[arg(long, default_value = "ext4", value_parser = one_of(Filesystem::ALL, Filesystem::name))]
+    #[arg(long, default_value = "ext4", value_parser = one_of(Filesystem::REAL, Filesystem::name))]
     fs: Filesystem,
     /// What the disk's write cache does in a power cut
     #[arg(long, default_value = "volatile", value_parser = one_of(CacheMode::ALL, CacheMode::name))]
@@ -37,7 +37,7 @@ pub struct Arguments {
     #[arg(long, value_delimiter = ',', value_parser = Pattern::NAMED.map(|(name, _)| name))]
     pattern: Vec<String>,
     #[command(flatten)]
-    host: Host,
+    host: GuestHost,
 }
 
 pub fn probe(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
@@ -94,7 +94,7 @@ fn seconds(text: &str) -> Result<Duration, String> {
     seconds.map(Duration::from_secs_f64).ok_or_else(hint)
 }
 
-fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+pub fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
     all: [T; N],
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {

@@ -1,8 +1,9 @@
 //! The machine that the target runs in: its files, its memory and its disks.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use crashfarm_core::posix::VolumeRules;
 use crashfarm_core::{CacheMode, DiskModel, word_enum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,8 @@ pub struct Guest {
     pub programs: Vec<String>,
     /// Files to copy in, as `guest path: host file or folder`.
     pub files: BTreeMap<PathBuf, PathBuf>,
-    /// A root filesystem: a folder, or a tar such as `docker export` writes.
+    /// A root filesystem: a folder, a tar such as `docker export` writes, or the word `host` for
+    /// the host's own files, read-only.
     pub rootfs: Option<PathBuf>,
     /// Who runs the commands. Default: root.
     pub user: Option<String>,
@@ -25,6 +27,23 @@ pub struct Guest {
     pub memory: Size,
     #[serde(skip_serializing_if = "Cpu::is_basic")]
     pub cpu: Cpu,
+}
+
+impl Guest {
+    /// Where a file of the guest most likely came from. Programs and libraries keep their paths.
+    pub fn host_path(&self, path: &Path) -> PathBuf {
+        let copied = self.files.iter().rev().find_map(|(guest, host)| {
+            Some(host.iter().chain(path.strip_prefix(guest).ok()?).collect())
+        });
+        copied.unwrap_or_else(|| path.to_owned())
+    }
+
+    /// The `rootfs` that stands for the host's own files. Any other is an absolute path.
+    pub const HOST_ROOT: &str = "host";
+
+    pub fn has_host_root(&self) -> bool {
+        self.rootfs.as_deref() == Some(Self::HOST_ROOT.as_ref())
+    }
 }
 
 impl Default for Guest {
@@ -56,7 +75,7 @@ impl Cpu {
     }
 }
 
-/// A recorded disk with a filesystem on it.
+/// A filesystem whose every change is recorded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Volume {
@@ -70,11 +89,29 @@ pub struct Volume {
     pub cache: CacheMode,
     /// The unit in which a write tears: a power of two from 512 to 64KiB.
     pub sector_size: Size,
+    /// With `fs: posix`: the fsync of a new file also saves its name, as on Linux's filesystems.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fsync_saves_name: bool,
+    /// With `fs: posix`: what is appended to a file survives only from its start, with no gap, as
+    /// on ext4.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ordered_appends: bool,
+    /// A folder of the host. The volume starts as a copy of it, and is mounted at the same path.
+    /// Needs `guest.rootfs: host`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<PathBuf>,
 }
 
 impl Volume {
     pub fn disk_model(&self) -> DiskModel {
         DiskModel { cache: self.cache, sector_bytes: self.sector_size.0 }
+    }
+
+    pub fn posix_rules(&self) -> VolumeRules {
+        VolumeRules {
+            fsync_saves_name: self.fsync_saves_name,
+            ordered_appends: self.ordered_appends,
+        }
     }
 }
 
@@ -87,6 +124,9 @@ impl Default for Volume {
             mkfs_options: String::new(),
             cache: CacheMode::Volatile,
             sector_size: Size(512),
+            fsync_saves_name: false,
+            ordered_appends: false,
+            copy_of: None,
         }
     }
 }
@@ -97,16 +137,22 @@ word_enum! {
         Ext4 = "ext4",
         Xfs = "xfs",
         Btrfs = "btrfs",
+        /// No real filesystem, but all that fsync(2) allows one to do.
+        Posix = "posix",
     }
 }
 
 impl Filesystem {
+    /// Those that lie on a disk.
+    pub const REAL: [Filesystem; 3] = [Self::Ext4, Self::Xfs, Self::Btrfs];
+
     /// The smallest volume that can hold this filesystem.
     pub fn min_size(self) -> Size {
         match self {
             Self::Ext4 => Size::mib(16),
             Self::Xfs => Size::mib(300),
             Self::Btrfs => Size::mib(128),
+            Self::Posix => Size::mib(1),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use crashfarm_core::{Checks, Conditions, CrashState, Phase, Violation};
+use crashfarm_core::{Checks, Conditions, CrashState, Needs, Phase, Violation};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -24,7 +24,8 @@ const FILE_BYTES_MAX: u64 = 256 << 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     pub crashfarm_version: String,
-    pub kernel_release: String,
+    /// `None` for a finding from a sandbox.
+    pub kernel_release: Option<String>,
     /// The kind of machine that checked its states. The first release did not record that.
     #[serde(default)]
     pub machine: Option<MachineKind>,
@@ -49,6 +50,9 @@ pub struct Manifest {
     pub shrunk: Option<FailingState>,
     /// Whether shrinking has run to its end, with or without a gain.
     pub is_minimal: bool,
+    /// The least that shows it. Only the posix model tells that, and only of a minimal state.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Needs>,
     pub(super) recording: RecordingParts,
     pub(super) guest: GuestParts,
 }
@@ -77,9 +81,12 @@ pub(super) struct RecordingParts {
 /// The parts that only a guest needs. A finding opens without these.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct GuestParts {
-    /// The kernel's files, by name.
+    /// The kernel's files, by name. A finding from a sandbox has none.
     pub kernel: BTreeMap<String, Part>,
-    /// The root's layers, the lowest first.
+    /// The layers of the root that are tars, the lowest first. They lie below the others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub root_tars: Vec<Part>,
+    /// The layers of the root that are ext4 images, the lowest first.
     pub root: Vec<Part>,
 }
 
@@ -106,7 +113,7 @@ impl RecordingParts {
 
 impl GuestParts {
     pub fn all(&self) -> impl Iterator<Item = &Part> {
-        self.kernel.values().chain(&self.root)
+        self.kernel.values().chain(&self.root_tars).chain(&self.root)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Small histories, written out, and what the judge must say of them.
 
 mod enumeration;
+mod files;
 
 use super::judge_dump;
 use super::violation::{Difference, Violation};
@@ -46,7 +47,7 @@ fn example(promise: Promise, start: &str, events: &str) -> Example {
         ops.iter_mut().rfind(|op| op.client == client).unwrap().end = Some(OpEnd { at, outcome });
     }
     Example {
-        history: History { start: pairs(start).collect(), ops, reported_by_guest: false },
+        history: History { start: pairs(start).collect(), ops, ..History::default() },
         promise,
         cut,
     }

@@ -1,7 +1,10 @@
 //! Checks the bytes of crash states against an oracle that knows only the fault model.
 
 mod bench;
+mod host_folder;
+mod live_tree;
 mod oracle;
+mod tree_file;
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -33,7 +36,7 @@ fn trials(
     })
 }
 
-fn all(plan: plan::StatePlan) -> Vec<CrashState> {
+fn all(plan: plan::DiskPlan) -> Vec<CrashState> {
     plan.map(Result::unwrap).collect()
 }
 
@@ -221,10 +224,10 @@ fn the_check_refuses_each_kind_of_illegal_state() {
                  kept_after_prefix: Option<(usize, Range<usize>)>| {
         let kept_after_prefix =
             kept_after_prefix.into_iter().map(|(write, run)| (write, vec![sectors(run)])).collect();
-        let state = CrashState {
-            cut: Position(cut),
-            volumes: vec![Survivors { intact_prefix, kept_after_prefix }],
-        };
+        let state = CrashState::of_disks(
+            Position(cut),
+            vec![Survivors { intact_prefix, kept_after_prefix }],
+        );
         state.check(&recording).map_or_else(|error| error.to_string(), |()| "legal".to_owned())
     };
     assert_eq!(check(2, 0, None), "legal", "the flush is not yet answered");
@@ -236,7 +239,7 @@ fn the_check_refuses_each_kind_of_illegal_state() {
     assert_eq!(check(4, 1, Some((2, 32..33))), "write 2 cannot tear at sector 33");
     assert_eq!(check(4, 1, Some((1, 0..8))), "write 1 cannot tear at sector 8");
     assert_eq!(check(5, 3, None), "the cut lies after the recording");
-    assert!(CrashState { cut: Position(0), volumes: Vec::new() }.check(&recording).is_err());
+    assert!(CrashState::of_disks(Position(0), Vec::new()).check(&recording).is_err());
 }
 
 #[test]
