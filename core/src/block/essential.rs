@@ -57,7 +57,7 @@ pub fn essential_states(
 /// are those which mark its database as finished.
 pub fn last_commit_states(recording: &DiskRecording, allowed: &[UnflushedPolicy]) -> Vec<CrashState> {
     let commits = recording.events().rev().filter(|&(at, event)| {
-        may_cut(recording, at) && matches!(event, Event::Mark(Mark::JournalCommit { .. }))
+        recording.may_cut(at) && matches!(event, Event::Mark(Mark::JournalCommit { .. }))
     });
     let state = |(cut, _)| CrashState::uniform(recording, cut, &harshest(allowed));
     commits.take(LAST_COMMITS_MAX).map(state).collect()
