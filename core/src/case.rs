@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::history::History;
+use crate::judge::Violation;
 use crate::model::{Recording, Volumes};
 use crate::state::CrashState;
 use crate::timeline::Position;
@@ -18,6 +19,13 @@ pub struct CrashCase {
     pub phase: Phase,
     pub conditions: Conditions,
     pub checks: Checks,
+}
+
+/// A case, and a violation that it has shown.
+#[derive(Clone)]
+pub struct FailingCase {
+    pub case: CrashCase,
+    pub violation: Violation,
 }
 
 /// What was special about the recording of a case. Each condition shows bugs that another hides.
@@ -95,6 +103,11 @@ impl CrashCase {
     /// Another state of the same recording.
     pub fn with_state(&self, state: CrashState) -> CrashCase {
         CrashCase { state, ..self.clone() }
+    }
+
+    /// Whether a fault had done harm before the cut.
+    pub fn follows_fault(&self) -> bool {
+        self.recording.first_fault().is_some_and(|fault| fault < self.state.cut)
     }
 
     /// Where in the history the power went.

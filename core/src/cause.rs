@@ -1,8 +1,10 @@
 //! Why a violation happened, and how little it takes, in the words of summary.json.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
-use crate::word_enum;
+use crate::{text, word_enum};
 
 word_enum! {
     /// The least that shows a violation.
@@ -41,4 +43,40 @@ pub struct Cause {
     pub path: Option<String>,
     /// Whether experiments have shown it. Otherwise it is a suspect.
     pub proven: bool,
+}
+
+/// What is known of why a finding happened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    pub cause: Cause,
+    /// `None` if no experiment has told.
+    pub needs: Option<Needs>,
+    /// A few lines: the cause in a sentence, the calls that matter, and the fix.
+    pub text: String,
+}
+
+impl Cause {
+    pub const UNKNOWN: Cause = Cause { kind: CauseKind::Unknown, path: None, proven: false };
+}
+
+/// A sentence that begins with `Cause` if it is proven, and else says that it is not.
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = text::one_line(self.path.as_deref().unwrap_or_default());
+        let flaw = match self.kind {
+            CauseKind::NotSynced => "is not synced in time",
+            CauseKind::NameNotSynced => "is made, renamed or removed, and its folder is not synced",
+            CauseKind::NotAtomic => "is changed in a way that is not atomic",
+            CauseKind::ErrorIgnored => "has a short or failed write or sync, which goes unheeded",
+            CauseKind::Unknown => return f.write_str("The cause is not known."),
+        };
+        write!(f, "{}: {path} {flaw}.", if self.proven { "Cause" } else { "Suspect, not proven" })
+    }
+}
+
+impl Diagnosis {
+    /// For a finding whose cause no experiment has shown. `why` is one or more sentences.
+    pub fn unknown(why: &str) -> Diagnosis {
+        Diagnosis { cause: Cause::UNKNOWN, needs: None, text: format!("{} {why}", Cause::UNKNOWN) }
+    }
 }

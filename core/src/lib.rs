@@ -4,7 +4,6 @@
 //! It has no files, sockets, threads or clock, so the same input always gives the same answer. It
 //! is internal to crashfarm, and promises no API.
 
-pub mod activity;
 mod block;
 mod call;
 mod case;

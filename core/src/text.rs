@@ -35,6 +35,11 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// Makes a name safe to print. A line end in it could otherwise forge a line.
+pub fn one_line(name: &str) -> String {
+    printable(&excerpt(name)).replace('\n', "\\n")
+}
+
 /// Returns the start of a line that may be very long.
 pub fn excerpt(line: &str) -> String {
     match line.char_indices().nth(EXCERPT_CHARS_MAX) {

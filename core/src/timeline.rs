@@ -4,7 +4,6 @@
 //! and an ack after it has arrived. So if an ack stands before a cut, everything that the guest
 //! had been told when it gave that ack stands before the cut too.
 
-use crate::activity::Batch;
 use crate::call::Call;
 use crate::sectors::Sectors;
 use crate::words::IoKind;
@@ -48,11 +47,6 @@ impl Timeline {
         // Such a mark would move the first cut, and its removal every later position.
         for entry in entries.iter_mut().filter(|it| it.event == Event::Mark(Mark::PromiseStarts)) {
             entry.event = Event::Mark(Mark::MustCheck);
-        }
-        let trace = self.entries.last().filter(|last| matches!(last.event, Event::Files(_)));
-        if let Some(trace) = trace {
-            let micros = self.entries[end.0].micros;
-            entries.extend([TimedEvent { micros, event: Event::Mark(Mark::End) }, trace.clone()]);
         }
         Timeline { entries, first_cut: Position(0), last_cut: end }
     }
@@ -141,8 +135,8 @@ pub enum Event {
     Dirty {
         kib: u64,
     },
-    /// The last event of a traced recording. It lies beyond every cut, so no plan depends on it.
-    Files(Box<FileTrace>),
+    /// The last event of a recording by the first release. It lies beyond every cut.
+    Files(FileTrace),
 }
 
 impl Event {
@@ -156,15 +150,9 @@ impl Event {
     }
 }
 
-/// What the guest's programs did to their files. The news of a call arrives late, so only the
-/// clocks say where it belongs among the other events.
-#[derive(Clone, Debug, PartialEq)]
-pub struct FileTrace {
-    /// When the guest was about to be asked for it.
-    pub asked_micros: u64,
-    /// Each batch, after the time at which it had arrived.
-    pub batches: Vec<(u64, Batch)>,
-}
+/// Stands for the kernel's trace of file calls that the first release stored. Nothing reads it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FileTrace;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {

@@ -40,8 +40,6 @@ pub mod stored;
 pub mod results;
 
 // What people are told.
-pub mod explain;
-
 pub mod triage;
 
 pub mod report;

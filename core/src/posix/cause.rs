@@ -1,4 +1,4 @@
-//! The cause of a violation, read from a state that has been shrunk: it is what is left.
+//! The flaw that a shrunk state shows: it is what is left.
 
 use std::sync::Arc;
 
@@ -8,20 +8,11 @@ use crate::call::Action;
 use crate::cause::{CauseKind, Needs};
 use crate::state::{CrashState, Loss, LostCalls};
 use crate::timeline::{Event, Position};
-use crate::words::IoKind;
 
-/// What an experiment asks about a state.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Question {
-    SameViolation,
-    /// The same, if no operation had been answered after this cut.
-    SameViolationWithAcksBefore(Position),
-    AnyViolation,
-}
-
-/// Checks a state of a recording. `None` means that there is no time for more.
+/// Says whether a state of a recording fails. With a position, it is judged as if no operation had
+/// been answered after that. `None` means that no more states can be checked.
 pub type Experiment<'a> =
-    &'a mut dyn FnMut(&Arc<CallRecording>, &CrashState, Question) -> Option<bool>;
+    &'a mut dyn FnMut(&Arc<CallRecording>, &CrashState, Option<Position>) -> Option<bool>;
 
 /// What is wrong with the calls, each with the position of the call to blame.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,7 +44,7 @@ impl Flaw {
 }
 
 impl CallRecording {
-    pub fn kind_of(&self, flaw: Flaw) -> CauseKind {
+    pub(super) fn kind_of(&self, flaw: Flaw) -> CauseKind {
         match flaw {
             Flaw::Unsynced(at) | Flaw::Late(at) if self.call(at).action.changes_name() => {
                 CauseKind::NameNotSynced
@@ -66,56 +57,75 @@ impl CallRecording {
     }
 
     /// The flaws that a shrunk state shows, earliest first. Mending any one would rule it out.
-    /// `is_due_to_fault` says that the violation has not shown without a fault.
-    pub fn flaws(
+    /// `is_fault_blamed` says that the run's violations have not shown without its faults.
+    pub(super) fn flaws(
         self: &Arc<Self>,
         state: &CrashState,
-        is_due_to_fault: bool,
+        is_fault_blamed: bool,
         experiment: Experiment<'_>,
-    ) -> Vec<Flaw> {
+    ) -> Option<Vec<Flaw>> {
         let roots: Vec<_> = self.root_losses(state).into_iter().collect();
-        let abandoned = roots.iter().find_map(|(at, _)| self.failed_sync_of(*at, state.cut));
-        let failure =
-            self.failure_before(state.cut).filter(|_| is_due_to_fault && roots.is_empty());
-        if let Some(failure) = abandoned.or(failure) {
-            return vec![Flaw::Unheeded(failure)];
+        if let Some(failure) = roots.iter().find_map(|(at, _)| self.failed_sync_of(*at, state.cut))
+        {
+            return Some(vec![Flaw::Unheeded(failure)]);
         }
-        match (&roots[..], self.trigger(state)) {
-            ([], Some(at)) if self.change(at).is_some() => vec![Flaw::BadMoment(at)],
-            ([], Some(_)) => {
-                vec![self.first_cure(state.cut, experiment).map_or(Flaw::Unknown, Flaw::Late)]
+        let trigger = self.trigger(state);
+        let flaw = match (&roots[..], trigger) {
+            ([], Some(at)) if self.is_cut_off(at) => Flaw::BadMoment(at),
+            ([], _) if self.depends_on_failure(state, is_fault_blamed) => {
+                self.unheeded_failure(state, experiment)?.map_or(Flaw::Unknown, Flaw::Unheeded)
             }
-            ([], None) => vec![Flaw::Unknown],
-            ([(at, Loss::Blocks(_))], trigger) if trigger == Some(*at) => vec![Flaw::Torn(*at)],
-            _ => roots.iter().map(|(at, _)| Flaw::Unsynced(*at)).collect(),
-        }
+            // No earlier cut could be tried, so nothing shows that this call matters.
+            ([], Some(at)) if at < self.first_cut() => Flaw::Unknown,
+            ([], Some(at)) if self.change(at).is_some() => Flaw::BadMoment(at),
+            ([], Some(at)) if matches!(self.entries()[at.0].event, Event::Ack { .. }) => {
+                self.first_cure(state.cut, experiment)?.map_or(Flaw::Unknown, Flaw::Late)
+            }
+            ([], _) => Flaw::Unknown,
+            ([(at, Loss::Blocks(_))], _) if trigger == Some(*at) => Flaw::Torn(*at),
+            _ => return Some(roots.iter().map(|(at, _)| Flaw::Unsynced(*at)).collect()),
+        };
+        Some(vec![flaw])
     }
 
-    pub fn needs(
+    pub(super) fn needs(
         self: &Arc<Self>,
-        state: &CrashState,
-        is_due_to_fault: bool,
+        (state, flaw): (&CrashState, Flaw),
+        is_fault_blamed: bool,
         experiment: Experiment<'_>,
-    ) -> Needs {
-        if is_due_to_fault && self.failures(state.cut).next().is_some() {
-            return Needs::Fault;
+    ) -> Option<Needs> {
+        let needs_fault = match flaw {
+            Flaw::Unheeded(_) => true,
+            Flaw::BadMoment(at) => {
+                self.is_cut_off(at) && matches!(self.call(at).action, Action::Write { .. })
+            }
+            _ => is_fault_blamed && self.depends_on_failure(state, true),
+        };
+        if needs_fault {
+            return Some(Needs::Fault);
         }
         if state.lost_calls.is_empty() {
-            return if self.is_exactly_a_kill(state) { Needs::Kill } else { Needs::PowerCut };
+            return Some(if self.is_exactly_a_kill(state) { Needs::Kill } else { Needs::PowerCut });
         }
         let lenient = self.rules.iter().map(|&it| VolumeRules { fsync_saves_name: true, ..it });
         let lenient = self.supposing(lenient.collect(), self.added_syncs.clone());
-        let harshest = lenient.risks(state.cut).losing_all(|_| true);
         let shows_on_linux = lenient.check(state).is_ok()
-            || experiment(self, &harshest, Question::SameViolation) == Some(true);
-        if shows_on_linux { Needs::PowerCut } else { Needs::StrictPosix }
+            || experiment(self, &lenient.losing_alike(state, state.cut), None)?;
+        Some(if shows_on_linux { Needs::PowerCut } else { Needs::StrictPosix })
     }
 
-    /// The last change or ack before a state's cut. In a shrunk state, it completes the violation.
+    /// The state at `cut` that loses every call which is like one that `state` loses.
+    pub(super) fn losing_alike(&self, state: &CrashState, cut: Position) -> CrashState {
+        let lost: Vec<_> = state.lost_calls.keys().map(|&at| self.likeness(self.call(at))).collect();
+        self.risks(cut).losing_all(|risk| lost.contains(&self.likeness(risk.call)))
+    }
+
+    /// The last change or answer before a state's cut. In a shrunk state, it completes the violation.
     pub(super) fn trigger(&self, state: &CrashState) -> Option<Position> {
-        let is_ack = |at: Position| matches!(self.entries()[at.0].event, Event::Ack { .. });
-        let mut before = (self.first_cut().0..state.cut.0).map(Position);
-        before.rfind(|&at| is_ack(at) || self.change(at).is_some())
+        let is_answer = |at: Position| {
+            matches!(self.entries()[at.0].event, Event::Ack { .. } | Event::Nack { .. })
+        };
+        (0..state.cut.0).map(Position).rfind(|&at| is_answer(at) || self.change(at).is_some())
     }
 
     /// A kill keeps the stores to a mapping, which are on the timeline only as of each ack.
@@ -127,33 +137,12 @@ impl CallRecording {
                 .any(|(_, call)| matches!(call.action, Action::Write { mapped: true, .. }))
     }
 
-    /// The sync that gave up on a write, if one did before the cut.
-    fn failed_sync_of(&self, write: Position, cut: Position) -> Option<Position> {
-        let written = self.call(write);
-        let mut failures =
-            self.failures(cut).filter(|&at| at > write && written.action.changes_data());
-        failures.find(|&at| {
-            let call = self.call(at);
-            (call.volume, call.inode, &call.action)
-                == (written.volume, written.inode, &Action::Fail { kind: IoKind::Flush })
-        })
-    }
-
-    /// The first failure of the file that was last changed, or else the last failure of any.
-    fn failure_before(&self, cut: Position) -> Option<Position> {
-        let file = |at| (self.call(at).volume, self.call(at).inode);
-        let last_change = self.changes.iter().rfind(|change| change.at < cut).map(|it| file(it.at));
-        let of_that_file = self.failures(cut).find(|&at| Some(file(at)) == last_change);
-        of_that_file.or_else(|| self.failures(cut).last())
-    }
-
-    fn failures(&self, cut: Position) -> impl Iterator<Item = Position> {
-        let calls = self.calls().take_while(move |(at, _)| *at < cut);
-        calls.filter(|(_, call)| matches!(call.action, Action::Fail { .. })).map(|(at, _)| at)
-    }
-
-    /// The change after an ack with which a kill no longer loses what was acknowledged.
-    fn first_cure(self: &Arc<Self>, ack: Position, experiment: Experiment<'_>) -> Option<Position> {
+    /// The change after an ack with which a kill no longer loses what was acknowledged, if any.
+    fn first_cure(
+        self: &Arc<Self>,
+        ack: Position,
+        experiment: Experiment<'_>,
+    ) -> Option<Option<Position>> {
         let later =
             self.changes.iter().map(|it| it.at).filter(|&at| ack <= at && at < self.last_cut());
         let later: Vec<Position> = later.collect();
@@ -161,12 +150,12 @@ impl CallRecording {
         while !candidates.is_empty() {
             let middle = candidates.len() / 2;
             let state = CrashState::of_calls(candidates[middle].next(), LostCalls::new());
-            if experiment(self, &state, Question::SameViolationWithAcksBefore(ack))? {
+            if experiment(self, &state, Some(ack))? {
                 candidates = &candidates[middle + 1..];
             } else {
                 (cure, candidates) = (Some(candidates[middle]), &candidates[..middle]);
             }
         }
-        cure
+        Some(cure)
     }
 }

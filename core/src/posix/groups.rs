@@ -6,7 +6,7 @@ use std::mem::Discriminant;
 
 use super::durability::Change;
 use super::recording::CallRecording;
-use crate::call::{Action, Call, Caller};
+use crate::call::{Action, Call, Caller, Inode};
 use crate::timeline::{Event, Mark, Position};
 
 /// What calls have in common that the same code would have made.
@@ -15,6 +15,14 @@ pub struct Likeness {
     volume: usize,
     action: Discriminant<Action>,
     pattern: String,
+}
+
+/// What events have in common that a sync may have to come before.
+#[derive(Clone, PartialEq)]
+pub enum Moment {
+    /// An ack, or the start of the promise.
+    Promise,
+    Call(Likeness),
 }
 
 /// How long a change stays at risk.
@@ -33,19 +41,58 @@ pub struct Group {
     pub changes: Vec<usize>,
 }
 
-/// A path with `#` for each word that holds a digit.
+/// A path with `#` for each word that holds a digit, and for each folder that is named by one byte
+/// in hex, as in a store of hashes.
 pub fn pattern(path: &str) -> String {
-    let letters: Vec<char> = path.chars().collect();
-    let words = letters.chunk_by(|one, next| one.is_alphanumeric() && next.is_alphanumeric());
-    words
-        .flat_map(|word| if word.iter().any(char::is_ascii_digit) { &['#'] } else { word })
-        .collect()
+    let is_byte = |part: &str| part.len() == 2 && part.chars().all(|it| it.is_ascii_hexdigit());
+    let of_part = |part: &str| -> String {
+        let letters: Vec<char> = part.chars().collect();
+        let words = letters.chunk_by(|one, next| one.is_alphanumeric() && next.is_alphanumeric());
+        words
+            .flat_map(|word| if word.iter().any(char::is_ascii_digit) { &['#'] } else { word })
+            .collect()
+    };
+    let mut parts: Vec<&str> = path.split('/').collect();
+    parts.iter_mut().rev().skip(1).filter(|part| is_byte(part)).for_each(|part| *part = "#");
+    parts.into_iter().map(of_part).collect::<Vec<_>>().join("/")
+}
+
+/// A path up to the end of the number that its last part begins with, if that has one.
+fn numbered_stem(path: &str) -> Option<&str> {
+    let name = path.rfind('/').map_or(0, |slash| slash + 1);
+    let length = path[name..].find(['.', '_']).unwrap_or(path.len() - name);
+    path[name..][..length].contains(|it: char| it.is_ascii_digit()).then(|| &path[..name + length])
 }
 
 impl CallRecording {
     pub(super) fn likeness(&self, call: &Call) -> Likeness {
         let (volume, action) = (call.volume, std::mem::discriminant(&call.action));
         Likeness { volume, action, pattern: pattern(&self.known_path(call)) }
+    }
+
+    pub(super) fn moment(&self, event: &Event) -> Option<Moment> {
+        match event {
+            Event::Call(call) => Some(Moment::Call(self.likeness(call))),
+            Event::Ack { .. } | Event::Mark(Mark::PromiseStarts) => Some(Moment::Promise),
+            _ => None,
+        }
+    }
+
+    /// What stands for a call's file in a signature: the pattern of its path. Files that share a
+    /// number, such as `7.heap` and `7.index`, are parts of one thing, and lose their endings.
+    pub(super) fn family(&self, call: &Call) -> String {
+        let (path, tree) = (self.known_path(call), &self.ends()[call.volume]);
+        let Some(family) = numbered_stem(&path).map(pattern) else { return pattern(&path) };
+        let mut endings: HashMap<String, Vec<String>> = HashMap::new();
+        let files = (0..tree.next_inode().0).map(Inode).filter(|&it| !tree.node(it).is_folder());
+        for other in files.map(|inode| tree.path(inode)) {
+            if let Some(stem) = numbered_stem(&other).filter(|stem| pattern(stem) == family) {
+                endings.entry(stem.to_owned()).or_default().push(pattern(&other));
+            }
+        }
+        let own = pattern(&path);
+        let has_sibling = |all: &Vec<String>| all.contains(&own) && all.iter().any(|it| *it != own);
+        if endings.values().any(has_sibling) { family } else { own }
     }
 
     /// The cut just after each ack.

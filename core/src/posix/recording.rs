@@ -88,6 +88,17 @@ impl CallRecording {
         self.replayed(self.timeline.clone(), self.bases.clone(), rules, added)
     }
 
+    /// The same calls, but for the writes that `picks`. No position moves.
+    pub(super) fn without_writes(&self, picks: impl Fn(&Call) -> bool) -> CallRecording {
+        let is_picked = |call: &Call| matches!(call.action, Action::Write { .. }) && picks(call);
+        let mut entries = self.entries().to_vec();
+        for entry in entries.iter_mut().filter(|it| it.event.as_call().is_some_and(is_picked)) {
+            entry.event = Event::Mark(Mark::MustCheck);
+        }
+        let timeline = Arc::new(Timeline::new(entries));
+        self.replayed(timeline, self.bases.clone(), self.rules.clone(), Vec::new())
+    }
+
     /// The same calls on volumes that lack whatever is the same in every state, both of this
     /// recording and of another one of the same volumes.
     pub fn without_untouched(&self, other: Option<&CallRecording>) -> CallRecording {
@@ -132,6 +143,17 @@ impl CallRecording {
         let later = self.events().skip(self.first_cut().0).filter(matters).map(|(at, _)| at.next());
         let cuts = std::iter::once(self.first_cut()).chain(later);
         cuts.filter(|&cut| cut < end && self.may_cut(cut)).collect()
+    }
+
+    /// The path, within its volume, that a call's file had just after it.
+    pub(super) fn path_then(&self, at: Position) -> String {
+        let (volume, inode) = (self.call(at).volume, self.call(at).inode);
+        let mut tree = self.bases[volume].clone();
+        let earlier = self.calls().take_while(|(other, _)| *other <= at).map(|(_, call)| call);
+        for call in earlier.filter(|call| call.volume == volume) {
+            tree.change(call.inode, &call.action, call.unix_nanos);
+        }
+        tree.path(inode)
     }
 
     /// The path, within its volume, by which the user knows what a call changed. A temporary file

@@ -1,96 +1,47 @@
-//! Trying a fix without running the workload again: add the supposed syncs to the recording, which
-//! rules some states out, and check that the rest pass.
+//! Trying a fix without running the workload again: a sync that is added to the recording rules
+//! some states out, and the rest can be checked.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
-use super::cause::{Experiment, Flaw, Question};
-use super::durability::{AddedSyncs, FileId};
-use super::plan::CallPlan;
+use super::durability::FileId;
+use super::groups::{Likeness, Moment};
 use super::recording::CallRecording;
-use crate::seed::Seed;
-use crate::state::{CrashState, PlanRequest, ShrinkLimits};
-use crate::timeline::{Event, Position};
+use crate::state::CrashState;
+use crate::timeline::Position;
 
-/// A program that lacks more syncs than this gets no list of them all.
-const SYNCS_MAX: usize = 3;
-
-/// Syncs that would rule a violation out, and what the other states showed with them.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Repair {
-    pub syncs: Vec<MissingSync>,
-    pub outcome: RepairOutcome,
-}
-
-/// A sync that would make one call durable before a later event. It stands for all that are alike.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A sync that a program lacks. It fits any recording of that program.
+#[derive(Clone, PartialEq)]
 pub struct MissingSync {
-    pub of: Position,
-    pub before: Position,
+    /// The calls that it would make durable.
+    of: Likeness,
+    before: Moment,
 }
 
+/// What the crash states showed once the missing syncs had been added.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RepairOutcome {
+pub enum Trial {
     /// This many states passed, and none failed.
     Safe { states: usize, is_exhaustive: bool },
-    /// Another state still fails, for this reason.
-    NotEnough(Flaw),
-    /// There was no machine, or no time, to check the states.
+    StillFails,
+    /// There was no time to check them.
     Untested,
 }
 
 impl CallRecording {
-    /// Adds the sync that the call at `unsynced` lacks in a shrunk state, and then any that other
-    /// states turn out to need.
-    pub fn repair(
-        self: &Arc<Self>,
-        (mut unsynced, mut state): (Position, CrashState),
-        request: PlanRequest<'_>,
-        experiment: Experiment<'_>,
-    ) -> Repair {
-        let (mut syncs, mut added) = (Vec::new(), AddedSyncs::new());
-        let outcome = loop {
-            let before = self.trigger(&state).filter(|&at| at > unsynced);
-            let sync =
-                MissingSync { of: unsynced, before: before.unwrap_or(Position(state.cut.0 - 1)) };
-            syncs.push(sync);
-            added.extend(self.wherever_alike(sync));
-            added.sort_unstable();
-            let mended = Arc::new(self.supposing(self.rules.clone(), added.clone()));
-            let failing = match mended.first_failing(request, experiment) {
-                Ok(failing) => failing,
-                Err(outcome) => break outcome,
-            };
-            let limits = ShrinkLimits { may_move_cut: true, treatments: request.allowed };
-            let mut is_spent = false;
-            state = mended.shrink(limits, failing, &mut |state| {
-                let fails = experiment(&mended, state, Question::AnyViolation);
-                is_spent |= fails.is_none();
-                fails
-            });
-            match mended.flaws(&state, false, &mut |_, _, _| None)[0] {
-                _ if is_spent => break RepairOutcome::NotEnough(Flaw::Unknown),
-                Flaw::Unsynced(next) if syncs.len() < SYNCS_MAX => unsynced = next,
-                other => break RepairOutcome::NotEnough(other),
-            }
-        };
-        Repair { syncs, outcome }
+    /// The event before which a lost call of a shrunk state should have been durable, if any.
+    pub(super) fn sync_point(&self, lost: Position, state: &CrashState) -> Option<Position> {
+        let mut later = (lost.0 + 1..state.cut.0).map(Position);
+        let trigger = self.trigger(state).filter(|&at| at > lost && at >= self.first_cut());
+        trigger.or_else(|| {
+            later.rfind(|at| self.moment(&self.entries()[at.0].event) == Some(Moment::Promise))
+        })
     }
 
-    fn first_failing(
-        self: &Arc<Self>,
-        request: PlanRequest<'_>,
-        experiment: Experiment<'_>,
-    ) -> Result<CrashState, RepairOutcome> {
-        let (mut plan, mut states) = (CallPlan::new(self, request, &mut Seed(0).rng("repair")), 0);
-        for state in plan.by_ref() {
-            match experiment(self, &state, Question::AnyViolation) {
-                Some(true) => return Ok(state),
-                Some(false) => states += 1,
-                None => return Err(RepairOutcome::Untested),
-            }
-        }
-        Err(RepairOutcome::Safe { states, is_exhaustive: plan.is_exhaustive() })
+    /// The sync that would keep a shrunk state from losing this call.
+    pub(super) fn missing_sync(&self, lost: Position, state: &CrashState) -> Option<MissingSync> {
+        let before = self.moment(&self.entries()[self.sync_point(lost, state)?.0].event)?;
+        let sync = MissingSync { of: self.likeness(self.call(lost)), before };
+        self.with_syncs([&sync]).check(state).is_err().then_some(sync)
     }
 
     /// What must be synced to make a call durable: its file, or the folder of its name.
@@ -99,21 +50,25 @@ impl CallRecording {
         (call.volume, call.action.entries().next_back().map_or(call.inode, |entry| entry.folder))
     }
 
-    /// The same sync for every call like its own, each before the next event like its own.
-    fn wherever_alike(&self, MissingSync { of, before }: MissingSync) -> AddedSyncs {
-        let likeness = |event: &Event| event.as_call().map(|call| self.likeness(call));
-        let (unsynced, trigger) =
-            (likeness(&self.entries()[of.0].event), likeness(&self.entries()[before.0].event));
-        let (mut added, mut waiting) = (vec![(before, self.to_sync_for(of))], HashSet::new());
+    /// The same calls, with these syncs added in every place that they fit.
+    pub(super) fn with_syncs<'a>(
+        &self,
+        syncs: impl IntoIterator<Item = &'a MissingSync>,
+    ) -> CallRecording {
+        let mut waiting: Vec<_> = syncs.into_iter().map(|sync| (sync, BTreeSet::new())).collect();
+        let mut added = self.added_syncs.clone();
         for (at, event) in self.events() {
-            let like = likeness(event);
-            if like == trigger && matches!(event, Event::Call(_) | Event::Ack { .. }) {
-                added.extend(waiting.drain().map(|file| (at, file)));
-            }
-            if like == unsynced {
-                waiting.insert(self.to_sync_for(at));
+            let Some(moment) = self.moment(event) else { continue };
+            for (MissingSync { of, before }, files) in &mut waiting {
+                if moment == *before {
+                    added.extend(std::mem::take(files).into_iter().map(|file| (at, file)));
+                }
+                if matches!(&moment, Moment::Call(likeness) if likeness == of) {
+                    files.insert(self.to_sync_for(at));
+                }
             }
         }
-        added
+        added.sort_unstable();
+        self.supposing(self.rules.clone(), added)
     }
 }

@@ -8,13 +8,13 @@ use super::recording::CallRecording;
 use super::tree::{Body, Tree};
 use crate::call::{Action, Call, Entry, SyncScope};
 use crate::state::{CrashState, Loss};
-use crate::text::count;
+use crate::text::{count, one_line};
 use crate::timeline::{Event, Position};
 use crate::words::IoKind;
 
 /// Of the calls on the culprit's file, this many before it are shown, and as many after it.
 const NEIGHBOURS: usize = 2;
-const LOSSES_SHOWN: usize = 4;
+const LOSSES_SHOWN: usize = 6;
 
 /// Tells of one crash state of a recording.
 pub struct Story<'a> {
@@ -32,8 +32,6 @@ pub struct ToldCall {
     pub number: usize,
     pub verb: &'static str,
     pub object: String,
-    /// The path of its file alone.
-    pub(super) path: String,
 }
 
 impl Story<'_> {
@@ -47,7 +45,7 @@ impl Story<'_> {
 
     /// The path by which the user knows what the call at this position changed. A temporary file
     /// goes by the name that it was given in the end.
-    pub fn known_path(&self, at: Position) -> String {
+    pub(super) fn known_path(&self, at: Position) -> String {
         let call = self.recording.call(at);
         let at_end = self.path(call.volume, &self.recording.known_path(call));
         let is_of_file =
@@ -55,8 +53,8 @@ impl Story<'_> {
         let is_old = call.inode < self.recording.bases()[call.volume].next_inode();
         // A log's segment may be used again under a later number, and is no temporary file.
         let is_known = |then: &String| is_old || pattern(then) == pattern(&at_end);
-        let then = self.told(at).map(|call| call.path).filter(|then| is_of_file && is_known(then));
-        then.unwrap_or(at_end)
+        let then = self.path(call.volume, &self.recording.path_then(at));
+        if is_of_file && is_known(&then) { then } else { at_end }
     }
 
     pub(super) fn told(&self, at: Position) -> Option<ToldCall> {
@@ -121,11 +119,11 @@ impl Story<'_> {
             (Action::Fail { kind }, _) => (kind.name(), path.clone()),
             (Action::SetAttributes { .. }, _) => ("chmod", path.clone()),
         };
-        ToldCall { number, verb, object, path }
+        ToldCall { number, verb, object: one_line(&object) }
     }
 
     /// The calls that matter, one on each line, and who made the one to blame.
-    pub fn calls(&self, flaw: Flaw) -> String {
+    pub(super) fn calls(&self, flaw: Flaw) -> String {
         let shown = self.shown(flaw);
         let told = self.tell(&shown);
         let width = |of: fn(&ToldCall) -> usize| told.values().map(of).max().unwrap_or(0);
@@ -134,7 +132,7 @@ impl Story<'_> {
         let mut text = String::new();
         for &at in &shown {
             let line = match told.get(&at) {
-                Some(ToldCall { number, verb, object, .. }) => {
+                Some(ToldCall { number, verb, object }) => {
                     let remark =
                         self.remark(at, flaw).map(|it| format!("<- {it}")).unwrap_or_default();
                     format!("{number:digits$}  {verb:verbs$}  {object:objects$}    {remark}")
@@ -161,7 +159,7 @@ impl Story<'_> {
         let (recording, cut) = (self.recording, self.state.cut);
         let mut shown: BTreeSet<Position> =
             recording.root_losses(self.state).into_keys().take(LOSSES_SHOWN).collect();
-        shown.extend(recording.trigger(self.state));
+        shown.extend(recording.trigger(self.state).filter(|&at| at >= recording.first_cut()));
         if let Some(culprit) = flaw.culprit() {
             let file = |call: &Call| (call.volume, call.inode);
             let is_near = |(_, call): &(Position, &Call)| {

@@ -1,19 +1,80 @@
-//! A finding: the violations of a run that look alike, shown by the first of them.
+//! A finding: the violations of a run that have one cause, or until that is known, that look alike.
 
-use crate::case::CrashCase;
+use std::collections::BTreeSet;
+
+use crate::case::{CrashCase, FailingCase};
+use crate::cause::{CauseKind, Diagnosis};
 use crate::judge::Violation;
+use crate::state::CrashState;
 use crate::words::Kind;
+
+/// This many failing states of a finding are kept, so that other causes among them can be found.
+pub(super) const EXAMPLES_MAX: usize = 12;
 
 #[derive(Clone)]
 pub struct Finding {
+    /// Its name on any night: that of its cause if that is proven, and else of its violation.
     pub signature: String,
-    /// In how many states it showed.
-    pub count: u64,
-    /// How many states had been checked when it first showed.
-    pub first_at: u64,
+    /// The [`signature`] of each violation that it stands for.
+    pub symptoms: Vec<String>,
+    /// The states that showed it, numbered from 1 in the order in which they were judged.
+    pub states: BTreeSet<u64>,
     pub violation: Violation,
     pub case: CrashCase,
+    /// The logs of its smallest state.
     pub logs: Logs,
+    /// The first states that showed it, each after its number.
+    pub examples: Vec<(u64, FailingCase)>,
+    /// A smaller state of the same recording, and what that showed.
+    pub shrunk: Option<(CrashState, Violation)>,
+    /// Whether shrinking has run to its end, with or without a gain.
+    pub is_minimal: bool,
+    pub diagnosis: Option<Diagnosis>,
+}
+
+impl Finding {
+    /// A finding that has yet to be given its states.
+    pub fn new(signature: String, failing: FailingCase, logs: Logs) -> Finding {
+        Finding {
+            symptoms: vec![signature.clone()],
+            signature,
+            states: BTreeSet::new(),
+            violation: failing.violation,
+            case: failing.case,
+            logs,
+            examples: Vec::new(),
+            shrunk: None,
+            is_minimal: false,
+            diagnosis: None,
+        }
+    }
+
+    /// In how many states it showed.
+    pub fn count(&self) -> u64 {
+        self.states.len() as u64
+    }
+
+    /// How many states had been checked when it first showed.
+    pub fn first_at(&self) -> u64 {
+        self.states.first().copied().unwrap_or(0)
+    }
+
+    /// The violation of its smallest state.
+    pub fn least_violation(&self) -> &Violation {
+        self.shrunk.as_ref().map_or(&self.violation, |(_, violation)| violation)
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.cause.proven)
+    }
+
+    /// Makes it stand for these states too, which showed these symptoms.
+    pub fn take_in(&mut self, symptoms: &[String], states: impl IntoIterator<Item = u64>) {
+        self.states.extend(states);
+        self.symptoms.extend_from_slice(symptoms);
+        self.symptoms.sort_unstable();
+        self.symptoms.dedup();
+    }
 }
 
 /// What the target and the kernel printed while a state was checked.
@@ -38,6 +99,14 @@ pub fn signature(scenario_name: &str, violation: &Violation) -> String {
             violation.summary.split_whitespace().filter(is_plain).collect()
         }
     };
-    let text = format!("{scenario_name}\n{}\n{}", violation.kind, cause.join(" "));
+    hash(&format!("{scenario_name}\n{}\n{}", violation.kind, cause.join(" ")))
+}
+
+/// A name for a proven cause that is the same on another night. `family` stands for its file.
+pub fn cause_signature(scenario_name: &str, kind: CauseKind, family: &str) -> String {
+    hash(&format!("{scenario_name}\n{kind}\n{family}"))
+}
+
+fn hash(text: &str) -> String {
     blake3::hash(text.as_bytes()).to_hex()[..16].to_owned()
 }

@@ -5,13 +5,15 @@ mod fault;
 mod finding;
 mod operations;
 mod reason;
+mod regroup;
 mod results;
 #[cfg(test)]
 mod tests;
 
 pub use coverage::Coverage;
 pub use fault::{Effect, FaultReport};
-pub use finding::{Finding, Logs, signature};
+pub use finding::{Finding, Logs, cause_signature, signature};
 pub use operations::Operations;
 pub use reason::Reason;
+pub use regroup::{Explained, StateOfFinding, regroup};
 pub use results::{CheckedState, EXHAUSTIVE_NOTE, JudgedState, RunResults, StateTimes, Verdict};

@@ -1,14 +1,15 @@
 //! The results of one run, added up state by state.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::coverage::Coverage;
 use super::fault::{Effect, FaultReport};
-use super::finding::{Finding, Logs, signature};
+use super::finding::{EXAMPLES_MAX, Finding, Logs, signature};
 use super::operations::Operations;
 use super::reason::Reason;
-use crate::case::{Checks, CrashCase, Phase};
+use crate::case::{Checks, CrashCase, FailingCase, Phase};
 use crate::judge::{Stakes, Violation};
 use crate::text;
 use crate::timeline::Position;
@@ -108,6 +109,8 @@ pub struct RunResults {
     pub check_time: Duration,
     /// Whether the states include every one of the posix model's plain kinds.
     pub is_exhaustive: bool,
+    /// The kinds of violation that have shown. One finding may stand for several.
+    kinds: BTreeSet<Kind>,
     /// The hangs that a second try did not show again.
     unconfirmed_hangs: Vec<String>,
     /// Whether something has shown that no finding of this run could be believed.
@@ -200,24 +203,25 @@ impl RunResults {
         let signature = signature(&self.scenario_name, &violation);
         // A replay must not go on to writes that the run never tried on this state.
         let checks = Checks { write_after: violation.is_after_more_writes(), ..case.checks };
-        let of_kind = self.findings.iter_mut().filter(|it| it.violation.kind == violation.kind);
-        let mut of_kind: Vec<&mut Finding> = of_kind.collect();
-        let same = of_kind.iter().position(|finding| finding.signature == signature);
-        match same.or((of_kind.len() >= FINDINGS_PER_KIND_MAX).then(|| of_kind.len() - 1)) {
-            Some(index) => of_kind[index].count += 1,
-            None => self.findings.push(Finding {
-                signature,
-                count: 1,
-                first_at: self.states.len() as u64,
-                violation,
-                case: CrashCase { checks, ..case.clone() },
-                logs: logs.clone(),
-            }),
+        let (kind, number) = (violation.kind, self.states.len() as u64);
+        let failing = FailingCase { case: CrashCase { checks, ..case.clone() }, violation };
+        let of_kind = (0..self.findings.len()).filter(|&it| self.findings[it].violation.kind == kind);
+        let of_kind: Vec<usize> = of_kind.collect();
+        let same = of_kind.iter().find(|&&it| self.findings[it].signature == signature);
+        let index = same.or(of_kind.get(FINDINGS_PER_KIND_MAX - 1)).copied().unwrap_or_else(|| {
+            self.findings.push(Finding::new(signature, failing.clone(), logs.clone()));
+            self.findings.len() - 1
+        });
+        let finding = &mut self.findings[index];
+        finding.states.insert(number);
+        if finding.examples.len() < EXAMPLES_MAX {
+            finding.examples.push((number, failing));
         }
+        self.kinds.insert(kind);
     }
 
     pub fn has_found(&self, kind: Kind) -> bool {
-        self.findings.iter().any(|finding| finding.violation.kind == kind)
+        self.kinds.contains(&kind)
     }
 
     /// Gives a fault the blame for lost data.

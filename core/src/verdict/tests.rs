@@ -137,7 +137,7 @@ fn findings_of_one_kind_are_capped_and_all_are_counted() {
     for summary in ["a", "b", "a", "c", "d", "e", "f"] {
         add(&mut results, &case(2), &[(Kind::Corrupt, summary)]);
     }
-    let counts: Vec<_> = results.findings.iter().map(|it| (it.first_at, it.count)).collect();
+    let counts: Vec<_> = results.findings.iter().map(|it| (it.first_at(), it.count())).collect();
     assert_eq!(counts, [(1, 2), (2, 1), (4, 1), (5, 3)]);
 }
 

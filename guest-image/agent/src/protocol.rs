@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::time::Duration;
 
-use crashfarm_core::activity::Batch;
+use crashfarm_core::posix::ForcedSync;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -110,8 +110,7 @@ pub enum Request {
     TerminateAll {
         timeout: Duration,
     },
-    /// Answered after everything that processes have printed so far has been sent, and every
-    /// traced call that has ended.
+    /// Answered after everything that processes have printed so far has been sent.
     Drain,
     Sync,
     /// Removes a file if it exists.
@@ -158,6 +157,8 @@ pub enum Request {
         after_any_call: bool,
         seed: u64,
     },
+    /// Makes syncs that the programs lack, between their held calls. It must come before they start.
+    ForceSyncs(Vec<ForcedSync>),
     /// Commits a volume's journal by the clock.
     CommitJournalEvery {
         volume: usize,
@@ -167,10 +168,6 @@ pub enum Request {
     WatchDirty,
     /// Ends all that the requests from `Expose` to `WatchDirty` began.
     StopFaults,
-    /// Starts or stops sending `Files`.
-    Trace {
-        on: bool,
-    },
     /// Asks where the files of a volume lie on its disk.
     Layout {
         volume: usize,
@@ -270,7 +267,6 @@ pub enum Notice {
         volume: usize,
         after_call: Option<u32>,
     },
-    Files(Batch),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

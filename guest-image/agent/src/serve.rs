@@ -125,10 +125,7 @@ impl<M: Machine> Agent<M> {
             Request::Signal { process, signal } => self.processes.signal(process, signal)?,
             Request::KillAll => self.processes.kill_all()?,
             Request::TerminateAll { timeout } => self.processes.terminate_all(timeout)?,
-            Request::Drain => {
-                self.processes.drain();
-                return self.machine.handle(Request::Drain);
-            }
+            Request::Drain => self.processes.drain(),
             Request::Remove { path } => match fs::remove_file(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 removed => removed.with_context(|| format!("removing {path}"))?,

@@ -15,11 +15,11 @@ use super::new_run::NewRunFiles;
 use super::queue::{Order, Queue};
 use crate::cancel::Cancel;
 use crate::console::{ProgressMeter, say};
-use crate::engine;
-use crate::engine::{Engine, RunLimits, RunOutcome};
+use crate::engine::{Engine, Observer, RunLimits, RunOutcome};
 use crate::report::terminal::{self, EndedRun};
 use crate::results::{ResultsFolder, RunEntry};
 use crate::scenario::Scenario;
+use crate::{engine, triage};
 
 /// After the budget, runs have this long to confirm and store what they found. Then their guests
 /// are killed.
@@ -115,10 +115,13 @@ impl Campaign<'_> {
             }
             let (scenario, began) = (&self.scenarios[index], Instant::now());
             let meter = ProgressMeter::new(&scenario.name, seed.0, self.logs_progress);
-            let outcome =
-                engine::run(self.engine, scenario, seed, limits, &|step| meter.show(step));
-            drop(meter);
+            let observer: Observer<'_> = &|step| meter.show(step);
+            let mut outcome = engine::run(self.engine, scenario, seed, limits, observer);
             let is_kept = is_worth_keeping(&outcome);
+            if is_kept {
+                triage::find_causes(self.engine, &mut outcome, limits, self.shrink, observer);
+            }
+            drop(meter);
             let stored = if is_kept { self.store_run(&outcome, limits) } else { Ok(()) };
 
             let mut invocation = invocation.lock();
@@ -150,11 +153,9 @@ impl Campaign<'_> {
                 return self.folder.add(entry);
             }
         }
-        let files = NewRunFiles::new(self.engine, self.folder, outcome, limits, self.shrink);
-        files.enter_causes(&mut entry);
-        self.folder.store(&mut entry, &files);
-        let (diagnoses, folder) = (&files.diagnoses(), self.folder.path());
-        (self.on_run)(&EndedRun { outcome, entry: &entry, diagnoses, folder });
+        let Campaign { engine, folder, shrink, .. } = *self;
+        folder.store(&mut entry, &NewRunFiles { engine, folder, outcome, limits, shrink });
+        (self.on_run)(&EndedRun { outcome, entry: &entry, folder: folder.path() });
         self.folder.add(entry)
     }
 }

@@ -11,7 +11,7 @@ use crashfarm_image::{Cache, RootImage};
 use super::host::{GuestHost, default_options};
 use super::status::{Failure, Status};
 use crate::cancel::Cancel;
-use crate::console::say;
+use crate::console::{say, warn};
 use crate::engine::{Engine, PreparedScenario};
 use crate::machine::MachineKind;
 use crate::results::locate_finding;
@@ -54,12 +54,15 @@ pub struct Replay {
 pub struct Explain {
     #[command(flatten)]
     finding_args: FindingArgs,
-    /// Time for shrinking first, unless the finding is already shrunk; 0s to skip
+    /// Time for shrinking, unless the finding is already shrunk; 0s to skip
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
     shrink: Duration,
-    /// Boot no guest: do not shrink, and explain from the recording alone
+    /// Boot no guest: make no experiment, and show what the finding already holds
     #[arg(long)]
     no_guest: bool,
+    /// Also list the disk writes that the crash dropped or tore, with their files and offsets
+    #[arg(long)]
+    disk: bool,
     #[command(flatten)]
     host: GuestHost,
 }
@@ -171,23 +174,28 @@ pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
 
 pub fn explain(arguments: &Explain, cancel: &Cancel) -> Result<(), Failure> {
     let (mut stored, cache) = arguments.finding_args.open()?;
-    let (shrinking, explanation) = if arguments.no_guest || !stored.has_guest() {
-        (None, triage::explanation(None, &stored.case(&stored.manifest.found), &stored.manifest)?)
-    } else {
-        let guests = Guests::new(&stored, cache, &arguments.host, &[])?;
-        let prepared = guests.prepare(cancel);
-        let shrinking = shrink_if_needed(&mut stored, &prepared, arguments.shrink);
-        let (explanation, saved) = explain_and_save(&stored, &prepared, shrinking.as_ref())?;
+    let has_guest = !arguments.no_guest && stored.has_guest();
+    let guests = has_guest.then(|| Guests::new(&stored, cache, &arguments.host, &[])).transpose()?;
+    let (prepared, mut shrinking) = (guests.as_ref().map(|it| it.prepare(cancel)), None);
+    if let Some(prepared) = &prepared {
+        shrinking = triage::diagnose(prepared, &mut stored)
+            .or_else(|| shrink_if_needed(&mut stored, prepared, arguments.shrink));
+        // An explanation that was interrupted must not replace a better one.
+        cancel.check().map_err(anyhow::Error::from)?;
         // A finding that cannot be written to can still be explained.
-        if let Err(error) = saved {
-            eprintln!("warning: {}", text::printable(&format!("{error:#}")));
-        }
-        (shrinking, explanation)
-    };
+        save(&stored, shrinking.as_ref()).unwrap_or_else(|error| warn(&format!("{error:#}")));
+    }
 
-    let violation = &stored.manifest.failing_state().violation;
+    let (manifest, least) = (&stored.manifest, stored.manifest.failing_state());
+    let violation = &least.violation;
     say(&format!("{}\n{}: {violation}", triage::title(&stored), violation.kind));
-    say(&format!("\n{}\n\n{explanation}", triage::describe_state(&stored, shrinking.as_ref())));
+    say(&format!("\n{}", triage::explanation(&stored)));
+    say(&format!("\n{}", triage::describe_state(&stored, shrinking.as_ref())));
+    if arguments.disk {
+        let case = stored.case(least);
+        let disks = triage::describe_disks(prepared.as_ref(), &manifest.scenario, &case, violation);
+        say(&format!("\n{}", disks?));
+    }
     if !stored.has_guest() {
         say("\nThis finding lacks its kernel or its root image, so no guest was booted.");
     }
@@ -205,7 +213,9 @@ pub fn shrink(arguments: &Shrink, cancel: &Cancel) -> Result<(), Failure> {
     let prepared = guests.prepare(cancel);
     let shrinking = shrink_if_needed(&mut stored, &prepared, arguments.budget);
     if shrinking.is_some() {
-        explain_and_save(&stored, &prepared, shrinking.as_ref())?.1?;
+        let shrunk_further = triage::diagnose(&prepared, &mut stored);
+        cancel.check().map_err(anyhow::Error::from)?;
+        save(&stored, shrunk_further.as_ref().or(shrinking.as_ref()))?;
     }
     say(&triage::describe_state(&stored, shrinking.as_ref()));
     Ok(())
@@ -219,26 +229,17 @@ fn shrink_if_needed(
     (!stored.manifest.is_minimal && !budget.is_zero()).then(|| {
         eprintln!("shrinking for up to {}", humantime::format_duration(budget));
         let case = stored.case(&stored.manifest.found);
-        let shrinking = triage::shrink(prepared, &case, stored.manifest.failing_state(), budget);
+        let shrinking = triage::shrink(prepared, &case, &stored.manifest, budget);
         shrinking.enter_in(&mut stored.manifest);
         eprintln!("tried {}", count(shrinking.states_tried, "state"));
         shrinking
     })
 }
 
-/// Returns the explanation, and the result of saving it in the finding's folder.
-fn explain_and_save(
-    stored: &StoredFinding,
-    prepared: &PreparedScenario<'_>,
-    shrinking: Option<&Shrinking>,
-) -> anyhow::Result<(String, anyhow::Result<()>)> {
+/// Saves what has been learnt in the finding's folder. An export is never changed.
+fn save(stored: &StoredFinding, shrinking: Option<&Shrinking>) -> anyhow::Result<()> {
     let (manifest, case) = (&stored.manifest, stored.case(&stored.manifest.found));
-    let explanation = triage::explanation(Some(prepared), &case, manifest)?;
-    // An explanation that was interrupted must not replace a better one.
-    prepared.cancel.check()?;
-    let save = |dir| triage::save(dir, &case, manifest, shrinking, &explanation);
-    let saved = stored.dir().map_or(Ok(()), save);
-    Ok((explanation, saved))
+    stored.dir().map_or(Ok(()), |dir| triage::save(dir, &case, manifest, shrinking))
 }
 
 pub fn shell(arguments: &OpenShell, cancel: &Cancel) -> Result<(), Failure> {

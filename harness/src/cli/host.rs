@@ -64,8 +64,12 @@ impl Host {
         cache: Cache,
         options: EngineOptions,
     ) -> Result<Engine, Failure> {
-        let has_posix = scenarios.iter().any(Scenario::is_posix);
-        let sandbox = if has_posix { self.sandbox(&cache, &options)? } else { None };
+        let sandbox = match scenarios.iter().any(Scenario::is_posix) {
+            true => self.sandbox(&cache, &options)?,
+            false if self.machine == MachineChoice::Vm => None,
+            // The causes of findings are looked for on posix volumes.
+            false => SandboxBackend::new(cache.clone(), options.binary.clone()).ok(),
+        };
         match sandbox {
             Some(sandbox) if scenarios.iter().all(Scenario::is_posix) => {
                 Ok(Engine::new(sandbox, cache, options))

@@ -263,8 +263,8 @@ impl Recorder {
                 let usages = volumes.map(|volume| self.with_tree(volume, usage));
                 return Ok(Some(Answer::Usage(usages.collect::<anyhow::Result<_>>()?)));
             }
-            // There is no journal, no page cache and no kernel filesystem to act on or to trace.
-            Request::HoldCalls | Request::WatchDirty | Request::Trace { .. } => {}
+            // There is no journal, no page cache and no kernel filesystem to act on.
+            Request::HoldCalls | Request::WatchDirty => {}
             _ => return Ok(None),
         }
         Ok(Some(Answer::Done))

@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use crashfarm_core::activity::Batch;
 use crashfarm_core::posix::CallRecording;
 use crashfarm_core::{
-    Call, DiskRecording, Event, FileTrace, IoKind, Layer, Mark, Position, Recording, Sectors,
+    Call, DiskRecording, Event, IoKind, Layer, Mark, Position, Recording, Sectors,
     TimedEvent, Volumes,
 };
 use parking_lot::Mutex;
@@ -95,7 +94,6 @@ pub(super) struct LiveLog {
     entries: Vec<TimedEvent>,
     /// Where the latest sync began.
     last_moment: Position,
-    files: Option<FileTrace>,
     pub counts: Counts,
     trigger: Option<Trigger>,
     holds: Option<ChaCha8Rng>,
@@ -125,7 +123,6 @@ impl LiveLog {
             store,
             entries: Vec::new(),
             last_moment: Position(0),
-            files: None,
             counts: Counts::default(),
             trigger: None,
             holds: None,
@@ -240,20 +237,6 @@ impl Recorder {
         self.log.lock().push(event)
     }
 
-    /// Starts to collect a file trace. Call it just before the guest is asked to trace.
-    pub fn expect_files(&self) {
-        let mut log = self.log.lock();
-        log.files = Some(FileTrace { asked_micros: log.micros(), batches: Vec::new() });
-    }
-
-    pub fn note_files(&self, batch: Batch) {
-        let mut log = self.log.lock();
-        let arrived = log.micros();
-        if let Some(files) = &mut log.files {
-            files.batches.push((arrived, batch));
-        }
-    }
-
     pub fn counts(&self) -> Counts {
         self.log.lock().counts
     }
@@ -273,10 +256,6 @@ impl Recorder {
     pub fn take(&self) -> anyhow::Result<Recording> {
         let store = Store::scratch(&self.scratch)?;
         let mut log = self.log.lock();
-        if let Some(files) = log.files.take() {
-            let entry = TimedEvent { micros: log.micros(), event: Event::Files(Box::new(files)) };
-            log.entries.push(entry);
-        }
         let entries = std::mem::take(&mut log.entries);
         let recording: Recording = if log.trees.is_empty() {
             let layers = std::mem::take(&mut log.layers).into_iter().map(Arc::new).collect();

@@ -23,6 +23,7 @@ mod shared;
 #[cfg(test)]
 mod tests;
 mod value_sizes;
+mod variation;
 mod volumes;
 mod without_faults;
 mod write_after;
@@ -43,6 +44,7 @@ pub use prepared::{Boot, PreparedScenario};
 use run::Run;
 pub use run::{Observer, Progress, RunLimits};
 pub use shared::{Engine, EngineOptions};
+pub use variation::Variation;
 
 /// A run that has ended. It holds its recordings, so it should live only until it is stored.
 pub struct RunOutcome {
@@ -64,6 +66,17 @@ pub fn run(
     limits: &RunLimits,
     observer: Observer<'_>,
 ) -> RunOutcome {
+    run_varied(engine, (scenario, Variation::default()), seed, limits, observer)
+}
+
+/// The same, as an experiment.
+pub fn run_varied(
+    engine: &Engine,
+    (scenario, variation): (&Scenario, Variation<'_>),
+    seed: Seed,
+    limits: &RunLimits,
+    observer: Observer<'_>,
+) -> RunOutcome {
     let (began, mut root) = (Instant::now(), Vec::new());
     let results = parking_lot::Mutex::new(RunResults::new(
         &scenario.name,
@@ -72,9 +85,13 @@ pub fn run(
     ));
     observer(Progress::Doing("preparing the guest"));
     let ended = catch_panic(|| {
-        root.push(engine.root_of(scenario)?);
+        root = match variation.root {
+            Some(given) => given.to_vec(),
+            None => vec![engine.root_of(scenario)?],
+        };
         let prepared = PreparedScenario::new(engine, scenario, root.clone(), &limits.cancel);
-        let run = Run::new(&prepared, seed, limits, observer, &results)?;
+        let mut run = Run::new(&prepared, seed, limits, observer, &results)?;
+        run.variation = variation;
         match scenario.crash.by {
             _ if scenario.workload.access() == Access::Files => command::run(&run),
             CrashBy::PowerCut => power_cuts::run(&run),

@@ -121,7 +121,7 @@ fn record_and_plan(run: &Run<'_>, workers: usize) -> Result<(CaseQueue, Checks, 
 
 /// Makes the recordings side by side. If some fail, the error is that of the plainest.
 fn record_all(run: &Run<'_>, workers: usize, ops_seen: Option<u64>) -> Result<Vec<Recorded>> {
-    let plans = Mutex::new((0..).zip(plan_recordings(run.prepared.scenario)));
+    let plans = Mutex::new((0..).zip(run.variation.adapt(plan_recordings(run.prepared.scenario))));
     let (made, has_failed) = (Mutex::new(Vec::new()), AtomicBool::new(false));
     let next = || {
         let may_go_on = |(turn, _): &(u64, _)| *turn == 0 || !run.limits.is_spent();

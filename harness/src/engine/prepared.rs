@@ -24,10 +24,10 @@ pub struct PreparedScenario<'a> {
     pub scenario: &'a Scenario,
     pub spec: MachineSpec,
     pub cancel: Cancel,
-    pub(super) engine: &'a Engine,
+    pub engine: &'a Engine,
     pub(super) target: Box<dyn Target>,
     /// The layers of the machine's root, lowest first.
-    pub(super) root: Vec<RootImage>,
+    pub root: Vec<RootImage>,
     callers: Arc<Mutex<Callers>>,
 }
 

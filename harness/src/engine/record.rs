@@ -7,7 +7,7 @@ use crashfarm_agent::protocol::Request;
 use crashfarm_core::{Conditions, CrashCase, History, Phase, Reason, Recording};
 
 use super::conditions::{
-    RecordingPlan, Start, crashes_creation, hold_calls, start_background_early,
+    RecordingPlan, Start, crashes_creation, start_background_early,
 };
 use super::driver::{WorkloadResult, run_workload};
 use super::dry_run::Uncrashed;
@@ -59,7 +59,7 @@ pub fn record_once(run: &Run<'_>, start: Start, options: WorkloadOptions) -> Res
         Start::SyncedSetup | Start::UnsyncedSetup => prepared.volumes_before_setup()?,
     };
     prepared.with_session("recording the workload", &images, true, |session| {
-        hold_calls(scenario, session, options.conditions.background)?;
+        run.hold_calls(session, options.conditions.background)?;
         start_background_early(scenario, session, &options)?;
         if start != Start::AfterSetup {
             prepared.set_up(session)?;

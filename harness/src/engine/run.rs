@@ -17,6 +17,7 @@ use super::clean_restart::CleanRestart;
 use super::driver::WorkloadResult;
 use super::prepared::{Boot, PreparedScenario};
 use super::value_sizes::ValueLimit;
+use super::variation::Variation;
 use crate::cancel::Cancel;
 use crate::machine::MachineFailure;
 use crate::settings::CrashBy;
@@ -70,6 +71,7 @@ pub struct Run<'a> {
     pub seed: Seed,
     pub limits: &'a RunLimits,
     pub observer: Observer<'a>,
+    pub variation: Variation<'a>,
     /// The volumes as the setup leaves them.
     pub base: Volumes,
     pub suspects: Mutex<Suspects>,
@@ -101,6 +103,7 @@ impl<'a> Run<'a> {
             limits,
             observer,
             results,
+            variation: Variation::default(),
             quota: quota.into(),
             confirming: Mutex::default(),
             base: Volumes::Disks(Vec::new()),
@@ -159,6 +162,7 @@ impl<'a> Run<'a> {
         let is_over = self.quota.load(Ordering::Relaxed) == 0
             || self.limits.cancel.is_cancelled()
             || results.must_stop()
+            || self.variation.is_enough.is_some_and(|is_enough| is_enough(&results))
             || self.prepared.engine.options.fail_fast && results.is_decided();
         if !is_over && self.limits.is_spent() {
             results.add_reason(Reason::OutOfTime);

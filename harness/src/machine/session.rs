@@ -132,7 +132,8 @@ impl Session {
         };
         let error = match agent.send(open).and_then(|id| agent.reply(id, CALL_TIMEOUT)) {
             Ok(Some(Ok(_))) if self.is_recorded && !self.recorder.is_posix() => {
-                return self.trace_files().map(Ok);
+                self.record_notices();
+                return Ok(Ok(()));
             }
             Ok(Some(Ok(_))) => return Ok(Ok(())),
             Ok(Some(Err(Refusal::Mount { volume, cause }))) => {
@@ -145,22 +146,19 @@ impl Session {
         Err(self.failure("mounting the volumes", &error))
     }
 
-    /// Puts on the timeline what the agent reports of files, dirty memory and the journal.
-    fn trace_files(&self) -> Result<()> {
+    /// Puts on the timeline what the agent reports of dirty memory and the journal.
+    fn record_notices(&self) {
         let recorder = self.recorder.clone();
         self.machine.agent().listen(Box::new(move |notice| {
-            match notice {
-                Notice::Files(batch) => recorder.note_files(batch.clone()),
-                &Notice::Dirty { kib } => drop(recorder.note(Event::Dirty { kib })),
-                &Notice::JournalCommitted { after_call: Some(after_call), .. } => {
+            match *notice {
+                Notice::Dirty { kib } => drop(recorder.note(Event::Dirty { kib })),
+                Notice::JournalCommitted { after_call: Some(after_call), .. } => {
                     recorder.note(Event::Mark(Mark::JournalCommit { after_call }));
                 }
                 _ => {}
             }
             true
         }));
-        self.recorder.expect_files();
-        self.call("tracing the files", Request::Trace { on: true }).map(drop)
     }
 
     /// Has the recorder of posix volumes name their callers, and report what it refuses as an agent
@@ -322,7 +320,6 @@ impl Session {
         self.call("syncing", Request::Sync)?;
         recorder.note(Event::Mark(Mark::End));
         self.drain()?;
-        self.call("ending the trace", Request::Trace { on: false })?;
         recorder.take()
     }
 

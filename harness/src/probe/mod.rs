@@ -1,7 +1,7 @@
 //! `crashfarm probe`: what each way to sync a file costs, and whether it is durable.
 //!
 //! A rate and a survival come from separate recordings. Nothing disturbs the timed one: it prints
-//! no acks, no call is traced, and no flush is held back. The other is crashed, recovered and
+//! no acks, and no flush is held back. The other is crashed, recovered and
 //! judged as that of any scenario is. No answer is ever deduced from another.
 
 mod survival;
@@ -131,7 +131,6 @@ fn program() -> String {
 }
 
 fn time(session: &Session, sync_case: SyncCase, length: Duration) -> Result<Rate> {
-    session.call("ending the trace", Request::Trace { on: false })?;
     // The writes and flushes of mounting must not count towards the method.
     session.call("syncing", Request::Sync)?;
     session.recorder().take()?;

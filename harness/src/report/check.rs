@@ -17,18 +17,16 @@ pub struct Checked {
 }
 
 impl Checked {
-    pub fn new(&EndedRun { outcome, entry, diagnoses, folder }: &EndedRun<'_>) -> Checked {
+    pub fn new(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> Checked {
         let (scenario, results) = (&outcome.scenario, &outcome.results);
         let states = count(entry.states_checked, "crash state");
         let mut text = String::new();
-        for ((finding, listed), diagnosed) in
-            results.findings.iter().zip(&entry.findings).zip(diagnoses)
-        {
-            let violation = diagnosed.map_or(&finding.violation, |(violation, _)| violation);
+        for (finding, listed) in results.findings.iter().zip(&entry.findings) {
+            let violation = finding.least_violation();
             text += &format!(
                 "UNSAFE: {} ({} of {states})\n",
                 harm(listed.needs, violation),
-                finding.count
+                finding.count()
             );
             // With rows, the detail is advice. Without, it is what the user's command printed.
             let (printed, advice) = if violation.differences.is_empty() {
@@ -37,7 +35,7 @@ impl Checked {
                 ("", &*violation.detail)
             };
             text.extend(printed.lines().map(|line| format!("  | {line}\n")));
-            text.extend(diagnosed.map(|(_, diagnosis)| format!("{}\n", diagnosis.text)));
+            text.extend(finding.diagnosis.as_ref().map(|it| format!("{}\n", it.text)));
             text += &text::indent(advice, 0);
             if listed.is_stored() {
                 text += &format!("Finding: {}\n", folder.join(&listed.path).display());

@@ -4,48 +4,39 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crashfarm_core::text::count;
-use crashfarm_core::{Conditions, Expect, Verdict, Violation, text};
+use crashfarm_core::{Conditions, Expect, Verdict, text};
 
 use crate::engine::RunOutcome;
 use crate::results::{FaultEntry, FindingEntry, Novelty, RunEntry, Summary};
-use crate::triage::Diagnosis;
 
 /// A run that has just been stored.
 pub struct EndedRun<'a> {
     pub outcome: &'a RunOutcome,
     pub entry: &'a RunEntry,
-    /// For each finding that has a diagnosis, that and the violation of the state that it is of.
-    pub diagnoses: &'a [Option<(&'a Violation, &'a Diagnosis)>],
     pub folder: &'a Path,
 }
 
 /// Describes a run: its verdict in a line, then each finding with its expected and found rows.
-pub fn outcome(&EndedRun { outcome, entry, diagnoses, folder }: &EndedRun<'_>) -> String {
+pub fn outcome(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> String {
     let mut text = format!("{}\n", headline(entry));
     for fault in &entry.faults {
         text += &text::indent(&fault_line(fault), 2);
     }
     let mut findings: Vec<_> =
-        outcome.results.findings.iter().zip(&entry.findings).enumerate().collect();
-    findings.sort_by_key(|(_, (_, listed))| listed.kind);
-    for (index, (finding, listed)) in findings {
-        let diagnosed = diagnoses.get(index).copied().flatten();
+        outcome.results.findings.iter().zip(&entry.findings).collect();
+    findings.sort_by_key(|(_, listed)| listed.kind);
+    for (finding, listed) in findings {
         let described = format!(
             "{} in {}, such as: {}",
             listed.kind,
             count(listed.count, "state"),
-            diagnosed.map_or(&finding.violation, |(violation, _)| violation)
+            finding.least_violation()
         );
         text += &text::indent(&described, 2);
         if finding.case.conditions != Conditions::default() {
             text += &format!("    recorded with {}\n", finding.case.conditions);
         }
-        if let Some((_, diagnosis)) = diagnosed {
-            text += &text::indent(
-                &format!("{}:\n{}", cause_line(listed).unwrap_or_default(), diagnosis.text),
-                4,
-            );
-        }
+        text.extend(finding.diagnosis.as_ref().map(|it| text::indent(&it.text, 4)));
         if listed.is_stored() {
             let label = if listed.capped { "a similar finding" } else { "finding" };
             text += &format!("    {label}: {}\n", folder.join(&listed.path).display());
@@ -58,14 +49,6 @@ pub fn outcome(&EndedRun { outcome, entry, diagnoses, folder }: &EndedRun<'_>) -
         text += &text::indent(&format!("note: {note}"), 2);
     }
     text
-}
-
-/// The cause of a finding and what it needs, if it has a cause.
-pub fn cause_line(finding: &FindingEntry) -> Option<String> {
-    let cause = finding.cause.as_ref()?;
-    let path = cause.path.as_ref().map(|path| format!(", {path}")).unwrap_or_default();
-    let needs = finding.needs.map(|needs| format!(" (needs: {needs})")).unwrap_or_default();
-    Some(format!("cause: {}{path}{needs}", cause.kind))
 }
 
 pub fn headline(entry: &RunEntry) -> String {

@@ -257,15 +257,15 @@ impl RunEntry {
         }
         let finding = |finding: &Finding| FindingEntry {
             kind: finding.violation.kind,
-            count: finding.count,
-            first_at: finding.first_at,
+            count: finding.count(),
+            first_at: finding.first_at(),
             signature: finding.signature.clone(),
             summary: finding.violation.summary.clone(),
             path: String::new(),
             capped: false,
             novelty: None,
-            needs: None,
-            cause: None,
+            needs: finding.diagnosis.as_ref().and_then(|diagnosis| diagnosis.needs),
+            cause: finding.diagnosis.as_ref().map(|diagnosis| diagnosis.cause.clone()),
         };
         let fault = |FaultReport { fault, volume, fired, effect, evidence }| FaultEntry {
             fault: fault.to_owned(),

@@ -41,19 +41,19 @@ pub fn create(
         scenario: outcome.scenario.clone(),
         seed: outcome.seed.0,
         signature: finding.signature.clone(),
-        count: finding.count,
+        count: finding.count(),
         phase: case.phase,
         conditions: case.conditions,
         checks: case.checks,
         found: FailingState { state: case.state.clone(), violation: violation.clone() },
-        shrunk: None,
-        is_minimal: false,
-        needs: None,
+        shrunk: finding.shrunk.clone().map(|(state, violation)| FailingState { state, violation }),
+        is_minimal: finding.is_minimal,
+        diagnosis: finding.diagnosis.clone(),
         recording: put_recording(case, &shared)?,
         guest: guest::pack(cache, kernel, &outcome.root, &shared)?,
     };
     notes::write_scenario(&dir, &outcome.scenario)?;
-    notes::write_evidence(&dir, violation, &finding.logs)?;
+    notes::write_evidence(&dir, finding.least_violation(), &finding.logs)?;
     manifest.write(&dir).map(|()| manifest)
 }
 

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crashfarm_core::activity::{Activity, Batch, FileCall, Name};
 use crashfarm_core::{
     Action, Background, Call, Caller, Checks, Conditions, CrashState, Difference, Entry, Event,
     FileName, FileRule, FileTrace, History, Inode, IoKind, Kind, Loss, Mark, Op, OpEnd, OpOutcome,
@@ -96,13 +95,13 @@ impl LostCallsV1 {
     }
 }
 
-/// The inode of a directory, and a name in it.
+/// Its fields are passed over, since no state depends on them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct NameV1(u64, String);
+pub struct FileTraceV1 {}
 
 convert! {
     [] PositionV1 => Position: |live| PositionV1(live.0), |stored| Position(stored.0);
-    [] NameV1 => Name: |live| NameV1(live.0, live.1.clone()), |stored| Name(stored.0, stored.1);
+    [] FileTraceV1 => FileTrace: |_| FileTraceV1 {}, |_| FileTrace;
     [] InodeV1 => Inode: |live| InodeV1(live.0), |stored| Inode(stored.0);
     [] StoredName => FileName: |live| StoredName::new(live), |stored| stored.into_name();
     [] LostCallsV1 => BTreeMap<Position, Loss>:
@@ -165,9 +164,6 @@ stored! {
     }
     struct EntryV1 => Entry { folder: InodeV1, name: StoredName }
     struct CallerV1 => Caller { process: String, function: Option<String>, line: Option<String> }
-    struct FileTraceV1 => FileTrace { asked_micros: u64, batches: Vec<(u64, BatchV1)> }
-    struct BatchV1 => Batch { sent: u64, calls: Vec<FileCallV1> }
-    struct FileCallV1 => FileCall { during: Range<u64>, volume: usize, what: ActivityV1 }
 }
 
 stored! {
@@ -190,7 +186,7 @@ stored! {
         Nack { op: usize },
         Mark(mark: MarkV1),
         Dirty { kib: u64 },
-        Files(trace: Box<FileTraceV1>)
+        Files(trace: FileTraceV1)
     }
     enum FileRuleV1 => FileRule { Anything, NoLoss, Atomic }
     enum LossV1 => Loss { Whole, Blocks(runs: Vec<Range<u64>>) }
@@ -205,17 +201,5 @@ stored! {
         SetAttributes { mode: u32, modified_nanos: i64 },
         Sync { scope: SyncScopeV1, events_meanwhile: usize },
         Fail { kind: IoKindV1 }
-    }
-    enum ActivityV1 => Activity {
-        Found { root: u64, names: Vec<(NameV1, u64)> },
-        Incomplete(why: String),
-        Write { inode: u64, offset: u64, asked: u64, written: u64 },
-        Sync { inode: u64, bytes: Range<u64>, is_ok: bool },
-        SyncVolume,
-        WriteBack { inode: u64 },
-        Create { name: NameV1, inode: u64 },
-        Rename { from: NameV1, to: NameV1 },
-        Unlink { name: NameV1 },
-        Flush
     }
 }

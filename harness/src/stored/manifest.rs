@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use crashfarm_core::{Checks, Conditions, CrashState, Needs, Phase, Violation};
+use crashfarm_core::{Checks, Conditions, CrashState, Diagnosis, Phase, Violation};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -50,9 +50,9 @@ pub struct Manifest {
     pub shrunk: Option<FailingState>,
     /// Whether shrinking has run to its end, with or without a gain.
     pub is_minimal: bool,
-    /// The least that shows it. Only the posix model tells that, and only of a minimal state.
+    /// `None` until its cause has been looked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub needs: Option<Needs>,
+    pub diagnosis: Option<Diagnosis>,
     pub(super) recording: RecordingParts,
     pub(super) guest: GuestParts,
 }

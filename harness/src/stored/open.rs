@@ -92,6 +92,11 @@ impl StoredFinding {
             .with_context(|| format!("cannot open the finding {path}"))
     }
 
+    /// One of the plain texts beside its manifest.
+    pub fn note(&self, name: &str) -> Option<String> {
+        std::io::read_to_string(self.source.file(name).ok()??).ok()
+    }
+
     /// Returns its folder. An export has none, and is never changed.
     pub fn dir(&self) -> Option<&Path> {
         self.source.dir()

@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use crashfarm_core::{
-    CrashCase, CrashState, Kind, Logs, Phase, ShrinkLimits, Violation, signature,
+    CrashCase, CrashState, Kind, Logs, Needs, Phase, ShrinkLimits, Violation, signature,
 };
 
 use crate::engine::{Boot, CheckResult, PreparedScenario, RunOutcome};
@@ -16,10 +16,9 @@ use crate::stored::{FailingState, Manifest};
 /// The time to shrink all findings of a run that did not end as expected.
 const DEFAULT_BUDGET: Duration = Duration::from_secs(30);
 
-/// Returns the time to shrink each finding of a run, given the `--shrink` argument. On posix
-/// volumes shrinking is cheap and gives the cause, so even an expected finding gets it.
+/// Returns the time to shrink each finding of a run, given the `--shrink` argument.
 pub fn shrink_budget(choice: Option<Duration>, outcome: &RunOutcome) -> Option<Duration> {
-    let is_wanted = !outcome.results.is_as_expected() || outcome.scenario.is_posix();
+    let is_wanted = !outcome.results.is_as_expected();
     let total = choice.or(is_wanted.then_some(DEFAULT_BUDGET))?;
     total.checked_div(outcome.results.findings.len() as u32).filter(|share| !share.is_zero())
 }
@@ -43,15 +42,15 @@ impl Shrinking {
     }
 }
 
-/// Shrinks a failing state of a case's recording. After `budget` no state is begun, other
-/// than the cold boot that confirms the result.
+/// Shrinks a finding's smallest state. `case` is any case of its recording. After `budget` no state
+/// is begun, other than the cold boot that confirms the result.
 pub fn shrink(
     prepared: &PreparedScenario<'_>,
     case: &CrashCase,
-    start: &FailingState,
+    manifest: &Manifest,
     budget: Duration,
 ) -> Shrinking {
-    let mut shrinking = Shrinking::default();
+    let (mut shrinking, start) = (Shrinking::default(), manifest.failing_state());
     if start.violation.kind == Kind::Hang {
         shrinking.stop_reason =
             Some("checking each state for a hang would take a whole timeout".to_owned());
@@ -60,8 +59,16 @@ pub fn shrink(
     let wanted = signature(&prepared.scenario.name, &start.violation);
     let is_same = |violation: &&Violation| signature(&prepared.scenario.name, violation) == wanted;
 
+    // Before the fault, the same violation would be that of another bug.
+    let needs = manifest.diagnosis.as_ref().and_then(|diagnosis| diagnosis.needs);
+    let fault = case.recording.first_fault().filter(|&at| at < start.state.cut);
+    let floor = fault.filter(|_| needs.is_none_or(|needs| needs == Needs::Fault));
+
     let began = Instant::now();
     let mut shows = |state: &CrashState| {
+        if Some(state.cut) <= floor {
+            return Some(false);
+        }
         if began.elapsed() >= budget || prepared.cancel.is_cancelled() {
             shrinking.stop_reason = Some("the time ran out".to_owned());
             return None;

@@ -12,7 +12,7 @@ use crashfarm::report::terminal::EndedRun;
 use crashfarm::report::{self, terminal};
 use crashfarm::results::{Attachments, RunEntry, Summary};
 use crashfarm::stored::StoredFinding;
-use crashfarm_core::{Finding, Logs, RunResults, Seed};
+use crashfarm_core::{FailingCase, Finding, Logs, RunResults, Seed};
 use insta::assert_snapshot;
 use quick_junit::Report;
 
@@ -64,14 +64,11 @@ fn outcome_with(finding: &str) -> RunOutcome {
     let stored = StoredFinding::open(fixture(finding).as_ref(), limit, sandbox.path()).unwrap();
     let manifest = &stored.manifest;
     let mut results = RunResults::default();
-    results.findings.push(Finding {
-        signature: manifest.signature.clone(),
-        count: manifest.count,
-        first_at: 1,
-        violation: manifest.found.violation.clone(),
-        case: stored.case(&manifest.found),
-        logs: Logs::default(),
-    });
+    let (case, violation) = (stored.case(&manifest.found), manifest.found.violation.clone());
+    let failing = FailingCase { case, violation };
+    let mut finding = Finding::new(manifest.signature.clone(), failing, Logs::default());
+    finding.states = (1..=manifest.count).collect();
+    results.findings.push(finding);
     RunOutcome {
         scenario: manifest.scenario.clone(),
         seed: Seed(manifest.seed),
@@ -89,7 +86,7 @@ fn each_ending_of_a_run() {
     // A run whose entry lists no finding prints nothing of the outcome.
     let print = |entry: &RunEntry| {
         let outcome = if entry.name == "caught" { &caught } else { &violation };
-        terminal::outcome(&EndedRun { outcome, entry, diagnoses: &[], folder: Path::new("out") })
+        terminal::outcome(&EndedRun { outcome, entry, folder: Path::new("out") })
     };
     assert_snapshot!("runs-terminal", night().scenarios.iter().map(print).collect::<String>());
 }
@@ -97,7 +94,7 @@ fn each_ending_of_a_run() {
 #[test]
 fn explanations() {
     for name in ["disk-full", "minidb", "torn", "trace-hole", "volumes"] {
-        let ran = Sandbox::new().crashfarm(&["explain", "--no-guest", &export(name)]).exits(0);
+        let ran = Sandbox::new().crashfarm(&["explain", "--no-guest", "--disk", &export(name)]).exits(0);
         assert_snapshot!(format!("explain-{name}"), ran.said);
     }
 }

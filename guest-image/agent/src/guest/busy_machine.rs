@@ -11,8 +11,10 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::file_calls;
+use super::forced_syncs::ForcedSyncs;
 use super::journal::Journal;
 use super::writeback::EarlyWriteback;
+use crate::filter::Filter;
 use crate::intercept::HeldCall;
 use crate::link::Link;
 use crate::protocol::{Message, Notice};
@@ -26,6 +28,7 @@ enum Order {
     Call(HeldCall),
     Commit(Box<Commits>),
     WriteBack(Box<EarlyWriteback>),
+    ForceSyncs(Box<ForcedSyncs>),
     Stop,
     End,
 }
@@ -34,6 +37,7 @@ enum Order {
 pub struct BusyMachine {
     orders: Sender<Order>,
     thread: Option<JoinHandle<()>>,
+    forces_syncs: bool,
 }
 
 impl BusyMachine {
@@ -41,21 +45,28 @@ impl BusyMachine {
     pub fn start(link: Link) -> BusyMachine {
         let (orders, inbox) = mpsc::channel();
         let thread = std::thread::spawn(move || {
-            let (mut commits, mut writeback) = (Vec::new(), None);
+            let (mut commits, mut writeback, mut forced) = (Vec::new(), None, None);
             for order in inbox {
                 match order {
                     Order::Commit(more) => commits.push(more),
                     Order::WriteBack(new) => writeback = Some(new),
-                    Order::Stop => (commits, writeback) = (Vec::new(), None),
+                    Order::ForceSyncs(new) => forced = Some(new),
+                    Order::Stop => (commits, writeback, forced) = (Vec::new(), None, None),
                     Order::End => return,
                     Order::Call(call) => {
+                        forced.iter_mut().for_each(|forced| forced.before(&call));
                         commits.iter_mut().for_each(|commits| commits.before(&call, &link));
                         writeback.iter_mut().for_each(|writeback| writeback.before_call());
                     }
                 }
             }
         });
-        BusyMachine { orders, thread: Some(thread) }
+        BusyMachine { orders, thread: Some(thread), forces_syncs: false }
+    }
+
+    /// The calls at which a program that starts now must be held.
+    pub fn filter(&self) -> Filter {
+        file_calls::filter(self.forces_syncs)
     }
 
     /// Returns where to hand held calls.
@@ -76,6 +87,11 @@ impl BusyMachine {
 
     pub fn write_back(&self, writeback: EarlyWriteback) {
         let _ = self.orders.send(Order::WriteBack(Box::new(writeback)));
+    }
+
+    pub fn force_syncs(&mut self, syncs: ForcedSyncs) {
+        self.forces_syncs = true;
+        let _ = self.orders.send(Order::ForceSyncs(Box::new(syncs)));
     }
 
     pub fn stop(&self) {

@@ -1,5 +1,6 @@
 //! The system calls at which a guest's programs are held, so that the agent can act between two.
 
+use crashfarm_core::posix::NameChange;
 use libc::c_long;
 
 use crate::filter::{Action, Filter};
@@ -44,15 +45,33 @@ const FOLLOWING_CALLS: [c_long; 14] = [
     libc::SYS_msync,
     libc::SYS_exit_group,
 ];
+/// The calls by which a server may acknowledge, other than writes.
+const SENDING_CALLS: [c_long; 2] = [libc::SYS_sendto, libc::SYS_sendmsg];
 
-pub fn filter() -> Filter {
+pub fn filter(holds_sends: bool) -> Filter {
     let filter = Filter::default().on(&CHANGING_CALLS, Action::Hold);
     let filter = filter.on(&FOLLOWING_CALLS, Action::Hold);
+    let filter = if holds_sends { filter.on(&SENDING_CALLS, Action::Hold) } else { filter };
     OPENING_CALLS.into_iter().fold(filter, |filter, (call, argument)| {
         filter.on_flags(call, argument, (libc::O_CREAT | libc::O_TRUNC) as u32, Action::Hold)
     })
 }
 
 pub fn changes_name_or_size(call: &HeldCall) -> bool {
-    !FOLLOWING_CALLS.contains(&call.number)
+    !FOLLOWING_CALLS.contains(&call.number) && !SENDING_CALLS.contains(&call.number)
+}
+
+/// What a call may do to a name.
+pub fn name_change(call: &HeldCall) -> Option<NameChange> {
+    Some(match call.number {
+        libc::SYS_open | libc::SYS_openat | libc::SYS_openat2 | libc::SYS_creat => {
+            NameChange::Create
+        }
+        libc::SYS_symlink | libc::SYS_symlinkat => NameChange::Create,
+        libc::SYS_mkdir | libc::SYS_mkdirat => NameChange::Mkdir,
+        libc::SYS_link | libc::SYS_linkat => NameChange::Link,
+        libc::SYS_rename | libc::SYS_renameat | libc::SYS_renameat2 => NameChange::Rename,
+        libc::SYS_unlink | libc::SYS_unlinkat | libc::SYS_rmdir => NameChange::Remove,
+        _ => return None,
+    })
 }

@@ -4,13 +4,13 @@ pub(crate) mod boot;
 mod busy_machine;
 mod disk;
 mod file_calls;
+mod forced_syncs;
 mod journal;
 mod kernel_log;
 mod refusals;
 mod relay;
 mod session;
 pub(crate) mod space;
-mod trace;
 mod tracefs;
 mod writeback;
 
@@ -139,7 +139,7 @@ impl Machine for Guest {
             return intercept::spawn(command, &filter, move |call| volumes.answer(call));
         }
         match &self.busy_machine {
-            Some(machine) => intercept::spawn(command, &file_calls::filter(), machine.inbox()),
+            Some(machine) => intercept::spawn(command, &machine.filter(), machine.inbox()),
             None => command.spawn(),
         }
     }
@@ -149,7 +149,6 @@ impl Machine for Guest {
             Request::HoldCalls => {
                 self.busy_machine.get_or_insert_with(|| BusyMachine::start(self.link.clone()));
             }
-            Request::Drain => self.session.iter().for_each(Session::drain_trace),
             Request::Sync => {
                 let volumes = self.volumes.clone();
                 return Ok(Handled::Later(Box::new(move || {
@@ -162,7 +161,7 @@ impl Machine for Guest {
             Request::Reset => fs::write("/proc/sysrq-trigger", "b")?,
             request => {
                 let session = self.session.as_mut().context("no session is open")?;
-                return session.handle(&self.link, self.busy_machine.as_ref(), request);
+                return session.handle(&self.link, self.busy_machine.as_mut(), request);
             }
         }
         Ok(Handled::Now(Answer::Done))

@@ -1,4 +1,4 @@
-//! A guest's part of a session: its mounted disks, and the faults and traces that work on them.
+//! A guest's part of a session: its mounted disks, and the faults that work on them.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -6,10 +6,10 @@ use std::fs::File;
 use anyhow::{Context, Result};
 
 use super::busy_machine::BusyMachine;
+use super::forced_syncs::ForcedSyncs;
 use super::journal::Journal;
 use super::kernel_log::KernelLog;
 use super::relay::Relay;
-use super::trace::Trace;
 use super::writeback::{self, EarlyWriteback};
 use super::{disk, space};
 use crate::background::Task;
@@ -28,7 +28,6 @@ pub struct Session {
     kernel_log: KernelLog,
     ballast: BTreeMap<usize, Vec<File>>,
     space_watch: Option<Task>,
-    trace: Option<Trace>,
     tasks: Vec<Task>,
 }
 
@@ -41,7 +40,6 @@ impl Session {
             kernel_log: KernelLog::from_now()?,
             ballast: BTreeMap::new(),
             space_watch: None,
-            trace: None,
             tasks: Vec::new(),
         })
     }
@@ -54,17 +52,13 @@ impl Session {
         mounted.iter().try_for_each(|(disk, mount)| disk::unmount(disk, mount))
     }
 
-    pub fn drain_trace(&self) {
-        self.trace.iter().for_each(Trace::drain);
-    }
-
     pub fn handle(
         &mut self,
         link: &Link,
-        busy_machine: Option<&BusyMachine>,
+        busy_machine: Option<&mut BusyMachine>,
         request: Request,
     ) -> Result<Handled> {
-        let between_calls = || busy_machine.context("no calls are held");
+        let between_calls = busy_machine.context("no calls are held");
         match request {
             Request::Layout { volume, select } => {
                 let (root, opened) = (self.root(volume)?, self.opened);
@@ -87,23 +81,22 @@ impl Session {
             }
             Request::Unfill { volume } => drop(self.ballast.remove(&volume)),
             Request::EarlyWriteback { seed } => {
-                between_calls()?.write_back(EarlyWriteback::new(self.roots(), self.opened, seed));
+                between_calls?.write_back(EarlyWriteback::new(self.roots(), self.opened, seed));
             }
             Request::CommitJournal { volume, after_any_call, seed } => {
-                between_calls()?.commit(self.journal(volume)?, after_any_call, seed);
+                between_calls?.commit(self.journal(volume)?, after_any_call, seed);
             }
             Request::CommitJournalEvery { volume, every } => {
                 self.tasks.push(self.journal(volume)?.commit_every(every, link.clone()));
             }
             Request::WatchDirty => self.tasks.push(writeback::watch_dirty(link.clone())),
-            Request::Trace { on } => {
-                // The old one first, or its end would switch the new one off.
-                self.trace = None;
-                let has_work = on && !self.mounted.is_empty();
-                self.trace = has_work.then(|| Trace::begin(link, &self.mounted)).flatten();
+            Request::ForceSyncs(wanted) => {
+                let journals = (0..self.mounted.len()).map(|volume| self.journal(volume));
+                let journals = journals.collect::<Result<_>>()?;
+                between_calls?.force_syncs(ForcedSyncs::new(wanted, self.roots(), journals));
             }
             Request::StopFaults => {
-                busy_machine.into_iter().for_each(BusyMachine::stop);
+                between_calls.iter().for_each(|machine| machine.stop());
                 self.space_watch = None;
                 self.tasks.clear();
                 self.ballast.clear();

@@ -106,10 +106,8 @@ impl Machine for Sandbox {
             }
             Request::KernelLog => Ok(Handled::Now(Answer::Text(String::new()))),
             // The server's port is always relayed, and the kernel is not ours to watch.
-            Request::Drain
-            | Request::Expose { .. }
+            Request::Expose { .. }
             | Request::StopFaults
-            | Request::Trace { .. }
             | Request::WatchDirty => Ok(Handled::Now(Answer::Done)),
             other => bail!("only a guest can do {other:?}"),
         }

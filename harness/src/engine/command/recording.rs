@@ -8,7 +8,7 @@ use crashfarm_core::{
 };
 
 use crate::engine::check::CheckResult;
-use crate::engine::conditions::{hold_calls, start_background};
+use crate::engine::conditions::start_background;
 use crate::engine::driver::{WorkloadResult, run_workload};
 use crate::engine::options::{Purpose, WorkloadOptions};
 use crate::engine::record::Recorded;
@@ -40,7 +40,7 @@ impl CommandRun {
             WorkloadOptions { conditions, ..WorkloadOptions::new(run.seed, Purpose::Recording) };
         run.with_retries(|| {
             prepared.with_session("running the command", &run.base, true, |session| {
-                hold_calls(scenario, session, background)?;
+                run.hold_calls(session, background)?;
                 start_background(scenario, session, &options)?;
                 let recorder = session.recorder();
                 fills_at.into_iter().try_for_each(|call| recorder.fill_at_call(0, call))?;

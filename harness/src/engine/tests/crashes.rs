@@ -19,7 +19,7 @@ fn a_store_that_syncs_passes_with_every_ack_checked() {
 #[test]
 fn a_power_cut_catches_a_missing_flush_in_its_first_state() {
     let results = run_plain(&[UNFLUSHED]);
-    assert_eq!((kinds(&results), results.findings[0].first_at), (vec![Kind::LostAck], 1));
+    assert_eq!((kinds(&results), results.findings[0].first_at()), (vec![Kind::LostAck], 1));
 }
 
 #[test]

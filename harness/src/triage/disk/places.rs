@@ -22,12 +22,12 @@ const POSTGRES_BLOCK_BYTES: u64 = 8192;
 const POSTGRES_BLOCKS_PER_SEGMENT: u64 = 1 << 17;
 
 /// The regular files of all volumes, by path.
-pub type Listing = BTreeMap<String, FileLayout>;
+type Listing = BTreeMap<String, FileLayout>;
 
 #[derive(Clone, Debug)]
 pub struct LostWrite {
     pub volume: String,
-    pub disk_bytes: Range<u64>,
+    pub sectors: Sectors,
     pub is_torn: bool,
     /// The files that lost sectors. `None` if no guest looked, and empty if no file owns them.
     pub places: Option<Vec<LostRange>>,
@@ -53,7 +53,7 @@ pub fn damage(roots: &[String], disks: &DiskRecording, state: &CrashState) -> Ve
         let there = if let Fate::Torn(there) = fate { there } else { Vec::new() };
         LostWrite {
             volume: roots[volume].clone(),
-            disk_bytes: sectors.bytes(),
+            sectors,
             is_torn: !there.is_empty(),
             places: None,
             write: (volume, write),
@@ -72,7 +72,7 @@ pub fn without(runs: &[Sectors], taken: Vec<Sectors>) -> Vec<Sectors> {
 }
 
 /// Mounts a state in a guest and lists its files. Returns `None` if a volume will not mount.
-pub fn list(
+fn list(
     prepared: &PreparedScenario<'_>,
     recording: &DiskRecording,
     state: &CrashState,
@@ -144,12 +144,12 @@ fn unplaced(
     let since = log.writes()[log.issued(cut)..log.issued(later)].iter();
     let placed = damage.places.iter().flatten().flat_map(|place| &place.sectors);
     let rewritten =
-        since.map(|write| write.sectors).filter(|run| run.touches_bytes(&damage.disk_bytes));
+        since.map(|write| write.sectors).filter(|run| run.overlap(damage.sectors).is_some());
     without(&damage.lost, rewritten.chain(placed.copied()).collect())
 }
 
 /// The sectors that belong to a file, each run with its bytes in that file.
-pub fn parts(file: &FileLayout, runs: &[Sectors]) -> Vec<(Sectors, Range<u64>)> {
+fn parts(file: &FileLayout, runs: &[Sectors]) -> Vec<(Sectors, Range<u64>)> {
     let mut parts = Vec::new();
     for extent in &file.extents {
         let Range { start, end } = extent.disk_bytes;
@@ -172,7 +172,7 @@ fn place(scenario: &Scenario, file: &FileLayout, lost: &[Sectors]) -> Option<Los
 }
 
 /// Returns the damaged blocks, if the path is a relation's, such as `base/5/16384_fsm`.
-pub(super) fn postgres_blocks(path: &str, lost: &[Range<u64>]) -> Option<Vec<u64>> {
+fn postgres_blocks(path: &str, lost: &[Range<u64>]) -> Option<Vec<u64>> {
     let (dir, name) = path.rsplit_once('/')?;
     let (fork, segment) = name.split_once('.').unwrap_or((name, "0"));
     fork.split('_').next()?.parse::<u32>().ok()?;

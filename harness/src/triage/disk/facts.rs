@@ -11,7 +11,6 @@ use crate::scenario::Scenario;
 pub struct LostOp {
     /// The operation's index in the history.
     pub op: usize,
-    pub client: String,
     pub key: String,
     /// The time from its ack to the cut. `None` if the ack is not on this timeline before the cut.
     pub micros_before_cut: Option<u64>,
@@ -41,7 +40,6 @@ pub fn lost_op(case: &CrashCase, violation: &Violation) -> Option<LostOp> {
     let (acked, op, row) = acks.min_by_key(|(acked, ..)| *acked)?;
     Some(LostOp {
         op,
-        client: case.history.ops[op].client.clone(),
         key: row.key.clone(),
         micros_before_cut: micros_before(&case.recording, acked, case.state.cut)
             .filter(|_| case.phase == Phase::Workload),

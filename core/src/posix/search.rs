@@ -1,0 +1,324 @@
+//! Sorting the failing states of a run by their causes. The caller checks each state.
+//!
+//! A failing state is shrunk, and its cause is what is left. If that is a missing sync, the sync is
+//! added to every recording. A state that still fails then has another cause. In the end, the
+//! states that the added syncs leave are checked, which tests the fixes.
+
+use std::sync::Arc;
+
+use super::cause::Flaw;
+use super::forced::ForcedSync;
+use super::plan::CallPlan;
+use super::recording::CallRecording;
+use super::repair::{MissingSync, Trial};
+use super::story::Story;
+use crate::case::{CrashCase, FailingCase, Phase};
+use crate::cause::{Cause, CauseKind, Diagnosis, Needs};
+use crate::judge::Violation;
+use crate::model::Recording;
+use crate::seed::Seed;
+use crate::state::{CrashState, PlanRequest, ShrinkLimits};
+use crate::timeline::Position;
+use crate::words::UnflushedPolicy;
+
+/// A program that lacks more syncs than this gets no list of them all.
+pub const CAUSES_MAX: usize = 4;
+const SYNCS_MAX: usize = 12;
+/// Of several calls that would each have saved a state, this many have their fixes tried.
+const SUSPECTS_MAX: usize = 3;
+/// After this many states have been shrunk to nothing new, the others are taken to be alike.
+const FRUITLESS_MAX: usize = 3;
+
+/// Recovers a case, and returns its violations. `None` means that no more can be checked.
+pub type Lab<'a> = &'a mut dyn FnMut(&CrashCase) -> Option<Vec<Violation>>;
+
+#[derive(Clone, Copy)]
+pub struct CauseSearch<'a> {
+    /// No state is tried that is harsher than all of these.
+    pub treatments: &'a [UnflushedPolicy],
+    /// How many states the fixes are tried on.
+    pub trial_states: usize,
+    /// Whether the run's violations have not shown without its faults.
+    pub is_fault_blamed: bool,
+    /// What the paths of each volume begin with.
+    pub roots: &'a [String],
+    /// What an ack is to the reader, as in `the ack`.
+    pub ack: &'a str,
+}
+
+pub struct FoundCause {
+    /// The state from which shrinking began.
+    pub found: FailingCase,
+    /// The state in which nothing is lost that need not be.
+    pub least: FailingCase,
+    /// Its text is the calls that matter, and the fix.
+    pub diagnosis: Diagnosis,
+    /// What stands for its file on any night.
+    pub family: String,
+    /// The indexes of the examples that fail for this cause.
+    pub examples: Vec<usize>,
+    /// The syncs with which a guest can mend it. Empty if there are none.
+    pub forced_syncs: Vec<ForcedSync>,
+    flaw: Flaw,
+    syncs: Vec<MissingSync>,
+}
+
+struct Search<'a, 'b> {
+    given: CauseSearch<'a>,
+    lab: Lab<'b>,
+    causes: Vec<FoundCause>,
+    fruitless: usize,
+}
+
+impl CauseSearch<'_> {
+    /// Finds the causes of failing states of posix recordings. The first `leading` examples are all
+    /// looked into, and the rest for as long as that pays.
+    pub fn run(self, examples: &[&FailingCase], leading: usize, lab: Lab<'_>) -> Vec<FoundCause> {
+        let mut search = Search { given: self, lab, causes: Vec::new(), fruitless: 0 };
+        let trial = search.sort(examples, leading).and_then(|()| search.try_fixes());
+        let mut causes = search.causes;
+        let with_fix = causes.iter().filter(|cause| !cause.syncs.is_empty()).count();
+        for FoundCause { least, diagnosis, flaw, syncs, .. } in &mut causes {
+            let story = self.story(&least.case);
+            let trial = trial.filter(|_| !syncs.is_empty()).unwrap_or(Trial::Untested);
+            let fix = story.fix(*flaw, trial, with_fix.saturating_sub(1));
+            diagnosis.text = (story.calls(*flaw) + &fix).trim_end().to_owned();
+        }
+        causes
+    }
+
+    fn story<'a>(&'a self, case: &'a CrashCase) -> Story<'a> {
+        Story { recording: calls_of(case), state: &case.state, roots: self.roots, ack: self.ack }
+    }
+}
+
+fn calls_of(case: &CrashCase) -> &Arc<CallRecording> {
+    case.recording.as_posix().expect("the examples are of posix recordings")
+}
+
+/// Each step returns `None` once the lab has.
+impl Search<'_, '_> {
+    fn sort(&mut self, examples: &[&FailingCase], leading: usize) -> Option<()> {
+        for (index, example) in examples.iter().enumerate() {
+            if index >= leading && (self.fruitless >= FRUITLESS_MAX || self.is_full()) {
+                break;
+            }
+            self.explain(example, Some(index))?;
+        }
+        Some(())
+    }
+
+    fn syncs(&self) -> impl Iterator<Item = &MissingSync> {
+        self.causes.iter().flat_map(|cause| &cause.syncs)
+    }
+
+    fn is_full(&self) -> bool {
+        self.causes.len() >= CAUSES_MAX || self.syncs().count() >= SYNCS_MAX
+    }
+
+    /// Returns the first violation of a case, if it has any.
+    fn check(&mut self, case: &CrashCase) -> Option<Option<FailingCase>> {
+        let violation = (self.lab)(case)?.into_iter().next();
+        Some(violation.map(|violation| FailingCase { case: case.clone(), violation }))
+    }
+
+    /// Finds every cause for which a state fails.
+    fn explain(&mut self, example: &FailingCase, index: Option<usize>) -> Option<()> {
+        let (calls, mut failing) = (calls_of(&example.case), example.clone());
+        let mut is_explained = false;
+        loop {
+            let state = &failing.case.state;
+            let mended = Arc::new(calls.with_syncs(self.syncs()));
+            let left = mended.risks(state.cut).losing(&state.lost_calls);
+            if left != *state {
+                match self.check(&failing.case.with_state(left))? {
+                    Some(still) => failing = still,
+                    None if is_explained => return Some(()),
+                    None => {
+                        let rules_out =
+                            |cause: &&mut FoundCause| calls.with_syncs(&cause.syncs).check(state).is_err();
+                        let cause = self.causes.iter_mut().find(rules_out);
+                        cause.into_iter().for_each(|cause| cause.examples.extend(index));
+                        return Some(());
+                    }
+                }
+            }
+            let known = (self.causes.len(), self.syncs().count());
+            let cause = self.find_cause(&mended, failing.clone())?;
+            self.causes[cause].examples.extend(index);
+            self.fruitless += usize::from(known == (self.causes.len(), self.syncs().count()));
+            if self.syncs().count() == known.1 || self.is_full() {
+                return Some(());
+            }
+            is_explained = true;
+        }
+    }
+
+    /// Shrinks a state, and returns the index of its cause, which is added if it is new.
+    fn find_cause(&mut self, mended: &Arc<CallRecording>, found: FailingCase) -> Option<usize> {
+        let least = self.shrink(mended, found.clone())?;
+        let (given, state) = (self.given, &least.case.state);
+        let flaws =
+            mended.flaws(state, given.is_fault_blamed, &mut experiment(self.lab, &least.case))?;
+        let (flaw, sync) = self.choose_flaw(mended, &least.case, flaws)?;
+        let (kind, culprit) = (mended.kind_of(flaw), flaw.culprit());
+        let family = match culprit.map(|at| mended.call(at)) {
+            Some(call) => given.story(&least.case).path(call.volume, &mended.family(call)),
+            None => found.violation.kind.to_string(),
+        };
+        let is_same = |it: &FoundCause| it.diagnosis.cause.kind == kind && it.family == family;
+        let index = self.causes.iter().position(is_same).unwrap_or(self.causes.len());
+        if index == self.causes.len() {
+            let experiment = &mut experiment(self.lab, &least.case);
+            let needs = mended.needs((state, flaw), given.is_fault_blamed, experiment)?;
+            let path = culprit.map(|at| given.story(&least.case).known_path(at));
+            let cause = Cause { kind, proven: path.is_some(), path };
+            let needs = Some(needs).filter(|&it| kind != CauseKind::Unknown || it != Needs::Fault);
+            self.causes.push(FoundCause {
+                diagnosis: Diagnosis { cause, needs, text: String::new() },
+                found,
+                least: least.clone(),
+                family,
+                flaw,
+                examples: Vec::new(),
+                forced_syncs: Vec::new(),
+                syncs: Vec::new(),
+            });
+        }
+        let cause = &mut self.causes[index];
+        cause.forced_syncs.extend(sync.as_ref().and(culprit).and_then(|at| mended.forced_sync(at)));
+        cause.syncs.extend(sync);
+        Some(index)
+    }
+
+    /// Shrinks a state. It moves to before a failed call only if a like state fails there too:
+    /// another bug that shows earlier must not take the place of the one that the failure shows.
+    fn shrink(&mut self, mended: &CallRecording, mut failing: FailingCase) -> Option<FailingCase> {
+        let state = failing.case.state.clone();
+        let mut floor = mended.last_sound_cut(state.cut).filter(|&cut| mended.may_cut(cut));
+        if let Some(cut) = floor {
+            let earlier = failing.case.with_state(mended.risks(cut).losing(&state.lost_calls));
+            if let Some(earlier) = self.check(&earlier)? {
+                (failing, floor) = (earlier, None);
+            }
+        }
+        let least = self.shrink_after(floor, mended, failing)?;
+        for state in mended.alike_before_failure(&least.case.state) {
+            if let Some(earlier) = self.check(&least.case.with_state(state))? {
+                return self.shrink_after(None, mended, earlier);
+            }
+        }
+        Some(least)
+    }
+
+    fn shrink_after(
+        &mut self,
+        floor: Option<Position>,
+        mended: &CallRecording,
+        start: FailingCase,
+    ) -> Option<FailingCase> {
+        let limits = ShrinkLimits { may_move_cut: true, treatments: self.given.treatments };
+        let (case, mut failing, mut is_spent) = (start.case.clone(), vec![start], false);
+        let least = mended.shrink(limits, case.state.clone(), &mut |state| {
+            if Some(state.cut) <= floor {
+                return Some(false);
+            }
+            let checked = self.check(&case.with_state(state.clone()));
+            is_spent |= checked.is_none();
+            Some(checked?.map(|it| failing.push(it)).is_some())
+        });
+        failing.into_iter().find(|it| it.case.state == least && !is_spent)
+    }
+
+    /// Picks one of a state's flaws, with the sync that mends it. A lost call may be one that would
+    /// only have repaired the damage, so of several, the one whose sync saves most states is taken.
+    fn choose_flaw(
+        &mut self,
+        mended: &Arc<CallRecording>,
+        least: &CrashCase,
+        flaws: Vec<Flaw>,
+    ) -> Option<(Flaw, Option<MissingSync>)> {
+        let mut suspects: Vec<(Flaw, MissingSync)> = Vec::new();
+        for &flaw in &flaws {
+            let Flaw::Unsynced(lost) = flaw else { continue };
+            let is_new = |sync: &MissingSync| suspects.iter().all(|(_, known)| known != sync);
+            let sync = mended.missing_sync(lost, &least.state).filter(is_new);
+            suspects.extend(sync.map(|sync| (flaw, sync)));
+            if suspects.len() == SUSPECTS_MAX {
+                break;
+            }
+        }
+        let (mut best, is_only) = ((0, flaws[0], None), suspects.len() == 1);
+        for (flaw, sync) in suspects {
+            let tried = if is_only { None } else { Some(self.trial(least, mended.with_syncs([&sync]))?) };
+            match tried {
+                Some(Err((passed, _))) if passed < best.0 => {}
+                Some(Err((passed, _))) => best = (passed + 1, flaw, Some(sync)),
+                None | Some(Ok(_)) => return Some((flaw, Some(sync))),
+            }
+        }
+        Some((best.1, best.2))
+    }
+
+    /// Checks the states that all the syncs leave. One that fails may show a further cause.
+    fn try_fixes(&mut self) -> Option<Trial> {
+        let (mut tried, mut safe): (Vec<CrashCase>, _) = (Vec::new(), None);
+        loop {
+            let is_tried = |case: &CrashCase| tried.iter().any(|it| Arc::ptr_eq(calls_of(it), calls_of(case)));
+            let with_fix = self.causes.iter().filter(|cause| !cause.syncs.is_empty());
+            let Some(case) = with_fix.map(|cause| &cause.least.case).find(|it| !is_tried(it)) else {
+                return safe;
+            };
+            let (case, known) = (case.clone(), self.syncs().count());
+            match self.trial(&case, calls_of(&case).with_syncs(self.syncs()))? {
+                Ok(trial) => {
+                    safe.get_or_insert(trial);
+                    tried.push(case);
+                }
+                Err(_) if self.is_full() => return Some(Trial::StillFails),
+                Err((_, failing)) => {
+                    if self.explain(&failing, None).is_none() || self.syncs().count() == known {
+                        return Some(Trial::StillFails);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Checks states of a mended recording of a case. The error is the first that fails, after the
+    /// number that passed.
+    fn trial(
+        &mut self,
+        case: &CrashCase,
+        mended: CallRecording,
+    ) -> Option<Result<Trial, (usize, FailingCase)>> {
+        let request = PlanRequest {
+            skips_start: case.phase != Phase::Workload,
+            ..PlanRequest::of_workload(self.given.treatments, self.given.trial_states)
+        };
+        let mut plan = CallPlan::new(&Arc::new(mended), request, &mut Seed(0).rng("trial"));
+        let mut states = 0;
+        for state in plan.by_ref() {
+            match self.check(&case.with_state(state))? {
+                Some(failing) => return Some(Err((states, failing))),
+                None => states += 1,
+            }
+        }
+        Some(Ok(Trial::Safe { states, is_exhaustive: plan.is_exhaustive() }))
+    }
+}
+
+/// The lab, as an [`Experiment`](super::cause::Experiment) on variations of one case.
+fn experiment<'a>(
+    lab: Lab<'a>,
+    case: &'a CrashCase,
+) -> impl FnMut(&Arc<CallRecording>, &CrashState, Option<Position>) -> Option<bool> + 'a {
+    move |recording, state, last_answer| {
+        let recording = Recording::Posix(recording.clone());
+        let mut case = CrashCase { recording, ..case.with_state(state.clone()) };
+        if let Some(cut) = last_answer {
+            case.history = Arc::new(case.history.unanswered_after(cut));
+        }
+        lab(&case).map(|violations| !violations.is_empty())
+    }
+}

@@ -1,0 +1,86 @@
+//! The causes of findings on posix volumes, where a state is a list of lost calls.
+
+use std::collections::BTreeSet;
+
+use crashfarm_core::posix::{CauseSearch, FoundCause};
+use crashfarm_core::{
+    CrashCase, Explained, FailingCase, Finding, Kind, Needs, StateOfFinding, UnflushedPolicy,
+};
+
+use super::inquiry::Inquiry;
+use crate::engine::Boot;
+use crate::settings::CrashBy;
+use crate::target::Access;
+
+/// Besides the first of each finding, this many of a run's failing states are traced to a cause.
+const FURTHER_EXAMPLES_MAX: usize = 16;
+/// The fixes are tried on as many states as the run had, within these bounds.
+const TRIAL_STATES: std::ops::RangeInclusive<u64> = 20..=60;
+const STRICT_RULE: &str = "fsync(2) allows this loss. Linux's own filesystems hide it: there, the \
+    fsync of a new file also saves its name.";
+
+/// A cause, with the states of the run that fail for it.
+pub struct Traced {
+    pub found: FoundCause,
+    pub states: Vec<StateOfFinding>,
+    /// The kinds of violation that it has shown.
+    pub kinds: BTreeSet<Kind>,
+}
+
+impl Inquiry<'_> {
+    /// Makes a finding of each cause whose least state a new machine confirms.
+    pub fn explain_calls(&self, alike: &[Finding]) -> Vec<Explained> {
+        let explained = self.trace(alike).into_iter().filter_map(|Traced { found, states, .. }| {
+            let least = self.confirmed(&found.least.case)?;
+            let FailingCase { case, violation } = found.found.clone();
+            let is_shrunk = least.case.state != case.state;
+            let shrunk = is_shrunk.then(|| (least.case.state.clone(), least.violation.clone()));
+            let finding = Finding { case, violation, shrunk, is_minimal: true, ..least };
+            let is_strict = found.diagnosis.needs == Some(Needs::StrictPosix);
+            let finding = self.with_cause(finding, &found, if is_strict { STRICT_RULE } else { "" });
+            Some(Explained { finding, states })
+        });
+        explained.collect()
+    }
+
+    /// Traces the first failing states of the findings to their causes.
+    pub fn trace(&self, alike: &[Finding]) -> Vec<Traced> {
+        let scenario = self.prepared.scenario;
+        let findings = alike.iter().enumerate().filter(|(_, it)| it.violation.kind != Kind::Hang);
+        let mut examples: Vec<(usize, StateOfFinding, &FailingCase)> = Vec::new();
+        for (index, finding) in findings {
+            let turns = finding.examples.iter().enumerate();
+            examples.extend(turns.map(|(turn, (number, it))| (turn, (index, *number), it)));
+        }
+        examples.sort_by_key(|(turn, ..)| *turn);
+        let leading = examples.partition_point(|(turn, ..)| *turn == 0);
+        examples.truncate(leading + FURTHER_EXAMPLES_MAX);
+
+        let is_command = scenario.workload.access() == Access::Files;
+        let search = CauseSearch {
+            treatments: match scenario.crash.by {
+                CrashBy::Process => &[UnflushedPolicy::Keep],
+                _ => &scenario.crash.unflushed,
+            },
+            trial_states: scenario.crash.states.clamp(*TRIAL_STATES.start(), *TRIAL_STATES.end())
+                as usize,
+            // A command is checked with a full disk only after it has been without one.
+            is_fault_blamed: self.is_fault_blamed || is_command,
+            roots: &scenario.shown_roots(),
+            ack: if is_command { "the command's exit" } else { "the ack" },
+        };
+        let lab = &mut |case: &CrashCase| {
+            let checked = (!self.is_over()).then(|| self.prepared.check_state(case, Boot::Warm));
+            Some(checked?.ok()?.violations)
+        };
+        let cases: Vec<&FailingCase> = examples.iter().map(|(.., case)| *case).collect();
+        let traced = search.run(&cases, leading, lab).into_iter().map(|found| {
+            let shown = found.examples.iter().map(|&it| cases[it]);
+            let shown = shown.chain([&found.found, &found.least]);
+            let kinds = shown.map(|failing| failing.violation.kind).collect();
+            let states = found.examples.iter().map(|&it| examples[it].1).collect();
+            Traced { found, states, kinds }
+        });
+        traced.collect()
+    }
+}

@@ -1,0 +1,113 @@
+//! Finding the causes of a run's violations, and making one finding of each cause.
+
+use std::time::{Duration, Instant};
+
+use crashfarm_core::posix::FoundCause;
+use crashfarm_core::{
+    CrashCase, Diagnosis, Effect, FailingCase, Finding, Kind, Seed, cause_signature, regroup,
+    signature,
+};
+
+use crate::engine::{Engine, Observer, PreparedScenario, Progress, RunLimits, RunOutcome, catch_panic};
+use crate::target::Access;
+
+/// The time for all experiments of a run. Most end far sooner. It is generous, since a finding
+/// whose cause is missed has another signature, and so counts as new.
+const BUDGET: Duration = Duration::from_secs(180);
+
+/// The experiments on the findings of one run.
+pub(super) struct Inquiry<'a> {
+    pub prepared: &'a PreparedScenario<'a>,
+    pub seed: Seed,
+    pub limits: RunLimits,
+    pub observer: Observer<'a>,
+    /// Whether the violations have not shown without the scenario's faults.
+    pub is_fault_blamed: bool,
+    /// Whether the scenario comes from a stored finding, so that none of its host paths may be used.
+    pub is_stored: bool,
+}
+
+/// Regroups a run's findings by cause. `shrink` is the `--shrink` argument, of which 0 skips this.
+pub fn find_causes(
+    engine: &Engine,
+    outcome: &mut RunOutcome,
+    limits: &RunLimits,
+    shrink: Option<Duration>,
+    observer: Observer<'_>,
+) {
+    let RunOutcome { scenario, results, .. } = outcome;
+    if results.findings.is_empty() || shrink.is_some_and(|time| time.is_zero()) {
+        return;
+    }
+    let began = Instant::now();
+    let inquiry = Inquiry {
+        prepared: &PreparedScenario::new(engine, scenario, outcome.root.clone(), &limits.cancel),
+        seed: outcome.seed,
+        limits: within(limits, shrink.unwrap_or_default()),
+        observer,
+        is_fault_blamed: results.faults.iter().any(|it| it.effect == Some(Effect::LostData)),
+        is_stored: false,
+    };
+    let checked = results.states.len() as u64;
+    // If this fails, the findings stay as they were found.
+    match catch_panic(|| Ok(inquiry.regroup(results.findings.clone(), checked))) {
+        Ok((findings, notes)) => {
+            results.findings = findings;
+            notes.into_iter().for_each(|note| results.add_note(note));
+        }
+        Err(error) => results.add_note(format!("no cause could be looked for: {error:#}")),
+    }
+    outcome.total_time += began.elapsed();
+}
+
+/// The limits of an inquiry that was given at least this time.
+pub(super) fn within(limits: &RunLimits, time: Duration) -> RunLimits {
+    let time = time.max(BUDGET).min(limits.time_left());
+    RunLimits { deadline: Instant::now().checked_add(time), ..limits.clone() }
+}
+
+impl Inquiry<'_> {
+    /// Returns the findings, each with a diagnosis, and notes for the run.
+    pub fn regroup(&self, mut alike: Vec<Finding>, checked: u64) -> (Vec<Finding>, Vec<String>) {
+        (self.observer)(Progress::Doing("looking for the cause"));
+        let (causes, notes) = match self.prepared.scenario.is_posix() {
+            true => (self.explain_calls(&alike), Vec::new()),
+            false => self.explain_disks(&mut alike),
+        };
+        let mut findings = regroup(alike, causes, checked);
+        for finding in findings.iter_mut().filter(|finding| finding.diagnosis.is_none()) {
+            finding.diagnosis = Some(Diagnosis::unknown(match finding.violation.kind {
+                Kind::Hang => "Each experiment on a hang would take a whole timeout.",
+                _ if self.is_over() => "The time ran out; `crashfarm explain` tries again.",
+                _ => "The violation did not show reliably enough for experiments.",
+            }));
+        }
+        (findings, notes)
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.limits.is_spent() || self.limits.cancel.is_cancelled()
+    }
+
+    /// A finding for a case, if a cold boot shows a violation there.
+    pub fn confirmed(&self, case: &CrashCase) -> Option<Finding> {
+        let found = self.prepared.confirm(case, &[]).ok()?;
+        let violation = found.violations.into_iter().next()?;
+        let symptom = signature(&self.prepared.scenario.name, &violation);
+        Some(Finding::new(symptom, FailingCase { case: case.clone(), violation }, found.logs))
+    }
+
+    /// Gives a finding its cause. `evidence` is lines on how that was tied to the finding.
+    pub fn with_cause(&self, mut finding: Finding, found: &FoundCause, evidence: &str) -> Finding {
+        let (scenario, Diagnosis { cause, text, .. }) = (self.prepared.scenario, &found.diagnosis);
+        if cause.proven {
+            finding.signature = cause_signature(&scenario.name, cause.kind, &found.family);
+        }
+        // For `check`, the headline and the few calls say it all.
+        let is_plain = cause.proven && scenario.workload.access() == Access::Files;
+        let sentence = if is_plain { String::new() } else { format!("{cause}\n") };
+        let text = format!("{sentence}{text}\n{evidence}").trim_end().to_owned();
+        finding.diagnosis = Some(Diagnosis { text, ..found.diagnosis.clone() });
+        finding
+    }
+}

@@ -1,0 +1,232 @@
+//! Tying the violations of a real filesystem to the causes that the scenario's twin has shown.
+//!
+//! A state belongs to a cause at once if no other could explain it, and that one has shown the same
+//! kind of violation. Otherwise the scenario is recorded again on its own filesystem, while the
+//! guest makes the missing syncs: first all of them, and then all but those of one cause.
+
+use std::collections::BTreeSet;
+
+use crashfarm_core::posix::{CAUSES_MAX, ForcedSync};
+use crashfarm_core::{
+    CacheMode, CrashCase, Diagnosis, Explained, Finding, Kind, Needs, Phase, RunResults,
+    StateOfFinding, Verdict, text,
+};
+
+use super::calls::Traced;
+use super::inquiry::Inquiry;
+use super::twin::{has_only_small_values, is_creation, narrowed};
+use crate::engine::{self, Progress, Variation};
+use crate::settings::CrashBy;
+
+/// How many states a recording with forced syncs gets.
+const STATES: u64 = 36;
+
+const ONLY_CAUSE: &str =
+    "The calls are those of a run on posix volumes, where nothing else gave this violation.";
+const GONE_WITH_SYNC: &str = "The calls are those of a run on posix volumes. With that sync, the \
+    violation no longer showed on the real filesystem either.";
+const STAYS_ALONE: &str = "The calls are those of a run on posix volumes. This state is from a \
+    recording on the real filesystem in which crashfarm made the syncs that other causes lack.";
+
+/// A failing state of the run, and the causes that could explain it, by their indexes.
+struct Doubtful {
+    state: StateOfFinding,
+    kind: Kind,
+    causes: Vec<usize>,
+}
+
+/// What ties one cause to the real filesystem.
+#[derive(Default)]
+struct Tie {
+    states: Vec<StateOfFinding>,
+    evidence: Option<&'static str>,
+    /// What showed when every other cause was mended.
+    alone: Option<Finding>,
+}
+
+impl Tie {
+    fn add(&mut self, state: StateOfFinding, evidence: &'static str) {
+        self.states.push(state);
+        self.evidence.get_or_insert(evidence);
+    }
+
+    fn holds(&self) -> bool {
+        self.alone.is_some() || !self.states.is_empty()
+    }
+}
+
+fn could_explain(cause: &Traced, case: &CrashCase) -> bool {
+    let has_phase = match cause.found.least.case.phase {
+        Phase::Workload => true,
+        Phase::Recovery { .. } => matches!(case.phase, Phase::Recovery { .. }),
+        Phase::Setup | Phase::FirstStart => {
+            is_creation(case.phase) || case.conditions.is_setup_unsynced
+        }
+    };
+    has_phase && (cause.found.diagnosis.needs != Some(Needs::Fault) || case.follows_fault())
+}
+
+fn can_be_mended(cause: &Traced) -> bool {
+    !cause.found.forced_syncs.is_empty()
+}
+
+impl Inquiry<'_> {
+    /// Returns the causes, and notes for the run. A finding that no cause explains gets what the
+    /// experiments on its own disks can tell.
+    pub fn explain_disks(&self, alike: &mut [Finding]) -> (Vec<Explained>, Vec<String>) {
+        let mut volumes = self.prepared.scenario.volumes.iter();
+        if let Some((name, _)) = volumes.find(|(_, it)| it.cache == CacheMode::IgnoresFlush) {
+            let why = format!(
+                "The disk of /{name} ignores flushes, so no sync there can keep data safe. Run \
+                 without `cache: ignores-flush` to learn whether the target has a bug of its own."
+            );
+            alike.iter_mut().for_each(|it| it.diagnosis = Some(Diagnosis::unknown(&why)));
+            return Default::default();
+        }
+        if alike.iter().all(|finding| finding.violation.kind == Kind::Hang) {
+            return Default::default();
+        }
+        let twin = self.causes_on_posix(alike);
+        let causes = twin.as_deref().unwrap_or_default();
+        let (mut explained, mut unshown) = (Vec::new(), Vec::new());
+        for (cause, tie) in causes.iter().zip(self.tie(causes, alike)) {
+            match self.exhibit(&tie, alike) {
+                Some((finding, evidence)) => explained.push(Explained {
+                    finding: self.with_cause(finding, &cause.found, evidence),
+                    states: tie.states,
+                }),
+                None => unshown.push(cause),
+            }
+        }
+        let is_explained = |index| explained.iter().flat_map(|it| &it.states).any(|it| it.0 == index);
+        for (_, finding) in alike.iter_mut().enumerate().filter(|(index, _)| !is_explained(*index)) {
+            let suspects = causes.iter().filter(|cause| could_explain(cause, &finding.case));
+            self.try_disks(finding, &suspects.collect::<Vec<_>>(), twin.as_ref().err());
+        }
+        let note = |cause: &Traced| {
+            let cause = &cause.found.diagnosis.cause;
+            let path = text::one_line(cause.path.as_ref()?);
+            Some(format!("`fs: posix` also shows a loss that fsync(2) allows: {}, {path}", cause.kind))
+        };
+        let notes = unshown.into_iter().filter(|_| !explained.is_empty()).filter_map(note).collect();
+        (explained, notes)
+    }
+
+    /// The state that stands for a cause, and how it was tied to that.
+    fn exhibit(&self, tie: &Tie, alike: &[Finding]) -> Option<(Finding, &'static str)> {
+        if let Some(alone) = &tie.alone {
+            return Some((alone.clone(), STAYS_ALONE));
+        }
+        let is_first = |&&(index, number): &&StateOfFinding| alike[index].first_at() == number;
+        let finding = match tie.states.iter().find(is_first) {
+            Some(&(index, _)) => alike[index].clone(),
+            None => {
+                let &(index, number) = tie.states.first()?;
+                let (_, failing) = alike[index].examples.iter().find(|it| it.0 == number)?;
+                self.confirmed(&failing.case)?
+            }
+        };
+        Some((finding, tie.evidence?))
+    }
+
+    /// Returns one tie for each cause.
+    fn tie(&self, causes: &[Traced], alike: &[Finding]) -> Vec<Tie> {
+        let mut ties: Vec<Tie> = causes.iter().map(|_| Tie::default()).collect();
+        let mut doubtful = Vec::new();
+        for (index, finding) in alike.iter().enumerate() {
+            for (number, failing) in &finding.examples {
+                let (state, kind) = ((index, *number), finding.violation.kind);
+                let possible = (0..causes.len()).filter(|&it| could_explain(&causes[it], &failing.case));
+                match possible.collect::<Vec<_>>() {
+                    none if none.is_empty() => {}
+                    one if one.len() == 1 && causes[one[0]].kinds.contains(&kind) => {
+                        ties[one[0]].add(state, ONLY_CAUSE);
+                    }
+                    causes => doubtful.push(Doubtful { state, kind, causes }),
+                }
+            }
+        }
+        // Making its disks would run the host's mkfs with a stranger's options.
+        if !doubtful.is_empty() && !self.is_stored && causes.iter().any(can_be_mended) {
+            self.settle(&doubtful, causes, alike, &mut ties);
+        }
+        ties
+    }
+
+    /// Returns `None` if a recording proves nothing.
+    fn settle(
+        &self,
+        doubtful: &[Doubtful],
+        causes: &[Traced],
+        alike: &[Finding],
+        ties: &mut [Tie],
+    ) -> Option<()> {
+        (self.observer)(Progress::Doing("recording again with the missing syncs"));
+        let control = self.record_with_syncs(causes, None, alike, &BTreeSet::new())?;
+        let stubborn: BTreeSet<Kind> = control.iter().map(|it| it.violation.kind).collect();
+        // With too many causes to list, what is left may be due to one that is not listed.
+        for finding in control.into_iter().filter(|_| causes.len() < CAUSES_MAX) {
+            let left = |&it: &usize| !can_be_mended(&causes[it]) && could_explain(&causes[it], &finding.case);
+            if let [only] = (0..causes.len()).filter(left).collect::<Vec<_>>()[..] {
+                ties[only].alone.get_or_insert(finding);
+            }
+        }
+        let suspects_of = |Doubtful { kind, causes: possible, .. }: &Doubtful| -> Vec<usize> {
+            let fits = |&&it: &&usize| can_be_mended(&causes[it]) != stubborn.contains(kind);
+            possible.iter().filter(fits).copied().collect()
+        };
+        for state in doubtful {
+            match suspects_of(state)[..] {
+                [only] if can_be_mended(&causes[only]) => ties[only].add(state.state, GONE_WITH_SYNC),
+                _ => {}
+            }
+        }
+        let open: BTreeSet<usize> = doubtful.iter().flat_map(suspects_of).collect();
+        for index in open.into_iter().filter(|&it| can_be_mended(&causes[it])) {
+            if !ties[index].holds() {
+                let found = self.record_with_syncs(causes, Some(index), alike, &stubborn);
+                let mut found = found.into_iter().flatten();
+                ties[index].alone = found.find(|it| !stubborn.contains(&it.violation.kind));
+            }
+        }
+        for state in doubtful {
+            if ties.iter().all(|tie| !tie.states.contains(&state.state)) {
+                let shown = suspects_of(state).into_iter().filter(|&it| ties[it].holds());
+                let likeliest = shown.min_by_key(|&it| !causes[it].kinds.contains(&state.kind));
+                likeliest.into_iter().for_each(|it| ties[it].states.push(state.state));
+            }
+        }
+        Some(())
+    }
+
+    /// Runs the scenario with every cause mended, or every cause `but` one. That run ends at the
+    /// first violation that is not of a `known` kind.
+    fn record_with_syncs(
+        &self,
+        causes: &[Traced],
+        but: Option<usize>,
+        alike: &[Finding],
+        known: &BTreeSet<Kind>,
+    ) -> Option<Vec<Finding>> {
+        let mended = causes.iter().enumerate().filter(|(index, _)| Some(*index) != but);
+        let forced: Vec<ForcedSync> =
+            mended.flat_map(|(_, cause)| cause.found.forced_syncs.clone()).collect();
+        let mut scenario = narrowed(self.prepared.scenario, alike);
+        if self.prepared.scenario.crash.by != CrashBy::PowerCut || scenario.crash.states > STATES {
+            scenario.crash.states = STATES;
+        }
+        let is_enough = |results: &RunResults| {
+            but.is_some() && results.findings.iter().any(|it| !known.contains(&it.violation.kind))
+        };
+        let variation = Variation {
+            root: Some(&self.prepared.root),
+            has_only_small_values: has_only_small_values(alike),
+            forced_syncs: &forced,
+            is_enough: Some(&is_enough),
+        };
+        let varied = (&scenario, variation);
+        let run = || engine::run_varied(self.prepared.engine, varied, self.seed, &self.limits, &|_| {});
+        let results = (!self.is_over()).then(run)?.results;
+        (results.verdict() != Verdict::Inconclusive).then_some(results.findings)
+    }
+}

@@ -1,0 +1,136 @@
+//! Running a scenario again on posix volumes, to learn the causes of what a real filesystem showed.
+//!
+//! The twin's volumes have the rules that Linux's filesystems keep, so its states include theirs.
+
+use std::time::Instant;
+
+use crashfarm_core::{
+    CrashCase, Effect, Expect, Finding, Phase, RunResults, Seed, UnflushedPolicy, text,
+};
+
+use super::calls::Traced;
+use super::inquiry::Inquiry;
+use crate::engine::{self, PreparedScenario, RunLimits, Variation};
+use crate::scenario::Scenario;
+use crate::settings::{CrashBy, Filesystem, Volume};
+use crate::workload::Length;
+
+/// The twin checks at least this many states, and ends once it has shown every kind of violation.
+const STATES_MIN: usize = 16;
+/// After this many it ends if it has shown any.
+const STATES_WITH_VIOLATION_MAX: usize = 120;
+const STATES_MAX: u64 = 400;
+
+pub fn examples(findings: &[Finding]) -> impl Iterator<Item = &CrashCase> {
+    findings.iter().flat_map(|finding| &finding.examples).map(|(_, failing)| &failing.case)
+}
+
+/// The scenario with power cuts, and without the conditions that none of its findings needed.
+pub fn narrowed(scenario: &Scenario, findings: &[Finding]) -> Scenario {
+    let any = |needs: fn(&CrashCase) -> bool| examples(findings).any(needs);
+    let mut narrow = Scenario { expect: Expect::Violation, ..scenario.clone() };
+    narrow.crash.by = CrashBy::PowerCut;
+    narrow.crash.write_after = any(|case| case.checks.write_after);
+    if !any(|case| is_creation(case.phase) || case.conditions.is_setup_unsynced) {
+        narrow.crash.during_setup = Some(false);
+    }
+    let keeps_harm = any(CrashCase::follows_fault) || scenario.workload.length() == Length::UntilFault;
+    narrow.faults.retain(|fault| match fault.recovery_depth() {
+        0 => keeps_harm || !fault.is_harmful(),
+        _ => any(|case| matches!(case.phase, Phase::Recovery { .. })),
+    });
+    narrow
+}
+
+pub fn has_only_small_values(findings: &[Finding]) -> bool {
+    examples(findings).all(|case| case.conditions.value_bytes_max.is_none())
+}
+
+pub fn is_creation(phase: Phase) -> bool {
+    matches!(phase, Phase::Setup | Phase::FirstStart)
+}
+
+fn on_posix(scenario: &Scenario, findings: &[Finding], ordered_appends: bool) -> Scenario {
+    let mut twin = narrowed(scenario, findings);
+    twin.name += " on posix";
+    for volume in twin.volumes.values_mut() {
+        *volume = Volume {
+            fs: Filesystem::Posix,
+            size: volume.size,
+            copy_of: volume.copy_of.take(),
+            fsync_saves_name: true,
+            ordered_appends,
+            ..Volume::default()
+        };
+    }
+    twin.faults.retain(|fault| !fault.needs_held_calls());
+    twin.crash.states = STATES_MAX;
+    // A power cut loses the page cache, whatever becomes of the disk's.
+    twin.crash.unflushed = match scenario.crash.by {
+        CrashBy::Process => vec![UnflushedPolicy::Keep],
+        _ => UnflushedPolicy::ALL.to_vec(),
+    };
+    twin
+}
+
+impl Inquiry<'_> {
+    /// The causes that the twin shows. The error is a sentence on why there are none.
+    pub fn causes_on_posix(&self, findings: &[Finding]) -> Result<Vec<Traced>, String> {
+        let scenario = self.prepared.scenario;
+        let reads_host = scenario.volumes.values().any(|volume| volume.copy_of.is_some())
+            || !scenario.workload.host_files().is_ok_and(|files| files.is_empty());
+        if self.is_stored && reads_host {
+            return Err("Its workload takes files from the host, so it was not run again.".into());
+        }
+        // Appends are nearly always in order there, and a gap in one would be a cause of its own.
+        let ordered = self.run_twin(&on_posix(scenario, findings, true), self.seed, findings)?;
+        if !ordered.is_empty() {
+            return Ok(ordered);
+        }
+        let (twin, seed) = (on_posix(scenario, findings, false), self.seed.derive("twin"));
+        Some(self.run_twin(&twin, seed, findings)?)
+            .filter(|causes| !causes.is_empty())
+            .ok_or("The scenario passes on posix volumes, where blocks of 4 KiB do not tear.".into())
+    }
+
+    fn run_twin(
+        &self,
+        twin: &Scenario,
+        seed: Seed,
+        findings: &[Finding],
+    ) -> Result<Vec<Traced>, String> {
+        let is_enough = |results: &RunResults| {
+            let has_all = findings.iter().all(|finding| results.has_found(finding.violation.kind));
+            let wanted = if has_all { STATES_MIN } else { STATES_WITH_VIOLATION_MAX };
+            !results.findings.is_empty() && results.states.len() >= wanted
+        };
+        let variation = Variation {
+            root: self.is_stored.then_some(&self.prepared.root),
+            has_only_small_values: has_only_small_values(findings),
+            is_enough: Some(&is_enough),
+            ..Variation::default()
+        };
+        // The rest of the time is for the experiments on what it finds.
+        let deadline = Instant::now().checked_add(self.limits.time_left() / 3);
+        let (engine, limits) = (self.prepared.engine, RunLimits { deadline, ..self.limits.clone() });
+        let outcome = engine::run_varied(engine, (twin, variation), seed, &limits, &|_| {});
+        let results = outcome.results;
+        if let Some(reason) = results.reasons.first().filter(|_| results.findings.is_empty()) {
+            let reason = reason.to_string();
+            let reason = text::excerpt(reason.lines().next().unwrap_or_default());
+            return Err(format!("A run on posix volumes was inconclusive: {reason}."));
+        }
+        let inquiry = Inquiry {
+            prepared: &PreparedScenario::new(engine, twin, outcome.root, &limits.cancel),
+            limits: self.limits.clone(),
+            is_fault_blamed: self.is_fault_blamed
+                || results.faults.iter().any(|fault| fault.effect == Some(Effect::LostData)),
+            ..*self
+        };
+        let causes = inquiry.trace(&results.findings);
+        if causes.is_empty() && !results.findings.is_empty() {
+            return Err("The scenario fails on posix volumes too, but no experiment there came to an end.".into());
+        }
+        Ok(causes)
+    }
+}
