@@ -14,7 +14,7 @@ description: A file that is replaced by write, sync, rename, sync keeps its ackn
 
 target:
   command:
-    # Runs once, before the workload.
+    # Makes the starting files, on empty volumes.
     setup: echo 0 > /data/counter
     # Runs after each crash, and prints what is stored as KEY VALUE lines.
     dump: echo "counter $(cat /data/counter)"

@@ -14,7 +14,8 @@ pub struct Crash {
     pub states: u64,
     /// What becomes of writes that were not flushed. Default: all four for power-cut, else keep.
     pub unflushed: Vec<UnflushedPolicy>,
-    /// Crash during a command target's `setup` too. Default: if it only runs the target's program.
+    /// Crash a command target during its `setup` and its first start too. Default: the first start,
+    /// and `setup` if it only runs the target's program.
     pub during_setup: Option<bool>,
     /// What the rest of the machine does, each in recordings of its own. Default: all three.
     pub background: Vec<Background>,

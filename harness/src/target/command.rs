@@ -27,7 +27,7 @@ const KILLED_BY_SIGPIPE: Exit = Exit::Code(141);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CommandConfig {
-    /// Runs once; the volumes are then synced.
+    /// Makes the starting files on empty volumes. It may be crashed too, and then runs again.
     pub setup: Option<String>,
     /// Runs a server in the foreground, and again after each crash.
     pub start: Option<String>,

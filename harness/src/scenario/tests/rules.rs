@@ -50,6 +50,46 @@ fn guest_and_volumes() {
 }
 
 #[test]
+fn posix_volumes() {
+    assert_refused(
+        &format!("{SCRIPT}volumes: {{data: {{fs: posix}}}}"),
+        &[
+            ("volumes.log={fs: xfs}", "all volumes are posix, or none, and `log` is xfs"),
+            ("volumes.data.mount_options=sync", "has no disk"),
+            ("volumes.data.mkfs_options=-q", "has no disk"),
+            ("volumes.data.cache=write-through", "has no disk"),
+            ("volumes.data.sector_size=4096", "has no disk"),
+            ("volumes.data.size=512K", "posix needs at least 1MiB"),
+            ("volumes.data.copy_of=/usr", "needs `guest.rootfs: host`"),
+            ("crash.by=kill", "no machine to kill"),
+            ("crash.by=sysrq", "no machine to kill"),
+            ("faults=[neighbour_fsync]", "no journal"),
+        ],
+    );
+    let database = one(MINIDB, &["volumes.data={fs: posix, fsync_saves_name: true}"]);
+    assert_eq!(database.volumes["wal"], database.volumes["data"]);
+}
+
+#[test]
+fn the_files_of_one_command() {
+    assert_refused(
+        "target: {files: {atomic: true}}\nworkload: {command: {run: [touch, a]}}",
+        &[
+            ("workload.command.run=[]", "needs a program"),
+            ("workload.command.disk_full=true", "needs `fs: posix`"),
+            ("workload.script.run=x", "cannot run this workload"),
+            ("target.files.dump=cat a", "replace this rule"),
+            ("target.files.verify=' '", "cannot be empty"),
+            ("target.files.ignore=['a[']", "unclosed character class"),
+            ("volumes.log={}", "exactly one volume"),
+            ("promise=consistent", "`prefix` or `durable`"),
+            ("faults=[restart]", "takes no faults"),
+            ("crash.by=kill", "needs `crash.by: power-cut`"),
+        ],
+    );
+}
+
+#[test]
 fn databases() {
     assert_refused(
         MINIDB,
