@@ -55,7 +55,7 @@ fn diagnose(program: &Program) -> Option<Diagnosis> {
         _ => None,
     };
     let story = Story { recording, state, roots: &[String::new()], ack: "the ack" };
-    let (calls, fix) = (story.calls(flaw, repair.as_ref()), story.fix(flaw, repair.as_ref()));
+    let (calls, fix) = (story.calls(flaw), story.fix(flaw, repair.as_ref()));
     Some(Diagnosis { cause: (recording.kind_of(flaw), needs), text: format!("\n{calls}{fix}") })
 }
 
@@ -100,7 +100,8 @@ fn a_replacement_that_lacks_both_syncs() {
   2  write   tmp, 4 bytes
   3  rename  tmp to a        <- lost: its folder was never synced
      the ack
-Fix: fsync the folder . after call 3 and before the ack, and fsync the new file before call 3. \
+Fix: fsync the folder . after call 3 and before the ack,
+     and fsync the new a before call 3.
 With that, every state is safe.",
     );
 }
@@ -113,8 +114,8 @@ fn a_file_that_is_overwritten_in_place() {
         "
   1  truncate  a to 0 bytes    <- the crash comes after this
   2  write     a, 4 bytes      <- not reached
-No fsync can help: the change is not atomic, and a kill after call 1 shows it.
-Fix: write a new file, fsync it, and rename it into place, or have recovery handle that state.",
+The change is not atomic, so no fsync can help.
+Fix: write a new file, fsync it, and rename it into place; or have recovery handle that state.",
     );
 }
 
@@ -157,8 +158,8 @@ fn a_write_that_can_tear() {
         (CauseKind::NotAtomic, Needs::PowerCut),
         "
   1  write  a, 9000 bytes    <- lost in part
-No fsync can help: a write of several blocks, like call 1, can survive in part.
-Fix: write a new file, fsync it, and rename it into place, or have recovery handle that state.",
+A write of several blocks can survive in part, so no fsync can help.
+Fix: write a new file, fsync it, and rename it into place; or have recovery handle that state.",
     );
 }
 
@@ -184,7 +185,6 @@ fn a_failed_sync_that_is_only_tried_again() {
   2  fsync  a             <- failed
   3  fsync  a
      the ack
-Fix: heed the failure of call 2. After a short write, write the rest or fail; after a failed \
-fsync, count the unsynced data as lost.",
+Fix: when call 2 fails, count the unsynced data as lost. Another fsync does not save it.",
     );
 }

@@ -165,7 +165,7 @@ impl Bench {
 /// With `has_prelude`, the promise starts only after some of the work.
 pub fn random(has_prelude: bool, rng: &mut ChaCha8Rng) -> Recorded {
     let volumes = (0..rng.random_range(1..=3)).map(|_| Volume {
-        fs: *Filesystem::ALL.choose(rng).unwrap(),
+        fs: *Filesystem::REAL.choose(rng).unwrap(),
         cache: *[Volatile, Volatile, Volatile, WriteThrough, IgnoresFlush].choose(rng).unwrap(),
         sector_size: Size(*[512, 512, 1024, 4096].choose(rng).unwrap()),
         ..Volume::default()
