@@ -67,4 +67,9 @@ mod tests {
     fn escape_sequences_are_spelt_out() {
         assert_eq!(printable("a\x1b[2J\r\n\tb\r"), "a\\u{1b}[2J\n\tb\\u{d}");
     }
+
+    #[test]
+    fn a_name_cannot_forge_a_line() {
+        assert_eq!(one_line("/v/\x1b[2J\nCause: b"), "/v/\\u{1b}[2J\\nCause: b");
+    }
 }

@@ -1,69 +1,80 @@
-//! Programs with one mistake each, and what a user is told of it.
+//! Programs with a mistake or two, and what a user is told of each.
 
 use std::sync::Arc;
 
 use super::oracle::Listing;
 use super::program::Program;
 use super::{listings, plan};
-use crate::posix::{CallRecording, Flaw, Question, Story};
+use crate::posix::{CauseSearch, ForcedSync, FoundCause, NameChange};
 use crate::{
-    Action, CauseKind, CrashState, Event, IoKind, LostCalls, Needs, PlanRequest, Position, Seed,
-    ShrinkLimits, UnflushedPolicy,
+    CauseKind, CrashCase, CrashState, Event, FailingCase, History, IoKind, Kind, Needs, Op, OpEnd,
+    OpOutcome, Position, Recording, Seed, UnflushedPolicy, Violation,
 };
 
 const STATES: usize = 100;
 
-struct Diagnosis {
-    cause: (CauseKind, Needs),
-    text: String,
+/// Says whether these files break the promise, after this many acks.
+type Rule<'a> = &'a dyn Fn(&Listing, u64) -> bool;
+
+fn bytes<'a>(files: &'a Listing, path: &str) -> Option<&'a Vec<u8>> {
+    files.get(path)?.1.as_ref()
 }
 
-/// Whether a state breaks the promise: the file `a` is new after the ack. Before it, one that
-/// existed is old or new.
-fn fails(recording: &Arc<CallRecording>, state: &CrashState, question: Question) -> Option<bool> {
-    let bytes = |state: &CrashState| {
-        let mut files: Listing = listings(recording, state).remove(0);
-        files.remove("a").map(|(_, bytes)| bytes)
+fn causes_by(program: &Program, breaks: Rule<'_>, is_fault_blamed: bool) -> Vec<FoundCause> {
+    let recording = program.recording();
+    let acks = recording.events().filter(|(_, event)| matches!(event, Event::Ack { .. }));
+    let op = |(at, _)| {
+        let end = Some(OpEnd { at, outcome: OpOutcome::Acked });
+        Op { client: String::new(), writes: Default::default(), tried: Position(0), end }
     };
-    let ends = [Position(0), recording.last_cut()];
-    let [old, new] = ends.map(|cut| bytes(&CrashState::of_calls(cut, LostCalls::new())));
-    let heard = match question {
-        Question::SameViolationWithAcksBefore(cut) => cut,
-        Question::SameViolation | Question::AnyViolation => state.cut,
+    let history = Arc::new(History { ops: acks.map(op).collect(), ..History::default() });
+    let violations = |case: &CrashCase| {
+        let files = listings(case.recording.as_posix().unwrap(), &case.state).remove(0);
+        let is_broken = breaks(&files, case.history.acks_before(case.state.cut));
+        Vec::from_iter(is_broken.then(|| Violation::new(Kind::LostAck, "", "")))
     };
-    let mut events = recording.events().take(heard.0);
-    let is_acked = events.any(|(_, event)| matches!(event, Event::Ack { .. }));
-    Some(bytes(state) != new && (is_acked || (old.is_some() && bytes(state) != old)))
+    let failing = plan(&recording, STATES, &mut Seed(1).rng("plan")).filter_map(|state| {
+        let case = CrashCase::new(Recording::Posix(recording.clone()), history.clone(), state);
+        violations(&case).pop().map(|violation| FailingCase { case, violation })
+    });
+    let failing: Vec<FailingCase> = failing.collect();
+    let search = CauseSearch {
+        treatments: &UnflushedPolicy::ALL,
+        trial_states: STATES,
+        is_fault_blamed,
+        roots: &[String::new()],
+        ack: "the ack",
+    };
+    search.run(&Vec::from_iter(&failing), 1, &mut |case| Some(violations(case)))
 }
 
-/// Shrinks the first state that fails, and explains it.
-fn diagnose(program: &Program) -> Option<Diagnosis> {
-    let (recording, treatments) = (&program.recording(), &UnflushedPolicy::ALL);
-    let mut shows = |state: &CrashState| fails(recording, state, Question::SameViolation);
-    let mut plan = plan(recording, STATES, &mut Seed(1).rng("plan"));
-    let first = plan.find(|state| shows(state) == Some(true))?;
-    let state =
-        &recording.shrink(ShrinkLimits { may_move_cut: true, treatments }, first, &mut shows);
-
-    let is_due_to_fault =
-        recording.calls().any(|(_, call)| matches!(call.action, Action::Fail { .. }));
-    let flaw = recording.flaws(state, is_due_to_fault, &mut fails)[0];
-    let needs = recording.needs(state, is_due_to_fault, &mut fails);
-    let request = PlanRequest::of_workload(treatments, STATES);
-    let repair = match flaw {
-        Flaw::Unsynced(at) => Some(recording.repair((at, state.clone()), request, &mut fails)),
-        _ => None,
+/// The causes under the promise that the file `a` is new after the ack. Before it, one that existed
+/// is old or new.
+fn causes(program: &Program) -> Vec<FoundCause> {
+    let recording = program.recording();
+    let [old, new] = [Position(0), recording.last_cut()]
+        .map(|cut| listings(&recording, &CrashState::of_calls(cut, Default::default())).remove(0));
+    let (old, new) = (bytes(&old, "a"), bytes(&new, "a"));
+    let breaks = |files: &Listing, acks| {
+        bytes(files, "a") != new && (acks > 0 || (old.is_some() && bytes(files, "a") != old))
     };
-    let story = Story { recording, state, roots: &[String::new()], ack: "the ack" };
-    let (calls, fix) = (story.calls(flaw), story.fix(flaw, repair.as_ref()));
-    Some(Diagnosis { cause: (recording.kind_of(flaw), needs), text: format!("\n{calls}{fix}") })
+    causes_by(program, &breaks, false)
+}
+
+fn named(causes: &[FoundCause]) -> Vec<(CauseKind, &str, Needs)> {
+    let named = causes.iter().map(|found| {
+        let cause = &found.diagnosis.cause;
+        assert!(cause.proven, "{}", found.diagnosis.text);
+        (cause.kind, cause.path.as_deref().unwrap(), found.diagnosis.needs.unwrap())
+    });
+    named.collect()
 }
 
 #[track_caller]
-fn assert_told(program: &Program, cause: (CauseKind, Needs), text: &str) {
-    let found = diagnose(program).expect("no state fails");
-    assert!(found.text == text, "{}", found.text);
-    assert_eq!(found.cause, cause);
+fn assert_told(program: &Program, (kind, needs): (CauseKind, Needs), text: &str) {
+    let found = causes(program);
+    assert_eq!(named(&found), [(kind, "a", needs)]);
+    assert!(found[0].diagnosis.text == text[1..], "{}", found[0].diagnosis.text);
 }
 
 fn with_old_file() -> Program {
@@ -74,7 +85,7 @@ fn with_old_file() -> Program {
 fn a_careful_replacement_is_safe() {
     let mut program = with_old_file();
     program.create("tmp").write("tmp", 0..9000).fsync("tmp").rename("tmp", "a").fsync("").ack();
-    assert!(diagnose(&program).is_none());
+    assert!(causes(&program).is_empty());
 }
 
 #[test]
@@ -91,19 +102,16 @@ Fix: fsync the new file before call 3. With that, every state is safe.",
 }
 
 #[test]
-fn a_replacement_that_lacks_both_syncs() {
-    assert_told(
-        with_old_file().create("tmp").write("tmp", 0..4).rename("tmp", "a").ack(),
-        (CauseKind::NameNotSynced, Needs::PowerCut),
-        "
-  1  create  tmp
-  2  write   tmp, 4 bytes
-  3  rename  tmp to a        <- lost: its folder was never synced
-     the ack
-Fix: fsync the folder . after call 3 and before the ack,
-     and fsync the new a before call 3.
-With that, every state is safe.",
-    );
+fn a_replacement_that_lacks_both_syncs_has_two_causes() {
+    let mut found = causes(with_old_file().create("tmp").write("tmp", 0..4).rename("tmp", "a").ack());
+    found.sort_by_key(|cause| cause.diagnosis.cause.kind);
+    let kinds = [CauseKind::NotSynced, CauseKind::NameNotSynced];
+    assert_eq!(named(&found), kinds.map(|kind| (kind, "a", Needs::PowerCut)));
+    for cause in &found {
+        assert!(cause.diagnosis.text.ends_with("With that and the other fix, every state is safe."));
+    }
+    assert!(found[0].forced_syncs[0].covers(0, "tmp"));
+    assert_eq!(found[1].forced_syncs, [ForcedSync::Names { volume: 0, change: NameChange::Rename }]);
 }
 
 #[test]
@@ -148,7 +156,7 @@ fn a_new_file_whose_name_only_linux_saves() {
 Fix: fsync the folder . after call 1 and before the ack. With that, every state is safe.",
     );
     program.rules[0].fsync_saves_name = true;
-    assert!(diagnose(&program).is_none());
+    assert!(causes(&program).is_empty());
 }
 
 #[test]
@@ -187,4 +195,74 @@ fn a_failed_sync_that_is_only_tried_again() {
      the ack
 Fix: when call 2 fails, count the unsynced data as lost. Another fsync does not save it.",
     );
+}
+
+/// Each ack promises four more bytes of the file `a`.
+fn lacks_records(files: &Listing, acks: u64) -> bool {
+    let written = bytes(files, "a").into_iter().flatten().take_while(|&&byte| byte != 0).count();
+    (written as u64) < 4 * acks
+}
+
+#[test]
+fn a_log_that_recovery_never_reads_is_not_blamed() {
+    let mut program = Program::with_files(&["a", "debug.log"], 0);
+    for start in [0, 4, 8] {
+        program.write("debug.log", start..start + 4).write("a", start..start + 4).ack();
+    }
+    let found = causes_by(&program, &lacks_records, false);
+    assert_eq!(named(&found), [(CauseKind::NotSynced, "a", Needs::PowerCut)]);
+}
+
+#[test]
+fn of_two_files_on_a_full_disk_the_one_that_recovery_needs_is_blamed() {
+    let mut program = Program::with_files(&["a", "debug.log"], 0);
+    program.write("debug.log", 0..4).write("a", 0..4).fsync("a").ack();
+    program.fail("a", IoKind::Write).fail("debug.log", IoKind::Write).fsync("a").ack();
+    let found = causes_by(&program, &lacks_records, false);
+    assert_eq!(named(&found), [(CauseKind::ErrorIgnored, "a", Needs::Fault)]);
+}
+
+#[test]
+fn a_bug_that_needs_no_fault_does_not_hide_one_that_does() {
+    let mut program = Program::with_files(&["a"], 0);
+    program.write("a", 0..4).ack().write("a", 4..6).fail("a", IoKind::Write).ack();
+    let found = causes_by(&program, &lacks_records, false);
+    let found = named(&found);
+    assert!(found.contains(&(CauseKind::NotSynced, "a", Needs::PowerCut)), "{found:?}");
+    assert!(found.contains(&(CauseKind::ErrorIgnored, "a", Needs::Fault)), "{found:?}");
+    assert_eq!(found.len(), 2);
+}
+
+#[test]
+fn a_failure_that_only_came_earlier_is_not_blamed() {
+    let mut program = Program::with_files(&["a", "debug.log"], 4);
+    program.truncate("a", 0).write("a", 0..4).fsync("a").fail("debug.log", IoKind::Write);
+    program.truncate("a", 0).write("a", 0..4).fsync("a");
+    let found = causes_by(&program, &|files, _| bytes(files, "a").unwrap().is_empty(), true);
+    assert_eq!(named(&found), [(CauseKind::NotAtomic, "a", Needs::Kill)]);
+}
+
+#[test]
+fn a_short_write_in_place_needs_the_fault() {
+    let mut program = with_old_file();
+    program.write("a", 0..2).fail("a", IoKind::Write);
+    let old = listings(&program.recording(), &CrashState::of_calls(Position(0), Default::default()));
+    let found = causes_by(&program, &|files, _| *files != old[0], false);
+    assert_eq!(named(&found), [(CauseKind::NotAtomic, "a", Needs::Fault)]);
+}
+
+#[test]
+fn files_that_share_a_number_are_one_family_and_others_are_not() {
+    let families = |paths: [&str; 2]| {
+        let mut program = Program::with_files(&paths, 0);
+        program.write(paths[0], 0..4).write(paths[1], 0..4).ack();
+        let is_empty = |files: &Listing, path| bytes(files, path).unwrap().is_empty();
+        let breaks = |files: &Listing, acks| acks > 0 && paths.iter().any(|it| is_empty(files, it));
+        let mut all: Vec<_> = causes_by(&program, &breaks, false).into_iter().map(|it| it.family).collect();
+        all.sort();
+        all
+    };
+    assert_eq!(families(["7.heap", "7.index"]), ["#"]);
+    assert_eq!(families(["7.log", "8.table"]), ["#.log", "#.table"]);
+    assert_eq!(families(["db", "db.wal"]), ["db", "db.wal"]);
 }

@@ -193,3 +193,26 @@ fn postgres_blocks(path: &str, lost: &[Range<u64>]) -> Option<Vec<u64>> {
     }
     Some(lost_bytes.into_keys().collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_torn_relation_names_the_blocks_that_are_half_there() {
+        let lost = [4096..3 * 8192, 5 * 8192..5 * 8192 + 512];
+        assert_eq!(postgres_blocks("/data/pg/base/5/16384", &lost), Some(vec![0, 5]));
+        let whole = [0..8192, 8192..16384];
+        let blocks = postgres_blocks("/data/pg/global/1262_vm.1", &whole);
+        assert_eq!(blocks, Some(vec![131_072, 131_073]));
+        assert_eq!(postgres_blocks("/data/pg/pg_xact/0000", &lost), None);
+        assert_eq!(postgres_blocks("/data/pg/global/pg_control", &lost), None);
+    }
+
+    #[test]
+    fn the_lost_sectors_are_those_between_the_kept() {
+        let run = |first, end| Sectors { first, end };
+        let lost = without(&[run(8, 24)], vec![run(16, 20), run(0, 10)]);
+        assert_eq!(lost, [run(10, 16), run(20, 24)]);
+    }
+}
