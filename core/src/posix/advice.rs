@@ -8,8 +8,7 @@ use crate::text::{count, one_line};
 use crate::timeline::{Event, Position};
 use crate::words::IoKind;
 
-const REPLACE: &str =
-    "Fix: write a new file, fsync it, and rename it into place; or have recovery handle that state.";
+const REPLACE: &str = "Fix: write a new file, fsync it, and rename it into place; or have recovery handle that state.";
 
 impl Story<'_> {
     /// What to do about a flaw. `trial` is that of its sync together with those of `others` causes.
@@ -43,7 +42,9 @@ impl Story<'_> {
             (Flaw::Unheeded(_), _) => format!(
                 "Fix: when {call} fails or comes up short, do not go on as if it had worked."
             ),
-            (Flaw::Unsynced(_) | Flaw::Unknown, _) => format!("Fix, not tested: sync {call} in time."),
+            (Flaw::Unsynced(_) | Flaw::Unknown, _) => {
+                format!("Fix, not tested: sync {call} in time.")
+            }
         }
     }
 

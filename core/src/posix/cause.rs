@@ -116,7 +116,8 @@ impl CallRecording {
 
     /// The state at `cut` that loses every call which is like one that `state` loses.
     pub(super) fn losing_alike(&self, state: &CrashState, cut: Position) -> CrashState {
-        let lost: Vec<_> = state.lost_calls.keys().map(|&at| self.likeness(self.call(at))).collect();
+        let lost: Vec<_> =
+            state.lost_calls.keys().map(|&at| self.likeness(self.call(at))).collect();
         self.risks(cut).losing_all(|risk| lost.contains(&self.likeness(risk.call)))
     }
 

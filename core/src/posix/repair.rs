@@ -21,7 +21,10 @@ pub struct MissingSync {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trial {
     /// This many states passed, and none failed.
-    Safe { states: usize, is_exhaustive: bool },
+    Safe {
+        states: usize,
+        is_exhaustive: bool,
+    },
     StillFails,
     /// There was no time to check them.
     Untested,

@@ -135,8 +135,9 @@ impl Search<'_, '_> {
                     Some(still) => failing = still,
                     None if is_explained => return Some(()),
                     None => {
-                        let rules_out =
-                            |cause: &&mut FoundCause| calls.with_syncs(&cause.syncs).check(state).is_err();
+                        let rules_out = |cause: &&mut FoundCause| {
+                            calls.with_syncs(&cause.syncs).check(state).is_err()
+                        };
                         let cause = self.causes.iter_mut().find(rules_out);
                         cause.into_iter().for_each(|cause| cause.examples.extend(index));
                         return Some(());
@@ -250,7 +251,8 @@ impl Search<'_, '_> {
         }
         let (mut best, is_only) = ((0, flaws[0], None), suspects.len() == 1);
         for (flaw, sync) in suspects {
-            let tried = if is_only { None } else { Some(self.trial(least, mended.with_syncs([&sync]))?) };
+            let tried =
+                if is_only { None } else { Some(self.trial(least, mended.with_syncs([&sync]))?) };
             match tried {
                 Some(Err((passed, _))) if passed < best.0 => {}
                 Some(Err((passed, _))) => best = (passed + 1, flaw, Some(sync)),
@@ -264,9 +266,11 @@ impl Search<'_, '_> {
     fn try_fixes(&mut self) -> Option<Trial> {
         let (mut tried, mut safe): (Vec<CrashCase>, _) = (Vec::new(), None);
         loop {
-            let is_tried = |case: &CrashCase| tried.iter().any(|it| Arc::ptr_eq(calls_of(it), calls_of(case)));
+            let is_tried =
+                |case: &CrashCase| tried.iter().any(|it| Arc::ptr_eq(calls_of(it), calls_of(case)));
             let with_fix = self.causes.iter().filter(|cause| !cause.syncs.is_empty());
-            let Some(case) = with_fix.map(|cause| &cause.least.case).find(|it| !is_tried(it)) else {
+            let Some(case) = with_fix.map(|cause| &cause.least.case).find(|it| !is_tried(it))
+            else {
                 return safe;
             };
             let (case, known) = (case.clone(), self.syncs().count());

@@ -205,7 +205,8 @@ impl RunResults {
         let checks = Checks { write_after: violation.is_after_more_writes(), ..case.checks };
         let (kind, number) = (violation.kind, self.states.len() as u64);
         let failing = FailingCase { case: CrashCase { checks, ..case.clone() }, violation };
-        let of_kind = (0..self.findings.len()).filter(|&it| self.findings[it].violation.kind == kind);
+        let of_kind =
+            (0..self.findings.len()).filter(|&it| self.findings[it].violation.kind == kind);
         let of_kind: Vec<usize> = of_kind.collect();
         let same = of_kind.iter().find(|&&it| self.findings[it].signature == signature);
         let index = same.or(of_kind.get(FINDINGS_PER_KIND_MAX - 1)).copied().unwrap_or_else(|| {

@@ -254,19 +254,11 @@ pub enum Message {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Notice {
     /// A process was refused space on this volume, or else its last block is gone.
-    OutOfSpace {
-        volume: usize,
-        is_refusal: bool,
-    },
+    OutOfSpace { volume: usize, is_refusal: bool },
     /// The size of the guest's dirty page cache.
-    Dirty {
-        kib: u64,
-    },
+    Dirty { kib: u64 },
     /// The agent has committed a journal, after the call with this number or by the clock.
-    JournalCommitted {
-        volume: usize,
-        after_call: Option<u32>,
-    },
+    JournalCommitted { volume: usize, after_call: Option<u32> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

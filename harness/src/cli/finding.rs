@@ -175,7 +175,8 @@ pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
 pub fn explain(arguments: &Explain, cancel: &Cancel) -> Result<(), Failure> {
     let (mut stored, cache) = arguments.finding_args.open()?;
     let has_guest = !arguments.no_guest && stored.has_guest();
-    let guests = has_guest.then(|| Guests::new(&stored, cache, &arguments.host, &[])).transpose()?;
+    let guests =
+        has_guest.then(|| Guests::new(&stored, cache, &arguments.host, &[])).transpose()?;
     let (prepared, mut shrinking) = (guests.as_ref().map(|it| it.prepare(cancel)), None);
     if let Some(prepared) = &prepared {
         shrinking = triage::diagnose(prepared, &mut stored)

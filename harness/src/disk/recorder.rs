@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use crashfarm_core::posix::CallRecording;
 use crashfarm_core::{
-    Call, DiskRecording, Event, IoKind, Layer, Mark, Position, Recording, Sectors,
-    TimedEvent, Volumes,
+    Call, DiskRecording, Event, IoKind, Layer, Mark, Position, Recording, Sectors, TimedEvent,
+    Volumes,
 };
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng};

@@ -6,9 +6,7 @@ use anyhow::{Result, ensure};
 use crashfarm_agent::protocol::Request;
 use crashfarm_core::{Conditions, CrashCase, History, Phase, Reason, Recording};
 
-use super::conditions::{
-    RecordingPlan, Start, crashes_creation, start_background_early,
-};
+use super::conditions::{RecordingPlan, Start, crashes_creation, start_background_early};
 use super::driver::{WorkloadResult, run_workload};
 use super::dry_run::Uncrashed;
 use super::options::{Purpose, WorkloadOptions};

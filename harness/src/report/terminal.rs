@@ -7,7 +7,7 @@ use crashfarm_core::text::count;
 use crashfarm_core::{Conditions, Expect, Verdict, text};
 
 use crate::engine::RunOutcome;
-use crate::results::{FaultEntry, FindingEntry, Novelty, RunEntry, Summary};
+use crate::results::{FaultEntry, Novelty, RunEntry, Summary};
 
 /// A run that has just been stored.
 pub struct EndedRun<'a> {
@@ -22,8 +22,7 @@ pub fn outcome(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> String {
     for fault in &entry.faults {
         text += &text::indent(&fault_line(fault), 2);
     }
-    let mut findings: Vec<_> =
-        outcome.results.findings.iter().zip(&entry.findings).collect();
+    let mut findings: Vec<_> = outcome.results.findings.iter().zip(&entry.findings).collect();
     findings.sort_by_key(|(_, listed)| listed.kind);
     for (finding, listed) in findings {
         let described = format!(

@@ -30,16 +30,18 @@ pub struct Traced {
 impl Inquiry<'_> {
     /// Makes a finding of each cause whose least state a new machine confirms.
     pub fn explain_calls(&self, alike: &[Finding]) -> Vec<Explained> {
-        let explained = self.trace(alike).into_iter().filter_map(|Traced { found, states, .. }| {
-            let least = self.confirmed(&found.least.case)?;
-            let FailingCase { case, violation } = found.found.clone();
-            let is_shrunk = least.case.state != case.state;
-            let shrunk = is_shrunk.then(|| (least.case.state.clone(), least.violation.clone()));
-            let finding = Finding { case, violation, shrunk, is_minimal: true, ..least };
-            let is_strict = found.diagnosis.needs == Some(Needs::StrictPosix);
-            let finding = self.with_cause(finding, &found, if is_strict { STRICT_RULE } else { "" });
-            Some(Explained { finding, states })
-        });
+        let explained =
+            self.trace(alike).into_iter().filter_map(|Traced { found, states, .. }| {
+                let least = self.confirmed(&found.least.case)?;
+                let FailingCase { case, violation } = found.found.clone();
+                let is_shrunk = least.case.state != case.state;
+                let shrunk = is_shrunk.then(|| (least.case.state.clone(), least.violation.clone()));
+                let finding = Finding { case, violation, shrunk, is_minimal: true, ..least };
+                let is_strict = found.diagnosis.needs == Some(Needs::StrictPosix);
+                let finding =
+                    self.with_cause(finding, &found, if is_strict { STRICT_RULE } else { "" });
+                Some(Explained { finding, states })
+            });
         explained.collect()
     }
 

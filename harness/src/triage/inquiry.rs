@@ -8,7 +8,9 @@ use crashfarm_core::{
     signature,
 };
 
-use crate::engine::{Engine, Observer, PreparedScenario, Progress, RunLimits, RunOutcome, catch_panic};
+use crate::engine::{
+    Engine, Observer, PreparedScenario, Progress, RunLimits, RunOutcome, catch_panic,
+};
 use crate::target::Access;
 
 /// The time for all experiments of a run. Most end far sooner. It is generous, since a finding

@@ -98,17 +98,23 @@ impl Inquiry<'_> {
                 None => unshown.push(cause),
             }
         }
-        let is_explained = |index| explained.iter().flat_map(|it| &it.states).any(|it| it.0 == index);
-        for (_, finding) in alike.iter_mut().enumerate().filter(|(index, _)| !is_explained(*index)) {
+        let is_explained =
+            |index| explained.iter().flat_map(|it| &it.states).any(|it| it.0 == index);
+        for (_, finding) in alike.iter_mut().enumerate().filter(|(index, _)| !is_explained(*index))
+        {
             let suspects = causes.iter().filter(|cause| could_explain(cause, &finding.case));
             self.try_disks(finding, &suspects.collect::<Vec<_>>(), twin.as_ref().err());
         }
         let note = |cause: &Traced| {
             let cause = &cause.found.diagnosis.cause;
             let path = text::one_line(cause.path.as_ref()?);
-            Some(format!("`fs: posix` also shows a loss that fsync(2) allows: {}, {path}", cause.kind))
+            Some(format!(
+                "`fs: posix` also shows a loss that fsync(2) allows: {}, {path}",
+                cause.kind
+            ))
         };
-        let notes = unshown.into_iter().filter(|_| !explained.is_empty()).filter_map(note).collect();
+        let notes =
+            unshown.into_iter().filter(|_| !explained.is_empty()).filter_map(note).collect();
         (explained, notes)
     }
 
@@ -136,7 +142,8 @@ impl Inquiry<'_> {
         for (index, finding) in alike.iter().enumerate() {
             for (number, failing) in &finding.examples {
                 let (state, kind) = ((index, *number), finding.violation.kind);
-                let possible = (0..causes.len()).filter(|&it| could_explain(&causes[it], &failing.case));
+                let possible =
+                    (0..causes.len()).filter(|&it| could_explain(&causes[it], &failing.case));
                 match possible.collect::<Vec<_>>() {
                     none if none.is_empty() => {}
                     one if one.len() == 1 && causes[one[0]].kinds.contains(&kind) => {
@@ -166,7 +173,9 @@ impl Inquiry<'_> {
         let stubborn: BTreeSet<Kind> = control.iter().map(|it| it.violation.kind).collect();
         // With too many causes to list, what is left may be due to one that is not listed.
         for finding in control.into_iter().filter(|_| causes.len() < CAUSES_MAX) {
-            let left = |&it: &usize| !can_be_mended(&causes[it]) && could_explain(&causes[it], &finding.case);
+            let left = |&it: &usize| {
+                !can_be_mended(&causes[it]) && could_explain(&causes[it], &finding.case)
+            };
             if let [only] = (0..causes.len()).filter(left).collect::<Vec<_>>()[..] {
                 ties[only].alone.get_or_insert(finding);
             }
@@ -177,7 +186,9 @@ impl Inquiry<'_> {
         };
         for state in doubtful {
             match suspects_of(state)[..] {
-                [only] if can_be_mended(&causes[only]) => ties[only].add(state.state, GONE_WITH_SYNC),
+                [only] if can_be_mended(&causes[only]) => {
+                    ties[only].add(state.state, GONE_WITH_SYNC)
+                }
                 _ => {}
             }
         }
@@ -225,7 +236,8 @@ impl Inquiry<'_> {
             is_enough: Some(&is_enough),
         };
         let varied = (&scenario, variation);
-        let run = || engine::run_varied(self.prepared.engine, varied, self.seed, &self.limits, &|_| {});
+        let run =
+            || engine::run_varied(self.prepared.engine, varied, self.seed, &self.limits, &|_| {});
         let results = (!self.is_over()).then(run)?.results;
         (results.verdict() != Verdict::Inconclusive).then_some(results.findings)
     }

@@ -31,7 +31,8 @@ pub fn diagnose(prepared: &PreparedScenario<'_>, stored: &mut StoredFinding) -> 
         is_fault_blamed: false,
         is_stored: true,
     };
-    let (symptom, failing) = (signature(&manifest.scenario.name, &violation), FailingCase { case, violation });
+    let (symptom, failing) =
+        (signature(&manifest.scenario.name, &violation), FailingCase { case, violation });
     let mut alike = Finding::new(symptom, failing.clone(), Logs::default());
     (alike.states, alike.examples) = ([1].into(), vec![(1, failing)]);
     let (findings, _) = inquiry.regroup(vec![alike], 1);

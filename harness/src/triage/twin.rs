@@ -34,7 +34,8 @@ pub fn narrowed(scenario: &Scenario, findings: &[Finding]) -> Scenario {
     if !any(|case| is_creation(case.phase) || case.conditions.is_setup_unsynced) {
         narrow.crash.during_setup = Some(false);
     }
-    let keeps_harm = any(CrashCase::follows_fault) || scenario.workload.length() == Length::UntilFault;
+    let keeps_harm =
+        any(CrashCase::follows_fault) || scenario.workload.length() == Length::UntilFault;
     narrow.faults.retain(|fault| match fault.recovery_depth() {
         0 => keeps_harm || !fault.is_harmful(),
         _ => any(|case| matches!(case.phase, Phase::Recovery { .. })),
@@ -88,9 +89,9 @@ impl Inquiry<'_> {
             return Ok(ordered);
         }
         let (twin, seed) = (on_posix(scenario, findings, false), self.seed.derive("twin"));
-        Some(self.run_twin(&twin, seed, findings)?)
-            .filter(|causes| !causes.is_empty())
-            .ok_or("The scenario passes on posix volumes, where blocks of 4 KiB do not tear.".into())
+        Some(self.run_twin(&twin, seed, findings)?).filter(|causes| !causes.is_empty()).ok_or(
+            "The scenario passes on posix volumes, where blocks of 4 KiB do not tear.".into(),
+        )
     }
 
     fn run_twin(
@@ -112,7 +113,8 @@ impl Inquiry<'_> {
         };
         // The rest of the time is for the experiments on what it finds.
         let deadline = Instant::now().checked_add(self.limits.time_left() / 3);
-        let (engine, limits) = (self.prepared.engine, RunLimits { deadline, ..self.limits.clone() });
+        let (engine, limits) =
+            (self.prepared.engine, RunLimits { deadline, ..self.limits.clone() });
         let outcome = engine::run_varied(engine, (twin, variation), seed, &limits, &|_| {});
         let results = outcome.results;
         if let Some(reason) = results.reasons.first().filter(|_| results.findings.is_empty()) {
@@ -129,7 +131,10 @@ impl Inquiry<'_> {
         };
         let causes = inquiry.trace(&results.findings);
         if causes.is_empty() && !results.findings.is_empty() {
-            return Err("The scenario fails on posix volumes too, but no experiment there came to an end.".into());
+            return Err(
+                "The scenario fails on posix volumes too, but no experiment there came to an end."
+                    .into(),
+            );
         }
         Ok(causes)
     }

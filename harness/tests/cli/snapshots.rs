@@ -94,7 +94,8 @@ fn each_ending_of_a_run() {
 #[test]
 fn explanations() {
     for name in ["disk-full", "minidb", "torn", "trace-hole", "volumes"] {
-        let ran = Sandbox::new().crashfarm(&["explain", "--no-guest", "--disk", &export(name)]).exits(0);
+        let ran =
+            Sandbox::new().crashfarm(&["explain", "--no-guest", "--disk", &export(name)]).exits(0);
         assert_snapshot!(format!("explain-{name}"), ran.said);
     }
 }

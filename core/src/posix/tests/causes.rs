@@ -103,15 +103,21 @@ Fix: fsync the new file before call 3. With that, every state is safe.",
 
 #[test]
 fn a_replacement_that_lacks_both_syncs_has_two_causes() {
-    let mut found = causes(with_old_file().create("tmp").write("tmp", 0..4).rename("tmp", "a").ack());
+    let mut found =
+        causes(with_old_file().create("tmp").write("tmp", 0..4).rename("tmp", "a").ack());
     found.sort_by_key(|cause| cause.diagnosis.cause.kind);
     let kinds = [CauseKind::NotSynced, CauseKind::NameNotSynced];
     assert_eq!(named(&found), kinds.map(|kind| (kind, "a", Needs::PowerCut)));
     for cause in &found {
-        assert!(cause.diagnosis.text.ends_with("With that and the other fix, every state is safe."));
+        assert!(
+            cause.diagnosis.text.ends_with("With that and the other fix, every state is safe.")
+        );
     }
     assert!(found[0].forced_syncs[0].covers(0, "tmp"));
-    assert_eq!(found[1].forced_syncs, [ForcedSync::Names { volume: 0, change: NameChange::Rename }]);
+    assert_eq!(
+        found[1].forced_syncs,
+        [ForcedSync::Names { volume: 0, change: NameChange::Rename }]
+    );
 }
 
 #[test]
@@ -246,7 +252,8 @@ fn a_failure_that_only_came_earlier_is_not_blamed() {
 fn a_short_write_in_place_needs_the_fault() {
     let mut program = with_old_file();
     program.write("a", 0..2).fail("a", IoKind::Write);
-    let old = listings(&program.recording(), &CrashState::of_calls(Position(0), Default::default()));
+    let old =
+        listings(&program.recording(), &CrashState::of_calls(Position(0), Default::default()));
     let found = causes_by(&program, &|files, _| *files != old[0], false);
     assert_eq!(named(&found), [(CauseKind::NotAtomic, "a", Needs::Fault)]);
 }
@@ -258,7 +265,8 @@ fn files_that_share_a_number_are_one_family_and_others_are_not() {
         program.write(paths[0], 0..4).write(paths[1], 0..4).ack();
         let is_empty = |files: &Listing, path| bytes(files, path).unwrap().is_empty();
         let breaks = |files: &Listing, acks| acks > 0 && paths.iter().any(|it| is_empty(files, it));
-        let mut all: Vec<_> = causes_by(&program, &breaks, false).into_iter().map(|it| it.family).collect();
+        let mut all: Vec<_> =
+            causes_by(&program, &breaks, false).into_iter().map(|it| it.family).collect();
         all.sort();
         all
     };

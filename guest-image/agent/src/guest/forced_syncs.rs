@@ -56,7 +56,11 @@ impl ForcedSyncs {
             }
             None => Vec::from_iter(self.wanted_file(call).map(Synced::File)),
         };
-        self.due.extend(syncs.into_iter().map(|of| DueSync { thread: call.thread, repeats: 0, of }));
+        self.due.extend(syncs.into_iter().map(|of| DueSync {
+            thread: call.thread,
+            repeats: 0,
+            of,
+        }));
     }
 
     /// The file that a call's first argument stands for, if it is one to sync.

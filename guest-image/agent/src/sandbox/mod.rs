@@ -106,9 +106,9 @@ impl Machine for Sandbox {
             }
             Request::KernelLog => Ok(Handled::Now(Answer::Text(String::new()))),
             // The server's port is always relayed, and the kernel is not ours to watch.
-            Request::Expose { .. }
-            | Request::StopFaults
-            | Request::WatchDirty => Ok(Handled::Now(Answer::Done)),
+            Request::Expose { .. } | Request::StopFaults | Request::WatchDirty => {
+                Ok(Handled::Now(Answer::Done))
+            }
             other => bail!("only a guest can do {other:?}"),
         }
     }

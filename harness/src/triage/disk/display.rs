@@ -3,7 +3,7 @@
 use std::fmt::{Display, Formatter, Result};
 
 use crashfarm_core::CacheMode;
-use crashfarm_core::text::one_line;
+use crashfarm_core::text::{count, one_line};
 
 use super::facts::{LostOp, VolumeAtCut};
 use super::places::{LostRange, LostWrite};
@@ -28,7 +28,8 @@ impl Display for DisksAtCut {
         writeln!(f, "The disks at the cut:")?;
         self.volumes.iter().try_for_each(|volume| writeln!(f, "  {volume}"))?;
         let mut damage: Vec<&LostWrite> = self.damage.iter().collect();
-        damage.sort_by_key(|write| (write.places.as_ref().is_none_or(Vec::is_empty), !write.is_torn));
+        damage
+            .sort_by_key(|write| (write.places.as_ref().is_none_or(Vec::is_empty), !write.is_torn));
         damage.iter().try_for_each(|write| writeln!(f, "  {write}"))
     }
 }
@@ -60,7 +61,12 @@ impl Display for LostWrite {
             Some([]) => "metadata, or a file that is gone",
             Some(places) => return f.write_str(&listed(places)),
         };
-        write!(f, "bytes {:?} of the disk of {} ({owner})", self.sectors.bytes(), one_line(&self.volume))
+        write!(
+            f,
+            "bytes {:?} of the disk of {} ({owner})",
+            self.sectors.bytes(),
+            one_line(&self.volume)
+        )
     }
 }
 

@@ -25,7 +25,10 @@ pub fn describe_disks(
         return Ok("Posix volumes have no disks.\n".to_owned());
     };
     let mut damage = places::damage(&scenario.mount_points(), disks, &case.state);
-    prepared.into_iter().try_for_each(|it| places::locate(it, disks, case.state.cut, &mut damage))?;
-    let (lost, volumes) = (facts::lost_op(case, violation), facts::volumes(scenario, disks, &case.state));
+    prepared
+        .into_iter()
+        .try_for_each(|it| places::locate(it, disks, case.state.cut, &mut damage))?;
+    let (lost, volumes) =
+        (facts::lost_op(case, violation), facts::volumes(scenario, disks, &case.state));
     Ok(DisksAtCut { lost, volumes, damage }.to_string())
 }

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use crashfarm_core::text::one_line;
 use crashfarm_core::{
-    Cause, CauseKind, CrashCase, Diagnosis, Fate, Finding, Kind, Needs, Sectors, Survivors, cause_signature,
-    posix,
+    Cause, CauseKind, CrashCase, Diagnosis, Fate, Finding, Kind, Needs, Sectors, Survivors,
+    cause_signature, posix,
 };
 
 use super::places::{self, LostWrite, without};
@@ -28,13 +28,19 @@ struct Restoring {
 impl Inquiry<'_> {
     /// Gives a diagnosis to a finding that no cause has been tied to. `suspects` are the twin's
     /// causes, and `why_none` says why it has none.
-    pub fn try_disks(&self, finding: &mut Finding, suspects: &[&Traced], why_none: Option<&String>) {
+    pub fn try_disks(
+        &self,
+        finding: &mut Finding,
+        suspects: &[&Traced],
+        why_none: Option<&String>,
+    ) {
         if finding.violation.kind == Kind::Hang {
             return;
         }
         let Restoring { cures, is_tear } = self.restore_files(&finding.case).unwrap_or_default();
         if let ([path], true) = (&cures[..], is_tear) {
-            let cause = Cause { kind: CauseKind::NotAtomic, path: Some(path.clone()), proven: true };
+            let cause =
+                Cause { kind: CauseKind::NotAtomic, path: Some(path.clone()), proven: true };
             let text = format!(
                 "{cause}\nThe crash tore a write to it. The state passes with that write whole, \
                  and with none of it, so no fsync can help.\nFix: write the data to another place \
@@ -47,7 +53,10 @@ impl Inquiry<'_> {
         }
         let mut lines: Vec<String> = why_none.into_iter().cloned().collect();
         lines.extend(cures.iter().map(|path| {
-            format!("Suspect: the state passes once the lost writes of {} are restored.", one_line(path))
+            format!(
+                "Suspect: the state passes once the lost writes of {} are restored.",
+                one_line(path)
+            )
         }));
         for Traced { found, .. } in suspects.iter().filter(|it| it.found.diagnosis.cause.proven) {
             let cause = Cause { proven: false, ..found.diagnosis.cause.clone() };
@@ -72,7 +81,10 @@ impl Inquiry<'_> {
         // A state that the fault model forbids, or that cannot be checked, shows nothing.
         let passes = |case: CrashCase| {
             !self.is_over()
-                && self.prepared.check_state(&case, Boot::Warm).is_ok_and(|it| it.violations.is_empty())
+                && self
+                    .prepared
+                    .check_state(&case, Boot::Warm)
+                    .is_ok_and(|it| it.violations.is_empty())
         };
         let places = damage.iter().flat_map(|write| write.places.iter().flatten());
         let paths: BTreeSet<&str> = places.map(|place| place.path.as_str()).collect();
@@ -105,12 +117,15 @@ fn changed(
     let mut changed = case.clone();
     let logs = case.recording.as_block().into_iter().flat_map(|disks| disks.volume_logs());
     for (volume, log) in logs.enumerate() {
-        changed.state.volumes[volume] = Survivors::choose(log, case.state.cut, |write| {
-            match damage.binary_search_by_key(&(volume, write), |damage| damage.write) {
-                Ok(index) => Fate::Torn(without(&[damage[index].sectors], loses(&damage[index]))),
-                Err(_) => Fate::Kept,
-            }
-        });
+        changed.state.volumes[volume] =
+            Survivors::choose(log, case.state.cut, |write| {
+                match damage.binary_search_by_key(&(volume, write), |damage| damage.write) {
+                    Ok(index) => {
+                        Fate::Torn(without(&[damage[index].sectors], loses(&damage[index])))
+                    }
+                    Err(_) => Fate::Kept,
+                }
+            });
     }
     changed
 }
