@@ -1,10 +1,23 @@
 # Long runs that measure crashfarm itself. None is part of `make test`.
 
-.PHONY: calibrate endurance bench
+.PHONY: calibrate endurance endurance-posix compare-models check-memory bench
 
 calibrate endurance: build
 	$(call install,python3)
 	python3 tools/$@.py $(CRASHFARM) $(ARGS)
+
+# make endurance-posix [STATES=100000]
+endurance-posix: build
+	$(call install,python3 postgresql sqlite3 redis-server redis-tools)
+	python3 tools/endurance.py $(CRASHFARM) --posix $(or $(STATES),100000) $(ARGS)
+
+compare-models: build
+	$(call install,python3)
+	python3 tools/calibrate.py $(CRASHFARM) --models --seeds 2 $(ARGS)
+
+check-memory: build
+	$(call install,python3)
+	python3 tools/check_memory.py $(CRASHFARM) $(ARGS)
 
 # make bench [LAZYFS=BINARY] [ARGS='sqlite boot']
 bench:

@@ -28,6 +28,31 @@ def cell(entries: list[Entry]) -> str:
     return text + (f", {doubtful} inconclusive" if doubtful else "")
 
 
+def of(bug: str, entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry["name"] == bug]
+
+
+def kinds(entries: list[Entry]) -> set[str]:
+    return {finding["kind"] for entry in entries for finding in entry["findings"]}
+
+
+def compare_models(runner: Runner, bugs: list[str], flags: list[str], sets: list[str]) -> int:
+    """Fails if ext4 shows a kind of violation for some bug, and posix does not."""
+    ext4, posix = (
+        runner.run(fs, *bugs, *flags, sets=[f"volumes.data.fs={fs}", *sets])
+        for fs in ["ext4", "posix"]
+    )
+    rows, has_gap = [], False
+    for bug in bugs:
+        real, model = of(bug, ext4), of(bug, posix)
+        missed = kinds(real) - kinds(model)
+        has_gap |= bool(missed) or not kinds(model)
+        shown = [", ".join(sorted(some)) or "none" for some in (kinds(real), missed)]
+        rows.append([f"`{bug.removeprefix(PREFIX)}`", cell(real), cell(model), *shown])
+    print_table(["bug", "ext4", "posix", "kinds on ext4", "of those, missed by posix"], rows)
+    return int(has_gap)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("crashfarm")
@@ -36,13 +61,19 @@ def main() -> int:
     parser.add_argument("--round-seeds", default="2", help="for process and VM kills")
     parser.add_argument("--rounds", default="3")
     parser.add_argument("--jobs", default="2")
+    parser.add_argument("--models", action="store_true", help="compare ext4 with posix instead")
+    parser.add_argument("--states", default="200", help="with --models, for each run")
+    parser.add_argument("--bug", action="append", help="only this one; may be repeated")
     arguments = parser.parse_args()
     runner = Runner(arguments.crashfarm, arguments.out, "calibrate")
-    bugs = runner.builtins(PREFIX)
+    bugs = [PREFIX + bug for bug in arguments.bug or []] or runner.builtins(PREFIX)
+    common = ["--seed", "1", "--shrink", "0s", "--jobs", arguments.jobs]
+    if arguments.models:
+        flags = [*common, "--seeds", arguments.seeds]
+        return compare_models(runner, bugs, flags, [f"crash.states={arguments.states}"])
 
     def run(by: str, scenarios: list[str], seeds: str, *sets: str) -> list[Entry]:
-        flags = ["--seed", "1", "--seeds", seeds, "--fail-fast", "--shrink", "0s"]
-        return runner.run(by, *scenarios, *flags, "--jobs", arguments.jobs, sets=sets)
+        return runner.run(by, *scenarios, *common, "--seeds", seeds, "--fail-fast", sets=sets)
 
     def by_rounds(by: str, scenarios: list[str]) -> list[Entry]:
         sets = [f"crash.by={by}", f"crash.states={arguments.rounds}"]
@@ -52,9 +83,6 @@ def main() -> int:
     kills = by_rounds("kill", bugs)
     # Killing a process cuts no recovery's writes short.
     processes = by_rounds("process", [bug for bug in bugs if "recovery" not in bug])
-
-    def of(bug: str, entries: list[Entry]) -> list[Entry]:
-        return [entry for entry in entries if entry["name"] == bug]
 
     print("Seeds that caught it (the median and the most states until they did):\n")
     methods = [processes, kills, snapshots]

@@ -1,6 +1,7 @@
-"""Checks that correct minidb shows no finding, over its workloads and settings."""
+"""Checks that correct programs show no finding: minidb on ext4, or four of them under posix."""
 
 import argparse
+import math
 import sys
 from pathlib import Path
 
@@ -8,12 +9,53 @@ from runs import Entry, Runner, print_table
 
 BUG_OFF = ["target.minidb.bug=none", "expect=pass"]
 SETTINGS = Path(__file__).with_name("minidb-settings.yaml")
+POSIX = ["volumes.data.fs=posix"]
+# Each run has a recording of its own, and one recording has only so many states.
+POSIX_STATES_PER_RUN = 500
+# Each program's scenarios, what it relies on beyond fsync(2), and its share of the states.
+POSIX_PROGRAMS = {
+    "minidb": (["minidb-safe", "minidb-data-full", "minidb-wal-full"], [], 0.4),
+    "SQLite": (["sqlite-wal-sync", "sqlite-extra"], [], 0.3),
+    "Redis": (["redis-always"], [], 0.2),
+    "PostgreSQL": (["postgres-safe", "postgres-ddl"], ["volumes.data.fsync_saves_name=true"], 0.1),
+}
+
+
+def count_states(entries: list[Entry]) -> int:
+    return sum(entry["states_checked"] for entry in entries)
+
+
+def all_pass(entries: list[Entry]) -> bool:
+    return all(entry["verdict"] == "pass" for entry in entries)
 
 
 def row(name: str, entries: list[Entry]) -> list[object]:
     passed = sum(entry["verdict"] == "pass" for entry in entries)
-    states = sum(entry["states_checked"] for entry in entries)
-    return [name, f"{passed} of {len(entries)}", f"{states:,}"]
+    return [name, f"{passed} of {len(entries)}", f"{count_states(entries):,}"]
+
+
+def on_ext4(runner: Runner, flags: list[str]) -> dict[str, list[Entry]]:
+    bugs = runner.builtins("minidb-bug-")
+    flags = ["--seed", "1", *flags]
+    return {
+        "each bug's scenario, with the bug off": runner.run("bugs-off", *bugs, *flags, sets=BUG_OFF),
+        "settings": runner.run("settings", str(SETTINGS), *flags),
+    }
+
+
+def under_posix(runner: Runner, flags: list[str], states: int) -> dict[str, list[Entry]]:
+    """Goes on with further seeds until each program has had its share, or has failed."""
+    groups: dict[str, list[Entry]] = {}
+    for program, (scenarios, needs, share) in POSIX_PROGRAMS.items():
+        entries = groups[program] = []
+        wanted = math.ceil(states * share)
+        per_run = min(POSIX_STATES_PER_RUN, math.ceil(wanted / len(scenarios)))
+        sets, seed = [*POSIX, *needs, f"crash.states={per_run}"], 0
+        while count_states(entries) < wanted and all_pass(entries):
+            seed += 1
+            label = f"{program}-{seed}"
+            entries += runner.run(label, *scenarios, "--seed", str(seed), *flags, sets=sets)
+    return groups
 
 
 def main() -> int:
@@ -21,16 +63,16 @@ def main() -> int:
     parser.add_argument("crashfarm")
     parser.add_argument("--out", type=Path, help="a folder for the results, or one to go on in")
     parser.add_argument("--jobs", default="2")
+    parser.add_argument("--posix", type=int, metavar="STATES", help="at least this many in all")
     arguments = parser.parse_args()
     runner = Runner(arguments.crashfarm, arguments.out, "endurance")
-    flags = ["--seed", "1", "--jobs", arguments.jobs]
+    flags = ["--jobs", arguments.jobs]
 
-    bugs_off = runner.run("bugs-off", *runner.builtins("minidb-bug-"), *flags, sets=BUG_OFF)
-    settings = runner.run("settings", str(SETTINGS), *flags)
-    everything = bugs_off + settings
-    rows = [row("each bug's scenario, with the bug off", bugs_off), row("settings", settings)]
-    print_table(["runs", "passed", "states"], [*rows, row("all", everything)])
-    return int(any(entry["verdict"] != "pass" for entry in everything))
+    states = arguments.posix
+    groups = under_posix(runner, flags, states) if states else on_ext4(runner, flags)
+    groups["all"] = [entry for entries in groups.values() for entry in entries]
+    print_table(["runs", "passed", "states"], [row(*group) for group in groups.items()])
+    return int(not all_pass(groups["all"]))
 
 
 if __name__ == "__main__":

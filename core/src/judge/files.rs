@@ -1,6 +1,7 @@
 //! Judging the files of one command, each by itself. A key is a path, and its value stands for the
 //! content.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use xxhash_rust::xxh3::Xxh3Default;
@@ -98,15 +99,21 @@ impl Files<'_> {
     /// take its place.
     fn damaged(&self, rule: FileRule) -> Vec<&str> {
         let is_folder = |value: Option<&String>| value.is_some_and(|it| it == FOLDER_VALUE);
-        let unfinished: Vec<&str> =
+        let unfinished: BTreeSet<&str> =
             self.made().filter(|path| !self.is_new(path) && !is_folder(self.after(path))).collect();
         let is_removed = |path: &str| self.after(path).is_none();
+        // A removed file is not lost if it is whole in one that the command makes of it, as when it
+        // is one of several that are renamed.
+        let whole = self.made().filter(|path| self.is_new(path));
+        let moved: BTreeSet<&String> = whole.filter_map(|path| self.after(path)).collect();
         let is_damaged = |path: &&str| match (rule, self.before.contains_key(*path)) {
             _ if self.is_old(path) || is_folder(self.before.get(*path)) => false,
             // On its way to becoming a folder, a file must be gone for a moment.
             _ if is_folder(self.after(path)) => false,
             (FileRule::Anything, _) | (FileRule::NoLoss, false) => false,
-            (_, true) if is_removed(path) => !unfinished.is_empty() && !self.has_moved(path),
+            (_, true) if is_removed(path) => {
+                !unfinished.is_empty() && !moved.contains(&self.before[*path])
+            }
             _ => !self.is_new(path),
         };
         let mut damaged: Vec<&str> = self.paths().filter(is_damaged).collect();
@@ -117,13 +124,6 @@ impl Files<'_> {
         damaged
     }
 
-    /// Whether a removed file's content is whole in a file that the command makes of it, as when it
-    /// is one of several that are renamed.
-    fn has_moved(&self, path: &str) -> bool {
-        let content = self.before.get(path);
-        self.made().any(|made| self.after(made) == content && self.is_new(made))
-    }
-
     /// A file of this state that may be a journal or a backup of the one at `path`.
     fn journal_beside(&self, path: &str) -> Option<&str> {
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
@@ -131,9 +131,9 @@ impl Files<'_> {
             let (other_folder, other_name) = other.rsplit_once('/').unwrap_or(("", other));
             let is_passing = !self.before.contains_key(*other) && self.after(other).is_none();
             let has_old_content =
-                self.before.get(path).is_some_and(|old| self.found[*other] == *old);
-            let is_named_so =
-                JOURNAL_WORDS.iter().any(|word| other_name.to_lowercase().contains(word));
+                !self.is_old(other) && self.found.get(*other) == self.before.get(path);
+            let mut words = other_name.split(|it: char| !it.is_alphabetic());
+            let is_named_so = words.any(|word| JOURNAL_WORDS.contains(&&*word.to_lowercase()));
             other_folder == folder
                 && other_name != name
                 && (is_passing || has_old_content || is_named_so)

@@ -16,6 +16,8 @@ use crate::words::UnflushedPolicy;
 const FRUITLESS_DRAWS_MAX: u32 = 100;
 /// States are drawn this many at a time, so that a long plan costs nothing until it is used.
 const BATCH_STATES: usize = 64;
+/// A batch ends early once its states lose this many calls in all, since each takes memory.
+const BATCH_LOSSES: usize = 100_000;
 /// Listing every plain state is given up once this many calls have been replayed for it.
 const LISTING_CALLS_MAX: usize = 4_000_000;
 
@@ -93,11 +95,12 @@ impl CallPlan {
 
     /// Plans every state of the plain kinds, and counts them. `None` if there are more than `most`.
     fn list_plain(&mut self, most: usize) -> Option<usize> {
-        let (candidates, calls) = (Candidates::new(&self.recording), self.recording.changes.len());
+        let calls = self.recording.changes.len();
         let affordable = LISTING_CALLS_MAX / calls.max(1);
         if affordable < calls {
             return None;
         }
+        let candidates = Candidates::new(&self.recording);
         let wanted = std::mem::replace(&mut self.undrawn, usize::MAX);
         for (tried, state) in candidates.all_plain().enumerate() {
             self.offer(state);
@@ -109,9 +112,14 @@ impl CallPlan {
         Some(self.batch.len())
     }
 
+    fn is_batch_full(&self) -> bool {
+        let losses = self.batch.iter().map(|state| state.lost_calls.len());
+        self.batch.len() >= BATCH_STATES || losses.sum::<usize>() >= BATCH_LOSSES
+    }
+
     fn draw_batch(&mut self) {
         let mut fruitless = 0;
-        while self.undrawn > 0 && self.batch.len() < BATCH_STATES {
+        while self.undrawn > 0 && !self.is_batch_full() {
             let is_new = self.candidates.draw(&mut self.rng).is_some_and(|state| self.offer(state));
             fruitless = if is_new { 0 } else { fruitless + 1 };
             if fruitless == FRUITLESS_DRAWS_MAX {

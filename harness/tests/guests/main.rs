@@ -3,6 +3,7 @@
 mod acceptance;
 mod authoring;
 mod catches;
+mod check;
 mod defaults;
 mod doubts;
 mod explain;
@@ -11,7 +12,9 @@ mod findings;
 mod hosts;
 mod isolation;
 mod nightly;
+mod posix;
 mod probe;
+mod recorder;
 mod released;
 mod reports;
 #[path = "sandbox.rs"]

@@ -34,7 +34,7 @@ exec setpriv --reuid 23456 --regid 23456 --clear-groups "$@"
 "#;
 
 /// Gives a private mount namespace a /dev with no more than QEMU needs.
-const WITHOUT_FUSE: &str = r#"
+pub const WITHOUT_FUSE: &str = r#"
 mkdir -p nodes; mount -t tmpfs none nodes
 for node in null zero random urandom; do touch nodes/$node; mount --bind /dev/$node nodes/$node; done
 mount --rbind nodes /dev
@@ -70,16 +70,16 @@ for command in ["mount -t tmpfs none /data", "umount -l /data", "unshare -rm tru
 "#;
 
 #[derive(Clone, Copy, PartialEq)]
-enum User {
+pub enum User {
     Root,
     Ordinary,
 }
 
 /// A folder that any user can work in, with its own cache and a crashfarm that they can run.
-struct OpenFolder(TempDir);
+pub struct OpenFolder(TempDir);
 
 impl OpenFolder {
-    fn new() -> OpenFolder {
+    pub fn new() -> OpenFolder {
         let folder = OpenFolder(tempfile::Builder::new().prefix("a:b, c").tempdir().unwrap());
         fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
         // Copied by another process, so that no child of ours holds the program open for writing.
@@ -90,7 +90,7 @@ impl OpenFolder {
         folder
     }
 
-    fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         self.0.path()
     }
 
@@ -99,13 +99,18 @@ impl OpenFolder {
         fs::set_permissions(self.path().join(name), Permissions::from_mode(0o666)).unwrap();
     }
 
-    /// `crashfarm run` of the store, in a sandbox on the host root.
-    fn command(&self, user: User, work: &str) -> Command {
-        let mut command = match (user, geteuid().is_root()) {
+    /// A command that runs its arguments as this user.
+    pub fn as_user(user: User) -> Command {
+        match (user, geteuid().is_root()) {
             (User::Ordinary, true) => in_mount_namespace(AS_ORDINARY_USER),
             (User::Root, false) => in_mount_namespace(r#"exec "$@""#),
             _ => Command::new("env"),
-        };
+        }
+    }
+
+    /// `crashfarm run` of the store, in a sandbox on the host root.
+    fn command(&self, user: User, work: &str) -> Command {
+        let mut command = OpenFolder::as_user(user);
         command.args(["./crashfarm", "run", "store.yaml", "--machine=sandbox", "--out=out"]);
         command.args(["--set=guest.rootfs=host", &format!("--set=env.WORK={work}")]);
         command.current_dir(self.path()).env("CRASHFARM_CACHE", "cache").env("SECRET", "1");
@@ -114,13 +119,13 @@ impl OpenFolder {
 }
 
 /// A command that runs `script` as root of a new mount namespace. Its arguments are the script's.
-fn in_mount_namespace(script: &str) -> Command {
+pub fn in_mount_namespace(script: &str) -> Command {
     let mut command = Command::new("unshare");
     command.args([if geteuid().is_root() { "-m" } else { "-rm" }, "sh", "-ec", script, "sh"]);
     command
 }
 
-fn finish(command: &mut Command, folder: &Path) -> Ran {
+pub fn finish(command: &mut Command, folder: &Path) -> Ran {
     let output = command.output().unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     Ran { code: output.status.code(), said, out: folder.join("out") }

@@ -1,0 +1,233 @@
+//! `crashfarm check`, on everyday commands whose right verdict is known.
+
+use std::fs;
+use std::process::Command;
+
+use crate::posix::{assert_finds, first_finding};
+use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox_machine::{OpenFolder, User, WITHOUT_FUSE, finish, in_mount_namespace};
+
+const CONF: &str = "echo old > conf";
+const SED: &str = "sed -i s/old/new/ conf";
+
+/// A folder `work` that no check may change, and room beside it for programs and results.
+pub struct Watched {
+    pub around: Sandbox,
+}
+
+impl Watched {
+    pub fn new(setup: &str) -> Watched {
+        let around = Sandbox::new();
+        around.shell(&format!("mkdir work; cd work; {setup}"));
+        Watched { around }
+    }
+
+    /// Checks some shell text.
+    pub fn check(&self, flags: &[&str], text: &str) -> Ran {
+        self.check_by(Command::new("env"), flags, &["sh", "-ec", text])
+    }
+
+    /// `wrapper` runs the command line that is appended to it.
+    pub fn check_by(&self, mut wrapper: Command, flags: &[&str], command: &[&str]) -> Ran {
+        let (before, here) = (self.listing(), self.around.path());
+        let _ = fs::remove_dir_all(here.join("out"));
+        wrapper.args(["env", "-C", "work", env!("CARGO_BIN_EXE_crashfarm")]);
+        wrapper.args(["check", "--seed=1", "--out=../out"]).args(flags).arg("--").args(command);
+        let ran = finish(wrapper.current_dir(here), here);
+        assert_eq!(self.listing(), before, "the folder has changed\n{}", ran.said);
+        ran
+    }
+
+    /// Any change to a file or a folder moves its status time.
+    fn listing(&self) -> Vec<u8> {
+        let mut find = Command::new("find");
+        find.arg(self.around.path().join("work")).args(["-printf", "%P %i %s %C@\n"]);
+        find.output().unwrap().stdout
+    }
+}
+
+#[test]
+fn a_redirection_needs_only_a_kill() {
+    let watched = Watched::new(CONF);
+    let ran = watched.check(&[], "echo new > conf").says("a kill can leave conf empty");
+    assert_finds(&ran, "kill", "not-atomic", "conf");
+}
+
+#[test]
+fn sed_needs_a_power_cut() {
+    let watched = Watched::new(CONF);
+    let ran = watched.check(&[], SED).says("UNSAFE: a power cut can leave conf empty");
+    assert_finds(&ran, "power-cut", "not-synced", "conf");
+    assert_eq!(ran.entry("posix")["machine"], "sandbox");
+}
+
+#[test]
+fn a_replacement_is_durable_only_once_its_folder_is_synced() {
+    let (watched, replace) = (Watched::new(CONF), "echo new > t; sync t; mv t conf");
+    watched.check(&[], replace).exits(0).says("SAFE").says("tried at every call");
+    assert_finds(&watched.check(&["--durable"], replace), "power-cut", "name-not-synced", "conf");
+    watched.check(&["--durable"], &format!("{replace}; sync .")).exits(0);
+    watched.check(&["--durable"], "echo new > t; sync; mv t conf; sync -f .").exits(0);
+}
+
+#[test]
+fn a_file_may_go_only_once_its_successor_is_safe() {
+    let watched = Watched::new("seq 9000 > conf; echo 1 > other");
+    watched.check(&[], "tar -cf conf.tar conf; rm conf").exits(1).says("conf missing");
+    watched.check(&[], "tar -cf conf.tar conf; sync conf.tar .; rm conf").exits(0);
+    watched.check(&[], "mv conf conf.1; mv other other.1").exits(0);
+}
+
+#[test]
+fn a_new_file_counts_only_with_atomic() {
+    let watched = Watched::new("seq 9000 > a");
+    watched.check(&[], "cp a copy").exits(0);
+    assert_finds(&watched.check(&["--atomic"], "cp a copy"), "kill", "not-atomic", "copy");
+}
+
+#[test]
+fn a_new_folder_counts_only_with_durable() {
+    let watched = Watched::new(CONF);
+    watched.check(&["--atomic"], "mkdir -p a/b").exits(0);
+    watched.check(&["--durable"], "mkdir -p a/b; sync .").exits(1).says("a/b missing");
+    watched.check(&["--durable"], "mkdir -p a/b; sync . a").exits(0);
+}
+
+#[test]
+fn ignored_files_do_not_count() {
+    let watched = Watched::new("mkdir logs; echo old | tee conf > logs/a.log");
+    let command = "echo new > logs/a.log; echo new > t; sync t; mv t conf";
+    watched.check(&[], command).exits(1).says("logs/a.log");
+    for glob in ["*.log", "logs", "./logs/"] {
+        watched.check(&["--ignore", glob], command).exits(0);
+    }
+}
+
+#[test]
+fn a_program_that_recovers_is_judged_by_its_own_commands() {
+    let watched = Watched::new("sqlite3 db 'create table t(k)'");
+    let (insert, dump) = ("sqlite3 db 'insert into t values(1)'", "--dump=sqlite3 db .dump");
+    watched.check(&[], insert).exits(1).says("db-journal lies beside it");
+    watched.check(&[dump], insert).exits(0);
+    let undone = watched.check(&[dump, "--durable"], insert);
+    assert_finds(&undone, "power-cut", "name-not-synced", "db-journal");
+
+    let verify = "--verify=test $(sqlite3 db 'pragma integrity_check') = ok";
+    watched.check(&[verify], insert).exits(0);
+    Watched::new(CONF).check(&["--verify=test -s conf"], SED).exits(1).says("--verify");
+}
+
+#[test]
+fn a_full_disk_shows_an_error_that_is_ignored() {
+    let (watched, careless) = (Watched::new(CONF), "seq 9000 > t || true; sync t; mv t conf");
+    watched.check(&[], careless).exits(0);
+    assert_finds(&watched.check(&["--disk-full"], careless), "fault", "error-ignored", "conf");
+    watched.check(&["--disk-full"], "seq 9000 > t; sync t; mv t conf").exits(0);
+}
+
+#[test]
+fn odd_names_are_judged_as_any_other() {
+    let names = r#"set -- 'a b' é "$(printf 'x\ny')" "$(printf '\376')" "$(printf '\377')""#;
+    let watched = Watched::new(&format!(r#"{names}; for f; do echo old > "$f"; done"#));
+    let replace = format!(r#"{names}; for f; do echo new > t; sync t; mv t "$f"; done"#);
+    watched.check(&[], &replace).exits(0);
+    // Two names that are not text must not pass for one.
+    for (name, shown) in [("$4", r"\xfe empty"), ("$5", r"\xff empty")] {
+        let ran = watched.check(&[], &format!(r#"{names}; echo new > "{name}""#));
+        assert!(!ran.exits(1).says(shown).said.contains("beside it"), "a twin is no backup");
+    }
+}
+
+#[test]
+fn a_check_that_could_not_fail_is_inconclusive() {
+    let watched = Watched::new(CONF);
+    watched.check(&[], "cat conf").exits(3).says("changed nothing");
+    watched.check(&[], "echo new > ../elsewhere").exits(3).says("`--dir` names another folder");
+    assert!(!watched.around.path().join("elsewhere").exists());
+    watched.check(&[], "echo new > conf; echo oh no >&2; exit 7").exits(3).says("oh no");
+    watched.check(&["--dump=cat /proc/sys/kernel/random/uuid"], SED).exits(3).says("each time");
+    watched.check(&["--verify=false"], SED).exits(3).says("before the command");
+}
+
+#[test]
+fn a_command_that_never_ends_is_stopped() {
+    let watched = Watched::new(CONF);
+    for endless in ["sleep 600", "while :; do echo more > conf; done"] {
+        let ran = watched.check(&["--timeout=300ms"], endless).exits(3);
+        ran.says("did not end within 300ms").says("raise --timeout");
+    }
+}
+
+#[test]
+fn wrong_arguments_are_refused_with_their_cure() {
+    let watched = Watched::new(CONF);
+    let refuses = |flags: &[&str], command: &str, cure: &str| {
+        watched.check_by(Command::new("env"), flags, &[command]).exits(2).says(cure);
+    };
+    refuses(&[], "no-such-program", "`no-such-program` was not found; check its spelling");
+    refuses(&[], "./no-such-program", "was not found");
+    refuses(&[], SED, "use sh -c");
+    refuses(&["--dir=nowhere"], "true", "cannot read nowhere");
+    refuses(&["--dir=conf"], "true", "is not a folder");
+    refuses(&["--dir=/"], "true", "too large");
+    refuses(&["--ignore=a["], "true", "--ignore");
+    refuses(&["--fs=xfs", "--disk-full"], "true", "only on posix");
+    refuses(&["--fs=zfs"], "true", "btrfs");
+    refuses(&["--timeout=0s"], "true", "more than 0s");
+    refuses(&["--atomic", "--dump=ls"], "true", "cannot be used with");
+}
+
+#[test]
+fn a_folder_that_is_too_large_is_refused() {
+    let ran = Watched::new("truncate -s 5G huge").check(&[], "rm huge").exits(2);
+    ran.says("the limit is 200000 files and 4 GiB").says("name a smaller folder");
+}
+
+#[test]
+fn an_ordinary_user_gets_the_same_verdict_and_no_results_in_the_folder() {
+    let folder = OpenFolder::new();
+    let work = folder.path().join("work");
+    let mut command = OpenFolder::as_user(User::Ordinary);
+    let script = format!("mkdir work; cd work; {CONF}; exec ../crashfarm check -- {SED}");
+    command.args(["sh", "-ec", &script]).env("CRASHFARM_CACHE", folder.path().join("cache"));
+    let ran = finish(command.current_dir(folder.path()), folder.path()).exits(1);
+    assert!(!ran.says("conf empty").says("cache/checks").said.contains("using a guest"));
+    assert_eq!(fs::read_dir(&work).unwrap().count(), 1);
+    assert_eq!(fs::read_to_string(work.join("conf")).unwrap(), "old\n");
+}
+
+#[test]
+fn without_fuse_a_guest_finds_the_same() {
+    let (watched, sed) = (Watched::new(CONF), Vec::from_iter(SED.split(' ')));
+    let check = |flag| watched.check_by(in_mount_namespace(WITHOUT_FUSE), &[flag], &sed);
+    check("--machine=sandbox").exits(3).says("cannot open /dev/fuse").says("modprobe fuse");
+    let ran = check("--accel=tcg").says("using a guest");
+    assert_finds(&ran, "power-cut", "not-synced", "conf");
+    assert_eq!(ran.entry("posix")["machine"], "tcg");
+}
+
+#[test]
+fn filesystems_stand_side_by_side() {
+    // xfs saves a new file's name with its fsync, which fsync(2) does not promise.
+    let flags = ["--fs=posix,xfs", "--durable", "--states=6"];
+    let watched = Watched::new(CONF);
+    let ran = watched.check(&flags, "echo new > fresh; sync fresh");
+    assert_finds(&ran, "strict-posix", "name-not-synced", "fresh");
+    ran.says("\nposix  UNSAFE").says("\nxfs    SAFE");
+}
+
+#[test]
+fn a_real_filesystem_shows_what_sed_loses() {
+    Watched::new(CONF).check(&["--fs=xfs", "--states=6"], SED).exits(1).says("UNSAFE");
+}
+
+#[test]
+fn a_finding_replays_in_a_guest_once_the_folder_is_gone() {
+    let watched = Watched::new(CONF);
+    let (ran, around) = (watched.check(&["--dump=cat conf"], SED).exits(1), &watched.around);
+    around.crashfarm(&["export", &first_finding(&ran), "sed.finding"]).exits(0);
+    around.shell("rm -r work out");
+    around.crashfarm(&["replay", "sed.finding"]).exits(1).says("REPRODUCED");
+    around.crashfarm(&["export", "--raw", "sed.finding", "raw"]).exits(0);
+    around.shell("tar -xf raw/data.tar -C raw; test -f raw/conf -a ! -s raw/conf");
+}

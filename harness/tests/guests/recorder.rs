@@ -1,0 +1,111 @@
+//! The recorder of posix volumes sees every way to write and to sync, under real FUSE.
+
+use std::process::Command;
+
+use crate::check::Watched;
+use crate::posix::assert_finds;
+use crate::sandbox_machine::in_mount_namespace;
+
+const WAYS_C: &str = include_str!("programs/ways.c");
+const TWO_FILES: &str = "seq 9999 | head -c 8192 > db; yes new | head -c 4096 > new";
+/// Fails if the recorder has made up or garbled a byte.
+const IS_OLD_OR_NEW: &str = "--verify=cmp -n 4096 db new || seq 9999 | cmp -n 8192 db -";
+
+fn with_ways(gcc_flags: &str) -> Watched {
+    let watched = Watched::new(TWO_FILES);
+    watched.around.write("ways.c", WAYS_C);
+    watched.around.shell(&format!("gcc {gcc_flags} -pthread -o ways ways.c"));
+    watched
+}
+
+/// Each way passes in its right version, and is caught in its wrong one.
+fn assert_tells_apart(gcc_flags: &str, ways: &[&str]) {
+    let watched = with_ways(gcc_flags);
+    for way in ways {
+        println!("{way}");
+        let check = |version| {
+            let flags = ["--durable", IS_OLD_OR_NEW];
+            watched.check_by(Command::new("env"), &flags, &["../ways", way, version])
+        };
+        check("right").exits(0).says("tried at every call");
+        assert_finds(&check("wrong"), "power-cut", "not-synced", "db");
+    }
+}
+
+#[test]
+fn threads_and_children() {
+    assert_tells_apart("", &["thread", "child"]);
+}
+
+#[test]
+fn a_static_program() {
+    assert_tells_apart("-static", &["child", "sync"]);
+}
+
+#[test]
+fn mappings() {
+    assert_tells_apart("", &["msync", "mapping_and_fsync"]);
+}
+
+#[test]
+fn direct_and_synced_writes() {
+    assert_tells_apart("", &["direct", "direct_dsync", "dsync", "pwritev2"]);
+}
+
+#[test]
+fn asynchronous_writes() {
+    assert_tells_apart("", &["io_uring", "aio"]);
+}
+
+#[test]
+fn files_with_no_name_or_with_several() {
+    assert_tells_apart("", &["tmpfile", "hard_link", "exchange"]);
+}
+
+#[test]
+fn writes_that_the_kernel_makes() {
+    assert_tells_apart("", &["fallocate", "copy_file_range", "sendfile"]);
+}
+
+#[test]
+fn syncs_of_a_whole_filesystem() {
+    assert_tells_apart("", &["sync", "syncfs"]);
+}
+
+#[test]
+fn a_punched_hole_is_a_write() {
+    let (watched, flags) = (Watched::new(TWO_FILES), ["--durable"]);
+    // The command `fallocate` would sync by itself.
+    let punch = "python3 -Sc 'import ctypes, os; os._exit(ctypes.CDLL(None).fallocate(0, 3, 0, 4096))' <> db";
+    watched.check(&flags, &format!("{punch}; cmp -n 4096 db /dev/zero; sync db")).exits(0);
+    assert_finds(&watched.check(&flags, punch), "power-cut", "not-synced", "db");
+}
+
+#[test]
+fn the_blamed_call_has_its_function_and_line() {
+    let line = 1 + WAYS_C.lines().position(|it| it.starts_with("static void put(")).unwrap();
+    let blame = |gcc_flags| {
+        let command = ["../ways", "thread", "wrong"];
+        with_ways(gcc_flags).check_by(Command::new("env"), &["--durable"], &command).exits(1)
+    };
+    for gcc_flags in ["-g", "-g -O2", "-g -O2 -static"] {
+        blame(gcc_flags).says("by ways, in put at ").says(&format!("ways.c:{line}"));
+    }
+    blame("").says("by ways, in put.");
+    blame("-s").says("by ways.");
+}
+
+#[test]
+fn a_call_that_is_not_recorded_fails() {
+    let label = "python3 -Sc 'import os; os.setxattr(\"db\", \"user.label\", b\"new\")'";
+    Watched::new(TWO_FILES).check(&[], label).exits(3).says("Operation not supported");
+}
+
+#[test]
+fn a_recording_that_the_host_cannot_hold_is_inconclusive() {
+    let small_cache = r#"mkdir cache; mount -t tmpfs -o size=64m none cache
+                         CRASHFARM_CACHE="$PWD/cache" exec "$@""#;
+    let command = ["sh", "-c", "head -c 80M /dev/zero > db; true"];
+    let ran = Watched::new(TWO_FILES).check_by(in_mount_namespace(small_cache), &[], &command);
+    ran.exits(3).says("recording the volumes in").says("No space left");
+}
