@@ -27,6 +27,8 @@ enum Way {
     DataOnly,
     CallLeftOut,
     FileLeftOut,
+    /// Of all unsynced data, only that of the change's file is kept.
+    FileAlone,
     Torn,
     Subset,
 }
@@ -36,6 +38,8 @@ pub struct Candidates {
     groups: Vec<Group>,
     /// The cut just after each ack.
     acks: Vec<Position>,
+    /// For each change, whether another file changes while it is at risk.
+    is_overtaken: Vec<bool>,
     /// Each group with each way that has not had its turn in this round.
     turns: Vec<(usize, Way)>,
 }
@@ -47,7 +51,8 @@ fn keeping_all(cut: Position) -> CrashState {
 impl Candidates {
     pub fn new(recording: &Arc<CallRecording>) -> Candidates {
         let (groups, acks) = (recording.groups(), recording.cuts_after_acks());
-        Candidates { recording: recording.clone(), groups, acks, turns: Vec::new() }
+        let is_overtaken = overtaken(recording);
+        Candidates { recording: recording.clone(), groups, acks, is_overtaken, turns: Vec::new() }
     }
 
     pub fn acks_before(&self, cut: Position) -> usize {
@@ -113,9 +118,15 @@ impl Candidates {
             self.turns.shuffle(rng);
         }
         let (group, way) = self.turns.pop()?;
-        let changes = self.groups[group].changes.iter().map(|&it| &self.recording.changes[it]);
-        let fitting = changes.filter(|change| way != Way::Torn || can_tear(change));
-        Some(self.state_around(fitting.collect::<Vec<_>>().choose(rng)?, way, rng))
+        let (all, changes) = (&self.groups[group].changes, &self.recording.changes);
+        let is_telling = |&index: &usize| match way {
+            Way::Torn => can_tear(&changes[index]),
+            // Otherwise the state is that of an earlier cut.
+            Way::FileLeftOut => self.is_overtaken[index],
+            _ => true,
+        };
+        let telling: Vec<usize> = all.iter().copied().filter(is_telling).collect();
+        Some(self.state_around(&changes[*telling.choose(rng)?], way, rng))
     }
 
     fn ways_for(&self, group: &Group) -> Vec<Way> {
@@ -124,8 +135,11 @@ impl Candidates {
         let mut ways = vec![Way::Kill, Way::NothingUnsynced, Way::CallLeftOut, Way::Subset];
         ways.extend(match action.changes_name() {
             true => [Way::NamesOnly, Way::DataOnly],
-            false => [Way::NamesOnly, Way::FileLeftOut],
+            false => [Way::NamesOnly, Way::FileAlone],
         });
+        if action.changes_data() && group.changes.iter().any(|&it| self.is_overtaken[it]) {
+            ways.push(Way::FileLeftOut);
+        }
         if matches!(action, Action::Write { .. }) && changes.any(can_tear) {
             ways.extend([Way::Torn; 2]);
         }
@@ -138,7 +152,7 @@ impl Candidates {
             (recording.call(change.at), change.at.next().max(recording.first_cut()));
         let latest = change.durable_at.min(recording.last_cut()).max(soonest);
         let is_early = match way {
-            Way::Kill => true,
+            Way::Kill | Way::FileAlone => true,
             Way::NamesOnly => call.action.changes_name(),
             Way::Torn => rng.random(),
             _ => false,
@@ -159,9 +173,9 @@ impl Candidates {
             Way::NamesOnly => risks.losing_all(|risk| risk.call.action.changes_data()),
             Way::DataOnly => risks.losing_all(|risk| risk.call.action.changes_name()),
             Way::CallLeftOut => risks.losing_all(|risk| risk.change.at == change.at),
-            Way::FileLeftOut => risks.losing_all(|risk| {
-                (risk.call.volume, risk.call.inode) == (call.volume, call.inode)
-                    && risk.call.action.changes_data()
+            Way::FileLeftOut | Way::FileAlone => risks.losing_all(|risk| {
+                let is_its_file = (risk.call.volume, risk.call.inode) == (call.volume, call.inode);
+                risk.call.action.changes_data() && is_its_file == (way == Way::FileLeftOut)
             }),
             Way::Torn => risks.losing(&LostCalls::from([(change.at, tear(change, rng))])),
             Way::Subset => {
@@ -173,6 +187,18 @@ impl Candidates {
             }
         }
     }
+}
+
+fn overtaken(recording: &CallRecording) -> Vec<bool> {
+    let file =
+        |change: &Change| (recording.call(change.at).volume, recording.call(change.at).inode);
+    let mut is_overtaken = Vec::new();
+    for run in recording.changes.chunk_by(|one, next| file(one) == file(next)) {
+        let other = recording.changes.get(is_overtaken.len() + run.len());
+        is_overtaken
+            .extend(run.iter().map(|it| other.is_some_and(|other| other.at < it.durable_at)));
+    }
+    is_overtaken
 }
 
 fn can_tear(change: &Change) -> bool {

@@ -17,6 +17,9 @@ pub struct Likeness {
     pattern: String,
 }
 
+/// Names with no digits have no pattern in common. After this many groups, names are left aside.
+const PATTERNED_GROUPS_MAX: usize = 1000;
+
 /// How long a change stays at risk.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Exposure {
@@ -70,7 +73,10 @@ impl CallRecording {
         for (index, change) in self.changes.iter().enumerate() {
             if change.durable_at >= self.first_cut() && change.at < self.last_cut() {
                 let (call, exposure) = (self.call(change.at), exposure(change));
-                let key = (self.likeness(call), call.caller.as_deref(), exposure);
+                let mut key = (self.likeness(call), call.caller.as_deref(), exposure);
+                if groups.len() >= PATTERNED_GROUPS_MAX && !places.contains_key(&key) {
+                    key.0.pattern.clear();
+                }
                 let place = *places.entry(key).or_insert_with(|| {
                     groups.push(Group { exposure, changes: Vec::new() });
                     groups.len() - 1

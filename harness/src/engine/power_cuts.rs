@@ -31,7 +31,7 @@ pub fn run(run: &Run<'_>) -> Result<()> {
     let (queue, checks, write_after_every) = record_and_plan(run, workers_for(run, wanted))?;
     let states = if has_recoveries { wanted } else { queue.remaining().min(wanted) };
     (run.observer)(Progress::Planned(states));
-    check_all(run, queue, states, |index| {
+    check_all(run, queue, (states, workers_for(run, states)), |index| {
         let write_after =
             write_after_every.is_some_and(|every| is_turn_to_write(run, index, every));
         Checks { write_after, ..checks }
@@ -44,7 +44,7 @@ pub fn run(run: &Run<'_>) -> Result<()> {
 pub fn check_all(
     run: &Run<'_>,
     queue: CaseQueue,
-    states: u64,
+    (states, workers): (u64, usize),
     checks: impl Fn(u64) -> Checks + Sync,
 ) {
     let has_recoveries = run.prepared.scenario.recovery_depth() > 0;
@@ -63,13 +63,11 @@ pub fn check_all(
         }
         Ok(())
     };
-    in_parallel(workers_for(run, states), || {
-        work().unwrap_or_else(|error| run.results().add_reason(error.into()))
-    });
+    in_parallel(workers, || work().unwrap_or_else(|error| run.results().add_reason(error.into())));
     run.results().check_time += began.elapsed();
 }
 
-fn workers_for(run: &Run<'_>, states: u64) -> usize {
+pub fn workers_for(run: &Run<'_>, states: u64) -> usize {
     run.limits.workers.min(states.div_ceil(STATES_PER_WORKER_MIN) as usize)
 }
 

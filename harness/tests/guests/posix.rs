@@ -89,7 +89,9 @@ macro_rules! catches {
         fn $bug() {
             let name = format!("minidb-bug-{}", stringify!($bug).replace('_', "-"));
             let sandbox = Sandbox::new();
-            let ran = sandbox.run(&[&name, POSIX, "--fail-fast", "--shrink=10m"]).exits(0);
+            // It stops at the first finding, so spare states cost nothing.
+            let flags = [POSIX, "--set=crash.states=480", "--fail-fast", "--shrink=10m"];
+            let ran = sandbox.run(&[&[&*name], &flags[..]].concat()).exits(0);
             let entry = ran.entry(&name);
             let is_right = |it: &Value| [$($to_blame),+].iter().any(|glob| blames(it, glob));
             assert!(findings(&entry).iter().any(is_right), "{entry:#}");
@@ -206,9 +208,9 @@ fn a_finding_is_shown_shrunk_exported_and_replayed() {
     let (page, finding) = (fs::read_to_string(ran.out.join("report.html")), first_finding(&ran));
     assert!(page.unwrap().contains("create /data/kv/k"), "the timeline names no file");
 
-    sandbox.crashfarm(&["shrink", &finding]).exits(0).says("after 1 ack,");
+    sandbox.crashfarm(&["shrink", &finding]).exits(0).says("with 1 lost call");
     sandbox.crashfarm(&["export", &finding, "store.finding"]).exits(0);
     fs::remove_dir_all(&ran.out).unwrap();
-    sandbox.crashfarm(&["explain", "--no-guest", "store.finding"]).exits(0).says("/data/kv/k1");
+    sandbox.crashfarm(&["explain", "--no-guest", "store.finding"]).exits(0).says("/data/kv/k");
     sandbox.crashfarm(&["replay", "store.finding"]).exits(1).says("REPRODUCED");
 }

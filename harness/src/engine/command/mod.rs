@@ -7,14 +7,16 @@ mod full_disk;
 mod recording;
 
 use anyhow::{Result, ensure};
-use crashfarm_core::{Background, Checks, Reason};
+use crashfarm_core::{Background, Checks, CrashCase, Reason};
 
 use super::case_queue::CaseQueue;
-use super::power_cuts::check_all;
-use super::record::Recorded;
+use super::power_cuts::{check_all, workers_for};
 use super::run::{Progress, Run};
 use crate::workload::WorkloadChoice;
 use recording::CommandRun;
+
+/// Each worker holds the files of a whole state, so a long recording gets fewer workers.
+const EVENTS_IN_MEMORY_MAX: usize = 200_000;
 
 pub fn run(run: &Run<'_>) -> Result<()> {
     let scenario = run.prepared.scenario;
@@ -32,8 +34,10 @@ pub fn run(run: &Run<'_>) -> Result<()> {
     run.results().keep_recording(plain.clone());
 
     let states = if fills_disk { scenario.crash.states.div_ceil(2) } else { scenario.crash.states };
-    let has_change = check(run, &recordings, states)?;
+    let queue = CaseQueue::new(scenario, run.seed, &recordings, states)?;
     recordings.into_iter().for_each(|it| run.enter_recording(&it.case, it.result));
+    let has_change = queue.has_change;
+    check(run, queue, &plain, states);
     // With `--verify` alone, nothing is compared, and any change counts.
     let is_compared = !plain.history.start.is_empty() || !plain.history.ops[0].writes.is_empty();
     let is_idle = !has_change || is_compared && plain.history.ops[0].writes.is_empty();
@@ -46,24 +50,21 @@ pub fn run(run: &Run<'_>) -> Result<()> {
     if fills_disk && !run.is_over() {
         (run.observer)(Progress::Doing("filling the disk"));
         let recordings = full_disk::record(run, &plain, growing_calls)?;
-        let (was_exhaustive, checked) = {
-            let results = run.results();
-            (results.is_exhaustive, results.states.len() as u64)
-        };
-        check(run, &recordings, scenario.crash.states - checked)?;
-        run.results().is_exhaustive &= was_exhaustive && recordings.len() as u64 >= growing_calls;
+        if !recordings.is_empty() {
+            let was_exhaustive = run.results().is_exhaustive;
+            let states = scenario.crash.states - run.results().states.len() as u64;
+            check(run, CaseQueue::new(scenario, run.seed, &recordings, states)?, &plain, states);
+            let has_filled_at_all = recordings.len() as u64 >= growing_calls;
+            run.results().is_exhaustive &= was_exhaustive && has_filled_at_all;
+        }
     }
     Ok(())
 }
 
-/// Returns whether any state differs from the starting one.
-fn check(run: &Run<'_>, recordings: &[Recorded], states: u64) -> Result<bool> {
-    if recordings.is_empty() {
-        return Ok(false);
-    }
-    let queue = CaseQueue::new(run.prepared.scenario, run.seed, recordings, states)?;
-    let (has_change, planned) = (queue.has_change, queue.remaining().min(states));
+fn check(run: &Run<'_>, queue: CaseQueue, plain: &CrashCase, states: u64) {
+    let planned = queue.remaining().min(states);
     (run.observer)(Progress::Planned(planned));
-    check_all(run, queue, planned, |_| Checks::default());
-    Ok(has_change)
+    let affordable = EVENTS_IN_MEMORY_MAX / plain.recording.entries().len().max(1);
+    let workers = workers_for(run, planned).min(affordable.max(1));
+    check_all(run, queue, (planned, workers), |_| Checks::default());
 }
