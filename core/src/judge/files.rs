@@ -33,7 +33,8 @@ pub fn file_value(mut content: impl io::Read, size: u64) -> io::Result<String> {
     while let length @ 1.. = content.read(&mut buffer)? {
         hasher.update(&buffer[..length]);
     }
-    Ok(format!("{}, hash {:016x}", text::count(size, "byte"), hasher.digest()))
+    // There may be very many, and this leaves no spare capacity.
+    Ok([text::count(size, "byte"), format!(", hash {:016x}", hasher.digest())].concat())
 }
 
 /// Whether two values are those of files of one size.
@@ -170,6 +171,6 @@ impl Files<'_> {
             found: self.found.get(path).cloned(),
             op: Some(0),
         };
-        Violation::new(kind, summary + when, "").with_differences(paths.iter().map(row).collect())
+        Violation::new(kind, summary + when, "").with_differences(paths.iter().map(row))
     }
 }

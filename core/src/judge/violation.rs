@@ -61,10 +61,13 @@ impl Violation {
         self.summary.starts_with(AFTER_MORE_WRITES)
     }
 
-    pub fn with_differences(mut self, mut differences: Vec<Difference>) -> Violation {
+    pub fn with_differences(
+        mut self,
+        differences: impl IntoIterator<Item = Difference, IntoIter: ExactSizeIterator>,
+    ) -> Violation {
+        let differences = differences.into_iter();
         self.difference_count = differences.len();
-        differences.truncate(DIFFERENCES_MAX);
-        self.differences = differences;
+        self.differences = differences.take(DIFFERENCES_MAX).collect();
         self
     }
 }

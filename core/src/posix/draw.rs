@@ -1,6 +1,7 @@
 //! Candidates for crash states: all of the plain kinds for a short recording, and for a long one
 //! those where a promise is weakest, followed by seeded draws.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rand::RngExt;
@@ -99,8 +100,10 @@ impl Candidates {
             .into_iter()
             .chain(faults.map(|(at, _)| next_ack(at)))
             .chain(exposed);
+        let mut seen = BTreeSet::new();
+        let harsh_cuts = harsh_cuts.flatten().filter(|&cut| seen.insert(cut));
         let mut states: Vec<CrashState> =
-            harsh_cuts.flatten().map(|cut| recording.risks(cut).losing_all(|_| true)).collect();
+            harsh_cuts.map(|cut| recording.risks(cut).losing_all(|_| true)).collect();
         let marks = recording.events().filter(|(_, event)| **event == Event::Mark(Mark::MustCheck));
         let kept = marks.map(|(at, _)| at).chain([recording.last_cut()]);
         let place = states.len().min(2);

@@ -13,6 +13,7 @@ use crate::payloads::Payloads;
 use crate::timeline::{Event, Mark, Position, TimedEvent, Timeline};
 
 /// Everything that happened to the posix volumes and the clients during one stretch of work.
+#[derive(Clone)]
 pub struct CallRecording {
     timeline: Arc<Timeline>,
     store: Arc<dyn Payloads>,
@@ -21,7 +22,7 @@ pub struct CallRecording {
     /// The volumes before the first call, all of which is durable.
     bases: Vec<Tree>,
     ends: Vec<Tree>,
-    pub(super) changes: Vec<Change>,
+    pub(super) changes: Arc<Vec<Change>>,
 }
 
 impl Deref for CallRecording {
@@ -54,6 +55,7 @@ impl CallRecording {
         let bases: Vec<Tree> = bases.into_iter().map(|it| it.writing_to(store.clone())).collect();
         let (timeline, added_syncs) = (Arc::new(Timeline::new(entries)), Vec::new());
         let (changes, ends) = durability::changes(&timeline, &bases, &rules, &added_syncs)?;
+        let changes = Arc::new(changes);
         Ok(CallRecording { timeline, store, rules, added_syncs, bases, ends, changes })
     }
 
@@ -73,7 +75,7 @@ impl CallRecording {
             added_syncs,
             bases,
             ends,
-            changes,
+            changes: Arc::new(changes),
         }
     }
 
@@ -91,11 +93,16 @@ impl CallRecording {
     /// The same calls on volumes that lack whatever is the same in every state, both of this
     /// recording and of another one of the same volumes.
     pub fn without_untouched(&self, other: Option<&CallRecording>) -> CallRecording {
-        let bases = self.bases.iter().enumerate().map(|(volume, base)| {
+        let mut smaller = self.clone();
+        for (volume, base) in self.bases.iter().enumerate() {
             let calls = self.calls().chain(other.into_iter().flat_map(|it| it.calls()));
-            only_touched(base, calls.map(|(_, call)| call).filter(|call| call.volume == volume))
-        });
-        self.replayed(self.timeline.clone(), bases.collect(), self.rules.clone(), Vec::new())
+            let calls = calls.map(|(_, call)| call).filter(|call| call.volume == volume);
+            for entry in untouched(base, calls) {
+                smaller.bases[volume].set_entry(&entry, None);
+                smaller.ends[volume].set_entry(&entry, None);
+            }
+        }
+        smaller
     }
 
     pub fn store(&self) -> &Arc<dyn Payloads> {
@@ -147,8 +154,9 @@ impl CallRecording {
     }
 }
 
-/// A tree with only what the calls act on, the folders above that, and all in folders that move.
-fn only_touched<'a>(base: &Tree, calls: impl Iterator<Item = &'a Call>) -> Tree {
+/// The entries of all but what the calls act on, the folders above that, and what is in folders
+/// that move.
+fn untouched<'a>(base: &Tree, calls: impl Iterator<Item = &'a Call>) -> Vec<Entry> {
     let (mut touched, mut moved) = (HashSet::new(), HashSet::new());
     for call in calls {
         touched.insert(call.inode);
@@ -164,15 +172,15 @@ fn only_touched<'a>(base: &Tree, calls: impl Iterator<Item = &'a Call>) -> Tree 
     let above = old.flat_map(|&it| base.node(it).names()).flat_map(|entry| base.way_up(entry));
     touched.extend(above.map(|entry| entry.folder).collect::<Vec<_>>());
 
-    let (mut tree, mut folders) = (base.clone(), vec![Inode::ROOT]);
+    let (mut entries, mut folders) = (Vec::new(), vec![Inode::ROOT]);
     while let Some(folder) = folders.pop() {
         for (name, child) in base.node(folder).children() {
             if !touched.contains(&child) {
-                tree.set_entry(&Entry { folder, name: name.clone() }, None);
+                entries.push(Entry { folder, name: name.clone() });
             } else if !moved.contains(&child) {
                 folders.push(child);
             }
         }
     }
-    tree
+    entries
 }

@@ -71,8 +71,12 @@ pub fn workers_for(run: &Run<'_>, states: u64) -> usize {
     run.limits.workers.min(states.div_ceil(STATES_PER_WORKER_MIN) as usize)
 }
 
+/// This thread is one of the workers, so that the memory which it has freed is used again.
 fn in_parallel(workers: usize, work: impl Fn() + Sync) {
-    std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(&work))));
+    std::thread::scope(|scope| {
+        (1..workers).for_each(|_| drop(scope.spawn(&work)));
+        work();
+    });
 }
 
 /// One state of each `every` is picked by the seed, so that no recording is always passed over.
