@@ -29,6 +29,7 @@ word_enum! {
         NotAtomic = "not-atomic",
         /// A short or failed write or sync of the file went unheeded.
         ErrorIgnored = "error-ignored",
+        /// No experiment has shown the cause.
         Unknown = "unknown",
     }
 }

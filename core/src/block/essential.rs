@@ -55,7 +55,10 @@ pub fn essential_states(
 
 /// The states at the last journal commits, the latest first. The last files that a target creates
 /// are those which mark its database as finished.
-pub fn last_commit_states(recording: &DiskRecording, allowed: &[UnflushedPolicy]) -> Vec<CrashState> {
+pub fn last_commit_states(
+    recording: &DiskRecording,
+    allowed: &[UnflushedPolicy],
+) -> Vec<CrashState> {
     let commits = recording.events().rev().filter(|&(at, event)| {
         recording.may_cut(at) && matches!(event, Event::Mark(Mark::JournalCommit { .. }))
     });

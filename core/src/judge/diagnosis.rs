@@ -9,22 +9,68 @@ use crate::timeline::Position;
 use crate::words::{Kind, Promise};
 
 const WHOLE_VALUE_BYTES_MAX: usize = 200;
+/// Up to this many keys are named in a summary, if each is this short. Others are counted.
+const NAMED_KEYS_MAX: usize = 2;
+const NAMED_KEY_BYTES_MAX: usize = 60;
+
+/// What is wrong with one key.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Damage {
+    Missing,
+    Older,
+    Empty,
+    Zeroes,
+    CutShort,
+    /// Its value is that of an operation that was rolled back, or not yet sent.
+    Uncommitted,
+    Invented,
+}
+
+impl Damage {
+    fn of(kind: Kind, key: &KeyHistory<'_>) -> Damage {
+        let Some(found) = key.found else { return Damage::Missing };
+        let mut written = key.writers.iter().filter_map(|(_, value)| *value).chain(key.start);
+        match kind {
+            Kind::Phantom if found.is_empty() => Damage::Empty,
+            Kind::Phantom if key.sources().next().is_some() => Damage::Uncommitted,
+            Kind::Phantom if found.bytes().all(|byte| byte == 0) => Damage::Zeroes,
+            Kind::Phantom if written.any(|value| value.starts_with(found)) => Damage::CutShort,
+            Kind::Phantom => Damage::Invented,
+            _ => Damage::Older,
+        }
+    }
+
+    /// Says it of these keys, as in "a and b are empty" or "7 keys are empty".
+    fn said_of(self, keys: &[&str]) -> String {
+        let (of_one, of_many) = match self {
+            Damage::Missing => ("is missing", "are missing"),
+            Damage::Older => ("has an older value", "have older values"),
+            Damage::Empty => ("is empty", "are empty"),
+            Damage::Zeroes => ("holds only zeroes", "hold only zeroes"),
+            Damage::CutShort => ("is cut short", "are cut short"),
+            Damage::Uncommitted => {
+                ("has a value that was never committed", "have values that were never committed")
+            }
+            Damage::Invented => ("has a value that nobody wrote", "have values that nobody wrote"),
+        };
+        let are_named =
+            keys.len() <= NAMED_KEYS_MAX && keys.iter().all(|key| key.len() <= NAMED_KEY_BYTES_MAX);
+        let subject = if are_named { keys.join(" and ") } else { text::count(keys.len(), "key") };
+        format!("{subject} {}", if keys.len() == 1 { of_one } else { of_many })
+    }
+}
 
 /// Sorts an illegal dump into lost, partial and phantom rows. It returns at least one violation.
 pub fn diagnose(comparison: &Comparison<'_>, cut: Position) -> Vec<Violation> {
     let existing = comparison.existing(cut);
     let seen = seen_ops(comparison, &existing);
     let required = required_ops(comparison, cut, &seen);
-    let mut rows: BTreeMap<Kind, Vec<Difference>> = BTreeMap::new();
+    let mut rows: BTreeMap<Kind, Vec<(Damage, Difference)>> = BTreeMap::new();
     for key in &comparison.keys {
         let mut report = |kind: Kind, expected: Option<&str>, op: Option<usize>| {
             let (expected, found) = (expected.map(abridge), key.found.map(abridge));
-            rows.entry(kind).or_default().push(Difference {
-                key: key.name.to_owned(),
-                expected,
-                found,
-                op,
-            });
+            let row = Difference { key: key.name.to_owned(), expected, found, op };
+            rows.entry(kind).or_default().push((Damage::of(kind, key), row));
         };
         let missing = comparison.contradicted(key, &existing);
         if key.found.is_some() && !key.is_explained(&existing) {
@@ -44,7 +90,7 @@ pub fn diagnose(comparison: &Comparison<'_>, cut: Position) -> Vec<Violation> {
         }
     }
     if rows.is_empty() {
-        let summary = "each row is possible, but no set of whole operations gives them all";
+        let summary = "each value is possible, but no set of whole operations gives them all";
         return vec![Violation::new(Kind::Partial, summary, "")];
     }
     rows.into_iter().map(|(kind, rows)| summarize(comparison.promise, kind, rows)).collect()
@@ -88,20 +134,23 @@ fn value_of<'a>(key: &KeyHistory<'a>, op: usize) -> Option<&'a str> {
     key.writers.iter().find(|(writer, _)| *writer == op).and_then(|(_, value)| *value)
 }
 
-fn summarize(promise: Promise, kind: Kind, mut rows: Vec<Difference>) -> Violation {
-    rows.sort_by_key(|row| row.op);
-    let ops = rows.iter().filter_map(|row| row.op).collect::<BTreeSet<_>>().len();
-    let (ops, count) = (text::count(ops, "operation"), text::count(rows.len(), "row"));
+fn summarize(promise: Promise, kind: Kind, mut rows: Vec<(Damage, Difference)>) -> Violation {
+    rows.sort_by_key(|(_, row)| row.op);
+    let mut keys: BTreeMap<Damage, Vec<&str>> = BTreeMap::new();
+    rows.iter().for_each(|(damage, row)| keys.entry(*damage).or_default().push(&row.key));
+    let clauses: Vec<String> = keys.iter().map(|(damage, keys)| damage.said_of(keys)).collect();
+    let damage = clauses.join(", and ");
+    let ops = rows.iter().filter_map(|(_, row)| row.op).collect::<BTreeSet<_>>().len();
+    let (is_of_start, ops) = (ops == 0, text::count(ops, "operation"));
     let summary = match kind {
-        Kind::Phantom => format!("{count} that no operation may have written"),
-        Kind::Partial => format!("{ops} only partly there, lacking {count}"),
-        _ if rows.iter().all(|row| row.op.is_none()) => {
-            format!("{count} of the starting state lost")
-        }
+        Kind::Phantom => damage,
+        Kind::Partial => format!("{ops} only partly there: {damage}"),
+        _ if is_of_start => format!("data from before the workload lost: {damage}"),
         _ if promise == Promise::Prefix => {
-            format!("{ops} acknowledged and lost, though later ones are there")
+            format!("{ops} acknowledged and lost, though later ones are there: {damage}")
         }
-        _ => format!("{ops} acknowledged and lost, in {count}"),
+        _ => format!("{ops} acknowledged and lost: {damage}"),
     };
-    Violation::new(kind, summary, "").with_differences(rows)
+    Violation::new(kind, summary, "")
+        .with_differences(rows.into_iter().map(|(_, row)| row).collect())
 }

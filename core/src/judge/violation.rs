@@ -8,6 +8,12 @@ const DIFFERENCES_MAX: usize = 200;
 /// How many are displayed, unless the format has a precision.
 const DIFFERENCES_SHOWN: usize = 4;
 
+/// The words by which a target's error is told from the rest of what it prints, the gravest first.
+const ERROR_WORDS: [&str; 7] =
+    ["panic", "fatal", "error", "corrupt", "cannot", "can't", "could not"];
+/// PostgreSQL says these, as FATAL, to a client that asks during a sound recovery.
+const HARMLESS_ERRORS: [&str; 2] = ["is starting up", "not yet accepting connections"];
+
 const AFTER_MORE_WRITES: &str = "when written to after recovery: ";
 
 /// One way in which a state breaks the promise.
@@ -61,11 +67,47 @@ impl Violation {
         self.summary.starts_with(AFTER_MORE_WRITES)
     }
 
+    /// The line in which the target says best what went wrong. It is from what the failing command
+    /// printed, or else from `log`, which is all that the target printed in this state.
+    pub fn target_error(&self, log: &str) -> Option<String> {
+        // With rows, the detail is crashfarm's own advice.
+        let printed = if self.differences.is_empty() { &*self.detail } else { "" };
+        let last_line = || printed.lines().rfind(|line| !line.trim().is_empty());
+        let line = error_in(printed).or_else(last_line).or_else(|| error_in(log))?;
+        Some(text::excerpt(line.trim()))
+    }
+
     pub fn with_differences(mut self, mut differences: Vec<Difference>) -> Violation {
         self.difference_count = differences.len();
         differences.truncate(DIFFERENCES_MAX);
         self.differences = differences;
         self
+    }
+}
+
+fn error_in(output: &str) -> Option<&str> {
+    let is_error = |line: &str, word: &str| {
+        line.to_lowercase().contains(word) && !HARMLESS_ERRORS.iter().any(|it| line.contains(it))
+    };
+    ERROR_WORDS.iter().find_map(|word| output.lines().rfind(|line| is_error(line, word)))
+}
+
+impl Difference {
+    fn in_words(&self, kind: Kind) -> String {
+        let quoted = |value: &str| format!("{:?}", text::excerpt(value));
+        let expected = match &self.expected {
+            Some(value) => format!("expected {}", quoted(value)),
+            // A write of it may have been under way.
+            None if kind == Kind::Phantom && self.op.is_none() => {
+                "expected a whole value or none".to_owned()
+            }
+            None => "expected to be absent".to_owned(),
+        };
+        match self.found.as_deref() {
+            None => format!("{expected}, but it is missing"),
+            Some("") => format!("{expected}, but it is empty"),
+            Some(value) => format!("{expected}, found {}", quoted(value)),
+        }
     }
 }
 
@@ -75,19 +117,8 @@ impl std::fmt::Display for Violation {
         let most = f.precision().unwrap_or(DIFFERENCES_SHOWN);
         writeln!(f, "{}", self.summary)?;
         write!(f, "{}", text::indent(&self.detail, 2))?;
-        let show = |value: &Option<String>| {
-            value
-                .as_deref()
-                .map_or("nothing".to_owned(), |value| format!("{:?}", text::excerpt(value)))
-        };
         for row in self.differences.iter().take(most) {
-            writeln!(
-                f,
-                "  {}: expected {}, found {}",
-                text::excerpt(&row.key),
-                show(&row.expected),
-                show(&row.found)
-            )?;
+            writeln!(f, "  {}: {}", text::excerpt(&row.key), row.in_words(self.kind))?;
         }
         match self.difference_count.saturating_sub(self.differences.len().min(most)) {
             0 => Ok(()),

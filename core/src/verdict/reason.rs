@@ -9,6 +9,10 @@ pub enum Reason {
     Interrupted,
     #[error("the budget ran out")]
     OutOfTime,
+    #[error("--fail-fast ended the run at its first finding, with states unchecked")]
+    FailedFast,
+    #[error("the run ended at the hang, since each further one would take a whole timeout")]
+    EndedAtHang,
     /// An error of crashfarm, of a machine or of the host.
     #[error("{0}")]
     Harness(String),

@@ -1,6 +1,6 @@
 //! The results of one run, added up state by state.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::coverage::Coverage;
@@ -9,6 +9,7 @@ use super::finding::{Finding, Logs, signature};
 use super::operations::Operations;
 use super::reason::Reason;
 use crate::case::{Checks, CrashCase, Phase};
+use crate::history::History;
 use crate::judge::{Stakes, Violation};
 use crate::text;
 use crate::timeline::Position;
@@ -42,13 +43,20 @@ word_enum! {
 pub struct CheckedState {
     pub phase: Phase,
     pub cut: Position,
-    /// Whether it comes from the recording that the results keep.
-    pub is_of_kept_recording: bool,
+    /// It tells which recording the state comes from.
+    pub history: Weak<History>,
     /// `None` if nothing was unflushed at the cut.
     pub treatment: Option<UnflushedPolicy>,
     /// The kinds of its violations; none if it passed.
     pub kinds: Vec<Kind>,
     pub times: StateTimes,
+}
+
+impl CheckedState {
+    /// Whether it comes from the recording of this case, or from a recovery after a cut in that.
+    pub fn is_of(&self, case: &CrashCase) -> bool {
+        self.history.as_ptr() == Arc::as_ptr(&case.history)
+    }
 }
 
 /// What the judge made of one state, with the evidence.
@@ -108,6 +116,8 @@ pub struct RunResults {
     pub check_time: Duration,
     /// Whether the states include every one of the posix model's plain kinds.
     pub is_exhaustive: bool,
+    /// Whether `--fail-fast` left states unchecked.
+    pub has_failed_fast: bool,
     /// The hangs that a second try did not show again.
     unconfirmed_hangs: Vec<String>,
     /// Whether something has shown that no finding of this run could be believed.
@@ -175,11 +185,10 @@ impl RunResults {
     /// Adds a state. A violation of a kind that is new must have been confirmed.
     pub fn add_state(&mut self, case: &CrashCase, judged: JudgedState) {
         let JudgedState { violations, stakes, logs, times } = judged;
-        let is_kept = |kept: &CrashCase| Arc::ptr_eq(&kept.history, &case.history);
         self.states.push(CheckedState {
             phase: case.phase,
             cut: case.state.cut,
-            is_of_kept_recording: self.recorded.as_ref().is_some_and(is_kept),
+            history: Arc::downgrade(&case.history),
             treatment: case.recording.treatment(&case.state),
             kinds: violations.iter().map(|violation| violation.kind).collect(),
             times,
@@ -192,7 +201,6 @@ impl RunResults {
 
     /// Keeps a recording, by a case of it, in place of any other.
     pub fn keep_recording(&mut self, case: CrashCase) {
-        self.states.iter_mut().for_each(|state| state.is_of_kept_recording = false);
         self.recorded = Some(case);
     }
 
@@ -260,13 +268,28 @@ impl RunResults {
                 example.unwrap_or_default()
             ));
         }
-        if self.findings.is_empty() && self.reasons.is_empty() {
-            let unfired = self.faults.iter().filter(|report| report.fired == 0);
-            self.reasons.extend(unfired.map(|report| Reason::FaultNeverFired(report.fault)));
-            self.reasons.extend(self.unexplained.take());
-            self.reasons.extend(self.operations.doubts(self.promise));
-            self.reasons.extend(self.coverage.doubt(self.promise));
+        if self.findings.is_empty() {
+            self.reasons = self.doubts();
         }
+    }
+
+    /// Why the run would be no pass, if its findings did not count.
+    pub fn doubts(&self) -> Vec<Reason> {
+        let mut doubts = self.reasons.clone();
+        doubts.extend(self.has_failed_fast.then_some(Reason::FailedFast));
+        doubts.extend(self.has_found(Kind::Hang).then_some(Reason::EndedAtHang));
+        if doubts.is_empty() {
+            let unfired = self.faults.iter().filter(|report| report.fired == 0);
+            doubts.extend(unfired.map(|report| Reason::FaultNeverFired(report.fault)));
+            // A finding that a fault caused explains what went wrong after that fault.
+            let is_explained = self.faults.iter().any(|it| it.effect == Some(Effect::LostData));
+            doubts.extend(
+                self.unexplained.clone().filter(|_| self.findings.is_empty() || !is_explained),
+            );
+            doubts.extend(self.operations.doubts(self.promise));
+            doubts.extend(self.coverage.doubt(self.promise));
+        }
+        doubts
     }
 
     pub fn verdict(&self) -> Verdict {

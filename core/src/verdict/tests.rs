@@ -121,6 +121,31 @@ fn a_violation_outranks_every_doubt_and_explains_what_went_wrong_after_a_fault()
 }
 
 #[test]
+fn a_run_with_a_finding_keeps_the_doubts_that_a_pass_would_have_had() {
+    let doubts = |kind, change: fn(&mut RunResults)| {
+        let mut results = RunResults::default();
+        add(&mut results, &case(2), &[(kind, "")]);
+        change(&mut results);
+        results.finish();
+        assert_eq!((results.verdict(), &results.reasons), (Verdict::Violation, &vec![]));
+        results.doubts()
+    };
+    assert_eq!(doubts(Kind::LostAck, |_| ()), []);
+    assert_eq!(doubts(Kind::Hang, |_| ()), [Reason::EndedAtHang]);
+    assert_eq!(doubts(Kind::LostAck, |it| it.has_failed_fast = true), [Reason::FailedFast]);
+    let unfired = doubts(Kind::LostAck, |it| it.add_faults(fault(0, None), None, false));
+    assert_eq!(unfired, [Reason::FaultNeverFired("disk_full")]);
+
+    const SILENT: Reason = Reason::NoAckAfterFault("x");
+    let unblamed = doubts(Kind::LostAck, |it| it.add_faults(fault(1, None), Some(SILENT), false));
+    assert_eq!(unblamed, [SILENT]);
+    let blamed = doubts(Kind::LostAck, |it| {
+        it.add_faults(fault(1, Some(Effect::LostData)), Some(SILENT), false);
+    });
+    assert_eq!(blamed, []);
+}
+
+#[test]
 fn only_the_expected_kind_decides_a_run_that_expects_kinds() {
     let mut results = RunResults::new("s", Promise::Durable, Expect::Kinds(vec![Kind::LostAck]));
     add(&mut results, &case(2), &[(Kind::Corrupt, "")]);

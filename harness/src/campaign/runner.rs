@@ -18,7 +18,7 @@ use crate::console::{ProgressMeter, say};
 use crate::engine;
 use crate::engine::{Engine, RunLimits, RunOutcome};
 use crate::report::terminal::{self, EndedRun};
-use crate::results::{ResultsFolder, RunEntry};
+use crate::results::{FindingEntry, ResultsFolder, RunEntry};
 use crate::scenario::Scenario;
 
 /// After the budget, runs have this long to confirm and store what they found. Then their guests
@@ -141,20 +141,28 @@ impl Campaign<'_> {
 
     fn store_run(&self, outcome: &RunOutcome, limits: &RunLimits) -> Result<()> {
         let mut entry = RunEntry::new(outcome);
-        if let Some(earlier) = self.folder.entry(&entry.name, entry.seed) {
+        let earlier = self.folder.entry(&entry.name, entry.seed);
+        if let Some(earlier) = &earlier {
             entry.retries += earlier.retries + u64::from(earlier.verdict == Verdict::Inconclusive);
             // Guests are not deterministic, and a second try does not undo what the first saw.
             if entry.findings.is_empty() && !earlier.findings.is_empty() {
-                let entry = RunEntry { cut_short: false, retries: entry.retries, ..earlier };
-                say(&format!("{}\n  as found before; not seen again", terminal::headline(&entry)));
+                let (retries, doubts) = (entry.retries, Some(entry.reasons));
+                let entry = RunEntry { cut_short: false, retries, doubts, ..earlier.clone() };
+                let headline = terminal::headline(&self.folder.judged(&entry));
+                say(&format!("{headline}\n  as found before; not seen again"));
                 return self.folder.add(entry);
             }
         }
         let files = NewRunFiles::new(self.engine, self.folder, outcome, limits, self.shrink);
         files.enter_causes(&mut entry);
+        // With no time left to prove its causes, a run cannot show that they are known.
+        entry.cut_short |= limits.is_spent()
+            && !outcome.scenario.known.is_empty()
+            && !entry.findings.iter().all(FindingEntry::has_signature_of_cause);
         self.folder.store(&mut entry, &files);
+        earlier.into_iter().for_each(|earlier| entry.keep_findings_of(earlier));
         let (diagnoses, folder) = (&files.diagnoses(), self.folder.path());
-        (self.on_run)(&EndedRun { outcome, entry: &entry, diagnoses, folder });
+        (self.on_run)(&EndedRun { outcome, entry: &self.folder.judged(&entry), diagnoses, folder });
         self.folder.add(entry)
     }
 }

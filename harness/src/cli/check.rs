@@ -22,7 +22,7 @@ use crate::console::say;
 use crate::disk::host_folder;
 use crate::engine::EngineOptions;
 use crate::report::check::{Checked, render};
-use crate::results::{PlannedScenario, ResultsFolder, RunPlan, Shard};
+use crate::results::{Gate, PlannedScenario, ResultsFolder, RunPlan, Shard};
 use crate::scenario::Scenario;
 use crate::settings::{Crash, Filesystem, Guest, Timeouts, Volume};
 use crate::target::TargetChoice;
@@ -101,7 +101,7 @@ pub fn check(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
     let seed = arguments.seed.unwrap_or_else(random_seed);
     let plan = RunPlan::new(planned, kernel, seed, Some(1), Shard::WHOLE);
     let out = arguments.out.clone().unwrap_or_else(|| default_out(&engine.cache, &dir));
-    let folder = ResultsFolder::open(&out, plan, None, crate::report::render, false)
+    let folder = ResultsFolder::open(&out, plan, Gate::default(), crate::report::render, false)
         .map_err(Failure::Usage)?;
 
     let checked = Mutex::new(Vec::new());
@@ -211,6 +211,7 @@ impl Arguments {
             steps: Vec::new(),
             timeouts: Timeouts { op: timeout, check: timeout, ..Timeouts::default() },
             expect: Expect::Pass,
+            known: Vec::new(),
         })
     }
 }

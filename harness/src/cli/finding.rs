@@ -11,10 +11,11 @@ use crashfarm_image::{Cache, RootImage};
 use super::host::{GuestHost, default_options};
 use super::status::{Failure, Status};
 use crate::cancel::Cancel;
-use crate::console::say;
+use crate::console::{say, warn};
 use crate::engine::{Engine, PreparedScenario};
 use crate::machine::MachineKind;
-use crate::results::locate_finding;
+use crate::report;
+use crate::results::{FindingEntry, locate_finding, revise_finding};
 use crate::scenario::Scenario;
 use crate::settings::Cpu;
 use crate::stored::{FailingState, StoredFinding};
@@ -60,6 +61,9 @@ pub struct Explain {
     /// Boot no guest: do not shrink, and explain from the recording alone
     #[arg(long)]
     no_guest: bool,
+    /// Write a bug report for a maintainer who does not know crashfarm
+    #[arg(long)]
+    markdown: bool,
     #[command(flatten)]
     host: GuestHost,
 }
@@ -163,8 +167,8 @@ pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
         say(&text::indent(&format!("{}: {violation}", violation.kind), 2));
     }
     say(&format!(
-        "A replay tests recovery on the recorded disks. To test a fix to how they are written:\n  {}",
-        triage::run_command(&stored, &arguments.sets)
+        "A replay tests recovery on the recorded disks. To test a fix to how they are written:\n{}",
+        text::indent(&triage::run_command(&stored, &arguments.sets), 2)
     ));
     Ok(if found.violations.is_empty() { Status::AsExpected } else { Status::Unexpected })
 }
@@ -185,6 +189,10 @@ pub fn explain(arguments: &Explain, cancel: &Cancel) -> Result<(), Failure> {
         (shrinking, explanation)
     };
 
+    if arguments.markdown {
+        say(&report::bug_report(&stored, &explanation));
+        return Ok(());
+    }
     let violation = &stored.manifest.failing_state().violation;
     say(&format!("{}\n{}: {violation}", triage::title(&stored), violation.kind));
     say(&format!("\n{}\n\n{explanation}", triage::describe_state(&stored, shrinking.as_ref())));
@@ -238,7 +246,20 @@ fn explain_and_save(
     prepared.cancel.check()?;
     let save = |dir| triage::save(dir, &case, manifest, shrinking, &explanation);
     let saved = stored.dir().map_or(Ok(()), save);
-    Ok((explanation, saved))
+    Ok((explanation, saved.inspect(|()| revise_reports(stored))))
+}
+
+/// Brings the reports of the finding's results up to date with it.
+fn revise_reports(stored: &StoredFinding) {
+    let (manifest, error) = (&stored.manifest, stored.target_error());
+    let change = |entry: &mut FindingEntry| {
+        entry.summary = manifest.failing_state().violation.summary.clone();
+        entry.error = error.clone();
+        entry.needs = manifest.needs.or(entry.needs);
+    };
+    if let Some(Err(error)) = stored.dir().map(|dir| revise_finding(dir, change, report::render)) {
+        warn(&format!("the reports still show the finding as it was: {error:#}"));
+    }
 }
 
 pub fn shell(arguments: &OpenShell, cancel: &Cancel) -> Result<(), Failure> {

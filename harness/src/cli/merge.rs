@@ -24,10 +24,9 @@ pub struct Arguments {
 
 pub fn merge(arguments: &Arguments) -> Result<Status, Failure> {
     let shards = Shards::read(&arguments.shards).map_err(Failure::Usage)?;
-    let baseline = arguments.comparison.baseline()?;
-    let folder =
-        ResultsFolder::open(&arguments.out, shards.plan(), baseline, report::render, false)
-            .map_err(Failure::Usage)?;
+    let gate = arguments.comparison.gate()?;
+    let folder = ResultsFolder::open(&arguments.out, shards.plan(), gate, report::render, false)
+        .map_err(Failure::Usage)?;
     folder.begin()?;
     let failure = shards.copy_to(&folder).err();
     let is_finished = failure.is_none() && shards.are_finished();

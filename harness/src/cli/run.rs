@@ -17,7 +17,9 @@ use crate::cancel::Cancel;
 use crate::console::{say, warn};
 use crate::engine::{Engine, EngineOptions};
 use crate::report::terminal;
-use crate::results::{Baseline, PlannedScenario, ResultsFolder, RunPlan, Shard, journal};
+use crate::results::{
+    Baseline, FailOn, Gate, PlannedScenario, ResultsFolder, RunPlan, Shard, journal,
+};
 use crate::scenario::Scenario;
 use crate::{report, scenario};
 
@@ -56,7 +58,7 @@ pub struct Arguments {
     /// Start a new machine for every state
     #[arg(long)]
     cold: bool,
-    /// End each run as soon as its verdict is known
+    /// End each run as soon as its verdict is known, unless its findings may be known ones
     #[arg(long)]
     fail_fast: bool,
     /// Time for shrinking the findings of each run [default: 30s if it did not end as expected]
@@ -73,11 +75,18 @@ pub struct Comparison {
     /// Earlier results, or their summary.json, against which findings are marked new, known or gone
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
+    /// Which findings fail a run; those under a scenario's `known` never do
+    #[arg(long, value_enum, value_name = "WHICH", default_value_t)]
+    fail_on: FailOn,
 }
 
 impl Comparison {
-    pub fn baseline(&self) -> Result<Option<Baseline>, Failure> {
-        self.baseline.as_deref().map(Baseline::read).transpose().map_err(Failure::Usage)
+    pub fn gate(&self) -> Result<Gate, Failure> {
+        if self.fail_on == FailOn::New && self.baseline.is_none() {
+            warn("there is no --baseline, so every finding that `known` does not list is new");
+        }
+        let baseline = self.baseline.as_deref().map(Baseline::read).transpose();
+        Ok(Gate { baseline: baseline.map_err(Failure::Usage)?, fail_on: self.fail_on })
     }
 }
 
@@ -85,7 +94,8 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     let demo = DEMO.map(str::to_owned);
     let names = if arguments.scenarios.is_empty() { &demo[..] } else { &arguments.scenarios };
     let scenarios = scenario::load_and_warn(names, &arguments.sets, warn)?;
-    let baseline = arguments.comparison.baseline()?;
+    let gate = arguments.comparison.gate()?;
+    let excusable = scenarios.iter().filter(|scenario| gate.may_excuse(scenario));
     let jobs = arguments
         .jobs
         .or_else(|| std::thread::available_parallelism().ok())
@@ -94,6 +104,7 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
         jobs,
         cold: arguments.cold,
         fail_fast: arguments.fail_fast,
+        with_known_findings: excusable.map(|scenario| scenario.name.clone()).collect(),
         ..default_options()?
     };
     let engine = arguments.host.engine(&scenarios, Cache::open()?, options)?;
@@ -102,7 +113,7 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     let plan = arguments.plan(&scenarios, &engine, &path).map_err(Failure::Usage)?;
     // The demo tells a story, one run after the other.
     let is_demo = arguments.scenarios.is_empty() && plan.seeds == Some(1);
-    let folder = ResultsFolder::open(&path, plan, baseline, report::render, arguments.resume)
+    let folder = ResultsFolder::open(&path, plan, gate, report::render, arguments.resume)
         .map_err(Failure::Usage)?;
     folder.begin()?;
     let campaign = Campaign {

@@ -156,10 +156,12 @@ impl<'a> Run<'a> {
     /// Whether no more states are to be checked. Ask only when there is one that could be.
     pub fn is_over(&self) -> bool {
         let mut results = self.results();
-        let is_over = self.quota.load(Ordering::Relaxed) == 0
+        let is_done = self.quota.load(Ordering::Relaxed) == 0
             || self.limits.cancel.is_cancelled()
-            || results.must_stop()
-            || self.prepared.engine.options.fail_fast && results.is_decided();
+            || results.must_stop();
+        let fails_fast = self.prepared.engine.options.fails_fast(self.prepared.scenario);
+        results.has_failed_fast |= !is_done && fails_fast && results.is_decided();
+        let is_over = is_done || results.has_failed_fast;
         if !is_over && self.limits.is_spent() {
             results.add_reason(Reason::OutOfTime);
             return true;

@@ -1,6 +1,6 @@
 //! What all runs of one invocation share: the backends, the cache and the idle machines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -21,12 +21,26 @@ pub struct EngineOptions {
     pub cold: bool,
     /// Whether a run ends as soon as its verdict is known.
     pub fail_fast: bool,
+    /// The names of the scenarios in which a finding may turn out to be known, and not to count.
+    pub with_known_findings: BTreeSet<String>,
 }
 
 impl EngineOptions {
     /// The options for one warm worker that checks every state.
     pub fn new(binary: PathBuf) -> EngineOptions {
-        EngineOptions { binary, jobs: 1, cold: false, fail_fast: false }
+        EngineOptions {
+            binary,
+            jobs: 1,
+            cold: false,
+            fail_fast: false,
+            with_known_findings: BTreeSet::new(),
+        }
+    }
+
+    /// Whether a run of this scenario ends at the finding that decides it. A cause is learnt only
+    /// after the run, so one whose findings may be known checks all its states.
+    pub fn fails_fast(&self, scenario: &Scenario) -> bool {
+        self.fail_fast && !self.with_known_findings.contains(&scenario.name)
     }
 }
 

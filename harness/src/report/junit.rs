@@ -8,16 +8,18 @@ use std::time::Duration;
 use crashfarm_core::text;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite, XmlString};
 
-use super::overview::{IndexedRun, Overview, Severity, Totals, novelty_word};
+use super::overview::{
+    IndexedRun, Overview, Severity, Totals, cause_line, known_line, novelty_word,
+};
 use super::terminal::{fault_line, headline};
 use super::units::count;
-use crate::results::{Attachments, FindingEntry};
+use crate::results::{Attachments, FindingEntry, RunEntry};
 use crate::stored::notes;
 
-const DIFF_BYTES_MAX: u64 = 4 << 10;
+const NOTE_BYTES_MAX: u64 = 4 << 10;
 
 pub fn render(overview: &Overview<'_>, attachments: &Attachments) -> String {
-    // A diff goes with one run of each signature, which keeps the file of a long night small.
+    // A diff and an explanation go with one run of each signature, which keeps the file of a long night small.
     let examples = overview.example_runs();
     let mut report = Report::new("crashfarm");
     report.set_time(duration(Totals::of(&overview.summary.scenarios).seconds));
@@ -47,7 +49,9 @@ fn case(run: IndexedRun<'_>, attachments: &Attachments, with_diffs: bool) -> Tes
     let entry = run.entry;
     let mut lines = vec![headline(entry)];
     lines.extend(entry.faults.iter().map(fault_line));
-    lines.extend(entry.findings.iter().map(|finding| describe(finding, attachments, with_diffs)));
+    lines.extend(
+        entry.findings.iter().map(|finding| describe(entry, finding, attachments, with_diffs)),
+    );
     lines.extend(entry.reasons.iter().cloned());
     lines.extend(entry.notes.iter().map(|note| format!("note: {note}")));
     let (body, word) = (lines.join("\n"), run.status().word());
@@ -79,16 +83,29 @@ fn duration(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds).unwrap_or_default()
 }
 
-fn describe(finding: &FindingEntry, attachments: &Attachments, with_diff: bool) -> String {
+fn describe(
+    entry: &RunEntry,
+    finding: &FindingEntry,
+    attachments: &Attachments,
+    with_notes: bool,
+) -> String {
     let novelty = novelty_word(finding).map(|word| format!(" ({word})")).unwrap_or_default();
-    let diff = (with_diff && !finding.capped)
-        .then(|| attachments.head(finding, notes::DIFF, DIFF_BYTES_MAX))
-        .flatten();
-    format!(
-        "\n{}{novelty} in {}, such as:\n{}\n{}",
-        finding.kind,
-        count(finding.count, "state"),
-        diff.as_ref().unwrap_or(&finding.summary),
-        attachments.replay_command(finding).unwrap_or_default()
-    )
+    let note = |name| {
+        (with_notes && !finding.capped).then(|| attachments.head(finding, name, NOTE_BYTES_MAX))?
+    };
+    let found = note(notes::DIFF).unwrap_or_else(|| finding.summary.clone());
+    let error = finding.error.as_ref().filter(|error| !found.contains(*error));
+    let error = error.map(|error| format!("the target printed: {error}"));
+    let title =
+        format!("\n{}{novelty} in {}, such as:", finding.kind, count(finding.count, "state"));
+    let lines = [
+        Some(title),
+        Some(found),
+        error,
+        note(notes::EXPLANATION),
+        cause_line(finding),
+        known_line(entry, finding),
+        attachments.replay_command(finding),
+    ];
+    lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }

@@ -1,5 +1,6 @@
 //! The reports of a results folder. This only turns results into text, and writes nothing.
 
+mod bug_report;
 pub mod check;
 mod html;
 mod junit;
@@ -10,6 +11,7 @@ pub mod terminal;
 mod units;
 
 use crate::results::{Attachments, Summary};
+pub use bug_report::bug_report;
 use overview::Overview;
 
 /// Makes summary.md, junit.xml and report.html from nothing but the summary and the folder.

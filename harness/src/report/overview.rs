@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crashfarm_core::{Expect, Verdict};
+use crashfarm_core::{Cause, Expect, Verdict};
 
 use super::units::{count, number};
 use crate::results::{CatchRate, FindingEntry, Novelty, RunEntry, Summary};
@@ -16,6 +16,8 @@ pub enum RunStatus {
     Violation,
     Missed,
     Inconclusive,
+    /// Its only findings are known ones, which do not fail it.
+    Known,
     Caught,
     /// Missed on this seed, and caught on another.
     MissedOnce,
@@ -62,6 +64,7 @@ impl RunStatus {
         match (entry.verdict, entry.as_expected) {
             _ if entry.caught_on_other_seed => RunStatus::MissedOnce,
             (Verdict::Violation, false) => RunStatus::Violation,
+            (Verdict::Violation, true) if entry.expect == Expect::Pass => RunStatus::Known,
             (Verdict::Violation, true) => RunStatus::Caught,
             (Verdict::Pass, false) => RunStatus::Missed,
             (Verdict::Pass, true) => RunStatus::Pass,
@@ -74,6 +77,7 @@ impl RunStatus {
             RunStatus::Violation => "violation",
             RunStatus::Missed => "missed",
             RunStatus::Inconclusive => "inconclusive",
+            RunStatus::Known => "known",
             RunStatus::Caught => "caught",
             RunStatus::MissedOnce => "tolerated",
             RunStatus::Pass => "pass",
@@ -84,7 +88,9 @@ impl RunStatus {
         match self {
             RunStatus::Violation | RunStatus::Missed => Severity::Bad,
             RunStatus::Inconclusive => Severity::Unsure,
-            RunStatus::Caught | RunStatus::MissedOnce | RunStatus::Pass => Severity::Good,
+            RunStatus::Known | RunStatus::Caught | RunStatus::MissedOnce | RunStatus::Pass => {
+                Severity::Good
+            }
         }
     }
 }
@@ -101,11 +107,12 @@ impl<'a> Overview<'a> {
         groups.iter_mut().for_each(|group| group.runs.sort_by_key(|run| run.status()));
         groups.sort_by_key(ScenarioRuns::status);
 
-        let mut finding_groups: BTreeMap<&str, FindingGroup<'a>> = BTreeMap::new();
+        let mut finding_groups: BTreeMap<(&str, &str), FindingGroup<'a>> = BTreeMap::new();
         for &run in groups.iter().flat_map(|group| &group.runs) {
             for finding in &run.entry.findings {
                 let first = FindingGroup { run, finding, runs: 0, states: 0 };
-                let group = finding_groups.entry(&finding.signature).or_insert(first);
+                let group =
+                    finding_groups.entry((&run.entry.name, &finding.signature)).or_insert(first);
                 group.runs += 1;
                 group.states = group.states.saturating_add(finding.count);
             }
@@ -133,6 +140,11 @@ impl<'a> Overview<'a> {
             0 => String::new(),
             _ => format!(", and {} missed what other seeds caught", number(tolerated)),
         };
+        let known = match entries.iter().filter(|it| RunStatus::of(it) == RunStatus::Known).count()
+        {
+            0 => String::new(),
+            known => format!(", {} with only known findings", number(known as u64)),
+        };
         if bad > 0 && unsure > 0 {
             let (all, bad, unsure) = (number(bad + unsure), number(bad), number(unsure));
             let parts = format!("{bad} failed, and {unsure} {verb} inconclusive");
@@ -144,7 +156,7 @@ impl<'a> Overview<'a> {
         } else if entries.is_empty() {
             (Severity::Unsure, "No run has finished".to_owned())
         } else if self.gaps().is_empty() {
-            (Severity::Good, format!("{good} of {runs} ended as expected{others}"))
+            (Severity::Good, format!("{good} of {runs} ended as expected{known}{others}"))
         } else {
             (Severity::Unsure, format!("Incomplete: none of {runs} failed, and others are missing"))
         }
@@ -163,16 +175,19 @@ impl<'a> Overview<'a> {
         (!self.summary.finished).then_some(unfinished).into_iter().chain(gaps).collect()
     }
 
-    /// Returns a text such as "1 new, 2 known, 0 gone", if there was a baseline.
-    pub fn against_baseline(&self) -> Option<String> {
+    /// Returns a text such as "1 new, 2 known, 0 gone", if there was a baseline or a `known`.
+    pub fn novelty_counts(&self) -> Option<String> {
         let with = |novelty| {
             self.finding_groups
                 .iter()
                 .filter(|group| group.finding.novelty == Some(novelty))
                 .count()
         };
-        let (new, known, gone) =
-            (with(Novelty::New), with(Novelty::Known), self.summary.gone.len());
+        let (new, known, gone) = (
+            with(Novelty::New),
+            with(Novelty::Known),
+            self.summary.gone.len() + self.summary.known_gone.len(),
+        );
         (new + known + gone > 0).then(|| format!("{new} new, {known} known, {gone} gone"))
     }
 }
@@ -185,13 +200,19 @@ impl IndexedRun<'_> {
     /// Returns the reason for the run's status, in a line. It is empty for a plain pass.
     pub fn remark(self) -> String {
         let RunEntry { expect, findings, reasons, .. } = self.entry;
-        let mut found: Vec<_> = findings.iter().map(|finding| finding.kind).collect();
+        // Beside a finding that fails the run, the excused ones are not the reason.
+        let counts = |it: &&FindingEntry| {
+            !it.excused || self.status() != RunStatus::Violation || *expect != Expect::Pass
+        };
+        let mut found: Vec<_> =
+            findings.iter().filter(counts).map(|finding| finding.kind).collect();
         found.sort();
         found.dedup();
         let found = joined(&found, ", ");
         match (self.status(), expect) {
             (RunStatus::Pass, _) => String::new(),
             (RunStatus::MissedOnce, _) => "missed on this seed, and caught on another".to_owned(),
+            (RunStatus::Known, _) => format!("{found}, known already"),
             (RunStatus::Caught, _) => format!("{found}, as expected"),
             (RunStatus::Violation, Expect::Kinds(kinds)) => {
                 format!("{found}, but not the expected {}", joined(kinds, " or "))
@@ -241,7 +262,8 @@ impl<'a> ScenarioRuns<'a> {
 pub struct Totals {
     pub runs: u64,
     pub states: u64,
-    pub acks: u64,
+    /// `None` if no run's promise says anything of acks.
+    pub acks: Option<u64>,
     pub retries: u64,
     pub seconds: f64,
 }
@@ -251,7 +273,7 @@ impl Totals {
         entries.into_iter().fold(Totals::default(), |totals, entry| Totals {
             runs: totals.runs + 1,
             states: totals.states.saturating_add(entry.states_checked),
-            acks: totals.acks.saturating_add(entry.acks()),
+            acks: totals.acks.into_iter().chain(entry.acks()).reduce(u64::saturating_add),
             retries: totals.retries.saturating_add(entry.retries),
             seconds: totals.seconds + entry.seconds.total,
         })
@@ -263,6 +285,39 @@ pub fn novelty_word(finding: &FindingEntry) -> Option<&'static str> {
         Novelty::New => "new",
         Novelty::Known => "known",
     })
+}
+
+/// A cause in the words of a scenario's `known`, as in "not-synced, /data/db".
+pub fn cause_words(cause: &Cause) -> String {
+    match &cause.path {
+        Some(path) if cause.proven => format!("{}, {path}", cause.kind),
+        Some(path) => format!("{}, {path}, not proven", cause.kind),
+        None => cause.kind.to_string(),
+    }
+}
+
+/// The cause of a finding and what it needs, if it has a cause.
+pub fn cause_line(finding: &FindingEntry) -> Option<String> {
+    let needs = finding.needs.map(|needs| format!(" (needs: {needs})")).unwrap_or_default();
+    Some(format!("cause: {}{needs}", cause_words(finding.cause.as_ref()?)))
+}
+
+/// Why a finding is known, and whether it fails its run all the same.
+pub fn known_line(entry: &RunEntry, finding: &FindingEntry) -> Option<String> {
+    match &finding.known {
+        Some(bug) if bug.why.trim().is_empty() => Some("known to the scenario".to_owned()),
+        Some(bug) => Some(format!("known to the scenario: {}", bug.why.trim())),
+        None if finding.novelty != Some(Novelty::Known) => None,
+        None if finding.excused || entry.expect != Expect::Pass => {
+            Some("known to the baseline".to_owned())
+        }
+        None => Some("known to the baseline; with `--fail-on new` it would not fail".to_owned()),
+    }
+}
+
+/// The acks of a table's row.
+pub fn acks_cell(acks: Option<u64>) -> String {
+    acks.map_or("–".to_owned(), number)
 }
 
 fn joined(items: &[impl ToString], separator: &str) -> String {

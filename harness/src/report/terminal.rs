@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crashfarm_core::text::count;
-use crashfarm_core::{Conditions, Expect, Verdict, Violation, text};
+use crashfarm_core::{Cause, Conditions, Expect, Verdict, Violation, text};
 
+use super::overview::{RunStatus, cause_line, cause_words, known_line, novelty_word};
 use crate::engine::RunOutcome;
 use crate::results::{FaultEntry, FindingEntry, Novelty, RunEntry, Summary};
 use crate::triage::Diagnosis;
@@ -30,22 +31,20 @@ pub fn outcome(&EndedRun { outcome, entry, diagnoses, folder }: &EndedRun<'_>) -
     findings.sort_by_key(|(_, (_, listed))| listed.kind);
     for (index, (finding, listed)) in findings {
         let diagnosed = diagnoses.get(index).copied().flatten();
-        let described = format!(
-            "{} in {}, such as: {}",
-            listed.kind,
-            count(listed.count, "state"),
-            diagnosed.map_or(&finding.violation, |(violation, _)| violation)
-        );
-        text += &text::indent(&described, 2);
+        let violation = diagnosed.map_or(&finding.violation, |(violation, _)| violation);
+        text += &text::indent(&what_was_found(listed, violation), 2);
+        let mut lines = Vec::new();
         if finding.case.conditions != Conditions::default() {
-            text += &format!("    recorded with {}\n", finding.case.conditions);
+            lines.push(format!("recorded with {}", finding.case.conditions));
         }
-        if let Some((_, diagnosis)) = diagnosed {
-            text += &text::indent(
-                &format!("{}:\n{}", cause_line(listed).unwrap_or_default(), diagnosis.text),
-                4,
-            );
+        lines.extend(diagnosed.map(|(_, diagnosis)| diagnosis.text.trim_end().to_owned()));
+        lines.extend(cause_line(listed));
+        lines.extend(known_line(entry, listed));
+        let is_proven = listed.cause.as_ref().is_some_and(|cause| cause.proven);
+        if !outcome.scenario.known.is_empty() && !is_proven && !listed.excused {
+            lines.push("`known` matches only a cause that is proven".to_owned());
         }
+        text += &text::indent(&lines.join("\n"), 4);
         if listed.is_stored() {
             let label = if listed.capped { "a similar finding" } else { "finding" };
             text += &format!("    {label}: {}\n", folder.join(&listed.path).display());
@@ -60,18 +59,28 @@ pub fn outcome(&EndedRun { outcome, entry, diagnoses, folder }: &EndedRun<'_>) -
     text
 }
 
-/// The cause of a finding and what it needs, if it has a cause.
-pub fn cause_line(finding: &FindingEntry) -> Option<String> {
-    let cause = finding.cause.as_ref()?;
-    let path = cause.path.as_ref().map(|path| format!(", {path}")).unwrap_or_default();
-    let needs = finding.needs.map(|needs| format!(" (needs: {needs})")).unwrap_or_default();
-    Some(format!("cause: {}{path}{needs}", cause.kind))
+/// What is wrong in plain words, then the evidence and the target's own error.
+fn what_was_found(listed: &FindingEntry, violation: &Violation) -> String {
+    let described = violation.to_string();
+    let (summary, evidence) = described.split_once('\n').unwrap_or_default();
+    let novelty = novelty_word(listed).map(|word| format!("{word}: ")).unwrap_or_default();
+    let error =
+        listed.error.as_ref().filter(|error| !evidence.contains(error.trim_end_matches('…')));
+    format!(
+        "{novelty}{summary} ({} in {})\n{evidence}{}",
+        listed.kind,
+        count(listed.count, "state"),
+        error.map(|error| format!("  the target printed: {error}")).unwrap_or_default()
+    )
 }
 
 pub fn headline(entry: &RunEntry) -> String {
     let (verdict, remark) = match (entry.verdict, entry.as_expected) {
         (Verdict::Pass, true) => ("PASS", String::new()),
         (Verdict::Pass, false) => ("MISSED", ": a violation was expected".to_owned()),
+        (Verdict::Violation, true) if entry.expect == Expect::Pass => {
+            ("KNOWN", ", with nothing new".to_owned())
+        }
         (Verdict::Violation, true) => ("CAUGHT", ", as expected".to_owned()),
         (Verdict::Violation, false) => match &entry.expect {
             Expect::Kinds(kinds) => {
@@ -82,9 +91,10 @@ pub fn headline(entry: &RunEntry) -> String {
         },
         (Verdict::Inconclusive, _) => ("INCONCLUSIVE", String::new()),
     };
-    let (states, acks) = (count(entry.states_checked, "state"), count(entry.acks(), "ack"));
+    let states = count(entry.states_checked, "state");
+    let acks = entry.acks().map(|acks| format!(" and {}", count(acks, "ack"))).unwrap_or_default();
     format!(
-        "{verdict} {} (seed {}){remark}: {states} and {acks} checked in {:.1} s",
+        "{verdict} {} (seed {}){remark}: {states}{acks} checked in {:.1} s",
         entry.name, entry.seed, entry.seconds.total
     )
 }
@@ -103,13 +113,11 @@ pub fn totals(summary: &Summary, folder: &Path) -> String {
     let entries = &summary.scenarios;
     let expected = entries.iter().filter(|entry| entry.as_expected).count();
     let mut lines = [&summary.notes[..], &summary.gaps].concat();
-    let mut seen = BTreeSet::new();
-    for (entry, finding) in entries.iter().flat_map(|it| std::iter::repeat(it).zip(&it.findings)) {
-        if finding.novelty == Some(Novelty::New) && seen.insert(&finding.signature) {
-            lines.push(format!("new: {} in {} (seed {})", finding.kind, entry.name, entry.seed));
-        }
-    }
-    lines.extend(summary.gone.iter().map(|old| format!("gone: {} in {}", old.kind, old.name)));
+    lines.extend(novelty_lines(summary));
+    let known = match entries.iter().filter(|it| RunStatus::of(it) == RunStatus::Known).count() {
+        0 => String::new(),
+        known => format!(", {known} with only known findings"),
+    };
     let rates = summary.catch_rates.iter().filter(|rate| rate.runs > 1);
     lines.extend(rates.map(|rate| format!("{} was {rate}", rate.name)));
     let tolerated = match entries.iter().filter(|entry| entry.caught_on_other_seed).count() {
@@ -118,9 +126,34 @@ pub fn totals(summary: &Summary, folder: &Path) -> String {
     };
     let unfinished = if summary.finished { "" } else { "UNFINISHED: so far, " };
     lines.push(format!(
-        "{unfinished}{expected} of {} ended as expected{tolerated}. Results: {}",
+        "{unfinished}{expected} of {} ended as expected{known}{tolerated}. Results: {}",
         count(entries.len(), "run"),
         folder.display()
     ));
     lines.join("\n")
+}
+
+/// A line for each distinct finding that is known, new or gone, in that order.
+fn novelty_lines(summary: &Summary) -> Vec<String> {
+    let with = |cause: &Option<Cause>| {
+        let named = cause.as_ref().filter(|cause| cause.path.is_some());
+        named.map(|cause| format!(": {}", cause_words(cause))).unwrap_or_default()
+    };
+    let (mut lines, mut seen) = (Vec::new(), BTreeSet::new());
+    for (novelty, word) in [(Novelty::Known, "known"), (Novelty::New, "new")] {
+        for RunEntry { name, seed, findings, .. } in &summary.scenarios {
+            let marked = findings.iter().filter(|it| it.novelty == Some(novelty));
+            let distinct =
+                marked.filter(|it| seen.insert((novelty == Novelty::New, name, &it.signature)));
+            lines.extend(distinct.map(|it| {
+                format!("{word}: {} in {name} (seed {seed}){}", it.kind, with(&it.cause))
+            }));
+        }
+    }
+    let gone = summary.gone.iter();
+    lines.extend(gone.map(|old| format!("gone: {} in {}{}", old.kind, old.name, with(&old.cause))));
+    lines.extend(summary.known_gone.iter().map(|old| {
+        format!("gone: {} in {}; if it is fixed, take it out of `known`", old.known, old.name)
+    }));
+    lines
 }

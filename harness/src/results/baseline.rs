@@ -1,6 +1,7 @@
-//! Comparing findings with an earlier night's, by their signatures.
+//! Comparing findings with an earlier night's, by cause where both sides have proven one, and
+//! otherwise by symptoms.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
@@ -8,10 +9,11 @@ use anyhow::{Context, Result};
 
 use super::journal;
 use super::layout::{JOURNAL, SUMMARY, folder_of, top_files};
-use super::summary::{GoneFinding, Novelty, RunEntry, Summary};
+use super::summary::{FindingEntry, RunEntry, Summary};
 
 pub struct Baseline {
-    by_signature: BTreeMap<String, GoneFinding>,
+    /// The findings of each scenario that had any, one for each signature.
+    by_scenario: BTreeMap<String, Vec<FindingEntry>>,
 }
 
 impl Baseline {
@@ -20,36 +22,35 @@ impl Baseline {
         Ok(Baseline::new(entries))
     }
 
-    fn new(entries: Vec<RunEntry>) -> Baseline {
-        let mut by_signature = BTreeMap::new();
+    pub(super) fn new(entries: Vec<RunEntry>) -> Baseline {
+        let mut by_scenario: BTreeMap<String, Vec<FindingEntry>> = BTreeMap::new();
         for entry in entries {
             for finding in entry.findings {
-                by_signature.entry(finding.signature.clone()).or_insert_with(|| GoneFinding {
-                    name: entry.name.clone(),
-                    kind: finding.kind,
-                    signature: finding.signature,
-                    summary: finding.summary,
-                });
+                let kept = by_scenario.entry(entry.name.clone()).or_default();
+                match kept.iter_mut().find(|old| old.signature == finding.signature) {
+                    Some(old) => {
+                        old.symptoms = [old.symptoms(), finding.symptoms()].concat();
+                        old.symptoms.sort();
+                        old.symptoms.dedup();
+                    }
+                    None => kept.push(finding),
+                }
             }
         }
-        Baseline { by_signature }
+        Baseline { by_scenario }
     }
 
-    /// Marks findings as new, known or gone. One is gone only if it could have shown again: the
-    /// results are finished, and its scenario ran to a verdict.
-    pub fn mark(&self, summary: &mut Summary) {
-        let mut seen = BTreeSet::new();
-        for finding in summary.scenarios.iter_mut().flat_map(|entry| &mut entry.findings) {
-            let is_known = self.by_signature.contains_key(&finding.signature);
-            finding.novelty = Some(if is_known { Novelty::Known } else { Novelty::New });
-            seen.insert(finding.signature.clone());
-        }
-        let settled = summary.scenarios.iter().filter(|entry| entry.is_settled());
-        let judged: BTreeSet<&String> = settled.map(|entry| &entry.name).collect();
-        let is_gone = |old: &&GoneFinding| {
-            summary.finished && judged.contains(&old.name) && !seen.contains(&old.signature)
-        };
-        summary.gone = self.by_signature.values().filter(is_gone).cloned().collect();
+    pub fn findings_of(&self, name: &str) -> &[FindingEntry] {
+        self.by_scenario.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether it has this finding of the scenario `name`: its proven cause, or else each of its
+    /// symptoms. The symptoms of another proven cause do not count.
+    pub fn has(&self, name: &str, finding: &FindingEntry) -> bool {
+        let alike = || self.findings_of(name).iter().filter(|old| old.may_be(finding));
+        let has_symptom = |symptom| alike().any(|old| old.symptoms().contains(symptom));
+        finding.has_signature_of_cause() && alike().any(|old| old.signature == finding.signature)
+            || finding.symptoms().iter().all(has_symptom)
     }
 }
 
@@ -63,33 +64,4 @@ fn read_entries(path: &Path) -> Result<Vec<RunEntry>> {
     }
     let read = || anyhow::Ok(serde_json::from_slice::<Summary>(&fs::read(&summary)?)?.scenarios);
     read().with_context(|| format!("{} is not the summary.json of any results", summary.display()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::results::summary::tests::entry;
-    use crashfarm_core::Verdict;
-
-    #[test]
-    fn findings_are_new_known_or_gone() {
-        let baseline = Baseline::new(vec![
-            entry("a", 1, Verdict::Violation, &["stays", "mended"]),
-            entry("broken", 1, Verdict::Violation, &["unknown"]),
-            entry("not run", 1, Verdict::Violation, &["unknown too"]),
-        ]);
-        let scenarios = vec![
-            entry("a", 2, Verdict::Violation, &["stays", "fresh"]),
-            entry("broken", 2, Verdict::Inconclusive, &[]),
-        ];
-        let mut summary = Summary { scenarios, ..Summary::default() };
-        baseline.mark(&mut summary);
-        let marks: Vec<_> = summary.scenarios[0].findings.iter().map(|f| f.novelty).collect();
-        assert_eq!(marks, [Some(Novelty::Known), Some(Novelty::New)]);
-        assert!(summary.gone.is_empty());
-
-        summary.finished = true;
-        baseline.mark(&mut summary);
-        assert_eq!(summary.gone.iter().map(|old| &old.signature).collect::<Vec<_>>(), ["mended"]);
-    }
 }

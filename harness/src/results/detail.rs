@@ -4,21 +4,27 @@
 //! summed into [`COLUMNS`] equal spans of time, and the times of states into a few figures.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crashfarm_core::{
-    Action, CacheMode, CheckedState, Event, Mark, Phase, Promise, StateTimes, Timeline,
+    Action, CacheMode, CheckedState, CrashCase, Event, Mark, Phase, Promise, StateTimes,
     UnflushedPolicy, text,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::engine::RunOutcome;
+use crate::scenario::{self, Command};
 use crate::settings::{CrashBy, Filesystem};
 use crate::stored::{MarkV1, Stored as _};
 
 pub const COLUMNS: usize = 240;
 const HISTOGRAM_BARS: usize = 32;
 const MARKS_MAX: usize = 16;
+/// These three keep a detail within what the report reads of one.
+const OTHER_TIMELINES_MAX: usize = 4;
+const COMMANDS_MAX: usize = 24;
+const COMMAND_BYTES_MAX: usize = 4 << 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Detail {
@@ -26,8 +32,13 @@ pub struct Detail {
     pub promise: Promise,
     pub crash_by: CrashBy,
     pub volumes: Vec<ChartedVolume>,
-    /// `None` if the run ended before it had a recording.
+    /// The first recording, or that of the last round. `None` if the run ended before it had one.
     pub timeline: Option<TimelineChart>,
+    /// The other recordings that findings come from.
+    #[serde(default)]
+    pub other_timelines: Vec<OtherTimeline>,
+    #[serde(default)]
+    pub commands: Vec<Command>,
     /// The counts of states by treatment, or by phase for those outside the workload.
     pub states: BTreeMap<String, Score>,
     pub steps: Vec<StepTimes>,
@@ -42,7 +53,16 @@ pub struct ChartedVolume {
     pub cache: CacheMode,
 }
 
-/// The first recording, or that of the last round. Every list of numbers has one for each column.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OtherTimeline {
+    /// The signatures of the findings that come from it.
+    pub signatures: Vec<String>,
+    /// What sets the recording apart, in words.
+    pub conditions: String,
+    pub chart: TimelineChart,
+}
+
+/// One recording. Every list of numbers has one for each column.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TimelineChart {
     pub micros: u64,
@@ -104,14 +124,51 @@ impl Detail {
                     cache: volume.cache,
                 })
                 .collect(),
-            timeline: outcome.results.recorded.as_ref().map(|case| {
-                TimelineChart::new(&case.recording, scenario.volumes.len(), &outcome.results.states)
-            }),
+            timeline: outcome.results.recorded.as_ref().map(|it| TimelineChart::new(it, outcome)),
+            other_timelines: other_timelines(outcome),
+            commands: scenario::commands(scenario)
+                .into_iter()
+                .take(COMMANDS_MAX)
+                .map(clip)
+                .collect(),
             states,
             steps: steps(&outcome.results.states),
             recoveries: histogram(&sorted_micros(&outcome.results.states, |times| times.recover)),
         }
     }
+}
+
+fn clip(mut command: Command) -> Command {
+    if command.text.len() > COMMAND_BYTES_MAX {
+        command.text.truncate(command.text.floor_char_boundary(COMMAND_BYTES_MAX));
+        command.text.push('…');
+    }
+    command
+}
+
+/// A crash in recovery keeps only the recording of that recovery, which no chart is made of.
+fn other_timelines(outcome: &RunOutcome) -> Vec<OtherTimeline> {
+    let is_same = |one: &CrashCase, other: &CrashCase| Arc::ptr_eq(&one.history, &other.history);
+    let mut others: Vec<(&CrashCase, Vec<String>)> = Vec::new();
+    for finding in &outcome.results.findings {
+        let case = &finding.case;
+        let is_first = outcome.results.recorded.as_ref().is_some_and(|it| is_same(it, case));
+        match others.iter_mut().find(|(other, _)| is_same(other, case)) {
+            Some((_, signatures)) => signatures.push(finding.signature.clone()),
+            None if is_first || matches!(case.phase, Phase::Recovery { .. }) => {}
+            None => others.push((case, vec![finding.signature.clone()])),
+        }
+    }
+    let timeline = |(case, signatures): (&CrashCase, _)| {
+        let part = match case.phase {
+            Phase::Setup => "the setup, with ",
+            Phase::FirstStart => "the first start, with ",
+            Phase::Workload | Phase::Recovery { .. } => "",
+        };
+        let conditions = format!("{part}{}", case.conditions);
+        OtherTimeline { signatures, conditions, chart: TimelineChart::new(case, outcome) }
+    };
+    others.into_iter().take(OTHER_TIMELINES_MAX).map(timeline).collect()
 }
 
 fn class_of(state: &CheckedState) -> &'static str {
@@ -128,7 +185,9 @@ fn class_of(state: &CheckedState) -> &'static str {
 }
 
 impl TimelineChart {
-    fn new(recording: &Timeline, volumes: usize, states: &[CheckedState]) -> TimelineChart {
+    /// Charts the recording of a case, with the run's states that come from it.
+    fn new(case: &CrashCase, outcome: &RunOutcome) -> TimelineChart {
+        let (recording, volumes) = (&case.recording, outcome.scenario.volumes.len());
         let entries = &recording.entries()[..recording.last_cut().0];
         let began = entries.first().map_or(0, |entry| entry.micros);
         let micros = entries.last().map_or(0, |entry| entry.micros.saturating_sub(began));
@@ -150,10 +209,9 @@ impl TimelineChart {
         for entry in entries {
             timeline.add(column(entry.micros), &entry.event);
         }
-        for state in states.iter().filter(|state| state.is_of_kept_recording) {
+        for state in outcome.results.states.iter().filter(|state| state.is_of(case)) {
             let cut = match state.phase {
-                Phase::Setup | Phase::FirstStart => continue,
-                Phase::Workload => state.cut,
+                Phase::Setup | Phase::FirstStart | Phase::Workload => state.cut,
                 Phase::Recovery { workload_cut, .. } => workload_cut,
             };
             let before = entries[..cut.0.min(entries.len())].last();
@@ -205,8 +263,7 @@ fn sorted_micros(states: &[CheckedState], time: fn(&StateTimes) -> Duration) -> 
 }
 
 fn steps(states: &[CheckedState]) -> Vec<StepTimes> {
-    let step = |name: &str, time| {
-        let micros = sorted_micros(states, time);
+    let step = |name: &str, micros: Vec<u64>| {
         let (&least, &most) = micros.first().zip(micros.last())?;
         let percentile = |percent: usize| micros[(micros.len() * percent).div_ceil(100) - 1];
         Some(StepTimes {
@@ -217,11 +274,15 @@ fn steps(states: &[CheckedState]) -> Vec<StepTimes> {
             most,
         })
     };
+    let mut writing = sorted_micros(states, |times| times.write_after);
+    // Most states get no further writes.
+    writing.retain(|&micros| micros > 0);
     let steps = [
-        step("get a guest", |times| times.build + times.boot),
-        step("mount", |times| times.mount),
-        step(Detail::RECOVERY, |times| times.recover),
-        step("dump and check", |times| times.dump + times.judge),
+        step("get a machine", sorted_micros(states, |times| times.build + times.boot)),
+        step("mount", sorted_micros(states, |times| times.mount)),
+        step(Detail::RECOVERY, sorted_micros(states, |times| times.recover)),
+        step("dump and check", sorted_micros(states, |times| times.dump + times.judge)),
+        step("write after recovery", writing),
     ];
     steps.into_iter().flatten().collect()
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use parking_lot::{Mutex, RwLock};
 
 use super::attachments::Attachments;
-use super::baseline::Baseline;
+use super::gate::Gate;
 use super::journal::{Journal, JournalEvent};
 use super::layout::{DEFAULT_PARENT, DETAILS, JOURNAL, REPORTS, SUMMARY, top_files};
 use super::plan::{PlannedScenario, RunPlan};
@@ -45,7 +45,7 @@ pub type Renderer = fn(&Summary, &Attachments) -> [String; 3];
 pub struct ResultsFolder {
     path: PathBuf,
     plan: RunPlan,
-    baseline: Option<Baseline>,
+    gate: Gate,
     render: Renderer,
     earlier_time: Duration,
     opened: Instant,
@@ -76,7 +76,7 @@ impl ResultsFolder {
     pub fn open(
         path: &Path,
         mut plan: RunPlan,
-        baseline: Option<Baseline>,
+        gate: Gate,
         render: Renderer,
         resume: bool,
     ) -> Result<ResultsFolder> {
@@ -119,7 +119,7 @@ impl ResultsFolder {
         Ok(ResultsFolder {
             path,
             plan,
-            baseline,
+            gate,
             render,
             earlier_time,
             opened,
@@ -150,10 +150,17 @@ impl ResultsFolder {
         self.earlier_time + self.opened.elapsed()
     }
 
+    /// Returns the runs so far, as the gate judges them.
     pub fn entries(&self) -> Vec<RunEntry> {
-        self.state.lock().entries.values().cloned().collect()
+        self.state.lock().entries.values().map(|entry| self.judged(entry)).collect()
     }
 
+    /// Returns a run as the gate judges it.
+    pub fn judged(&self, entry: &RunEntry) -> RunEntry {
+        self.gate.judge(&self.plan, entry.clone())
+    }
+
+    /// Returns a run as it ended.
     pub fn entry(&self, name: &str, seed: u64) -> Option<RunEntry> {
         self.state.lock().entries.get(&self.plan.place(name, seed)?).cloned()
     }
@@ -273,21 +280,25 @@ impl ResultsFolder {
     }
 
     fn summary(&self, state: &FolderState, finished: bool, notes: Vec<String>) -> Summary {
-        let entries = state.entries.values().cloned().collect();
-        let mut summary = Summary::new(&self.plan, entries, finished, notes);
-        self.baseline.iter().for_each(|baseline| baseline.mark(&mut summary));
-        summary
+        self.gate.summary(&self.plan, state.entries.values().cloned(), finished, notes)
     }
 
     fn write_reports(&self, summary: &Summary) -> Result<()> {
-        let mut reports =
-            REPORTS.into_iter().zip((self.render)(summary, &Attachments::new(&self.path)?));
-        reports.try_for_each(|(name, text)| replace_file(&self.path.join(name), text.as_bytes()))
+        write_reports(&self.path, summary, self.render)
     }
 
     fn write_summary(&self, summary: &Summary) -> Result<()> {
-        replace_file(&self.path.join(SUMMARY), &serde_json::to_vec_pretty(summary)?)
+        write_summary(&self.path, summary)
     }
+}
+
+pub(super) fn write_reports(folder: &Path, summary: &Summary, render: Renderer) -> Result<()> {
+    let mut reports = REPORTS.into_iter().zip(render(summary, &Attachments::new(folder)?));
+    reports.try_for_each(|(name, text)| replace_file(&folder.join(name), text.as_bytes()))
+}
+
+pub(super) fn write_summary(folder: &Path, summary: &Summary) -> Result<()> {
+    replace_file(&folder.join(SUMMARY), &serde_json::to_vec_pretty(summary)?)
 }
 
 impl FolderState {

@@ -7,21 +7,27 @@ mod attachments;
 mod baseline;
 pub mod detail;
 mod folder;
+mod gate;
 pub mod journal;
 mod layout;
 mod locate;
 mod merge;
 pub(crate) mod plan;
 mod quota;
+mod revise;
 pub(crate) mod summary;
 mod tidy;
 
 pub use attachments::Attachments;
 pub use baseline::Baseline;
 pub use folder::{ResultsFolder, RunFiles};
+pub use gate::{FailOn, Gate};
 pub use layout::{DEFAULT_PARENT, JOURNAL, REPORTS};
 pub use locate::locate_finding;
 pub use merge::Shards;
 pub use plan::{PlannedScenario, RunPlan, Shard};
-pub use summary::{CatchRate, FaultEntry, FindingEntry, GoneFinding, Novelty, RunEntry, Summary};
+pub use revise::revise_finding;
+pub use summary::{
+    CatchRate, FaultEntry, FindingEntry, GoneBug, GoneFinding, Novelty, RunEntry, Summary,
+};
 pub use tidy::tidy;

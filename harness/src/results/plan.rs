@@ -7,6 +7,7 @@ use crashfarm_core::Seed;
 use serde::{Deserialize, Serialize};
 
 use crate::scenario::Scenario;
+use crate::settings::KnownBug;
 
 /// The prefix of the digests that are taken of a scenario's stored form.
 const DIGEST_MARK: &str = "v2-";
@@ -33,6 +34,9 @@ pub struct PlannedScenario {
     /// What was tested. `None` if that could not be put together, or was not yet recorded.
     #[serde(default)]
     pub build: Option<Build>,
+    /// The scenario's `known`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub known: Vec<KnownBug>,
 }
 
 /// The build of the program under test.
@@ -100,7 +104,12 @@ impl PlannedScenario {
         let build = build_hash.map(|hash| Build { hash, version: scenario.target.version() });
         let digest = blake3::hash(&serde_json::to_vec(scenario)?).to_hex();
         let digest = format!("{DIGEST_MARK}{}", &digest[..16]);
-        Ok(PlannedScenario { name: scenario.name.clone(), digest, build })
+        Ok(PlannedScenario {
+            name: scenario.name.clone(),
+            digest,
+            build,
+            known: scenario.known.clone(),
+        })
     }
 
     /// Whether the first release planned it. Its digests cannot be worked out again.
@@ -176,6 +185,11 @@ impl RunPlan {
         is_ours.then_some((scenario, offset))
     }
 
+    /// The `known` of the scenario with this name.
+    pub fn known_of(&self, name: &str) -> &[KnownBug] {
+        self.scenarios.iter().find(|it| it.name == name).map_or(&[], |planned| &planned.known)
+    }
+
     /// Takes from `other` the builds that this plan lacks, so that none is forgotten.
     pub fn keep_builds_of(&mut self, other: &RunPlan) {
         for (ours, theirs) in self.scenarios.iter_mut().zip(&other.scenarios) {
@@ -218,6 +232,7 @@ pub(crate) mod tests {
             name: (*name).to_owned(),
             digest: String::new(),
             build: None,
+            known: Vec::new(),
         };
         let scenarios = names.iter().map(planned).collect();
         RunPlan::new(scenarios, Some("6.1"), 10, seeds, Shard::WHOLE)

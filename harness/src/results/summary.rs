@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crashfarm_core::{Cause, Effect, Expect, FaultReport, Finding, Kind, Needs, Verdict};
+use crashfarm_core::{Cause, Effect, Expect, FaultReport, Finding, Kind, Needs, Promise, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::plan::RunPlan;
 use crate::engine::RunOutcome;
 use crate::machine::MachineKind;
+use crate::settings::KnownBug;
 
 pub const FORMAT: u32 = 1;
 
@@ -26,6 +27,9 @@ pub struct Summary {
     /// The baseline's findings that did not show again.
     #[serde(default)]
     pub gone: Vec<GoneFinding>,
+    /// The entries of `known` that no finding matched.
+    #[serde(default)]
+    pub known_gone: Vec<GoneBug>,
     #[serde(default)]
     pub plan: Option<RunPlan>,
     /// One for each scenario that expects a violation and has reached a verdict.
@@ -56,9 +60,18 @@ pub struct GoneFinding {
     pub kind: Kind,
     pub signature: String,
     pub summary: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
 }
 
-/// Whether the baseline has a finding's signature.
+/// An entry of `known` whose scenario ran to a verdict without it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GoneBug {
+    pub name: String,
+    pub known: KnownBug,
+}
+
+/// Whether the baseline, or the scenario's `known`, has a finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Novelty {
@@ -73,6 +86,10 @@ pub struct RunEntry {
     pub seed: u64,
     pub verdict: Verdict,
     pub expect: Expect,
+    /// The first release did not record it.
+    #[serde(default)]
+    pub promise: Option<Promise>,
+    /// With `expect: pass`, it is also true of a run that has only excused findings.
     pub as_expected: bool,
     /// Whether it missed an expected violation that another seed of the scenario found.
     #[serde(default)]
@@ -99,6 +116,10 @@ pub struct RunEntry {
     pub faults: Vec<FaultEntry>,
     /// Why the run is inconclusive, or proves less than it should.
     pub reasons: Vec<String>,
+    /// Of a run with findings: why it would be inconclusive without them. The first release did
+    /// not record that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubts: Option<Vec<String>>,
     /// What else a reader should know of the run. It does not change the verdict.
     #[serde(default)]
     pub notes: Vec<String>,
@@ -135,19 +156,31 @@ pub struct FindingEntry {
     /// How many states had been checked when it first showed.
     pub first_at: u64,
     pub signature: String,
+    /// The signatures of its violations by how they look. The first release had only `signature`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub symptoms: Vec<String>,
     pub summary: String,
+    /// The line in which the target itself says what went wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
     /// The finding's folder, relative to the results folder. Empty if it could not be stored.
     pub path: String,
     /// Whether enough like it had been stored already. `path` is then that of one of those.
     #[serde(default)]
     pub capped: bool,
-    /// Whether the baseline has its signature. `None` without a baseline.
+    /// `None` if there is neither a baseline nor a `known`.
     #[serde(default)]
     pub novelty: Option<Novelty>,
+    /// The entry of the scenario's `known` that it matches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub known: Option<KnownBug>,
+    /// Whether it does not fail the run, because of `known` or `--fail-on new`.
+    #[serde(default)]
+    pub excused: bool,
     /// The least that shows it, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub needs: Option<Needs>,
-    /// Only a finding on posix volumes has one.
+    /// `None` if no cause was looked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
 }
@@ -160,6 +193,7 @@ impl Default for Summary {
             gaps: Vec::new(),
             notes: Vec::new(),
             gone: Vec::new(),
+            known_gone: Vec::new(),
             plan: None,
             catch_rates: Vec::new(),
             scenarios: Vec::new(),
@@ -226,12 +260,52 @@ impl FindingEntry {
     pub fn is_stored(&self) -> bool {
         !self.path.is_empty()
     }
+
+    /// Whether its signature is that of a proven cause, and not of how its violations look.
+    pub fn has_signature_of_cause(&self) -> bool {
+        self.cause.as_ref().is_some_and(|cause| cause.proven)
+            && !self.symptoms().contains(&self.signature)
+    }
+
+    pub fn symptoms(&self) -> &[String] {
+        if self.symptoms.is_empty() {
+            std::slice::from_ref(&self.signature)
+        } else {
+            &self.symptoms
+        }
+    }
+
+    /// Whether two findings of one scenario may be the same bug. Two proven causes settle that.
+    pub fn may_be(&self, other: &FindingEntry) -> bool {
+        let are_proven = self.has_signature_of_cause() && other.has_signature_of_cause();
+        self.signature == other.signature
+            || !are_proven && self.symptoms().iter().any(|it| other.symptoms().contains(it))
+    }
 }
 
 impl RunEntry {
-    /// The number of acks that reports show.
-    pub fn acks(&self) -> u64 {
-        self.acks_at_stake.unwrap_or(self.acks_checked)
+    /// The number of acks that reports show. `None` if the promise says nothing of acks.
+    pub fn acks(&self) -> Option<u64> {
+        let acks = self.acks_at_stake.unwrap_or(self.acks_checked);
+        (self.promise != Some(Promise::Consistent)).then_some(acks)
+    }
+
+    /// Whether it has findings, and would pass if they did not count.
+    pub fn has_only_excused(&self) -> bool {
+        let is_excused = |finding: &FindingEntry| finding.excused;
+        self.expect == Expect::Pass
+            && !self.findings.is_empty()
+            && self.findings.iter().all(is_excused)
+    }
+
+    /// Takes over from an earlier try of this run the stored findings that did not show again.
+    /// Guests are not deterministic, and a second try does not undo what the first saw.
+    pub fn keep_findings_of(&mut self, earlier: RunEntry) {
+        let is_missing = |old: &FindingEntry| !self.findings.iter().any(|new| new.may_be(old));
+        let missing: Vec<FindingEntry> =
+            earlier.findings.into_iter().filter(|old| old.is_stored() && is_missing(old)).collect();
+        self.as_expected |= earlier.as_expected && !missing.is_empty();
+        self.findings.extend(missing);
     }
 
     /// Whether this run gives no reason to fail the results.
@@ -260,10 +334,14 @@ impl RunEntry {
             count: finding.count,
             first_at: finding.first_at,
             signature: finding.signature.clone(),
+            symptoms: Vec::new(),
             summary: finding.violation.summary.clone(),
+            error: finding.violation.target_error(&finding.logs.target),
             path: String::new(),
             capped: false,
             novelty: None,
+            known: None,
+            excused: false,
             needs: None,
             cause: None,
         };
@@ -280,6 +358,7 @@ impl RunEntry {
             seed: outcome.seed.0,
             verdict: results.verdict(),
             expect: outcome.scenario.expect.clone(),
+            promise: Some(outcome.scenario.promise),
             as_expected: results.is_as_expected(),
             caught_on_other_seed: false,
             machine: outcome.machine,
@@ -296,6 +375,8 @@ impl RunEntry {
             findings: results.findings.iter().map(finding).collect(),
             faults: results.faults.iter().cloned().map(fault).collect(),
             reasons: results.reasons.iter().map(ToString::to_string).collect(),
+            doubts: (!results.findings.is_empty())
+                .then(|| results.doubts().iter().map(ToString::to_string).collect()),
             notes: results.notes.clone(),
             cut_short: results.is_cut_short(),
             retries: results.retries,
@@ -320,7 +401,7 @@ pub(crate) mod tests {
         let entry = json!({"name": name, "seed": seed, "verdict": verdict, "expect": "pass",
             "as_expected": verdict == Verdict::Pass, "states_checked": 1, "acks_checked": 1,
             "treatments": {}, "seconds": {"total": 1, "check": 1}, "findings": findings,
-            "faults": [], "reasons": [], "retries": 0});
+            "faults": [], "reasons": [], "doubts": [], "retries": 0});
         serde_json::from_value(entry).unwrap()
     }
 

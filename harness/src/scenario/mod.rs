@@ -4,6 +4,7 @@
 //! only the result is given types and validated, so an error points at whichever file or argument
 //! supplied the value. A `Scenario` that leaves this module has passed every rule.
 
+mod commands;
 mod document;
 mod host;
 mod model;
@@ -18,6 +19,7 @@ mod validate;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::yaml::{Cursor, Error, Node, Place, Set, Source, Value, matrix};
+pub use commands::{Command, commands};
 use document::Document;
 pub use document::{Builtin, builtins};
 pub use model::Scenario;

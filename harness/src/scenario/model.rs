@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::FaultChoice;
-use crate::settings::{Common, Crash, Filesystem, Guest, Step, Timeouts, Volume};
+use crate::settings::{Common, Crash, Filesystem, Guest, KnownBug, Step, Timeouts, Volume};
 use crate::target::TargetChoice;
 use crate::workload::WorkloadChoice;
 use crate::yaml::Word;
@@ -48,6 +48,9 @@ pub struct Scenario {
     pub timeouts: Timeouts,
     #[serde(default)]
     pub expect: Expect,
+    /// Bugs whose findings do not fail the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub known: Vec<KnownBug>,
 }
 
 impl Scenario {

@@ -33,6 +33,11 @@ fn add_what_types_lack(schema: &mut Value) {
     schema["properties"]["matrix"] = json!({
         "description": "Dotted paths with lists of values. Every combination runs.",
         "type": "object",
+        "properties": {"cells": {
+            "description": "Each item has values of axes, and the `expect` or `known` of those cells.",
+            "type": "array",
+            "items": {"type": "object"},
+        }},
         "additionalProperties": {"type": "array", "minItems": 1},
     });
 

@@ -7,9 +7,11 @@ mod common;
 mod crash;
 mod guest;
 mod host_paths;
+mod known;
 
 pub(crate) use common::choice;
 pub use common::{Common, Step, Timeouts, check_not_blank, is_simple};
 pub use crash::{Crash, CrashBy};
 pub use guest::{Cpu, Filesystem, Guest, Volume};
 pub use host_paths::{check_path, is_executable, names_in};
+pub use known::KnownBug;

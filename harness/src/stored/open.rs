@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use crashfarm_core::posix::CallRecording;
-use crashfarm_core::{CrashCase, DiskRecording, History, Payloads, Recording, Volumes};
+use crashfarm_core::{CrashCase, DiskRecording, History, Payloads, Recording, Volumes, text};
 use crashfarm_image::{Cache, Kernel, RootImage};
 
 use super::format::{HistoryV1, Stored as _, TimedEventV1};
@@ -18,6 +19,8 @@ use crate::disk::{Store, image_file, tree_file};
 use crate::scenario;
 use crate::settings::Volume;
 use crate::yaml::Size;
+
+const LOG_BYTES_MAX: u64 = 4 << 20;
 
 pub struct StoredFinding {
     pub manifest: Manifest,
@@ -70,6 +73,16 @@ impl StoredFinding {
             conditions: self.manifest.conditions,
             checks: self.manifest.checks,
         }
+    }
+
+    /// The line in which the target says what went wrong in the smallest failing state.
+    pub fn target_error(&self) -> Option<String> {
+        let mut log = Vec::new();
+        if let Ok(Some(file)) = self.source.file(notes::TARGET_LOG) {
+            // No checksum covers the log, and a finding is whole without it.
+            let _ = file.take(LOG_BYTES_MAX).read_to_end(&mut log);
+        }
+        self.manifest.failing_state().violation.target_error(&text::decode(&log))
     }
 
     /// Whether the kernel and the root came with it.

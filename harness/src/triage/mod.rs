@@ -3,6 +3,7 @@
 mod describe;
 mod diagnose;
 mod fix;
+mod rerun;
 mod shell;
 mod shrink;
 
@@ -15,9 +16,10 @@ use crashfarm_core::{CrashCase, Needs};
 use crate::engine::PreparedScenario;
 use crate::explain;
 use crate::stored::{FailingState, Manifest, notes};
-pub use describe::{describe_state, run_command, title};
+pub use describe::{describe_state, title};
 pub use diagnose::{Diagnosis, Subject, diagnose};
 pub use fix::Fix;
+pub use rerun::{run_command, run_command_elsewhere};
 pub use shell::shell;
 pub use shrink::{Shrinking, shrink, shrink_budget};
 

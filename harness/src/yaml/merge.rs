@@ -17,7 +17,7 @@ fn is_one_of(path: &[String]) -> bool {
 
 /// Tells whether `path` holds a list that is empty by default.
 fn is_list(path: &[String]) -> bool {
-    let lists = ["faults", "steps", "guest.programs", "workload.sql.files"];
+    let lists = ["faults", "steps", "known", "guest.programs", "workload.sql.files"];
     lists.contains(&path.join(".").as_str())
 }
 

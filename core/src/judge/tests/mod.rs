@@ -90,8 +90,41 @@ fn an_acknowledged_delete_must_hold() {
 #[test]
 fn the_starting_state_must_survive() {
     let example = example(Prefix, "old=0", "x try a=1, x ack");
-    assert_eq!(example.violations("a=1")[0].summary, "1 row of the starting state lost");
+    assert_eq!(
+        example.violations("a=1")[0].summary,
+        "data from before the workload lost: old is missing"
+    );
     assert_eq!(example.kinds("old=9 a=1"), [Phantom]);
+}
+
+#[test]
+fn a_violation_says_in_plain_words_what_is_wrong() {
+    let example = example(Durable, "", "x try a=long b=2, x ack, x try c=3, x abort, x try d=4");
+    let said = |found: &str| example.violations(found)[0].text();
+    assert_eq!(
+        said("a= b=2 d="),
+        "a and d are empty\n  a: expected \"long\", but it is empty\n  \
+         d: expected a whole value or none, but it is empty"
+    );
+    for (found, summary) in [
+        ("a= b= d=", "3 keys are empty"),
+        ("a=lo b=\0", "b holds only zeroes, and a is cut short"),
+        ("a=x b=y", "a and b have values that nobody wrote"),
+        ("a=long b=2 c=3", "c has a value that was never committed"),
+        ("", "1 operation acknowledged and lost: a and b are missing"),
+    ] {
+        assert_eq!(said(found).lines().next(), Some(summary));
+    }
+}
+
+#[test]
+fn the_targets_gravest_error_is_quoted() {
+    let error = |detail, log| Violation::new(Kind::NoStart, "", detail).target_error(log);
+    let printed = "LOG: redo\nPANIC: bad page\nERROR: giving up\nLOG: shut down";
+    assert_eq!(error(printed, "").unwrap(), "PANIC: bad page");
+    assert_eq!(error("reading\nbad magic\n", "error: other").unwrap(), "bad magic");
+    assert_eq!(error("", "ready\ncat: read Error\nbye").unwrap(), "cat: read Error");
+    assert_eq!(error("", "FATAL: the database system is starting up\nready"), None);
 }
 
 #[test]

@@ -13,7 +13,7 @@ mod top;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::markup::{Element, tag};
-use super::overview::{IndexedRun, Overview, ScenarioRuns, Severity};
+use super::overview::{IndexedRun, Overview, ScenarioRuns, Severity, acks_cell};
 use super::units::{count, number, seconds};
 use crate::results::Attachments;
 use parts::{badge, cell, figure, table};
@@ -36,8 +36,9 @@ pub fn render(overview: &Overview<'_>, attachments: &Attachments) -> String {
         tag("style").raw(include_str!("style.css")),
     ]);
     let finding_groups = top::finding_groups(overview, |run| full.contains_key(&run.index));
+    let gone = top::gone(overview).into_iter().chain(top::known_gone(overview));
     let main = tag("main")
-        .lines(top::verdicts(overview).into_iter().chain(finding_groups).chain(top::gone(overview)))
+        .lines(top::verdicts(overview).into_iter().chain(finding_groups).chain(gone))
         .children((!overview.groups.is_empty()).then(|| tag("h2").text("Runs")))
         .lines(overview.groups.iter().map(|group| scenario(group, &mut full)));
     let body = tag("body").lines([
@@ -103,7 +104,7 @@ fn brief_row(run: IndexedRun<'_>) -> Element {
         tag("td").child(badge(run.status())),
         figure(entry.seed),
         figure(number(entry.states_checked)),
-        figure(number(entry.acks())),
+        figure(acks_cell(entry.acks())),
         figure(seconds(entry.seconds.total)),
         cell(run.remark()),
         tag("td").class("paths").children(paths),

@@ -7,11 +7,12 @@ use crashfarm_core::text;
 use super::parts::{badge, cell, figure, finding_id, note, novelty, run_id, sum, table};
 use super::{before_cut, timeline, times};
 use crate::report::markup::{Element, tag};
-use crate::report::overview::{IndexedRun, RunStatus};
+use crate::report::overview::{IndexedRun, RunStatus, cause_line, known_line};
 use crate::report::terminal::fault_line;
 use crate::report::units::{bytes, count, number, seconds};
 use crate::results::detail::{ChartedVolume, Detail, Lane, Score};
 use crate::results::{Attachments, FindingEntry};
+use crate::scenario::Command;
 use crate::settings::CrashBy;
 use crate::stored::notes;
 
@@ -22,18 +23,19 @@ pub fn render(run: IndexedRun<'_>, attachments: &Attachments) -> Element {
     let detail = attachments.detail(entry);
     let detail = detail.as_ref();
     let facts = format!(
-        "seed {}{} · {} · {} · {}",
+        "seed {}{} · {}{} · {}",
         entry.seed,
         entry.machine.map(|machine| format!(" · {machine}")).unwrap_or_default(),
         count(entry.states_checked, "state"),
-        count(entry.acks(), "ack"),
+        entry.acks().map(|acks| format!(" · {}", count(acks, "ack"))).unwrap_or_default(),
         seconds(entry.seconds.total)
     );
     let title =
         [badge(run.status()), tag("h3").text(&entry.name), tag("span").class("note").text(facts)];
     let mut findings: Vec<&FindingEntry> = entry.findings.iter().collect();
     findings.sort_by_key(|finding| (finding.kind, Reverse(finding.count)));
-    let unfold_first = |(index, listed)| finding(run, listed, attachments).flag("open", index == 0);
+    let unfold_first =
+        |(index, listed)| finding(run, listed, detail, attachments).flag("open", index == 0);
     let is_missed = matches!(run.status(), RunStatus::Missed | RunStatus::MissedOnce);
     let faults = entry.faults.iter().map(|fault| tag("pre").text(fault_line(fault)));
     tag("details")
@@ -45,7 +47,8 @@ pub fn render(run: IndexedRun<'_>, attachments: &Attachments) -> Element {
         .children(entry.reasons.iter().map(|reason| tag("pre").class("reason").text(reason)))
         .children(entry.notes.iter().map(note))
         .children(faults)
-        .children(detail.and_then(timeline::render))
+        .children(detail.and_then(commands))
+        .children(detail.and_then(timeline::of_run))
         .lines(findings.into_iter().enumerate().map(unfold_first))
         .children(detail.map(figures))
 }
@@ -55,7 +58,20 @@ fn about(detail: &Detail) -> Element {
     tag("p").text(&detail.description).text(" ").child(tag("span").class("note").text(terms))
 }
 
-fn finding(run: IndexedRun<'_>, finding: &FindingEntry, attachments: &Attachments) -> Element {
+fn commands(detail: &Detail) -> Option<Element> {
+    let row = |command: &Command| {
+        [tag("dt").text(&command.role), tag("dd").child(tag("pre").text(&command.text))]
+    };
+    let list = tag("dl").class("commands").children(detail.commands.iter().flat_map(row));
+    (!detail.commands.is_empty()).then(|| tag("div").child(tag("h5").text("What ran")).child(list))
+}
+
+fn finding(
+    run: IndexedRun<'_>,
+    finding: &FindingEntry,
+    detail: Option<&Detail>,
+    attachments: &Attachments,
+) -> Element {
     let extent = format!(
         "in {} of {}, first in state {}",
         number(finding.count),
@@ -73,6 +89,9 @@ fn finding(run: IndexedRun<'_>, finding: &FindingEntry, attachments: &Attachment
         tag("div").child(tag("h5").text(title)).child(tag("pre").class(class).text(text))
     };
     let diff = attachments.head(finding, notes::DIFF, TEXT_BYTES_MAX);
+    let diff = diff.unwrap_or_else(|| finding.summary.clone());
+    let error = finding.error.clone().filter(|error| !diff.contains(error));
+    let cause = cause_line(finding).map(|line| tag("p").class("cause").text(line));
     let explanation = attachments.head(finding, notes::EXPLANATION, TEXT_BYTES_MAX);
     let logs = [("The target's log", notes::TARGET_LOG), ("The kernel's log", notes::KERNEL_LOG)];
     let logs = logs.into_iter().filter_map(|(title, name)| {
@@ -88,8 +107,12 @@ fn finding(run: IndexedRun<'_>, finding: &FindingEntry, attachments: &Attachment
         .set("id", finding_id(run, finding))
         .child(title)
         .children(finding.capped.then(|| note(capped_note)))
-        .child(text("What was found", "diff", diff.unwrap_or_else(|| finding.summary.clone())))
+        .children(cause)
+        .children(known_line(run.entry, finding).map(note))
+        .child(text("What was found", "diff", diff))
+        .children(error.map(|error| text("The target printed", "printed", error)))
         .children(explanation.map(|explanation| text("Why", "explanation", explanation)))
+        .children(detail.and_then(|detail| timeline::of_finding(detail, finding)))
         .children(attachments.before_cut(finding).as_ref().map(before_cut::render))
         .children(replay)
         .children(logs)

@@ -10,6 +10,7 @@ use super::parts::{
 };
 use crate::report::markup::{Element, tag};
 use crate::report::units::{bytes, count, micros, number};
+use crate::results::FindingEntry;
 use crate::results::detail::{COLUMNS, ChartedVolume, Detail, Lane, TimelineChart};
 use crate::settings::CrashBy;
 use crate::stored::MarkV1;
@@ -27,8 +28,23 @@ struct Canvas {
     elements: Vec<Element>,
 }
 
-pub fn render(detail: &Detail) -> Option<Element> {
-    let timeline = detail.timeline.as_ref()?;
+pub fn of_run(detail: &Detail) -> Option<Element> {
+    let title = match detail.crash_by {
+        CrashBy::PowerCut => "Timeline",
+        CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => "Timeline of the last round",
+    };
+    Some(render(detail, detail.timeline.as_ref()?, title))
+}
+
+/// Draws the recording that a finding comes from, if that is not the one drawn for its run.
+pub fn of_finding(detail: &Detail, finding: &FindingEntry) -> Option<Element> {
+    let other =
+        detail.other_timelines.iter().find(|it| it.signatures.contains(&finding.signature))?;
+    let title = format!("Timeline of its own recording: {}", other.conditions);
+    Some(render(detail, &other.chart, &title))
+}
+
+fn render(detail: &Detail, timeline: &TimelineChart, title: &str) -> Element {
     let mut canvas = Canvas { bottom: TOP, elements: Vec::new() };
     canvas.cuts(timeline);
     canvas.acks(timeline);
@@ -57,15 +73,11 @@ pub fn render(detail: &Detail) -> Option<Element> {
     if timeline.lanes.iter().any(|lane| most(&lane.errors) > 0) {
         keys.push(("error", "injected error"));
     }
-    let title = match detail.crash_by {
-        CrashBy::PowerCut => "Timeline",
-        CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => "Timeline of the last round",
-    };
-    Some(tag("figure").children([
+    tag("figure").children([
         tag("figcaption").child(tag("h5").text(title)).child(legend(&keys)),
         tag("div").class("scroll").child(picture),
         tag("output").class("note"),
-    ]))
+    ])
 }
 
 impl Canvas {

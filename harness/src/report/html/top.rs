@@ -1,15 +1,17 @@
 //! The top of the page: the result, a verdict for each scenario, and the findings by signature.
 
-use crashfarm_core::text;
+use crashfarm_core::{Needs, text};
 
 use super::parts::{
     badge, cell, figure, filtered, finding_id, label, link, novelty, run_id, scenario_id,
     severity_class, table,
 };
 use crate::report::markup::{Element, tag};
-use crate::report::overview::{FindingGroup, IndexedRun, Overview, ScenarioRuns, Totals};
+use crate::report::overview::{
+    FindingGroup, IndexedRun, Overview, RunStatus, ScenarioRuns, Totals, acks_cell, cause_words,
+};
 use crate::report::units::{count, number, seconds};
-use crate::results::GoneFinding;
+use crate::results::{GoneBug, GoneFinding};
 
 /// The filter is shown from this many scenarios on.
 const FILTER_FROM: usize = 6;
@@ -17,17 +19,13 @@ const FILTER_FROM: usize = 6;
 pub fn banner(overview: &Overview<'_>) -> Element {
     let (severity, headline) = overview.headline();
     let totals = Totals::of(&overview.summary.scenarios);
-    let mut facts = vec![
-        count(overview.groups.len() as u64, "scenario"),
-        count(totals.states, "crash state"),
-        count(totals.acks, "ack"),
-        count(overview.finding_groups.len() as u64, "distinct finding"),
-    ];
+    let mut facts =
+        vec![count(overview.groups.len() as u64, "scenario"), count(totals.states, "crash state")];
+    facts.extend(totals.acks.map(|acks| count(acks, "ack")));
+    facts.push(count(overview.finding_groups.len() as u64, "distinct finding"));
     facts.extend((totals.runs > 0).then(|| seconds(totals.seconds)));
     facts.extend((totals.retries > 0).then(|| count(totals.retries, "failed guest") + " replaced"));
-    facts.extend(
-        overview.against_baseline().map(|counts| format!("against the baseline: {counts}")),
-    );
+    facts.extend(overview.novelty_counts());
     let notes =
         overview.gaps().into_iter().chain(overview.summary.notes.iter().map(String::as_str));
     tag("header").class(severity_class(severity)).lines([
@@ -47,7 +45,7 @@ pub fn verdicts(overview: &Overview<'_>) -> Option<Element> {
             cell(group.remark()),
             figure(number(totals.runs)),
             figure(number(totals.states)),
-            figure(number(totals.acks)),
+            figure(acks_cell(totals.acks)),
             figure(seconds(totals.seconds)),
         ])
     };
@@ -77,7 +75,7 @@ pub fn finding_groups(
 ) -> Option<Element> {
     let row = |&FindingGroup { run, finding, runs, states }: &FindingGroup<'_>| {
         let id = if is_full(run) { finding_id(run, finding) } else { run_id(run) };
-        let expected = run.entry.as_expected.then(|| label("expected"));
+        let expected = (run.status() == RunStatus::Caught).then(|| label("expected"));
         filtered(tag("tr"), run).children([
             tag("td")
                 .class("kind")
@@ -86,11 +84,13 @@ pub fn finding_groups(
                 .children(expected),
             cell(&run.entry.name).class("name"),
             cell(text::excerpt(&finding.summary)),
+            cell(finding.cause.as_ref().map(cause_words).unwrap_or_default()),
+            cell(finding.needs.map_or("", Needs::name)).class("kind"),
             figure(number(runs)),
             figure(number(states)),
         ])
     };
-    let heads = ["Kind", "Scenario", "Such as", "#Runs", "#States"];
+    let heads = ["Kind", "Scenario", "Such as", "Cause", "Needs", "#Runs", "#States"];
     (!overview.finding_groups.is_empty() && overview.summary.scenarios.len() > 1).then(|| {
         section("findings", "Findings", table(&heads, overview.finding_groups.iter().map(row)))
     })
@@ -102,11 +102,22 @@ pub fn gone(overview: &Overview<'_>) -> Option<Element> {
             cell(gone.kind).class("kind").child(label("gone")),
             cell(&gone.name).class("name"),
             cell(text::excerpt(&gone.summary)),
+            cell(gone.cause.as_ref().map(cause_words).unwrap_or_default()),
         ])
     };
     let gone = &overview.summary.gone;
-    let rows = table(&["Kind", "Scenario", "Such as"], gone.iter().map(row));
+    let rows = table(&["Kind", "Scenario", "Such as", "Cause"], gone.iter().map(row));
     (!gone.is_empty()).then(|| section("gone", "Gone since the baseline", rows))
+}
+
+pub fn known_gone(overview: &Overview<'_>) -> Option<Element> {
+    let row = |GoneBug { name, known }: &GoneBug| {
+        let cells = [cell(name).class("name"), cell(known), cell(&known.why)];
+        tag("tr").set("data-name", name).children(cells)
+    };
+    let gone = &overview.summary.known_gone;
+    let rows = table(&["Scenario", "Cause", "Why"], gone.iter().map(row));
+    (!gone.is_empty()).then(|| section("known-gone", "Listed as known, and not seen", rows))
 }
 
 fn section(id: &str, title: &str, content: Element) -> Element {

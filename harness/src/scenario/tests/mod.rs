@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod describing;
+mod known;
 mod merging;
 mod rules;
 mod shell_text;

@@ -28,6 +28,9 @@ pub fn validate(scenario: &Scenario, root: &Cursor) -> Result<()> {
     check_target(scenario, root)?;
     check_crash(scenario, &root.at("crash"))?;
     check_faults(scenario, &root.at("faults"))?;
+    for (index, bug) in scenario.known.iter().enumerate() {
+        bug.validate(&scenario.shown_roots(), &root.at("known").at(index))?;
+    }
     root.at("expect").ensure(
         scenario.expect != Expect::Kinds(Vec::new()),
         "an empty list can never be met; write `pass`, or name a kind",

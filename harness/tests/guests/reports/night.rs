@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crashfarm::disk::Recorder;
@@ -25,7 +26,7 @@ fn long_run(scratch: &Path) -> RunOutcome {
     let volumes = scenario.volumes.values().cloned().collect();
     let blank = Volumes::Disks(vec![Image::zeroes(1 << 20)]);
     let recorder = Recorder::new(volumes, blank, scratch).unwrap();
-    let mut states = Vec::new();
+    let (mut states, history) = (Vec::new(), Arc::default());
     for op in 0..STATES {
         assert!(recorder.write(0, Sectors { first: 8, end: 16 }, None).is_ok());
         assert!(recorder.flush(0).and_then(|flushing| (flushing.finish)()).is_ok());
@@ -33,7 +34,7 @@ fn long_run(scratch: &Path) -> RunOutcome {
         states.push(CheckedState {
             phase: Phase::Workload,
             cut: recorder.note(Event::Ack { op }).next(),
-            is_of_kept_recording: true,
+            history: Arc::downgrade(&history),
             treatment: None,
             kinds: Vec::from_iter((op % 10 == 0).then_some(Kind::LostAck)),
             times: StateTimes {
@@ -44,7 +45,7 @@ fn long_run(scratch: &Path) -> RunOutcome {
     }
     let recording = recorder.take().unwrap();
     let state = recording.keeping_all(Position(0));
-    let case = CrashCase::new(recording, Default::default(), state);
+    let case = CrashCase::new(recording, history, state);
     let mut results = RunResults::default();
     (results.states, results.recorded) = (states, Some(case));
     RunOutcome {
