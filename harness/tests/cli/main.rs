@@ -3,6 +3,7 @@
 mod finding_format;
 mod layers;
 mod released;
+mod reports;
 mod snapshots;
 
 #[allow(dead_code, reason = "the tests with guests use the rest")]

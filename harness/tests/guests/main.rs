@@ -8,6 +8,7 @@ mod doubts;
 mod explain;
 mod faults;
 mod findings;
+mod gate;
 mod hosts;
 mod isolation;
 mod nightly;

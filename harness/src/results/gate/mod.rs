@@ -128,8 +128,9 @@ fn is_proven(finding: &FindingEntry) -> bool {
 /// Whether a run is like one that was cut short with no finding. It may have had no time to prove
 /// a cause, so a finding also counts as known if it looks just like excused ones among `found`.
 fn is_cut_short_with_nothing_new(run: &RunEntry, found: &[&FindingEntry]) -> bool {
-    let is_excused =
-        |symptom| found.iter().any(|other| other.excused && other.symptoms().contains(symptom));
+    let is_excused = |symptom: &String| {
+        found.iter().any(|other| other.excused && other.symptoms().contains(symptom))
+    };
     let looks_known =
         |it: &FindingEntry| it.excused || !is_proven(it) && it.symptoms().iter().all(is_excused);
     run.cut_short && run.expect == Expect::Pass && run.findings.iter().all(looks_known)
