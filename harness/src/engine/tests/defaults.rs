@@ -14,7 +14,11 @@ fn the_states_are_shared_among_several_recordings() {
         let results = run_plain(&[ALL_BACKGROUNDS, &format!("crash.states={states}")]);
         assert_passes(&results);
         assert_eq!((results.states.len(), results.operations.tried), (states, 12 * recordings));
-        let of_first = results.states.iter().filter(|state| state.is_of_kept_recording).count();
+        let of_first = results
+            .states
+            .iter()
+            .filter(|state| state.is_of(results.recorded.as_ref().unwrap()))
+            .count();
         assert!(recordings == 1 || (1..states).contains(&of_first), "{of_first} of {states}");
     }
 }
