@@ -31,6 +31,7 @@ word_enum! {
         NotAtomic = "not-atomic",
         /// A short or failed write or sync of the file went unheeded.
         ErrorIgnored = "error-ignored",
+        /// No experiment has shown the cause.
         Unknown = "unknown",
     }
 }

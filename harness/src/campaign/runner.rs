@@ -17,7 +17,7 @@ use crate::cancel::Cancel;
 use crate::console::{ProgressMeter, say};
 use crate::engine::{Engine, Observer, RunLimits, RunOutcome};
 use crate::report::terminal::{self, EndedRun};
-use crate::results::{ResultsFolder, RunEntry};
+use crate::results::{FindingEntry, ResultsFolder, RunEntry};
 use crate::scenario::Scenario;
 use crate::{engine, triage};
 
@@ -144,18 +144,26 @@ impl Campaign<'_> {
 
     fn store_run(&self, outcome: &RunOutcome, limits: &RunLimits) -> Result<()> {
         let mut entry = RunEntry::new(outcome);
-        if let Some(earlier) = self.folder.entry(&entry.name, entry.seed) {
+        let earlier = self.folder.entry(&entry.name, entry.seed);
+        if let Some(earlier) = &earlier {
             entry.retries += earlier.retries + u64::from(earlier.verdict == Verdict::Inconclusive);
             // Guests are not deterministic, and a second try does not undo what the first saw.
             if entry.findings.is_empty() && !earlier.findings.is_empty() {
-                let entry = RunEntry { cut_short: false, retries: entry.retries, ..earlier };
-                say(&format!("{}\n  as found before; not seen again", terminal::headline(&entry)));
+                let (retries, doubts) = (entry.retries, Some(entry.reasons));
+                let entry = RunEntry { cut_short: false, retries, doubts, ..earlier.clone() };
+                let headline = terminal::headline(&self.folder.judged(&entry));
+                say(&format!("{headline}\n  as found before; not seen again"));
                 return self.folder.add(entry);
             }
         }
+        // With no time left to prove its causes, a run cannot show that they are known.
+        entry.cut_short |= limits.is_spent()
+            && !outcome.scenario.known.is_empty()
+            && !entry.findings.iter().all(FindingEntry::has_signature_of_cause);
         let Campaign { engine, folder, shrink, .. } = *self;
         folder.store(&mut entry, &NewRunFiles { engine, folder, outcome, limits, shrink });
-        (self.on_run)(&EndedRun { outcome, entry: &entry, folder: folder.path() });
+        earlier.into_iter().for_each(|earlier| entry.keep_findings_of(earlier));
+        (self.on_run)(&EndedRun { outcome, entry: &folder.judged(&entry), folder: folder.path() });
         self.folder.add(entry)
     }
 }

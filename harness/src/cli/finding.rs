@@ -14,7 +14,8 @@ use crate::cancel::Cancel;
 use crate::console::{say, warn};
 use crate::engine::{Engine, PreparedScenario};
 use crate::machine::MachineKind;
-use crate::results::locate_finding;
+use crate::report;
+use crate::results::{FindingEntry, locate_finding, revise_finding};
 use crate::scenario::Scenario;
 use crate::settings::Cpu;
 use crate::stored::{FailingState, StoredFinding};
@@ -63,6 +64,9 @@ pub struct Explain {
     /// Also list the disk writes that the crash dropped or tore, with their files and offsets
     #[arg(long)]
     disk: bool,
+    /// Write a bug report for a maintainer who does not know crashfarm
+    #[arg(long, conflicts_with = "disk")]
+    markdown: bool,
     #[command(flatten)]
     host: GuestHost,
 }
@@ -166,8 +170,8 @@ pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
         say(&text::indent(&format!("{}: {violation}", violation.kind), 2));
     }
     say(&format!(
-        "A replay tests recovery on the recorded disks. To test a fix to how they are written:\n  {}",
-        triage::run_command(&stored, &arguments.sets)
+        "A replay tests recovery on the recorded disks. To test a fix to how they are written:\n{}",
+        text::indent(&triage::run_command(&stored, &arguments.sets), 2)
     ));
     Ok(if found.violations.is_empty() { Status::AsExpected } else { Status::Unexpected })
 }
@@ -187,6 +191,10 @@ pub fn explain(arguments: &Explain, cancel: &Cancel) -> Result<(), Failure> {
         save(&stored, shrinking.as_ref()).unwrap_or_else(|error| warn(&format!("{error:#}")));
     }
 
+    if arguments.markdown {
+        say(&report::bug_report(&stored, &triage::explanation(&stored)));
+        return Ok(());
+    }
     let (manifest, least) = (&stored.manifest, stored.manifest.failing_state());
     let violation = &least.violation;
     say(&format!("{}\n{}: {violation}", triage::title(&stored), violation.kind));
@@ -237,10 +245,24 @@ fn shrink_if_needed(
     })
 }
 
-/// Saves what has been learnt in the finding's folder. An export is never changed.
+/// Saves what has been learnt in the finding's folder, and in the reports of its results. An export
+/// is never changed.
 fn save(stored: &StoredFinding, shrinking: Option<&Shrinking>) -> anyhow::Result<()> {
     let (manifest, case) = (&stored.manifest, stored.case(&stored.manifest.found));
-    stored.dir().map_or(Ok(()), |dir| triage::save(dir, &case, manifest, shrinking))
+    let Some(dir) = stored.dir() else { return Ok(()) };
+    triage::save(dir, &case, manifest, shrinking)?;
+    let error = stored.target_error();
+    let change = |entry: &mut FindingEntry| {
+        entry.summary = manifest.failing_state().violation.summary.clone();
+        entry.error = error.clone();
+        if let Some(diagnosis) = &manifest.diagnosis {
+            (entry.needs, entry.cause) = (diagnosis.needs, Some(diagnosis.cause.clone()));
+        }
+    };
+    revise_finding(dir, change, report::render).unwrap_or_else(|error| {
+        warn(&format!("the reports still show the finding as it was: {error:#}"));
+    });
+    Ok(())
 }
 
 pub fn shell(arguments: &OpenShell, cancel: &Cancel) -> Result<(), Failure> {

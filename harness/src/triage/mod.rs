@@ -9,15 +9,17 @@ mod disk;
 mod fix;
 mod inquiry;
 mod real_filesystem;
+mod rerun;
 mod shell;
 mod shrink;
 mod stored;
 mod twin;
 
-pub use describe::{describe_state, run_command, title};
+pub use describe::{describe_state, title};
 pub use disk::describe_disks;
 pub use fix::Fix;
 pub use inquiry::find_causes;
+pub use rerun::{run_command, run_command_elsewhere};
 pub use shell::shell;
 pub use shrink::{Shrinking, shrink, shrink_budget};
 pub use stored::{diagnose, explanation, save};
