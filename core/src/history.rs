@@ -1,6 +1,6 @@
 //! What the clients asked for, and what they were told.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::timeline::Position;
 
@@ -16,6 +16,9 @@ pub struct History {
     pub reported_by_guest: bool,
     /// For one command that changes files, each of which is judged by itself.
     pub file_rule: Option<FileRule>,
+    /// Whether overlapping operations may have another order on each key. The first release judged
+    /// so, and its findings still are.
+    pub is_ordered_by_key: bool,
 }
 
 /// What must hold of a command's files while it runs.
@@ -40,6 +43,18 @@ pub struct Op {
     pub tried: Position,
     /// `None` if no answer ever came.
     pub end: Option<OpEnd>,
+    /// Where a read returned its write before it was acknowledged. That promises it as an ack does.
+    pub read_at: Option<Position>,
+}
+
+/// What a client was told of one key.
+#[derive(Clone, Copy, Debug)]
+pub struct KeyRead<'a> {
+    pub key: &'a str,
+    /// `None` means absent.
+    pub value: Option<&'a str>,
+    /// The answer is known to take in every operation that was acknowledged before this.
+    pub asked: Position,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,12 +68,25 @@ pub enum OpOutcome {
     Acked,
     /// Answered with an error: there or not, but whole.
     Failed,
+    /// Answered with an error, such as a timeout in the server, after which it may yet take effect.
+    InDoubt,
     RolledBack,
 }
 
 impl Op {
+    /// An operation that has been sent, and of which nothing more is known.
+    pub fn new(client: &str, writes: BTreeMap<String, Option<String>>, tried: Position) -> Op {
+        Op { client: client.to_owned(), writes, tried, end: None, read_at: None }
+    }
+
     fn until(&self, cut: Position) -> Op {
-        Op { end: self.end.filter(|end| end.at < cut), ..self.clone() }
+        let read_at = self.read_at.filter(|&at| at < cut);
+        Op { end: self.end.filter(|end| end.at < cut), read_at, ..self.clone() }
+    }
+
+    /// The latest position that it names.
+    pub fn last_event(&self) -> Position {
+        self.end.map_or(self.tried, |end| end.at).max(self.read_at.unwrap_or_default())
     }
 
     fn outcome_at(&self, cut: Position) -> Option<OpOutcome> {
@@ -69,19 +97,59 @@ impl Op {
         self.outcome_at(cut) == Some(OpOutcome::Acked)
     }
 
+    /// Where it was acknowledged or read, whichever came first. A rollback takes a read's promise back.
+    pub(crate) fn promised_at(&self) -> Option<Position> {
+        let ended = |outcome| self.end.filter(|end| end.outcome == outcome).map(|end| end.at);
+        let read_at = self.read_at.filter(|_| ended(OpOutcome::RolledBack).is_none());
+        ended(OpOutcome::Acked).into_iter().chain(read_at).min()
+    }
+
+    pub(crate) fn is_promised_at(&self, cut: Position) -> bool {
+        self.promised_at().is_some_and(|at| at < cut)
+    }
+
+    /// The position by which it has taken effect, if it ever does.
+    pub(crate) fn settled_at(&self) -> Position {
+        let answered = self.end.filter(|end| end.outcome != OpOutcome::InDoubt).map(|end| end.at);
+        answered.into_iter().chain(self.promised_at()).min().unwrap_or(Position::END)
+    }
+
     pub(crate) fn may_exist_at(&self, cut: Position) -> bool {
         self.tried < cut && self.outcome_at(cut) != Some(OpOutcome::RolledBack)
     }
 
     /// Whether this operation was over before `other` began.
     pub(crate) fn precedes(&self, other: &Op) -> bool {
-        self.end.is_some_and(|end| end.at < other.tried)
+        self.settled_at() < other.tried
     }
 }
 
 impl History {
     pub fn acks_before(&self, cut: Position) -> u64 {
         self.ops.iter().filter(|op| op.is_acked_at(cut)).count() as u64
+    }
+
+    /// The keys that a crash at `cut` may have left.
+    pub fn keys_before(&self, cut: Position) -> BTreeSet<&str> {
+        let tried = self.ops.iter().take_while(|op| op.tried < cut);
+        self.start.keys().chain(tried.flat_map(|op| op.writes.keys())).map(String::as_str).collect()
+    }
+
+    /// The operation that a read promises, which has just been answered: the only one whose write it
+    /// can have returned, unless that is promised already. `writers` are those of its key, in order.
+    pub fn promised_by(&self, read: KeyRead<'_>, writers: &[usize]) -> Option<usize> {
+        let ops = || writers.iter().map(|&index| (index, &self.ops[index]));
+        let newest = ops().map(|(_, op)| op).rfind(|op| op.is_promised_at(read.asked));
+        if newest.is_none() && self.start.get(read.key).map(String::as_str) == read.value {
+            return None;
+        }
+        let mut sources = ops().filter(|(_, op)| {
+            op.writes[read.key].as_deref() == read.value
+                && op.may_exist_at(Position::END)
+                && newest.is_none_or(|newest| !op.precedes(newest))
+        });
+        let (index, source) = sources.next()?;
+        (sources.next().is_none() && source.promised_at().is_none()).then_some(index)
     }
 
     /// The history as far as it had come at `cut`. What was answered later was never answered.
@@ -103,13 +171,14 @@ impl History {
         // The guest's lines lag, so an operation that it announced after the cut may be there too.
         let earlier = self.ops.iter().take_while(|op| self.reported_by_guest || op.tried < cut);
         let mut ops: Vec<Op> = earlier.map(|op| op.until(cut)).collect();
-        let last = ops.iter().map(|op| op.end.map_or(op.tried, |end| end.at)).max();
+        let last = ops.iter().map(Op::last_event).max();
         let offset = last.map_or(0, |last| last.next().0);
         ops.extend(more.ops.iter().map(|op| Op {
             client: format!("{} after recovery", op.client),
             writes: op.writes.clone(),
             tried: Position(offset + op.tried.0),
             end: op.end.map(|end| OpEnd { at: Position(offset + end.at.0), ..end }),
+            read_at: op.read_at.map(|at| Position(offset + at.0)),
         }));
         History { start: self.start.clone(), ops, reported_by_guest: false, ..*self }
     }

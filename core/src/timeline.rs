@@ -129,6 +129,7 @@ pub enum Event {
     Try {
         op: usize,
     },
+    /// An operation is promised: by its answer, or before that by a read that has returned its write.
     Ack {
         op: usize,
     },

@@ -67,6 +67,15 @@ impl Lines {
     }
 }
 
+/// The name of the program, if a shell has said that it cannot find one.
+pub fn missing_program(output: &str) -> Option<&str> {
+    output.lines().find_map(|line| {
+        let start = line.strip_suffix(": not found").or(line.strip_suffix(": command not found"))?;
+        let (shell, name) = (start.split_once(": ")?.0, start.rsplit_once(": ")?.1);
+        (shell.ends_with("sh") || line.ends_with("command not found")).then_some(name)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -77,6 +86,14 @@ mod tests {
         assert_eq!(lines.push(b"+O").unwrap(), [""; 0]);
         assert_eq!(lines.push(b"K\r\n\xff\nrest").unwrap(), ["+OK", "\\xff"]);
         assert_eq!(lines.push(&vec![b'x'; LINE_BYTES_MAX]), Err(LineTooLong));
+    }
+
+    #[test]
+    fn a_missing_program_is_named_in_the_words_of_any_shell() {
+        for line in ["/bin/sh: 1: jq: not found", "sh: line 2: jq: command not found"] {
+            assert_eq!(missing_program(line), Some("jq"));
+        }
+        assert_eq!(missing_program("key not found\nError: k1: not found"), None);
     }
 
     #[test]

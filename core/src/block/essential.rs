@@ -55,7 +55,10 @@ pub fn essential_states(
 
 /// The states at the last journal commits, the latest first. The last files that a target creates
 /// are those which mark its database as finished.
-pub fn last_commit_states(recording: &DiskRecording, allowed: &[UnflushedPolicy]) -> Vec<CrashState> {
+pub fn last_commit_states(
+    recording: &DiskRecording,
+    allowed: &[UnflushedPolicy],
+) -> Vec<CrashState> {
     let commits = recording.events().rev().filter(|&(at, event)| {
         recording.may_cut(at) && matches!(event, Event::Mark(Mark::JournalCommit { .. }))
     });
@@ -92,7 +95,7 @@ fn acks(recording: &DiskRecording) -> Vec<Ack> {
             Event::Try { op } => drop(tries.insert(op, (at, arrivals.len()))),
             Event::Flush { arrived, .. } => arrivals.push(arrived),
             Event::Ack { op } if at >= recording.first_cut() => {
-                let (tried, earlier) = tries.remove(&op).unwrap_or_default();
+                let (tried, earlier) = tries.get(&op).copied().unwrap_or_default();
                 let flushes = arrivals[earlier..].iter().filter(|&&it| it > tried).count();
                 acks.push(Ack { cut: at.next(), flushes });
             }

@@ -1,10 +1,10 @@
 //! Deciding whether some legal set of operations leaves exactly what was found.
 //!
-//! An operation *fits* if each key that it wrote now has its value, or that of another fitting
-//! operation that may have come later. Fitting operations never exclude each other, so it is
-//! enough to look at the largest set of them: start with all, and strike out until none changes.
+//! A set of operations *fits* if, in some order that the history allows, it leaves each of its keys
+//! as it was found. Two fitting sets together fit too, so it is enough to look at the largest:
+//! start with all operations, and strike out until none changes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use crate::history::{Dump, History, Op};
 use crate::timeline::Position;
@@ -15,6 +15,9 @@ pub struct Comparison<'a> {
     pub ops: &'a [Op],
     pub promise: Promise,
     pub keys: Vec<KeyHistory<'a>>,
+    /// For each operation, the indexes of its keys.
+    keys_of: Vec<Vec<usize>>,
+    is_ordered_by_key: bool,
 }
 
 pub struct KeyHistory<'a> {
@@ -29,6 +32,11 @@ impl KeyHistory<'_> {
     /// The writers whose value is the one found.
     pub fn sources(&self) -> impl Iterator<Item = usize> {
         self.writers.iter().filter(|(_, value)| *value == self.found).map(|&(op, _)| op)
+    }
+
+    /// The writers of any other value.
+    pub fn others(&self) -> impl Iterator<Item = usize> {
+        self.writers.iter().filter(|(_, value)| *value != self.found).map(|&(op, _)| op)
     }
 
     /// Whether the value found comes from the start, or from one of the chosen operations.
@@ -57,13 +65,19 @@ impl<'a> Comparison<'a> {
             found: found.get(name).map(String::as_str),
             writers,
         });
-        Comparison { ops: &history.ops, promise, keys: keys.collect() }
+        let keys: Vec<KeyHistory<'_>> = keys.collect();
+        let mut keys_of = vec![Vec::new(); history.ops.len()];
+        for (index, key) in keys.iter().enumerate() {
+            key.writers.iter().for_each(|&(op, _)| keys_of[op].push(index));
+        }
+        let is_ordered_by_key = history.is_ordered_by_key;
+        Comparison { ops: &history.ops, promise, keys, keys_of, is_ordered_by_key }
     }
 
     pub fn is_legal(&self, cut: Position) -> bool {
         let fitting = self.fitting(self.existing(cut), cut);
         let mut lost =
-            self.ops.iter().zip(&fitting).filter(|(op, fits)| op.is_acked_at(cut) && !**fits);
+            self.ops.iter().zip(&fitting).filter(|(op, fits)| op.is_promised_at(cut) && !**fits);
         (self.promise == Promise::Prefix || lost.next().is_none())
             && self.keys.iter().all(|key| key.is_explained(&fitting))
     }
@@ -82,12 +96,8 @@ impl<'a> Comparison<'a> {
             return Position::END;
         }
         let fitting = self.fitting(vec![true; self.ops.len()], Position::END);
-        let misfits = self
-            .ops
-            .iter()
-            .zip(fitting)
-            .filter(|(op, fits)| !fits && op.is_acked_at(Position::END));
-        misfits.filter_map(|(op, _)| op.end).map(|end| end.at).min().unwrap_or(Position::END)
+        let misfits = self.ops.iter().zip(fitting).filter(|(_, fits)| !fits);
+        misfits.filter_map(|(op, _)| op.promised_at()).min().unwrap_or(Position::END)
     }
 
     pub fn existing(&self, cut: Position) -> Vec<bool> {
@@ -97,16 +107,62 @@ impl<'a> Comparison<'a> {
     /// The writers of a key, among the chosen, that no chosen source can have overwritten.
     pub fn contradicted<'k>(&'k self, key: &'k KeyHistory<'_>, chosen: &[bool]) -> Vec<usize> {
         let sources = key.sources().filter(|&op| chosen[op]).map(|op| &self.ops[op]);
-        let last_source = sources.max_by_key(|op| op.end.map_or(Position::END, |end| end.at));
-        let others = key.writers.iter().filter(|&&(op, value)| chosen[op] && value != key.found);
-        let ops = others.map(|&(op, _)| op);
+        let last_source = sources.max_by_key(|op| op.settled_at());
+        let ops = key.others().filter(|&op| chosen[op]);
         ops.filter(|&op| last_source.is_none_or(|source| source.precedes(&self.ops[op]))).collect()
+    }
+
+    /// The chosen operations that fit on each key alone, and yet in no one order of all keys.
+    pub fn mixed(&self, mut chosen: Vec<bool>) -> Vec<usize> {
+        while let misfits @ [_, ..] = &self.misfits_by_key(&chosen)[..] {
+            misfits.iter().for_each(|&op| chosen[op] = false);
+        }
+        self.misfits(&chosen)
+    }
+
+    fn misfits(&self, chosen: &[bool]) -> Vec<usize> {
+        if self.is_ordered_by_key { self.misfits_by_key(chosen) } else { self.unplaced(chosen) }
+    }
+
+    fn misfits_by_key(&self, chosen: &[bool]) -> Vec<usize> {
+        self.keys.iter().flat_map(|key| self.contradicted(key, chosen)).collect()
+    }
+
+    /// Orders the chosen operations from the last to the first, and returns those that get no place.
+    ///
+    /// One can be placed once each of its keys has its value, or is written by one that is placed
+    /// already. Placing it rules out the unplaced ones that began after it was over. So the one that
+    /// was over last goes first: any other would rule out at least as many.
+    fn unplaced(&self, chosen: &[bool]) -> Vec<usize> {
+        let mut wrong_keys = vec![0_usize; chosen.len()];
+        self.keys.iter().flat_map(KeyHistory::others).for_each(|op| wrong_keys[op] += 1);
+        let entry = |op: usize| (self.ops[op].settled_at(), op);
+        let all = || (0..chosen.len()).filter(|&op| chosen[op]);
+        let mut ready: BinaryHeap<_> = all().filter(|&op| wrong_keys[op] == 0).map(entry).collect();
+        let (mut is_placed, mut is_written) =
+            (vec![false; chosen.len()], vec![false; self.keys.len()]);
+        let mut first_settled = Position::END;
+        while let Some((settled, op)) = ready.pop() {
+            if first_settled < self.ops[op].tried {
+                continue;
+            }
+            (is_placed[op], first_settled) = (true, first_settled.min(settled));
+            for &key in &self.keys_of[op] {
+                if std::mem::replace(&mut is_written[key], true) {
+                    continue;
+                }
+                for other in self.keys[key].others().filter(|&other| chosen[other]) {
+                    wrong_keys[other] -= 1;
+                    ready.extend((wrong_keys[other] == 0).then(|| entry(other)));
+                }
+            }
+        }
+        all().filter(|&op| !is_placed[op]).collect()
     }
 
     fn fitting(&self, mut chosen: Vec<bool>, cut: Position) -> Vec<bool> {
         loop {
-            let misfits: Vec<usize> =
-                self.keys.iter().flat_map(|key| self.contradicted(key, &chosen)).collect();
+            let misfits = self.misfits(&chosen);
             if misfits.is_empty() {
                 return chosen;
             }
@@ -125,7 +181,7 @@ impl<'a> Comparison<'a> {
         for (op, chosen) in self.ops.iter().zip(chosen) {
             if ended.contains(op.client.as_str()) {
                 *chosen = false;
-            } else if !*chosen && op.is_acked_at(cut) {
+            } else if !*chosen && op.is_promised_at(cut) {
                 ended.insert(&op.client);
             }
         }

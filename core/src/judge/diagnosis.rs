@@ -45,9 +45,21 @@ pub fn diagnose(comparison: &Comparison<'_>, cut: Position) -> Vec<Violation> {
     }
     if rows.is_empty() {
         let summary = "each row is possible, but no set of whole operations gives them all";
-        return vec![Violation::new(Kind::Partial, summary, "")];
+        let rows = mixed_rows(comparison, existing, &seen);
+        return vec![Violation::new(Kind::Partial, summary, "").with_differences(rows)];
     }
-    rows.into_iter().map(|(kind, rows)| summarize(comparison.promise, kind, rows)).collect()
+    rows.into_iter().map(|(kind, rows)| summarize(comparison, cut, kind, rows)).collect()
+}
+
+/// The rows in which overlapping operations have each overwritten a part of the other.
+fn mixed_rows(comparison: &Comparison<'_>, existing: Vec<bool>, seen: &[bool]) -> Vec<Difference> {
+    let mixed = BTreeSet::from_iter(comparison.mixed(existing));
+    let rows = comparison.keys.iter().filter_map(|key| {
+        let op = key.others().filter(|&op| seen[op] && mixed.contains(&op)).last()?;
+        let (expected, found) = (value_of(key, op).map(abridge), key.found.map(abridge));
+        Some(Difference { key: key.name.to_owned(), expected, found, op: Some(op) })
+    });
+    rows.collect()
 }
 
 /// A value as a violation keeps it. Two long ones that begin alike must still look different.
@@ -75,7 +87,7 @@ fn required_ops(comparison: &Comparison<'_>, cut: Position, seen: &[bool]) -> Ve
     let mut required = vec![false; seen.len()];
     let mut vouched: BTreeSet<&str> = BTreeSet::new();
     for (index, op) in comparison.ops.iter().enumerate().rev() {
-        required[index] = op.is_acked_at(cut)
+        required[index] = op.is_promised_at(cut)
             && (comparison.promise == Promise::Durable || vouched.contains(&*op.client));
         if seen[index] {
             vouched.insert(&op.client);
@@ -88,9 +100,16 @@ fn value_of<'a>(key: &KeyHistory<'a>, op: usize) -> Option<&'a str> {
     key.writers.iter().find(|(writer, _)| *writer == op).and_then(|(_, value)| *value)
 }
 
-fn summarize(promise: Promise, kind: Kind, mut rows: Vec<Difference>) -> Violation {
+fn summarize(
+    comparison: &Comparison<'_>,
+    cut: Position,
+    kind: Kind,
+    mut rows: Vec<Difference>,
+) -> Violation {
     rows.sort_by_key(|row| row.op);
     let ops = rows.iter().filter_map(|row| row.op).collect::<BTreeSet<_>>().len();
+    let is_acked = |op: usize| comparison.ops[op].is_acked_at(cut);
+    let was_only_read = !rows.iter().filter_map(|row| row.op).any(is_acked);
     let (ops, count) = (text::count(ops, "operation"), text::count(rows.len(), "row"));
     let summary = match kind {
         Kind::Phantom => format!("{count} that no operation may have written"),
@@ -98,7 +117,8 @@ fn summarize(promise: Promise, kind: Kind, mut rows: Vec<Difference>) -> Violati
         _ if rows.iter().all(|row| row.op.is_none()) => {
             format!("{count} of the starting state lost")
         }
-        _ if promise == Promise::Prefix => {
+        _ if was_only_read => format!("{ops} returned by a read and then lost, in {count}"),
+        _ if comparison.promise == Promise::Prefix => {
             format!("{ops} acknowledged and lost, though later ones are there")
         }
         _ => format!("{ops} acknowledged and lost, in {count}"),

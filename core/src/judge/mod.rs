@@ -4,8 +4,10 @@
 //!
 //! - An operation acknowledged before the cut must be there. One that was not yet sent, or was
 //!   rolled back, must be absent. Any other is there or not, but whole.
-//! - Operations on one key may have taken effect in any order, unless one had been answered
-//!   before the other was sent. One that was never answered may take effect at any later time.
+//! - An operation whose write a read has returned counts as acknowledged from then on.
+//! - Operations may have taken effect in any order, unless one had been answered before the other
+//!   was sent. That order is the same for all keys. One that was never answered, or is in doubt, may
+//!   take effect at any later time.
 //! - Under `prefix`, each client may have lost any tail of its operations.
 //! - When the guest itself announced the operations, its lines may lag behind its writes. Then a
 //!   state is legal if some one position, at or after the cut, explains it.

@@ -52,7 +52,7 @@ impl Stakes {
 }
 
 fn newest_acks(history: &History, cut: Position) -> Vec<usize> {
-    let acked = history.ops.iter().enumerate().filter(|(_, op)| op.is_acked_at(cut));
+    let acked = history.ops.iter().enumerate().filter(|(_, op)| op.is_promised_at(cut));
     let writes = acked.flat_map(|(index, op)| op.writes.keys().map(move |key| (key, index)));
     writes.collect::<BTreeMap<_, _>>().into_values().collect()
 }

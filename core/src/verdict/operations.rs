@@ -35,7 +35,9 @@ impl Operations {
         let last_kill = recording.events().rfind(|(_, event)| **event == Event::Mark(Mark::Killed));
         let last_kill = last_kill.map(|(at, _)| at);
         for op in &history.ops {
-            let is_failed = op.end.is_some_and(|end| end.outcome == OpOutcome::Failed);
+            let is_failed = op
+                .end
+                .is_some_and(|end| matches!(end.outcome, OpOutcome::Failed | OpOutcome::InDoubt));
             let is_unanswered = op.end.is_none() && !is_cut_off && Some(op.tried) > last_kill;
             self.tried += 1;
             self.failed += u64::from(is_failed);

@@ -13,9 +13,11 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::background::Task;
 use crate::posix::PosixVolumes;
-use crate::protocol::GUEST_ADDRESS;
+use crate::protocol::{ANY_PORT, GUEST_ADDRESS};
 
 const RELAY_BUFFER_BYTES: usize = 64 << 10;
+/// The controller names the port at once. A connection that does not holds up the others this long.
+const PORT_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub fn bring_up(interface: &str) -> io::Result<()> {
     configure(interface, libc::SIOCSIFFLAGS, |request| {
@@ -78,11 +80,28 @@ pub fn relay_all(listener: TcpListener, port: u16, volumes: PosixVolumes) {
     });
 }
 
-fn relay(outer: TcpStream, port: u16, volumes: PosixVolumes) -> io::Result<()> {
+fn relay(mut outer: TcpStream, port: u16, volumes: PosixVolumes) -> io::Result<()> {
+    let port = if port == ANY_PORT { read_port(&mut outer)? } else { port };
     let inner = TcpStream::connect((Ipv4Addr::LOCALHOST, port))
-        .or_else(|_| TcpStream::connect((Ipv6Addr::LOCALHOST, port)))?;
+        .or_else(|_| TcpStream::connect((Ipv6Addr::LOCALHOST, port)))
+        .or_else(|error| match is_guest(&outer) {
+            true => TcpStream::connect((GUEST_ADDRESS, port)),
+            false => Err(error),
+        })?;
     copy(outer.try_clone()?, inner.try_clone()?, || {})?;
     copy(inner, outer, move || volumes.push_mappings())
+}
+
+/// Whether a connection came in at a guest's outer address, on which a server may listen too.
+fn is_guest(outer: &TcpStream) -> bool {
+    outer.local_addr().is_ok_and(|address| address.ip() == GUEST_ADDRESS)
+}
+
+fn read_port(outer: &mut TcpStream) -> io::Result<u16> {
+    let mut port = [0; 2];
+    outer.set_read_timeout(Some(PORT_TIMEOUT))?;
+    outer.read_exact(&mut port)?;
+    outer.set_read_timeout(None).map(|()| u16::from_be_bytes(port))
 }
 
 /// Copies one direction of a connection, on a thread of its own.

@@ -33,6 +33,10 @@ pub const AGENT_PORT: &str = "agent";
 /// above those that the kernel hands out.
 pub const RELAY_PORT: u16 = 65_533;
 
+/// In place of a server's port: each connection begins with two bytes, the high one first, that name
+/// the port which it is for. So one forwarded port reaches every server of a machine.
+pub const ANY_PORT: u16 = 65_532;
+
 const FRAME_BYTES_MAX: usize = 64 << 20;
 
 /// The serial number of the disk that holds a layer of the root. Layer 0 is the lowest.

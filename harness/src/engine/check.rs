@@ -8,6 +8,7 @@ use crashfarm_core::{
     Stakes, StateTimes, Symptom, TargetFailure, Violation, judge, text,
 };
 
+use super::dump::Sent;
 use super::prepared::{Boot, PreparedScenario};
 use crate::machine::Session;
 use crate::settings::Cpu;
@@ -162,7 +163,7 @@ impl PreparedScenario<'_> {
         let set_up = if case.phase == Phase::Setup { self.set_up_again(session) } else { Ok(true) };
         let running = set_up.and_then(|has_succeeded| {
             found.has_setup_failed = !has_succeeded;
-            self.start_and_inspect(session, case.checks, found)
+            self.start_and_inspect(session, (&case.history, case.history_cut()), case.checks, found)
         });
         let running = running.map_err(|error| session.diagnose("checking a crash state", error))?;
         self.judge_case(session, case, found)?;
@@ -192,12 +193,15 @@ impl PreparedScenario<'_> {
     pub(super) fn start_and_inspect(
         &self,
         session: &Session,
+        sent: Sent<'_>,
         checks: Checks,
         found: &mut CheckResult,
     ) -> Result<Option<Running>> {
         let mut running =
             found.observe(|times| &mut times.recover, || self.target.start(session))?;
-        running.iter_mut().try_for_each(|running| self.inspect(session, running, checks, found))?;
+        running
+            .iter_mut()
+            .try_for_each(|running| self.inspect(session, running, sent, checks, found))?;
         Ok(running)
     }
 
@@ -206,11 +210,12 @@ impl PreparedScenario<'_> {
         &self,
         session: &Session,
         running: &mut Running,
+        sent: Sent<'_>,
         checks: Checks,
         found: &mut CheckResult,
     ) -> Result<()> {
         let dumped =
-            found.observe(|times| &mut times.dump, || self.target.dump(session, running))?;
+            found.observe(|times| &mut times.dump, || self.dump(session, running, sent))?;
         let Some(dump) = dumped else { return Ok(()) };
         found.seen.dump = dump;
         let check = || {

@@ -38,7 +38,8 @@ impl PreparedScenario<'_> {
     pub(super) fn start_fresh(&self, session: &Session) -> Result<Fresh> {
         self.usage(session)?;
         let mut running = self.target.start(session).map_err(without_crash)?;
-        let content = self.target.dump(session, &mut running).map_err(without_crash)?;
+        let nothing = (&History::default(), Position::END);
+        let content = self.dump(session, &mut running, nothing).map_err(without_crash)?;
         let has_sound_pipes = passes(self.target.check_dump_pipes(session, &running))?;
         let has_written = self.usage(session)?.contains(&VolumeUsage::Changed);
         Ok(Fresh { running, content: content.unwrap_or_default(), has_written, has_sound_pipes })
@@ -94,7 +95,7 @@ impl PreparedScenario<'_> {
             other => other,
         };
         let mut found = CheckResult::default();
-        self.inspect(session, running, Checks::default(), &mut found)?;
+        self.inspect(session, running, (history, end), Checks::default(), &mut found)?;
         if let Some(violation) = judge(history, promise, end, &found.seen).first() {
             let text = mismatch::describe(violation, history, &found.seen, &running.last_dump);
             bail!(Reason::FailsWithoutCrash(text));
@@ -105,7 +106,7 @@ impl PreparedScenario<'_> {
                 && passes(self.target.check_dump_pipes(session, running))?,
             write_after: false,
         };
-        self.check_is_harmless(session, running, found.seen.dump)?;
+        self.check_is_harmless(session, running, history, found.seen.dump)?;
         Ok(Uncrashed { ops: history.ops.len() as u64, checks, usage })
     }
 
@@ -114,6 +115,7 @@ impl PreparedScenario<'_> {
         &self,
         session: &Session,
         running: &mut Running,
+        history: &History,
         before: Option<Dump>,
     ) -> Result<()> {
         let scenario = self.scenario;
@@ -123,7 +125,8 @@ impl PreparedScenario<'_> {
             && goes_on
             && scenario.promise != Promise::Consistent
         {
-            let after = self.target.dump(session, running).map_err(without_crash)?;
+            let after =
+                self.dump(session, running, (history, Position::END)).map_err(without_crash)?;
             let change = "`check` changes what `dump` shows";
             ensure!(after == before, Reason::FailsWithoutCrash(change.to_owned()));
         }
@@ -150,10 +153,7 @@ fn passes(checked: Result<()>) -> Result<bool> {
 /// Blames the scenario for a failure of the target. Any other error stays as it is.
 fn without_crash(error: anyhow::Error) -> anyhow::Error {
     match error.downcast::<TargetFailure>() {
-        Ok(failure) => {
-            let hint = mismatch::missing_program(&failure.output).map(|hint| format!("\n{hint}"));
-            Reason::FailsWithoutCrash(format!("{failure}{}", hint.unwrap_or_default())).into()
-        }
+        Ok(failure) => Reason::FailsWithoutCrash(failure.to_string()).into(),
         Err(other) => other,
     }
 }

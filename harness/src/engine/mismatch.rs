@@ -2,6 +2,7 @@
 
 use crashfarm_core::{Dump, History, Observation, Violation, text};
 
+use crate::output::missing_program;
 use crate::target::DumpOutput;
 
 const SHOWN_STDERR_LINES: usize = 6;
@@ -14,8 +15,7 @@ pub fn describe(
     output: &DumpOutput,
 ) -> String {
     let Some(dump) = seen.dump.as_ref().filter(|_| !violation.differences.is_empty()) else {
-        let hint = missing_program(&violation.detail);
-        return violation.text() + &hint.map(|hint| format!("\n{hint}")).unwrap_or_default();
+        return violation.text();
     };
     let mut lines = vec![format!("the dump does not match what was written: {}", violation.text())];
     let stderr = text::last_lines(&output.stderr, SHOWN_STDERR_LINES);
@@ -25,17 +25,13 @@ pub fn describe(
             lines.push(format!("{title}\n{}", text::indent(printed.trim_end(), 2).trim_end()));
         }
     }
-    lines.extend(missing_program(&output.stderr).or_else(|| likely_cause(history, dump)));
+    if output.is_read_back {
+        lines
+            .push("check that the workload's reads return the bare value that it wrote".to_owned());
+    } else if missing_program(&output.stderr).is_none() {
+        lines.extend(likely_cause(history, dump));
+    }
     lines.join("\n")
-}
-
-/// The cure, if a shell has said that it cannot find a program.
-pub fn missing_program(output: &str) -> Option<String> {
-    let name = output.lines().find_map(|line| {
-        let start = line.strip_suffix(": not found").or(line.strip_suffix(": command not found"))?;
-        start.rsplit(": ").next()
-    })?;
-    Some(format!("the guest has no `{name}`; add it to `guest.programs`"))
 }
 
 fn likely_cause(history: &History, dump: &Dump) -> Option<String> {
@@ -75,7 +71,7 @@ mod tests {
 
     fn cause(key: &str, value: &str) -> String {
         let writes = [("k1".to_owned(), Some("v1x".to_owned()))].into();
-        let op = Op { client: String::new(), writes, tried: Position(0), end: None };
+        let op = Op::new("", writes, Position(0));
         let history = History { ops: vec![op], ..History::default() };
         likely_cause(&history, &[(key.to_owned(), value.to_owned())].into()).unwrap_or_default()
     }
@@ -93,13 +89,5 @@ mod tests {
             assert!(cause(key, value).contains(said), "{key} {value}: {}", cause(key, value));
         }
         assert_eq!(cause("k1", "v1x") + &cause("k2", "other"), "");
-    }
-
-    #[test]
-    fn a_missing_program_is_named_in_the_words_of_any_shell() {
-        for line in ["/bin/sh: 1: jq: not found", "sh: line 2: jq: command not found"] {
-            assert!(missing_program(line).unwrap().contains("no `jq`"));
-        }
-        assert_eq!(missing_program("key not found"), None);
     }
 }

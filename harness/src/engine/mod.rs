@@ -11,7 +11,9 @@ mod command;
 mod conditions;
 mod driver;
 mod dry_run;
+mod dump;
 mod mismatch;
+mod missing;
 mod options;
 mod power_cuts;
 mod prepared;
@@ -88,6 +90,7 @@ pub fn run(
     } else if let Err(error) = ended {
         results.add_reason(error.into());
     }
+    missing::add_advice(scenario, &mut results.reasons);
     results.finish();
     let (scenario, machine) = (scenario.clone(), engine.machine_kind(scenario));
     RunOutcome { scenario, seed, root, machine, total_time: began.elapsed(), results }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use crashfarm_agent::protocol::Mount;
+use crashfarm_agent::protocol::{ANY_PORT, Mount};
 use crashfarm_core::{Volumes, text};
 use crashfarm_image::RootImage;
 use parking_lot::Mutex;
@@ -57,7 +57,7 @@ impl<'a> PreparedScenario<'a> {
             memory_bytes: scenario.guest.memory.0,
             cpu: scenario.guest.cpu,
             port: match access {
-                Access::Commands { port } => port,
+                Access::Commands { port } => port.map(|_| ANY_PORT),
                 Access::Tables { .. } | Access::PgDump => Some(sql::PORT),
                 Access::Files => None,
             },

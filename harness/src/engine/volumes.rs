@@ -12,7 +12,8 @@ use crashfarm_image::Key;
 use super::prepared::PreparedScenario;
 use crate::disk::{host_folder, image_file, tree_file};
 use crate::machine::{Session, Shell};
-use crate::target::sql::Connection;
+use crate::scenario::Scenario;
+use crate::workload::Visit;
 
 /// Setting up may take as long as this many starts.
 const SETUP_TIMEOUT_FACTOR: u32 = 5;
@@ -86,7 +87,11 @@ impl PreparedScenario<'_> {
         if schema.is_empty() {
             return Ok(set_up.images);
         }
-        Ok(self.after(&set_up, &schema, |session| self.load_schema(session, &schema))?.images)
+        // The user's commands may settle for good how the tables are stored.
+        let Scenario { target, workload, env, .. } = self.scenario;
+        let is_users = !target.abilities().is_built_in;
+        let recipe = (&schema, is_users.then(|| (target, workload.shell_texts(), env)));
+        Ok(self.after(&set_up, &recipe, |session| self.load_schema(session))?.images)
     }
 
     /// The volumes before the target's setup.
@@ -117,16 +122,17 @@ impl PreparedScenario<'_> {
             .map(drop)
     }
 
-    fn load_schema(&self, session: &Session, schema: &[(&str, String)]) -> Result<()> {
+    fn load_schema(&self, session: &Session) -> Result<()> {
         let running = self.target.start_with_defaults(session)?;
-        for (database, sql) in schema
-            .iter()
-            .map(|(database, sql)| (*database, &**sql))
-            .chain([("postgres", "CHECKPOINT")])
-        {
-            let mut connection = Connection::open(session, database, session.timeouts.check.0)??;
-            connection.query(sql).context("making the workload's tables")?;
-        }
+        let visit = self.target.members().first().map(|member| Visit {
+            session,
+            running: &running,
+            member,
+        });
+        self.scenario
+            .workload
+            .make_tables(session, visit)
+            .context("making the workload's tables")?;
         running.stop(session, session.timeouts.start.0).map(drop)
     }
 

@@ -110,7 +110,7 @@ impl PreparedScenario<'_> {
         checks: Checks,
     ) -> Result<(Option<Running>, CheckResult)> {
         let mut found = CheckResult::default();
-        let running = self.start_and_inspect(session, checks, &mut found);
+        let running = self.start_and_inspect(session, (history, Position::END), checks, &mut found);
         let running =
             running.map_err(|error| session.diagnose("starting the target again", error))?;
         found.violations = judge(history, promise, Position::END, &found.seen);

@@ -69,6 +69,7 @@ fn longest_wait(process: &Path) -> Duration {
 }
 
 /// The end of a timeout. It moves later while the guest is starved.
+#[derive(Clone)]
 pub struct Deadline {
     timeout: Duration,
     began: Instant,
@@ -81,6 +82,11 @@ impl Deadline {
     pub fn remaining(&self) -> Option<Duration> {
         let starved = self.guest.0().saturating_sub(self.starved_before);
         remaining(self.timeout, self.began.elapsed(), starved)
+    }
+
+    /// How long it was meant to last.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
     }
 
     pub fn has_passed(&self) -> bool {

@@ -8,6 +8,7 @@ mod deadline;
 mod fuse_servers;
 mod host_files;
 mod pool;
+mod server_port;
 mod session;
 mod shell;
 
@@ -28,6 +29,7 @@ pub use deadline::{Deadline, Starvation};
 pub use fuse_servers::FuseServers;
 pub use host_files::Owners;
 pub use pool::Pool;
+pub use server_port::ServerPort;
 pub use session::{Finished, Session};
 pub use shell::Shell;
 

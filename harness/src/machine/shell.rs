@@ -45,6 +45,11 @@ impl Shell {
         Shell { user: Some(user.to_owned()), ..self }
     }
 
+    pub fn with_variable(mut self, name: &str, value: impl ToString) -> Shell {
+        self.env.push((name.to_owned(), value.to_string()));
+        self
+    }
+
     pub fn program(&self, argv: impl IntoIterator<Item = impl Into<String>>) -> Spawn {
         let argv = argv.into_iter().map(Into::into).collect();
         Spawn {

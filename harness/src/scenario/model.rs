@@ -53,7 +53,14 @@ pub struct Scenario {
 impl Scenario {
     pub fn common(&self) -> Common<'_> {
         let Scenario { env, guest, volumes, promise, crash, .. } = self;
-        Common { env, guest, volumes, promise: *promise, crash }
+        Common {
+            env,
+            guest,
+            volumes,
+            promise: *promise,
+            crash,
+            is_read_back: self.workload.reads_back(),
+        }
     }
 
     /// Where each volume is mounted.

@@ -15,6 +15,10 @@ const GLUE: [&str; 9] = ["bash", "cat", "cp", "dd", "install", "mv", "rsync", "s
 impl Scenario {
     /// Whether `setup` only runs a program that the scenario brings along and also uses elsewhere.
     pub fn setup_is_the_targets_own(&self) -> bool {
+        // The workload's tables are made after `setup`, and a recording of it would lack them.
+        if !self.workload.schema().is_empty() {
+            return false;
+        }
         let mut texts = self.target.shell_texts();
         texts.extend(self.workload.shell_texts());
         let (setup, others): (Vec<_>, Vec<_>) = texts.into_iter().partition(|it| it.0 == "setup");

@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::model::Scenario;
 use crate::settings::{Crash, Filesystem, Guest, Volume};
+use crate::target::Member;
 use crate::yaml::{Node, Place, Result, Source, Value};
 
 pub fn resolve(tree: &mut Node) -> Result<Scenario> {
@@ -43,6 +44,14 @@ fn add_default_volumes(scenario: &mut Scenario, tree: &Node) -> Result<()> {
                 None => Volume::default(),
             };
             scenario.volumes.insert(name.into(), volume);
+        }
+    }
+    // The members of a cluster each get what the scenario says of `data`.
+    if let Some(count) = scenario.target.member_count()
+        && let Some(shared) = scenario.volumes.remove("data")
+    {
+        for name in (1..=count).map(Member::volume) {
+            scenario.volumes.entry(name).or_insert_with(|| shared.clone());
         }
     }
     // `logs:` with nothing after it is null to YAML, but its author may well want a volume.

@@ -55,6 +55,8 @@ pub struct Common<'a> {
     pub volumes: &'a BTreeMap<String, Volume>,
     pub promise: Promise,
     pub crash: &'a Crash,
+    /// Whether the workload can read back what it wrote, so that the target need not show it.
+    pub is_read_back: bool,
 }
 
 impl Common<'_> {

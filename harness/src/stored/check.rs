@@ -41,7 +41,10 @@ pub fn case(case: &CrashCase, violation: &Violation) -> Result<()> {
     ensure!(history.ops.is_sorted_by_key(|op| op.tried), "its history is out of order");
     for (index, op) in history.ops.iter().enumerate() {
         let ended = op.end.map_or(op.tried, |end| end.at);
-        ensure!(op.tried <= ended && ended < end, "operation {index} lies outside the timeline");
+        ensure!(
+            op.tried <= ended && op.last_event() < end,
+            "operation {index} lies outside the timeline"
+        );
     }
 
     let on_timeline = recording.events().filter_map(|(_, event)| match event {

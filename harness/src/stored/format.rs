@@ -96,6 +96,14 @@ impl LostCallsV1 {
     }
 }
 
+fn yes() -> bool {
+    true
+}
+
+fn is_true(flag: &bool) -> bool {
+    *flag
+}
+
 /// The inode of a directory, and a name in it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NameV1(u64, String);
@@ -151,11 +159,13 @@ stored! {
 
     struct HistoryV1 => History {
         start: BTreeMap<String, String>, ops: Vec<OpV1>, lags: bool = reported_by_guest,
-        #[serde(default, skip_serializing_if = "Option::is_none")] file_rule: Option<FileRuleV1>
+        #[serde(default, skip_serializing_if = "Option::is_none")] file_rule: Option<FileRuleV1>,
+        #[serde(default = "yes", skip_serializing_if = "is_true")] by_key: bool = is_ordered_by_key
     }
     struct OpV1 => Op {
         client: String, writes: BTreeMap<String, Option<String>>, tried: PositionV1,
-        end: Option<OpEndV1>
+        end: Option<OpEndV1>,
+        #[serde(default, skip_serializing_if = "Option::is_none")] read_at: Option<PositionV1>
     }
     struct OpEndV1 => OpEnd { at: PositionV1, outcome: OpOutcomeV1 }
 
@@ -174,7 +184,7 @@ stored! {
     enum PhaseV1 => Phase { Setup, FirstStart, Workload, Recovery { depth: u32, workload_cut: PositionV1 } }
     enum BackgroundV1 => Background { Quiet, JournalCommits, EarlyWriteback }
     enum KindV1 => Kind { LostAck, Partial, Phantom, Corrupt, NoStart, Hang }
-    enum OpOutcomeV1 => OpOutcome { Acked, Failed, RolledBack }
+    enum OpOutcomeV1 => OpOutcome { Acked, Failed, RolledBack, InDoubt }
     enum IoKindV1 => IoKind { Write, Flush, Read }
     enum MarkV1 => Mark {
         PromiseStarts, OutOfSpace { volume: usize }, MustCheck, Sync, End, Frozen, Killed,

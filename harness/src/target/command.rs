@@ -10,10 +10,11 @@ use crashfarm_image::RootSpec;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::cluster::{Member, agreed_dump};
 use super::interface::{Abilities, Access, Target, TargetConfig};
-use super::server::{DumpOutput, Running, exited_early, never_ready};
+use super::server::{DumpOutput, Running, exited_early, is_daemon, never_ready};
 use crate::machine::{Finished, Process, Session, Shell};
-use crate::output::Lines;
+use crate::output::{Lines, missing_program};
 use crate::settings::{Common, check_not_blank};
 use crate::yaml::{Cursor, Error};
 
@@ -22,11 +23,19 @@ const CALM_LOOKS: u32 = 3;
 const SHOWN_DUMP_LINES: usize = 4;
 /// The status of a command whose reader, such as `head`, had had enough.
 const KILLED_BY_SIGPIPE: Exit = Exit::Code(141);
+/// The status of a shell that cannot find a program.
+const NO_SUCH_PROGRAM: Exit = Exit::Code(127);
+/// Each member needs a volume.
+const MEMBERS_MAX: u16 = 8;
 
 /// Shell commands, each run in the guest by `sh -e`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CommandConfig {
+    /// Makes it a cluster of this many servers, 8 at most. Every command then runs for each, with
+    /// $MEMBER from 1 and its $PORT, and each has the volume /data$MEMBER.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub members: Option<u16>,
     /// Runs once; the volumes are then synced.
     pub setup: Option<String>,
     /// Runs a server in the foreground, and again after each crash.
@@ -54,8 +63,16 @@ impl TargetConfig for CommandConfig {
         matches!(access, Access::Commands { .. })
     }
 
+    fn member_count(&self) -> Option<u16> {
+        self.members
+    }
+
+    fn has_dump(&self) -> bool {
+        self.dump.is_some()
+    }
+
     fn shell_texts(&self) -> Vec<(&'static str, &str)> {
-        let CommandConfig { setup, start, ready, dump, check } = self;
+        let CommandConfig { setup, start, ready, dump, check, .. } = self;
         let all = [
             ("setup", setup),
             ("start", start),
@@ -74,16 +91,23 @@ impl TargetConfig for CommandConfig {
         at.at("ready")
             .key()
             .ensure(ready.is_none() || start.is_some(), "there is no `start` to wait for")?;
-        let promise = common.promise;
-        match promise {
-        Promise::Durable | Promise::Prefix if dump.is_none() => Err(at
-            .error(format_args!("the promise `{promise}` cannot be checked without `dump`"))
-            .note("add a `dump` that prints KEY VALUE lines, or use `promise: consistent`")),
-        _ => at.ensure(
-            start.is_some() || dump.is_some() || check.is_some(),
+        if let Some(count) = self.members {
+            let at = at.at("members");
+            at.ensure_within(count, 1, MEMBERS_MAX)?;
+            at.ensure(start.is_some(), "there is no `start` to run for each")?;
+            (1..=count).try_for_each(|it| common.check_volume_exists(&Member::volume(it), &at))?;
+        }
+        let (promise, is_read) = (common.promise, dump.is_some() || common.is_read_back);
+        if promise != Promise::Consistent && !is_read {
+            return Err(at
+                .error(format_args!("the promise `{promise}` cannot be checked without `dump`"))
+                .note("add a `dump` that prints KEY VALUE lines, or use `promise: consistent`")
+                .note("`requests` and `http` need no `dump` if they have a `get`"));
+        }
+        at.ensure(
+            start.is_some() || is_read || check.is_some(),
             "the promise `consistent` needs `start`, `dump` or `check`, or nothing would be tested",
-        ),
-    }
+        )
     }
 
     fn install(&self, _: &mut RootSpec, _: &Path) -> Result<()> {
@@ -92,68 +116,85 @@ impl TargetConfig for CommandConfig {
 
     fn build(&self, common: Common<'_>, access: Access) -> Box<dyn Target> {
         let port = if let Access::Commands { port } = access { port } else { None };
-        Box::new(Commands { config: self.clone(), shell: Shell::new(common), port })
+        let members = Member::all(self.members, Shell::new(common), port);
+        Box::new(Commands { config: self.clone(), members })
     }
 }
 
 struct Commands {
     config: CommandConfig,
-    shell: Shell,
-    port: Option<u16>,
+    members: Vec<Member>,
 }
 
 impl Commands {
-    fn await_ready(&self, session: &Session, server: &Process, ready: &str) -> Result<()> {
-        let deadline = session.deadline(session.timeouts.start.0);
-        loop {
-            // A server that puts itself in the background exits with 0, and may yet get ready.
-            if let Some(exit) = server.wait(READY_PAUSE)? {
-                if !exit.is_success() {
-                    return Err(exited_early(session, exit));
-                }
-                std::thread::sleep(READY_PAUSE);
-            }
-            let answer =
-                session.run(self.shell.command(ready), deadline.remaining().unwrap_or_default())?;
-            if answer.is_success() {
-                return Ok(());
-            }
-            if deadline.has_passed() {
-                return Err(match server.wait(Duration::ZERO)? {
-                    Some(exit) => exited_early(session, exit),
-                    None => never_ready(session, &format!("`ready` {}", answer.ending())),
-                });
-            }
-        }
+    fn for_each_member(&self, text: &str) -> Vec<Spawn> {
+        self.members.iter().map(|member| member.shell.command(text)).collect()
     }
 
-    /// With no `ready` to ask, a server has started once it listens on the workload's port, or,
-    /// if there is none, once the machine has nothing left to do.
-    fn await_settled(&self, session: &Session, server: &Process) -> Result<()> {
-        let (deadline, mut calm_looks) = (session.deadline(session.timeouts.start.0), 0);
-        while calm_looks < CALM_LOOKS && server.wait(Duration::ZERO)?.is_none_or(Exit::is_success) {
+    fn await_start(&self, session: &Session, member: &Member, server: &Process) -> Result<()> {
+        match &self.config.ready {
+            Some(ready) => await_ready(session, server, &member.shell.command(ready))?,
+            None => await_settled(session, server, member.port)?,
+        }
+        match server.wait(Duration::ZERO)? {
+            Some(exit) if !exit.is_success() => Err(exited_early(session, exit)),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn await_ready(session: &Session, server: &Process, ready: &Spawn) -> Result<()> {
+    let deadline = session.deadline(session.timeouts.start.0);
+    loop {
+        // A server that puts itself in the background exits with 0, and may yet get ready.
+        if let Some(exit) = server.wait(READY_PAUSE)? {
+            if !exit.is_success() {
+                return Err(exited_early(session, exit));
+            }
             std::thread::sleep(READY_PAUSE);
-            let ask = Request::IsSettled { port: self.port };
-            let is_calm =
-                matches!(session.call("watching the server start", ask)?, Answer::IsSettled(true));
-            calm_looks = if is_calm { calm_looks + 1 } else { 0 };
-            if deadline.has_passed() {
-                return Err(never_ready(session, "the scenario has no `ready` command to ask"));
-            }
         }
-        Ok(())
+        let answer = session.run(ready.clone(), deadline.remaining().unwrap_or_default())?;
+        if answer.is_success() {
+            return Ok(());
+        }
+        // Waiting would not make the program appear.
+        if answer.exit == Some(NO_SUCH_PROGRAM) || missing_program(&answer.stderr()).is_some() {
+            let summary = "`ready` runs a program that the guest lacks";
+            return Err(TargetFailure::new(Symptom::Error, summary, answer.last_output()).into());
+        }
+        if deadline.has_passed() {
+            return Err(match server.wait(Duration::ZERO)? {
+                Some(exit) => exited_early(session, exit),
+                None => never_ready(session, &format!("`ready` {}", answer.ending())),
+            });
+        }
     }
+}
 
-    /// Runs `dump` or `check`.
-    fn run(&self, session: &Session, name: &str, text: &str) -> Result<Finished> {
-        let finished = session.run(self.shell.command(text), session.timeouts.check.0)?;
-        Ok(finished.or_failure(&format!("`{name}`"))?)
+/// With no `ready` to ask, a server has started once it listens on the workload's port, or, if there
+/// is none, once the machine has nothing left to do.
+fn await_settled(session: &Session, server: &Process, port: Option<u16>) -> Result<()> {
+    let (deadline, mut calm_looks) = (session.deadline(session.timeouts.start.0), 0);
+    while calm_looks < CALM_LOOKS && server.wait(Duration::ZERO)?.is_none_or(Exit::is_success) {
+        std::thread::sleep(READY_PAUSE);
+        let answer = session.call("watching the server start", Request::IsSettled { port })?;
+        calm_looks = if matches!(answer, Answer::IsSettled(true)) { calm_looks + 1 } else { 0 };
+        if deadline.has_passed() {
+            return Err(never_ready(session, "the scenario has no `ready` command to ask"));
+        }
     }
+    Ok(())
+}
+
+/// Runs `dump` or `check`.
+fn run(session: &Session, member: &Member, name: &str, text: &str) -> Result<Finished> {
+    let finished = session.run(member.shell.command(text), session.timeouts.check.0)?;
+    Ok(finished.or_failure(&format!("`{name}`"))?)
 }
 
 impl Target for Commands {
     fn setup(&self) -> Vec<Spawn> {
-        self.config.setup.iter().map(|text| self.shell.command(text)).collect()
+        self.config.setup.iter().flat_map(|text| self.for_each_member(text)).collect()
     }
 
     fn setup_again(&self) -> Vec<Spawn> {
@@ -167,51 +208,54 @@ impl Target for Commands {
             true => text.to_owned(),
             false => format!("mkdir() {{ command mkdir -p \"$@\"; }}\n{text}"),
         };
-        self.config.setup.iter().map(|text| self.shell.command(&again(text))).collect()
+        self.config.setup.iter().flat_map(|text| self.for_each_member(&again(text))).collect()
     }
 
     fn start(&self, session: &Session) -> Result<Running> {
-        let Some(start) = &self.config.start else {
-            return Ok(Running::default());
-        };
-        let log = session.log().clone();
-        let server = session.spawn(self.shell.command(start), move |_, bytes| log.push(bytes))?;
-        match &self.config.ready {
-            Some(ready) => self.await_ready(session, &server, ready)?,
-            None => self.await_settled(session, &server)?,
+        let mut running = Running::default();
+        // All start before any is awaited, since one may not be ready without the others.
+        for start in self.config.start.iter().flat_map(|text| self.for_each_member(text)) {
+            let log = session.log().clone();
+            running.servers.push(session.spawn(start, move |_, bytes| log.push(bytes))?);
         }
-        match server.wait(Duration::ZERO)? {
-            Some(exit) if !exit.is_success() => Err(exited_early(session, exit)),
-            _ => Ok(Running::of(server)),
+        for (member, server) in self.members.iter().zip(&running.servers) {
+            self.await_start(session, member, server).map_err(|error| member.blame(error))?;
         }
+        Ok(running)
     }
 
     fn dump(&self, session: &Session, running: &mut Running) -> Result<Option<Dump>> {
         let Some(dump) = &self.config.dump else {
             return Ok(None);
         };
-        let finished = self.run(session, "dump", dump)?;
-        let lines = finished.stdout.split(|&byte| byte == b'\n').take(SHOWN_DUMP_LINES);
-        let first_lines = lines.map(|line| text::excerpt(&text::decode(line)) + "\n").collect();
-        running.last_dump = DumpOutput { first_lines, stderr: finished.stderr() };
-        Ok(Some(
-            parse_dump(finished.stdout)
-                .map_err(|cause| TargetFailure::new(Symptom::Inconsistent, cause.0, cause.1))?,
-        ))
+        let read = |member: &Member| {
+            let finished = run(session, member, "dump", dump)?;
+            let lines = finished.stdout.split(|&byte| byte == b'\n').take(SHOWN_DUMP_LINES);
+            let first_lines = lines.map(|line| text::excerpt(&text::decode(line)) + "\n").collect();
+            running.last_dump =
+                DumpOutput { first_lines, stderr: finished.stderr(), is_read_back: false };
+            Ok(parse_dump(finished.stdout)
+                .map_err(|cause| TargetFailure::new(Symptom::Inconsistent, cause.0, cause.1))?)
+        };
+        agreed_dump(session, &self.members, read).map(Some)
     }
 
     fn check(&self, session: &Session, _: &mut Running) -> Result<()> {
-        self.config.check.iter().try_for_each(|check| self.run(session, "check", check).map(drop))
+        let Some(check) = &self.config.check else { return Ok(()) };
+        self.members.iter().try_for_each(|member| {
+            run(session, member, "check", check).map(drop).map_err(|error| member.blame(error))
+        })
     }
 
     fn check_alive(&self, session: &Session, running: &Running) -> Result<()> {
-        match &self.config.ready {
+        let check = |member, server| match (is_daemon(session, server)?, &self.config.ready) {
             // A server that has put itself in the background can only be asked.
-            Some(ready) if running.exit(session)?.is_some_and(Exit::is_success) => {
-                self.run(session, "ready", ready).map(drop)
-            }
-            _ => running.check_alive(session),
-        }
+            (true, Some(ready)) => run(session, member, "ready", ready).map(drop),
+            _ => Ok(()),
+        };
+        let mut servers = self.members.iter().zip(&running.servers);
+        servers
+            .try_for_each(|(member, server)| check(member, server).map_err(|it| member.blame(it)))
     }
 
     fn check_dump_pipes(&self, session: &Session, running: &Running) -> Result<()> {
@@ -222,12 +266,19 @@ impl Target for Commands {
         else {
             return Ok(());
         };
-        let again =
-            session.run(self.shell.command_with_pipefail(dump), session.timeouts.check.0)?;
-        if again.exit == Some(KILLED_BY_SIGPIPE) {
-            return Ok(());
+        for member in &self.members {
+            let command = member.shell.command_with_pipefail(dump);
+            let again = session.run(command, session.timeouts.check.0)?;
+            if again.exit != Some(KILLED_BY_SIGPIPE) {
+                let checked = again.or_failure("a command in a pipe of `dump`");
+                checked.map_err(|failure| member.blame(failure.into()))?;
+            }
         }
-        Ok(again.or_failure("a command in a pipe of `dump`").map(drop)?)
+        Ok(())
+    }
+
+    fn members(&self) -> &[Member] {
+        &self.members
     }
 }
 

@@ -7,6 +7,7 @@ use crashfarm_agent::protocol::Spawn;
 use crashfarm_core::{Dump, FileRule};
 use crashfarm_image::RootSpec;
 
+use super::cluster::Member;
 use super::pg_dump::PostgresTools;
 use super::server::Running;
 use crate::machine::Session;
@@ -68,6 +69,16 @@ pub trait TargetConfig: Send + Sync {
 
     /// Whether it can run a workload that reaches it in this way.
     fn allows(&self, access: Access) -> bool;
+
+    /// How many servers it has, if it is a cluster.
+    fn member_count(&self) -> Option<u16> {
+        None
+    }
+
+    /// Whether it can show what it holds with no help from the workload.
+    fn has_dump(&self) -> bool {
+        true
+    }
 
     /// Gives each value its one spelling.
     fn normalize(&mut self) {}
@@ -149,6 +160,11 @@ pub trait Target: Send + Sync {
     /// Fails if the last dump met a fatal error that a pipe kept from its exit status.
     fn check_dump_pipes(&self, _: &Session, _: &Running) -> Result<()> {
         Ok(())
+    }
+
+    /// Its servers, of which there is at least one if it allows [`Access::Commands`].
+    fn members(&self) -> &[Member] {
+        &[]
     }
 
     /// PostgreSQL's client programs, if it allows [`Access::PgDump`].

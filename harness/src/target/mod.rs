@@ -3,6 +3,7 @@
 //! To add one, write a file with a [`TargetConfig`] and a [`Target`], and add its variant here.
 
 mod amcheck;
+mod cluster;
 pub mod command;
 pub mod files;
 mod interface;
@@ -15,6 +16,7 @@ pub mod sql;
 pub mod tables;
 
 use crate::settings::choice;
+pub use cluster::{Member, agreed_dump};
 pub use interface::{Abilities, Access, Target, TargetConfig};
 pub use server::{DumpOutput, Running};
 

@@ -15,7 +15,8 @@ use crate::output::Lines;
 /// A target that has started.
 #[derive(Default)]
 pub struct Running {
-    pub server: Option<Process>,
+    /// One for each member of a cluster.
+    pub servers: Vec<Process>,
     /// It is kept, because a new connection is the dearest part of checking a database.
     pub(super) connection: Option<Connection>,
     /// What a `dump` command last printed.
@@ -26,49 +27,56 @@ pub struct Running {
 pub struct DumpOutput {
     pub first_lines: String,
     pub stderr: String,
+    /// Whether the workload read the keys back, so that no `dump` ran.
+    pub is_read_back: bool,
 }
 
 impl Running {
     pub(super) fn of(server: Process) -> Running {
-        Running { server: Some(server), ..Running::default() }
+        Running { servers: vec![server], ..Running::default() }
     }
 
-    /// Asks the server to stop, and after `timeout` kills whatever is left in the session. Returns
-    /// whether it is known to have shut down in good order.
+    /// Asks the servers to stop, and after `timeout` kills whatever is left in the session. Returns
+    /// whether they are known to have shut down in good order.
     pub fn stop(self, session: &Session, timeout: Duration) -> Result<bool> {
         drop(self.connection);
-        let mut is_orderly = true;
-        if let Some(server) = self.server {
+        let (mut is_orderly, mut may_have_children) = (true, false);
+        for server in self.servers {
             let is_daemon = server.wait(Duration::ZERO)?.is_some();
             server.signal(rustix::process::Signal::TERM)?;
             let exit = server.wait(timeout)?;
-            is_orderly = !is_daemon && exit.is_some_and(Exit::is_success);
-            // The server may be a child of the shell that has just ended, or have left its group.
-            if !is_orderly && exit.is_some() {
-                session.call("stopping the target", Request::TerminateAll { timeout })?;
-            }
+            let is_clean = !is_daemon && exit.is_some_and(Exit::is_success);
+            is_orderly &= is_clean;
+            may_have_children |= !is_clean && exit.is_some();
+        }
+        // A server may be a child of the shell that has just ended, or have left its group.
+        if may_have_children {
+            session.call("stopping the target", Request::TerminateAll { timeout })?;
         }
         session.call("stopping the target", Request::KillAll).map(|_| is_orderly)
     }
 
-    /// How the server's own process ended, if it has.
-    pub(super) fn exit(&self, session: &Session) -> Result<Option<Exit>> {
-        let Some(server) = &self.server else { return Ok(None) };
-        session.drain()?;
-        server.wait(Duration::ZERO)
-    }
-
-    pub(super) fn check_alive(&self, session: &Session) -> Result<()> {
-        let Some(exit) = self.exit(session)?.filter(|exit| !exit.is_success()) else {
-            return Ok(());
-        };
-        let summary = format!("the server {exit} after it was ready");
-        Err(TargetFailure::new(Symptom::Error, summary, session.log_tail()).into())
+    /// Fails if a server's own process has ended with an error.
+    pub fn check_alive(&self, session: &Session) -> Result<()> {
+        self.servers.iter().try_for_each(|server| is_daemon(session, server).map(drop))
     }
 
     /// Asks the usual database questions, over the kept connection.
     pub(super) fn querier<'a>(&'a mut self, session: &'a Session) -> Querier<'a> {
         Querier::of(session, DATABASE, &mut self.connection)
+    }
+}
+
+/// Whether a server's own process has ended well, as when it puts itself in the background. Fails if
+/// it has ended otherwise.
+pub fn is_daemon(session: &Session, server: &Process) -> Result<bool> {
+    session.drain()?;
+    match server.wait(Duration::ZERO)? {
+        Some(exit) if !exit.is_success() => {
+            let summary = format!("the server {exit} after it was ready");
+            Err(TargetFailure::new(Symptom::Error, summary, session.log_tail()).into())
+        }
+        exit => Ok(exit.is_some()),
     }
 }
 

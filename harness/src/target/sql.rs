@@ -22,6 +22,9 @@ pub type Rows = Vec<SimpleQueryRow>;
 pub enum SqlError {
     #[error("{message} (SQLSTATE {})", code.code())]
     Refused { code: SqlState, message: String },
+    /// What a command-line client printed in place of an answer.
+    #[error("the SQL client printed: {0}")]
+    Printed(String),
     #[error("the connection was lost: {0}")]
     Lost(String),
     #[error("no answer within {}", humantime::format_duration(*.0))]
@@ -48,7 +51,7 @@ impl SqlError {
     }
 
     /// What it means when a recovered database answers so to a sound query.
-    pub(super) fn into_failure(self, session: &Session, doing: &str) -> anyhow::Error {
+    pub fn into_failure(self, session: &Session, doing: &str) -> anyhow::Error {
         let symptom =
             if matches!(self, SqlError::Timeout(_)) { Symptom::TimedOut } else { Symptom::Error };
         match session.drain() {
@@ -125,6 +128,15 @@ fn within<T>(
         }
     }
     Err(SqlError::Timeout(timeout))
+}
+
+/// Runs each piece of SQL in its database, and then a checkpoint.
+pub fn run_schema(session: &Session, schema: &[(&str, String)]) -> Result<()> {
+    let pieces = schema.iter().map(|(database, sql)| (*database, &**sql));
+    for (database, sql) in pieces.chain([(DATABASE, "CHECKPOINT")]) {
+        Connection::open(session, database, session.timeouts.check.0)??.query(sql)?;
+    }
+    Ok(())
 }
 
 /// Asks a recovered database questions that it must be able to answer.

@@ -8,6 +8,7 @@ use anyhow::Result;
 use crashfarm_core::{Difference, Dump, Symptom, TargetFailure};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::cluster::differences;
 use super::server::Running;
 use super::sql::{Connection, DATABASE, Querier, Rows, column};
 use crate::machine::Session;
@@ -130,21 +131,28 @@ impl TableReader {
         let scope = if database == DATABASE { String::new() } else { database_prefix(database) };
         for ((table, heap), index) in tables.iter().zip(heaps).zip(indexes) {
             let table = format!("{scope}{table}");
-            dump.extend(agreed_rows(&table, &heap, &index)?);
+            dump.extend(agreed_rows(&table, &texts(&heap), &texts(&index))?);
             dump.insert(table, EXISTS.to_owned());
         }
         Ok(databases)
     }
 }
 
+/// The `id`, `v` and `pad` of a row.
+pub type Row<'a> = [&'a str; 3];
+
+fn texts(rows: &Rows) -> Vec<Row<'_>> {
+    rows.iter().map(|row| [0, 1, 2].map(|index| column(row, index))).collect()
+}
+
 /// The rows of a table, if they are whole and its heap and its index agree on them.
-fn agreed_rows(table: &str, heap: &Rows, index: &Rows) -> Result<Dump> {
+pub fn agreed_rows(table: &str, heap: &[Row<'_>], index: &[Row<'_>]) -> Result<Dump> {
     let (by_heap, by_index) = (keyed(table, heap)?, keyed(table, index)?);
     let damaged =
-        heap.iter().filter(|row| column(row, 2) != pad(column(row, 1))).map(|row| Difference {
-            key: row_key(table, column(row, 0)),
-            expected: Some(pad(column(row, 1))),
-            found: Some(column(row, 2).to_owned()),
+        heap.iter().filter(|[_, v, found]| *found != pad(v)).map(|[id, v, found]| Difference {
+            key: row_key(table, id),
+            expected: Some(pad(v)),
+            found: Some((*found).to_owned()),
             op: None,
         });
     let damaged: Vec<Difference> = damaged.collect();
@@ -154,21 +162,14 @@ fn agreed_rows(table: &str, heap: &Rows, index: &Rows) -> Result<Dump> {
     if by_heap == by_index {
         return Ok(by_heap);
     }
-    let keys = by_heap.keys().chain(by_index.keys().filter(|key| !by_heap.contains_key(*key)));
-    let rows = keys.map(|key| Difference {
-        key: key.clone(),
-        expected: by_heap.get(key).cloned(),
-        found: by_index.get(key).cloned(),
-        op: None,
-    });
-    let rows = rows.filter(|row| row.expected != row.found).collect();
+    let rows = differences(&by_heap, &by_index);
     Err(corrupt("the index (found) disagrees with the heap (expected)", rows))
 }
 
-fn keyed(table: &str, rows: &Rows) -> Result<Dump> {
+fn keyed(table: &str, rows: &[Row<'_>]) -> Result<Dump> {
     let mut dump = Dump::new();
-    for row in rows {
-        let (key, value) = (row_key(table, column(row, 0)), column(row, 1).to_owned());
+    for &[id, v, _] in rows {
+        let (key, value) = (row_key(table, id), v.to_owned());
         if let Some(first) = dump.insert(key.clone(), value.clone()) {
             let row = Difference { key, expected: Some(first), found: Some(value), op: None };
             return Err(corrupt("a primary key is there twice", vec![row]));

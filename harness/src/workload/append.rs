@@ -29,8 +29,16 @@ impl SqlWorkload for Append {
         &self.0
     }
 
+    fn load_mut(&mut self) -> &mut Load {
+        &mut self.0
+    }
+
     fn tables(_: u32) -> Vec<(&'static str, String)> {
         vec![(DATABASE, tables::create(TABLE))]
+    }
+
+    fn portable_tables() -> Option<Vec<String>> {
+        Some(vec![TABLE.to_owned()])
     }
 
     fn begin(_: ClientSlot, _: &Dump) {}

@@ -53,6 +53,10 @@ impl SqlWorkload for Bank {
         &self.0
     }
 
+    fn load_mut(&mut self) -> &mut Load {
+        &mut self.0
+    }
+
     fn tables(_: u32) -> Vec<(&'static str, String)> {
         let mut change = Transaction::default();
         change.create(ACCOUNTS);
@@ -60,6 +64,11 @@ impl SqlWorkload for Bank {
         (0..COLD_TABLES).for_each(|index| change.create(&cold_table(index)));
         change.insert(ACCOUNTS, (0..ACCOUNT_COUNT).map(|id| (id, account(OPENING_BALANCE, 0))));
         vec![(DATABASE, change.sql())]
+    }
+
+    fn portable_tables() -> Option<Vec<String>> {
+        let cold = (0..COLD_TABLES).map(cold_table);
+        Some([ACCOUNTS, LEDGER].map(str::to_owned).into_iter().chain(cold).collect())
     }
 
     fn begin(slot: ClientSlot, content: &Dump) -> OwnAccounts {

@@ -35,6 +35,10 @@ impl SqlWorkload for Bulk {
         &self.0
     }
 
+    fn load_mut(&mut self) -> &mut Load {
+        &mut self.0
+    }
+
     fn tables(clients: u32) -> Vec<(&'static str, String)> {
         (0..clients).map(|client| (DATABASE, tables::create(&table(client)))).collect()
     }

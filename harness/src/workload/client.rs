@@ -2,9 +2,9 @@
 //!
 //! Each row is written by one client only, because the order of acks is not that of commits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crashfarm_core::{Dump, OpOutcome};
 use rand_chacha::ChaCha8Rng;
 use schemars::JsonSchema;
@@ -12,7 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use super::interface::{CLIENTS_MAX, Length, OPS_MAX, Workload, WorkloadContext};
 use super::scheduler::OpPermit;
-use crate::target::sql::{Connection, DATABASE, SqlError};
+use super::sql_command::SqlCommand;
+use super::visit::Visit;
+use crate::machine::Session;
+use crate::settings::check_not_blank;
+use crate::target::sql::{Connection, DATABASE, SqlError, run_schema};
 use crate::target::{Access, tables};
 use crate::yaml::{Cursor, Error};
 
@@ -20,11 +24,18 @@ const CHECKPOINT_TRIES: u32 = 4;
 /// These workloads are our own, so a dry run need only show that the target takes their statements.
 const DRY_RUN_OPS: u64 = 8;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Load {
-    /// Concurrent connections, 64 at most.
-    pub clients: u32,
+    /// For bank and append on a command target: the database's command-line client, which reads SQL
+    /// from its input, such as `sqlite3 /data/db`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<String>,
+    /// Concurrent connections, 64 at most. Default: 4, or 1 with `client`.
+    pub clients: Option<u32>,
+    /// The statement that asks for a checkpoint. Default: CHECKPOINT, or none with `client`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
     /// Operations over all clients, in each round. Default: 400; 120 for ddl; for bulk, until a
     /// fault stops it.
     pub ops: Option<u64>,
@@ -32,9 +43,14 @@ pub struct Load {
     pub checkpoint_every: Option<u64>,
 }
 
-impl Default for Load {
-    fn default() -> Self {
-        Self { clients: 4, ops: None, checkpoint_every: None }
+impl Load {
+    /// Some databases, such as SQLite and DuckDB, take only one writer at a time.
+    fn clients(&self) -> u32 {
+        self.clients.unwrap_or(if self.client.is_some() { 1 } else { 4 })
+    }
+
+    fn checkpoint(&self) -> Option<&str> {
+        self.checkpoint.as_deref().or(self.client.is_none().then_some("CHECKPOINT"))
     }
 }
 
@@ -53,7 +69,14 @@ pub trait SqlWorkload: Send + Sync {
 
     fn load(&self) -> &Load;
 
+    fn load_mut(&mut self) -> &mut Load;
+
     fn tables(clients: u32) -> Vec<(&'static str, String)>;
+
+    /// The names of its tables, if they never change and any database takes its SQL.
+    fn portable_tables() -> Option<Vec<String>> {
+        None
+    }
 
     fn begin(slot: ClientSlot, content: &Dump) -> Self::State;
 
@@ -129,7 +152,23 @@ impl Transaction {
 pub struct Client<'a> {
     context: &'a WorkloadContext<'a>,
     name: String,
-    connection: Connection,
+    connection: Link<'a>,
+}
+
+/// The way to a database.
+enum Link<'a> {
+    /// PostgreSQL's protocol.
+    Wire(Box<Connection>),
+    Command(SqlCommand<'a>),
+}
+
+impl Link<'_> {
+    fn query(&mut self, sql: &str) -> Result<(), SqlError> {
+        match self {
+            Link::Wire(connection) => connection.query(sql).map(drop),
+            Link::Command(client) => client.execute(sql),
+        }
+    }
 }
 
 impl Client<'_> {
@@ -138,7 +177,12 @@ impl Client<'_> {
         if !self.send(&format!("BEGIN; {}", change.sql()))? {
             return self.abandon(change).map(|()| false);
         }
-        self.send_commit("COMMIT", change)
+        let is_acked = self.send_commit("COMMIT", change)?;
+        // SQLite keeps a transaction open whose commit has failed. Others may refuse this.
+        if !is_acked && matches!(self.connection, Link::Command(_)) {
+            self.send("ROLLBACK")?;
+        }
+        Ok(is_acked)
     }
 
     pub fn roll_back(&mut self, change: Transaction) -> Result<(), ConnectionLost> {
@@ -153,9 +197,13 @@ impl Client<'_> {
 
     /// A refused checkpoint is asked for again, as an operator would. One that then succeeds
     /// gives up the log, and with it whatever the first had failed to save.
-    fn checkpoint(&mut self) -> Result<(), ConnectionLost> {
+    fn checkpoint(&mut self, sql: &str) -> Result<(), ConnectionLost> {
         for _ in 0..CHECKPOINT_TRIES {
-            if self.send("CHECKPOINT")? {
+            let answer = match &mut self.connection {
+                Link::Command(client) => client.execute_any(sql),
+                wire => wire.query(sql),
+            };
+            if self.note_answer(answer)? {
                 break;
             }
         }
@@ -167,14 +215,16 @@ impl Client<'_> {
         let op = self.context.history.begin(&self.name, change.writes);
         let answer = self.connection.query(sql);
         match &answer {
-            Ok(_) => self.context.history.end(op, OpOutcome::Acked),
+            Ok(()) => self.context.history.end(op, OpOutcome::Acked),
             Err(error) if error.is_rollback() => {
                 self.context.history.end(op, OpOutcome::RolledBack)
             }
             Err(SqlError::Refused { .. }) => self.context.history.end(op, OpOutcome::Failed),
+            // The message may say that the client has lost a server which is still at work.
+            Err(SqlError::Printed(_)) => self.context.history.end(op, OpOutcome::InDoubt),
             Err(SqlError::Lost(_) | SqlError::Timeout(_)) => {}
         }
-        self.note_answer(answer.map(drop))
+        self.note_answer(answer)
     }
 
     fn abandon(&mut self, change: Transaction) -> Result<(), ConnectionLost> {
@@ -185,14 +235,16 @@ impl Client<'_> {
 
     fn send(&mut self, sql: &str) -> Result<bool, ConnectionLost> {
         let answer = self.connection.query(sql);
-        self.note_answer(answer.map(drop))
+        self.note_answer(answer)
     }
 
     fn note_answer(&self, answer: Result<(), SqlError>) -> Result<bool, ConnectionLost> {
         match answer {
             Ok(()) => return Ok(true),
             Err(error) if error.is_rollback() => {}
-            Err(error @ SqlError::Refused { .. }) => self.context.history.record_error(error),
+            Err(error @ (SqlError::Refused { .. } | SqlError::Printed(_))) => {
+                self.context.history.record_error(error)
+            }
             Err(error) => {
                 self.context.history.give_up(error);
                 return Err(ConnectionLost);
@@ -209,13 +261,14 @@ fn work<W: SqlWorkload>(
 ) -> Result<(), ConnectionLost> {
     let (context, load) = (client.context, workload.load());
     let ops = if let Length::Ops(ops) = workload.length() { Some(ops) } else { None };
-    let mut state = W::begin(ClientSlot { index, clients: load.clients, ops }, context.content);
+    let mut state = W::begin(ClientSlot { index, clients: load.clients(), ops }, context.content);
     while let Some(permit) = context.scheduler.permit() {
         W::step(&mut state, client, &permit, &mut context.seed.rng(permit.number))?;
         // The other clients work on through the checkpoint.
         if (permit.number + 1).is_multiple_of(load.checkpoint_every.unwrap_or(W::CHECKPOINT_EVERY))
+            && let Some(sql) = load.checkpoint()
         {
-            client.checkpoint()?;
+            client.checkpoint(sql)?;
         }
     }
     Ok(())
@@ -223,7 +276,10 @@ fn work<W: SqlWorkload>(
 
 impl<W: SqlWorkload> Workload for W {
     fn access(&self) -> Access {
-        Access::Tables { prefix: W::PREFIX, changes_catalogs: W::CHANGES_CATALOGS }
+        match self.load().client {
+            Some(_) => Access::Commands { port: None },
+            None => Access::Tables { prefix: W::PREFIX, changes_catalogs: W::CHANGES_CATALOGS },
+        }
     }
 
     fn length(&self) -> Length {
@@ -234,27 +290,81 @@ impl<W: SqlWorkload> Workload for W {
         DRY_RUN_OPS
     }
 
+    fn shell_texts(&self) -> Vec<(&'static str, &str)> {
+        self.load().client.iter().map(|client| ("client", &**client)).collect()
+    }
+
+    fn normalize(&mut self) {
+        self.load_mut().clients = Some(self.load().clients());
+    }
+
     fn validate(&self, at: &Cursor) -> Result<(), Error> {
-        at.at("ops").ensure_within(self.load().ops.unwrap_or(1), 1, OPS_MAX)?;
-        at.at("clients").ensure_within(self.load().clients, 1, CLIENTS_MAX)
+        let load = self.load();
+        at.at("ops").ensure_within(load.ops.unwrap_or(1), 1, OPS_MAX)?;
+        at.at("clients").ensure_within(load.clients(), 1, CLIENTS_MAX)?;
+        check_not_blank(load.client.as_deref(), &at.at("client"))?;
+        check_not_blank(load.checkpoint.as_deref(), &at.at("checkpoint"))?;
+        at.at("checkpoint_every").key().ensure(
+            load.checkpoint_every.unwrap_or(0) == 0 || load.checkpoint().is_some(),
+            "there is no `checkpoint` to send",
+        )?;
+        at.at("client").key().ensure(
+            load.client.is_none() || W::portable_tables().is_some(),
+            "only `bank` and `append` run through a client",
+        )
     }
 
     fn schema(&self) -> Vec<(&'static str, String)> {
-        [W::tables(self.load().clients), vec![(DATABASE, tables::probe_schema())]].concat()
+        let probe = self.load().client.is_none().then(|| (DATABASE, tables::probe_schema()));
+        W::tables(self.load().clients()).into_iter().chain(probe).collect()
+    }
+
+    fn make_tables(&self, session: &Session, visit: Option<Visit<'_>>) -> Result<()> {
+        let Some((client, visit)) = self.load().client.as_ref().zip(visit) else {
+            return run_schema(session, &self.schema());
+        };
+        SqlCommand::visit(&visit, client, |client| {
+            self.schema().iter().try_for_each(|(_, sql)| Ok(client.execute(sql)?))
+        })
+    }
+
+    fn reads_back(&self) -> bool {
+        self.load().client.is_some()
+    }
+
+    fn read_back(&self, visit: &Visit<'_>, _: &BTreeSet<&str>) -> Result<Dump> {
+        let way = self.load().client.as_ref().zip(W::portable_tables());
+        let (client, tables) = way.context("the workload has no `client`")?;
+        SqlCommand::visit(visit, client, |client| client.dump(&tables))
     }
 
     fn drive(&self, context: &WorkloadContext<'_>) -> Result<()> {
-        context.with_clients(self.load().clients, |index| {
-            match Connection::open(context.session, DATABASE, context.session.timeouts.op.0)? {
-                Ok(connection) => {
-                    let mut client =
-                        Client { context, name: context.client_name(index + 1), connection };
-                    // A client that is gone has said why.
-                    let (Ok(()) | Err(ConnectionLost)) = work(self, &mut client, index);
+        let session = context.session;
+        context.with_clients(self.load().clients(), |index| {
+            let link = match self.load().client.as_ref().zip(context.target.members().first()) {
+                Some((text, member)) => {
+                    SqlCommand::start(session, member, text)?.map(Link::Command)
                 }
-                Err(error) => context.history.give_up(format_args!("connecting: {error}")),
+                None => Connection::open(session, DATABASE, session.timeouts.op.0)?
+                    .map(|connection| Link::Wire(connection.into())),
+            };
+            let mut client = match link {
+                Ok(connection) => {
+                    Client { context, name: context.client_name(index + 1), connection }
+                }
+                Err(error) => {
+                    context.history.give_up(format_args!("connecting: {error}"));
+                    return Ok(());
+                }
+            };
+            // A client that is gone has said why.
+            let is_sound = work(self, &mut client, index).is_ok();
+            let may_exit = is_sound && !context.ends_by_kill && !context.scheduler.is_halted();
+            if let Link::Command(client) = client.connection {
+                client.end(may_exit)
+            } else {
+                Ok(())
             }
-            Ok(())
         })
     }
 }

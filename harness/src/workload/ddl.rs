@@ -104,6 +104,10 @@ impl SqlWorkload for Ddl {
         &self.0
     }
 
+    fn load_mut(&mut self) -> &mut Load {
+        &mut self.0
+    }
+
     fn tables(_: u32) -> Vec<(&'static str, String)> {
         vec![(TEMPLATE, template().sql())]
     }

@@ -1,15 +1,18 @@
 //! What the rest of crashfarm asks of a workload, and what a workload is given.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use crashfarm_core::{Dump, Seed};
 
 use super::recorder::HistoryRecorder;
 use super::scheduler::OpScheduler;
 use super::values::ValueSizes;
+use super::visit::Visit;
 use crate::machine::{Session, Shell};
+use crate::target::sql::run_schema;
 use crate::target::{Access, Target};
 use crate::yaml::{Cursor, Error};
 
@@ -59,6 +62,22 @@ pub trait Workload: Send + Sync {
     /// SQL that makes the starting state, each piece with the database to run it in.
     fn schema(&self) -> Vec<(&'static str, String)> {
         Vec::new()
+    }
+
+    /// Runs that SQL. `visit` is to the first server of a command target.
+    fn make_tables(&self, session: &Session, _visit: Option<Visit<'_>>) -> Result<()> {
+        run_schema(session, &self.schema())
+    }
+
+    /// Whether it can read back what it wrote, so that a command target needs no `dump`.
+    fn reads_back(&self) -> bool {
+        false
+    }
+
+    /// What one server holds, of which `keys` may have been written. Where the server fails, the
+    /// error is a [`TargetFailure`](crashfarm_core::TargetFailure).
+    fn read_back(&self, _: &Visit<'_>, _keys: &BTreeSet<&str>) -> Result<Dump> {
+        bail!("this workload cannot read back what it wrote")
     }
 
     /// Works until the scheduler says to stop, or no client can go on. It may be called again

@@ -1,6 +1,6 @@
 //! The work that a target is given while its disks are recorded.
 //!
-//! To add a workload, write a file with a [`Workload`], or for a database a [`SqlWorkload`], and
+//! To add a workload, write a file with a [`Workload`], or for a database a `SqlWorkload`, and
 //! add its variant here.
 
 mod append;
@@ -9,13 +9,18 @@ mod bulk;
 mod client;
 mod command;
 mod ddl;
+mod http;
 mod interface;
+mod keyed;
+mod peer;
 mod recorder;
 mod requests;
 mod scheduler;
 mod script;
 mod sql;
+mod sql_command;
 mod values;
+mod visit;
 
 use crate::settings::choice;
 pub use command::OneCommand;
@@ -23,13 +28,15 @@ pub use interface::{Length, OPS_MAX, Workload, WorkloadContext};
 pub use recorder::HistoryRecorder;
 pub use scheduler::OpScheduler;
 pub use values::ValueSizes;
+pub use visit::Visit;
 
 choice! {
     /// The writing that goes on until the crash: one of these.
+    #[allow(clippy::large_enum_variant, reason = "a scenario has one")]
     pub enum WorkloadChoice: Workload {
-        /// Transfers between accounts, in transactions of several rows. For the databases.
+        /// Transfers between accounts, in transactions of several rows. For any SQL database.
         Bank(bank::Bank) = "bank",
-        /// Inserts of new rows. For the databases.
+        /// Inserts of new rows. For any SQL database.
         Append(append::Append) = "append",
         /// Changes to the schema. For the databases.
         Ddl(ddl::Ddl) = "ddl",
@@ -37,8 +44,10 @@ choice! {
         Bulk(bulk::Bulk) = "bulk",
         /// SQL files, judged by comparing dumps. For postgres.
         Sql(sql::SqlFiles) = "sql",
-        /// Made-up keys and values, one line an operation. For a command target.
+        /// Made-up keys and values, sent as lines. For a command target.
         Requests(requests::Requests) = "requests",
+        /// Made-up keys and values, sent over HTTP. For a command target.
+        Http(http::Http) = "http",
         /// Your program writes, and prints @try and @ack lines. For a command target.
         Script(script::Script) = "script",
         /// One command that changes files, as `crashfarm check` runs it. For a files target.

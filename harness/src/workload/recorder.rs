@@ -1,18 +1,21 @@
 //! Writing the history, with each step of it placed on the disks' timeline.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use crashfarm_core::{Dump, Event, History, Mark, Op, OpEnd, OpOutcome, Reason};
+use crashfarm_core::{Dump, Event, History, KeyRead, Mark, Op, OpEnd, OpOutcome, Position, Reason};
 use parking_lot::Mutex;
 
+use super::interface::CLIENTS_MAX;
 use crate::disk::Recorder;
 
 /// The history of one recording while it is written. All clients share it.
 pub struct HistoryRecorder {
     recorder: Arc<Recorder>,
     history: Mutex<History>,
+    /// The operations that have written each key. It is locked only under `history`.
+    writers: Mutex<HashMap<String, Vec<usize>>>,
     errors: Mutex<Vec<String>>,
     invalid: OnceLock<String>,
     first_refusal: OnceLock<String>,
@@ -32,12 +35,8 @@ impl HistoryRecorder {
     ) -> Arc<HistoryRecorder> {
         Arc::new(HistoryRecorder {
             recorder,
-            history: Mutex::new(History {
-                start,
-                ops: Vec::new(),
-                reported_by_guest,
-                file_rule: None,
-            }),
+            history: Mutex::new(History { start, reported_by_guest, ..History::default() }),
+            writers: Mutex::default(),
             errors: Mutex::default(),
             invalid: OnceLock::new(),
             first_refusal: OnceLock::new(),
@@ -63,13 +62,33 @@ impl HistoryRecorder {
     pub fn begin(&self, client: &str, writes: BTreeMap<String, Option<String>>) -> usize {
         let ops = &mut self.history.lock().ops;
         let op = ops.len();
-        ops.push(Op {
-            client: client.to_owned(),
-            writes,
-            tried: self.recorder.note(Event::Try { op }),
-            end: None,
-        });
+        let mut writers = self.writers.lock();
+        writes.keys().for_each(|key| writers.entry(key.clone()).or_default().push(op));
+        ops.push(Op::new(client, writes, self.recorder.note(Event::Try { op })));
         op
+    }
+
+    /// A position that the timeline has reached already.
+    pub fn now(&self) -> Position {
+        let history = self.history.lock();
+        history.ops.last().map_or(Position(0), |op| op.last_event().next())
+    }
+
+    /// Call this after the answer to a read has arrived. It promises the write that it has returned.
+    pub fn note_read(&self, read: KeyRead<'_>) {
+        let mut history = self.history.lock();
+        let writers = self.writers.lock();
+        if let Some(op) = writers.get(read.key).and_then(|ops| history.promised_by(read, ops)) {
+            history.ops[op].read_at = Some(self.recorder.note(Event::Ack { op }));
+        }
+    }
+
+    /// A key of each of the newest operations that are not promised yet, and that a read may see.
+    pub fn unpromised_keys(&self) -> Vec<String> {
+        let history = self.history.lock();
+        let newest = &history.ops[history.ops.len().saturating_sub(CLIENTS_MAX as usize)..];
+        let open = newest.iter().filter(|op| op.end.is_none() && op.read_at.is_none());
+        open.filter_map(|op| op.writes.keys().next().cloned()).collect()
     }
 
     /// Call this after the answer has arrived.
@@ -82,7 +101,8 @@ impl HistoryRecorder {
         let at = self.recorder.note(event);
         self.history.lock().ops[op].end = Some(OpEnd { at, outcome });
         self.acks.fetch_add(u64::from(outcome == OpOutcome::Acked), Ordering::SeqCst);
-        self.has_failures.fetch_or(outcome == OpOutcome::Failed, Ordering::SeqCst);
+        let is_failure = matches!(outcome, OpOutcome::Failed | OpOutcome::InDoubt);
+        self.has_failures.fetch_or(is_failure, Ordering::SeqCst);
     }
 
     /// For an operation whose writes can be learnt only afterwards.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use crashfarm_agent::protocol::{Spawn, Stream};
-use crashfarm_core::{OpOutcome, text};
+use crashfarm_core::{KeyRead, OpOutcome, Position, text};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,8 @@ pub struct Script {
 enum Announcement {
     Try(BTreeMap<String, Option<String>>),
     End(OpOutcome),
+    /// A read has returned this key and value.
+    Read(String, Option<String>),
 }
 
 /// The client and what it announces. `None` for a line that is only meant for the log.
@@ -41,7 +43,14 @@ fn parse(line: &str) -> Result<Option<(&str, Announcement)>> {
     let mut words = line.split_ascii_whitespace();
     let first = words.next().filter(|_| line.starts_with('@')).unwrap_or_default();
     let (verb, client) = first.split_once(':').unwrap_or((first, ""));
+    let value_of = |word: &str| (word != "-").then(|| word.to_owned());
     let outcome = match verb {
+        "@read" => {
+            let [key, value] = words.collect::<Vec<_>>()[..] else {
+                bail!("@read takes one key and its value, which is - if the key is absent")
+            };
+            return Ok(Some((client, Announcement::Read(key.to_owned(), value_of(value)))));
+        }
         "@ack" => OpOutcome::Acked,
         "@fail" => OpOutcome::Failed,
         "@abort" => OpOutcome::RolledBack,
@@ -51,8 +60,7 @@ fn parse(line: &str) -> Result<Option<(&str, Announcement)>> {
                 !words.is_empty() && words.len().is_multiple_of(2),
                 "@try takes pairs of a key and a value"
             );
-            let write =
-                |pair: &[&str]| (pair[0].to_owned(), (pair[1] != "-").then(|| pair[1].to_owned()));
+            let write = |pair: &[&str]| (pair[0].to_owned(), value_of(pair[1]));
             return Ok(Some((client, Announcement::Try(words.chunks(2).map(write).collect()))));
         }
         _ => return Ok(None),
@@ -68,6 +76,8 @@ struct Listener {
     suffix: String,
     lines: Lines,
     open: BTreeMap<String, usize>,
+    /// Where each client's last line stands. Its next read was sent after that.
+    last_lines: BTreeMap<String, Position>,
     announcements: u64,
     /// The last line that had an announcement somewhere other than at its start.
     misplaced: Option<String>,
@@ -121,13 +131,18 @@ impl Listener {
 
     fn record(&mut self, client: &str, announcement: Announcement) -> Result<()> {
         self.announcements += 1;
-        match (announcement, self.open.remove(client)) {
+        match (announcement, self.open.get(client).copied()) {
+            (Announcement::Read(key, value), _) => {
+                let asked = self.last_lines.get(client).copied().unwrap_or_default();
+                self.history.note_read(KeyRead { key: &key, value: value.as_deref(), asked });
+            }
             (Announcement::Try(writes), None) => {
                 let op = self.history.begin(&format!("{client}{}", self.suffix), writes);
                 ensure!((op as u64) < OPS_MAX, "a script may do at most {OPS_MAX} operations");
                 self.open.insert(client.to_owned(), op);
             }
             (Announcement::End(outcome), Some(op)) => {
+                self.open.remove(client);
                 self.history.end(op, outcome);
                 self.scheduler.count_one();
             }
@@ -136,6 +151,7 @@ impl Listener {
             }
             (Announcement::End(_), None) => bail!("no @try is open"),
         }
+        self.last_lines.insert(client.to_owned(), self.history.now());
         Ok(())
     }
 }
@@ -168,6 +184,7 @@ impl Workload for Script {
             suffix: context.client_name(""),
             lines: Lines::default(),
             open: BTreeMap::new(),
+            last_lines: BTreeMap::new(),
             announcements: 0,
             misplaced: None,
         }));
@@ -218,6 +235,11 @@ mod tests {
         for other in ["", "say @ack", " @ack", "@acknowledged", "@@ -1 +1 @@"] {
             assert_eq!(parse(other).unwrap(), None, "{other:?}");
         }
+        assert_eq!(
+            parse("@read:r a -").unwrap(),
+            Some(("r", Announcement::Read("a".into(), None)))
+        );
+        assert!(parse("@read a").is_err());
         assert!(parse("@try key").is_err());
         assert!(parse("@try").is_err());
     }

@@ -89,6 +89,10 @@ impl<'de> Deserializer<'de> for &'de Node {
             Value::Null { .. } => Err(self.mismatch("a value")),
             Value::Text(_) => self.deserialize_str(visitor),
             Value::List(_) => self.deserialize_seq(visitor),
+            // This is what YAML makes of the text `{key}`.
+            Value::Map(entries) if entries.len() == 1 && entries[0].node.is_null() => {
+                self.deserialize_str(visitor)
+            }
             Value::Map(_) => self.deserialize_map(visitor),
         }
     }

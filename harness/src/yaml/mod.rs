@@ -16,4 +16,4 @@ mod values;
 pub use error::{Error, Place, Result, Source};
 pub use set::Set;
 pub use tree::{Cursor, Node, Value};
-pub use values::{Size, SizeRange, Span, Word};
+pub use values::{Size, SizeRange, Span, TextOr, Word};

@@ -27,9 +27,10 @@ fn command(rule: FileRule, before: &str, after: &str) -> Command {
         client: "command".to_owned(),
         writes: changed.map(|path| (path.clone(), after.get(path).cloned())).collect(),
         tried: Position(0),
+        read_at: None,
         end: Some(OpEnd { at: ACK, outcome: OpOutcome::Acked }),
     };
-    Command(History { start, ops: vec![op], reported_by_guest: false, file_rule: Some(rule) })
+    Command(History { start, ops: vec![op], file_rule: Some(rule), ..History::default() })
 }
 
 impl Command {

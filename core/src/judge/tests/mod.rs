@@ -5,7 +5,7 @@ mod files;
 
 use super::judge_dump;
 use super::violation::{Difference, Violation};
-use crate::history::{Dump, History, Op, OpEnd, OpOutcome};
+use crate::history::{Dump, History, KeyRead, Op, OpEnd, OpOutcome};
 use crate::timeline::Position;
 use crate::words::Kind::{self, LostAck, Partial, Phantom};
 use crate::words::Promise::{self, Consistent, Durable, Prefix};
@@ -23,10 +23,11 @@ fn pairs(text: &str) -> impl Iterator<Item = (String, String)> {
     pairs.map(|(key, value)| (key.to_owned(), value.to_owned()))
 }
 
-/// Events are `CLIENT try KEY=VALUE...`, `CLIENT ack`, `fail` or `abort`, and `cut`, which
-/// otherwise comes last. The value `-` deletes.
+/// Events are `CLIENT try KEY=VALUE...`, `CLIENT ack`, `fail`, `doubt` or `abort`,
+/// `CLIENT read KEY=VALUE`, and `cut`, which otherwise comes last. The value `-` is absence.
 fn example(promise: Promise, start: &str, events: &str) -> Example {
-    let (mut ops, mut cut) = (Vec::<Op>::new(), Position(usize::MAX));
+    let mut history = History { start: pairs(start).collect(), ..History::default() };
+    let mut cut = Position::END;
     for (at, event) in (0..).map(Position).zip(events.split(", ")) {
         let Some((client, event)) = event.split_once(' ') else {
             cut = at;
@@ -35,21 +36,33 @@ fn example(promise: Promise, start: &str, events: &str) -> Example {
         let outcome = match event {
             "ack" => OpOutcome::Acked,
             "fail" => OpOutcome::Failed,
+            "doubt" => OpOutcome::InDoubt,
             "abort" => OpOutcome::RolledBack,
+            _ if event.starts_with("read ") => {
+                let (key, value) = event["read ".len()..].split_once('=').unwrap();
+                let value = Some(value).filter(|&value| value != "-");
+                note_read(&mut history, KeyRead { key, value, asked: at }, at);
+                continue;
+            }
             _ => {
                 let writes = pairs(event.strip_prefix("try ").unwrap());
                 let writes = writes.map(|(key, value)| (key, (value != "-").then_some(value)));
-                let (client, writes) = (client.to_owned(), writes.collect());
-                ops.push(Op { client, writes, tried: at, end: None });
+                history.ops.push(Op::new(client, writes.collect(), at));
                 continue;
             }
         };
-        ops.iter_mut().rfind(|op| op.client == client).unwrap().end = Some(OpEnd { at, outcome });
+        let op = history.ops.iter_mut().rfind(|op| op.client == client).unwrap();
+        op.end = Some(OpEnd { at, outcome });
     }
-    Example {
-        history: History { start: pairs(start).collect(), ops, ..History::default() },
-        promise,
-        cut,
+    Example { history, promise, cut }
+}
+
+/// Enters a read that was answered at `at`, as a recording does.
+fn note_read(history: &mut History, read: KeyRead<'_>, at: Position) {
+    let writers =
+        (0..history.ops.len()).filter(|&op| history.ops[op].writes.contains_key(read.key));
+    if let Some(op) = history.promised_by(read, &writers.collect::<Vec<_>>()) {
+        history.ops[op].read_at = Some(at);
     }
 }
 
@@ -160,4 +173,44 @@ fn lagging_lines_need_one_position_that_explains_every_key() {
 #[test]
 fn consistent_promises_no_content() {
     assert_eq!(example(Consistent, "a=0", "x try b=1, x ack").kinds("c=1"), LEGAL);
+}
+
+#[test]
+fn a_write_in_doubt_may_land_late() {
+    let example = example(Durable, "", "x try a=1, x doubt, y try a=2, y ack");
+    assert_eq!([example.kinds("a=1"), example.kinds("a=2")], [LEGAL, LEGAL]);
+    assert_eq!(example.kinds(""), [LostAck]);
+}
+
+#[test]
+fn a_value_that_was_read_is_promised_from_then_on() {
+    assert_eq!(example(Durable, "a=0", "x try a=1, cut, y read a=1").kinds("a=0"), LEGAL);
+    assert_eq!(example(Durable, "a=0", "x try a=1, y read a=0").kinds("a=0"), LEGAL);
+    let example = example(Durable, "a=0", "x try a=1 b=1, y read a=1, cut, x ack");
+    assert_eq!(example.kinds("a=1 b=1"), LEGAL);
+    let summary = &example.violations("a=0")[0].summary;
+    assert_eq!(summary, "1 operation returned by a read and then lost, in 2 rows");
+}
+
+#[test]
+fn absence_promises_a_delete_only_if_nothing_else_explains_it() {
+    let deleted = "x try a=1, x ack, x try a=-, y read a=-";
+    assert_eq!(example(Durable, "", deleted).kinds("a=1"), [LostAck]);
+    let never_written = "x try a=1, x fail, x try a=-, y read a=-";
+    assert_eq!(example(Durable, "", never_written).kinds("a=1"), LEGAL);
+}
+
+#[test]
+fn a_read_of_what_is_then_rolled_back_promises_nothing() {
+    assert_eq!(example(Durable, "", "x try a=1, y read a=1, cut, x abort").kinds(""), LEGAL);
+}
+
+#[test]
+fn overlapping_writes_have_one_order_on_all_keys() {
+    let mut example = example(Durable, "", "x try a=1 b=1, y try a=2 b=2, x ack, y ack");
+    assert_eq!([example.kinds("a=1 b=1"), example.kinds("a=2 b=2")], [LEGAL, LEGAL]);
+    assert_eq!(example.kinds("a=1 b=2"), [Partial]);
+    assert_eq!(example.violations("a=1 b=2")[0].differences.len(), 2);
+    example.history.is_ordered_by_key = true;
+    assert_eq!(example.kinds("a=1 b=2"), LEGAL);
 }

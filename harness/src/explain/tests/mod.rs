@@ -76,7 +76,7 @@ impl Script {
         let tried = self.event(Event::Try { op });
         work(self);
         let end = Some(OpEnd { at: self.event(Event::Ack { op }), outcome: OpOutcome::Acked });
-        self.history.ops.push(Op { client: String::new(), writes: BTreeMap::new(), tried, end });
+        self.history.ops.push(Op { end, ..Op::new("", BTreeMap::new(), tried) });
         self
     }
 

@@ -62,6 +62,7 @@ fn check_crash(scenario: &Scenario, at: &Cursor) -> Result<()> {
             scenario.target.abilities().has_repeatable_setup,
             "needs a command target with `setup`",
         )?;
+        at.ensure(scenario.workload.schema().is_empty(), "cannot go with a workload of SQL")?;
         at.ensure(crash.by == CrashBy::PowerCut, "needs `crash.by: power-cut`")?;
     }
     Ok(())

@@ -13,7 +13,7 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
     let (at, access) = (root.at("workload").at(workload.name()), workload.access());
     let needs = match access {
         Access::Commands { .. } => "a `command` target",
-        Access::Tables { .. } => "a database",
+        Access::Tables { .. } => "a database; `bank` and `append` take any, given its `client`",
         Access::PgDump => "`postgres`",
         Access::Files => "`files`",
     };
@@ -28,6 +28,13 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
     at.at("port").ensure(
         target.abilities().has_server || !matches!(access, Access::Commands { port: Some(_) }),
         "nothing would listen here, since the target has no `start`",
+    )?;
+    if let (Access::Commands { port: Some(port) }, Some(count)) = (access, target.member_count()) {
+        at.at("port").ensure_within(port, 1, u16::MAX - count.saturating_sub(1))?;
+    }
+    root.at("target").at(target.name()).at("dump").key().ensure(
+        !(target.has_dump() && workload.reads_back() && !workload.schema().is_empty()),
+        "the workload reads its own tables back through its `client`; remove this",
     )?;
     if access == Access::PgDump {
         return check_one_operation(scenario, root);

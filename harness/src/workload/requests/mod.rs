@@ -1,40 +1,67 @@
-//! One line for each write, to a TCP port or to a command's input, and one line back.
+//! Lines for each request, to a TCP port or to a command's input, and lines back.
 
-mod client;
+mod connection;
+mod expected;
 mod keys;
-mod peer;
+mod rules;
 
-use anyhow::Result;
-use crashfarm_agent::protocol::Request;
+use std::collections::BTreeSet;
 
-use super::interface::{CLIENTS_MAX, Length, OPS_MAX, Workload, WorkloadContext};
-use crate::settings::check_not_blank;
-use crate::target::Access;
-use crate::yaml::{Cursor, Error, Size, SizeRange};
-use client::Client;
+use anyhow::{Context, Result};
+use crashfarm_core::Dump;
+
+use super::interface::{Length, Workload, WorkloadContext};
+use super::keyed::{self, Connection, Load, Protocol, Verb, template};
+use super::peer::Peer;
+use super::visit::Visit;
+use crate::machine::Session;
+use crate::target::{Access, Member};
+use crate::yaml::{Cursor, Error, TextOr};
+use connection::LineConnection;
+use keys::Answer;
 pub use keys::Requests;
 
-const VALUE_SIZE_MAX: Size = Size::mib(8);
-
-/// Braces are common in JSON and in Redis keys, so only near misses of a placeholder are refused.
-fn check_line(line: &str, at: &Cursor) -> Result<(), Error> {
-    at.ensure(!line.is_empty(), "cannot be empty")?;
-    at.ensure(!line.contains(['\n', '\r']), "must be one line; the line end is added for you")?;
-    for (inside, _) in line.split('{').skip(1).filter_map(|rest| rest.split_once('}')) {
-        let word = inside.trim().to_lowercase();
-        let resembles = |name: &&str| {
-            inside != *name
-                && word.len() >= 2
-                && word.len() <= name.len() + 2
-                && word.bytes().all(|byte| byte.is_ascii_alphanumeric())
-                && (name.starts_with(&word) || strsim::damerau_levenshtein(&word, name) <= 1)
+impl Requests {
+    /// What to send for anything but a read, and its ack. `None` if the scenario has no such request.
+    fn exchange(&self, verb: Verb) -> Option<(&str, &Answer)> {
+        let (send, ack) = match verb {
+            Verb::Put => (&*self.send, None),
+            Verb::Batch => self.batch.as_ref()?.parts(),
+            Verb::Delete => self.delete.as_ref()?.parts(),
+            Verb::Checkpoint => self.checkpoint.as_ref()?.parts(),
+            Verb::Get => return None,
         };
-        if let Some(name) = ["key", "value"].into_iter().find(resembles) {
-            return Err((at.error(format_args!("unknown placeholder {{{inside}}}")))
-                .note(format_args!("did you mean `{{{name}}}`?")));
+        Some((send, ack.unwrap_or(&self.ack)))
+    }
+}
+
+impl Protocol for Requests {
+    fn load(&self) -> Load {
+        Load {
+            ops: self.ops,
+            clients: self.clients,
+            value_size: self.value_size,
+            has_delete: self.delete.is_some(),
+            has_get: self.get.is_some(),
+            has_checkpoint: self.checkpoint.is_some(),
+            batch_keys: self.batch.as_ref().map(|batch| template::key_count([batch.parts().0])),
+            checkpoint_every: self.checkpoint_every,
+            promise_reads: self.promise_reads,
+            reconnects: false,
         }
     }
-    Ok(())
+
+    fn connect<'a>(
+        &'a self,
+        session: &'a Session,
+        member: &Member,
+    ) -> Result<Box<dyn Connection + 'a>> {
+        let peer = match &self.run {
+            Some(run) => Peer::start(session, member.shell.command(run))?,
+            None => Peer::connect(session, member.port.context("the workload has no port")?)?,
+        };
+        Ok(Box::new(LineConnection::new(self, session, peer)?))
+    }
 }
 
 impl Workload for Requests {
@@ -59,51 +86,29 @@ impl Workload for Requests {
     }
 
     fn normalize(&mut self) {
+        let answers = [&mut self.ack].into_iter().chain(&mut self.fail);
+        let texts =
+            answers.filter_map(|it| if let TextOr::Text(text) = it { Some(text) } else { None });
         // A block scalar ends in a newline that its author did not mean to send.
-        for line in [&mut self.send, &mut self.ack].into_iter().chain(&mut self.fail) {
-            line.truncate(line.trim_end_matches('\n').len());
+        for text in texts.chain([&mut self.send]) {
+            text.truncate(text.trim_end_matches('\n').len());
         }
     }
 
     fn validate(&self, at: &Cursor) -> Result<(), Error> {
-        at.at("ops").ensure_within(self.ops, 1, OPS_MAX)?;
-        at.at("clients").ensure_within(self.clients, 1, CLIENTS_MAX)?;
-        if let Some(SizeRange { min, max }) = self.value_size {
-            let at = at.at("value_size");
-            at.ensure(min <= max, format_args!("`min` is {min}, more than `max`, {max}"))?;
-            [min, max]
-                .into_iter()
-                .try_for_each(|it| at.ensure_within(it, Size(1), VALUE_SIZE_MAX))?;
-        }
-        match (self.port, &self.run) {
-            (None, None) => return Err(at.error("needs `port` or `run`")),
-            (Some(_), Some(_)) => {
-                return Err(at.error("takes `port` or `run`, not both; `null` deletes one"));
-            }
-            (Some(port), None) => at.at("port").ensure_within(port, 1, u16::MAX)?,
-            (None, run) => check_not_blank(run.as_deref(), &at.at("run"))?,
-        }
-        let lines =
-            [("send", Some(&self.send)), ("ack", Some(&self.ack)), ("fail", self.fail.as_ref())];
-        for (key, line) in lines {
-            if let Some(line) = line {
-                check_line(line, &at.at(key))?;
-            }
-        }
-        for placeholder in ["{key}", "{value}"] {
-            at.at("send")
-                .ensure(self.send.contains(placeholder), format_args!("must hold {placeholder}"))?;
-        }
-        at.at("fail").ensure(
-            (self.fail.as_ref()).is_none_or(|fail| !self.ack.starts_with(fail)),
-            "`ack` starts with this too, so an acknowledgement would also be a failure",
-        )
+        self.load().validate(at)?;
+        rules::check(self, at)
+    }
+
+    fn reads_back(&self) -> bool {
+        self.get.is_some()
+    }
+
+    fn read_back(&self, visit: &Visit<'_>, keys: &BTreeSet<&str>) -> Result<Dump> {
+        keyed::read_back(self, visit, keys)
     }
 
     fn drive(&self, context: &WorkloadContext<'_>) -> Result<()> {
-        if let Some(port) = self.port {
-            context.session.call("reaching the server's port", Request::Expose { port })?;
-        }
-        context.with_clients(self.clients, |client| Client::connect(self, context, client)?.work())
+        keyed::drive(self, context)
     }
 }

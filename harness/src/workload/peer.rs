@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,11 +10,11 @@ use anyhow::Result;
 use crashfarm_agent::protocol::{Spawn, Stream};
 use parking_lot::Mutex;
 
-use crate::machine::{Deadline, Process, Session};
+use crate::machine::{Deadline, Process, ServerPort, Session};
 use crate::output::Lines;
 
-/// A program may print this much that is not an answer before the oldest of it is dropped.
-const UNREAD_CHUNKS_MAX: usize = 1024;
+/// A program may print this much that nobody has read yet. That is more than any answer.
+const UNREAD_BYTES_MAX: usize = 64 << 20;
 
 /// Why no answer came.
 pub enum Silence {
@@ -32,32 +32,29 @@ pub struct Peer {
 
 enum Channel {
     Socket(TcpStream),
-    Command { process: Process, output: Arc<Mutex<VecDeque<Vec<u8>>>> },
+    Command { process: Process, output: Arc<Mutex<Vec<u8>>> },
 }
 
 impl Peer {
     pub fn start(session: &Session, command: Spawn) -> Result<Peer> {
-        let output = Arc::new(Mutex::new(VecDeque::new()));
+        let output = Arc::new(Mutex::new(Vec::new()));
         let (unread, log) = (output.clone(), session.log().clone());
         let process = session.spawn(
             Spawn { input: true, line_buffered: true, ..command },
             move |stream, bytes| {
                 let mut unread = unread.lock();
                 match stream {
-                    Stream::Stdout => unread.push_back(bytes.to_vec()),
+                    Stream::Stdout if unread.len() > UNREAD_BYTES_MAX => {}
+                    Stream::Stdout => unread.extend_from_slice(bytes),
                     Stream::Stderr => log.push(bytes),
-                }
-                if unread.len() > UNREAD_CHUNKS_MAX {
-                    unread.pop_front();
                 }
             },
         )?;
         Ok(Peer::over(Channel::Command { process, output }))
     }
 
-    pub fn connect(session: &Session) -> Result<Peer> {
-        let socket = TcpStream::connect(session.address()?)?;
-        socket.set_nodelay(true)?;
+    pub fn connect(session: &Session, port: u16) -> Result<Peer> {
+        let socket = ServerPort::of(session, port)?.connect()?;
         socket.set_write_timeout(Some(session.timeouts.op.0))?;
         Ok(Peer::over(Channel::Socket(socket)))
     }
@@ -115,13 +112,29 @@ impl Peer {
                 let exit = process.wait_unless(timeout, || !output.lock().is_empty());
                 let exit = exit.map_err(|error| Silence::Broken(error.to_string()))?;
                 let ended = exit.map(|exit| Silence::Broken(format!("the command {exit}")));
-                output.lock().pop_front().ok_or(ended.unwrap_or(Silence::Timeout))
+                let bytes = std::mem::take(&mut *output.lock());
+                if bytes.len() > UNREAD_BYTES_MAX {
+                    return Err(Silence::Broken("the command printed more than 64 MiB".to_owned()));
+                }
+                if bytes.is_empty() { Err(ended.unwrap_or(Silence::Timeout)) } else { Ok(bytes) }
             }
         }
     }
 
+    /// Lets a command exit by itself if it does so in time, and hangs up.
+    pub fn leave(&mut self, deadline: &Deadline) -> Result<()> {
+        if self.close_input()? {
+            while self.line(deadline).is_ok() {}
+        }
+        self.hang_up()
+    }
+
     /// Kills a command that still runs, or closes the connection.
-    pub fn hang_up(self) -> Result<()> {
-        if let Channel::Command { process, .. } = self.channel { process.kill() } else { Ok(()) }
+    pub fn hang_up(&self) -> Result<()> {
+        match &self.channel {
+            Channel::Command { process, .. } => process.kill(),
+            // It fails only if the other end has closed already.
+            Channel::Socket(socket) => socket.shutdown(Shutdown::Both).or(Ok(())),
+        }
     }
 }
