@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Context;
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use super::status::Failure;
 use crate::console::{say, warn};
@@ -19,6 +19,27 @@ pub struct Validate {
     /// Change a key, as in crash.states=500
     #[arg(long = "set", value_name = "PATH=VALUE")]
     sets: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Init {
+    #[arg(default_value = "scenario.yaml")]
+    file: PathBuf,
+    /// The kind of program to be tested
+    #[arg(long, value_enum, default_value_t = Template::Script)]
+    template: Template,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Template {
+    /// A script that announces its own writes
+    Script,
+    /// A library, behind a small driver
+    Library,
+    /// A server that takes lines on a TCP port
+    Server,
+    /// An HTTP service
+    Http,
 }
 
 pub fn validate(arguments: &Validate) -> Result<(), Failure> {
@@ -37,9 +58,14 @@ pub fn list() {
 }
 
 /// Never overwrites a file.
-pub fn init(path: &Path) -> Result<(), Failure> {
-    let written =
-        File::create_new(path).and_then(|mut file| file.write_all(scenario::TEMPLATE.as_bytes()));
+pub fn init(Init { file: path, template }: &Init) -> Result<(), Failure> {
+    let text = match template {
+        Template::Script => scenario::TEMPLATE,
+        Template::Library => scenario::LIBRARY_TEMPLATE,
+        Template::Server => scenario::SERVER_TEMPLATE,
+        Template::Http => scenario::HTTP_TEMPLATE,
+    };
+    let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.with_context(|| format!("writing {}", path.display())).map_err(Failure::Usage)?;
     say(&format!("Wrote {0}. Try it: crashfarm run {0}", path.display()));
     Ok(())

@@ -76,14 +76,6 @@ pub struct Shrink {
 }
 
 #[derive(Args)]
-pub struct OpenShell {
-    #[command(flatten)]
-    state_args: StateArgs,
-    #[command(flatten)]
-    host: GuestHost,
-}
-
-#[derive(Args)]
 #[command(mut_arg("original", |original| original.requires("raw")))]
 pub struct Export {
     #[command(flatten)]
@@ -108,6 +100,11 @@ impl FindingArgs {
 }
 
 impl StateArgs {
+    /// The path as it was typed.
+    pub fn path(&self) -> &Path {
+        &self.finding_args.finding
+    }
+
     fn failing_state<'a>(&self, stored: &'a StoredFinding) -> &'a FailingState {
         if self.original { &stored.manifest.found } else { stored.manifest.failing_state() }
     }
@@ -241,13 +238,10 @@ fn explain_and_save(
     Ok((explanation, saved))
 }
 
-pub fn shell(arguments: &OpenShell, cancel: &Cancel) -> Result<(), Failure> {
-    let (stored, cache) = arguments.state_args.finding_args.open()?;
-    let guests = Guests::new(&stored, cache, &arguments.host, &[])?;
-    Ok(triage::shell(
-        &guests.prepare(cancel),
-        &stored.case(arguments.state_args.failing_state(&stored)),
-    )?)
+pub fn shell(arguments: &StateArgs, host: &GuestHost, cancel: &Cancel) -> Result<(), Failure> {
+    let (stored, cache) = arguments.finding_args.open()?;
+    let guests = Guests::new(&stored, cache, host, &[])?;
+    Ok(triage::shell(&guests.prepare(cancel), &stored.case(arguments.failing_state(&stored)))?)
 }
 
 pub fn export(arguments: &Export) -> Result<(), Failure> {

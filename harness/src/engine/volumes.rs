@@ -95,7 +95,7 @@ impl PreparedScenario<'_> {
     }
 
     /// The volumes before the target's setup.
-    pub(super) fn volumes_before_setup(&self) -> Result<Volumes> {
+    pub fn volumes_before_setup(&self) -> Result<Volumes> {
         Ok(self.new_volumes()?.images)
     }
 

@@ -36,7 +36,7 @@ pub struct CommandConfig {
     /// $MEMBER from 1 and its $PORT, and each has the volume /data$MEMBER.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub members: Option<u16>,
-    /// Runs once; the volumes are then synced.
+    /// Makes the starting files on empty volumes. It may be crashed too, and then runs again.
     pub setup: Option<String>,
     /// Runs a server in the foreground, and again after each crash.
     pub start: Option<String>,

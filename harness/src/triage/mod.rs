@@ -18,7 +18,7 @@ use crate::stored::{FailingState, Manifest, notes};
 pub use describe::{describe_state, run_command, title};
 pub use diagnose::{Diagnosis, Subject, diagnose};
 pub use fix::Fix;
-pub use shell::shell;
+pub use shell::{shell, shell_before_setup};
 pub use shrink::{Shrinking, shrink, shrink_budget};
 
 /// The time for the experiments that explain a stored finding on posix volumes.

@@ -16,6 +16,7 @@ mod released;
 mod reports;
 #[path = "sandbox.rs"]
 mod sandbox_machine;
+mod servers;
 mod sql;
 mod sync_methods;
 mod userland;

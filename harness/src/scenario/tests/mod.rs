@@ -6,6 +6,7 @@ mod bad_input;
 mod describing;
 mod merging;
 mod rules;
+mod servers;
 mod shell_text;
 mod spelling;
 mod stored;
