@@ -41,7 +41,7 @@ workload:
     value_size: 20
 "#;
 
-/// Each member writes a file for each key, and only the first takes writes.
+/// Each member has a file for each value, and the first says which value each key has.
 const CLUSTER: &str = r#"
 guest: {rootfs: host}
 env: {SYNCED: 1 2 3}
@@ -50,18 +50,17 @@ target:
     members: 3
     start: exec sleep 1000
     ready: 'true'
-    dump: cd /data$MEMBER; for key in $(ls); do if [ -e /data1/$key ]; then echo $key $(cat $key); fi; done
+    dump: cd /data1; for key in $(ls | grep ^k); do echo $key $(cat /data$MEMBER/$(cat $key)); done
 workload:
   requests:
     run: |
       while read key value; do
-        for member in 3 2 1; do
-          echo $value > /data$member/.new; sync /data$member/.new; mv /data$member/.new /data$member/$key
-          case $SYNCED in *$member*) sync /data$member; esac
-        done
+        for member in 1 2 3; do echo $value > /data$member/$value; done
+        for member in $SYNCED; do sync /data$member/$value /data$member; done
+        cd /data1; echo $value > new; sync new; mv new $key; sync .
         echo ok
       done
-    send: '{key}{value} {value}'
+    send: '{key} {value}'
     ack: ok
     ops: 4
     value_size: 12

@@ -117,7 +117,7 @@ impl Trial {
             self.outcome(op, cut).is_some_and(|it| it != OpOutcome::InDoubt)
                 || self.was_read(op, cut)
         };
-        let (mut orders, mut done) = (vec![Vec::new()], 0);
+        let (mut orders, mut done) = (vec![Vec::<usize>::new()], 0);
         while let Some(order) = orders.get(done).cloned() {
             let may_follow = |&&op: &&usize| {
                 order.iter().all(|&it| it != op && !is_over(op, self.history.ops[it].tried.0))

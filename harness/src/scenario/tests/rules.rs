@@ -7,7 +7,7 @@ workload: {requests: {port: 1, send: '{key} {value}', ack: ok}}";
 
 /// Asserts that `base` is valid, and that each change alone makes it wrong for the given reason.
 #[track_caller]
-fn assert_refused(base: &str, changes: &[(&str, &str)]) {
+pub fn assert_refused(base: &str, changes: &[(&str, &str)]) {
     one(base, &[]);
     for (set, cause) in changes {
         assert_says(&refusal(base, &[set]), &[cause]);

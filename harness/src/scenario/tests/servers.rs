@@ -1,5 +1,6 @@
 //! The rules of `http`, of the longer forms of `requests`, of SQL clients and of clusters.
 
+use super::rules::assert_refused;
 use super::*;
 use crate::scenario::amend;
 

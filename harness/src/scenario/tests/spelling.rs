@@ -98,7 +98,7 @@ workload:
         panic!("the workload changed");
     };
     assert_eq!(requests.send, "put {user}:{key} {\"v\": {value}}");
-    assert_eq!(requests.ack, "1.0");
+    assert_eq!(requests.ack.text(), "1.0");
 }
 
 #[test]
