@@ -95,7 +95,7 @@ fn acks(recording: &DiskRecording) -> Vec<Ack> {
             Event::Try { op } => drop(tries.insert(op, (at, arrivals.len()))),
             Event::Flush { arrived, .. } => arrivals.push(arrived),
             Event::Ack { op } if at >= recording.first_cut() => {
-                let (tried, earlier) = tries.remove(&op).unwrap_or_default();
+                let (tried, earlier) = tries.get(&op).copied().unwrap_or_default();
                 let flushes = arrivals[earlier..].iter().filter(|&&it| it > tried).count();
                 acks.push(Ack { cut: at.next(), flushes });
             }

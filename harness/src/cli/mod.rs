@@ -9,10 +9,10 @@ mod host;
 mod merge;
 mod probe;
 mod run;
+mod shell;
 mod status;
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -43,8 +43,8 @@ enum Command {
     Explain(finding::Explain),
     /// Find an earlier cut and fewer lost writes that give the same violation
     Shrink(finding::Shrink),
-    /// Open a shell on a finding's crashed disks, before the target has recovered
-    Shell(finding::OpenShell),
+    /// Open a shell where a scenario's setup would run, or on a finding's crashed disks
+    Shell(shell::Arguments),
     /// Pack a finding into one file, or write its volumes as images
     Export(finding::Export),
     /// Time each way to sync a file, and crash it to see whether it is durable
@@ -54,10 +54,7 @@ enum Command {
     /// List the built-in scenarios
     List,
     /// Write a commented scenario to start from
-    Init {
-        #[arg(default_value = "scenario.yaml")]
-        file: PathBuf,
-    },
+    Init(authoring::Init),
     /// Print the JSON Schema of scenario files
     Schema,
     /// Check that this machine can run guests
@@ -105,12 +102,12 @@ fn dispatch(command: Command) -> Result<Status, Failure> {
         Command::Replay(arguments) => return finding::replay(&arguments, cancel),
         Command::Explain(arguments) => finding::explain(&arguments, cancel)?,
         Command::Shrink(arguments) => finding::shrink(&arguments, cancel)?,
-        Command::Shell(arguments) => finding::shell(&arguments, cancel)?,
+        Command::Shell(arguments) => shell::shell(&arguments, cancel)?,
         Command::Export(arguments) => finding::export(&arguments)?,
         Command::Probe(arguments) => return probe::probe(&arguments, cancel),
         Command::Validate(arguments) => authoring::validate(&arguments)?,
         Command::List => authoring::list(),
-        Command::Init { file } => authoring::init(&file)?,
+        Command::Init(arguments) => authoring::init(&arguments)?,
         Command::Schema => say(&scenario::schema()),
         Command::Merge(arguments) => return merge::merge(&arguments),
         Command::Clean(arguments) => clean::clean(&arguments)?,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use crashfarm_agent::protocol::Mount;
+use crashfarm_agent::protocol::{ANY_PORT, Mount};
 use crashfarm_core::{Volumes, text};
 use crashfarm_image::RootImage;
 use parking_lot::Mutex;
@@ -12,7 +12,7 @@ use super::shared::Engine;
 use crate::callers::Callers;
 use crate::cancel::Cancel;
 use crate::disk::Recorder;
-use crate::machine::{MachineFailure, MachineSpec, Session};
+use crate::machine::{MachineFailure, MachineSpec, Session, Shell};
 use crate::scenario::Scenario;
 use crate::settings::{Cpu, Volume};
 use crate::target::{Access, Target, sql};
@@ -57,7 +57,7 @@ impl<'a> PreparedScenario<'a> {
             memory_bytes: scenario.guest.memory.0,
             cpu: scenario.guest.cpu,
             port: match access {
-                Access::Commands { port } => port,
+                Access::Commands { port } => port.map(|_| ANY_PORT),
                 Access::Tables { .. } | Access::PgDump => Some(sql::PORT),
                 Access::Files => None,
             },
@@ -67,6 +67,12 @@ impl<'a> PreparedScenario<'a> {
         let guest = scenario.guest.clone();
         let callers = Arc::new(Mutex::new(Callers::new(move |path| guest.host_path(path))));
         Self { scenario, spec, cancel: cancel.clone(), engine, target, root, callers }
+    }
+
+    /// What runs the scenario's commands: for a cluster, those of its first member.
+    pub fn first_shell(&self) -> Shell {
+        let first = self.target.members().first();
+        first.map_or_else(|| Shell::new(self.scenario.common()), |member| member.shell.clone())
     }
 
     pub fn mounts(&self) -> Vec<Mount> {

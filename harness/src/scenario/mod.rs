@@ -26,7 +26,11 @@ pub use model::Scenario;
 pub use schema::schema;
 
 /// What `crashfarm init` writes: a commented scenario that passes with only the guest's own tools.
-pub const TEMPLATE: &str = include_str!("template.yaml");
+pub const TEMPLATE: &str = include_str!("templates/script.yaml");
+/// The other templates pass with the host's Python.
+pub const LIBRARY_TEMPLATE: &str = include_str!("templates/library.yaml");
+pub const SERVER_TEMPLATE: &str = include_str!("templates/server.yaml");
+pub const HTTP_TEMPLATE: &str = include_str!("templates/http.yaml");
 
 /// Loads files, folders and built-in names, with `--set` arguments applied to each.
 ///

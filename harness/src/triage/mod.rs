@@ -20,6 +20,6 @@ pub use disk::describe_disks;
 pub use fix::Fix;
 pub use inquiry::find_causes;
 pub use rerun::{run_command, run_command_elsewhere};
-pub use shell::shell;
+pub use shell::{shell, shell_before_setup};
 pub use shrink::{Shrinking, shrink, shrink_budget};
 pub use stored::{diagnose, explanation, save};

@@ -60,6 +60,7 @@ impl Program {
         for path in paths {
             match path.strip_suffix('/') {
                 Some(folder) => program.mkdir(folder),
+                None if size == 0 => program.create(path),
                 None => program.create(path).write(path, 0..size),
             };
         }

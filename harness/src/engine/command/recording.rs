@@ -124,6 +124,7 @@ fn show(run: &Run<'_>, volumes: &Volumes, when: &str) -> Result<Dump> {
             run.prepared.inspect(
                 session,
                 &mut Running::default(),
+                (&History::default(), Position::END),
                 Checks::default(),
                 &mut found,
             )?;

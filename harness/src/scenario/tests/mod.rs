@@ -7,6 +7,7 @@ mod describing;
 mod known;
 mod merging;
 mod rules;
+mod servers;
 mod shell_text;
 mod spelling;
 mod stored;

@@ -7,7 +7,7 @@ workload: {requests: {port: 1, send: '{key} {value}', ack: ok}}";
 
 /// Asserts that `base` is valid, and that each change alone makes it wrong for the given reason.
 #[track_caller]
-fn assert_refused(base: &str, changes: &[(&str, &str)]) {
+pub fn assert_refused(base: &str, changes: &[(&str, &str)]) {
     one(base, &[]);
     for (set, cause) in changes {
         assert_says(&refusal(base, &[set]), &[cause]);
@@ -154,7 +154,6 @@ promise: consistent\ncrash: {during_setup: on}";
             ("target.command.start=null", "nothing would listen"),
             ("workload.requests.send=a {key}", "must hold {value}"),
             ("workload.requests.send=a {key} {val}", "mean `{value}`"),
-            ("workload.requests.send=\"{key}\\n{value}\"", "one line"),
             ("workload.requests.ack=ok {Key}", "mean `{key}`"),
             ("workload.requests.fail=o", "also be a failure"),
         ],

@@ -1,4 +1,4 @@
-//! A shell in a guest on crashed disks. What it writes goes to a layer that ends with it.
+//! A shell in a machine, on crashed disks or on new ones. What it writes goes to a layer that ends with it.
 
 mod screen;
 
@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
 use crate::engine::{Boot, PreparedScenario};
-use crate::machine::{Process, Shell};
+use crate::machine::{Process, Session, Shell};
 use screen::TerminalFilter;
 
 /// How soon the end of the shell, or a new size of the window, is noticed.
@@ -33,14 +33,45 @@ pub fn shell(prepared: &PreparedScenario<'_>, case: &CrashCase) -> Result<()> {
         ),
         Err(refusal) => eprintln!("{}; see dmesg.", printable(&refusal.to_string())),
     }
+    interact(
+        &session,
+        Spawn { user: None, ..Shell::new(prepared.scenario.common()).program(["/bin/sh"]) },
+    )
+}
 
+/// Runs a shell as `setup` would run: as the scenario's user, on empty volumes.
+pub fn shell_before_setup(prepared: &PreparedScenario<'_>) -> Result<()> {
+    let scenario = prepared.scenario;
+    prepared.with_session(
+        "running the shell",
+        &prepared.volumes_before_setup()?,
+        false,
+        |session| {
+            let texts =
+                scenario.target.shell_texts().into_iter().chain(scenario.workload.shell_texts());
+            let (mut shell, mut names) = (prepared.first_shell(), Vec::new());
+            for (key, text) in texts {
+                shell = shell.with_variable(&format!("CRASHFARM_{}", key.to_uppercase()), text);
+                names.push(format!("$CRASHFARM_{}", key.to_uppercase()));
+            }
+            eprintln!(
+                "Mounted and empty: {}. `setup` has not run. Changes end with the shell.",
+                printable(&scenario.mount_points().join(", "))
+            );
+            if let Some(first) = names.first() {
+                eprintln!(
+                    "The scenario's commands are in {}; try one with: sh -ec \"{first}\"",
+                    names.join(", ")
+                );
+            }
+            interact(session, shell.program(["/bin/sh"]))
+        },
+    )
+}
+
+fn interact(session: &Session, shell: Spawn) -> Result<()> {
     let terminal = io::stdin().is_terminal().then(RawMode::enter).transpose()?;
-    let mut spawn = Spawn {
-        user: None,
-        input: true,
-        terminal: terminal.as_ref().map(|_| window()),
-        ..Shell::new(prepared.scenario.common()).program(["/bin/sh"])
-    };
+    let mut spawn = Spawn { input: true, terminal: terminal.as_ref().map(|_| window()), ..shell };
     if terminal.is_some() {
         spawn.env.push(("TERM".to_owned(), "ansi".to_owned()));
     }
