@@ -41,12 +41,6 @@ impl Sectors {
         self.bytes().start < bytes.end && bytes.start < self.bytes().end
     }
 
-    /// Returns where `self` lies in a buffer that holds `outer`.
-    pub fn within(self, outer: Sectors) -> Range<usize> {
-        let start = ((self.first - outer.first) * SECTOR_BYTES) as usize;
-        start..start + self.byte_count() as usize
-    }
-
     /// Returns the same sectors as sorted runs that neither overlap nor touch.
     pub fn merged(mut runs: Vec<Sectors>) -> Vec<Sectors> {
         runs.sort();

@@ -2,8 +2,9 @@
 //! terminal, and plain lines elsewhere.
 
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{LazyLock, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crashfarm_core::text::{self, count};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -36,12 +37,50 @@ pub fn output_error() -> Option<anyhow::Error> {
     OUTPUT_ERROR.get().map(|error| anyhow::anyhow!("writing to standard output: {error}"))
 }
 
+/// Off a terminal, no run is silent for longer. CI systems take a silent job for a hung one.
+const SILENCE_MAX: Duration = Duration::from_secs(25);
+
 /// The progress of one run.
 pub struct ProgressMeter {
-    title: String,
     bar: Option<ProgressBar>,
-    /// Whether there are plain lines when there is no bar.
+    /// It takes the place of the bar.
+    log: Option<Sender<Step>>,
+    title: String,
+    /// Whether each step gets a plain line when there is no bar.
     is_logged: bool,
+}
+
+/// What the thread that breaks a silence is told.
+enum Step {
+    Doing(String),
+    Planned(u64),
+    Checked,
+}
+
+/// Says how far a run is, whenever nothing has been said for `silence`, until `steps` ends.
+fn break_silences(steps: &Receiver<Step>, silence: Duration, mut say: impl FnMut(&str)) {
+    let (mut doing, mut checked, mut planned) = (None, 0, 0);
+    let mut due = Instant::now() + silence;
+    loop {
+        match steps.recv_timeout(due.saturating_duration_since(Instant::now())) {
+            Ok(Step::Doing(what)) => doing = Some(what),
+            Ok(Step::Planned(states)) => (doing, checked, planned) = (None, 0, states),
+            Ok(Step::Checked) => (doing, checked) = (None, checked + 1),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+        if Instant::now() >= due {
+            say(&match &doing {
+                Some(what) => format!("still {what}"),
+                None => format!("{checked} of {} checked", count(planned, "crash state")),
+            });
+            due = Instant::now() + silence;
+        }
+    }
+}
+
+fn log_line(title: &str, what: &str) {
+    let _ = writeln!(std::io::stderr(), "{title}: {what}");
 }
 
 impl ProgressMeter {
@@ -55,11 +94,31 @@ impl ProgressMeter {
             bar.enable_steady_tick(Duration::from_millis(150));
             bar
         });
-        ProgressMeter { title, bar, is_logged }
+        let log = bar.is_none().then(|| {
+            let ((log, steps), title) = (mpsc::channel(), title.clone());
+            std::thread::spawn(move || {
+                break_silences(&steps, SILENCE_MAX, |it| log_line(&title, it))
+            });
+            log
+        });
+        ProgressMeter { bar, log, title, is_logged }
+    }
+
+    /// Tells of work that gets no line of its own unless it takes long.
+    pub fn hint(&self, doing: &str) {
+        self.bar.iter().for_each(|bar| bar.set_message(doing.to_owned()));
+        self.log.iter().for_each(|log| _ = log.send(Step::Doing(doing.to_owned())));
     }
 
     pub fn show(&self, progress: Progress<'_>) {
-        let line = |what: &str| drop(writeln!(std::io::stderr(), "{}: {what}", self.title));
+        if let Some(log) = &self.log {
+            let _ = log.send(match progress {
+                Progress::Doing(what) => Step::Doing(what.to_owned()),
+                Progress::Planned(states) => Step::Planned(states),
+                Progress::Checked(_) => Step::Checked,
+            });
+        }
+        let line = |what: &str| log_line(&self.title, what);
         match (&self.bar, progress) {
             (None, _) if !self.is_logged => {}
             (None, Progress::Doing(what)) => line(what),
@@ -94,4 +153,25 @@ impl Drop for ProgressMeter {
 
 fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).expect("the template is ours").progress_chars("=> ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silence_is_broken_with_how_far_the_run_is() {
+        let (log, steps) = mpsc::channel();
+        let recording = Step::Doing("recording".to_owned());
+        [recording, Step::Planned(9), Step::Checked]
+            .into_iter()
+            .for_each(|it| log.send(it).unwrap());
+        let (mut log, mut said) = (Some(log), Vec::new());
+        break_silences(&steps, Duration::ZERO, |line| {
+            said.push(line.to_owned());
+            log.take_if(|_| said.len() == 4);
+        });
+        let [none, one] = [0, 1].map(|it| format!("{it} of 9 crash states checked"));
+        assert_eq!(said, ["still recording", &none, &one, &one]);
+    }
 }

@@ -9,7 +9,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::payloads::Payloads;
+use crate::payloads::{Payloads, Source};
 use crate::sectors::{SECTOR_BYTES, Sectors};
 
 /// The index works in chunks whose sectors fit one `u128` mask.
@@ -65,6 +65,22 @@ impl Image {
 
     pub fn read(&self, sectors: Sectors) -> io::Result<Vec<u8>> {
         read_through(self.layers(), sectors)
+    }
+
+    /// Where the bytes of these sectors are, in order. What lies between is zeroes.
+    pub fn sources(&self, sectors: Sectors) -> Vec<Source<'_>> {
+        let mut sources = sources_in(self.layers(), sectors);
+        sources.sort_unstable_by_key(|source| source.bytes.start);
+        sources
+    }
+
+    /// Whether both are made of the very same writes. Other images may have equal bytes too.
+    pub fn is_same(&self, other: &Image) -> bool {
+        fn writes(image: &Image) -> impl Iterator<Item = (*const Layer, usize)> {
+            let used = image.layers().filter(|&(_, count)| count > 0);
+            used.map(|(layer, count)| (std::ptr::from_ref(layer), count))
+        }
+        self.size_bytes == other.size_bytes && writes(self).eq(writes(other))
     }
 
     /// The parts of `within` that may hold something other than zeroes, in order, each at most
@@ -157,7 +173,19 @@ fn read_through<'a>(
     layers: impl Iterator<Item = (&'a Layer, usize)> + Clone,
     sectors: Sectors,
 ) -> io::Result<Vec<u8>> {
-    let mut buffer = vec![0; sectors.byte_count() as usize];
+    let (mut buffer, start) = (vec![0; sectors.byte_count() as usize], sectors.bytes().start);
+    for Source { bytes, store, offset } in sources_in(layers, sectors) {
+        let place = (bytes.start - start) as usize..(bytes.end - start) as usize;
+        store.read(offset, &mut buffer[place])?;
+    }
+    Ok(buffer)
+}
+
+fn sources_in<'a>(
+    layers: impl Iterator<Item = (&'a Layer, usize)> + Clone,
+    sectors: Sectors,
+) -> Vec<Source<'a>> {
+    let mut sources = Vec::new();
     for chunk in chunk_range(sectors) {
         let mut missing = mask(chunk, sectors);
         let extents = layers.clone().flat_map(|(layer, count)| {
@@ -172,7 +200,7 @@ fn read_through<'a>(
                 let run =
                     Sectors { first, end: first + u64::from((found >> skipped).trailing_ones()) };
                 if let Some(offset) = extent.part(run).payload {
-                    layer.store.read(offset, &mut buffer[run.within(sectors)])?;
+                    sources.push(Source { bytes: run.bytes(), store: &layer.store, offset });
                 }
                 found &= !mask(chunk, run);
             }
@@ -181,5 +209,5 @@ fn read_through<'a>(
             }
         }
     }
-    Ok(buffer)
+    sources
 }

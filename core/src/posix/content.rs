@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::payloads::Payloads;
+use crate::payloads::{Payloads, Source};
 
 /// The unit in which a file's bytes reach the disk, and in which they take space.
 pub const BLOCK_BYTES: u64 = 4096;
@@ -55,6 +55,17 @@ impl Content {
     /// The runs of bytes that are not holes.
     pub fn data_runs(&self) -> impl Iterator<Item = Range<u64>> {
         self.extents.iter().map(|extent| extent.bytes.clone())
+    }
+
+    pub(super) fn sources<'a>(
+        &'a self,
+        stores: &'a [Arc<dyn Payloads>],
+    ) -> impl Iterator<Item = Source<'a>> {
+        self.extents.iter().map(|&Extent { ref bytes, store, offset }| Source {
+            bytes: bytes.clone(),
+            store: &stores[store],
+            offset,
+        })
     }
 
     /// Replaces bytes with those at an offset of a store, or with a hole.

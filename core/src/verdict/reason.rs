@@ -101,6 +101,11 @@ pub enum Reason {
     MissingInstruction(String),
     #[error("a cold boot did not confirm this {0}: {1}")]
     NotConfirmed(Kind, String),
+    #[error(
+        "the sandbox and a guest disagree on a crash state: {0}\nits recovery may depend on the \
+         kernel or the filesystem; `--machine vm` checks every state in a guest"
+    )]
+    MachinesDisagree(String),
 }
 
 /// An error is the reason that it was made from, and otherwise a failure of the harness.

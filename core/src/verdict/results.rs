@@ -48,6 +48,8 @@ pub struct CheckedState {
     pub treatment: Option<UnflushedPolicy>,
     /// The kinds of its violations; none if it passed.
     pub kinds: Vec<Kind>,
+    /// Whether it was judged by the recovery of another state, which had the same files.
+    pub is_inferred: bool,
     pub times: StateTimes,
 }
 
@@ -59,6 +61,7 @@ pub struct JudgedState {
     pub stakes: Stakes,
     /// They are fetched only if there is a violation.
     pub logs: Logs,
+    pub is_inferred: bool,
     pub times: StateTimes,
 }
 
@@ -108,6 +111,8 @@ pub struct RunResults {
     pub check_time: Duration,
     /// Whether the states include every one of the posix model's plain kinds.
     pub is_exhaustive: bool,
+    /// Whether some state of a disk was recovered in the sandbox, and not in a guest.
+    pub has_left_guest: bool,
     /// The hangs that a second try did not show again.
     unconfirmed_hangs: Vec<String>,
     /// Whether something has shown that no finding of this run could be believed.
@@ -174,7 +179,7 @@ impl RunResults {
 
     /// Adds a state. A violation of a kind that is new must have been confirmed.
     pub fn add_state(&mut self, case: &CrashCase, judged: JudgedState) {
-        let JudgedState { violations, stakes, logs, times } = judged;
+        let JudgedState { violations, stakes, logs, is_inferred, times } = judged;
         let is_kept = |kept: &CrashCase| Arc::ptr_eq(&kept.history, &case.history);
         self.states.push(CheckedState {
             phase: case.phase,
@@ -182,6 +187,7 @@ impl RunResults {
             is_of_kept_recording: self.recorded.as_ref().is_some_and(is_kept),
             treatment: case.recording.treatment(&case.state),
             kinds: violations.iter().map(|violation| violation.kind).collect(),
+            is_inferred,
             times,
         });
         self.coverage.add(case, stakes);
@@ -214,6 +220,14 @@ impl RunResults {
                 logs: logs.clone(),
             }),
         }
+    }
+
+    /// Whether a violation would become a finding of its own, and not be counted with another.
+    pub fn is_new_finding(&self, violation: &Violation) -> bool {
+        let signature = signature(&self.scenario_name, violation);
+        let mut of_kind = self.findings.iter().filter(|it| it.violation.kind == violation.kind);
+        of_kind.clone().count() < FINDINGS_PER_KIND_MAX
+            && of_kind.all(|it| it.signature != signature)
     }
 
     pub fn has_found(&self, kind: Kind) -> bool {

@@ -114,17 +114,27 @@ struct Fiemap {
 }
 
 #[repr(C)]
-#[derive(Default)]
-struct FiemapExtent {
-    logical: u64,
-    physical: u64,
-    length: u64,
+#[derive(Clone, Default)]
+pub struct FiemapExtent {
+    pub logical: u64,
+    pub physical: u64,
+    pub length: u64,
     reserved_wide: [u64; 2],
-    flags: u32,
+    pub flags: u32,
     reserved: [u32; 3],
 }
 
 fn extents(file: &File) -> io::Result<Vec<FileExtent>> {
+    let placed = all_extents(file)?.into_iter().filter(|it| it.flags & EXTENT_UNPLACED == 0);
+    let extents = placed.map(|extent| FileExtent {
+        file_offset: extent.logical,
+        disk_bytes: extent.physical..extent.physical + extent.length,
+    });
+    Ok(extents.collect())
+}
+
+/// A file's extents as the kernel gives them, in order.
+pub fn all_extents(file: &File) -> io::Result<Vec<FiemapExtent>> {
     let mut found = Vec::new();
     let mut start = 0;
     loop {
@@ -135,11 +145,7 @@ fn extents(file: &File) -> io::Result<Vec<FileExtent>> {
             return Err(io::Error::last_os_error());
         }
         let mapped = &map.extents[..map.mapped as usize];
-        let placed = mapped.iter().filter(|extent| extent.flags & EXTENT_UNPLACED == 0);
-        found.extend(placed.map(|extent| FileExtent {
-            file_offset: extent.logical,
-            disk_bytes: extent.physical..extent.physical + extent.length,
-        }));
+        found.extend_from_slice(mapped);
         match mapped.last() {
             Some(last) if last.flags & EXTENT_LAST == 0 => start = last.logical + last.length,
             _ => return Ok(found),

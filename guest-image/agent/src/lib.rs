@@ -16,6 +16,7 @@ pub mod guest;
 mod identity;
 mod intercept;
 mod link;
+pub mod listing;
 mod network;
 mod posix;
 pub mod probe;

@@ -12,6 +12,8 @@ use crashfarm_core::activity::Batch;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::listing::Listing;
+
 /// The guest's address on QEMU's user network.
 pub const GUEST_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 15);
 
@@ -21,6 +23,10 @@ pub const SYNC_ATTRIBUTE: &str = "user.crashfarm.sync";
 
 /// The `filesystem` of a [`Mount`] that the controller serves by FUSE.
 pub const POSIX: &str = "posix";
+
+/// The `filesystem` of a [`Mount`] that lies in a sandbox's memory, where the controller has put its
+/// files. The `options` are its size in bytes.
+pub const COPY: &str = "copy";
 
 /// Where a machine whose root is the host's shows the host's files alone. Reading them there is
 /// no use of them that a finding needs to carry.
@@ -50,6 +56,8 @@ pub fn volume_serial(volume: usize) -> String {
 pub struct Setup {
     /// The host's folders that are the layers of a sandbox's root, lowest first.
     pub folders: Vec<OsString>,
+    /// How many volumes a sandbox keeps room for in its memory.
+    pub volumes: usize,
     /// Whether the host's files lie below the root's layers.
     pub has_host_root: bool,
     /// The user who owns the files of posix volumes. `None` is root.
@@ -180,6 +188,12 @@ pub enum Request {
     FileValues {
         volume: usize,
     },
+    /// Asks for the files of every volume, which no process may be using. For each volume,
+    /// `skipped` has in order the inodes that are neither looked at nor entered.
+    ListFiles {
+        skipped: Vec<Vec<u64>>,
+        with_content: bool,
+    },
     /// Asks of each volume whether it has changed since the last such request.
     Usage,
     /// Asks for the kernel's messages since `Open`.
@@ -279,6 +293,8 @@ pub enum Answer {
     IsSettled(bool),
     Text(String),
     Usage(Vec<VolumeUsage>),
+    /// One for each volume, or why some file cannot be listed as it is.
+    Listings(Result<Vec<Listing>, String>),
     Layout(Vec<FileLayout>),
     FileValues(Vec<(String, String)>),
 }

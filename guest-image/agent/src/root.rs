@@ -30,7 +30,7 @@ pub struct Root {
     /// The folders of the base that the root shows too, each with its place in the root.
     shared: Vec<(String, &'static str)>,
     /// The volumes that the current root has mount points for.
-    entered_for: Option<Vec<Mount>>,
+    entered_for: Option<Vec<String>>,
 }
 
 impl Root {
@@ -51,12 +51,13 @@ impl Root {
 
     /// Leaves the agent in a root, and an IPC namespace, that no session has changed.
     pub fn refresh(&mut self, mounts: &[Mount]) -> Result<()> {
-        if self.entered_for.as_deref() != Some(mounts) || self.is_written()? {
+        let paths = Some(mounts.iter().map(|mount| mount.path.clone()).collect());
+        if self.entered_for != paths || self.is_written()? {
             if self.entered_for.take().is_some() {
                 self.leave()?;
             }
             self.enter(mounts)?;
-            self.entered_for = Some(mounts.to_vec());
+            self.entered_for = paths;
         }
         // SAFETY: only unsharing the file table can invalidate another thread's descriptors.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWIPC) }?;

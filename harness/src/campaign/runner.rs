@@ -117,10 +117,11 @@ impl Campaign<'_> {
             let meter = ProgressMeter::new(&scenario.name, seed.0, self.logs_progress);
             let outcome =
                 engine::run(self.engine, scenario, seed, limits, &|step| meter.show(step));
-            drop(meter);
+            meter.hint("shrinking and storing what it found");
             let is_kept = is_worth_keeping(&outcome);
             let stored = if is_kept { self.store_run(&outcome, limits) } else { Ok(()) };
 
+            drop(meter);
             let mut invocation = invocation.lock();
             let verdict = (!outcome.results.is_cut_short()).then(|| outcome.results.verdict());
             invocation.queue.finish_run(index, began.elapsed().as_secs_f64(), verdict);

@@ -16,7 +16,7 @@ use crate::scenario::Scenario;
 /// Where scenarios run on this host.
 #[derive(Args)]
 pub struct Host {
-    /// Where scenarios with posix volumes run; the others always get a guest
+    /// Where the target runs; real filesystems are always recorded and mounted in a guest
     #[arg(long, value_enum, default_value_t = MachineChoice::Auto)]
     pub machine: MachineChoice,
     #[command(flatten)]
@@ -25,11 +25,11 @@ pub struct Host {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum MachineChoice {
-    /// In the sandbox if this host allows one, and else in a guest
+    /// In the sandbox where this host allows one and it is faster, and else in a guest
     Auto,
     /// In a guest, so that nothing of the target runs on the host
     Vm,
-    /// In the sandbox, or not at all
+    /// In the sandbox as far as it can; a host that allows none is an error
     Sandbox,
 }
 
@@ -62,41 +62,34 @@ impl Host {
         &self,
         scenarios: &[Scenario],
         cache: Cache,
-        options: EngineOptions,
+        mut options: EngineOptions,
     ) -> Result<Engine, Failure> {
-        let has_posix = scenarios.iter().any(Scenario::is_posix);
-        let sandbox = if has_posix { self.sandbox(&cache, &options)? } else { None };
-        match sandbox {
-            Some(sandbox) if scenarios.iter().all(Scenario::is_posix) => {
-                Ok(Engine::new(sandbox, cache, options))
+        options.prefers_sandbox = self.machine == MachineChoice::Sandbox;
+        let sandbox = (self.machine != MachineChoice::Vm)
+            .then(|| SandboxBackend::new(cache.clone(), options.binary.clone()));
+        let sandbox = match sandbox.transpose() {
+            Ok(Some(sandbox)) if scenarios.iter().all(Scenario::is_posix) => {
+                return Ok(Engine::new(sandbox, cache, options));
             }
-            sandbox => {
-                let kernel = self.guests.kernel(&cache)?;
-                let engine = self.guests.engine(cache, kernel, options)?;
-                Ok(sandbox.into_iter().fold(engine, Engine::with_posix_backend))
+            Ok(sandbox) => sandbox,
+            Err(obstacle) if options.prefers_sandbox => {
+                return Err(Failure::Harness(obstacle.into()));
             }
-        }
-    }
-
-    /// `None` if a guest is to do the sandbox's work.
-    fn sandbox(
-        &self,
-        cache: &Cache,
-        options: &EngineOptions,
-    ) -> Result<Option<SandboxBackend>, Failure> {
-        if self.machine == MachineChoice::Vm {
-            return Ok(None);
-        }
-        match SandboxBackend::new(cache.clone(), options.binary.clone()) {
-            Ok(sandbox) => Ok(Some(sandbox)),
-            Err(obstacle) if self.machine == MachineChoice::Sandbox => {
-                Err(Failure::Harness(obstacle.into()))
+            Err(obstacle) if scenarios.iter().any(Scenario::is_posix) => {
+                eprintln!("note: using a guest, since {obstacle}");
+                None
             }
             Err(obstacle) => {
-                eprintln!("note: using a guest, since {obstacle}");
-                Ok(None)
+                options.why_guest = Some(obstacle.to_string());
+                None
             }
+        };
+        if sandbox.is_some() && self.guests.kernel.is_some() && !options.prefers_sandbox {
+            options.why_guest = Some("`--kernel` names the kernel to recover under".to_owned());
         }
+        let kernel = self.guests.kernel(&cache)?;
+        let engine = self.guests.engine(cache, kernel, options)?;
+        Ok(sandbox.into_iter().fold(engine, Engine::with_posix_backend))
     }
 }
 

@@ -6,6 +6,7 @@ pub mod filesystem;
 pub mod fuse;
 pub mod host_folder;
 pub mod image_file;
+pub mod listed;
 mod live_tree;
 pub mod nbd;
 mod recorder;

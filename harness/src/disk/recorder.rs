@@ -210,6 +210,10 @@ impl Recorder {
         }))
     }
 
+    pub fn volumes(&self) -> &[Volume] {
+        &self.volumes
+    }
+
     pub fn is_posix(&self) -> bool {
         !self.log.lock().trees.is_empty()
     }

@@ -25,6 +25,10 @@ pub struct CheckResult {
     pub times: StateTimes,
     /// They are fetched only if there is a violation.
     pub logs: Logs,
+    /// Whether it is a state of disks that was recovered in the sandbox.
+    pub has_left_guest: bool,
+    /// Whether what was seen comes from the recovery of another state, which had the same files.
+    pub is_inferred: bool,
     /// Whether the logs suggest that a program died for want of an instruction.
     may_lack_instruction: bool,
     /// Whether `setup` was run again after the crash, and failed.
@@ -32,13 +36,17 @@ pub struct CheckResult {
 }
 
 impl CheckResult {
+    pub(super) fn new(times: StateTimes, has_left_guest: bool) -> CheckResult {
+        CheckResult { times, has_left_guest, ..CheckResult::default() }
+    }
+
     pub fn has(&self, kind: Kind) -> bool {
         self.violations.iter().any(|violation| violation.kind == kind)
     }
 
     pub(super) fn into_judged(self) -> JudgedState {
-        let CheckResult { violations, stakes, logs, times, .. } = self;
-        JudgedState { violations, stakes, logs, times }
+        let CheckResult { violations, stakes, logs, is_inferred, times, .. } = self;
+        JudgedState { violations, stakes, logs, is_inferred, times }
     }
 
     /// Keeps the logs of the session that has shown its violations, if there are any.
@@ -67,7 +75,7 @@ impl CheckResult {
     }
 }
 
-fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
+pub(super) fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
     let began = Instant::now();
     let result = work();
     *total += began.elapsed();
@@ -75,9 +83,20 @@ fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
 }
 
 impl PreparedScenario<'_> {
-    /// Builds a crash state's disks, recovers from them, and judges the result.
+    /// Builds a crash state's volumes, recovers from them, and judges the result. A warm check is
+    /// made at native speed, if a run of the scenario has shown that it can be.
     pub fn check_state(&self, case: &CrashCase, boot: Boot) -> Result<CheckResult> {
+        if let Some(sandbox) = self.engine.sandbox_for(self.scenario).filter(|_| boot == Boot::Warm)
+            && let Ok(files) = self.files_of(case)?
+        {
+            return self.check_files(&sandbox, case, &files);
+        }
         Ok(self.check_and_record(case, boot, false)?.0)
+    }
+
+    /// Checks a state on a warm machine like the one that recorded it, and on volumes of its kind.
+    pub fn check_on_own_volumes(&self, case: &CrashCase) -> Result<CheckResult> {
+        Ok(self.check_and_record(case, Boot::Warm, false)?.0)
     }
 
     /// Checks a state on a new machine with long timeouts. Every finding, and every replay, rests
@@ -113,22 +132,34 @@ impl PreparedScenario<'_> {
     ) -> Result<(CheckResult, Option<Recording>)> {
         let mut found = CheckResult::default();
         let images = timed(&mut found.times.build, || case.volumes())?;
-        let mut session = timed(&mut found.times.boot, || self.open(images, boot, record))?;
-        let running = self.mount_and_recover(&session, case, &mut found)?;
+        let session = timed(&mut found.times.boot, || self.open(images, boot, record))?;
+        let (session, recording) = self.check_in(session, case, record, &mut found)?;
+        // A machine with another processor must not join the idle ones.
+        if boot != Boot::Confirming(Cpu::Max) {
+            timed(&mut found.times.clean_up, || self.close(session))?;
+        }
+        Ok((found, recording))
+    }
+
+    /// Makes every check of a state in a new session that holds it. Returns the session to close.
+    pub(super) fn check_in(
+        &self,
+        mut session: Session,
+        case: &CrashCase,
+        record: bool,
+        found: &mut CheckResult,
+    ) -> Result<(Session, Option<Recording>)> {
+        let running = self.mount_and_recover(&session, case, found)?;
         let recording =
             (record && found.violations.is_empty()).then(|| session.end_recording()).transpose()?;
         if let Some(running) =
             running.filter(|_| case.checks.write_after && found.violations.is_empty())
         {
             let began = Instant::now();
-            session = self.check_more_writes(session, running, case, &mut found)?;
+            session = self.check_more_writes(session, running, case, found)?;
             found.times.write_after = began.elapsed();
         }
-        // A machine with another processor must not join the idle ones.
-        if boot != Boot::Confirming(Cpu::Max) {
-            timed(&mut found.times.clean_up, || self.close(session))?;
-        }
-        Ok((found, recording))
+        Ok((session, recording))
     }
 
     /// Mounts the crashed disks of a new session, and goes on as `recover` does.
@@ -180,12 +211,16 @@ impl PreparedScenario<'_> {
         case: &CrashCase,
         found: &mut CheckResult,
     ) -> Result<()> {
+        self.judge_seen(case, found);
+        found.keep_logs(session)
+    }
+
+    pub(super) fn judge_seen(&self, case: &CrashCase, found: &mut CheckResult) {
         let (promise, cut) = (case.promise(self.scenario.promise), case.history_cut());
         timed(&mut found.times.judge, || {
             found.violations = judge(&case.history, promise, cut, &found.seen);
             found.stakes = Stakes::of(&case.history, promise, cut, found.seen.dump.as_ref());
         });
-        found.keep_logs(session)
     }
 
     /// Starts the target, and goes on as `inspect` does. Returns it if it started.

@@ -1,9 +1,10 @@
 //! `crash.by: power-cut`: make a few recordings, then check many crash states of each.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use crashfarm_core::{Checks, CrashCase, Phase, Reason};
 use parking_lot::Mutex;
 
@@ -17,6 +18,8 @@ use crate::workload::Length;
 
 /// A further worker pays for its boot only if it gets about this many states.
 const STATES_PER_WORKER_MIN: u64 = 4;
+/// How many states may wait between a guest and its sandbox. Each is slow on some of them.
+const STATES_AHEAD: usize = 2;
 /// One in this many of the first states gets more writes after its recovery, and half as many of
 /// the later ones.
 const WRITE_AFTER_EVERY: u64 = 3;
@@ -47,26 +50,45 @@ pub fn check_all(
     states: u64,
     checks: impl Fn(u64) -> Checks + Sync,
 ) {
-    let has_recoveries = run.prepared.scenario.recovery_depth() > 0;
-    let (queue, began) = (Mutex::new((0..states, queue)), Instant::now());
+    let (scenario, began) = (run.prepared.scenario, Instant::now());
+    let has_recoveries = scenario.recovery_depth() > 0;
+    run.choose_machine(states, checks(0));
+    let has_stages = !scenario.is_posix() && run.prepared.engine.sandbox_for(scenario).is_some();
+    let queue = Mutex::new((0..states, queue));
     let next = || {
         let (indexes, queue) = &mut *queue.lock();
         let next = indexes.next().and_then(|index| Some((index, queue.next()?)));
-        let next = next.filter(|_| !run.is_over())?;
+        let (index, case) = next.filter(|_| !run.is_over())?;
         run.results().is_exhaustive = queue.is_exhaustive() && !has_recoveries;
-        Some(next)
-    };
-    let work = || -> Result<()> {
-        while let Some((index, case)) = next() {
-            let case = CrashCase { checks: checks(index), ..case? };
-            run.check(&case, has_recoveries && case.phase == Phase::Workload, index as usize);
-        }
-        Ok(())
+        let case = case.map_err(|error| run.results().add_reason(anyhow!(error).into())).ok()?;
+        Some((index as usize, CrashCase { checks: checks(index), ..case }))
     };
     in_parallel(workers_for(run, states), || {
-        work().unwrap_or_else(|error| run.results().add_reason(error.into()))
+        let cases = std::iter::from_fn(&next);
+        // The states of a recovery come up in between, and need the guest too.
+        if has_stages && !has_recoveries {
+            return check_in_stages(run, cases);
+        }
+        for (index, case) in cases {
+            run.check(&case, has_recoveries && case.phase == Phase::Workload, index);
+        }
     });
     run.results().check_time += began.elapsed();
+}
+
+/// Checks states in their order, with the guest a few states ahead of the sandbox.
+fn check_in_stages(run: &Run<'_>, cases: impl Iterator<Item = (usize, CrashCase)> + Send) {
+    let (hand_over, handed) = mpsc::sync_channel(STATES_AHEAD);
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            cases.take_while(|_| run.admit_state()).try_for_each(|(index, case)| {
+                hand_over.send((run.first_stage(&case, false), index, case)).ok()
+            })
+        });
+        for (staged, index, case) in handed.into_iter().take_while(|_| !run.is_stopped()) {
+            run.enter(&case, staged.and_then(|staged| run.second_stage(&case, staged)), index);
+        }
+    });
 }
 
 fn workers_for(run: &Run<'_>, states: u64) -> usize {

@@ -8,10 +8,13 @@ use crashfarm_core::{Volumes, text};
 use crashfarm_image::RootImage;
 use parking_lot::Mutex;
 
+use super::recoveries::Recoveries;
 use super::shared::Engine;
+use super::surveys::Surveys;
 use crate::callers::Callers;
 use crate::cancel::Cancel;
 use crate::disk::Recorder;
+use crate::disk::listed::SentBytes;
 use crate::machine::{MachineFailure, MachineSpec, Session};
 use crate::scenario::Scenario;
 use crate::settings::{Cpu, Volume};
@@ -28,6 +31,9 @@ pub struct PreparedScenario<'a> {
     pub(super) target: Box<dyn Target>,
     /// The layers of the machine's root, lowest first.
     pub(super) root: Vec<RootImage>,
+    pub(super) surveys: Surveys,
+    pub(super) recoveries: Recoveries,
+    sent_bytes: Mutex<Option<Arc<SentBytes>>>,
     callers: Arc<Mutex<Callers>>,
 }
 
@@ -66,7 +72,27 @@ impl<'a> PreparedScenario<'a> {
         let target = scenario.target.build(scenario.common(), access);
         let guest = scenario.guest.clone();
         let callers = Arc::new(Mutex::new(Callers::new(move |path| guest.host_path(path))));
-        Self { scenario, spec, cancel: cancel.clone(), engine, target, root, callers }
+        let (cancel, (surveys, recoveries, sent_bytes)) = (cancel.clone(), Default::default());
+        Self {
+            scenario,
+            spec,
+            cancel,
+            engine,
+            target,
+            root,
+            surveys,
+            recoveries,
+            sent_bytes,
+            callers,
+        }
+    }
+
+    /// Where the bytes that guests send of their files are kept.
+    pub(super) fn sent_bytes(&self) -> Result<Arc<SentBytes>> {
+        match &mut *self.sent_bytes.lock() {
+            Some(made) => Ok(made.clone()),
+            none => Ok(none.insert(Arc::new(SentBytes::new(self.engine.cache.dir())?)).clone()),
+        }
     }
 
     pub fn mounts(&self) -> Vec<Mount> {
@@ -85,43 +111,54 @@ impl<'a> PreparedScenario<'a> {
 
     /// A machine with these disks in its drives, not yet mounted. The images do not change.
     pub fn open(&self, images: Volumes, boot: Boot, is_recorded: bool) -> Result<Session> {
-        let (mut spec, mut timeouts) = (self.spec.clone(), self.scenario.timeouts.clone());
+        let volumes = self.scenario.volumes.values().cloned().collect();
+        self.open_on(&self.spec, volumes, images, boot, is_recorded)
+    }
+
+    /// Like `open`, with another spec and other volumes than the scenario's.
+    pub(super) fn open_on(
+        &self,
+        spec: &MachineSpec,
+        volumes: Vec<Volume>,
+        images: Volumes,
+        boot: Boot,
+        is_recorded: bool,
+    ) -> Result<Session> {
+        let (mut spec, mut timeouts) = (spec.clone(), self.scenario.timeouts.clone());
         if let Boot::Confirming(cpu) = boot {
             spec.cpu = spec.cpu.max(cpu);
             timeouts.start.0 *= CONFIRMING_TIMEOUT_FACTOR;
             timeouts.op.0 *= CONFIRMING_TIMEOUT_FACTOR;
             timeouts.check.0 *= CONFIRMING_TIMEOUT_FACTOR;
         }
-        let idle = (boot == Boot::Warm).then(|| self.engine.pool.take(&spec)).flatten();
-        let backend = self.engine.backend_for(self.scenario);
+        let idle = (boot == Boot::Warm).then(|| self.engine.pool_for(&spec).take(&spec)).flatten();
+        let backend = self.engine.backend_of(&spec);
         let machine = idle.map_or_else(|| backend.start(&spec, &self.cancel), Ok)?;
-        let session =
-            Session::new(machine, self.recorder(images)?, timeouts, is_recorded, &self.cancel)?;
+        let recorder = Recorder::new(volumes, images, self.engine.cache.dir())?;
+        let session = Session::new(machine, recorder, timeouts, is_recorded, &self.cancel)?;
         if is_recorded && self.scenario.is_posix() {
             session.watch_calls(self.callers.clone());
         }
         Ok(session)
     }
 
-    fn recorder(&self, images: Volumes) -> Result<Arc<Recorder>> {
-        let volumes = self.scenario.volumes.values().cloned().collect();
-        Ok(Recorder::new(volumes, images, self.engine.cache.dir())?)
-    }
-
     /// Kills what runs in a session, and mounts its disks again with a fresh root. Nothing that was
     /// written to them is lost.
     pub(super) fn remount(&self, session: Session, is_new_boot: bool) -> Result<Session> {
         let (recorder, timeouts) = (session.recorder().clone(), session.timeouts.clone());
-        let machine = session.close()?;
-        let recorder = self.recorder(recorder.take()?.volumes_at_end())?;
+        let (is_copied, machine) = (session.is_copied, session.close()?);
+        let (volumes, images) = (recorder.volumes().to_vec(), recorder.take()?.volumes_at_end());
+        let recorder = Recorder::new(volumes, images, self.engine.cache.dir())?;
         let mut session = Session::new(machine, recorder, timeouts, false, &self.cancel)?;
-        session.is_new_boot = is_new_boot;
+        (session.is_new_boot, session.is_copied) = (is_new_boot, is_copied);
         self.mount_sound(session)
     }
 
     /// Cleans up after a session, and keeps its machine for the next.
     pub fn close(&self, session: Session) -> Result<()> {
-        session.close().map(|machine| self.engine.pool.put(self.spec.clone(), machine))
+        session
+            .close()
+            .map(|machine| self.engine.pool_for(&self.spec).put(self.spec.clone(), machine))
     }
 
     /// Mounts disks that no crash has touched in a warm machine.

@@ -1,5 +1,6 @@
 //! One run under way: checking its states from several workers, and entering the results.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use crashfarm_core::{
     CrashCase, History, JudgedState, Kind, Phase, PlanRequest, Reason, Recording, RunResults, Seed,
-    Violation, Volumes,
+    Violation, Volumes, signature,
 };
 use parking_lot::{Mutex, MutexGuard};
 
@@ -15,7 +16,7 @@ use super::blame::Suspects;
 use super::check::CheckResult;
 use super::clean_restart::CleanRestart;
 use super::driver::WorkloadResult;
-use super::prepared::{Boot, PreparedScenario};
+use super::prepared::PreparedScenario;
 use super::value_sizes::ValueLimit;
 use crate::cancel::Cancel;
 use crate::machine::MachineFailure;
@@ -81,8 +82,11 @@ pub struct Run<'a> {
     results: &'a Mutex<RunResults>,
     /// How many more states may be checked. The rounds of a real crash do not count.
     quota: AtomicU64,
-    /// Held while a kind of violation is confirmed, so that other workers need not do so too.
-    confirming: Mutex<()>,
+    /// How many states have had their files taken to a sandbox.
+    pub(super) states_staged: AtomicU64,
+    /// What cold boots have shown, by the signatures that were suspected. It is held while one is
+    /// under way, so that other workers need not boot too.
+    confirmed: Mutex<HashMap<Vec<String>, Vec<Violation>>>,
 }
 
 impl<'a> Run<'a> {
@@ -102,7 +106,8 @@ impl<'a> Run<'a> {
             observer,
             results,
             quota: quota.into(),
-            confirming: Mutex::default(),
+            states_staged: AtomicU64::new(0),
+            confirmed: Mutex::default(),
             base: Volumes::Disks(Vec::new()),
             suspects: Mutex::default(),
             clean_restart: OnceLock::new(),
@@ -155,16 +160,20 @@ impl<'a> Run<'a> {
 
     /// Whether no more states are to be checked. Ask only when there is one that could be.
     pub fn is_over(&self) -> bool {
-        let mut results = self.results();
-        let is_over = self.quota.load(Ordering::Relaxed) == 0
-            || self.limits.cancel.is_cancelled()
-            || results.must_stop()
-            || self.prepared.engine.options.fail_fast && results.is_decided();
+        let is_over = self.quota.load(Ordering::Relaxed) == 0 || self.is_stopped();
         if !is_over && self.limits.is_spent() {
-            results.add_reason(Reason::OutOfTime);
+            self.results().add_reason(Reason::OutOfTime);
             return true;
         }
         is_over
+    }
+
+    /// Whether even a state that has been begun is not worth finishing.
+    pub(super) fn is_stopped(&self) -> bool {
+        let results = self.results();
+        self.limits.cancel.is_cancelled()
+            || results.must_stop()
+            || self.prepared.engine.options.fail_fast && results.is_decided()
     }
 
     /// Does `work` again if a machine fails it. It must leave nothing half done.
@@ -181,25 +190,35 @@ impl<'a> Run<'a> {
         work()
     }
 
-    /// Enters a checked state. If it shows a kind of violation that is new, what counts is what a
-    /// cold boot shows.
+    /// Enters a checked state. If it shows something new, what counts is what a cold boot shows.
     pub fn confirm_and_enter(&self, case: &CrashCase, mut found: CheckResult) -> Result<()> {
-        let times = found.times;
-        tracing::debug!(?times, "checked a state");
+        let (times, has_left_guest) = (found.times, found.has_left_guest);
+        tracing::debug!(?times, found.is_inferred, "checked a state");
         if !self.drop_slips(case, &mut found)? {
             return Ok(());
         }
-        let has_new_kind = || found.violations.iter().any(|it| !self.results().has_found(it.kind));
-        let _turn = has_new_kind().then(|| self.confirming.lock());
-        if has_new_kind() {
-            (self.observer)(Progress::Doing("confirming on a cold boot"));
-            let suspected = std::mem::take(&mut found.violations);
-            found = self.with_retries(|| self.prepared.confirm(case, &suspected))?;
-            if !self.drop_slips(case, &mut found)? {
-                return Ok(());
+        // What the sandbox shows of a disk never becomes a finding by itself.
+        let is_new = |violation: &Violation| match has_left_guest {
+            true => self.results().is_new_finding(violation),
+            false => !self.results().has_found(violation.kind),
+        };
+        let mut confirmed = found.violations.iter().any(is_new).then(|| self.confirmed.lock());
+        if let Some(confirmed) = confirmed.as_mut().filter(|_| found.violations.iter().any(is_new))
+        {
+            let name = &self.prepared.scenario.name;
+            let signatures = Vec::from_iter(found.violations.iter().map(|it| signature(name, it)));
+            match confirmed.get(&signatures).filter(|_| has_left_guest) {
+                Some(in_guest) => found.violations = in_guest.clone(),
+                None => {
+                    found = self.confirm(case, &found)?;
+                    if !self.drop_slips(case, &mut found)? {
+                        return Ok(());
+                    }
+                    if !found.violations.is_empty() {
+                        confirmed.insert(signatures, found.violations.clone());
+                    }
+                }
             }
-            let hang = suspected.iter().find(|it| it.kind == Kind::Hang && !found.has(Kind::Hang));
-            hang.into_iter().for_each(|hang| self.results().add_unconfirmed_hang(hang));
         }
         if found.violations.iter().any(Violation::is_after_more_writes) {
             // It would tell nothing new, and may cost a timeout each time.
@@ -208,6 +227,7 @@ impl<'a> Run<'a> {
         (self.observer)(Progress::Checked(found.violations.first().map(|it| it.kind)));
         self.suspects.lock().add(self.prepared.scenario, case, &found.violations);
         let mut results = self.results();
+        results.has_left_guest |= has_left_guest;
         results.add_state(case, JudgedState { times, ..found.into_judged() });
         if let Phase::Recovery { .. } = case.phase {
             let faults = results.faults.iter_mut().zip(&self.prepared.scenario.faults);
@@ -217,18 +237,44 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
+    fn confirm(&self, case: &CrashCase, suspected: &CheckResult) -> Result<CheckResult> {
+        (self.observer)(Progress::Doing("confirming on a cold boot"));
+        let found = self.with_retries(|| self.prepared.confirm(case, &suspected.violations));
+        let found = found.map_err(|error| match error.downcast_ref() {
+            Some(Reason::NotConfirmed(kind, text)) if suspected.has_left_guest => {
+                self.disagreement(format!("only the sandbox shows this {kind}: {text}")).into()
+            }
+            _ => error,
+        })?;
+        let hangs = suspected.violations.iter().filter(|it| it.kind == Kind::Hang);
+        let vanished = hangs.filter(|_| !found.has(Kind::Hang));
+        vanished.for_each(|hang| self.results().add_unconfirmed_hang(hang));
+        Ok(found)
+    }
+
+    /// Counts one more state against the run's quota. Returns false if it is not to be checked.
+    pub(super) fn admit_state(&self) -> bool {
+        let take_one = |left: u64| left.checked_sub(1);
+        !self.is_over()
+            && self.quota.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one).is_ok()
+    }
+
     /// Checks a state and enters it. With `crash_recovery`, states of its recovery follow.
     /// `index` tells it from the run's other states.
     pub fn check(&self, case: &CrashCase, crash_recovery: bool, index: usize) {
-        let take_one = |left: u64| left.checked_sub(1);
-        if self.is_over()
-            || self.quota.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one).is_err()
-        {
-            return;
+        if self.admit_state() {
+            let staged = self.first_stage(case, crash_recovery);
+            self.enter(case, staged.and_then(|staged| self.second_stage(case, staged)), index);
         }
-        let boot = if self.prepared.engine.options.cold { Boot::Cold } else { Boot::Warm };
-        let checked =
-            self.with_retries(|| self.prepared.check_and_record(case, boot, crash_recovery));
+    }
+
+    /// Enters what came of checking a state, and goes on to the states of its recovery, if any.
+    pub(super) fn enter(
+        &self,
+        case: &CrashCase,
+        checked: Result<(CheckResult, Option<Recording>)>,
+        index: usize,
+    ) {
         let ended = checked.and_then(|(found, recovery)| {
             self.confirm_and_enter(case, found)?;
             recovery.map_or(Ok(()), |recovery| self.check_recovery(case, recovery, index))

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crashfarm_core::posix::Tree;
 use crashfarm_image::{Cache, Kernel, Key, RootImage, RootSpec};
 use parking_lot::Mutex;
 
-use crate::machine::{Backend, MachineKind, Pool};
+use crate::machine::{Backend, MachineKind, MachineSpec, Pool};
 use crate::scenario::Scenario;
 
 #[derive(Clone, Debug)]
@@ -21,23 +21,45 @@ pub struct EngineOptions {
     pub cold: bool,
     /// Whether a run ends as soon as its verdict is known.
     pub fail_fast: bool,
+    /// Whether a state is judged by an earlier recovery, if that had the same files.
+    pub infers: bool,
+    /// Whether states of disks are recovered in the sandbox even where that is no faster.
+    pub prefers_sandbox: bool,
+    /// Why they never are, as the rest of a sentence for a run that would gain by it.
+    pub why_guest: Option<String>,
 }
 
 impl EngineOptions {
     /// The options for one warm worker that checks every state.
     pub fn new(binary: PathBuf) -> EngineOptions {
-        EngineOptions { binary, jobs: 1, cold: false, fail_fast: false }
+        EngineOptions {
+            binary,
+            jobs: 1,
+            cold: false,
+            fail_fast: false,
+            infers: true,
+            prefers_sandbox: false,
+            why_guest: None,
+        }
+    }
+
+    fn pool(&self) -> Pool {
+        Pool::new(if self.cold { 0 } else { self.jobs })
     }
 }
+
+/// The spec of the sandboxes that check a scenario's states at native speed, or why none does.
+pub(super) type Trial = Result<MachineSpec, String>;
 
 pub struct Engine {
     pub options: EngineOptions,
     /// Its folder also takes the unnamed temporary files: /tmp is often memory, and recordings are large.
     pub cache: Cache,
     pub(super) backend: Box<dyn Backend>,
-    /// It takes the place of `backend` for scenarios with posix volumes.
-    posix_backend: Option<Box<dyn Backend>>,
-    pub(super) pool: Pool,
+    pool: Pool,
+    /// It takes the place of `backend` wherever the volumes are trees of files.
+    sandboxes: Option<(Box<dyn Backend>, Pool)>,
+    trials: Mutex<Vec<(Scenario, Trial)>>,
     /// The root that was built for each scenario, by its name.
     roots: Mutex<BTreeMap<String, (Scenario, RootImage)>>,
     /// The host's folders that have been listed already, for posix volumes that are copies of them.
@@ -46,26 +68,61 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(backend: impl Backend + 'static, cache: Cache, options: EngineOptions) -> Engine {
-        let pool = Pool::new(if options.cold { 0 } else { options.jobs });
+        let pool = options.pool();
         let (backend, roots) = (Box::new(backend), Mutex::default());
         Engine {
             options,
             cache,
             backend,
-            posix_backend: None,
+            sandboxes: None,
+            trials: Mutex::default(),
             pool,
             roots,
             folders: BTreeMap::new(),
         }
     }
 
-    /// Gives the scenarios with posix volumes a backend of their own.
+    /// Adds a backend for the scenarios with posix volumes, and for files brought out of disks.
     pub fn with_posix_backend(self, backend: impl Backend + 'static) -> Engine {
-        Engine { posix_backend: Some(Box::new(backend)), ..self }
+        Engine { sandboxes: Some((Box::new(backend), self.options.pool())), ..self }
+    }
+
+    pub(super) fn has_sandbox(&self) -> bool {
+        self.sandboxes.is_some()
+    }
+
+    fn machines(&self, has_trees: bool) -> (&dyn Backend, &Pool) {
+        match &self.sandboxes {
+            Some((backend, pool)) if has_trees => (&**backend, pool),
+            _ => (&*self.backend, &self.pool),
+        }
+    }
+
+    pub(super) fn backend_of(&self, spec: &MachineSpec) -> &dyn Backend {
+        self.machines(spec.has_posix_volumes()).0
+    }
+
+    pub(super) fn pool_for(&self, spec: &MachineSpec) -> &Pool {
+        self.machines(spec.has_posix_volumes()).1
+    }
+
+    pub(super) fn trial_of(&self, scenario: &Scenario) -> Option<Trial> {
+        self.trials.lock().iter().find(|(of, _)| of == scenario).map(|(_, trial)| trial.clone())
+    }
+
+    pub(super) fn set_trial(&self, scenario: &Scenario, trial: Trial) {
+        let mut trials = self.trials.lock();
+        trials.retain(|(of, _)| of != scenario);
+        trials.push((scenario.clone(), trial));
+    }
+
+    /// The spec of the sandboxes that check a scenario's states at native speed, if any do.
+    pub(super) fn sandbox_for(&self, scenario: &Scenario) -> Option<MachineSpec> {
+        self.trial_of(scenario)?.ok()
     }
 
     pub(super) fn backend_for(&self, scenario: &Scenario) -> &dyn Backend {
-        self.posix_backend.as_deref().filter(|_| scenario.is_posix()).unwrap_or(&*self.backend)
+        self.machines(scenario.is_posix()).0
     }
 
     pub fn machine_kind(&self, scenario: &Scenario) -> Option<MachineKind> {
@@ -84,6 +141,18 @@ impl Engine {
         if let Some((_, root)) = kept.filter(|(of, root)| of == scenario && root.path.exists()) {
             return Ok(root);
         }
+        let root = self.backend_for(scenario).build_root(&self.root_spec(scenario)?)?;
+        self.roots.lock().insert(scenario.name.clone(), (scenario.clone(), root.clone()));
+        Ok(root)
+    }
+
+    /// The same files, for a sandbox that recovers the states of a scenario's disks.
+    pub(super) fn sandbox_root_of(&self, scenario: &Scenario) -> Result<RootImage> {
+        let (backend, _) = self.sandboxes.as_ref().context("there is no sandbox")?;
+        backend.build_root(&self.root_spec(scenario)?)
+    }
+
+    fn root_spec(&self, scenario: &Scenario) -> Result<RootSpec> {
         let guest = &scenario.guest;
         let mut spec = RootSpec {
             rootfs: guest.rootfs.clone().filter(|_| !guest.has_host_root()),
@@ -94,9 +163,7 @@ impl Engine {
             on_host: guest.has_host_root(),
         };
         scenario.target.install(&mut spec, &self.options.binary)?;
-        let root = self.backend_for(scenario).build_root(&spec)?;
-        self.roots.lock().insert(scenario.name.clone(), (scenario.clone(), root.clone()));
-        Ok(root)
+        Ok(spec)
     }
 
     /// A hash of every file that a scenario takes from the host, libraries included. Of a host

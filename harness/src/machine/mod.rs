@@ -17,7 +17,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use crashfarm_agent::protocol::Setup;
-use crashfarm_core::word_enum;
+use crashfarm_core::posix::Tree;
+use crashfarm_core::{Inode, word_enum};
 use crashfarm_image::{HostView, Kernel, Key, RootImage, RootSpec};
 
 use crate::cancel::Cancel;
@@ -72,6 +73,7 @@ impl MachineSpec {
     pub fn setup(&self) -> Setup {
         Setup {
             folders: Vec::new(),
+            volumes: self.volumes.len(),
             has_host_root: self.host_view().is_some(),
             user: self.user.clone(),
             // The agent must see each answer of a server, to send the stores to mappings first.
@@ -108,6 +110,18 @@ pub trait Machine: Send + Sync {
 
     /// Swaps the disks that its volumes show. Between sessions there are none.
     fn attach(&self, disks: Option<Arc<Recorder>>);
+
+    /// Puts a copy of each volume's files in its memory, for the next sessions to mount. Returns
+    /// whether it could. No session may have anything mounted meanwhile.
+    fn copy_in(&self, _: &[Tree]) -> bool {
+        false
+    }
+
+    /// For each tree of the last `copy_in`, the files that programs have opened since. `None` if
+    /// that is not known.
+    fn opened_files(&self) -> Option<Vec<Vec<Inode>>> {
+        None
+    }
 
     /// Where the controller reaches the port of its spec.
     fn address(&self) -> Option<SocketAddr>;

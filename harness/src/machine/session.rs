@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use crashfarm_agent::protocol::{
-    Answer, Exit, FileLayout, Mount, Notice, Refusal, Request, Selection, Spawn, Stream,
+    Answer, COPY, Exit, FileLayout, Mount, Notice, POSIX, Refusal, Request, Selection, Spawn,
+    Stream,
 };
 use crashfarm_core::{Event, Mark, Reason, Recording, Symptom, TargetFailure, text};
 use parking_lot::Mutex;
@@ -39,6 +40,8 @@ pub struct Session {
     pub is_recorded: bool,
     /// Whether programs are to see a new boot id, as they would after a power cut.
     pub is_new_boot: bool,
+    /// Whether programs use the machine's own copy of the files. The recorder then sees no call.
+    pub is_copied: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -119,11 +122,20 @@ impl Session {
             timeouts,
             is_recorded,
             is_new_boot: true,
+            is_copied: false,
         })
     }
 
     /// The first thing to do in a session.
-    pub fn mount(&self, mounts: Vec<Mount>) -> Result<Result<(), Unmountable>> {
+    pub fn mount(&self, mut mounts: Vec<Mount>) -> Result<Result<(), Unmountable>> {
+        // The files may have been brought out of a disk.
+        let trees = self.recorder.volumes().iter().filter(|_| self.recorder.is_posix());
+        for (mount, volume) in mounts.iter_mut().zip(trees) {
+            (mount.filesystem, mount.options) = match self.is_copied {
+                true => (COPY.to_owned(), volume.size.0.to_string()),
+                false => (POSIX.to_owned(), String::new()),
+            };
+        }
         let agent = self.machine.agent();
         let open = Request::Open {
             mounts: mounts.clone(),

@@ -83,8 +83,14 @@ pub fn headline(entry: &RunEntry) -> String {
         (Verdict::Inconclusive, _) => ("INCONCLUSIVE", String::new()),
     };
     let (states, acks) = (count(entry.states_checked, "state"), count(entry.acks(), "ack"));
+    let inferred = match entry.states_inferred {
+        0 => String::new(),
+        inferred => {
+            format!(" ({} recovered, {inferred} inferred)", entry.states_checked - inferred)
+        }
+    };
     format!(
-        "{verdict} {} (seed {}){remark}: {states} and {acks} checked in {:.1} s",
+        "{verdict} {} (seed {}){remark}: {states} and {acks} checked in {:.1} s{inferred}",
         entry.name, entry.seed, entry.seconds.total
     )
 }

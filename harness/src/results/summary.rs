@@ -81,6 +81,9 @@ pub struct RunEntry {
     #[serde(default)]
     pub machine: Option<MachineKind>,
     pub states_checked: u64,
+    /// How many of those were judged by another state's recovery. The rest were recovered.
+    #[serde(default)]
+    pub states_inferred: u64,
     /// How many acks came before the cut of some state, over all recordings.
     pub acks_checked: u64,
     /// How many of those some state could really have lost. The first release did not count them.
@@ -282,8 +285,9 @@ impl RunEntry {
             expect: outcome.scenario.expect.clone(),
             as_expected: results.is_as_expected(),
             caught_on_other_seed: false,
-            machine: outcome.machine,
+            machine: results.has_left_guest.then_some(MachineKind::Sandbox).or(outcome.machine),
             states_checked: results.states.len() as u64,
+            states_inferred: results.states.iter().filter(|it| it.is_inferred).count() as u64,
             acks_checked: results.coverage.acks_before_cuts(),
             acks_at_stake: Some(results.coverage.acks_at_stake()),
             ops_failed: results.operations.failed,

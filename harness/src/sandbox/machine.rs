@@ -16,10 +16,12 @@ use crashfarm_agent::caller::Snapshots;
 use crashfarm_agent::fuse::DIRECT_BYTES_MAX;
 use crashfarm_agent::protocol::{Setup, encode};
 use crashfarm_agent::{descriptors, sandbox};
-use crashfarm_core::text;
+use crashfarm_core::posix::Tree;
+use crashfarm_core::{Inode, text};
 use crashfarm_image::HostView;
 use parking_lot::Mutex;
 
+use super::copy::{self, VolumeCopy};
 use crate::disk::Recorder;
 use crate::disk::fuse::Connection;
 use crate::machine::{Agent, FuseServers, Machine, MachineFailure, Owners, Starvation};
@@ -37,6 +39,10 @@ pub struct Sandbox {
     /// The agent's line. The sandbox ends when it closes.
     link: UnixStream,
     servers: Arc<FuseServers>,
+    /// One for each volume, once one is needed. `None` if they could not be made or changed.
+    copies: Mutex<Option<Vec<VolumeCopy>>>,
+    /// The sandbox's base, as the controller reaches it.
+    base: PathBuf,
     address: Option<SocketAddr>,
     stderr: Log,
     /// It is disconnected once the sandbox has ended, and `stderr` is whole.
@@ -56,7 +62,8 @@ impl Sandbox {
             .stderr(Stdio::piped())
             .spawn()
             .with_context(|| format!("starting {}", binary.display()))?;
-        let processes = PathBuf::from(format!("/proc/{}/root/{}", keeper.id(), sandbox::PROCESSES));
+        let base = PathBuf::from(format!("/proc/{}/root", keeper.id()));
+        let processes = base.join(sandbox::PROCESSES);
 
         let (stderr, (running, ended)) = (Log::default(), mpsc::channel());
         let mut sink = stderr.clone();
@@ -69,7 +76,8 @@ impl Sandbox {
         serve_mounts(files, servers.clone(), processes.clone());
 
         let agent = Agent::connect(link.try_clone()?, Starvation::of_all_in(processes))?;
-        let sandbox = Sandbox { agent, link, servers, address, stderr, ended: Mutex::new(ended) };
+        let (copies, ended) = (Mutex::new(Some(Vec::new())), Mutex::new(ended));
+        let sandbox = Sandbox { agent, link, servers, copies, base, address, stderr, ended };
         match sandbox.agent.await_ready(START_TIMEOUT) {
             Ok(()) => Ok(sandbox),
             Err(error) => {
@@ -77,6 +85,14 @@ impl Sandbox {
                 Err(MachineFailure(cause)).context("starting the sandbox")
             }
         }
+    }
+
+    fn hold(&self, mut copies: Vec<VolumeCopy>, trees: &[Tree]) -> io::Result<Vec<VolumeCopy>> {
+        for volume in copies.len()..trees.len() {
+            copies.push(VolumeCopy::new(&self.base.join(sandbox::room_of(volume)))?);
+        }
+        copies.iter_mut().zip(trees).try_for_each(|(copy, tree)| copy.hold(tree))?;
+        Ok(copies)
     }
 
     fn last_words(&self) -> Option<String> {
@@ -111,6 +127,21 @@ impl Machine for Sandbox {
 
     fn attach(&self, disks: Option<Arc<Recorder>>) {
         self.servers.attach(disks);
+    }
+
+    fn copy_in(&self, trees: &[Tree]) -> bool {
+        if !trees.iter().all(copy::fits) {
+            return false;
+        }
+        let mut copies = self.copies.lock();
+        // The host may have run out of inotify's watches, or a tree may hold a device.
+        let complain = |error: &io::Error| tracing::warn!("a sandbox goes on by FUSE: {error}");
+        *copies = copies.take().and_then(|it| self.hold(it, trees).inspect_err(complain).ok());
+        copies.is_some()
+    }
+
+    fn opened_files(&self) -> Option<Vec<Vec<Inode>>> {
+        self.copies.lock().as_mut()?.iter_mut().map(VolumeCopy::opened).collect()
     }
 
     fn address(&self) -> Option<SocketAddr> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Tree;
 use super::node::{Body, Node, TYPE_BITS};
 use crate::call::{Action, Entry, Inode};
+use crate::payloads::Source;
 use crate::posix::content::Content;
 
 impl Tree {
@@ -36,6 +37,16 @@ impl Tree {
             Action::Sync { .. } | Action::Fail { .. } => {}
         }
         action.entries().for_each(|it| self.node_mut(it.folder).modified_nanos = unix_nanos);
+    }
+
+    /// Gives a file some bytes of any store. Its time stays as it is.
+    pub fn place(&mut self, inode: Inode, Source { bytes, store, offset }: Source<'_>) {
+        let index = self.stores.iter().position(|it| Arc::ptr_eq(it, store)).unwrap_or_else(|| {
+            self.stores.push(store.clone());
+            self.stores.len() - 1
+        });
+        let unix_nanos = self.node(inode).modified_nanos;
+        self.change_content(inode, unix_nanos, |it| it.write(bytes, Some((index, offset))));
     }
 
     fn change_content(&mut self, inode: Inode, unix_nanos: i64, change: impl FnOnce(&mut Content)) {

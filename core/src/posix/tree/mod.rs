@@ -14,7 +14,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::call::{Entry, FileName, Inode};
-use crate::payloads::Payloads;
+use crate::payloads::{Payloads, Source};
 use crate::text;
 use node::TYPE_BITS;
 pub use node::{Body, FOLDER_MODE, Node};
@@ -60,6 +60,15 @@ impl Tree {
         let content = self.node(inode).content().ok_or(io::ErrorKind::InvalidInput)?;
         let mut bytes = vec![0; content.size().saturating_sub(start).min(length as u64) as usize];
         content.read(&self.stores, start, &mut bytes).map(|()| bytes)
+    }
+
+    /// Where a file's bytes are, in order. What lies between is zeroes.
+    pub fn sources(&self, inode: Inode) -> impl Iterator<Item = Source<'_>> {
+        self.node(inode).content().into_iter().flat_map(|content| content.sources(&self.stores))
+    }
+
+    pub fn stores(&self) -> &[Arc<dyn Payloads>] {
+        &self.stores
     }
 
     /// Reads a whole file.

@@ -6,6 +6,7 @@ mod disk;
 mod file_calls;
 mod journal;
 mod kernel_log;
+mod lister;
 mod refusals;
 mod relay;
 mod session;
@@ -30,6 +31,7 @@ use crate::caller::Snapshots;
 use crate::filter::{Action, Filter};
 use crate::fuse::{HOST_MOUNT, Served};
 use crate::link::Link;
+use crate::listing::Listing;
 use crate::posix::{self, PosixVolumes};
 use crate::protocol::{self, AGENT_PORT, Answer, GUEST_ADDRESS, Mount, RELAY_PORT, Request, Setup};
 use crate::root::Root;
@@ -37,6 +39,7 @@ use crate::serve::{Agent, Handled, Machine, MountOf};
 use crate::{intercept, network};
 use boot::Disks;
 use busy_machine::BusyMachine;
+use lister::Lister;
 use relay::Relay;
 use session::Session;
 
@@ -91,14 +94,27 @@ struct Guest {
 impl Guest {
     fn relay(&mut self, volume: usize, path: &str, is_recorded: bool) -> Result<Relay> {
         let served = Served::Volume(volume);
+        let owner = self.owner()?;
         let port = match self.ports.entry(volume) {
             Entry::Occupied(port) => port.into_mut(),
             Entry::Vacant(slot) => slot.insert(Arc::new(boot::open_port(&served.port_name())?)),
         };
-        let user = self.setup.user.as_deref().map(Account::find).transpose()?;
-        let owner = user.map_or((0, 0), |user| (user.uid, user.gid));
         let snapshots = is_recorded.then(|| Snapshots::new("/proc".into()));
         Relay::mount(served, path, port.clone(), owner, snapshots)
+    }
+
+    /// The user and the group that the target runs as.
+    fn owner(&self) -> Result<(u32, u32)> {
+        let user = self.setup.user.as_deref().map(Account::find).transpose()?;
+        Ok(user.map_or((0, 0), |user| (user.uid, user.gid)))
+    }
+
+    fn list_files(&mut self, skipped: &[Vec<u64>], with_content: bool) -> Result<Vec<Listing>> {
+        let owner = self.owner()?.0;
+        let volumes = self.session()?.mounted.iter().zip(skipped);
+        volumes
+            .map(|((_, mount), skipped)| Lister { mount, skipped, with_content, owner }.list())
+            .collect()
     }
 
     fn session(&mut self) -> Result<&mut Session> {
@@ -159,6 +175,12 @@ impl Machine for Guest {
                 })));
             }
             Request::Expose { .. } if self.setup.relayed_port.is_some() => {}
+            Request::ListFiles { skipped, with_content } => {
+                let listings = self.list_files(&skipped, with_content);
+                return Ok(Handled::Now(Answer::Listings(
+                    listings.map_err(|it| format!("{it:#}")),
+                )));
+            }
             Request::Reset => fs::write("/proc/sysrq-trigger", "b")?,
             request => {
                 let session = self.session.as_mut().context("no session is open")?;

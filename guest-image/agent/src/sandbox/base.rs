@@ -64,6 +64,10 @@ impl Base {
         Ok(Base { top: File::open("/")?, layers })
     }
 
+    pub fn top(&self) -> &File {
+        &self.top
+    }
+
     /// Opens a new FUSE connection.
     pub fn open_fuse(&self) -> Result<File> {
         let device = openat(&self.top, FUSE, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());

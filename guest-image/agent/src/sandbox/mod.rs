@@ -6,6 +6,7 @@
 mod base;
 mod confine;
 mod keeper;
+mod room;
 
 use std::convert::Infallible;
 use std::io::{self, stdin, stdout};
@@ -19,12 +20,13 @@ use crate::filter::Action;
 use crate::fuse::{self, DIRECT_BYTES_MAX, HOST_MOUNT, Served};
 use crate::link::Link;
 use crate::posix::{self, PosixVolumes};
-use crate::protocol::{Answer, Mount, Request};
+use crate::protocol::{Answer, COPY, Mount, POSIX, Request};
 use crate::root::Root;
 use crate::serve::{Agent, Handled, Machine};
 use crate::{descriptors, intercept, network};
 use base::Base;
 pub use base::PROCESSES;
+pub use room::room_of;
 
 /// The name under which the crashfarm binary is a sandbox.
 pub const NAME: &str = "crashfarm-sandbox";
@@ -39,6 +41,7 @@ fn run() -> Result<Infallible> {
     keeper::enter_namespaces(stdin().as_fd())?;
     let (link, requests, setup) = Link::open(stdin().as_fd().try_clone_to_owned()?.into())?;
     let base = Base::enter(&setup.folders)?;
+    (0..setup.volumes).try_for_each(room::make)?;
     // Without privileges, overlayfs can keep its notes only in attributes of the user.
     let root = Root::new(base.layers.clone(), setup.has_host_root, &["userxattr"])?;
     let volumes = PosixVolumes::default();
@@ -57,8 +60,7 @@ fn run() -> Result<Infallible> {
 struct Sandbox {
     base: Base,
     volumes: PosixVolumes,
-    /// The paths of the session's volumes.
-    mounted: Vec<String>,
+    mounted: Vec<Mount>,
 }
 
 impl Sandbox {
@@ -74,17 +76,23 @@ impl Sandbox {
 impl Machine for Sandbox {
     fn open(&mut self, mounts: &[Mount], _: bool) -> Result<()> {
         for (index, mount) in mounts.iter().enumerate() {
-            if !mount.is_posix() {
-                bail!("a sandbox has no disk for {}", mount.filesystem);
+            match &*mount.filesystem {
+                POSIX => self.mount(Served::Volume(index), &mount.path)?,
+                COPY => room::show(&self.base, index, &mount.path, mount.options.parse()?)?,
+                other => bail!("a sandbox has no disk for {other}"),
             }
-            self.mount(Served::Volume(index), &mount.path)?;
-            self.mounted.push(mount.path.clone());
+            self.mounted.push(mount.clone());
         }
         Ok(())
     }
 
     fn close(&mut self) -> Result<()> {
-        self.mounted.drain(..).try_for_each(|path| fuse::unmount(&path))
+        self.mounted.drain(..).try_for_each(|Mount { path, filesystem, .. }| {
+            if filesystem == COPY {
+                room::widen(&path)?;
+            }
+            fuse::unmount(&path)
+        })
     }
 
     fn start(&self, command: &mut Command, user: Option<&Account>) -> io::Result<Child> {
