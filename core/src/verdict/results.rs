@@ -50,6 +50,8 @@ pub struct CheckedState {
     pub treatment: Option<UnflushedPolicy>,
     /// The kinds of its violations; none if it passed.
     pub kinds: Vec<Kind>,
+    /// Whether it was judged by the recovery of another state, which had the same files.
+    pub is_inferred: bool,
     pub times: StateTimes,
 }
 
@@ -68,6 +70,7 @@ pub struct JudgedState {
     pub stakes: Stakes,
     /// They are fetched only if there is a violation.
     pub logs: Logs,
+    pub is_inferred: bool,
     pub times: StateTimes,
 }
 
@@ -119,6 +122,8 @@ pub struct RunResults {
     pub is_exhaustive: bool,
     /// Whether `--fail-fast` left states unchecked.
     pub has_failed_fast: bool,
+    /// Whether some state of a disk was recovered in the sandbox, and not in a guest.
+    pub has_left_guest: bool,
     /// The kinds of violation that have shown. One finding may stand for several.
     kinds: BTreeSet<Kind>,
     /// The hangs that a second try did not show again.
@@ -187,13 +192,14 @@ impl RunResults {
 
     /// Adds a state. A violation of a kind that is new must have been confirmed.
     pub fn add_state(&mut self, case: &CrashCase, judged: JudgedState) {
-        let JudgedState { violations, stakes, logs, times } = judged;
+        let JudgedState { violations, stakes, logs, is_inferred, times } = judged;
         self.states.push(CheckedState {
             phase: case.phase,
             cut: case.state.cut,
             history: Arc::downgrade(&case.history),
             treatment: case.recording.treatment(&case.state),
             kinds: violations.iter().map(|violation| violation.kind).collect(),
+            is_inferred,
             times,
         });
         self.coverage.add(case, stakes);
@@ -227,6 +233,14 @@ impl RunResults {
             finding.examples.push((number, failing));
         }
         self.kinds.insert(kind);
+    }
+
+    /// Whether a violation would become a finding of its own, and not be counted with another.
+    pub fn is_new_finding(&self, violation: &Violation) -> bool {
+        let signature = signature(&self.scenario_name, violation);
+        let mut of_kind = self.findings.iter().filter(|it| it.violation.kind == violation.kind);
+        of_kind.clone().count() < FINDINGS_PER_KIND_MAX
+            && of_kind.all(|it| it.signature != signature)
     }
 
     pub fn has_found(&self, kind: Kind) -> bool {

@@ -120,10 +120,12 @@ impl Campaign<'_> {
             let is_kept = is_worth_keeping(&outcome);
             if is_kept {
                 triage::find_causes(self.engine, &mut outcome, limits, self.shrink, observer);
+                meter.hint("shrinking and storing what it found");
             }
             drop(meter);
             let stored = if is_kept { self.store_run(&outcome, limits) } else { Ok(()) };
 
+            drop(meter);
             let mut invocation = invocation.lock();
             let verdict = (!outcome.results.is_cut_short()).then(|| outcome.results.verdict());
             invocation.queue.finish_run(index, began.elapsed().as_secs_f64(), verdict);

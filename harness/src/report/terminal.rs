@@ -86,8 +86,14 @@ pub fn headline(entry: &RunEntry) -> String {
     };
     let states = count(entry.states_checked, "state");
     let acks = entry.acks().map(|acks| format!(" and {}", count(acks, "ack"))).unwrap_or_default();
+    let inferred = match entry.states_inferred {
+        0 => String::new(),
+        inferred => {
+            format!(" ({} recovered, {inferred} inferred)", entry.states_checked - inferred)
+        }
+    };
     format!(
-        "{verdict} {} (seed {}){remark}: {states}{acks} checked in {:.1} s",
+        "{verdict} {} (seed {}){remark}: {states}{acks} checked in {:.1} s{inferred}",
         entry.name, entry.seed, entry.seconds.total
     )
 }
