@@ -1,4 +1,4 @@
-# Whether `explain` blames the right file for each planted bug. Not part of `make test`.
+# Whether a run names the right cause for each planted bug. Not part of `make test`.
 
 .PHONY: explain-check
 

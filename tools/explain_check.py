@@ -1,16 +1,14 @@
-"""Prints which file `explain` blames for each of minidb's planted bugs, and whether it is right."""
+"""Prints the causes that a run names for each of minidb's planted bugs, and whether they are right."""
 
 import argparse
-import json
 import re
-import subprocess
 import sys
 from pathlib import Path
 
-from runs import Runner, print_table
+from runs import Entry, Runner, print_table
 
 PREFIX = "minidb-bug-"
-RIGHT_MIN = 10
+RIGHT_SHARE_MIN = 0.9
 
 WAL = r"/wal/minidb-wal/\d+\.wal"
 DATA = r"/data/minidb/(base/\d+/\d+\.(heap|index)|catalog)"
@@ -34,22 +32,17 @@ TO_BLAME = {
 }
 
 
-def first_finding(runner: Runner, bug: str, seed: str) -> Path | None:
-    """A bug that has been recorded in this folder before is only explained again."""
-    summary = runner.folder / bug / "summary.json"
-    if not summary.exists():
-        runner.run(
-            bug, PREFIX + bug, "--seed", seed, "--jobs", "1", "--fail-fast", "--shrink", "0s"
-        )
-    findings = json.loads(summary.read_text())["scenarios"][0]["findings"]
-    return summary.parent / findings[0]["path"] if findings else None
+def proven_causes(entry: Entry) -> list[Entry]:
+    causes = [finding.get("cause") for finding in entry["findings"]]
+    return [cause for cause in causes if cause and cause["proven"]]
 
 
-def verdict(bug: str, files: list[str]) -> str:
-    if not files:
-        return "cannot tell"
-    is_right = all(re.fullmatch(TO_BLAME[bug], file) for file in files)
-    return "right file" if is_right else "wrong file"
+def verdict(bug: str, entry: Entry) -> str:
+    causes = proven_causes(entry)
+    if not causes:
+        return "cannot tell" if entry["findings"] else "not caught"
+    is_right = all(re.fullmatch(TO_BLAME[bug], cause["path"]) for cause in causes)
+    return "right" if is_right else "wrong"
 
 
 def main() -> int:
@@ -58,25 +51,19 @@ def main() -> int:
     parser.add_argument("bugs", nargs="*", default=list(TO_BLAME))
     parser.add_argument("--out", type=Path, help="a folder for the results, or one to go on in")
     parser.add_argument("--seed", default="1")
-    parser.add_argument("--shrink", default="0s", help="time for shrinking each finding first")
     arguments = parser.parse_intermixed_args()
     runner = Runner(arguments.crashfarm, arguments.out, "explain-check")
+    scenarios = [PREFIX + bug for bug in arguments.bugs]
     rows = []
-    for bug in arguments.bugs:
-        finding = first_finding(runner, bug, arguments.seed)
-        if finding is None:
-            rows.append([bug, "not caught", "", ""])
-            continue
-        command = [arguments.crashfarm, "explain", "--shrink", arguments.shrink, str(finding)]
-        said = subprocess.check_output(command, text=True)
-        files = re.findall(r"^Cause: (.*)$", said, re.MULTILINE)
-        evidence = re.findall(r"^Evidence: (.*)\.$", said, re.MULTILINE)
-        rows.append([bug, verdict(bug, files), ", ".join(files), "".join(evidence)])
-    print_table(["bug", "verdict", "files named", "evidence"], rows)
+    for entry in runner.run("bugs", *scenarios, "--seed", arguments.seed):
+        bug = entry["name"].removeprefix(PREFIX)
+        named = [f"{cause['type']}, `{cause['path']}`" for cause in proven_causes(entry)]
+        rows.append([f"`{bug}`", verdict(bug, entry), len(entry["findings"]), "; ".join(named)])
+    print_table(["bug", "verdict", "findings", "proven causes"], rows)
     verdicts = [row[1] for row in rows]
-    right, wrong = verdicts.count("right file"), verdicts.count("wrong file")
+    right, wrong = verdicts.count("right"), verdicts.count("wrong")
     print(f"{right} of {len(rows)} right, {wrong} wrong")
-    return int(wrong > 0 or len(rows) - right > len(TO_BLAME) - RIGHT_MIN)
+    return int(wrong > 0 or right < RIGHT_SHARE_MIN * len(rows))
 
 
 if __name__ == "__main__":

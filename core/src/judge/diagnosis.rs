@@ -146,7 +146,12 @@ fn value_of<'a>(key: &KeyHistory<'a>, op: usize) -> Option<&'a str> {
     key.writers.iter().find(|(writer, _)| *writer == op).and_then(|(_, value)| *value)
 }
 
-fn summarize(comparison: &Comparison<'_>, cut: Position, kind: Kind, mut rows: Vec<(Damage, Difference)>) -> Violation {
+fn summarize(
+    comparison: &Comparison<'_>,
+    cut: Position,
+    kind: Kind,
+    mut rows: Vec<(Damage, Difference)>,
+) -> Violation {
     rows.sort_by_key(|(_, row)| row.op);
     let mut keys: BTreeMap<Damage, Vec<&str>> = BTreeMap::new();
     rows.iter().for_each(|(damage, row)| keys.entry(*damage).or_default().push(&row.key));
@@ -166,6 +171,5 @@ fn summarize(comparison: &Comparison<'_>, cut: Position, kind: Kind, mut rows: V
         }
         _ => format!("{ops} acknowledged and lost: {damage}"),
     };
-    Violation::new(kind, summary, "")
-        .with_differences(rows.into_iter().map(|(_, row)| row).collect())
+    Violation::new(kind, summary, "").with_differences(rows.into_iter().map(|(_, row)| row))
 }

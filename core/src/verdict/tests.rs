@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::fault::{Effect, FaultReport};
-use super::finding::signature;
+use super::finding::{Finding, signature};
 use super::reason::Reason;
+use super::regroup::{Explained, regroup};
 use super::results::{JudgedState, RunResults, Verdict};
 use crate::case::CrashCase;
 use crate::history::{History, Op, OpEnd, OpOutcome};
@@ -180,4 +181,29 @@ fn an_error_keeps_the_reason_that_it_was_made_from() {
     assert_eq!(Reason::from(anyhow::Error::from(Reason::OutOfMemory)), Reason::OutOfMemory);
     let other = anyhow::anyhow!("no space").context("recording");
     assert_eq!(Reason::from(other), Reason::Harness("recording: no space".to_owned()));
+}
+
+#[test]
+fn findings_are_regrouped_by_cause_and_no_failing_state_is_lost() {
+    let mut results = RunResults::new("s", Promise::Durable, Expect::Pass);
+    let (lost, phantom) = (Kind::LostAck, Kind::Phantom);
+    for kind in [lost, lost, phantom, lost, lost, Kind::NoStart] {
+        add(&mut results, &case(2), &[(kind, "text")]);
+    }
+    let alike = results.findings;
+    let cause = |name: &str, states: &[(usize, u64)]| Explained {
+        finding: Finding { signature: name.to_owned(), ..alike[0].clone() },
+        states: states.to_vec(),
+    };
+    let causes = vec![
+        cause("rare", &[(0, 1)]),
+        cause("common", &[(0, 2), (0, 4), (1, 3)]),
+        cause("new", &[]),
+    ];
+    let findings = regroup(alike.clone(), causes, 6);
+
+    let states = Vec::from_iter(findings.iter().map(|it| Vec::from_iter(it.states.clone())));
+    assert_eq!(states, [vec![1], vec![2, 3, 4, 5], vec![7], vec![6]]);
+    assert_eq!(findings[1].symptoms.len(), 2);
+    assert_eq!(findings[3].signature, alike[2].signature);
 }

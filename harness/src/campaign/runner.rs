@@ -122,7 +122,6 @@ impl Campaign<'_> {
                 triage::find_causes(self.engine, &mut outcome, limits, self.shrink, observer);
                 meter.hint("shrinking and storing what it found");
             }
-            drop(meter);
             let stored = if is_kept { self.store_run(&outcome, limits) } else { Ok(()) };
 
             drop(meter);

@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering;
 
 use anyhow::{Result, bail};
-use crashfarm_core::{Checks, CrashCase, Reason, Recording};
+use crashfarm_core::{Checks, CrashCase, Reason, Recording, Violation};
 
 use super::check::CheckResult;
 use super::native::StateFiles;
@@ -20,8 +20,8 @@ const CROSS_CHECK_EVERY: u64 = 32;
 pub enum Staged {
     /// It was checked on its own volumes. It comes with what its recovery wrote, if that was wanted.
     Checked(CheckResult, Option<Recording>),
-    /// Its files are for a sandbox. If it is one of the sample, a guest has checked it too.
-    Files { sandbox: MachineSpec, files: StateFiles, in_guest: Option<CheckResult> },
+    /// Its files are for a sandbox. If it is one of the sample, `in_guest` is what a guest found.
+    Files { sandbox: MachineSpec, files: StateFiles, in_guest: Vec<Violation> },
 }
 
 impl Run<'_> {
@@ -35,11 +35,8 @@ impl Run<'_> {
             let turn = self.states_staged.fetch_add(1, Ordering::Relaxed);
             let is_sampled = !scenario.is_posix() && turn % CROSS_CHECK_EVERY == 1;
             let check = || self.with_retries(|| prepared.check_on_own_volumes(&plain(case)));
-            return Ok(Staged::Files {
-                sandbox,
-                files,
-                in_guest: is_sampled.then(check).transpose()?,
-            });
+            let in_guest = if is_sampled { check()?.violations } else { Vec::new() };
+            return Ok(Staged::Files { sandbox, files, in_guest });
         }
         let boot = if prepared.engine.options.cold { Boot::Cold } else { Boot::Warm };
         let (found, recovery) =
@@ -52,12 +49,11 @@ impl Run<'_> {
         case: &CrashCase,
         staged: Staged,
     ) -> Result<(CheckResult, Option<Recording>)> {
-        let (sandbox, files, in_guest) = match staged {
+        let (sandbox, files, suspected) = match staged {
             Staged::Checked(found, recovery) => return Ok((found, recovery)),
             Staged::Files { sandbox, files, in_guest } => (sandbox, files, in_guest),
         };
         let found = self.with_retries(|| self.prepared.check_files(&sandbox, case, &files))?;
-        let suspected = in_guest.map(|it| it.violations).unwrap_or_default();
         if found.violations.is_empty() && !suspected.is_empty() {
             let confirmed =
                 self.with_retries(|| self.prepared.confirm(&plain(case), &suspected))?;

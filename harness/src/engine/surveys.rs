@@ -17,12 +17,13 @@ pub type Listings = Result<Vec<Listing>, String>;
 
 /// It is filled by the first worker that needs it, while the others wait.
 type Slot<T> = Arc<Mutex<Option<T>>>;
+type Slots<K, T> = Mutex<Vec<(K, Slot<T>)>>;
 
 #[derive(Default)]
 pub struct Surveys {
-    recordings: Mutex<Vec<(Weak<DiskRecording>, Slot<Survey>)>>,
+    recordings: Slots<Weak<DiskRecording>, Survey>,
     /// Several recordings start from the same disks.
-    starts: Mutex<Vec<(Vec<Image>, Slot<Arc<Listings>>)>>,
+    starts: Slots<Vec<Image>, Arc<Listings>>,
 }
 
 impl Surveys {
@@ -53,11 +54,7 @@ pub fn nothing_untouched(volumes: usize) -> Survey {
     (0..volumes).map(|_| Untouched::default()).collect()
 }
 
-fn slot<K: Clone, T>(
-    slots: &Mutex<Vec<(K, Slot<T>)>>,
-    key: &K,
-    are_same: impl Fn(&K, &K) -> bool,
-) -> Slot<T> {
+fn slot<K: Clone, T>(slots: &Slots<K, T>, key: &K, are_same: impl Fn(&K, &K) -> bool) -> Slot<T> {
     let mut slots = slots.lock();
     let index = slots.iter().position(|(known, _)| are_same(known, key)).unwrap_or_else(|| {
         slots.push((key.clone(), Slot::default()));

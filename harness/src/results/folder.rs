@@ -242,7 +242,7 @@ impl ResultsFolder {
     pub fn add(&self, entry: RunEntry) -> Result<()> {
         // Even if the journal fails, the exit code must know of the run.
         self.state.lock().insert(&self.plan, entry.clone())?;
-        let event = JournalEvent::Run(entry);
+        let event = JournalEvent::Run(entry.into());
         self.retry_after_sweep(|state| state.journal.append(self.time_spent(), &event))?;
         self.retry_after_sweep(|state| {
             state.not_in_summary += 1;

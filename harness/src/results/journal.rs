@@ -24,7 +24,7 @@ pub enum JournalEvent {
     /// An invocation begins: the first, or one that resumes.
     Begin(RunPlan),
     /// A run has ended. It replaces an earlier one of the same scenario and seed.
-    Run(RunEntry),
+    Run(Box<RunEntry>),
     End {
         finished: bool,
         notes: Vec<String>,
@@ -126,7 +126,7 @@ fn apply(past: Option<JournalContents>, line: Line<JournalEvent>) -> Result<Jour
         }
         (Some(mut past), JournalEvent::Run(entry)) => {
             check(&past.plan, &entry)?;
-            past.entries.push(entry);
+            past.entries.push(*entry);
             past
         }
         (Some(past), JournalEvent::End { finished, notes }) => {
@@ -157,7 +157,7 @@ mod tests {
     use crashfarm_core::Verdict;
 
     fn run(seed: u64) -> JournalEvent {
-        JournalEvent::Run(entry("a", seed, Verdict::Pass, &[]))
+        JournalEvent::Run(entry("a", seed, Verdict::Pass, &[]).into())
     }
 
     fn written(events: &[JournalEvent]) -> Vec<u8> {
@@ -197,7 +197,8 @@ mod tests {
         assert!(refusal(&bytes).contains("line 2 is damaged"));
         assert!(refusal(&written(&[begin(), run(12)])).contains("not in the plan"));
         let detail = Some("../secret".to_owned());
-        let escape = JournalEvent::Run(RunEntry { detail, ..entry("a", 10, Verdict::Pass, &[]) });
+        let escape =
+            JournalEvent::Run(RunEntry { detail, ..entry("a", 10, Verdict::Pass, &[]) }.into());
         assert!(refusal(&written(&[begin(), escape])).contains("outside the folder"));
     }
 }

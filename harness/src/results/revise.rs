@@ -29,7 +29,7 @@ pub fn revise_finding(
         past.entries.into_iter().map(|run| ((run.name.clone(), run.seed), run)).collect();
     for mut run in latest.into_values() {
         if revise(&mut run) {
-            journal.append(past.time_spent, &JournalEvent::Run(run))?;
+            journal.append(past.time_spent, &JournalEvent::Run(run.into()))?;
         }
     }
     let path = folder.join(SUMMARY);

@@ -25,7 +25,13 @@ fn causes_by(program: &Program, breaks: Rule<'_>, is_fault_blamed: bool) -> Vec<
     let acks = recording.events().filter(|(_, event)| matches!(event, Event::Ack { .. }));
     let op = |(at, _)| {
         let end = Some(OpEnd { at, outcome: OpOutcome::Acked });
-        Op { client: String::new(), writes: Default::default(), tried: Position(0), end }
+        Op {
+            client: String::new(),
+            writes: Default::default(),
+            tried: Position(0),
+            end,
+            read_at: None,
+        }
     };
     let history = Arc::new(History { ops: acks.map(op).collect(), ..History::default() });
     let violations = |case: &CrashCase| {

@@ -19,6 +19,9 @@ const SURPLUS_ACKS_COUNTED: usize = 5;
 /// Redis answers a delete with the number of keys that it has removed.
 const REDIS_DELETE_ACKS: [&str; 2] = [":0", ":1"];
 
+/// The answers that a request may get, each with what it means.
+type Answers = Vec<(Meaning, Expected)>;
+
 pub struct LineConnection<'a> {
     config: &'a Requests,
     session: &'a Session,
@@ -61,10 +64,7 @@ impl<'a> LineConnection<'a> {
     }
 
     /// The lines to send, and the answers that may come. Of two that end on one line, the first counts.
-    fn prepare(
-        &self,
-        request: &Request,
-    ) -> Result<(&'a str, Vec<(Meaning, Expected)>), regex_lite::Error> {
+    fn prepare(&self, request: &Request) -> Result<(&'a str, Answers), regex_lite::Error> {
         let (config, pairs) = (self.config, &request.pairs);
         let expect = |answer: &Answer| Expected::new(answer, pairs, request.verb == Verb::Get);
         let fail = config.fail.as_ref().map(|fail| Expected::failure(fail, pairs)).transpose()?;

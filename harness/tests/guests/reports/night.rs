@@ -36,6 +36,7 @@ fn long_run(scratch: &Path) -> RunOutcome {
             cut: recorder.note(Event::Ack { op }).next(),
             history: Arc::downgrade(&history),
             treatment: None,
+            is_inferred: false,
             kinds: Vec::from_iter((op % 10 == 0).then_some(Kind::LostAck)),
             times: StateTimes {
                 recover: Duration::from_millis(op as u64 + 1),
