@@ -14,6 +14,7 @@ mod minimise;
 mod model;
 mod payloads;
 pub mod posix;
+mod search;
 mod sectors;
 mod seed;
 mod state;
@@ -23,4 +24,4 @@ mod verdict;
 mod words;
 
 pub use {block::*, call::*, case::*, cause::*, history::*, judge::*, model::*, payloads::*};
-pub use {sectors::*, seed::*, state::*, timeline::*, verdict::*, words::*};
+pub use {search::*, sectors::*, seed::*, state::*, timeline::*, verdict::*, words::*};

@@ -30,13 +30,14 @@ impl Damage {
     fn of(kind: Kind, key: &KeyHistory<'_>) -> Damage {
         let Some(found) = key.found else { return Damage::Missing };
         let mut written = key.writers.iter().filter_map(|(_, value)| *value).chain(key.start);
+        let was_written = written.clone().any(|value| value == found);
         match kind {
-            Kind::Phantom if found.is_empty() => Damage::Empty,
             Kind::Phantom if key.sources().next().is_some() => Damage::Uncommitted,
-            Kind::Phantom if found.bytes().all(|byte| byte == 0) => Damage::Zeroes,
-            Kind::Phantom if written.any(|value| value.starts_with(found)) => Damage::CutShort,
-            Kind::Phantom => Damage::Invented,
-            _ => Damage::Older,
+            _ if was_written => Damage::Older,
+            _ if found.is_empty() => Damage::Empty,
+            _ if found.bytes().all(|byte| byte == 0) => Damage::Zeroes,
+            _ if written.any(|value| value.starts_with(found)) => Damage::CutShort,
+            _ => Damage::Invented,
         }
     }
 

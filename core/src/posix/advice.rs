@@ -11,8 +11,9 @@ use crate::words::IoKind;
 const REPLACE: &str = "Fix: write a new file, fsync it, and rename it into place; or have recovery handle that state.";
 
 impl Story<'_> {
-    /// What to do about a flaw. `trial` is that of its sync together with those of `others` causes.
-    pub(super) fn fix(&self, flaw: Flaw, trial: Trial, others: usize) -> String {
+    /// What to do about a flaw, which the files in `alike` share. `trial` is that of its syncs
+    /// together with those of `others` causes.
+    pub(crate) fn fix(&self, flaw: Flaw, alike: &[&str], trial: Trial, others: usize) -> String {
         let Some(at) = flaw.culprit() else { return String::new() };
         let shown = self.shown(flaw);
         // A reader can look up only the calls that are shown.
@@ -26,7 +27,12 @@ impl Story<'_> {
         match (flaw, self.recording.sync_point(at, self.state)) {
             (Flaw::Unsynced(_), Some(before)) => {
                 let (what, outcome) = (self.to_sync(at, &call), outcome(trial, others));
-                format!("Fix: fsync {what} before {}. {outcome}", name(before))
+                let alike = alike.iter().map(|path| format!(", and {} too", one_line(path)));
+                format!(
+                    "Fix: fsync {what} before {}{}. {outcome}",
+                    name(before),
+                    String::from_iter(alike)
+                )
             }
             (Flaw::BadMoment(_), _) => {
                 format!("The change is not atomic, so no fsync can help.\n{REPLACE}")

@@ -44,7 +44,7 @@ impl Flaw {
 }
 
 impl CallRecording {
-    pub(super) fn kind_of(&self, flaw: Flaw) -> CauseKind {
+    pub(crate) fn kind_of(&self, flaw: Flaw) -> CauseKind {
         match flaw {
             Flaw::Unsynced(at) | Flaw::Late(at) if self.call(at).action.changes_name() => {
                 CauseKind::NameNotSynced
@@ -58,7 +58,7 @@ impl CallRecording {
 
     /// The flaws that a shrunk state shows, earliest first. Mending any one would rule it out.
     /// `is_fault_blamed` says that the run's violations have not shown without its faults.
-    pub(super) fn flaws(
+    pub(crate) fn flaws(
         self: &Arc<Self>,
         state: &CrashState,
         is_fault_blamed: bool,
@@ -88,7 +88,7 @@ impl CallRecording {
         Some(vec![flaw])
     }
 
-    pub(super) fn needs(
+    pub(crate) fn needs(
         self: &Arc<Self>,
         (state, flaw): (&CrashState, Flaw),
         is_fault_blamed: bool,

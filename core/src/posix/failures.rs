@@ -20,7 +20,7 @@ impl CallRecording {
     }
 
     /// The last cut that the first failure has not touched, if that came before `cut`.
-    pub(super) fn last_sound_cut(&self, cut: Position) -> Option<Position> {
+    pub(crate) fn last_sound_cut(&self, cut: Position) -> Option<Position> {
         let failure = self.failures(cut).next()?;
         let previous = self.changes.iter().map(|change| change.at).rfind(|&at| at < failure);
         Some(previous.filter(|&at| self.is_cut_off(at)).unwrap_or(failure))
@@ -35,7 +35,7 @@ impl CallRecording {
     }
 
     /// States like this one from before the first failure, the latest first.
-    pub(super) fn alike_before_failure(&self, state: &CrashState) -> Vec<CrashState> {
+    pub(crate) fn alike_before_failure(&self, state: &CrashState) -> Vec<CrashState> {
         let Some((end, trigger)) = self.last_sound_cut(state.cut).zip(self.trigger(state)) else {
             return Vec::new();
         };

@@ -57,7 +57,7 @@ impl ForcedSync {
 impl CallRecording {
     /// The sync that makes calls like this one durable. A store to a mapping is no call of the
     /// program's, so nothing can follow it.
-    pub(super) fn forced_sync(&self, at: Position) -> Option<ForcedSync> {
+    pub(crate) fn forced_sync(&self, at: Position) -> Option<ForcedSync> {
         let call = self.call(at);
         let volume = call.volume;
         let change = match call.action {

@@ -83,7 +83,7 @@ impl CallRecording {
 
     /// What stands for a call's file in a signature: the pattern of its path. Files that share a
     /// number, such as `7.heap` and `7.index`, are parts of one thing, and lose their endings.
-    pub(super) fn family(&self, call: &Call) -> String {
+    pub(crate) fn family(&self, call: &Call) -> String {
         let (path, tree) = (self.known_path(call), &self.ends()[call.volume]);
         let Some(family) = numbered_stem(&path).map(pattern) else { return pattern(&path) };
         let mut endings: HashMap<String, Vec<String>> = HashMap::new();

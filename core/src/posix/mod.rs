@@ -31,7 +31,6 @@ mod plan;
 mod recording;
 mod repair;
 mod risk;
-mod search;
 mod shrink;
 mod story;
 #[cfg(test)]
@@ -39,12 +38,13 @@ mod tests;
 mod tree;
 
 pub use blocks::BlockSet;
+pub(crate) use cause::Flaw;
 pub use content::{BLOCK_BYTES, Content, blocks_of};
 pub use durability::VolumeRules;
 pub use forced::{ForcedSync, NameChange};
 pub use groups::pattern;
 pub(crate) use plan::CallPlan;
 pub use recording::CallRecording;
-pub use search::{CAUSES_MAX, CauseSearch, FoundCause, Lab};
+pub(crate) use repair::{MissingSync, Trial};
 pub use story::{Story, ToldCall};
 pub use tree::{Body, FOLDER_MODE, Node, NodeParts, Tree};

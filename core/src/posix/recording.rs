@@ -130,7 +130,7 @@ impl CallRecording {
     }
 
     /// The call at a position that is known to hold one.
-    pub(super) fn call(&self, at: Position) -> &Call {
+    pub(crate) fn call(&self, at: Position) -> &Call {
         self.entries()[at.0].event.as_call().expect("a call is there")
     }
 

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use super::cause::Flaw;
 use super::durability::FileId;
 use super::groups::{Likeness, Moment};
 use super::recording::CallRecording;
@@ -40,8 +41,18 @@ impl CallRecording {
         })
     }
 
+    /// The change of another file's name before which some bytes should have been durable. All
+    /// files that one such commit depends on are mended in one place.
+    pub(crate) fn commit_of(&self, flaw: Flaw, state: &CrashState) -> Option<Position> {
+        let Flaw::Unsynced(lost) = flaw else { return None };
+        let (at, lost) = (self.sync_point(lost, state)?, self.call(lost));
+        let commit = self.entries()[at.0].event.as_call()?;
+        let is_other_file = (commit.volume, commit.inode) != (lost.volume, lost.inode);
+        (is_other_file && commit.action.changes_name() && !lost.action.changes_name()).then_some(at)
+    }
+
     /// The sync that would keep a shrunk state from losing this call.
-    pub(super) fn missing_sync(&self, lost: Position, state: &CrashState) -> Option<MissingSync> {
+    pub(crate) fn missing_sync(&self, lost: Position, state: &CrashState) -> Option<MissingSync> {
         let before = self.moment(&self.entries()[self.sync_point(lost, state)?.0].event)?;
         let sync = MissingSync { of: self.likeness(self.call(lost)), before };
         self.with_syncs([&sync]).check(state).is_err().then_some(sync)
@@ -54,7 +65,7 @@ impl CallRecording {
     }
 
     /// The same calls, with these syncs added in every place that they fit.
-    pub(super) fn with_syncs<'a>(
+    pub(crate) fn with_syncs<'a>(
         &self,
         syncs: impl IntoIterator<Item = &'a MissingSync>,
     ) -> CallRecording {

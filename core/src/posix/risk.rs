@@ -29,7 +29,7 @@ pub struct Risk<'a> {
 }
 
 impl CallRecording {
-    pub(super) fn risks(&self, cut: Position) -> Risks<'_> {
+    pub(crate) fn risks(&self, cut: Position) -> Risks<'_> {
         let issued = &self.changes[..self.changes.partition_point(|change| change.at < cut)];
         let unsynced = issued.iter().position(|change| change.durable_at >= cut);
         let (mut all, mut saved_by_file) = (Vec::new(), HashMap::<FileId, BlockSet>::new());

@@ -35,7 +35,7 @@ pub struct ToldCall {
 }
 
 impl Story<'_> {
-    pub(super) fn path(&self, volume: usize, within: &str) -> String {
+    pub(crate) fn path(&self, volume: usize, within: &str) -> String {
         match (&*self.roots[volume], within) {
             ("", "") => ".".to_owned(),
             (path, "") | ("", path) => path.to_owned(),
@@ -45,7 +45,7 @@ impl Story<'_> {
 
     /// The path by which the user knows what the call at this position changed. A temporary file
     /// goes by the name that it was given in the end.
-    pub(super) fn known_path(&self, at: Position) -> String {
+    pub(crate) fn known_path(&self, at: Position) -> String {
         let call = self.recording.call(at);
         let at_end = self.path(call.volume, &self.recording.known_path(call));
         let is_of_file =
@@ -123,7 +123,7 @@ impl Story<'_> {
     }
 
     /// The calls that matter, one on each line, and who made the one to blame.
-    pub(super) fn calls(&self, flaw: Flaw) -> String {
+    pub(crate) fn calls(&self, flaw: Flaw) -> String {
         let shown = self.shown(flaw);
         let told = self.tell(&shown);
         let width = |of: fn(&ToldCall) -> usize| told.values().map(of).max().unwrap_or(0);

@@ -13,6 +13,7 @@ use crashfarm_core::{
     FileName, FileRule, FileTrace, History, Inode, IoKind, Kind, Loss, Mark, Op, OpEnd, OpOutcome,
     Phase, Position, Sectors, Survivors, SyncScope, TimedEvent, Violation,
 };
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::disk::tree_file::StoredName;
@@ -104,12 +105,18 @@ fn is_true(flag: &bool) -> bool {
 }
 
 /// Its fields are passed over, since no state depends on them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FileTraceV1 {}
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FileTraceV1 {
+    #[serde(default, skip_serializing)]
+    asked_micros: IgnoredAny,
+    #[serde(default, skip_serializing)]
+    batches: IgnoredAny,
+}
 
 convert! {
     [] PositionV1 => Position: |live| PositionV1(live.0), |stored| Position(stored.0);
-    [] FileTraceV1 => FileTrace: |_| FileTraceV1 {}, |_| FileTrace;
+    [] FileTraceV1 => FileTrace: |_| FileTraceV1::default(), |_| FileTrace;
     [] InodeV1 => Inode: |live| InodeV1(live.0), |stored| Inode(stored.0);
     [] StoredName => FileName: |live| StoredName::new(live), |stored| stored.into_name();
     [] LostCallsV1 => BTreeMap<Position, Loss>:

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crashfarm_core::posix::{CauseSearch, FoundCause};
 use crashfarm_core::{
-    CrashCase, Explained, FailingCase, Finding, Kind, Needs, StateOfFinding, UnflushedPolicy,
+    CauseSearch, CrashCase, Explained, FailingCase, Finding, FoundCause, Kind, Needs,
+    StateOfFinding, UnflushedPolicy,
 };
 
 use super::inquiry::Inquiry;

@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crashfarm_core::posix::FoundCause;
 use crashfarm_core::{
-    CrashCase, Diagnosis, Effect, FailingCase, Finding, Kind, Seed, cause_signature, regroup,
-    signature,
+    CrashCase, Diagnosis, Effect, FailingCase, Finding, FoundCause, Kind, Seed, cause_signature,
+    regroup, signature,
 };
 
 use crate::engine::{

@@ -6,10 +6,10 @@
 
 use std::collections::BTreeSet;
 
-use crashfarm_core::posix::{CAUSES_MAX, ForcedSync};
+use crashfarm_core::posix::ForcedSync;
 use crashfarm_core::{
-    CacheMode, CrashCase, Diagnosis, Explained, Finding, Kind, Needs, Phase, RunResults,
-    StateOfFinding, Verdict, text,
+    CAUSES_MAX, CacheMode, CrashCase, Diagnosis, Explained, Finding, Kind, Needs, Phase,
+    RunResults, StateOfFinding, Verdict, text,
 };
 
 use super::calls::Traced;

@@ -113,7 +113,7 @@ fn the_starting_state_must_survive() {
 #[test]
 fn a_violation_says_in_plain_words_what_is_wrong() {
     let example = example(Durable, "", "x try a=long b=2, x ack, x try c=3, x abort, x try d=4");
-    let said = |found: &str| example.violations(found)[0].text();
+    let said = |found: &str| example.violations(found).pop().unwrap().text();
     assert_eq!(
         said("a= b=2 d="),
         "a and d are empty\n  a: expected \"long\", but it is empty\n  \
@@ -222,7 +222,10 @@ fn a_value_that_was_read_is_promised_from_then_on() {
     let example = example(Durable, "a=0", "x try a=1 b=1, y read a=1, cut, x ack");
     assert_eq!(example.kinds("a=1 b=1"), LEGAL);
     let summary = &example.violations("a=0")[0].summary;
-    assert_eq!(summary, "1 operation returned by a read and then lost, in 2 rows");
+    assert_eq!(
+        summary,
+        "1 operation returned by a read and then lost: b is missing, and a has an older value"
+    );
 }
 
 #[test]

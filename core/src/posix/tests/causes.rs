@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::oracle::Listing;
 use super::program::Program;
 use super::{listings, plan};
-use crate::posix::{CauseSearch, ForcedSync, FoundCause, NameChange};
+use crate::posix::{ForcedSync, NameChange};
 use crate::{
-    CauseKind, CrashCase, CrashState, Event, FailingCase, History, IoKind, Kind, Needs, Op, OpEnd,
-    OpOutcome, Position, Recording, Seed, UnflushedPolicy, Violation,
+    CauseKind, CauseSearch, CrashCase, CrashState, Event, FailingCase, FoundCause, History, IoKind,
+    Kind, Needs, Op, OpEnd, OpOutcome, Position, Recording, Seed, UnflushedPolicy, Violation,
 };
 
 const STATES: usize = 100;
@@ -279,4 +279,23 @@ fn files_that_share_a_number_are_one_family_and_others_are_not() {
     assert_eq!(families(["7.heap", "7.index"]), ["#"]);
     assert_eq!(families(["7.log", "8.table"]), ["#.log", "#.table"]);
     assert_eq!(families(["db", "db.wal"]), ["db", "db.wal"]);
+}
+
+#[test]
+fn files_that_one_commit_depends_on_are_one_cause() {
+    let families = |written: &[&str]| {
+        let mut program = Program::with_files(&["heap", "catalog"], 0);
+        written.iter().for_each(|path| _ = program.write(path, 0..4));
+        program.create("tmp").write("tmp", 0..4).fsync("tmp").rename("tmp", "control");
+        let is_empty = |files: &Listing, path| bytes(files, path).is_some_and(Vec::is_empty);
+        let breaks = |files: &Listing, _| {
+            files.contains_key("control") && written.iter().any(|path| is_empty(files, path))
+        };
+        let found = causes_by(&program, &breaks, false);
+        assert!(written.iter().all(|path| found[0].diagnosis.text.contains(path)));
+        Vec::from_iter(found.into_iter().map(|cause| cause.family))
+    };
+    for written in [&["heap", "catalog"][..], &["heap"], &["catalog"]] {
+        assert_eq!(families(written), ["before control"]);
+    }
 }

@@ -4,12 +4,11 @@
 
 use std::ffi::CString;
 use std::fs;
+use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
-use rustix::fs::{CWD, statvfs};
-use rustix::mount::{
-    MountFlags, MoveMountFlags, OpenTreeFlags, mount, mount_remount, move_mount, open_tree,
-};
+use rustix::fs::statvfs;
+use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
 
 use super::base::Base;
 
@@ -31,10 +30,8 @@ pub fn make(volume: usize) -> Result<()> {
 
 /// Shows a volume's copy at `path`, with this size.
 pub fn show(base: &Base, volume: usize, path: &str, size_bytes: u64) -> Result<()> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let room = open_tree(base.top(), room_of(volume), flags)?;
-    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
-    move_mount(room, "", CWD, path, flags)?;
+    let room = format!("/proc/self/fd/{}/{}", base.top().as_raw_fd(), room_of(volume));
+    mount_bind(room, path).with_context(|| format!("mounting the copy at {path}"))?;
     // A state can hold more than its volume did, if files that were removed come back.
     let space = statvfs(path)?;
     resize(path, size_bytes.max((space.f_blocks - space.f_bfree) * space.f_frsize).max(1))

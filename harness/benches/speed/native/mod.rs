@@ -15,6 +15,7 @@ use crashfarm::disk::image_file;
 use crashfarm::scenario::Scenario;
 use crashfarm::target::{TargetChoice, postgres};
 use crashfarm::workload::WorkloadChoice;
+use crashfarm::yaml::TextOr;
 use crashfarm_core::{CrashCase, Image, StateTimes, Volumes};
 use crashfarm_image::find_program;
 use tempfile::TempDir;
@@ -142,6 +143,7 @@ impl<'a> Native<'a> {
             return server.kill();
         };
         let run = requests.run.as_ref().context("the workload has no `run`")?;
+        let TextOr::Text(ack) = &requests.ack else { bail!("the ack is a pattern") };
         let mut client = self.shell(&format!("exec {run}"));
         let mut client = client.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let mut input = client.stdin.take().context("no input")?;
@@ -150,7 +152,7 @@ impl<'a> Native<'a> {
             let fill =
                 |text: &str| text.replace("{key}", &format!("k{op}")).replace("{value}", "v");
             writeln!(input, "{}", fill(&requests.send))?;
-            ensure!(answers.next().transpose()? == Some(fill(&requests.ack)), "no ack");
+            ensure!(answers.next().transpose()? == Some(fill(ack)), "no ack");
         }
         client.kill()?;
         Ok(client.wait().map(drop)?)

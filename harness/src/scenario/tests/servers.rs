@@ -52,7 +52,9 @@ fn lines_and_patterns() {
             ("target.command.members=2", "no `start`"),
         ],
     );
-    assert_refused(&LINES.replace("get: '{key}'", "get: {key}"), &[("name=a", "quote text")]);
+    let unquoted = LINES.replace("get: '{key}'", "get: {key}");
+    let error = Folder::new().write("s.yaml", unquoted).load("s.yaml", &[]).unwrap_err();
+    assert!(error.to_string().contains("quotes around text"), "{error}");
 }
 
 #[test]

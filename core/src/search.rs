@@ -6,16 +6,11 @@
 
 use std::sync::Arc;
 
-use super::cause::Flaw;
-use super::forced::ForcedSync;
-use super::plan::CallPlan;
-use super::recording::CallRecording;
-use super::repair::{MissingSync, Trial};
-use super::story::Story;
 use crate::case::{CrashCase, FailingCase, Phase};
 use crate::cause::{Cause, CauseKind, Diagnosis, Needs};
 use crate::judge::Violation;
 use crate::model::Recording;
+use crate::posix::{CallPlan, CallRecording, Flaw, ForcedSync, MissingSync, Story, Trial};
 use crate::seed::Seed;
 use crate::state::{CrashState, PlanRequest, ShrinkLimits};
 use crate::timeline::Position;
@@ -53,12 +48,14 @@ pub struct FoundCause {
     pub least: FailingCase,
     /// Its text is the calls that matter, and the fix.
     pub diagnosis: Diagnosis,
-    /// What stands for its file on any night.
+    /// What stands for it on any night: its file, or the commit that several files must precede.
     pub family: String,
     /// The indexes of the examples that fail for this cause.
     pub examples: Vec<usize>,
     /// The syncs with which a guest can mend it. Empty if there are none.
     pub forced_syncs: Vec<ForcedSync>,
+    /// Each kind of file that it concerns, with the path of one.
+    files: Vec<(String, String)>,
     flaw: Flaw,
     syncs: Vec<MissingSync>,
 }
@@ -78,10 +75,11 @@ impl CauseSearch<'_> {
         let trial = search.sort(examples, leading).and_then(|()| search.try_fixes());
         let mut causes = search.causes;
         let with_fix = causes.iter().filter(|cause| !cause.syncs.is_empty()).count();
-        for FoundCause { least, diagnosis, flaw, syncs, .. } in &mut causes {
+        for FoundCause { least, diagnosis, flaw, syncs, files, .. } in &mut causes {
             let story = self.story(&least.case);
             let trial = trial.filter(|_| !syncs.is_empty()).unwrap_or(Trial::Untested);
-            let fix = story.fix(*flaw, trial, with_fix.saturating_sub(1));
+            let alike = Vec::from_iter(files.iter().skip(1).map(|(_, path)| path.as_str()));
+            let fix = story.fix(*flaw, &alike, trial, with_fix.saturating_sub(1));
             diagnosis.text = (story.calls(*flaw) + &fix).trim_end().to_owned();
         }
         causes
@@ -163,23 +161,27 @@ impl Search<'_, '_> {
             mended.flaws(state, given.is_fault_blamed, &mut experiment(self.lab, &least.case))?;
         let (flaw, sync) = self.choose_flaw(mended, &least.case, flaws)?;
         let (kind, culprit) = (mended.kind_of(flaw), flaw.culprit());
-        let family = match culprit.map(|at| mended.call(at)) {
-            Some(call) => given.story(&least.case).path(call.volume, &mended.family(call)),
-            None => found.violation.kind.to_string(),
+        let story = given.story(&least.case);
+        let family_of = |at| story.path(mended.call(at).volume, &mended.family(mended.call(at)));
+        let file = culprit.map_or_else(|| found.violation.kind.to_string(), family_of);
+        let path = culprit.map(|at| story.known_path(at));
+        let commit = mended.commit_of(flaw, state).map(|at| format!("before {}", family_of(at)));
+        let has_file = |it: &FoundCause| it.files.iter().any(|(known, _)| *known == file);
+        let is_same = |it: &FoundCause| {
+            it.diagnosis.cause.kind == kind && (has_file(it) || Some(&it.family) == commit.as_ref())
         };
-        let is_same = |it: &FoundCause| it.diagnosis.cause.kind == kind && it.family == family;
         let index = self.causes.iter().position(is_same).unwrap_or(self.causes.len());
         if index == self.causes.len() {
             let experiment = &mut experiment(self.lab, &least.case);
             let needs = mended.needs((state, flaw), given.is_fault_blamed, experiment)?;
-            let path = culprit.map(|at| given.story(&least.case).known_path(at));
-            let cause = Cause { kind, proven: path.is_some(), path };
+            let cause = Cause { kind, proven: path.is_some(), path: path.clone() };
             let needs = Some(needs).filter(|&it| kind != CauseKind::Unknown || it != Needs::Fault);
             self.causes.push(FoundCause {
                 diagnosis: Diagnosis { cause, needs, text: String::new() },
                 found,
                 least: least.clone(),
-                family,
+                family: commit.clone().unwrap_or_else(|| file.clone()),
+                files: Vec::new(),
                 flaw,
                 examples: Vec::new(),
                 forced_syncs: Vec::new(),
@@ -187,6 +189,13 @@ impl Search<'_, '_> {
             });
         }
         let cause = &mut self.causes[index];
+        if !has_file(cause) {
+            cause.files.push((file, path.unwrap_or_default()));
+        }
+        // One file that is also late for something else has a flaw of its own.
+        if let ([(only, _)], None) = (&cause.files[..], commit) {
+            cause.family = only.clone();
+        }
         cause.forced_syncs.extend(sync.as_ref().and(culprit).and_then(|at| mended.forced_sync(at)));
         cause.syncs.extend(sync);
         Some(index)
@@ -312,7 +321,7 @@ impl Search<'_, '_> {
     }
 }
 
-/// The lab, as an [`Experiment`](super::cause::Experiment) on variations of one case.
+/// The lab, for experiments on variations of one case.
 fn experiment<'a>(
     lab: Lab<'a>,
     case: &'a CrashCase,
