@@ -54,6 +54,8 @@ pub struct FoundCause {
     pub examples: Vec<usize>,
     /// The syncs with which a guest can mend it. Empty if there are none.
     pub forced_syncs: Vec<ForcedSync>,
+    /// Whether every state that was tried passes with its syncs, and those of the other causes.
+    pub is_fix_safe: bool,
     /// Each kind of file that it concerns, with the path of one.
     files: Vec<(String, String)>,
     flaw: Flaw,
@@ -75,9 +77,10 @@ impl CauseSearch<'_> {
         let trial = search.sort(examples, leading).and_then(|()| search.try_fixes());
         let mut causes = search.causes;
         let with_fix = causes.iter().filter(|cause| !cause.syncs.is_empty()).count();
-        for FoundCause { least, diagnosis, flaw, syncs, files, .. } in &mut causes {
+        for FoundCause { least, diagnosis, flaw, syncs, files, is_fix_safe, .. } in &mut causes {
             let story = self.story(&least.case);
             let trial = trial.filter(|_| !syncs.is_empty()).unwrap_or(Trial::Untested);
+            *is_fix_safe = matches!(trial, Trial::Safe { .. });
             let alike = Vec::from_iter(files.iter().skip(1).map(|(_, path)| path.as_str()));
             let fix = story.fix(*flaw, &alike, trial, with_fix.saturating_sub(1));
             diagnosis.text = (story.calls(*flaw) + &fix).trim_end().to_owned();
@@ -181,6 +184,7 @@ impl Search<'_, '_> {
                 found,
                 least: least.clone(),
                 family: commit.clone().unwrap_or_else(|| file.clone()),
+                is_fix_safe: false,
                 files: Vec::new(),
                 flaw,
                 examples: Vec::new(),

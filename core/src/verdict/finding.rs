@@ -30,6 +30,8 @@ pub struct Finding {
     /// Whether shrinking has run to its end, with or without a gain.
     pub is_minimal: bool,
     pub diagnosis: Option<Diagnosis>,
+    /// Whether only the sandbox has shown this state of a disk, so that a guest has yet to.
+    pub awaits_guest: bool,
 }
 
 impl Finding {
@@ -46,6 +48,7 @@ impl Finding {
             shrunk: None,
             is_minimal: false,
             diagnosis: None,
+            awaits_guest: false,
         }
     }
 

@@ -70,6 +70,8 @@ pub struct JudgedState {
     pub stakes: Stakes,
     /// They are fetched only if there is a violation.
     pub logs: Logs,
+    /// Whether it is a state of disks that only the sandbox has recovered.
+    pub awaits_guest: bool,
     pub is_inferred: bool,
     pub times: StateTimes,
 }
@@ -192,7 +194,7 @@ impl RunResults {
 
     /// Adds a state. A violation of a kind that is new must have been confirmed.
     pub fn add_state(&mut self, case: &CrashCase, judged: JudgedState) {
-        let JudgedState { violations, stakes, logs, is_inferred, times } = judged;
+        let JudgedState { violations, stakes, logs, is_inferred, awaits_guest, times } = judged;
         self.states.push(CheckedState {
             phase: case.phase,
             cut: case.state.cut,
@@ -203,9 +205,11 @@ impl RunResults {
             times,
         });
         self.coverage.add(case, stakes);
+        let known = self.findings.len();
         for violation in violations {
             self.add_violation(case, violation, &logs);
         }
+        self.findings[known..].iter_mut().for_each(|finding| finding.awaits_guest = awaits_guest);
     }
 
     /// Keeps a recording, by a case of it, in place of any other.
@@ -233,14 +237,6 @@ impl RunResults {
             finding.examples.push((number, failing));
         }
         self.kinds.insert(kind);
-    }
-
-    /// Whether a violation would become a finding of its own, and not be counted with another.
-    pub fn is_new_finding(&self, violation: &Violation) -> bool {
-        let signature = signature(&self.scenario_name, violation);
-        let mut of_kind = self.findings.iter().filter(|it| it.violation.kind == violation.kind);
-        of_kind.clone().count() < FINDINGS_PER_KIND_MAX
-            && of_kind.all(|it| it.signature != signature)
     }
 
     pub fn has_found(&self, kind: Kind) -> bool {

@@ -46,8 +46,8 @@ impl CheckResult {
     }
 
     pub(super) fn into_judged(self) -> JudgedState {
-        let CheckResult { violations, stakes, logs, is_inferred, times, .. } = self;
-        JudgedState { violations, stakes, logs, is_inferred, times }
+        let CheckResult { violations, stakes, logs, is_inferred, has_left_guest, times, .. } = self;
+        JudgedState { violations, stakes, logs, is_inferred, awaits_guest: has_left_guest, times }
     }
 
     /// Keeps the logs of the session that has shown its violations, if there are any.

@@ -1,6 +1,5 @@
 //! One run under way: checking its states from several workers, and entering the results.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -8,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use crashfarm_core::{
     CrashCase, History, JudgedState, Kind, Phase, PlanRequest, Reason, Recording, RunResults, Seed,
-    Violation, Volumes, signature,
+    Violation, Volumes,
 };
 use parking_lot::{Mutex, MutexGuard};
 
@@ -86,9 +85,8 @@ pub struct Run<'a> {
     quota: AtomicU64,
     /// How many states have had their files taken to a sandbox.
     pub(super) states_staged: AtomicU64,
-    /// What cold boots have shown, by the signatures that were suspected. It is held while one is
-    /// under way, so that other workers need not boot too.
-    confirmed: Mutex<HashMap<Vec<String>, Vec<Violation>>>,
+    /// It is held while a cold boot confirms something, so that other workers need not boot too.
+    confirming: Mutex<()>,
 }
 
 impl<'a> Run<'a> {
@@ -110,7 +108,7 @@ impl<'a> Run<'a> {
             variation: Variation::default(),
             quota: quota.into(),
             states_staged: AtomicU64::new(0),
-            confirmed: Mutex::default(),
+            confirming: Mutex::default(),
             base: Volumes::Disks(Vec::new()),
             suspects: Mutex::default(),
             clean_restart: OnceLock::new(),
@@ -203,27 +201,12 @@ impl<'a> Run<'a> {
         if !self.drop_slips(case, &mut found)? {
             return Ok(());
         }
-        // What the sandbox shows of a disk never becomes a finding by itself.
-        let is_new = |violation: &Violation| match has_left_guest {
-            true => self.results().is_new_finding(violation),
-            false => !self.results().has_found(violation.kind),
-        };
-        let mut confirmed = found.violations.iter().any(is_new).then(|| self.confirmed.lock());
-        if let Some(confirmed) = confirmed.as_mut().filter(|_| found.violations.iter().any(is_new))
-        {
-            let name = &self.prepared.scenario.name;
-            let signatures = Vec::from_iter(found.violations.iter().map(|it| signature(name, it)));
-            match confirmed.get(&signatures).filter(|_| has_left_guest) {
-                Some(in_guest) => found.violations = in_guest.clone(),
-                None => {
-                    found = self.confirm(case, &found)?;
-                    if !self.drop_slips(case, &mut found)? {
-                        return Ok(());
-                    }
-                    if !found.violations.is_empty() {
-                        confirmed.insert(signatures, found.violations.clone());
-                    }
-                }
+        let is_new = |violation: &Violation| !self.results().has_found(violation.kind);
+        let confirming = found.violations.iter().any(is_new).then(|| self.confirming.lock());
+        if confirming.is_some() && found.violations.iter().any(is_new) {
+            found = self.confirm(case, &found)?;
+            if !self.drop_slips(case, &mut found)? {
+                return Ok(());
             }
         }
         if found.violations.iter().any(Violation::is_after_more_writes) {

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use crashfarm_core::{
-    CrashCase, Diagnosis, Effect, FailingCase, Finding, FoundCause, Kind, Seed, cause_signature,
-    regroup, signature,
+    CrashCase, Diagnosis, Effect, FailingCase, Finding, FoundCause, Kind, Reason, RunResults, Seed,
+    cause_signature, regroup, signature,
 };
 
 use crate::engine::{
@@ -28,7 +28,8 @@ pub(super) struct Inquiry<'a> {
     pub is_stored: bool,
 }
 
-/// Regroups a run's findings by cause. `shrink` is the `--shrink` argument, of which 0 skips this.
+/// Regroups a run's findings by cause, and has a guest confirm those that none has shown yet.
+/// `shrink` is the `--shrink` argument, of which 0 skips the search for causes.
 pub fn find_causes(
     engine: &Engine,
     outcome: &mut RunOutcome,
@@ -37,9 +38,6 @@ pub fn find_causes(
     observer: Observer<'_>,
 ) {
     let RunOutcome { scenario, results, .. } = outcome;
-    if results.findings.is_empty() || shrink.is_some_and(|time| time.is_zero()) {
-        return;
-    }
     let began = Instant::now();
     let inquiry = Inquiry {
         prepared: &PreparedScenario::new(engine, scenario, outcome.root.clone(), &limits.cancel),
@@ -49,16 +47,44 @@ pub fn find_causes(
         is_fault_blamed: results.faults.iter().any(|it| it.effect == Some(Effect::LostData)),
         is_stored: false,
     };
-    let checked = results.states.len() as u64;
-    // If this fails, the findings stay as they were found.
-    match catch_panic(|| Ok(inquiry.regroup(results.findings.clone(), checked))) {
-        Ok((findings, notes)) => {
-            results.findings = findings;
-            notes.into_iter().for_each(|note| results.add_note(note));
+    if !results.findings.is_empty() && shrink != Some(Duration::ZERO) {
+        let checked = results.states.len() as u64;
+        // If this fails, the findings stay as they were found.
+        match catch_panic(|| Ok(inquiry.regroup(results.findings.clone(), checked))) {
+            Ok((findings, notes)) => {
+                results.findings = findings;
+                notes.into_iter().for_each(|note| results.add_note(note));
+            }
+            Err(error) => results.add_note(format!("no cause could be looked for: {error:#}")),
         }
-        Err(error) => results.add_note(format!("no cause could be looked for: {error:#}")),
     }
+    confirm_in_guest(inquiry.prepared, results);
     outcome.total_time += began.elapsed();
+}
+
+/// Keeps a finding that only the sandbox has shown if a cold boot shows its kind too. A run confirms
+/// only the first of each kind, since most of the others turn out to have the same cause.
+fn confirm_in_guest(prepared: &PreparedScenario<'_>, results: &mut RunResults) {
+    for mut finding in std::mem::take(&mut results.findings) {
+        if finding.awaits_guest {
+            let (kind, text) = (finding.violation.kind, finding.violation.text());
+            let found = match prepared.confirm(&finding.case, &[]) {
+                Ok(found) => found,
+                Err(error) => {
+                    results.add_reason(error.into());
+                    continue;
+                }
+            };
+            let Some(violation) = found.violations.into_iter().find(|it| it.kind == kind) else {
+                let how = format!("only the sandbox shows this {kind}: {text}");
+                results.add_reason(Reason::MachinesDisagree(how));
+                continue;
+            };
+            (finding.violation, finding.logs, finding.awaits_guest) =
+                (violation, found.logs, false);
+        }
+        results.findings.push(finding);
+    }
 }
 
 /// The limits of an inquiry that was given at least this time.

@@ -1,15 +1,17 @@
 //! Tying the violations of a real filesystem to the causes that the scenario's twin has shown.
 //!
 //! A state belongs to a cause at once if no other could explain it, and that one has shown the same
-//! kind of violation. Otherwise the scenario is recorded again on its own filesystem, while the
-//! guest makes the missing syncs: first all of them, and then all but those of one cause.
+//! kind of violation. So it does if the twin is safe with that cause mended, and the state needs no
+//! torn write, which is what the twin cannot show. Otherwise the scenario is recorded again on its
+//! own filesystem, while the guest makes the missing syncs: first all of them, and then all but
+//! those of one cause.
 
 use std::collections::BTreeSet;
 
 use crashfarm_core::posix::ForcedSync;
 use crashfarm_core::{
-    CAUSES_MAX, CacheMode, CrashCase, Diagnosis, Explained, Finding, Kind, Needs, Phase,
-    RunResults, StateOfFinding, Verdict, text,
+    CAUSES_MAX, CacheMode, CrashCase, Diagnosis, Explained, FailingCase, Finding, Kind, Needs,
+    Phase, RunResults, StateOfFinding, Verdict, text,
 };
 
 use super::calls::Traced;
@@ -22,7 +24,7 @@ use crate::settings::CrashBy;
 const STATES: u64 = 36;
 
 const ONLY_CAUSE: &str =
-    "The calls are those of a run on posix volumes, where nothing else gave this violation.";
+    "The calls are those of a run on posix volumes, which showed no other cause.";
 const GONE_WITH_SYNC: &str = "The calls are those of a run on posix volumes. With that sync, the \
     violation no longer showed on the real filesystem either.";
 const STAYS_ALONE: &str = "The calls are those of a run on posix volumes. This state is from a \
@@ -146,7 +148,7 @@ impl Inquiry<'_> {
                     (0..causes.len()).filter(|&it| could_explain(&causes[it], &failing.case));
                 match possible.collect::<Vec<_>>() {
                     none if none.is_empty() => {}
-                    one if one.len() == 1 && causes[one[0]].kinds.contains(&kind) => {
+                    one if one.len() == 1 && self.fits(&causes[one[0]], failing) => {
                         ties[one[0]].add(state, ONLY_CAUSE);
                     }
                     causes => doubtful.push(Doubtful { state, kind, causes }),
@@ -158,6 +160,12 @@ impl Inquiry<'_> {
             self.settle(&doubtful, causes, alike, &mut ties);
         }
         ties
+    }
+
+    /// Whether the only cause that could explain a state needs no further experiment.
+    fn fits(&self, cause: &Traced, failing: &FailingCase) -> bool {
+        cause.kinds.contains(&failing.violation.kind)
+            || cause.found.is_fix_safe && self.fails_with_no_tear(&failing.case)
     }
 
     /// Returns `None` if a recording proves nothing.

@@ -9,7 +9,9 @@ fn accept(scenarios: &[&str]) -> Ran {
 
 fn accept_with(scenarios: &[&str], sets: &[&str]) -> Ran {
     let sets: Vec<&str> = sets.iter().flat_map(|set| ["--set", set]).collect();
-    let ran = Sandbox::new().run(&[scenarios, &sets, &["--fail-fast"]].concat()).exits(0);
+    let ran = Sandbox::new()
+        .run(&[scenarios, &sets, &["--fail-fast", "--shrink", "0s"]].concat())
+        .exits(0);
     let verdicts =
         ran.said.lines().filter(|line| line.starts_with("PASS") || line.starts_with("CAUGHT"));
     assert!(verdicts.count() >= scenarios.len(), "{}", ran.said);
@@ -19,11 +21,7 @@ fn accept_with(scenarios: &[&str], sets: &[&str]) -> Ran {
 #[test]
 fn the_demo_passes_and_then_catches() {
     let sandbox = Sandbox::new();
-    let ran = sandbox
-        .run(&["--fail-fast"])
-        .exits(0)
-        .says("PASS minidb-safe")
-        .says("CAUGHT minidb-lost-fsync");
+    let ran = sandbox.run(&[]).exits(0).says("PASS minidb-safe").says("CAUGHT minidb-lost-fsync");
     let entries = ran.entries();
     assert_eq!(entries[0]["states_checked"], 100);
     assert!(entries[0]["acks_checked"].as_u64().unwrap() > 300);
@@ -31,7 +29,10 @@ fn the_demo_passes_and_then_catches() {
         assert!(entries[0]["treatments"][treatment].as_u64() > Some(0), "{}", entries[0]);
     }
     assert_eq!(entries[1]["verdict"], "violation");
-    assert!(ran.out.join(entries[1]["findings"][0]["path"].as_str().unwrap()).is_dir());
+    let [finding] = &entries[1]["findings"].as_array().unwrap()[..] else { panic!("{}", ran.said) };
+    assert_eq!(finding["cause"]["type"], "not-synced");
+    assert!(ran.out.join(finding["path"].as_str().unwrap()).is_dir());
+    ran.says("Fix: fsync /data/minidb/");
 }
 
 #[test]

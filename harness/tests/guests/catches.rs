@@ -7,7 +7,7 @@ fn catches(scenario: &str, kind: &str, control: &str) {
     let sandbox = Sandbox::new();
     sandbox.write("bug.yaml", &format!("{scenario}\nexpect: [{kind}]"));
     sandbox.write("control.yaml", &format!("extends: bug.yaml\nexpect: pass\n{control}"));
-    let ran = sandbox.run(&["bug.yaml", "control.yaml", "--fail-fast"]).exits(0);
+    let ran = sandbox.run(&["bug.yaml", "control.yaml", "--fail-fast", "--shrink", "0s"]).exits(0);
     assert_eq!(ran.entry("bug")["verdict"], "violation");
     assert_eq!(ran.entry("control")["verdict"], "pass");
 }

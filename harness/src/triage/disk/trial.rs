@@ -73,6 +73,16 @@ impl Inquiry<'_> {
         finding.diagnosis = Some(Diagnosis::unknown(&lines.join("\n")));
     }
 
+    /// Whether a failing state has no torn write, or fails with those lost whole too.
+    pub fn fails_with_no_tear(&self, case: &CrashCase) -> bool {
+        let Some(disks) = case.recording.as_block() else { return true };
+        let damage = places::damage(&self.prepared.scenario.mount_points(), disks, &case.state);
+        let untorn = changed(case, &damage, |write| vec![write.sectors]);
+        let check = || self.prepared.check_state(&untorn, Boot::Warm);
+        !damage.iter().any(|write| write.is_torn)
+            || check().is_ok_and(|it| !it.violations.is_empty())
+    }
+
     /// Tries the state as it was found: a shrunk one may have lost the writes that tell.
     fn restore_files(&self, case: &CrashCase) -> Option<Restoring> {
         let disks = case.recording.as_block().filter(|_| !self.is_over())?;
