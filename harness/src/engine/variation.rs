@@ -7,8 +7,8 @@ use crashfarm_core::{Background, RunResults};
 use crashfarm_image::RootImage;
 
 use super::conditions::{RecordingPlan, hold_calls};
-use super::run::Run;
 use crate::machine::Session;
+use crate::scenario::Scenario;
 
 /// The default is an ordinary run.
 #[derive(Clone, Copy, Default)]
@@ -31,14 +31,12 @@ impl Variation<'_> {
         }
         plans
     }
-}
 
-impl Run<'_> {
     /// Has the machine hold file calls from now on, if this recording may act between them.
-    pub(super) fn hold_calls(&self, session: &Session, background: Background) -> Result<()> {
-        let forced = self.variation.forced_syncs;
+    pub(super) fn hold_calls(&self, scenario: &Scenario, session: &Session, background: Background) -> Result<()> {
+        let forced = self.forced_syncs;
         if forced.is_empty() {
-            return hold_calls(self.prepared.scenario, session, background);
+            return hold_calls(scenario, session, background);
         }
         session.call("holding file calls", Request::HoldCalls)?;
         session.call("forcing syncs", Request::ForceSyncs(forced.to_vec())).map(drop)

@@ -53,6 +53,7 @@ pub fn explanation(stored: &StoredFinding) -> String {
     match stored.note(notes::EXPLANATION).filter(|_| is_traced) {
         // The first release guessed from a trace of file calls, and called its guess the cause.
         Some(guess) if stored.manifest.diagnosis.is_none() => {
+            let guess = guess.split("The disks at the cut:").next().unwrap_or_default().trim_end();
             format!("{}\n{NO_DIAGNOSIS}", guess.replace("Cause: ", "Suspect, not proven: "))
         }
         _ => text_of(&stored.manifest).to_owned(),

@@ -40,7 +40,7 @@ impl CommandRun {
             WorkloadOptions { conditions, ..WorkloadOptions::new(run.seed, Purpose::Recording) };
         run.with_retries(|| {
             prepared.with_session("running the command", &run.base, true, |session| {
-                run.hold_calls(session, background)?;
+                run.variation.hold_calls(run.prepared.scenario, session, background)?;
                 start_background(scenario, session, &options)?;
                 let recorder = session.recorder();
                 fills_at.into_iter().try_for_each(|call| recorder.fill_at_call(0, call))?;
