@@ -10,7 +10,7 @@ use crate::case::{CrashCase, FailingCase, Phase};
 use crate::cause::{Cause, CauseKind, Diagnosis, Needs};
 use crate::judge::Violation;
 use crate::model::Recording;
-use crate::posix::{CallPlan, CallRecording, Flaw, ForcedSync, MissingSync, Story, Trial};
+use crate::posix::{CallPlan, CallRecording, FixResult, Flaw, ForcedSync, MissingSync, Story};
 use crate::seed::Seed;
 use crate::state::{CrashState, PlanRequest, ShrinkLimits};
 use crate::timeline::Position;
@@ -79,8 +79,8 @@ impl CauseSearch<'_> {
         let with_fix = causes.iter().filter(|cause| !cause.syncs.is_empty()).count();
         for FoundCause { least, diagnosis, flaw, syncs, files, is_fix_safe, .. } in &mut causes {
             let story = self.story(&least.case);
-            let trial = trial.filter(|_| !syncs.is_empty()).unwrap_or(Trial::Untested);
-            *is_fix_safe = matches!(trial, Trial::Safe { .. });
+            let trial = trial.filter(|_| !syncs.is_empty()).unwrap_or(FixResult::Untested);
+            *is_fix_safe = matches!(trial, FixResult::Safe { .. });
             let alike = Vec::from_iter(files.iter().skip(1).map(|(_, path)| path.as_str()));
             let fix = story.fix(*flaw, &alike, trial, with_fix.saturating_sub(1));
             diagnosis.text = (story.calls(*flaw) + &fix).trim_end().to_owned();
@@ -276,7 +276,7 @@ impl Search<'_, '_> {
     }
 
     /// Checks the states that all the syncs leave. One that fails may show a further cause.
-    fn try_fixes(&mut self) -> Option<Trial> {
+    fn try_fixes(&mut self) -> Option<FixResult> {
         let (mut tried, mut safe): (Vec<CrashCase>, _) = (Vec::new(), None);
         loop {
             let is_tried =
@@ -292,10 +292,10 @@ impl Search<'_, '_> {
                     safe.get_or_insert(trial);
                     tried.push(case);
                 }
-                Err(_) if self.is_full() => return Some(Trial::StillFails),
+                Err(_) if self.is_full() => return Some(FixResult::StillFails),
                 Err((_, failing)) => {
                     if self.explain(&failing, None).is_none() || self.syncs().count() == known {
-                        return Some(Trial::StillFails);
+                        return Some(FixResult::StillFails);
                     }
                 }
             }
@@ -308,7 +308,7 @@ impl Search<'_, '_> {
         &mut self,
         case: &CrashCase,
         mended: CallRecording,
-    ) -> Option<Result<Trial, (usize, FailingCase)>> {
+    ) -> Option<Result<FixResult, (usize, FailingCase)>> {
         let request = PlanRequest {
             skips_start: case.phase != Phase::Workload,
             ..PlanRequest::of_workload(self.given.treatments, self.given.trial_states)
@@ -321,7 +321,7 @@ impl Search<'_, '_> {
                 None => states += 1,
             }
         }
-        Some(Ok(Trial::Safe { states, is_exhaustive: plan.is_exhaustive() }))
+        Some(Ok(FixResult::Safe { states, is_exhaustive: plan.is_exhaustive() }))
     }
 }
 

@@ -137,7 +137,7 @@ pub enum Event {
         kib: u64,
     },
     /// The last event of a recording by the first release. It lies beyond every cut.
-    Files(FileTrace),
+    Files(OldTrace),
 }
 
 impl Event {
@@ -153,7 +153,7 @@ impl Event {
 
 /// Stands for the kernel's trace of file calls that the first release stored. Nothing reads it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct FileTrace;
+pub struct OldTrace;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {

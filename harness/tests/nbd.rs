@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crashfarm::disk::nbd::{Device, Flushing, Refusal};
-use crashfarm::disk::{Attempt, Counts, IoFaultHook, Recorder, nbd};
+use crashfarm::disk::{Counts, IoFaultHook, PendingRequest, Recorder, nbd};
 use crashfarm::settings::Volume;
 use crashfarm_core::{DiskRecording, Event, Image, Position, Sectors, Seed, Volumes};
 use parking_lot::Mutex;
@@ -272,7 +272,7 @@ h.pwrite(b'y' * 512, SIZE - 512)
 struct BadDisk;
 
 impl IoFaultHook for BadDisk {
-    fn fails(&self, _: Counts, attempt: &Attempt) -> bool {
+    fn fails(&self, _: Counts, attempt: &PendingRequest) -> bool {
         attempt.sectors.is_none_or(|sectors| sectors.first == 1)
     }
 }

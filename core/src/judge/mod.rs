@@ -29,7 +29,7 @@ use crate::words::Promise;
 use comparison::Comparison;
 pub use files::{FOLDER_VALUE, SPECIAL_VALUE, file_value, have_same_size, link_value};
 pub use observation::{Observation, Symptom, TargetFailure};
-pub use stakes::{Stakes, Survival};
+pub use stakes::{Stakes, WritesShown};
 pub use violation::{Difference, Violation};
 
 /// Every way in which what was seen after a crash at `cut` breaks the promise, one for each kind.

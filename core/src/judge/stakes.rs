@@ -16,12 +16,12 @@ pub struct Stakes {
     /// Whether losing all that the workload wrote would have been a violation.
     pub forbids_total_loss: bool,
     /// What was left, under `prefix`. `None` under other promises, and where nothing tells.
-    pub survival: Option<Survival>,
+    pub survival: Option<WritesShown>,
 }
 
 /// How much of the workload's writes a dump shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Survival {
+pub enum WritesShown {
     Some,
     None,
 }
@@ -36,13 +36,13 @@ impl Stakes {
             !judge_dump(history, Promise::Durable, cut, &history.start).is_empty();
         let deletes = || history.ops.iter().flat_map(|op| op.writes.values()).any(Option::is_none);
         let survival = match found.filter(|_| promise == Promise::Prefix) {
-            Some(found) if *found != history.start => Some(Survival::Some),
+            Some(found) if *found != history.start => Some(WritesShown::Some),
             // After deletes, some prefix may rightly look like the start.
-            Some(_) if forbids_total_loss && !deletes() => Some(Survival::None),
+            Some(_) if forbids_total_loss && !deletes() => Some(WritesShown::None),
             _ => None,
         };
         let is_empty = match promise {
-            Promise::Prefix => survival != Some(Survival::Some),
+            Promise::Prefix => survival != Some(WritesShown::Some),
             // A later position explains any loss, if it explains that of everything.
             _ => history.reported_by_guest && !forbids_total_loss,
         };

@@ -1,7 +1,7 @@
 //! A fix in words. Only one that has been tried on the recording is said to work.
 
 use super::cause::Flaw;
-use super::repair::Trial;
+use super::repair::FixResult;
 use super::story::Story;
 use crate::call::Action;
 use crate::text::{count, one_line};
@@ -13,7 +13,13 @@ const REPLACE: &str = "Fix: write a new file, fsync it, and rename it into place
 impl Story<'_> {
     /// What to do about a flaw, which the files in `alike` share. `trial` is that of its syncs
     /// together with those of `others` causes.
-    pub(crate) fn fix(&self, flaw: Flaw, alike: &[&str], trial: Trial, others: usize) -> String {
+    pub(crate) fn fix(
+        &self,
+        flaw: Flaw,
+        alike: &[&str],
+        trial: FixResult,
+        others: usize,
+    ) -> String {
         let Some(at) = flaw.culprit() else { return String::new() };
         let shown = self.shown(flaw);
         // A reader can look up only the calls that are shown.
@@ -69,18 +75,20 @@ impl Story<'_> {
     }
 }
 
-fn outcome(trial: Trial, others: usize) -> String {
+fn outcome(trial: FixResult, others: usize) -> String {
     let with = match others {
         0 => "With that".to_owned(),
         1 => "With that and the other fix".to_owned(),
         _ => "With that and the other fixes".to_owned(),
     };
     match trial {
-        Trial::Safe { is_exhaustive: true, .. } => format!("{with}, every state is safe."),
-        Trial::Safe { states, .. } => {
+        FixResult::Safe { is_exhaustive: true, .. } => format!("{with}, every state is safe."),
+        FixResult::Safe { states, .. } => {
             format!("{with} in every like place, the {} tried are safe.", count(states, "state"))
         }
-        Trial::StillFails => "That rules this state out, but others still fail.".to_owned(),
-        Trial::Untested => "That rules this state out; there was no time to try others.".to_owned(),
+        FixResult::StillFails => "That rules this state out, but others still fail.".to_owned(),
+        FixResult::Untested => {
+            "That rules this state out; there was no time to try others.".to_owned()
+        }
     }
 }

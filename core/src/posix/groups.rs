@@ -11,7 +11,7 @@ use crate::timeline::{Event, Mark, Position};
 
 /// What calls have in common that the same code would have made.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Likeness {
+pub struct CallPattern {
     volume: usize,
     action: Discriminant<Action>,
     pattern: String,
@@ -22,7 +22,7 @@ pub struct Likeness {
 pub enum Moment {
     /// An ack, or the start of the promise.
     Promise,
-    Call(Likeness),
+    Call(CallPattern),
 }
 
 /// Names with no digits have no pattern in common. After this many groups, names are left aside.
@@ -68,9 +68,9 @@ fn numbered_stem(path: &str) -> Option<&str> {
 }
 
 impl CallRecording {
-    pub(super) fn likeness(&self, call: &Call) -> Likeness {
+    pub(super) fn likeness(&self, call: &Call) -> CallPattern {
         let (volume, action) = (call.volume, std::mem::discriminant(&call.action));
-        Likeness { volume, action, pattern: pattern(&self.known_path(call)) }
+        CallPattern { volume, action, pattern: pattern(&self.known_path(call)) }
     }
 
     pub(super) fn moment(&self, event: &Event) -> Option<Moment> {
@@ -115,7 +115,7 @@ impl CallRecording {
             Some(&ack) if ack <= change.durable_at => Exposure::PastAnAck,
             _ => Exposure::Brief,
         };
-        let mut places: HashMap<(Likeness, Option<&Caller>, Exposure), usize> = HashMap::new();
+        let mut places: HashMap<(CallPattern, Option<&Caller>, Exposure), usize> = HashMap::new();
         let mut groups = Vec::new();
         for (index, change) in self.changes.iter().enumerate() {
             if change.durable_at >= self.first_cut() && change.at < self.last_cut() {

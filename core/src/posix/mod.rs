@@ -45,6 +45,6 @@ pub use forced::{ForcedSync, NameChange};
 pub use groups::pattern;
 pub(crate) use plan::CallPlan;
 pub use recording::CallRecording;
-pub(crate) use repair::{MissingSync, Trial};
+pub(crate) use repair::{FixResult, MissingSync};
 pub use story::{Story, ToldCall};
 pub use tree::{Body, FOLDER_MODE, Node, NodeParts, Tree};

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::cause::Flaw;
 use super::durability::FileId;
-use super::groups::{Likeness, Moment};
+use super::groups::{CallPattern, Moment};
 use super::recording::CallRecording;
 use crate::state::CrashState;
 use crate::timeline::Position;
@@ -14,13 +14,13 @@ use crate::timeline::Position;
 #[derive(Clone, PartialEq)]
 pub struct MissingSync {
     /// The calls that it would make durable.
-    of: Likeness,
+    of: CallPattern,
     before: Moment,
 }
 
 /// What the crash states showed once the missing syncs had been added.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trial {
+pub enum FixResult {
     /// This many states passed, and none failed.
     Safe {
         states: usize,

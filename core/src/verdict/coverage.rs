@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use super::reason::Reason;
 use crate::case::{CrashCase, Phase};
 use crate::history::History;
-use crate::judge::{Stakes, Survival};
+use crate::judge::{Stakes, WritesShown};
 use crate::timeline::Position;
 use crate::words::{Promise, UnflushedPolicy};
 
@@ -50,12 +50,12 @@ impl Coverage {
         let treatment = case.recording.treatment(&case.state);
         let is_synced = case.phase == Phase::Workload
             && treatment.is_none_or(|treatment| treatment == UnflushedPolicy::Drop);
-        known.has_survivor |= stakes.survival == Some(Survival::Some);
+        known.has_survivor |= stakes.survival == Some(WritesShown::Some);
         match stakes.survival {
-            Some(Survival::Some) if is_synced => {
+            Some(WritesShown::Some) if is_synced => {
                 known.first_synced = Some(known.first_synced.map_or(cut, |first| first.min(cut)));
             }
-            Some(Survival::None) => known.last_empty = known.last_empty.max(Some(cut)),
+            Some(WritesShown::None) => known.last_empty = known.last_empty.max(Some(cut)),
             _ => {}
         }
     }

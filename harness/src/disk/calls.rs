@@ -14,7 +14,7 @@ use crashfarm_core::{
 use fuser::Errno;
 
 use super::live_tree::LiveTree;
-use super::recorder::{Attempt, LiveLog, Moment, Recorder};
+use super::recorder::{LiveLog, Moment, PendingRequest, Recorder};
 
 /// A program that never ends must not take all the memory, nor all the disk.
 const EVENTS_MAX: usize = 3_000_000;
@@ -169,10 +169,10 @@ impl Calling {
         let asked = self.recorder.ask_fault_hooks(|log| {
             let live = &log.trees[self.volume];
             let filled = live.unsynced_bytes.get(&inode).map_or(0, |bytes| bytes / SECTOR_BYTES);
-            Ok(Attempt {
+            Ok(PendingRequest {
                 path: Some(live.tree.path(inode)),
                 filled,
-                ..Attempt::new(self.volume, request)
+                ..PendingRequest::new(self.volume, request)
             })
         });
         asked.or_else(|_| {

@@ -9,7 +9,7 @@ use crashfarm_core::{Extent, Image, Layer, SECTOR_BYTES, Sectors};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
-use super::store::Store;
+use super::store::PayloadFile;
 
 const BLOCK_BYTES: usize = 4096;
 
@@ -26,7 +26,7 @@ pub fn open(file: File) -> io::Result<Image> {
         offset = seek(&file, SeekFrom::Hole(start))?;
         runs.push(Sectors { first: start / SECTOR_BYTES, end: offset.div_ceil(SECTOR_BYTES) });
     }
-    let mut layer = Layer::over(Image::zeroes(size_bytes), Store::from_file(file)?);
+    let mut layer = Layer::over(Image::zeroes(size_bytes), PayloadFile::from_file(file)?);
     for sectors in runs {
         layer.push(Extent { sectors, payload: Some(sectors.bytes().start) });
     }

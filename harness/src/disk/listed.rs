@@ -16,7 +16,7 @@ use crashfarm_core::{Image, Inode, Payloads, SECTOR_BYTES, Sectors, Source};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::store::Store;
+use super::store::PayloadFile;
 
 /// The bytes that a guest sends are kept in pieces of this size, each once.
 const PIECE_BYTES: usize = 16 << 10;
@@ -31,7 +31,7 @@ pub struct Untouched {
 
 /// The bytes of files that could not be given by their place on a disk.
 pub struct SentBytes {
-    store: Arc<Store>,
+    store: Arc<PayloadFile>,
     offsets: Mutex<HashMap<u128, u64>>,
 }
 
@@ -119,7 +119,7 @@ fn place(tree: &mut Tree, inode: Inode, run: &PlacedRun, image: &Image) -> Resul
 impl SentBytes {
     /// They go to an unnamed file in `scratch`.
     pub fn new(scratch: &Path) -> io::Result<SentBytes> {
-        Ok(SentBytes { store: Store::scratch(scratch)?, offsets: Mutex::default() })
+        Ok(SentBytes { store: PayloadFile::scratch(scratch)?, offsets: Mutex::default() })
     }
 
     fn place(&self, tree: &mut Tree, inode: Inode, bytes: &[u8]) -> io::Result<()> {

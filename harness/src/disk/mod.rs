@@ -16,5 +16,5 @@ mod store;
 mod tests;
 pub mod tree_file;
 
-pub use recorder::{Attempt, CallWatch, Counts, IoFaultHook, Recorder, Trigger};
-pub use store::Store;
+pub use recorder::{CallWatch, Counts, FreezePoint, IoFaultHook, PendingRequest, Recorder};
+pub use store::PayloadFile;

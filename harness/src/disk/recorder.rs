@@ -18,7 +18,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::live_tree::LiveTree;
 use super::nbd::Refusal;
-use super::store::Store;
+use super::store::PayloadFile;
 use crate::callers::Callers;
 use crate::settings::Volume;
 
@@ -28,12 +28,12 @@ const HOLD_MICROS: std::ops::Range<u64> = 2_000..20_000;
 
 /// Decides which requests fail. It is asked without the recorder's lock, and may take its time.
 pub trait IoFaultHook: Send + Sync {
-    fn fails(&self, counts: Counts, attempt: &Attempt) -> bool;
+    fn fails(&self, counts: Counts, attempt: &PendingRequest) -> bool;
 }
 
 /// A request that has not yet taken effect.
 #[derive(Clone, Debug)]
-pub struct Attempt {
+pub struct PendingRequest {
     pub volume: usize,
     pub kind: IoKind,
     pub sectors: Option<Sectors>,
@@ -43,9 +43,9 @@ pub struct Attempt {
     pub filled: u64,
 }
 
-impl Attempt {
-    pub(super) fn new(volume: usize, kind: IoKind) -> Attempt {
-        Attempt { volume, kind, sectors: None, path: None, filled: 0 }
+impl PendingRequest {
+    pub(super) fn new(volume: usize, kind: IoKind) -> PendingRequest {
+        PendingRequest { volume, kind, sectors: None, path: None, filled: 0 }
     }
 }
 
@@ -69,7 +69,7 @@ pub struct Counts {
 
 /// Freezes the disks once `acks` have arrived, and then `events` more of any kind.
 #[derive(Clone, Copy, Debug)]
-pub struct Trigger {
+pub struct FreezePoint {
     pub acks: u64,
     pub events: u64,
 }
@@ -87,7 +87,7 @@ pub struct Recorder {
 
 pub(super) struct LiveLog {
     began: Instant,
-    pub store: Arc<Store>,
+    pub store: Arc<PayloadFile>,
     /// The volumes are in one of these two, and the other is empty.
     pub layers: Vec<Layer>,
     pub trees: Vec<LiveTree>,
@@ -95,7 +95,7 @@ pub(super) struct LiveLog {
     /// Where the latest sync began.
     last_moment: Position,
     pub counts: Counts,
-    trigger: Option<Trigger>,
+    trigger: Option<FreezePoint>,
     holds: Option<ChaCha8Rng>,
     fault_hooks: Vec<Arc<dyn IoFaultHook>>,
 }
@@ -105,7 +105,7 @@ pub(super) struct LiveLog {
 pub(super) struct Moment(Instant, Position);
 
 impl LiveLog {
-    fn over(bases: Volumes, volumes: &[Volume], store: Arc<Store>) -> LiveLog {
+    fn over(bases: Volumes, volumes: &[Volume], store: Arc<PayloadFile>) -> LiveLog {
         let (mut layers, mut trees) = (Vec::new(), Vec::new());
         match bases {
             Volumes::Disks(images) => {
@@ -180,7 +180,7 @@ impl LiveLog {
         self.entries.push(TimedEvent { micros: self.micros(), event });
         match &mut self.trigger {
             Some(trigger) if self.counts.acks < trigger.acks => {}
-            Some(Trigger { events: left @ 1.., .. }) => *left -= 1,
+            Some(FreezePoint { events: left @ 1.., .. }) => *left -= 1,
             Some(_) => self.freeze(),
             None => {}
         }
@@ -199,7 +199,7 @@ impl Recorder {
     /// Makes volumes that start as `bases`. The written bytes go to an unnamed file in `scratch`.
     pub fn new(volumes: Vec<Volume>, bases: Volumes, scratch: &Path) -> io::Result<Arc<Recorder>> {
         Ok(Arc::new(Recorder {
-            log: Mutex::new(LiveLog::over(bases, &volumes, Store::scratch(scratch)?)),
+            log: Mutex::new(LiveLog::over(bases, &volumes, PayloadFile::scratch(scratch)?)),
             volumes,
             scratch: scratch.to_owned(),
             call_watch: OnceLock::new(),
@@ -227,7 +227,7 @@ impl Recorder {
         self.log.lock().fault_hooks.clear();
     }
 
-    pub fn freeze_at(&self, trigger: Trigger) {
+    pub fn freeze_at(&self, trigger: FreezePoint) {
         self.log.lock().trigger = Some(trigger);
     }
 
@@ -258,7 +258,7 @@ impl Recorder {
     /// Takes what has been recorded. The volumes go on from there, with a new timeline on which
     /// all that is already written counts as durable.
     pub fn take(&self) -> anyhow::Result<Recording> {
-        let store = Store::scratch(&self.scratch)?;
+        let store = PayloadFile::scratch(&self.scratch)?;
         let mut log = self.log.lock();
         let entries = std::mem::take(&mut log.entries);
         let recording: Recording = if log.trees.is_empty() {
@@ -290,7 +290,7 @@ impl Recorder {
     /// called only if there are any.
     pub(super) fn ask_fault_hooks(
         &self,
-        attempt: impl FnOnce(&mut LiveLog) -> io::Result<Attempt>,
+        attempt: impl FnOnce(&mut LiveLog) -> io::Result<PendingRequest>,
     ) -> Result<(), Refusal> {
         let (hooks, counts) = self.serve(|log| Ok((log.fault_hooks.clone(), log.counts)))?;
         if hooks.is_empty() {
@@ -298,7 +298,7 @@ impl Recorder {
         }
         let attempt = self.serve(attempt)?;
         if hooks.iter().any(|hook| hook.fails(counts, &attempt)) {
-            let Attempt { volume, kind, sectors, .. } = attempt;
+            let PendingRequest { volume, kind, sectors, .. } = attempt;
             self.serve(|log| Ok(log.push(Event::Failed { volume, kind, sectors })))?;
             return Err(Refusal::Error);
         }

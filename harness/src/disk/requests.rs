@@ -6,12 +6,15 @@ use crashfarm_core::{Event, Extent, IoKind, SectorChanges, Sectors};
 
 use super::filesystem;
 use super::nbd::{Flushing, Refusal};
-use super::recorder::{Attempt, Recorder};
+use super::recorder::{PendingRequest, Recorder};
 
 impl Recorder {
     pub fn read(&self, volume: usize, sectors: Sectors) -> Result<Vec<u8>, Refusal> {
         self.ask_fault_hooks(|_| {
-            Ok(Attempt { sectors: Some(sectors), ..Attempt::new(volume, IoKind::Read) })
+            Ok(PendingRequest {
+                sectors: Some(sectors),
+                ..PendingRequest::new(volume, IoKind::Read)
+            })
         })?;
         self.serve(|log| log.layers[volume].read(sectors))
     }
@@ -28,7 +31,11 @@ impl Recorder {
                 Some(new) => SectorChanges::between(&log.layers[volume].read(sectors)?, new).filled,
                 None => 0,
             };
-            Ok(Attempt { sectors: Some(sectors), filled, ..Attempt::new(volume, IoKind::Write) })
+            Ok(PendingRequest {
+                sectors: Some(sectors),
+                filled,
+                ..PendingRequest::new(volume, IoKind::Write)
+            })
         })?;
         let whole =
             filesystem::must_not_tear(self.volumes[volume].fs, sectors, bytes.unwrap_or(&[]));
@@ -42,7 +49,7 @@ impl Recorder {
 
     pub fn flush(self: &Arc<Self>, volume: usize) -> Result<Flushing, Refusal> {
         let (arrival, hold) = self.serve(|log| Ok((log.now(), log.draw_hold())))?;
-        self.ask_fault_hooks(|_| Ok(Attempt::new(volume, IoKind::Flush)))?;
+        self.ask_fault_hooks(|_| Ok(PendingRequest::new(volume, IoKind::Flush)))?;
         let recorder = self.clone();
         let finish = move || {
             recorder.serve(|log| {

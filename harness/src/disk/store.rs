@@ -10,20 +10,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crashfarm_core::Payloads;
 
 /// The payloads of a recording, in an append-only file: bytes never move or change.
-pub struct Store {
+pub struct PayloadFile {
     file: File,
     length: AtomicU64,
 }
 
-impl Store {
+impl PayloadFile {
     /// Makes an empty store in `dir`. It has no name, so even a killed controller leaves nothing.
-    pub fn scratch(dir: &Path) -> io::Result<Arc<Store>> {
-        Store::from_file(tempfile::tempfile_in(dir)?)
+    pub fn scratch(dir: &Path) -> io::Result<Arc<PayloadFile>> {
+        PayloadFile::from_file(tempfile::tempfile_in(dir)?)
     }
 
-    pub fn from_file(file: File) -> io::Result<Arc<Store>> {
+    pub fn from_file(file: File) -> io::Result<Arc<PayloadFile>> {
         let length = AtomicU64::new(file.metadata()?.len());
-        Ok(Arc::new(Store { file, length }))
+        Ok(Arc::new(PayloadFile { file, length }))
     }
 
     /// Appends the bytes, and returns their offset.
@@ -34,7 +34,7 @@ impl Store {
     }
 }
 
-impl Payloads for Store {
+impl Payloads for PayloadFile {
     fn byte_count(&self) -> u64 {
         self.length.load(Ordering::Relaxed)
     }

@@ -12,7 +12,7 @@ use crashfarm_core::posix::{Body, NodeParts, Tree};
 use crashfarm_core::{FileName, Inode, Payloads};
 use serde::{Deserialize, Serialize};
 
-use super::store::Store;
+use super::store::PayloadFile;
 
 const HEADER_BYTES_MAX: u64 = 1 << 30;
 const COPY_BYTES: u64 = 1 << 20;
@@ -89,7 +89,7 @@ pub fn write(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
 
 /// Reads a tree in place. The file must not change afterwards.
 pub fn open(file: File) -> Result<Tree> {
-    let (store, mut length) = (Store::from_file(file)?, [0; 8]);
+    let (store, mut length) = (PayloadFile::from_file(file)?, [0; 8]);
     store.read(0, &mut length)?;
     let header_bytes = u64::from_le_bytes(length);
     ensure!(header_bytes <= HEADER_BYTES_MAX.min(store.byte_count()), "its header is too long");

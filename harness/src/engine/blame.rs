@@ -13,7 +13,7 @@ use crate::scenario::Scenario;
 const LATE_NOTICE_ACKS: usize = 3;
 
 #[derive(Default)]
-pub struct Suspects {
+pub struct FaultSuspects {
     /// For each kind of violation, the faults that had fired before a state showed it, by index.
     faults: BTreeMap<Kind, BTreeSet<usize>>,
     /// The kinds that have shown with no fault.
@@ -22,7 +22,7 @@ pub struct Suspects {
     pub example: Option<CrashCase>,
 }
 
-impl Suspects {
+impl FaultSuspects {
     pub fn add(&mut self, scenario: &Scenario, case: &CrashCase, violations: &[Violation]) {
         if violations.is_empty() || case.phase != Phase::Workload {
             return;

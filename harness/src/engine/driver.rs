@@ -13,8 +13,8 @@ use rand::RngExt;
 use super::conditions::start_background;
 use super::options::{Purpose, WorkloadOptions};
 use super::prepared::PreparedScenario;
-use crate::disk::Trigger;
-use crate::fault::{FaultContext, FaultSet, Next};
+use crate::disk::FreezePoint;
+use crate::fault::{AfterSegment, FaultContext, FaultSet};
 use crate::machine::{Session, Shell};
 use crate::settings::{CrashBy, Step};
 use crate::target::sql::{Connection, DATABASE};
@@ -98,18 +98,22 @@ pub fn run_workload(
         let is_crash_due = !matches!(driver.crash, RoundCrash::Never | RoundCrash::Unarmed);
         match driver.faults.after_segment() {
             _ if is_crash_due || tries == TRIES_MAX => break,
-            Next::Finish | Next::MustCrash => break,
-            Next::Continue => {
+            AfterSegment::Finish | AfterSegment::MustCrash => break,
+            AfterSegment::Continue => {
                 driver.faults.heal()?;
                 tries += 1;
             }
-            next @ (Next::Recover | Next::Restart) => match driver.restart(running, next)? {
-                Ok(dump) => (content, tries) = (dump, tries + u32::from(next == Next::Restart)),
-                Err(reason) => {
-                    unexplained = Some(reason);
-                    break;
+            next @ (AfterSegment::Recover | AfterSegment::Restart) => {
+                match driver.restart(running, next)? {
+                    Ok(dump) => {
+                        (content, tries) = (dump, tries + u32::from(next == AfterSegment::Restart))
+                    }
+                    Err(reason) => {
+                        unexplained = Some(reason);
+                        break;
+                    }
                 }
-            },
+            }
         }
         segment += 1;
     }
@@ -273,7 +277,7 @@ impl<'a> WorkloadDriver<'a> {
             let recorder = self.session.recorder();
             // Often right at an ack, when a promise is newest.
             let events = if rng.random_bool(0.5) { 0 } else { rng.random_range(1..16) };
-            recorder.freeze_at(Trigger { acks: recorder.counts().acks + ahead, events });
+            recorder.freeze_at(FreezePoint { acks: recorder.counts().acks + ahead, events });
             RoundCrash::AtFreeze
         };
     }
@@ -300,9 +304,13 @@ impl<'a> WorkloadDriver<'a> {
 
     /// Heals the faults while the target is down, and starts it again. Returns what it holds, or
     /// how it has broken its promise.
-    fn restart(&mut self, running: &mut Running, next: Next) -> Result<Result<Dump, Reason>> {
+    fn restart(
+        &mut self,
+        running: &mut Running,
+        next: AfterSegment,
+    ) -> Result<Result<Dump, Reason>> {
         let (session, stopped) = (self.session, std::mem::take(running));
-        let after = if next == Next::Recover {
+        let after = if next == AfterSegment::Recover {
             // A client may have started its program again just as the kill came.
             session.call("killing the target", Request::KillAll)?;
             self.faults.heal()?;

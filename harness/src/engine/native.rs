@@ -13,7 +13,7 @@ use crashfarm_core::{CrashCase, Image, Observation, Phase, StateTimes, Volumes};
 
 use super::check::{CheckResult, timed};
 use super::prepared::{Boot, PreparedScenario};
-use super::recoveries::Likeness;
+use super::recoveries::FilesKey;
 use super::surveys::{Listings, nothing_untouched};
 use crate::machine::MachineSpec;
 use crate::settings::Volume;
@@ -101,7 +101,7 @@ impl PreparedScenario<'_> {
         let mut found = CheckResult::new(files.times, !self.scenario.is_posix());
         let infers = self.engine.options.infers;
         let likeness =
-            timed(&mut found.times.build, || infers.then(|| Likeness::of(&files.trees, case)));
+            timed(&mut found.times.build, || infers.then(|| FilesKey::of(&files.trees, case)));
         if let Some(likeness) = likeness.as_ref().filter(|_| !case.checks.write_after)
             && let Some(dump) = self.recoveries.find(likeness)
         {

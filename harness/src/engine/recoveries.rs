@@ -25,7 +25,7 @@ pub struct Recoveries(Mutex<VecDeque<Recovery>>);
 /// A recovery in which the target did not fail.
 struct Recovery {
     shape: u128,
-    /// Each file that it opened, by its place in [`Likeness::files`], with a hash of its sources.
+    /// Each file that it opened, by its place in [`FilesKey::files`], with a hash of its sources.
     opened: Vec<(usize, u128)>,
     dump: Option<Dump>,
     bytes: usize,
@@ -34,7 +34,7 @@ struct Recovery {
 }
 
 /// The files of a state, in a form that can be compared with those of another.
-pub struct Likeness<'a> {
+pub struct FilesKey<'a> {
     trees: &'a [Tree],
     /// A hash of all but the files' bytes, and of what is to be done with them.
     shape: u128,
@@ -42,8 +42,8 @@ pub struct Likeness<'a> {
     files: Vec<(usize, Inode)>,
 }
 
-impl<'a> Likeness<'a> {
-    pub fn of(trees: &'a [Tree], case: &CrashCase) -> Likeness<'a> {
+impl<'a> FilesKey<'a> {
+    pub fn of(trees: &'a [Tree], case: &CrashCase) -> FilesKey<'a> {
         let (mut hasher, mut files, mut linked) = (Xxh3Default::new(), Vec::new(), HashMap::new());
         let Checks { server_stays_up, dump_pipes, write_after: _ } = case.checks;
         (case.phase == Phase::Setup, server_stays_up, dump_pipes).hash(&mut hasher);
@@ -68,7 +68,7 @@ impl<'a> Likeness<'a> {
                 }
             }
         }
-        Likeness { trees, shape: hasher.digest128(), files }
+        FilesKey { trees, shape: hasher.digest128(), files }
     }
 
     fn hash_of(&self, file: usize) -> u128 {
@@ -80,7 +80,7 @@ impl<'a> Likeness<'a> {
 
 impl Recoveries {
     /// The dump of a recovery that could not have told these files from its own, if there was one.
-    pub fn find(&self, likeness: &Likeness<'_>) -> Option<Option<Dump>> {
+    pub fn find(&self, likeness: &FilesKey<'_>) -> Option<Option<Dump>> {
         let (known, mut hashes) = (self.0.lock(), HashMap::new());
         let mut is_same = |&(file, hash): &(usize, u128)| {
             *hashes.entry(file).or_insert_with(|| likeness.hash_of(file)) == hash
@@ -92,7 +92,7 @@ impl Recoveries {
     /// `opened` has the files of each volume that the recovery opened. Without it, all count.
     pub fn add(
         &self,
-        likeness: &Likeness<'_>,
+        likeness: &FilesKey<'_>,
         opened: Option<Vec<Vec<Inode>>>,
         dump: &Option<Dump>,
     ) {

@@ -11,7 +11,7 @@ use crashfarm_core::{
 };
 use parking_lot::{Mutex, MutexGuard};
 
-use super::blame::Suspects;
+use super::blame::FaultSuspects;
 use super::check::CheckResult;
 use super::clean_restart::CleanRestart;
 use super::driver::WorkloadResult;
@@ -74,7 +74,7 @@ pub struct Run<'a> {
     pub variation: Variation<'a>,
     /// The volumes as the setup leaves them.
     pub base: Volumes,
-    pub suspects: Mutex<Suspects>,
+    pub suspects: Mutex<FaultSuspects>,
     pub(super) clean_restart: OnceLock<Result<CleanRestart, Reason>>,
     value_limit: OnceLock<Result<ValueLimit, Reason>>,
     /// The histories in which the workload ran on data of its own making.

@@ -33,7 +33,12 @@ impl Variation<'_> {
     }
 
     /// Has the machine hold file calls from now on, if this recording may act between them.
-    pub(super) fn hold_calls(&self, scenario: &Scenario, session: &Session, background: Background) -> Result<()> {
+    pub(super) fn hold_calls(
+        &self,
+        scenario: &Scenario,
+        session: &Session,
+        background: Background,
+    ) -> Result<()> {
         let forced = self.forced_syncs;
         if forced.is_empty() {
             return hold_calls(scenario, session, background);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use crashfarm_core::{CrashCase, PlanRequest};
 
-use super::blame::Suspects;
+use super::blame::FaultSuspects;
 use super::conditions::Start;
 use super::options::{Purpose, WorkloadOptions};
 use super::prepared::Boot;
@@ -25,7 +25,11 @@ pub fn blame_faults(run: &Run<'_>) -> Result<()> {
     Ok(())
 }
 
-fn check_without_faults(run: &Run<'_>, example: &CrashCase, suspects: &mut Suspects) -> Result<()> {
+fn check_without_faults(
+    run: &Run<'_>,
+    example: &CrashCase,
+    suspects: &mut FaultSuspects,
+) -> Result<()> {
     let crash = &run.prepared.scenario.crash;
     let last_step = run.prepared.scenario.steps.last().map_or(0, |step| step.after_ops);
     let options = WorkloadOptions {

@@ -15,7 +15,7 @@ use rand_chacha::ChaCha8Rng;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::interface::{Fault, FaultConfig, FaultContext, FaultStage, Next};
+use super::interface::{AfterSegment, Fault, FaultConfig, FaultContext, FaultStage};
 use crate::settings::Common;
 use crate::workload::Length;
 use crate::yaml::{Cursor, Error, Size, SizeRange};
@@ -220,7 +220,7 @@ impl Fault for FullVolume {
         Ok(false)
     }
 
-    fn after_segment(&mut self, context: &FaultContext<'_>, lost_target: bool) -> Next {
+    fn after_segment(&mut self, context: &FaultContext<'_>, lost_target: bool) -> AfterSegment {
         let deadline = context.session.deadline(NOTICE_TIMEOUT);
         while context.history.has_refusals() && self.ran_out.fired() == 0 && !deadline.has_passed()
         {
@@ -228,12 +228,14 @@ impl Fault for FullVolume {
         }
         self.note_if_full(context);
         match self.space {
-            Space::Filling => Next::Finish,
+            Space::Filling => AfterSegment::Finish,
             Space::Full { .. } if self.then == SpaceRecovery::Free && !lost_target => {
-                Next::Continue
+                AfterSegment::Continue
             }
-            Space::Back { .. } if !lost_target && self.doubt(context).is_none() => Next::Finish,
-            Space::Full { .. } | Space::Back { .. } => Next::Restart,
+            Space::Back { .. } if !lost_target && self.doubt(context).is_none() => {
+                AfterSegment::Finish
+            }
+            Space::Full { .. } | Space::Back { .. } => AfterSegment::Restart,
         }
     }
 

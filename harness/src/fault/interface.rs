@@ -96,8 +96,8 @@ pub trait Fault {
 
     /// What should follow, now that the clients have stopped. `lost_target` says that one of them
     /// stopped because the target no longer answered.
-    fn after_segment(&mut self, _: &FaultContext<'_>, _lost_target: bool) -> Next {
-        Next::Finish
+    fn after_segment(&mut self, _: &FaultContext<'_>, _lost_target: bool) -> AfterSegment {
+        AfterSegment::Finish
     }
 
     /// Takes back what it has done to the machine, so that work can go on.
@@ -133,7 +133,7 @@ pub enum FaultStage {
 
 /// What follows when the clients have stopped. Of several faults' answers, the last here counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Next {
+pub enum AfterSegment {
     /// Nothing more is needed.
     Finish,
     /// The faults heal, and the same target gets more work.

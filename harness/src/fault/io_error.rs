@@ -14,8 +14,8 @@ use rand_chacha::ChaCha8Rng;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::interface::{Fault, FaultConfig, FaultContext, FaultStage, Next};
-use crate::disk::{Attempt, Counts, IoFaultHook};
+use super::interface::{AfterSegment, Fault, FaultConfig, FaultContext, FaultStage};
+use crate::disk::{Counts, IoFaultHook, PendingRequest};
 use crate::settings::Common;
 use crate::yaml::{Cursor, Error};
 
@@ -125,7 +125,7 @@ fn select(glob: &str, written: bool) -> Selection {
 impl Injector {
     /// The matching file whose data the sectors hold. The guest is asked while the request waits,
     /// because a file's blocks are chosen only as they are first written.
-    fn matching_file(&self, glob: &str, attempt: &Attempt) -> Option<String> {
+    fn matching_file(&self, glob: &str, attempt: &PendingRequest) -> Option<String> {
         let Some(sectors) = attempt.sectors else {
             let path = format!("/{}/{}", self.config.volume, attempt.path.as_ref()?);
             let glob = globset::GlobBuilder::new(glob).literal_separator(true).build().ok()?;
@@ -143,7 +143,7 @@ impl Injector {
 }
 
 impl IoFaultHook for Injector {
-    fn fails(&self, counts: Counts, attempt: &Attempt) -> bool {
+    fn fails(&self, counts: Counts, attempt: &PendingRequest) -> bool {
         let fired = self.fired.load(Ordering::SeqCst);
         let until =
             if fired == 0 { self.first_is_large_until } else { self.others_are_large_until };
@@ -177,7 +177,7 @@ impl Fault for Arc<Injector> {
     }
 
     /// After a failed write, the page cache and the disk differ.
-    fn after_segment(&mut self, _: &FaultContext<'_>, _: bool) -> Next {
-        if self.fired() > 0 { Next::MustCrash } else { Next::Finish }
+    fn after_segment(&mut self, _: &FaultContext<'_>, _: bool) -> AfterSegment {
+        if self.fired() > 0 { AfterSegment::MustCrash } else { AfterSegment::Finish }
     }
 }

@@ -11,7 +11,7 @@ mod restart;
 mod set;
 
 use crate::settings::choice;
-pub use interface::{FaultConfig, FaultContext, Next};
+pub use interface::{AfterSegment, FaultConfig, FaultContext};
 pub use set::FaultSet;
 
 choice! {

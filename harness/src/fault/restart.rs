@@ -13,7 +13,7 @@ use rand_chacha::ChaCha8Rng;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::interface::{Fault, FaultConfig, FaultContext, FaultStage, Next};
+use super::interface::{AfterSegment, Fault, FaultConfig, FaultContext, FaultStage};
 use crate::settings::Common;
 use crate::yaml::{Cursor, Error};
 
@@ -113,8 +113,8 @@ impl Fault for Kills {
         Ok(false)
     }
 
-    fn after_segment(&mut self, _: &FaultContext<'_>, _: bool) -> Next {
-        if self.is_down { Next::Recover } else { Next::Finish }
+    fn after_segment(&mut self, _: &FaultContext<'_>, _: bool) -> AfterSegment {
+        if self.is_down { AfterSegment::Recover } else { AfterSegment::Finish }
     }
 
     fn heal(&mut self, context: &FaultContext<'_>) -> Result<()> {

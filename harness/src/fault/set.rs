@@ -4,7 +4,7 @@ use anyhow::Result;
 use crashfarm_core::{Effect, FaultReport, Reason, Seed, text};
 
 use super::FaultChoice;
-use super::interface::{Fault, FaultContext, FaultStage, Next};
+use super::interface::{AfterSegment, Fault, FaultContext, FaultStage};
 use crate::workload::Length;
 
 /// How many operations a workload does at least after its faults.
@@ -23,7 +23,7 @@ pub struct FaultSet<'a> {
     is_winding_down: bool,
     has_stopped_target: bool,
     /// What the faults last asked for.
-    next: Next,
+    next: AfterSegment,
 }
 
 impl<'a> FaultSet<'a> {
@@ -37,7 +37,7 @@ impl<'a> FaultSet<'a> {
         for (index, config) in configs.iter().enumerate() {
             faults.push((config, config.start(&context, seed.rng(format_args!("fault {index}")))?));
         }
-        let (is_winding_down, next) = (faults.is_empty(), Next::Finish);
+        let (is_winding_down, next) = (faults.is_empty(), AfterSegment::Finish);
         let mut set = FaultSet {
             context,
             faults,
@@ -71,12 +71,12 @@ impl<'a> FaultSet<'a> {
     }
 
     /// What follows, now that the clients have stopped.
-    pub fn after_segment(&mut self) -> Next {
+    pub fn after_segment(&mut self) -> AfterSegment {
         let lost_target = self.context.history.take_lost_client();
         self.has_stopped_target |= lost_target;
         let faults = self.faults.iter_mut();
         let wishes = faults.map(|(_, fault)| fault.after_segment(&self.context, lost_target));
-        self.next = wishes.max().unwrap_or(Next::Finish);
+        self.next = wishes.max().unwrap_or(AfterSegment::Finish);
         self.next
     }
 
@@ -110,7 +110,7 @@ impl<'a> FaultSet<'a> {
         self.context.session.recorder().clear_fault_hooks();
         let doubt = self.faults.iter().find_map(|(_, fault)| fault.doubt(&self.context));
         let reports = self.faults.iter().map(|(config, fault)| self.report(config, fault.fired()));
-        (reports.collect(), doubt.filter(|_| self.next != Next::MustCrash))
+        (reports.collect(), doubt.filter(|_| self.next != AfterSegment::MustCrash))
     }
 
     fn stage(&self) -> FaultStage {

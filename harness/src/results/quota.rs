@@ -15,6 +15,7 @@ const FINDINGS_PER_KIND_MAX: usize = 12;
 /// For each scenario and way to end. A run that has stored a finding keeps its details anyway.
 const DETAILS_MAX: usize = 10;
 
+/// How many findings and timelines a results folder has stored, against its caps.
 #[derive(Default)]
 pub struct Quota {
     /// For each scenario and kind, the signatures and paths of what is stored.

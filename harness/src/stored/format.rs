@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use crashfarm_core::{
     Action, Background, Call, Caller, Checks, Conditions, CrashState, Difference, Entry, Event,
-    FileName, FileRule, FileTrace, History, Inode, IoKind, Kind, Loss, Mark, Op, OpEnd, OpOutcome,
+    FileName, FileRule, History, Inode, IoKind, Kind, Loss, Mark, OldTrace, Op, OpEnd, OpOutcome,
     Phase, Position, Sectors, Survivors, SyncScope, TimedEvent, Violation,
 };
 use serde::de::IgnoredAny;
@@ -116,7 +116,7 @@ pub struct FileTraceV1 {
 
 convert! {
     [] PositionV1 => Position: |live| PositionV1(live.0), |stored| Position(stored.0);
-    [] FileTraceV1 => FileTrace: |_| FileTraceV1::default(), |_| FileTrace;
+    [] FileTraceV1 => OldTrace: |_| FileTraceV1::default(), |_| OldTrace;
     [] InodeV1 => Inode: |live| InodeV1(live.0), |stored| Inode(stored.0);
     [] StoredName => FileName: |live| StoredName::new(live), |stored| stored.into_name();
     [] LostCallsV1 => BTreeMap<Position, Loss>:

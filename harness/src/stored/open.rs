@@ -15,7 +15,7 @@ use super::format::{HistoryV1, Stored as _, TimedEventV1};
 use super::manifest::{FailingState, MANIFEST, Manifest};
 use super::source::FindingSource;
 use super::{SHARED, archive, check, guest, notes, sparse, tree_tar};
-use crate::disk::{Store, image_file, tree_file};
+use crate::disk::{PayloadFile, image_file, tree_file};
 use crate::scenario;
 use crate::settings::Volume;
 use crate::yaml::Size;
@@ -175,7 +175,7 @@ fn read_recording(
     let payloads = tempfile::tempfile_in(scratch)?;
     parts.payloads.get_into(source, &payloads).context("reading its writes")?;
     ensure!(parts.bases.len() == volumes.len(), "the number of its volumes is wrong");
-    let payloads: Arc<dyn Payloads> = Store::from_file(payloads)?;
+    let payloads: Arc<dyn Payloads> = PayloadFile::from_file(payloads)?;
     let bases = parts.bases.iter().zip(volumes);
     let reading = |name: &str| format!("reading its volume {name}");
     if manifest.scenario.is_posix() {

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use crashfarm_core::{
-    CrashCase, Diagnosis, Effect, FailingCase, Finding, FoundCause, Kind, Reason, RunResults, Seed,
-    cause_signature, regroup, signature,
+    CauseKind, CrashCase, Diagnosis, Effect, FailingCase, Finding, FoundCause, Kind, Needs, Reason,
+    RunResults, Seed, cause_signature, regroup, signature,
 };
 
 use crate::engine::{
@@ -129,6 +129,13 @@ impl Inquiry<'_> {
         let (scenario, Diagnosis { cause, text, .. }) = (self.prepared.scenario, &found.diagnosis);
         if cause.proven {
             finding.signature = cause_signature(&scenario.name, cause.kind, &found.family);
+        }
+        if (cause.kind, found.diagnosis.needs) == (CauseKind::Unknown, Some(Needs::Kill)) {
+            let why = "It shows even when the crash loses nothing, so no fsync can help. Look at \
+                       the recovery itself, and at what the program keeps only in memory.";
+            finding.diagnosis =
+                Some(Diagnosis { needs: Some(Needs::Kill), ..Diagnosis::unknown(why) });
+            return finding;
         }
         // For `check`, the headline and the few calls say it all.
         let is_plain = cause.proven && scenario.workload.access() == Access::Files;

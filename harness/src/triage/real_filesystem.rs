@@ -24,7 +24,7 @@ use crate::settings::CrashBy;
 const STATES: u64 = 36;
 
 const ONLY_CAUSE: &str =
-    "The calls are those of a run on posix volumes, which showed no other cause.";
+    "The calls are those of a run on posix volumes, where nothing else gave this violation.";
 const GONE_WITH_SYNC: &str = "The calls are those of a run on posix volumes. With that sync, the \
     violation no longer showed on the real filesystem either.";
 const STAYS_ALONE: &str = "The calls are those of a run on posix volumes. This state is from a \
@@ -146,7 +146,14 @@ impl Inquiry<'_> {
                 let (state, kind) = ((index, *number), finding.violation.kind);
                 let possible =
                     (0..causes.len()).filter(|&it| could_explain(&causes[it], &failing.case));
-                match possible.collect::<Vec<_>>() {
+                let mut possible: Vec<usize> = possible.collect();
+                if possible.iter().any(|&it| causes[it].kinds.contains(&kind)) {
+                    // No recording could tell more of a cause that no sync mends.
+                    possible.retain(|&it| {
+                        can_be_mended(&causes[it]) || causes[it].kinds.contains(&kind)
+                    });
+                }
+                match possible {
                     none if none.is_empty() => {}
                     one if one.len() == 1 && self.fits(&causes[one[0]], failing) => {
                         ties[one[0]].add(state, ONLY_CAUSE);

@@ -96,7 +96,7 @@ pub enum Length {
     SelfPaced,
 }
 
-/// What a workload has for one segment: the stretch of work between two starts of the target.
+/// What a workload has for one segment: the clients' work from when they start until they stop.
 pub struct WorkloadContext<'a> {
     pub session: &'a Session,
     pub target: &'a dyn Target,

@@ -23,7 +23,7 @@ pub enum Silence {
 }
 
 /// Something that takes lines and gives lines.
-pub struct Peer {
+pub struct LinePeer {
     channel: Channel,
     lines: Lines,
     /// The lines that have arrived, and that nobody has taken yet.
@@ -35,8 +35,8 @@ enum Channel {
     Command { process: Process, output: Arc<Mutex<Vec<u8>>> },
 }
 
-impl Peer {
-    pub fn start(session: &Session, command: Spawn) -> Result<Peer> {
+impl LinePeer {
+    pub fn start(session: &Session, command: Spawn) -> Result<LinePeer> {
         let output = Arc::new(Mutex::new(Vec::new()));
         let (unread, log) = (output.clone(), session.log().clone());
         let process = session.spawn(
@@ -50,17 +50,17 @@ impl Peer {
                 }
             },
         )?;
-        Ok(Peer::over(Channel::Command { process, output }))
+        Ok(LinePeer::over(Channel::Command { process, output }))
     }
 
-    pub fn connect(session: &Session, port: u16) -> Result<Peer> {
+    pub fn connect(session: &Session, port: u16) -> Result<LinePeer> {
         let socket = ServerPort::of(session, port)?.connect()?;
         socket.set_write_timeout(Some(session.timeouts.op.0))?;
-        Ok(Peer::over(Channel::Socket(socket)))
+        Ok(LinePeer::over(Channel::Socket(socket)))
     }
 
-    fn over(channel: Channel) -> Peer {
-        Peer { channel, lines: Lines::default(), unread: VecDeque::new() }
+    fn over(channel: Channel) -> LinePeer {
+        LinePeer { channel, lines: Lines::default(), unread: VecDeque::new() }
     }
 
     /// A peer that cannot take the line shows why when it is read.

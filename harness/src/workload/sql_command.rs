@@ -7,8 +7,8 @@
 use anyhow::Result;
 use crashfarm_core::{Dump, text};
 
-use super::peer::{Peer, Silence};
-use super::visit::{Patience, Setback, Visit};
+use super::peer::{LinePeer, Silence};
+use super::visit::{RetryWindow, Setback, Visit};
 use crate::machine::{Deadline, Session};
 use crate::target::sql::SqlError;
 use crate::target::{Member, tables};
@@ -26,7 +26,7 @@ const CHATTER: [&str; 13] = [
 /// A client that is running.
 pub struct SqlCommand<'a> {
     session: &'a Session,
-    peer: Peer,
+    peer: LinePeer,
     markers: u64,
 }
 
@@ -38,7 +38,7 @@ impl<'a> SqlCommand<'a> {
         text: &str,
     ) -> Result<Result<Self, SqlError>> {
         // One stream, so that an error cannot arrive after the marker that follows it.
-        let peer = Peer::start(session, member.shell.command(&format!("exec 2>&1\n{text}")))?;
+        let peer = LinePeer::start(session, member.shell.command(&format!("exec 2>&1\n{text}")))?;
         let mut client = SqlCommand { session, peer, markers: 0 };
         match client.exchange(None, &session.deadline(session.timeouts.start.0)) {
             Ok(greeting) => {
@@ -59,7 +59,7 @@ impl<'a> SqlCommand<'a> {
         let mut client = visit.patiently(|| {
             Ok(SqlCommand::start(session, visit.member, text)?.map_err(|error| Setback {
                 failure: error.into_failure(session, "starting the SQL client"),
-                patience: Patience::Brief,
+                patience: RetryWindow::Brief,
             }))
         })?;
         let result = work(&mut client);

@@ -21,11 +21,11 @@ pub struct Visit<'a> {
 /// A failure of the target, and for how long it may pass.
 pub struct Setback {
     pub failure: anyhow::Error,
-    pub patience: Patience,
+    pub patience: RetryWindow,
 }
 
 #[derive(Clone, Copy)]
-pub enum Patience {
+pub enum RetryWindow {
     None,
     /// The server may still be starting, or may mean it.
     Brief,
@@ -50,8 +50,8 @@ impl Visit<'_> {
             self.running.check_alive(self.session)?;
             match patience {
                 _ if self.running.servers.is_empty() => return Err(failure),
-                Patience::Brief if !brief.has_passed() => {}
-                Patience::Full if !full.has_passed() => {}
+                RetryWindow::Brief if !brief.has_passed() => {}
+                RetryWindow::Full if !full.has_passed() => {}
                 _ => return Err(failure),
             }
             std::thread::sleep(RETRY_PAUSE);

@@ -17,7 +17,7 @@ fn log_store(append: &str) -> String {
     format!(
         "guest: {{programs: [sync]}}
 volumes: {{data: {{size: 16MiB}}}}
-target: {{command: {{setup: touch /data/log, dump: 'tac /data/log | awk \"/^k.* v.*\\.$/ && !seen[\\$1]++\" | tr -d .'}}}}
+target: {{command: {{setup: touch /data/log, dump: 'grep ^k /data/log | tac | awk \"/^k.* v.*\\.$/ && !seen[\\$1]++\" | tr -d .'}}}}
 workload:
   requests:
     run: while read line; do {append}; done
@@ -62,8 +62,9 @@ fn io_error_catches_a_failed_sync_that_is_ignored() {
 
 #[test]
 fn disk_full_catches_a_failed_write_that_is_ignored() {
-    let store =
-        log_store("{ seq 9000; echo $line; } >> /data/log || true; sync /data/log; echo ok");
+    let store = log_store(
+        "printf \"%44000s\\n%s\\n\" x \"$line\" >> /data/log || true; sync /data/log; echo ok",
+    );
     let fault = "crash: {states: 8}\nfaults: [{disk_full: {free: 128KiB}}]";
     catches(&format!("{store}{fault}"), "lost-ack", "faults: []");
 }

@@ -100,7 +100,7 @@ fn a_second_cause_is_new_to_a_baseline_and_the_first_is_known_on_another_seed() 
 fn a_known_cause_passes_and_every_report_shows_it() {
     let sandbox = store();
     let ran = ends(sandbox.run(&["store.yaml", "--set", KNOWN, "--fail-fast"]), 0);
-    let ran = ran.says("known to the scenario: see issue <7>").says("Fix: ").says("missing");
+    let ran = ran.says("known to the scenario: see issue <7>").says("Fix: ").says("and lost: k");
     let entry = ran.entry("store");
     let finding = &entry["findings"][0];
     assert_eq!((&entry["verdict"], &entry["states_checked"]), (&json!("violation"), &json!(10)));

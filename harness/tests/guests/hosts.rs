@@ -79,7 +79,9 @@ fn doctor_says_why_kvm_is_unused_and_results_name_their_machine() {
     let line = doctor.said.lines().find(|line| line.starts_with("unused  kvm")).unwrap();
     assert!(line.contains("/dev/kvm") || line.contains("a trial boot failed"), "{line}");
 
-    let ran = sandbox.run(&["sqlite-default", "--fail-fast", "--set", "workload.requests.ops=5"]);
+    let small = "workload.requests={ops: 5, value_size: 16}";
+    let flags = ["--fail-fast", "--machine", "vm", "--shrink", "0s", "--set", small];
+    let ran = sandbox.run(&[&["sqlite-default"][..], &flags].concat());
     let entry = ran.exits(0).entry("sqlite");
     let finding = sandbox.path().join("out-1").join(entry["findings"][0]["path"].as_str().unwrap());
     let manifest: Value =

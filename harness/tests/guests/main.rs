@@ -12,6 +12,7 @@ mod findings;
 mod gate;
 mod hosts;
 mod isolation;
+mod native;
 mod nightly;
 mod posix;
 mod probe;

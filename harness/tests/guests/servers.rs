@@ -85,7 +85,9 @@ fn run(sandbox: &Sandbox, sets: &[&str]) -> Ran {
 fn http_passes_a_sound_store_and_catches_a_lost_delete() {
     let sandbox = folder(HTTP);
     run(&sandbox, &["crash.write_after=true"]).exits(0);
-    run(&sandbox, &["env.BUG=delete", "crash.states=40"]).exits(1).says("expected nothing, found");
+    run(&sandbox, &["env.BUG=delete", "crash.states=40"])
+        .exits(1)
+        .says("expected to be absent, found");
 }
 
 #[test]

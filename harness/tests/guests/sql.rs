@@ -26,7 +26,7 @@ fn the_built_in_set_survives() {
 #[test]
 fn the_dump_diff_catches_fsync_off() {
     let sandbox = Sandbox::new();
-    let ran = sandbox.run(&["postgres-sql-fsync-off", "--fail-fast"]).exits(0);
+    let ran = sandbox.run(&["postgres-sql-fsync-off", "--fail-fast", "--shrink", "0s"]).exits(0);
     assert!(kinds(&ran).contains(&"lost-ack".to_owned()));
     ran.says("1 operation acknowledged and lost");
 }
@@ -47,7 +47,10 @@ fn own_files_are_held_to_their_check_and_only_to_what_is_promised() {
         END $$;
         BEGIN; DELETE FROM kept;";
     let sandbox = with_folder(&[("2.sql", second), ("1.sql", first), ("notes", "DROP TABLE kept")]);
-    let ran = sandbox.run(&["own.yaml", "--fail-fast"]).exits(1).says("only 1 row is left");
+    let ran = sandbox
+        .run(&["own.yaml", "--fail-fast", "--shrink", "0s"])
+        .exits(1)
+        .says("only 1 row is left");
     assert_eq!(kinds(&ran), ["corrupt"]);
 }
 

@@ -24,6 +24,7 @@ pub struct ForcedSyncs {
 
 struct DueSync {
     thread: u32,
+    call_number: String,
     repeats: u32,
     of: Synced,
 }
@@ -34,6 +35,15 @@ enum Synced {
     Journal(usize),
 }
 
+impl DueSync {
+    /// Whether its thread is gone, or waits in another call than the one that is to be synced.
+    fn is_in_another_call(&self) -> bool {
+        let status = fs::read_to_string(format!("/proc/{}/syscall", self.thread));
+        let now = status.as_deref().map(|status| status.split_whitespace().next());
+        !matches!(now, Ok(Some(now)) if now == "running" || now == self.call_number)
+    }
+}
+
 impl ForcedSyncs {
     pub fn new(wanted: Vec<ForcedSync>, roots: Vec<String>, journals: Vec<Journal>) -> ForcedSyncs {
         ForcedSyncs { wanted, roots, journals, due: Vec::new() }
@@ -41,13 +51,15 @@ impl ForcedSyncs {
 
     pub fn before(&mut self, call: &HeldCall) {
         self.due.retain_mut(|due| {
+            // A needless repeat could come after a rename, and so save the name too.
+            let has_ended = due.thread == call.thread || due.is_in_another_call();
             // After a failure the violation still shows, and the control run then shows it too.
             let _ = match &due.of {
                 Synced::File(file) => file.sync_data(),
                 Synced::Journal(volume) => self.journals[*volume].commit(),
             };
             due.repeats += 1;
-            due.thread != call.thread && due.repeats < REPEATS_MAX
+            !has_ended && due.repeats < REPEATS_MAX
         });
         let syncs = match file_calls::name_change(call) {
             Some(change) => {
@@ -58,6 +70,7 @@ impl ForcedSyncs {
         };
         self.due.extend(syncs.into_iter().map(|of| DueSync {
             thread: call.thread,
+            call_number: call.number.to_string(),
             repeats: 0,
             of,
         }));

@@ -13,7 +13,7 @@ use rand_chacha::ChaCha8Rng;
 use super::oracle::{Disk, Happened, Oracle, SECTOR, Written};
 use crate::disk::image_file;
 use crate::disk::nbd::{Flushing, Refusal};
-use crate::disk::recorder::{Attempt, Counts, IoFaultHook, Recorder};
+use crate::disk::recorder::{Counts, IoFaultHook, PendingRequest, Recorder};
 use crate::settings::{Filesystem, Volume};
 use crate::yaml::Size;
 
@@ -44,7 +44,7 @@ pub struct Recorded {
 struct FailAll;
 
 impl IoFaultHook for FailAll {
-    fn fails(&self, _: Counts, _: &Attempt) -> bool {
+    fn fails(&self, _: Counts, _: &PendingRequest) -> bool {
         true
     }
 }

@@ -6,7 +6,7 @@ use crashfarm_core::posix::BLOCK_BYTES as BLOCK;
 use crashfarm_core::{Action, Call, Entry, Inode};
 
 use crate::disk::live_tree::LiveTree;
-use crate::disk::{Store, host_folder};
+use crate::disk::{PayloadFile, host_folder};
 
 const OLD: Inode = Inode(1);
 const NEW: Inode = Inode(2);
@@ -17,7 +17,7 @@ fn volume() -> LiveTree {
     fs::write(folder.path().join("a"), [1; 2 * BLOCK as usize + 1]).unwrap();
     fs::hard_link(folder.path().join("a"), folder.path().join("b")).unwrap();
     let (base, _) = host_folder::scan(folder.path()).unwrap();
-    LiveTree::new(base, Store::scratch(folder.path()).unwrap(), 10 * BLOCK)
+    LiveTree::new(base, PayloadFile::scratch(folder.path()).unwrap(), 10 * BLOCK)
 }
 
 #[test]

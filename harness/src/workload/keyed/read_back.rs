@@ -8,7 +8,7 @@ use crashfarm_core::{Dump, Symptom, TargetFailure, text};
 use super::{Connection, Protocol, Reply, Request, Verb};
 use crate::machine::Deadline;
 use crate::workload::peer::Silence;
-use crate::workload::visit::{Patience, Setback, Visit};
+use crate::workload::visit::{RetryWindow, Setback, Visit};
 
 /// No client writes this key. Reading it shows that the server answers, and what absence looks like.
 const UNWRITTEN_KEY: &str = "k0";
@@ -51,7 +51,7 @@ impl Reader<'_> {
                 );
                 let summary = "`get` finds a key that was never written";
                 let failure = TargetFailure::new(Symptom::Inconsistent, summary, evidence).into();
-                return Ok(Err(Setback { failure, patience: Patience::Brief }));
+                return Ok(Err(Setback { failure, patience: RetryWindow::Brief }));
             }
             Err(setback) => return Ok(Err(setback)),
         }
@@ -65,7 +65,7 @@ impl Reader<'_> {
             bytes += value.as_ref().map_or(0, String::len);
             if bytes > DUMP_BYTES_MAX {
                 let cause = "the values are more than the limit of 256 MiB";
-                return self.setback(Symptom::Error, key, cause, Patience::None).map(Err);
+                return self.setback(Symptom::Error, key, cause, RetryWindow::None).map(Err);
             }
             dump.extend(value.map(|value| (key.to_owned(), value)));
         }
@@ -81,13 +81,13 @@ impl Reader<'_> {
             self.connection = self.protocol.connect(self.visit.session, self.visit.member)?;
             reply = self.connection.ask(&request, deadline);
         }
-        let if_first = |patience| if is_first { patience } else { Patience::None };
+        let if_first = |patience| if is_first { patience } else { RetryWindow::None };
         let (symptom, cause, patience) = match reply {
             Ok(Reply::Value(value)) => return Ok(Ok(value)),
             Ok(Reply::Done) => anyhow::bail!("a read was answered as a write is"),
             Ok(Reply::Refused(refusal)) => {
                 let patience =
-                    if refusal.is_busy { Patience::Full } else { if_first(Patience::Brief) };
+                    if refusal.is_busy { RetryWindow::Full } else { if_first(RetryWindow::Brief) };
                 (Symptom::Error, refusal.text, patience)
             }
             Err(Silence::Broken(cause)) => {
@@ -95,12 +95,12 @@ impl Reader<'_> {
                 (
                     Symptom::Error,
                     cause,
-                    if_first(if has_port { Patience::Full } else { Patience::Brief }),
+                    if_first(if has_port { RetryWindow::Full } else { RetryWindow::Brief }),
                 )
             }
             Err(Silence::Timeout) => {
                 let cause = format!("no {} came in time", self.connection.awaited());
-                (Symptom::TimedOut, cause, Patience::None)
+                (Symptom::TimedOut, cause, RetryWindow::None)
             }
         };
         self.setback(symptom, key, &cause, patience).map(Err)
@@ -111,7 +111,7 @@ impl Reader<'_> {
         symptom: Symptom,
         key: &str,
         cause: &str,
-        patience: Patience,
+        patience: RetryWindow,
     ) -> Result<Setback> {
         let session = self.visit.session;
         session.drain()?;

@@ -9,7 +9,7 @@ use super::expected::{Expected, lines_of};
 use super::keys::{Answer, Requests};
 use crate::machine::{Deadline, Session};
 use crate::workload::keyed::{Connection, Refusal, Reply, Request, Verb, template};
-use crate::workload::peer::{Peer, Silence};
+use crate::workload::peer::{LinePeer, Silence};
 use crate::yaml::TextOr;
 
 /// After its last answer a client waits for a surplus one: this long, and twice its slowest request.
@@ -25,7 +25,7 @@ type Answers = Vec<(Meaning, Expected)>;
 pub struct LineConnection<'a> {
     config: &'a Requests,
     session: &'a Session,
-    peer: Peer,
+    peer: LinePeer,
     last_verb: Verb,
     is_out_of_step: bool,
     slowest: Duration,
@@ -44,7 +44,7 @@ enum Meaning {
 }
 
 impl<'a> LineConnection<'a> {
-    pub fn new(config: &'a Requests, session: &'a Session, peer: Peer) -> Result<Self> {
+    pub fn new(config: &'a Requests, session: &'a Session, peer: LinePeer) -> Result<Self> {
         let verbs = [Verb::Put, Verb::Batch, Verb::Delete, Verb::Checkpoint];
         let acks = verbs.into_iter().filter_map(|verb| Some(config.exchange(verb)?.1));
         let anonymous = acks.filter(|ack| !template::has_placeholder(ack.text()));

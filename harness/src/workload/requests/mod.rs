@@ -12,7 +12,7 @@ use crashfarm_core::Dump;
 
 use super::interface::{Length, Workload, WorkloadContext};
 use super::keyed::{self, Connection, Load, Protocol, Verb, template};
-use super::peer::Peer;
+use super::peer::LinePeer;
 use super::visit::Visit;
 use crate::machine::Session;
 use crate::target::{Access, Member};
@@ -57,8 +57,8 @@ impl Protocol for Requests {
         member: &Member,
     ) -> Result<Box<dyn Connection + 'a>> {
         let peer = match &self.run {
-            Some(run) => Peer::start(session, member.shell.command(run))?,
-            None => Peer::connect(session, member.port.context("the workload has no port")?)?,
+            Some(run) => LinePeer::start(session, member.shell.command(run))?,
+            None => LinePeer::connect(session, member.port.context("the workload has no port")?)?,
         };
         Ok(Box::new(LineConnection::new(self, session, peer)?))
     }

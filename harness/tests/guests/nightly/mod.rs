@@ -181,7 +181,8 @@ fn results_of_another_build_are_neither_resumed_nor_merged() {
 fn one_missed_seed_does_not_fail_the_night_and_all_of_them_do() {
     let sandbox = sandbox();
     let run = |line: &str, out: &str| crashfarm(&sandbox, line, out);
-    let night = run("run bad.yaml --jobs 1 --seed 1 --seeds 2 --fail-fast", "night").exits(0);
+    let night =
+        run("run bad.yaml --jobs 1 --seed 1 --seeds 2 --fail-fast --shrink 0s", "night").exits(0);
     night.says("bad was caught on 2 of 2 seeds");
     let miss = |seeds: &[u64], out: &str| {
         let journal = fs::read_to_string(sandbox.path().join("night/journal.jsonl")).unwrap();
@@ -209,7 +210,7 @@ fn one_missed_seed_does_not_fail_the_night_and_all_of_them_do() {
 fn results_are_found_by_any_of_their_paths_and_deleted_findings_are_made_again() {
     let sandbox = sandbox();
     let run = |line: &str, out: &str| crashfarm(&sandbox, line, out);
-    let work = "run bad.yaml --jobs 1 --seed 1 --set crash.states=1 --resume";
+    let work = "run bad.yaml --jobs 1 --seed 1 --set crash.states=1 --shrink 0s --resume";
     let out = run(work, "out").exits(0).out;
     for part in ["findings", "findings/shared"] {
         fs::remove_dir_all(out.join(part)).unwrap();

@@ -109,7 +109,8 @@ fn a_real_finding_is_shown_and_its_text_stays_text() {
     assert!(failure.as_str().unwrap().contains(&format!("{MARKUP}: expected")), "{failure}");
     let markdown = read(&ran.out, "summary.md");
     let span = format!("| `` {} `` |", MARKUP.replace('|', "\\|"));
-    assert!(markdown.contains(&span) && !markdown.replace(&span, "").contains('<'), "{markdown}");
+    let outside_code: String = markdown.split("``").step_by(2).collect();
+    assert!(markdown.contains(&span) && !outside_code.contains('<'), "{markdown}");
 }
 
 #[test]

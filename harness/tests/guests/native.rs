@@ -1,0 +1,41 @@
+//! States of real filesystems are recovered in the sandbox, and a guest keeps that honest.
+
+use crate::sandbox::{Ran, Sandbox};
+
+/// A correct log. `dump` runs `$ALSO` first, in which only a guest has a first disk.
+const LOG: &str = r#"
+env: {ALSO: 'true'}
+volumes: {data: {size: 16MiB}}
+target: {command: {setup: touch /data/log, dump: 'eval "$ALSO"; cat /data/log'}}
+workload:
+  script:
+    run: for n in 1 2 3 4; do echo @try k$n v; echo k$n v >> /data/log; sync; echo @ack; done
+crash: {states: 10, background: quiet, during_setup: false, write_after: false}
+"#;
+
+fn run(machine: &str, also: &str) -> Ran {
+    let sandbox = Sandbox::new();
+    sandbox.write("log.yaml", &LOG.replace("'true'", &format!("'{also}'")));
+    sandbox.run(&["log.yaml", "--accel", "tcg", "--machine", machine, "--shrink", "0s"])
+}
+
+#[test]
+fn a_state_with_the_same_files_is_inferred_unless_all_stays_in_the_guest() {
+    let native = run("auto", "true").exits(0).entry("log");
+    assert_eq!(native["machine"], "sandbox");
+    assert!(native["states_inferred"].as_u64() > Some(0), "{native}");
+    let in_guest = run("vm", "true").exits(0).entry("log");
+    assert_eq!((&in_guest["machine"], &in_guest["states_inferred"]), (&"tcg".into(), &0.into()));
+}
+
+#[test]
+fn a_recovery_that_needs_its_guest_stays_there() {
+    let ran = run("auto", "test -b /dev/vda").exits(0).says("states are checked in a guest, since");
+    assert_eq!(ran.entry("log")["machine"], "tcg");
+}
+
+#[test]
+fn what_only_the_sandbox_shows_is_no_finding() {
+    let ran = run("auto", "test -b /dev/vda || grep -q k4 /data/log").exits(3);
+    assert_eq!(ran.says("only the sandbox shows").entry("log")["findings"], serde_json::json!([]));
+}
