@@ -10,7 +10,8 @@ use rand_chacha::ChaCha8Rng;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::interface::{CLIENTS_MAX, Length, OPS_MAX, Workload, WorkloadContext};
+use super::interface::{Length, OPS_MAX, Workload, WorkloadContext};
+use super::recorder::CLIENTS_MAX;
 use super::scheduler::OpPermit;
 use super::sql_command::SqlCommand;
 use super::visit::Visit;

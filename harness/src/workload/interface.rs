@@ -16,7 +16,6 @@ use crate::target::sql::run_schema;
 use crate::target::{Access, Target};
 use crate::yaml::{Cursor, Error};
 
-pub const CLIENTS_MAX: u32 = 64;
 pub const OPS_MAX: u64 = 1_000_000;
 
 /// A workload, as a scenario describes it and at work.

@@ -7,8 +7,10 @@ use std::sync::{Arc, OnceLock};
 use crashfarm_core::{Dump, Event, History, KeyRead, Mark, Op, OpEnd, OpOutcome, Position, Reason};
 use parking_lot::Mutex;
 
-use super::interface::CLIENTS_MAX;
 use crate::disk::Recorder;
+
+/// No workload has more clients, and so no more operations are under way at once.
+pub const CLIENTS_MAX: u32 = 64;
 
 /// The history of one recording while it is written. All clients share it.
 pub struct HistoryRecorder {

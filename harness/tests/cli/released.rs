@@ -331,7 +331,8 @@ fn has_numbers(line: &str, numbers: &[u64]) -> bool {
 
 #[track_caller]
 fn assert_explained(sandbox: &Sandbox, path: &str, known: &Known) {
-    let ran = sandbox.crashfarm(&["explain", "--no-guest", path]).exits(0).says(known.kind);
+    let ran =
+        sandbox.crashfarm(&["explain", "--no-guest", "--disk", path]).exits(0).says(known.kind);
     for state in known.states {
         let is_told = ran.said.lines().any(|line| has_numbers(line, state));
         assert!(is_told, "no line has {state:?} in:\n{}", ran.said);

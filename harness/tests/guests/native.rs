@@ -13,29 +13,33 @@ workload:
 crash: {states: 10, background: quiet, during_setup: false, write_after: false}
 "#;
 
-fn run(machine: &str, also: &str) -> Ran {
-    let sandbox = Sandbox::new();
+fn run(sandbox: &Sandbox, machine: &str, also: &str) -> Ran {
     sandbox.write("log.yaml", &LOG.replace("'true'", &format!("'{also}'")));
     sandbox.run(&["log.yaml", "--accel", "tcg", "--machine", machine, "--shrink", "0s"])
 }
 
 #[test]
 fn a_state_with_the_same_files_is_inferred_unless_all_stays_in_the_guest() {
-    let native = run("auto", "true").exits(0).entry("log");
+    let sandbox = Sandbox::new();
+    let native = run(&sandbox, "auto", "true").exits(0).entry("log");
     assert_eq!(native["machine"], "sandbox");
     assert!(native["states_inferred"].as_u64() > Some(0), "{native}");
-    let in_guest = run("vm", "true").exits(0).entry("log");
+    let in_guest = run(&sandbox, "vm", "true").exits(0).entry("log");
     assert_eq!((&in_guest["machine"], &in_guest["states_inferred"]), (&"tcg".into(), &0.into()));
 }
 
 #[test]
 fn a_recovery_that_needs_its_guest_stays_there() {
-    let ran = run("auto", "test -b /dev/vda").exits(0).says("states are checked in a guest, since");
+    let sandbox = Sandbox::new();
+    let ran = run(&sandbox, "auto", "test -b /dev/vda")
+        .exits(0)
+        .says("states are checked in a guest, since");
     assert_eq!(ran.entry("log")["machine"], "tcg");
 }
 
 #[test]
 fn what_only_the_sandbox_shows_is_no_finding() {
-    let ran = run("auto", "test -b /dev/vda || grep -q k4 /data/log").exits(3);
+    let sandbox = Sandbox::new();
+    let ran = run(&sandbox, "auto", "test -b /dev/vda || grep -q k4 /data/log").exits(3);
     assert_eq!(ran.says("only the sandbox shows").entry("log")["findings"], serde_json::json!([]));
 }

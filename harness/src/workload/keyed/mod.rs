@@ -9,8 +9,9 @@ pub mod template;
 use anyhow::Result;
 use crashfarm_core::OpOutcome;
 
-use super::interface::{CLIENTS_MAX, OPS_MAX};
+use super::interface::OPS_MAX;
 use super::peer::Silence;
+use super::recorder::CLIENTS_MAX;
 use crate::machine::{Deadline, Session};
 use crate::target::Member;
 use crate::yaml::{Cursor, Error, Size, SizeRange};
