@@ -38,7 +38,9 @@ def on_ext4(runner: Runner, flags: list[str]) -> dict[str, list[Entry]]:
     bugs = runner.builtins("minidb-bug-")
     flags = ["--seed", "1", *flags]
     return {
-        "each bug's scenario, with the bug off": runner.run("bugs-off", *bugs, *flags, sets=BUG_OFF),
+        "each bug's scenario, with the bug off": runner.run(
+            "bugs-off", *bugs, *flags, sets=BUG_OFF
+        ),
         "settings": runner.run("settings", str(SETTINGS), *flags),
     }
 
