@@ -19,7 +19,7 @@ check-memory: build
 	$(call install,python3)
 	python3 tools/check_memory.py $(CRASHFARM) $(ARGS)
 
-# make bench [LAZYFS=BINARY] [ARGS='sqlite boot']
-bench:
-	$(call install,$(RUN_PACKAGES) postgresql sqlite3 $(if $(LAZYFS),fuse3))
-	LAZYFS='$(abspath $(LAZYFS))' cargo bench --locked --bench speed -- $(ARGS)
+# make bench [LAZYFS=BINARY] [ARGS='--only sqlite']
+bench: build
+	$(call install,python3 postgresql sqlite3 util-linux $(if $(LAZYFS),fuse3))
+	python3 tools/bench.py $(CRASHFARM) $(if $(LAZYFS),--lazyfs '$(abspath $(LAZYFS))') $(ARGS)

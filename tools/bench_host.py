@@ -1,0 +1,105 @@
+"""Runs a scenario's own commands with no crashfarm: write, kill, recover, check, and again.
+
+It is the first process of its own namespaces, and prints how many seconds the cycles took.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+READY_PAUSE_SECONDS = 0.002
+READY_TRIES = 5000
+KEYS = 100
+
+
+class Target:
+    """`commands` has shell text by its role, as in a run's details."""
+
+    def __init__(self, commands: dict[str, str], folder: Path) -> None:
+        self.commands = {role: it.replace("/data/", f"{folder}/") for role, it in commands.items()}
+        pairs = (line.partition("=") for line in self.commands.get("env", "").splitlines())
+        self.env = {"PATH": os.defpath} | {name: value for name, _, value in pairs}
+
+    def spawn(self, role: str, pipes: int = subprocess.DEVNULL) -> subprocess.Popen[str]:
+        shell = ["sh", "-ec", self.commands[role]]
+        return subprocess.Popen(
+            shell, env=self.env, stdin=pipes, stdout=pipes, stderr=subprocess.DEVNULL, text=True
+        )
+
+    def run(self, *roles: str) -> None:
+        for role in roles:
+            if role in self.commands and self.spawn(role).wait() != 0:
+                raise SystemExit(f"`{role}` failed: {self.commands[role]}")
+
+    def start(self) -> None:
+        if "start" not in self.commands:
+            return
+        self.spawn("start")
+        for _ in range(READY_TRIES):
+            time.sleep(READY_PAUSE_SECONDS)
+            if self.spawn("ready").wait() == 0:
+                return
+        raise SystemExit("the server never got ready")
+
+    def write(self, number: int) -> subprocess.Popen[str]:
+        """Has one write acknowledged. Returns the client, whose input stays open."""
+        client = self.spawn("workload", subprocess.PIPE)
+        request = self.commands["its input"].partition("send: ")[2].splitlines()[0]
+        assert client.stdin and client.stdout
+        request = request.replace("{key}", f"k{number % KEYS}").replace("{value}", f"v{number}")
+        print(request, file=client.stdin, flush=True)
+        if not client.stdout.readline().startswith("ok"):
+            raise SystemExit("a write was not acknowledged")
+        return client
+
+
+def kill_all() -> None:
+    assert os.getpid() == 1, "outside its own PID namespace, this would kill the user's programs"
+    with contextlib.suppress(ProcessLookupError, ChildProcessError):
+        os.kill(-1, signal.SIGKILL)
+        while True:
+            os.wait()
+
+
+def cycles(target: Target, count: int, fifos: Path | None) -> Iterator[tuple[float, float]]:
+    """The seconds of each cycle's write, and of the rest. `fifos` are those of LazyFS."""
+    target.start()
+    with contextlib.ExitStack() as stack:
+        if fifos:
+            orders = stack.enter_context((fifos / "orders").open("w"))
+            answers = stack.enter_context((fifos / "answers").open())
+        for number in range(count):
+            began = time.perf_counter()
+            _client = target.write(number)
+            written = time.perf_counter()
+            kill_all()
+            if fifos:
+                print("lazyfs::clear-cache", file=orders, flush=True)
+                answers.readline()
+            target.start()
+            target.run("dump", "check")
+            yield written - began, time.perf_counter() - written
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commands", type=json.loads)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("cycles", type=int, help="0 runs only the setup")
+    parser.add_argument("--lazyfs-fifos", type=Path)
+    arguments = parser.parse_args()
+    target = Target(arguments.commands, arguments.folder)
+    if arguments.cycles == 0:
+        return target.run("setup")
+    writes, checks = zip(*cycles(target, arguments.cycles, arguments.lazyfs_fifos), strict=True)
+    print(json.dumps({"check": sum(checks), "total": sum(writes) + sum(checks)}))
+
+
+if __name__ == "__main__":
+    main()

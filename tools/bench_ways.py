@@ -1,0 +1,104 @@
+"""The ways in which the benchmark checks states. Each returns what a state cost."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+HOST_RUNNER = Path(__file__).with_name("bench_host.py")
+# PostgreSQL refuses root, and a killed one leaves shared memory behind.
+NAMESPACES = "unshare --map-user=1000 --map-group=1000 --ipc --net --pid --fork --kill-child"
+MOUNT_TRIES = 500
+
+
+class Cost(NamedTuple):
+    """Milliseconds a state."""
+
+    check: float
+    """While states are checked."""
+    total: float
+    """Of the whole run, with its recordings or writes."""
+    recovered: float
+    """Like `check`, but inferred states do not count as states."""
+    detail: dict[str, Any]
+
+
+def by_crashfarm(crashfarm: str, arguments: Sequence[str], sets: Sequence[str]) -> Cost:
+    with tempfile.TemporaryDirectory() as out:
+        command = [crashfarm, "run", "--seed=1", "--accel=tcg", "--out", out, *arguments]
+        command += [f"--set={setting}" for setting in sets]
+        ended = subprocess.run(command, capture_output=True, text=True, check=False)
+        if ended.returncode != 0:
+            sys.exit(f"{command} did not pass:\n{ended.stdout}{ended.stderr}")
+        (run,) = json.loads(Path(out, "summary.json").read_text())["scenarios"]
+        detail = json.loads(Path(out, run["detail"]).read_text())
+    check, total = (1000 * run["seconds"][part] for part in ["check", "total"])
+    states = run["states_checked"]
+    return Cost(check / states, total / states, check / (states - run["states_inferred"]), detail)
+
+
+def on_host(commands: dict[str, str], cycles: int, lazyfs: str | None = None) -> Cost:
+    """On files in memory, directly or through LazyFS."""
+
+    def run(folder: Path, count: int, *more: str) -> str:
+        runner = [sys.executable, str(HOST_RUNNER), json.dumps(commands), str(folder), str(count)]
+        return subprocess.check_output([*NAMESPACES.split(), *runner, *more], text=True)
+
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
+        folder, files = Path(name), Path(name, "files")
+        files.mkdir()
+        run(files, 0)
+        if lazyfs:
+            with mounted(lazyfs, files, folder) as mount:
+                printed = run(mount, cycles, f"--lazyfs-fifos={folder}")
+        else:
+            printed = run(files, cycles)
+    check, total = (1000 * json.loads(printed)[part] / cycles for part in ["check", "total"])
+    return Cost(check, total, check, {})
+
+
+@contextlib.contextmanager
+def mounted(lazyfs: str, files: Path, folder: Path) -> Iterator[Path]:
+    """Shows `files` through LazyFS, whose two FIFOs are made in `folder`."""
+    mount, config = folder / "mount", folder / "lazyfs.toml"
+    mount.mkdir()
+    for fifo in ["orders", "answers"]:
+        os.mkfifo(folder / fifo)
+    config.write_text(
+        f'[faults]\nfifo_path = "{folder}/orders"\nfifo_path_completed = "{folder}/answers"\n'
+        '[cache]\napply_eviction = false\n[cache.simple]\ncustom_size = "0.5gb"\n'
+        'blocks_per_page = 1\n[filesystem]\nlog_all_operations = false\nlogfile = ""\n'
+    )
+    options = ["--config-path", str(config), "-f", "-o", f"modules=subdir,subdir={files}"]
+    # LazyFS waits at its start for a reader of its answers.
+    with (
+        (folder / "answers").open("r+b", buffering=0),
+        subprocess.Popen([lazyfs, str(mount), *options], stdout=subprocess.DEVNULL) as server,
+    ):
+        try:
+            for _ in range(MOUNT_TRIES):
+                if mount.is_mount():
+                    break
+                time.sleep(0.02)
+            else:
+                sys.exit(f"{lazyfs} did not mount")
+            yield mount
+        finally:
+            subprocess.run(["fusermount3", "-uz", mount], check=False)
+            server.kill()
+
+
+def by_command(command: Sequence[str], folder: Path, exit_code: int) -> Cost:
+    """The whole time of one command."""
+    began = time.perf_counter()
+    ended = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    milliseconds = 1000 * (time.perf_counter() - began)
+    if ended.returncode != exit_code:
+        sys.exit(f"{command} ended with {ended.returncode}:\n{ended.stdout}{ended.stderr}")
+    return Cost(milliseconds, milliseconds, milliseconds, {})
