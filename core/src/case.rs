@@ -110,9 +110,10 @@ impl CrashCase {
         self.recording.first_fault().is_some_and(|fault| fault < self.state.cut)
     }
 
-    /// Where in the history the power went.
+    /// Where in the history the power went. Bit rot is judged like a cut in the last write.
     pub fn history_cut(&self) -> Position {
         match self.phase {
+            _ if self.state.rot.is_some() => self.history.within_last_write().min(self.state.cut),
             Phase::Recovery { workload_cut, .. } => workload_cut,
             Phase::Setup | Phase::FirstStart | Phase::Workload => self.state.cut,
         }

@@ -15,7 +15,7 @@ word_enum! {
         PowerCut = "power-cut",
         /// Also that a new file's fsync does not save its name.
         StrictPosix = "strict-posix",
-        /// A full disk or an I/O error.
+        /// A full disk, an I/O error or bit rot.
         Fault = "fault",
     }
 }
@@ -31,6 +31,8 @@ word_enum! {
         NotAtomic = "not-atomic",
         /// A short or failed write or sync of the file went unheeded.
         ErrorIgnored = "error-ignored",
+        /// The file was damaged on the disk, and was used with no error.
+        DamageUnnoticed = "damage-unnoticed",
         /// No experiment has shown the cause.
         Unknown = "unknown",
     }
@@ -69,6 +71,7 @@ impl fmt::Display for Cause {
             CauseKind::NameNotSynced => "is made, renamed or removed, and its folder is not synced",
             CauseKind::NotAtomic => "is changed in a way that is not atomic",
             CauseKind::ErrorIgnored => "has a short or failed write or sync, which goes unheeded",
+            CauseKind::DamageUnnoticed => "is damaged, and no error says so",
             CauseKind::Unknown => return f.write_str("The cause is not known."),
         };
         write!(f, "{}: {path} {flaw}.", if self.proven { "Cause" } else { "Suspect, not proven" })

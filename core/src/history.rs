@@ -129,6 +129,13 @@ impl History {
         self.ops.iter().filter(|op| op.is_acked_at(cut)).count() as u64
     }
 
+    /// The cut just after the last promised write was sent. Any operation that is unanswered there
+    /// may be the last in a log.
+    pub(crate) fn within_last_write(&self) -> Position {
+        let last = self.ops.iter().rfind(|op| op.promised_at().is_some() && !op.writes.is_empty());
+        last.map_or(Position::END, |op| op.tried.next())
+    }
+
     /// The keys that a crash at `cut` may have left.
     pub fn keys_before(&self, cut: Position) -> BTreeSet<&str> {
         let tried = self.ops.iter().take_while(|op| op.tried < cut);

@@ -14,6 +14,7 @@ mod minimise;
 mod model;
 mod payloads;
 pub mod posix;
+mod rot;
 mod search;
 mod sectors;
 mod seed;
@@ -24,4 +25,4 @@ mod verdict;
 mod words;
 
 pub use {block::*, call::*, case::*, cause::*, history::*, judge::*, model::*, payloads::*};
-pub use {search::*, sectors::*, seed::*, state::*, timeline::*, verdict::*, words::*};
+pub use {rot::*, search::*, sectors::*, seed::*, state::*, timeline::*, verdict::*, words::*};

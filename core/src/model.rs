@@ -102,15 +102,17 @@ impl Recording {
 
     /// The volumes in a crash state. No state is built that breaks the fault model.
     pub fn volumes_in(&self, state: &CrashState) -> Result<Volumes> {
-        match self {
-            Recording::Block(disks) => state.images(disks).map(Volumes::Disks),
-            Recording::Posix(calls) => calls.trees(state).map(Volumes::Trees),
-        }
+        let sound = match self {
+            Recording::Block(disks) => Volumes::Disks(state.images(disks)?),
+            Recording::Posix(calls) => Volumes::Trees(calls.trees(state)?),
+        };
+        state.rot.iter().try_fold(sound, |volumes, rot| rot.apply(self, volumes))
     }
 
     /// Fails unless the fault model allows this state.
     pub fn check(&self, state: &CrashState) -> Result<()> {
         match self {
+            _ if state.rot.is_some() => self.volumes_in(state).map(drop),
             Recording::Block(disks) => state.check(disks),
             Recording::Posix(calls) => calls.check(state),
         }

@@ -11,6 +11,17 @@ pub trait Payloads: Send + Sync {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
 }
 
+/// A few bytes that are in no recording, such as those of a damaged block.
+impl Payloads for Vec<u8> {
+    fn byte_count(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        io::Read::read_exact(&mut self.get(offset as usize..).unwrap_or_default(), buffer)
+    }
+}
+
 /// A run of bytes, and the place in a store that holds them.
 #[derive(Clone)]
 pub struct Source<'a> {

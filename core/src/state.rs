@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::rot::Rot;
 use crate::sectors::Sectors;
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
@@ -14,6 +15,8 @@ pub struct CrashState {
     pub volumes: Vec<Survivors>,
     /// In the posix model, the calls before the cut that do not survive it.
     pub lost_calls: LostCalls,
+    /// Damage that is done to what survives.
+    pub rot: Option<Box<Rot>>,
 }
 
 /// The writes of one volume that are on its disk after the crash. All others are not.
@@ -82,10 +85,10 @@ pub struct ShrinkLimits<'a> {
 
 impl CrashState {
     pub fn of_disks(cut: Position, volumes: Vec<Survivors>) -> CrashState {
-        CrashState { cut, volumes, lost_calls: LostCalls::new() }
+        CrashState { cut, volumes, lost_calls: LostCalls::new(), rot: None }
     }
 
     pub fn of_calls(cut: Position, lost_calls: LostCalls) -> CrashState {
-        CrashState { cut, volumes: Vec::new(), lost_calls }
+        CrashState { cut, volumes: Vec::new(), lost_calls, rot: None }
     }
 }

@@ -18,6 +18,7 @@ mod comparison;
 mod diagnosis;
 mod files;
 mod observation;
+mod rot;
 mod stakes;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,7 @@ use crate::words::Promise;
 use comparison::Comparison;
 pub use files::{FOLDER_VALUE, SPECIAL_VALUE, file_value, have_same_size, link_value};
 pub use observation::{Observation, Symptom, TargetFailure};
+pub use rot::{RotOutcome, judge_rot};
 pub use stakes::{Stakes, WritesShown};
 pub use violation::{Difference, Violation};
 

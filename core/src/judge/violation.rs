@@ -88,7 +88,7 @@ impl Violation {
     }
 }
 
-fn error_in(output: &str) -> Option<&str> {
+pub(super) fn error_in(output: &str) -> Option<&str> {
     let is_error = |line: &str, word: &str| {
         line.to_lowercase().contains(word) && !HARMLESS_ERRORS.iter().any(|it| line.contains(it))
     };

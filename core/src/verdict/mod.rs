@@ -11,7 +11,7 @@ mod results;
 mod tests;
 
 pub use coverage::Coverage;
-pub use fault::{Effect, FaultReport};
+pub use fault::{Effect, FaultReport, RotTable};
 pub use finding::{Finding, Logs, cause_signature, signature};
 pub use operations::Operations;
 pub use reason::Reason;

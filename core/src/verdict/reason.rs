@@ -89,6 +89,11 @@ pub enum Reason {
     FailedAfterFault(&'static str, String),
     #[error("the recording has no state with the treatments in crash.unflushed")]
     NoStateAllowed,
+    #[error(
+        "`bit_rot` found nothing to damage: no file on its volume that matches its `path` holds \
+         data that a recovery reads\ncheck its `volume` and `path`"
+    )]
+    NothingToDamage,
     #[error("no crash state differs from the starting one")]
     NoStateDiffers,
     #[error("no state that was checked had an ack to honour")]

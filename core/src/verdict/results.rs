@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use super::coverage::Coverage;
 use super::fault::{Effect, FaultReport};
-use super::finding::{EXAMPLES_MAX, Finding, Logs, signature};
+use super::finding::{EXAMPLES_MAX, Finding, Logs, cause_signature, signature};
 use super::operations::Operations;
 use super::reason::Reason;
 use crate::case::{Checks, CrashCase, FailingCase, Phase};
+use crate::cause::CauseKind;
 use crate::history::History;
 use crate::judge::{Stakes, Violation};
+use crate::posix::pattern;
+use crate::rot::Rot;
 use crate::text;
 use crate::timeline::Position;
 use crate::word_enum;
@@ -227,8 +230,17 @@ impl RunResults {
             (0..self.findings.len()).filter(|&it| self.findings[it].violation.kind == kind);
         let of_kind: Vec<usize> = of_kind.collect();
         let same = of_kind.iter().find(|&&it| self.findings[it].signature == signature);
-        let index = same.or(of_kind.get(FINDINGS_PER_KIND_MAX - 1)).copied().unwrap_or_else(|| {
-            self.findings.push(Finding::new(signature, failing.clone(), logs.clone()));
+        let known = match &case.state.rot {
+            Some(rot) => self.finding_of_rot(rot),
+            None => same.or(of_kind.get(FINDINGS_PER_KIND_MAX - 1)).copied(),
+        };
+        let index = known.unwrap_or_else(|| {
+            let mut finding = Finding::new(signature, failing.clone(), logs.clone());
+            if let Some(rot) = &case.state.rot {
+                finding.signature = self.signature_of_rot(rot);
+                (finding.diagnosis, finding.is_minimal) = (Some(rot.diagnosis()), true);
+            }
+            self.findings.push(finding);
             self.findings.len() - 1
         });
         let finding = &mut self.findings[index];
@@ -237,6 +249,23 @@ impl RunResults {
             finding.examples.push((number, failing));
         }
         self.kinds.insert(kind);
+    }
+
+    /// Damage to files of like names is one finding.
+    fn signature_of_rot(&self, rot: &Rot) -> String {
+        cause_signature(&self.scenario_name, CauseKind::DamageUnnoticed, &pattern(&rot.block.path))
+    }
+
+    fn finding_of_rot(&self, rot: &Rot) -> Option<usize> {
+        let signature = self.signature_of_rot(rot);
+        self.findings.iter().position(|finding| finding.signature == signature)
+    }
+
+    /// Whether this violation of a case must be confirmed before it is added.
+    pub fn is_new(&self, case: &CrashCase, violation: &Violation) -> bool {
+        let is_new_file =
+            case.state.rot.as_ref().is_some_and(|it| self.finding_of_rot(it).is_none());
+        is_new_file || !self.has_found(violation.kind)
     }
 
     pub fn has_found(&self, kind: Kind) -> bool {

@@ -36,7 +36,14 @@ fn add(results: &mut RunResults, case: &CrashCase, violations: &[(Kind, &str)]) 
 }
 
 fn fault(fired: u64, effect: Option<Effect>) -> Vec<FaultReport> {
-    vec![FaultReport { fault: "disk_full", volume: None, fired, effect, evidence: None }]
+    vec![FaultReport {
+        fault: "disk_full",
+        volume: None,
+        fired,
+        effect,
+        evidence: None,
+        files: Default::default(),
+    }]
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::key::Inputs;
 use crate::link::{Place, Search};
 
 const SERVER_PROGRAMS: [&str; 2] = ["postgres", "initdb"];
-const CLIENT_PROGRAMS: [&str; 3] = ["psql", "pg_dump", "pg_dumpall"];
+const CLIENT_PROGRAMS: [&str; 4] = ["psql", "pg_dump", "pg_dumpall", "pg_checksums"];
 const SYSTEM_ZONES: &str = "/usr/share/zoneinfo";
 
 /// The `files` of a [`RootSpec`](crate::RootSpec) for the installation whose programs are in `bindir`.

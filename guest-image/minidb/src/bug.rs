@@ -55,6 +55,8 @@ bugs! {
     RetryFailedFsync = "retry-failed-fsync",
     /// Recovery discards the WAL before the pages that it replayed are durable.
     RecoveryDropsWalEarly = "recovery-drops-wal-early",
+    /// A page is used whatever its checksum says. Page images repair torn pages, so only rot shows it.
+    NoPageChecksum = "no-page-checksum",
 }
 
 impl fmt::Display for Bug {

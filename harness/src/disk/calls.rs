@@ -96,7 +96,7 @@ impl Calling {
     }
 
     pub fn read(&self, inode: Inode, start: u64, length: usize) -> Result<Vec<u8>, Errno> {
-        self.ask_fault_hooks(inode, IoKind::Read, IoKind::Read)?;
+        self.ask_fault_hooks(inode, IoKind::Read, Some(start..start + length as u64))?;
         self.serve(|log| log.trees[self.volume].tree.read(inode, start, length))
     }
 
@@ -153,9 +153,9 @@ impl Calling {
     pub fn begin_sync(self, inode: Inode, scope: SyncScope) -> Result<Syncing, Errno> {
         if scope != SyncScope::Volume {
             if self.look(|live| live.unsynced_bytes.contains_key(&inode))? {
-                self.ask_fault_hooks(inode, IoKind::Write, IoKind::Flush)?;
+                self.ask_fault_hooks(inode, IoKind::Write, None)?;
             }
-            self.ask_fault_hooks(inode, IoKind::Flush, IoKind::Flush)?;
+            self.ask_fault_hooks(inode, IoKind::Flush, None)?;
         }
         let (began, hold) = self.serve(|log| {
             log.trees[self.volume].unsynced_bytes.remove(&inode);
@@ -164,13 +164,21 @@ impl Calling {
         Ok(Syncing { calling: self, inode, scope, began, hold })
     }
 
-    /// Fails the program's `call` if a fault wants the disk to fail `request`.
-    fn ask_fault_hooks(&self, inode: Inode, request: IoKind, call: IoKind) -> Result<(), Errno> {
+    /// Fails the program's read of these bytes, or else its sync, if a fault wants the disk to fail
+    /// `request`.
+    fn ask_fault_hooks(
+        &self,
+        inode: Inode,
+        request: IoKind,
+        read: Option<Range<u64>>,
+    ) -> Result<(), Errno> {
+        let call = if read.is_some() { IoKind::Read } else { IoKind::Flush };
         let asked = self.recorder.ask_fault_hooks(|log| {
             let live = &log.trees[self.volume];
             let filled = live.unsynced_bytes.get(&inode).map_or(0, |bytes| bytes / SECTOR_BYTES);
             Ok(PendingRequest {
                 path: Some(live.tree.path(inode)),
+                file_bytes: read.map(|bytes| (inode, bytes)),
                 filled,
                 ..PendingRequest::new(self.volume, request)
             })

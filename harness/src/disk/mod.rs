@@ -9,6 +9,7 @@ pub mod image_file;
 pub mod listed;
 mod live_tree;
 pub mod nbd;
+mod reads;
 mod recorder;
 mod requests;
 mod store;
@@ -16,5 +17,6 @@ mod store;
 mod tests;
 pub mod tree_file;
 
+pub use reads::{ReadLog, Unreadable};
 pub use recorder::{CallWatch, Counts, FreezePoint, IoFaultHook, PendingRequest, Recorder};
 pub use store::PayloadFile;

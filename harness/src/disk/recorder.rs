@@ -3,14 +3,15 @@
 //! One lock orders everything, so a position is exact across volumes and clients.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crashfarm_core::posix::CallRecording;
 use crashfarm_core::{
-    Call, DiskRecording, Event, IoKind, Layer, Mark, Position, Recording, Sectors, TimedEvent,
-    Volumes,
+    Call, DiskRecording, Event, Inode, IoKind, Layer, Mark, Position, Recording, Sectors,
+    TimedEvent, Volumes,
 };
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng};
@@ -24,7 +25,7 @@ use crate::settings::Volume;
 
 /// The share of flushes whose answer is held back, so that an ack sent too early overtakes it.
 const HELD_FLUSH_SHARE: f64 = 0.25;
-const HOLD_MICROS: std::ops::Range<u64> = 2_000..20_000;
+const HOLD_MICROS: Range<u64> = 2_000..20_000;
 
 /// Decides which requests fail. It is asked without the recorder's lock, and may take its time.
 pub trait IoFaultHook: Send + Sync {
@@ -39,13 +40,15 @@ pub struct PendingRequest {
     pub sectors: Option<Sectors>,
     /// On a posix volume, the file's path within it.
     pub path: Option<String>,
+    /// On a posix volume, the file and the bytes that are to be read.
+    pub file_bytes: Option<(Inode, Range<u64>)>,
     /// For a write, how many empty sectors it would put data in.
     pub filled: u64,
 }
 
 impl PendingRequest {
     pub(super) fn new(volume: usize, kind: IoKind) -> PendingRequest {
-        PendingRequest { volume, kind, sectors: None, path: None, filled: 0 }
+        PendingRequest { volume, kind, sectors: None, path: None, file_bytes: None, filled: 0 }
     }
 }
 

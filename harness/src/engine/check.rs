@@ -1,15 +1,17 @@
 //! Recovering one crash state on a machine, and having the judge look at what comes back.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use crashfarm_core::{
-    CacheMode, Checks, CrashCase, JudgedState, Kind, Logs, Observation, Phase, Reason, Recording,
-    Stakes, StateTimes, Symptom, TargetFailure, Violation, judge, text,
+    CacheMode, Checks, CrashCase, Harm, JudgedState, Kind, Logs, Observation, Phase, Reason,
+    Recording, Stakes, StateTimes, Symptom, TargetFailure, Violation, judge, judge_rot, text,
 };
 
 use super::dump::Sent;
 use super::prepared::{Boot, PreparedScenario};
+use crate::disk::Unreadable;
 use crate::machine::Session;
 use crate::settings::Cpu;
 use crate::target::Running;
@@ -150,6 +152,9 @@ impl PreparedScenario<'_> {
         record: bool,
         found: &mut CheckResult,
     ) -> Result<(Session, Option<Recording>)> {
+        if let Some(rot) = case.state.rot.as_ref().filter(|rot| rot.harm == Harm::ReadError) {
+            session.recorder().add_fault_hook(Arc::new(Unreadable(rot.block.clone())));
+        }
         let running = self.mount_and_recover(&session, case, found)?;
         let recording =
             (record && found.violations.is_empty()).then(|| session.end_recording()).transpose()?;
@@ -218,6 +223,7 @@ impl PreparedScenario<'_> {
 
     pub(super) fn judge_seen(&self, case: &CrashCase, found: &mut CheckResult) {
         let (promise, cut) = (case.promise(self.scenario.promise), case.history_cut());
+        let judge = if case.state.rot.is_some() { judge_rot } else { judge };
         timed(&mut found.times.judge, || {
             found.violations = judge(&case.history, promise, cut, &found.seen);
             found.stakes = Stakes::of(&case.history, promise, cut, found.seen.dump.as_ref());

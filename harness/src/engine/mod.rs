@@ -3,6 +3,7 @@
 //! A run never reports what it did not see. A violation counts only once a cold boot has shown
 //! it, and a pass only if no [`Reason`](crashfarm_core::Reason) speaks against it.
 
+mod bit_rot;
 mod blame;
 mod case_queue;
 mod check;
@@ -101,6 +102,7 @@ pub fn run_varied(
         run.variation = variation;
         match scenario.crash.by {
             _ if scenario.workload.access() == Access::Files => command::run(&run),
+            _ if scenario.bit_rot().next().is_some() => bit_rot::run(&run),
             CrashBy::PowerCut => power_cuts::run(&run),
             CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => rounds::run(&run),
         }?;

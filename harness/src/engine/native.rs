@@ -99,11 +99,9 @@ impl PreparedScenario<'_> {
         files: &StateFiles,
     ) -> Result<CheckResult> {
         let mut found = CheckResult::new(files.times, !self.scenario.is_posix());
-        let infers = self.engine.options.infers;
-        let likeness =
-            timed(&mut found.times.build, || infers.then(|| FilesKey::of(&files.trees, case)));
-        if let Some(likeness) = likeness.as_ref().filter(|_| !case.checks.write_after)
-            && let Some(dump) = self.recoveries.find(likeness)
+        let likeness = timed(&mut found.times.build, || FilesKey::of(&files.trees, case));
+        if !case.checks.write_after
+            && let Some(dump) = self.recoveries.find(&likeness)
         {
             found.seen = Observation { dump, failure: None };
             self.judge_seen(case, &mut found);
@@ -124,7 +122,7 @@ impl PreparedScenario<'_> {
 
         let (began, is_copied) = (Instant::now(), session.is_copied);
         let machine = session.close()?;
-        if let Some(likeness) = likeness.filter(|_| found.seen.failure.is_none()) {
+        if found.seen.failure.is_none() {
             let opened = is_copied.then(|| machine.opened_files()).flatten();
             self.recoveries.add(&likeness, opened, &found.seen.dump);
         }

@@ -32,6 +32,8 @@ pub struct WorkloadOptions {
     /// How many operations a dry run counted.
     pub ops_seen: Option<u64>,
     pub conditions: Conditions,
+    /// Whether the target is shut down in good order before its recording ends.
+    pub stops_target: bool,
 }
 
 impl WorkloadOptions {
@@ -45,6 +47,7 @@ impl WorkloadOptions {
             ops_max,
             ops_seen: None,
             conditions,
+            stops_target: false,
         }
     }
 

@@ -96,7 +96,7 @@ pub fn workers_for(run: &Run<'_>, states: u64) -> usize {
 }
 
 /// This thread is one of the workers, so that the memory which it has freed is used again.
-fn in_parallel(workers: usize, work: impl Fn() + Sync) {
+pub fn in_parallel(workers: usize, work: impl Fn() + Sync) {
     std::thread::scope(|scope| {
         (1..workers).for_each(|_| drop(scope.spawn(&work)));
         work();

@@ -20,7 +20,7 @@ pub struct Recorded {
     /// The part before the promise starts, if the target made its files there.
     pub creation: Option<CrashCase>,
     pub result: WorkloadResult,
-    /// `None` if a fault may have harmed the target, so that it could not be checked.
+    /// `None` if a fault may have harmed the target, or it was shut down, so that it could not be checked.
     pub uncrashed: Option<Uncrashed>,
 }
 
@@ -69,10 +69,13 @@ pub fn record_once(run: &Run<'_>, start: Start, options: WorkloadOptions) -> Res
         let mut fresh = prepared.start_fresh(session)?;
         let result =
             run_workload(prepared, session, &mut fresh.running, fresh.content.clone(), options)?;
+        if options.stops_target {
+            std::mem::take(&mut fresh.running).stop(session, session.timeouts.start.0)?;
+        }
         let (recording, history) = (session.end_recording()?, result.history()?);
         session.call("ending the faults", Request::StopFaults)?;
-        let uncrashed =
-            (!is_harmed).then(|| prepared.check_uncrashed(session, &mut fresh, &history));
+        let uncrashed = (!is_harmed && !options.stops_target)
+            .then(|| prepared.check_uncrashed(session, &mut fresh, &history));
         let uncrashed = uncrashed.transpose()?;
         let has_acks = history.acks_before(recording.last_cut()) > 0;
         ensure!(has_acks, Reason::NothingAcknowledged(session.quote_log()));

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use crashfarm_core::{
-    CrashCase, History, JudgedState, Kind, Phase, PlanRequest, Reason, Recording, RunResults, Seed,
-    Violation, Volumes,
+    CrashCase, History, JudgedState, Kind, Phase, PlanRequest, Reason, Recording, RotOutcome,
+    RunResults, Seed, Violation, Volumes,
 };
 use parking_lot::{Mutex, MutexGuard};
 
@@ -201,7 +201,7 @@ impl<'a> Run<'a> {
         if !self.drop_slips(case, &mut found)? {
             return Ok(());
         }
-        let is_new = |violation: &Violation| !self.results().has_found(violation.kind);
+        let is_new = |violation: &Violation| self.results().is_new(case, violation);
         let confirming = found.violations.iter().any(is_new).then(|| self.confirming.lock());
         if confirming.is_some() && found.violations.iter().any(is_new) {
             found = self.confirm(case, &found)?;
@@ -217,6 +217,12 @@ impl<'a> Run<'a> {
         self.suspects.lock().add(self.prepared.scenario, case, &found.violations);
         let mut results = self.results();
         results.has_left_guest |= has_left_guest;
+        if let Some(rot) = &case.state.rot {
+            let volume = self.prepared.scenario.volumes.keys().nth(rot.block.volume);
+            let reports = results.faults.iter_mut().filter(|it| it.volume.as_ref() == volume);
+            let outcome = RotOutcome::of(&found.seen, &found.violations);
+            reports.for_each(|report| report.add_rot(&rot.block.path, outcome));
+        }
         results.add_state(case, JudgedState { times, ..found.into_judged() });
         if let Phase::Recovery { .. } = case.phase {
             let faults = results.faults.iter_mut().zip(&self.prepared.scenario.faults);

@@ -23,8 +23,6 @@ pub struct EngineOptions {
     pub fail_fast: bool,
     /// The names of the scenarios in which a finding may turn out to be known, and not to count.
     pub with_known_findings: BTreeSet<String>,
-    /// Whether a state is judged by an earlier recovery, if that had the same files.
-    pub infers: bool,
     /// Whether states of disks are recovered in the sandbox even where that is no faster.
     pub prefers_sandbox: bool,
     /// Why they never are, as the rest of a sentence for a run that would gain by it.
@@ -40,7 +38,6 @@ impl EngineOptions {
             cold: false,
             fail_fast: false,
             with_known_findings: BTreeSet::new(),
-            infers: true,
             prefers_sandbox: false,
             why_guest: None,
         }

@@ -15,6 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::interface::{AfterSegment, Fault, FaultConfig, FaultContext, FaultStage};
+use super::paths;
 use crate::disk::{Counts, IoFaultHook, PendingRequest};
 use crate::settings::Common;
 use crate::yaml::{Cursor, Error};
@@ -68,12 +69,7 @@ impl FaultConfig for IoError {
         let Some(glob) = &self.path else { return Ok(()) };
         let at = at.at("path");
         at.ensure(self.on != IoKind::Flush, "a flush is for the whole disk, so it has no path")?;
-        globset::Glob::new(glob)
-            .map_err(|error| at.error(format_args!("not a valid glob: {}", error.kind())))?;
-        at.ensure(
-            glob.starts_with(['/', '*', '{']),
-            format_args!("the glob is matched against whole guest paths; try `**/{glob}`"),
-        )
+        paths::validate(glob, &at)
     }
 
     fn start(&self, context: &FaultContext<'_>, mut rng: ChaCha8Rng) -> Result<Box<dyn Fault>> {
@@ -128,8 +124,7 @@ impl Injector {
     fn matching_file(&self, glob: &str, attempt: &PendingRequest) -> Option<String> {
         let Some(sectors) = attempt.sectors else {
             let path = format!("/{}/{}", self.config.volume, attempt.path.as_ref()?);
-            let glob = globset::GlobBuilder::new(glob).literal_separator(true).build().ok()?;
-            return glob.compile_matcher().is_match(&path).then_some(path);
+            return paths::matcher(glob).ok()?.is_match(&path).then_some(path);
         };
         let fresh = match self.config.on {
             IoKind::Read => Vec::new(),

@@ -2,11 +2,13 @@
 //!
 //! To add a fault, write a file with a [`FaultConfig`] and a [`Fault`], and add its variant here.
 
+pub mod bit_rot;
 mod crash_in_recovery;
 pub mod disk_full;
 mod interface;
 mod io_error;
 mod neighbour_fsync;
+mod paths;
 mod restart;
 mod set;
 
@@ -27,5 +29,7 @@ choice! {
         Restart(restart::Restart) = "restart",
         /// Another program keeps syncing a file of its own.
         NeighbourFsync(neighbour_fsync::NeighbourFsync) = "neighbour_fsync",
+        /// In place of a crash, a block of a synced file is damaged.
+        BitRot(bit_rot::BitRot) = "bit_rot",
     }
 }

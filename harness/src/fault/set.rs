@@ -1,7 +1,7 @@
 //! The faults of one recording together, and how much work they leave the clients.
 
 use anyhow::Result;
-use crashfarm_core::{Effect, FaultReport, Reason, Seed, text};
+use crashfarm_core::{Effect, FaultReport, Reason, RotTable, Seed, text};
 
 use super::FaultChoice;
 use super::interface::{AfterSegment, Fault, FaultContext, FaultStage};
@@ -147,6 +147,13 @@ impl<'a> FaultSet<'a> {
             }
         });
         let volume = config.volume().map(str::to_owned);
-        FaultReport { fault: config.name(), volume, fired, effect, evidence }
+        FaultReport {
+            fault: config.name(),
+            volume,
+            fired,
+            effect,
+            evidence,
+            files: RotTable::new(),
+        }
     }
 }

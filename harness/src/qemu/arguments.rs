@@ -42,7 +42,7 @@ pub fn all(boot: &BootSpec) -> Vec<OsString> {
 }
 
 /// The machine and its kernel, with no device.
-pub fn bare_arguments(boot: &BootSpec) -> Vec<OsString> {
+fn bare_arguments(boot: &BootSpec) -> Vec<OsString> {
     let groups = [board(boot), processor(boot.accel, boot.machine.cpu)];
     let mut arguments: Vec<OsString> = groups.concat().into_iter().map(OsString::from).collect();
     arguments.extend(["-kernel".into(), boot.kernel.clone().into()]);

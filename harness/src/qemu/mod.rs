@@ -12,6 +12,6 @@ pub mod installation;
 mod process;
 mod qmp;
 
-pub use arguments::{BootSpec, bare_arguments};
+pub use arguments::BootSpec;
 pub use backend::QemuBackend;
 pub use installation::QEMU;

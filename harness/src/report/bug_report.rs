@@ -76,6 +76,7 @@ fn harm(kind: Kind) -> &'static str {
 
 fn crash(manifest: &Manifest) -> &'static str {
     match (needs(manifest), manifest.scenario.crash.by) {
+        _ if manifest.found.state.rot.is_some() => "bit rot",
         (Some(Needs::Fault), _) => "a disk fault",
         (Some(Needs::Kill), _) | (_, CrashBy::Process) => "a `kill -9`",
         _ => "a power cut",
@@ -101,6 +102,9 @@ fn role(role: &str) -> String {
 
 /// Says when the crash came.
 fn moment(scenario: &Scenario, case: &CrashCase, violation: &Violation) -> String {
+    if let Some(rot) = &case.state.rot {
+        return format!("There was no crash. All was synced, and then {}.", code(&rot.to_string()));
+    }
     let acks = case.history.acks_before(case.history_cut());
     let during_work = match (scenario.workload.access(), acks) {
         (Access::Files, 0) => "while the command was running".to_owned(),
@@ -123,6 +127,9 @@ fn moment(scenario: &Scenario, case: &CrashCase, violation: &Violation) -> Strin
 }
 
 fn promise(scenario: &Scenario, case: &CrashCase) -> String {
+    if case.state.rot.is_some() {
+        return "A program that meets damage gives the right data, or an error.".to_owned();
+    }
     let promise = case.promise(scenario.promise);
     if scenario.workload.access() != Access::Files {
         let words = match promise {
@@ -165,7 +172,9 @@ fn what_it_takes(needs: Needs) -> &'static str {
             "This takes a power cut on a filesystem that promises no more than fsync(2) does. On \
              ext4, xfs and btrfs, the fsync of a new file also saves its name."
         }
-        Needs::Fault => "This takes a fault of the disk, such as a full disk or an I/O error.",
+        Needs::Fault => {
+            "This takes a fault of the disk, such as a full disk, an I/O error or bit rot."
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod junit;
 mod markdown;
 mod markup;
 mod overview;
+mod rot_table;
 pub mod terminal;
 mod units;
 

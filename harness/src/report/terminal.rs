@@ -7,6 +7,7 @@ use crashfarm_core::text::count;
 use crashfarm_core::{Cause, Conditions, Expect, Verdict, Violation, text};
 
 use super::overview::{RunStatus, cause_words, known_line, novelty_word};
+use super::rot_table;
 use crate::engine::RunOutcome;
 use crate::results::{FaultEntry, FindingEntry, Novelty, RunEntry, Summary};
 
@@ -105,7 +106,8 @@ pub fn fault_line(fault: &FaultEntry) -> String {
         .map(|effect| format!("; the target {}", effect.name().replace('-', " ")))
         .unwrap_or_default();
     let evidence = fault.evidence.as_ref().map(|line| format!("\n  {line}")).unwrap_or_default();
-    format!("{}{place} fired {}{effect}{evidence}", fault.fault, count(fault.fired, "time"))
+    let (times, table) = (count(fault.fired, "time"), rot_table::lines(&fault.files));
+    format!("{}{place} fired {times}{effect}{evidence}{table}", fault.fault)
 }
 
 pub fn totals(summary: &Summary, folder: &Path) -> String {

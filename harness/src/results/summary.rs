@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crashfarm_core::{Cause, Effect, Expect, FaultReport, Finding, Kind, Needs, Promise, Verdict};
+use crashfarm_core::{
+    Cause, Effect, Expect, FaultReport, Finding, Kind, Needs, Promise, RotTable, Verdict,
+};
 use serde::{Deserialize, Serialize};
 
 use super::plan::RunPlan;
@@ -144,6 +146,8 @@ pub struct FaultEntry {
     pub fired: u64,
     pub effect: Option<Effect>,
     pub evidence: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: RotTable,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -348,12 +352,13 @@ impl RunEntry {
             needs: finding.diagnosis.as_ref().and_then(|diagnosis| diagnosis.needs),
             cause: finding.diagnosis.as_ref().map(|diagnosis| diagnosis.cause.clone()),
         };
-        let fault = |FaultReport { fault, volume, fired, effect, evidence }| FaultEntry {
+        let fault = |FaultReport { fault, volume, fired, effect, evidence, files }| FaultEntry {
             fault: fault.to_owned(),
             volume,
             fired,
             effect,
             evidence,
+            files,
         };
         let seconds = |time: std::time::Duration| time.as_millis() as f64 / 1e3;
         RunEntry {

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::FaultChoice;
+use crate::fault::bit_rot::BitRot;
 use crate::settings::{Common, Crash, Filesystem, Guest, KnownBug, Step, Timeouts, Volume};
 use crate::target::TargetChoice;
 use crate::workload::WorkloadChoice;
@@ -92,6 +93,13 @@ impl Scenario {
     /// Whether one of its faults can make the target refuse work, or lose some.
     pub fn has_harmful_fault(&self) -> bool {
         self.faults.iter().any(|fault| fault.is_harmful())
+    }
+
+    /// Its `bit_rot` faults. With any, it has no others.
+    pub fn bit_rot(&self) -> impl Iterator<Item = &BitRot> {
+        self.faults
+            .iter()
+            .filter_map(|it| if let FaultChoice::BitRot(it) = it { Some(it) } else { None })
     }
 
     /// How many recoveries in a row are crashed.

@@ -9,9 +9,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crashfarm_core::{
-    Action, Background, Call, Caller, Checks, Conditions, CrashState, Difference, Entry, Event,
-    FileName, FileRule, History, Inode, IoKind, Kind, Loss, Mark, OldTrace, Op, OpEnd, OpOutcome,
-    Phase, Position, Sectors, Survivors, SyncScope, TimedEvent, Violation,
+    Action, Background, BlockHome, Call, Caller, Checks, Conditions, CrashState, Difference, Entry,
+    Event, FileBlock, FileName, FileRule, Harm, History, Inode, IoKind, Kind, Loss, Mark, OldTrace,
+    Op, OpEnd, OpOutcome, Phase, Position, Rot, Sectors, Survivors, SyncScope, TimedEvent,
+    Violation,
 };
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -145,8 +146,11 @@ convert! {
 stored! {
     struct CrashStateV1 => CrashState {
         cut: PositionV1, volumes: Vec<SurvivorsV1>,
-        #[serde(default, skip_serializing_if = "LostCallsV1::is_empty")] lost_calls: LostCallsV1
+        #[serde(default, skip_serializing_if = "LostCallsV1::is_empty")] lost_calls: LostCallsV1,
+        #[serde(default, skip_serializing_if = "Option::is_none")] rot: Option<Box<RotV1>>
     }
+    struct RotV1 => Rot { block: FileBlockV1, harm: HarmV1 }
+    struct FileBlockV1 => FileBlock { volume: usize, path: String, offset: u64, home: BlockHomeV1 }
     struct SurvivorsV1 => Survivors {
         leading: usize = intact_prefix, later: BTreeMap<usize, Vec<SectorsV1>> = kept_after_prefix
     }
@@ -206,6 +210,8 @@ stored! {
         Files(trace: FileTraceV1)
     }
     enum FileRuleV1 => FileRule { Anything, NoLoss, Atomic }
+    enum BlockHomeV1 => BlockHome { File(inode: InodeV1), Disk(sectors: SectorsV1) }
+    enum HarmV1 => Harm { Flip { bit: usize }, Zero, Junk { seed: u64 }, Stale { cut: PositionV1 }, ReadError }
     enum LossV1 => Loss { Whole, Blocks(runs: Vec<Range<u64>>) }
     enum SyncScopeV1 => SyncScope { Inode, Bytes(bytes: Range<u64>), Volume }
     enum ActionV1 => Action {

@@ -58,8 +58,7 @@ pub fn check(querier: &mut Querier<'_>, with_catalogs: bool, major_version: u32)
     match Vec::from_iter(damage.take(DAMAGE_LINES_MAX)).join("\n") {
         damage if damage.is_empty() => Ok(()),
         damage => {
-            Err(TargetFailure::new(Symptom::Inconsistent, "amcheck finds damage in a heap", damage)
-                .into())
+            Err(TargetFailure::new(Symptom::Error, "amcheck finds damage in a heap", damage).into())
         }
     }
 }

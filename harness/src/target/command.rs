@@ -1,7 +1,7 @@
 //! Any program, described by five pieces of shell text.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use crashfarm_agent::protocol::{Answer, Exit, Request, Spawn};
@@ -19,6 +19,7 @@ use crate::settings::{Common, check_not_blank};
 use crate::yaml::{Cursor, Error};
 
 const READY_PAUSE: Duration = Duration::from_millis(20);
+const READY_PAUSE_MIN: Duration = Duration::from_millis(2);
 const CALM_LOOKS: u32 = 3;
 const SHOWN_DUMP_LINES: usize = 4;
 /// The status of a command whose reader, such as `head`, had had enough.
@@ -145,15 +146,19 @@ impl Commands {
 
 fn await_ready(session: &Session, server: &Process, ready: &Spawn) -> Result<()> {
     let deadline = session.deadline(session.timeouts.start.0);
+    let mut pause = READY_PAUSE_MIN;
     loop {
         // A server that puts itself in the background exits with 0, and may yet get ready.
-        if let Some(exit) = server.wait(READY_PAUSE)? {
+        if let Some(exit) = server.wait(pause)? {
             if !exit.is_success() {
                 return Err(exited_early(session, exit));
             }
-            std::thread::sleep(READY_PAUSE);
+            std::thread::sleep(pause);
         }
+        let asked = Instant::now();
         let answer = session.run(ready.clone(), deadline.remaining().unwrap_or_default())?;
+        // Asking takes the processor from the server, so it gets as much time to itself.
+        pause = asked.elapsed().clamp(READY_PAUSE_MIN, READY_PAUSE);
         if answer.is_success() {
             return Ok(());
         }

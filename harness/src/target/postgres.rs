@@ -59,12 +59,12 @@ const OWN_CHECK: &str = "DO $$ BEGIN IF to_regprocedure('public.crashfarm_check(
                          THEN PERFORM public.crashfarm_check(); END IF; END $$";
 
 /// The settings that crashfarm chooses. A scenario's come after them, and win.
-pub fn own_settings(is_only_checked: bool, major_version: u32) -> String {
+fn own_settings(is_only_checked: bool, has_syncfs: bool) -> String {
     let mut text = DEFAULTS.to_owned();
     if is_only_checked {
         text += WHILE_CHECKING;
         // One call in place of an fsync of each of a thousand files.
-        text += if major_version >= 14 { "recovery_init_sync_method = syncfs\n" } else { "" };
+        text += if has_syncfs { "recovery_init_sync_method = syncfs\n" } else { "" };
     }
     text
 }
@@ -76,13 +76,25 @@ pub struct PostgresConfig {
     pub bindir: Option<PathBuf>,
     /// As in postgresql.conf.
     pub settings: BTreeMap<String, Word>,
+    /// Further arguments for `initdb`, such as `--wal-segsize=1`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub initdb: Vec<String>,
+    /// Whether the cluster has data checksums.
+    #[serde(skip_serializing_if = "Clone::clone")]
+    pub checksums: bool,
     /// The volume that holds the WAL.
     pub wal_volume: String,
 }
 
 impl Default for PostgresConfig {
     fn default() -> Self {
-        Self { bindir: None, settings: BTreeMap::new(), wal_volume: "wal".into() }
+        Self {
+            bindir: None,
+            settings: BTreeMap::new(),
+            initdb: Vec::new(),
+            checksums: true,
+            wal_volume: "wal".into(),
+        }
     }
 }
 
@@ -149,11 +161,21 @@ struct Postgres {
     bindir: PathBuf,
     wal: String,
     settings: String,
+    initdb_arguments: Vec<String>,
+    has_checksums: bool,
     reader: TableReader,
     /// Takes the place of `reader` when the tables are the user's.
     pg_dump: Option<PostgresTools>,
     checks_catalogs: bool,
-    major_version: OnceLock<u32>,
+    build: OnceLock<Build>,
+}
+
+/// What differs between builds of PostgreSQL.
+#[derive(Clone, Copy)]
+struct Build {
+    major_version: u32,
+    /// It came with version 14, and only where the C library that it was built with had the call.
+    has_syncfs: bool,
 }
 
 impl Postgres {
@@ -168,6 +190,8 @@ impl Postgres {
         Postgres {
             wal: format!("/{}/pg-wal", config.wal_volume),
             settings: settings.collect(),
+            initdb_arguments: config.initdb.clone(),
+            has_checksums: config.checksums,
             reader: TableReader {
                 prefix: access.table_prefix(),
                 // The schema `public`. The view `pg_tables` takes longer to plan than to read all.
@@ -180,7 +204,7 @@ impl Postgres {
             checks_catalogs: !matches!(access, Access::Tables { changes_catalogs: false, .. }),
             shell,
             bindir,
-            major_version: OnceLock::new(),
+            build: OnceLock::new(),
         }
     }
 
@@ -188,9 +212,9 @@ impl Postgres {
         self.bindir.join(name).to_string_lossy().into_owned()
     }
 
-    /// The version is cached on first use, which is never on a crashed disk.
-    fn major_version(&self, session: &Session) -> Result<u32> {
-        if let Some(&known) = self.major_version.get() {
+    /// Asks the server's binary about itself, once.
+    fn build(&self, session: &Session) -> Result<Build> {
+        if let Some(&known) = self.build.get() {
             return Ok(known);
         }
         let version = self.shell.program([self.program("postgres"), "--version".to_owned()]);
@@ -202,11 +226,16 @@ impl Postgres {
             .find_map(|word| word.parse().ok());
         let number = number.with_context(|| format!("no version in {line:?}"))?;
         anyhow::ensure!(number >= 13, "PostgreSQL {number} is too old: 13 or later is needed");
-        Ok(*self.major_version.get_or_init(|| number))
+        // A value that the build lacks is refused before any file is looked for.
+        let ask = ["--recovery_init_sync_method=syncfs", "-D", "/nonexistent"];
+        let ask = self.shell.program([&*self.program("postgres")].into_iter().chain(ask));
+        let complaint = session.run(ask, session.timeouts.start.0)?.stderr();
+        let has_syncfs = !complaint.contains("recovery_init_sync_method");
+        Ok(*self.build.get_or_init(|| Build { major_version: number, has_syncfs }))
     }
 
     fn serve(&self, session: &Session, settings: &str) -> Result<Running> {
-        let text = own_settings(!session.is_recorded, self.major_version(session)?);
+        let text = own_settings(!session.is_recorded, self.build(session)?.has_syncfs);
         session.call(
             "configuring PostgreSQL",
             Request::Write { path: SETTINGS.to_owned(), text: text + settings },
@@ -230,9 +259,13 @@ impl Target for Postgres {
         let options = format!(
             "--pgdata={DATA} --waldir={wal} --username={USER} --data-checksums --auth=trust --locale=C --encoding=UTF8 --no-sync"
         );
-        let initdb = self.shell.program(
-            [self.program("initdb")].into_iter().chain(options.split(' ').map(str::to_owned)),
-        );
+        let mut initdb = self.shell.program([self.program("initdb")]);
+        initdb.argv.extend(options.split(' ').map(str::to_owned));
+        initdb.argv.extend(self.initdb_arguments.clone());
+        // Before version 18, `initdb` has no way to take back `--data-checksums`, and since then
+        // it is the default.
+        let disable = [&self.program("pg_checksums"), "--disable", "--no-sync", "-D", DATA];
+        let disable = (!self.has_checksums).then(|| self.shell.program(disable));
         let mut configure = self.shell.command(&format!(
             "echo 'host all all all trust' >> {DATA}/pg_hba.conf
              echo \"include_if_exists '{SETTINGS}'\" >> {DATA}/postgresql.conf
@@ -240,7 +273,7 @@ impl Target for Postgres {
                  \"$0\" --single -D {DATA} -c exit_on_error=on postgres"
         ));
         configure.argv.push(self.program("postgres"));
-        vec![folders, initdb, configure]
+        [folders, initdb].into_iter().chain(disable).chain([configure]).collect()
     }
 
     fn start(&self, session: &Session) -> Result<Running> {
@@ -260,7 +293,7 @@ impl Target for Postgres {
 
     fn check(&self, session: &Session, running: &mut Running) -> Result<()> {
         let mut querier = running.querier(session);
-        amcheck::check(&mut querier, self.checks_catalogs, self.major_version(session)?)?;
+        amcheck::check(&mut querier, self.checks_catalogs, self.build(session)?.major_version)?;
         if self.pg_dump.is_some() {
             querier.ask("crashfarm_check()", OWN_CHECK)?;
         }

@@ -1,6 +1,5 @@
 //! A blocking client of the PostgreSQL protocol, with a deadline on every exchange.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -76,15 +75,7 @@ impl Connection {
         database: &str,
         timeout: Duration,
     ) -> anyhow::Result<Result<Connection, SqlError>> {
-        Connection::to(session.address()?, database, timeout, session.starvation().clone())
-    }
-
-    pub fn to(
-        address: SocketAddr,
-        database: &str,
-        timeout: Duration,
-        starvation: Starvation,
-    ) -> anyhow::Result<Result<Connection, SqlError>> {
+        let (address, starvation) = (session.address()?, session.starvation().clone());
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let mut config = Config::new();
         config.hostaddr(address.ip()).port(address.port()).user(USER).dbname(database);
@@ -97,7 +88,6 @@ impl Connection {
 
     /// Sends any number of statements in one message, and returns the rows of each.
     pub fn query(&mut self, sql: &str) -> Result<Vec<Rows>, SqlError> {
-        tracing::trace!(sql, "sending");
         let (mut statements, mut rows) = (Vec::new(), Rows::new());
         let exchange = self.client.simple_query(sql);
         for message in within(&self.runtime, self.timeout, &self.starvation, exchange)? {

@@ -27,7 +27,9 @@ pub fn describe_state(stored: &StoredFinding, shrinking: Option<&Shrinking>) -> 
 
 fn describe_size(stored: &StoredFinding, failing_state: &FailingState) -> String {
     let case = stored.case(failing_state);
-
+    if let Some(rot) = &case.state.rot {
+        return format!("all is synced, and {rot}");
+    }
     let FateCounts { dropped, torn, .. } = case.recording.count_fates(&case.state);
     let dropped_noun =
         if case.recording.as_posix().is_some() { "lost call" } else { "dropped write" };

@@ -47,7 +47,8 @@ pub fn find_causes(
         is_fault_blamed: results.faults.iter().any(|it| it.effect == Some(Effect::LostData)),
         is_stored: false,
     };
-    if !results.findings.is_empty() && shrink != Some(Duration::ZERO) {
+    // The cause of a finding of bit rot is known from the start.
+    if !results.findings.iter().all(Finding::is_proven) && shrink != Some(Duration::ZERO) {
         let checked = results.states.len() as u64;
         // If this fails, the findings stay as they were found.
         match catch_panic(|| Ok(inquiry.regroup(results.findings.clone(), checked))) {

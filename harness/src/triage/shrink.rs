@@ -51,6 +51,9 @@ pub fn shrink(
     budget: Duration,
 ) -> Shrinking {
     let (mut shrinking, start) = (Shrinking::default(), manifest.failing_state());
+    if start.state.rot.is_some() {
+        return shrinking;
+    }
     if start.violation.kind == Kind::Hang {
         shrinking.stop_reason =
             Some("checking each state for a hang would take a whole timeout".to_owned());

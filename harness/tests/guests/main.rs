@@ -2,6 +2,7 @@
 
 mod acceptance;
 mod authoring;
+mod bit_rot;
 mod catches;
 mod check;
 mod defaults;

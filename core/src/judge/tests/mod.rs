@@ -2,6 +2,7 @@
 
 mod enumeration;
 mod files;
+mod rot;
 
 use super::judge_dump;
 use super::violation::{Difference, Violation};

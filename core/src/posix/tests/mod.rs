@@ -7,6 +7,7 @@ mod oracle;
 mod plans;
 mod program;
 mod random;
+mod rot;
 mod shrinking;
 mod states;
 mod untouched;

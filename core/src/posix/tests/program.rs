@@ -1,6 +1,5 @@
 //! Writes down a program's calls, by path, for both the model and the oracle.
 
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,8 +7,7 @@ use super::listings;
 use super::oracle::{Files, Oracle};
 use crate::posix::{CallRecording, Tree, VolumeRules};
 use crate::{
-    Action, Call, CrashState, Entry, Event, Inode, IoKind, Payloads, Position, SyncScope,
-    TimedEvent,
+    Action, Call, CrashState, Entry, Event, Inode, IoKind, Position, SyncScope, TimedEvent,
 };
 
 pub const FILE: u32 = 0o100_644;
@@ -26,17 +24,6 @@ pub struct Program {
     base_files: Vec<Files>,
     base_trees: Vec<Tree>,
     store: Vec<u8>,
-}
-
-impl Payloads for Vec<u8> {
-    fn byte_count(&self) -> u64 {
-        self.len() as u64
-    }
-
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        buffer.copy_from_slice(&self[offset as usize..][..buffer.len()]);
-        Ok(())
-    }
 }
 
 impl Program {

@@ -75,7 +75,9 @@ impl Files {
         if self.open[&id.file].read(&mut page.0, id.offset())? < PAGE_BYTES {
             return Err(Error::corrupt(id, "the file is too short"));
         }
-        page.verify(id)?;
+        if self.disk.bug != Bug::NoPageChecksum {
+            page.verify(id)?;
+        }
         Ok(Arc::new(page))
     }
 

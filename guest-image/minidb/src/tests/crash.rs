@@ -65,9 +65,16 @@ fn survives_failed_reads_writes_and_syncs() {
 }
 
 #[test]
+fn no_crash_shows_that_page_checksums_are_ignored() {
+    assert!(survive(Plan { bug: Bug::NoPageChecksum, ..crashes() }).states > 0);
+}
+
+#[test]
 fn every_planted_bug_is_caught() {
     for &bug in &Bug::ALL[1..] {
         let plan = match bug {
+            // No crash shows it. `bit_rot` does, in the tests of the harness.
+            Bug::NoPageChecksum => continue,
             Bug::IgnoreShortWrite => full_disks(),
             Bug::RetryFailedFsync => failing_disks(),
             _ => crashes(),

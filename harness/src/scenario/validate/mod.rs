@@ -99,6 +99,10 @@ fn check_target(scenario: &Scenario, root: &Cursor) -> Result<()> {
 fn check_faults(scenario: &Scenario, at: &Cursor) -> Result<()> {
     let (faults, common) = (&scenario.faults, scenario.common());
     at.ensure(faults.len() <= MAX_FAULTS, format_args!("at most {MAX_FAULTS} are possible"))?;
+    at.ensure(
+        [0, faults.len()].contains(&scenario.bit_rot().count()),
+        "`bit_rot` takes the place of the crash, so other faults need a scenario of their own",
+    )?;
     for (index, fault) in faults.iter().enumerate() {
         let at = at.at(index).at(fault.name());
         if let Some(volume) = fault.volume() {

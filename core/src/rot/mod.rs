@@ -1,0 +1,182 @@
+//! Bit rot: one block of one file is damaged, on volumes that are otherwise synced and whole.
+//!
+//! The right data passes, and so does an error. Wrong or missing data with no error does not, except
+//! that the last write may be missing: no store can tell its damage from a crash in the middle of it.
+
+mod plan;
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use anyhow::{Result, ensure};
+
+use crate::block::{Extent, Layer};
+use crate::call::Inode;
+use crate::cause::{Cause, CauseKind, Diagnosis, Needs};
+use crate::model::{Recording, Volumes};
+use crate::payloads::{Payloads, Source};
+use crate::posix::{BLOCK_BYTES, Body};
+use crate::sectors::Sectors;
+use crate::timeline::Position;
+use crate::{text, word_enum};
+pub use plan::{RotPlan, RotTargets};
+
+word_enum! {
+    /// A way in which a block of a file is damaged.
+    pub enum RotKind {
+        /// One bit is flipped.
+        Flip = "flip",
+        /// The block holds zeroes.
+        Zero = "zero",
+        /// The block holds random bytes.
+        Junk = "junk",
+        /// The block holds what it held earlier, as if the disk had dropped a write.
+        Stale = "stale",
+        /// Reading the block fails with EIO.
+        ReadError = "read-error",
+    }
+}
+
+/// The damage in one state.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rot {
+    pub block: FileBlock,
+    pub harm: Harm,
+}
+
+/// The 4 KiB of a file that begin at `offset`, or as many as it has.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileBlock {
+    pub volume: usize,
+    pub path: String,
+    pub offset: u64,
+    pub home: BlockHome,
+}
+
+/// Where a block's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BlockHome {
+    /// In this file of a posix volume.
+    File(Inode),
+    Disk(Sectors),
+}
+
+/// What is done to a block.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Harm {
+    /// `bit` counts from the start of the block.
+    Flip {
+        bit: usize,
+    },
+    Zero,
+    Junk {
+        seed: u64,
+    },
+    /// It holds what it held at this cut.
+    Stale {
+        cut: Position,
+    },
+    ReadError,
+}
+
+impl FileBlock {
+    /// Its bytes. There are none if these volumes do not have it.
+    fn read(&self, volumes: &Volumes) -> io::Result<Vec<u8>> {
+        let bytes = match (volumes, self.home) {
+            (Volumes::Disks(images), BlockHome::Disk(sectors)) => images
+                .get(self.volume)
+                .filter(|image| image.all().overlap(sectors) == Some(sectors))
+                .filter(|_| sectors.byte_count() == BLOCK_BYTES)
+                .map(|image| image.read(sectors)),
+            (Volumes::Trees(trees), BlockHome::File(inode)) => trees
+                .get(self.volume)
+                .filter(|tree| inode < tree.next_inode())
+                .filter(|tree| matches!(tree.node(inode).body, Body::File(_)))
+                .map(|tree| tree.read(inode, self.offset, BLOCK_BYTES as usize)),
+            _ => None,
+        };
+        bytes.unwrap_or(Ok(Vec::new()))
+    }
+
+    /// Replaces its bytes, which it must have, with as many others.
+    fn write(&self, volumes: &mut Volumes, bytes: Vec<u8>) {
+        let place = self.offset..self.offset + bytes.len() as u64;
+        let store: Arc<dyn Payloads> = Arc::new(bytes);
+        match (volumes, self.home) {
+            (Volumes::Disks(images), BlockHome::Disk(sectors)) => {
+                let mut layer = Layer::over(images[self.volume].clone(), store);
+                layer.push(Extent { sectors, payload: Some(0) });
+                images[self.volume] = layer.into_image();
+            }
+            (Volumes::Trees(trees), BlockHome::File(inode)) => {
+                trees[self.volume].place(inode, Source { bytes: place, store: &store, offset: 0 });
+            }
+            _ => unreachable!("a block of the other crash model has no bytes"),
+        }
+    }
+}
+
+impl Rot {
+    /// Damages these volumes of a recording. A read error is left to whatever serves them.
+    pub(crate) fn apply(&self, recording: &Recording, mut volumes: Volumes) -> Result<Volumes> {
+        let damaged = self.damaged(recording, self.block.read(&volumes)?)?;
+        self.block.write(&mut volumes, damaged);
+        Ok(volumes)
+    }
+
+    /// What becomes of the block's bytes. Their number stays the same.
+    fn damaged(&self, recording: &Recording, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+        let length = bytes.len();
+        ensure!(length > 0, "the volumes do not have the damaged block");
+        match self.harm {
+            Harm::Flip { bit } => {
+                ensure!(bit / 8 < length, "the flipped bit lies outside its block");
+                bytes[bit / 8] ^= 1 << (bit % 8);
+            }
+            Harm::Zero => bytes.fill(0),
+            Harm::Junk { seed } => {
+                blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof().fill(&mut bytes);
+            }
+            Harm::Stale { cut } => {
+                ensure!(recording.may_cut(cut), "the stale block is from outside the recording");
+                bytes = self.block.read(&recording.volumes_in(&recording.keeping_all(cut))?)?;
+                bytes.resize(length, 0);
+            }
+            Harm::ReadError => {}
+        }
+        Ok(bytes)
+    }
+
+    /// The cause of a violation in its state. The same state with no damage must have passed.
+    pub(crate) fn diagnosis(&self) -> Diagnosis {
+        let path = Some(self.block.path.clone());
+        let cause = Cause { kind: CauseKind::DamageUnnoticed, path, proven: true };
+        let fix = match self.harm {
+            Harm::Flip { .. } | Harm::Junk { .. } => {
+                "keep a checksum of these bytes, and fail when it does not match"
+            }
+            Harm::Zero => "do not take zeroes here for the end of the data, or for unused space",
+            Harm::Stale { .. } => "keep this block's checksum or version in another place",
+            Harm::ReadError => "pass on the error of a failed read; it is not the end of the file",
+        };
+        let text = format!("{cause}\nThe damage: {self}. Without it, all is right.\nFix: {fix}.");
+        Diagnosis { cause, needs: Some(Needs::Fault), text }
+    }
+}
+
+impl fmt::Display for Rot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (path, offset) = (text::one_line(&self.block.path), self.block.offset);
+        let harm = match self.harm {
+            Harm::Flip { bit } => {
+                let byte = offset.saturating_add(bit as u64 / 8);
+                return write!(f, "bit {} of byte {byte} of {path} is flipped", bit % 8);
+            }
+            Harm::Zero => "holds zeroes",
+            Harm::Junk { .. } => "holds random bytes",
+            Harm::Stale { .. } => "holds what it held earlier",
+            Harm::ReadError => "cannot be read",
+        };
+        write!(f, "the 4 KiB block at byte {offset} of {path} {harm}")
+    }
+}
