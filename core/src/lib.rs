@@ -8,6 +8,7 @@ mod block;
 mod call;
 mod case;
 mod cause;
+mod harm;
 mod history;
 mod judge;
 mod minimise;
@@ -24,5 +25,7 @@ mod timeline;
 mod verdict;
 mod words;
 
-pub use {block::*, call::*, case::*, cause::*, history::*, judge::*, model::*, payloads::*};
+pub use {
+    block::*, call::*, case::*, cause::*, harm::*, history::*, judge::*, model::*, payloads::*,
+};
 pub use {rot::*, search::*, sectors::*, seed::*, state::*, timeline::*, verdict::*, words::*};

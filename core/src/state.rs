@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::rot::Rot;
+use crate::harm::Rot;
 use crate::sectors::Sectors;
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;

@@ -5,7 +5,7 @@ use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
-use super::{FileBlock, Harm, Rot, RotKind};
+use crate::harm::{FileBlock, Harm, Rot, RotKind};
 use crate::model::{Recording, Volumes};
 use crate::state::CrashState;
 use crate::timeline::Position;

@@ -66,6 +66,16 @@ impl Files {
     }
 
     pub fn read(&mut self, id: PageId) -> Result<Arc<Page>> {
+        let page = self.read_unverified(id)?;
+        page.verify(id).map(|()| page)
+    }
+
+    /// The same, once recovery is over.
+    pub fn read_for_query(&mut self, id: PageId) -> Result<Arc<Page>> {
+        if self.disk.bug == Bug::NoPageChecksum { self.read_unverified(id) } else { self.read(id) }
+    }
+
+    fn read_unverified(&mut self, id: PageId) -> Result<Arc<Page>> {
         if !self.open.contains_key(&id.file) {
             let file = self.disk.open_if_exists(Files::path(&self.disk, id.file))?;
             let file = file.ok_or_else(|| Error::corrupt(id, "the file is missing"))?;
@@ -74,9 +84,6 @@ impl Files {
         let mut page = Page::ZERO;
         if self.open[&id.file].read(&mut page.0, id.offset())? < PAGE_BYTES {
             return Err(Error::corrupt(id, "the file is too short"));
-        }
-        if self.disk.bug != Bug::NoPageChecksum {
-            page.verify(id)?;
         }
         Ok(Arc::new(page))
     }

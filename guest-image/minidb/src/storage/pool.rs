@@ -49,7 +49,7 @@ impl Pool {
             frame.recently_used = true;
             return Ok(frame.page.clone());
         }
-        let page = self.files.read(id)?;
+        let page = self.files.read_for_query(id)?;
         self.check_logged(id, &page)?;
         match self.shrink_to(self.capacity - 1) {
             Ok(()) => self.insert(id, page.clone(), false),
