@@ -38,7 +38,8 @@ initdb=$(find "$out/install" -name initdb -type f)
     echo "  postgres:"
     printf '    bindir: %s\n' "$(quoted "${initdb%/*}")"
     echo "    settings: {datestyle: 'Postgres, MDY', timezone: America/Los_Angeles}"
-    echo "volumes: {data: {size: 2GiB}, wal: {size: 2GiB}}"
+    echo "volumes:"
+    printf '  %s: {fs: posix, fsync_saves_name: true, size: 2GiB}\n' data wal
     echo "timeouts: {start: 20m, op: 10m, check: 20m}"
     echo "env:"
     printf '  %s: %s\n' PG_ABS_SRCDIR "$(quoted "$suite")" PG_LIBDIR "$(quoted "$suite")" \

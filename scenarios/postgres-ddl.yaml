@@ -1,4 +1,10 @@
-description: PostgreSQL keeps tables that are made, filled, emptied and dropped, and a copied database.
+description: PostgreSQL keeps its tables, databases, tablespaces, slots and sequences as they are made and changed.
 extends: postgres-safe.yaml
+target:
+  postgres:
+    vary:
+      wal_sync_method: [fdatasync, fsync, open_datasync]
+      wal_compression: [off, on]
+      wal_init_zero: [on, off]
 workload: {ddl: {clients: 2, ops: 60}}
 crash: {states: 20}

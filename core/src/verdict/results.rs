@@ -117,6 +117,8 @@ pub struct RunResults {
     /// What a reader should know, though it does not change the verdict.
     pub notes: Vec<String>,
     pub operations: Operations,
+    /// What the workload printed in the first recording, if it is one that keeps that.
+    pub workload_output: Vec<u8>,
     pub coverage: Coverage,
     /// How often work was begun again because a machine failed.
     pub retries: u64,

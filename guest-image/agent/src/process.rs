@@ -20,10 +20,9 @@ use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 use crate::account::Account;
 use crate::link::Link;
 use crate::posix::PosixVolumes;
-use crate::protocol::{CallId, Exit, Message, Spawn, Stream, Window};
+use crate::protocol::{CallId, Exit, Message, PATH, Spawn, Stream, Window};
 use crate::terminal;
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.crashfarm/bin";
 /// How long a process may leave its input full. Nothing else is served meanwhile.
 const INPUT_WAIT: Duration = Duration::from_secs(5);
 const KILL_WAIT: Duration = Duration::from_secs(60);

@@ -14,6 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::listing::Listing;
 
+/// Where programs are looked for, unless a command has a `PATH` of its own.
+pub const PATH: &str =
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.crashfarm/bin";
+
 /// The guest's address on QEMU's user network.
 pub const GUEST_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 15);
 
@@ -157,6 +161,10 @@ pub enum Request {
     },
     /// Gives back all that was taken.
     Unfill {
+        volume: usize,
+    },
+    /// Makes a filesystem as large as its disk. If it already is, this does what `Unfill` does.
+    Grow {
         volume: usize,
     },
     /// Starts writeback of random dirty ranges between held calls.

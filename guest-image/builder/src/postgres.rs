@@ -13,7 +13,17 @@ use crate::key::Inputs;
 use crate::link::{Place, Search};
 
 const SERVER_PROGRAMS: [&str; 2] = ["postgres", "initdb"];
-const CLIENT_PROGRAMS: [&str; 4] = ["psql", "pg_dump", "pg_dumpall", "pg_checksums"];
+const CLIENT_PROGRAMS: [&str; 9] = [
+    "psql",
+    "pg_dump",
+    "pg_dumpall",
+    "pg_checksums",
+    "pg_basebackup",
+    "pg_verifybackup",
+    "pg_waldump",
+    "pg_ctl",
+    "pgbench",
+];
 const SYSTEM_ZONES: &str = "/usr/share/zoneinfo";
 
 /// The `files` of a [`RootSpec`](crate::RootSpec) for the installation whose programs are in `bindir`.

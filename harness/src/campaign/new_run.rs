@@ -39,4 +39,8 @@ impl RunFiles for NewRunFiles<'_> {
     fn detail(&self) -> Result<Option<Vec<u8>>> {
         Ok(Some(serde_json::to_vec(&Detail::new(self.outcome))?))
     }
+
+    fn output(&self) -> &[u8] {
+        &self.outcome.results.workload_output
+    }
 }

@@ -13,7 +13,7 @@ use crate::machine::{Backend as _, MachineKind, MachineSpec};
 use crate::qemu::{QemuBackend, installation};
 use crate::sandbox::SandboxBackend;
 use crate::settings::Cpu;
-use crate::target::postgres_host;
+use crate::target::postgres::host::find_bindir;
 
 const TRIAL_MEMORY_BYTES: u64 = 256 << 20;
 
@@ -31,7 +31,7 @@ pub fn doctor(host: &GuestHost, cancel: &Cancel) -> Status {
     let is_fit = !are_found.contains(&false) && line("guest", "FAILED", boot(host, cancel));
     line("sandbox", "unused", start_sandbox());
 
-    let bindir = postgres_host::find_bindir(None).map_err(|error| anyhow!("{error}"));
+    let bindir = find_bindir(None).map_err(|error| anyhow!("{error}"));
     line("postgres", "absent", bindir.map(|path| path.display().to_string()));
     for program in OPTIONAL {
         line(program, "absent", path_of(program));

@@ -266,7 +266,9 @@ impl Recorder {
             Request::FillFurther { volume, free_bytes } => {
                 self.with_tree(volume, |live| live.fill(free_bytes))?
             }
-            Request::Unfill { volume } => self.with_tree(volume, LiveTree::unfill)?,
+            Request::Unfill { volume } | Request::Grow { volume } => {
+                self.with_tree(volume, LiveTree::unfill)?
+            }
             Request::Usage => {
                 let usages = volumes.map(|volume| self.with_tree(volume, usage));
                 return Ok(Some(Answer::Usage(usages.collect::<anyhow::Result<_>>()?)));

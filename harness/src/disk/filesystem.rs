@@ -39,7 +39,7 @@ pub fn make(volume: &Volume, path: &Path) -> Result<()> {
         "{program}: {}",
         String::from_utf8_lossy(&output.stderr).trim()
     );
-    Ok(())
+    Ok(File::options().write(true).open(path)?.set_len(volume.disk_bytes())?)
 }
 
 /// Whether the filesystem counts on this write reaching the disk whole or not at all.

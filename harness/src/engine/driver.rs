@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use crashfarm_agent::protocol::Request;
+use crashfarm_agent::protocol::{Request, Spawn};
 use crashfarm_core::{Checks, Dump, Event, FaultReport, History, Mark, Reason, Seed};
 use rand::RngExt;
 
@@ -15,11 +15,11 @@ use super::options::{Purpose, WorkloadOptions};
 use super::prepared::PreparedScenario;
 use crate::disk::FreezePoint;
 use crate::fault::{AfterSegment, FaultContext, FaultSet};
-use crate::machine::{Session, Shell};
+use crate::machine::Session;
 use crate::settings::{CrashBy, Step};
+use crate::target::Running;
 use crate::target::sql::{Connection, DATABASE};
-use crate::target::{Access, Running};
-use crate::workload::{HistoryRecorder, Length, OpScheduler, WorkloadContext};
+use crate::workload::{HistoryRecorder, Length, OpScheduler, Remarks, WorkloadContext};
 
 const TICK: Duration = Duration::from_millis(5);
 /// A workload that waits for a fault gives up after this many operations.
@@ -43,6 +43,10 @@ impl WorkloadResult {
     /// The history, which is complete once the machine's output has been drained.
     pub fn history(&self) -> Result<History> {
         self.history.history()
+    }
+
+    pub fn remarks(&self) -> Remarks {
+        self.history.take_remarks()
     }
 
     pub fn first_refusal(&self) -> Option<String> {
@@ -185,10 +189,7 @@ impl<'a> WorkloadDriver<'a> {
         let context = WorkloadContext {
             session: self.session,
             target: &*self.prepared.target,
-            shell: match scenario.workload.access() {
-                Access::Files => Shell::of_user(scenario.common()),
-                _ => Shell::new(scenario.common()),
-            },
+            shell: self.prepared.user_shell(),
             history: &history,
             scheduler: &scheduler,
             content,
@@ -254,8 +255,10 @@ impl<'a> WorkloadDriver<'a> {
                 Connection::open(session, DATABASE, timeout)??.query(sql)?;
             }
             if let Some(text) = &step.run {
-                let shell = Shell::new(self.prepared.scenario.common());
-                session.must_run("it", shell.command(text), timeout)?;
+                // A step keeps the scenario's user, who may be root.
+                let user = self.prepared.scenario.guest.user.clone();
+                let command = Spawn { user, ..self.prepared.user_shell().command(text) };
+                session.must_run("it", command, timeout)?;
             }
             Ok(())
         };

@@ -37,7 +37,7 @@ pub struct Uncrashed {
 impl PreparedScenario<'_> {
     pub(super) fn start_fresh(&self, session: &Session) -> Result<Fresh> {
         self.usage(session)?;
-        let mut running = self.target.start(session).map_err(without_crash)?;
+        let mut running = self.target.start_first(session).map_err(without_crash)?;
         let nothing = (&History::default(), Position::END);
         let content = self.dump(session, &mut running, nothing).map_err(without_crash)?;
         let has_sound_pipes = passes(self.target.check_dump_pipes(session, &running))?;

@@ -59,13 +59,17 @@ impl<'a> PreparedScenario<'a> {
         let access = scenario.workload.access();
         let spec = MachineSpec {
             root: root.clone(),
-            volumes: scenario.volumes.values().map(|volume| (volume.fs, volume.size.0)).collect(),
+            volumes: scenario
+                .volumes
+                .values()
+                .map(|volume| (volume.fs, volume.disk_bytes()))
+                .collect(),
             memory_bytes: scenario.guest.memory.0,
             cpu: scenario.guest.cpu,
             port: match access {
+                _ if scenario.target.abilities().is_database() => Some(sql::PORT),
                 Access::Commands { port } => port.map(|_| ANY_PORT),
-                Access::Tables { .. } | Access::PgDump => Some(sql::PORT),
-                Access::Files => None,
+                _ => None,
             },
             user: scenario.target.user().map(str::to_owned).or(scenario.guest.user.clone()),
         };
@@ -99,6 +103,15 @@ impl<'a> PreparedScenario<'a> {
     pub fn first_shell(&self) -> Shell {
         let first = self.target.members().first();
         first.map_or_else(|| Shell::new(self.scenario.common()), |member| member.shell.clone())
+    }
+
+    /// What runs a script or a step: as the scenario says, and able to reach a PostgreSQL.
+    pub(super) fn user_shell(&self) -> Shell {
+        match self.scenario.workload.access() {
+            Access::Files => Shell::of_user(self.scenario.common()),
+            _ if self.target.as_postgres().is_some() => self.first_shell(),
+            _ => Shell::new(self.scenario.common()),
+        }
     }
 
     pub fn mounts(&self) -> Vec<Mount> {

@@ -57,6 +57,7 @@ pub fn record_once(run: &Run<'_>, start: Start, options: WorkloadOptions) -> Res
         Start::SyncedSetup | Start::UnsyncedSetup => prepared.volumes_before_setup()?,
     };
     prepared.with_session("recording the workload", &images, true, |session| {
+        session.recording.get_or_init(|| (options.seed, options.turn));
         run.variation.hold_calls(scenario, session, options.conditions.background)?;
         start_background_early(scenario, session, &options)?;
         if start != Start::AfterSetup {

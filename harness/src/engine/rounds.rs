@@ -68,6 +68,7 @@ pub fn run(run: &Run<'_>) -> Result<()> {
 
 fn begin(run: &Run<'_>) -> Result<Alive> {
     let session = run.prepared.open_sound(&run.base, true)?;
+    session.recording.get_or_init(|| (run.seed, 0));
     hold_calls_for_later_rounds(&session)?;
     let started = run.prepared.start_fresh(&session);
     let Fresh { running, content, .. } =
@@ -118,6 +119,7 @@ fn run_round(
             }
         }
         session = prepared.open(volumes, Boot::Cold, true)?;
+        session.recording.get_or_init(|| (run.seed, options.turn + 1));
         hold_calls_for_later_rounds(&session)?;
         prepared.mount_and_recover(&session, &case, &mut found)?
     } else {

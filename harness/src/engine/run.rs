@@ -145,6 +145,11 @@ impl<'a> Run<'a> {
         // Only now is it known that large values failed for their size, and not like all others.
         let limit = self.value_limit.get().and_then(|limit| limit.as_ref().ok()?.note());
         limit.into_iter().for_each(|note| results.add_note(note));
+        let remarks = result.remarks();
+        remarks.notes.into_iter().for_each(|note| results.add_note(note));
+        if results.workload_output.is_empty() {
+            results.workload_output = remarks.output;
+        }
         let operations = &mut results.operations;
         operations.add(&case.recording, &case.history, is_round);
         operations.first_refusal = operations.first_refusal.take().or(result.first_refusal());

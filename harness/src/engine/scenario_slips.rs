@@ -109,8 +109,9 @@ impl Run<'_> {
             volumes.into_iter().partition(|it| it.2 == VolumeUsage::Changed);
         let paths: Vec<String> = used.iter().map(|(name, ..)| format!("/{name}")).collect();
         for (name, volume, usage) in idle {
-            let has_settings_of =
-                |other: &Volume| Volume { size: other.size, ..volume.clone() } == *other;
+            let has_settings_of = |other: &Volume| {
+                Volume { size: other.size, disk_size: other.disk_size, ..volume.clone() } == *other
+            };
             let is_special = !has_settings_of(&Volume::default())
                 && !used.iter().any(|(_, other, _)| has_settings_of(other));
             let is_misspelt = used.iter().any(|(other, ..)| other.eq_ignore_ascii_case(name));

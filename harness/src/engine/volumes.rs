@@ -34,6 +34,7 @@ impl PreparedScenario<'_> {
         let mut key = Key::new();
         for (name, volume) in &self.scenario.volumes {
             key = key.with(name).with(volume.size.0.to_le_bytes()).with(&volume.mkfs_options);
+            key = key.with(volume.disk_bytes().to_le_bytes());
         }
         if !self.scenario.is_posix() {
             return self.new_disks(key);
@@ -84,13 +85,14 @@ impl PreparedScenario<'_> {
             set_up = self.after(&set_up, &setup, |session| self.set_up(session))?;
         }
         let schema = self.scenario.workload.schema();
-        if schema.is_empty() {
+        let more = [self.target.setup_while_running(), self.target.setup_once_stopped()];
+        if schema.is_empty() && more.iter().all(Vec::is_empty) {
             return Ok(set_up.images);
         }
         // The user's commands may settle for good how the tables are stored.
         let Scenario { target, workload, env, .. } = self.scenario;
         let is_users = !target.abilities().is_built_in;
-        let recipe = (&schema, is_users.then(|| (target, workload.shell_texts(), env)));
+        let recipe = (&schema, more, is_users.then(|| (target, workload.shell_texts(), env)));
         Ok(self.after(&set_up, &recipe, |session| self.load_schema(session))?.images)
     }
 
@@ -100,10 +102,11 @@ impl PreparedScenario<'_> {
     }
 
     pub(super) fn set_up(&self, session: &Session) -> Result<()> {
-        self.target
-            .setup()
-            .iter()
-            .try_for_each(|command| self.must_run(session, "`setup`", command))
+        self.must_run_all(session, self.target.setup())
+    }
+
+    fn must_run_all(&self, session: &Session, setup: Vec<Spawn>) -> Result<()> {
+        setup.iter().try_for_each(|command| self.must_run(session, "`setup`", command))
     }
 
     /// Runs `setup` after a crash in it, as an operator would. Returns whether it succeeded: what
@@ -133,7 +136,9 @@ impl PreparedScenario<'_> {
             .workload
             .make_tables(session, visit)
             .context("making the workload's tables")?;
-        running.stop(session, session.timeouts.start.0).map(drop)
+        self.must_run_all(session, self.target.setup_while_running())?;
+        running.stop(session, session.timeouts.start.0)?;
+        self.must_run_all(session, self.target.setup_once_stopped())
     }
 
     /// The volumes as `change` leaves them. `recipe` stands for what it does.

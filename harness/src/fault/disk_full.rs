@@ -40,7 +40,7 @@ pub struct DiskFull {
     pub volume: String,
     /// The space that is left when the workload starts; the seed picks from the range.
     pub free: SizeRange,
-    /// How space returns. Default: each way in some of the recordings.
+    /// How space returns. Default: `restart` in some recordings, and `free` in the others.
     pub then: Option<SpaceRecovery>,
 }
 
@@ -58,10 +58,11 @@ word_enum! {
     /// How a full volume gets space back.
     pub enum SpaceRecovery {
         /// The target is stopped, space returns, and the target starts again.
-        #[serde(alias = "grow")]
         Restart = "restart",
         /// Space returns while the target keeps running.
         Free = "free",
+        /// The target is stopped, the filesystem is made larger, and the target starts again.
+        Grow = "grow",
     }
 }
 
@@ -80,6 +81,10 @@ impl FaultConfig for DiskFull {
 
     fn needs_data(&self) -> bool {
         true
+    }
+
+    fn grows_volume(&self) -> bool {
+        self.then == Some(SpaceRecovery::Grow)
     }
 
     fn why_only_once(&self) -> Option<String> {
@@ -128,7 +133,7 @@ impl FaultConfig for DiskFull {
             left_bytes: rng.random_range(LEFT_BYTES),
             lasts_ops: match then {
                 SpaceRecovery::Free => rng.random_range(1..=4),
-                SpaceRecovery::Restart => rng.random_range(4..=8),
+                SpaceRecovery::Restart | SpaceRecovery::Grow => rng.random_range(4..=8),
             },
             crash_while_full: rng.random(),
             ran_out,
@@ -214,7 +219,7 @@ impl Fault for FullVolume {
         let is_due = scheduler.done() >= ops_before + lasts_ops || is_stalled(context);
         match self.then {
             SpaceRecovery::Free if is_due => return self.heal(context).map(|()| true),
-            SpaceRecovery::Restart if is_due => scheduler.set_halted(true),
+            SpaceRecovery::Restart | SpaceRecovery::Grow if is_due => scheduler.set_halted(true),
             _ => {}
         }
         Ok(false)
@@ -241,7 +246,11 @@ impl Fault for FullVolume {
 
     fn heal(&mut self, context: &FaultContext<'_>) -> Result<()> {
         if let Space::Full { .. } = self.space {
-            context.session.call("giving space back", Request::Unfill { volume: self.volume })?;
+            let request = match self.then {
+                SpaceRecovery::Grow => Request::Grow { volume: self.volume },
+                _ => Request::Unfill { volume: self.volume },
+            };
+            context.session.call("giving space back", request)?;
             context.scheduler.set_filling(false);
             self.space = Space::Back { acks_before: context.history.ack_count() };
         }

@@ -36,6 +36,11 @@ pub trait FaultConfig: Send + Sync {
         false
     }
 
+    /// Whether it makes its volume larger, which needs room on the disk.
+    fn grows_volume(&self) -> bool {
+        false
+    }
+
     /// Whether it acts between the target's file calls, which must then be held.
     fn needs_held_calls(&self) -> bool {
         false

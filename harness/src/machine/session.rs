@@ -1,8 +1,8 @@
 //! One use of a machine: a set of disks mounted, and commands run on them.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -10,7 +10,7 @@ use crashfarm_agent::protocol::{
     Answer, COPY, Exit, FileLayout, Mount, Notice, POSIX, Refusal, Request, Selection, Spawn,
     Stream,
 };
-use crashfarm_core::{Event, Mark, Reason, Recording, Symptom, TargetFailure, text};
+use crashfarm_core::{Event, Mark, Reason, Recording, Seed, Symptom, TargetFailure, text};
 use parking_lot::Mutex;
 
 use super::agent::{CALL_TIMEOUT, Process};
@@ -38,6 +38,8 @@ pub struct Session {
     pub timeouts: Timeouts,
     /// Whether crash states will be taken from this session. If not, nothing need reach a disk.
     pub is_recorded: bool,
+    /// The run's seed and the number of this recording, by which a target may vary its settings.
+    pub recording: OnceLock<(Seed, u64)>,
     /// Whether programs are to see a new boot id, as they would after a power cut.
     pub is_new_boot: bool,
     /// Whether programs use the machine's own copy of the files. The recorder then sees no call.
@@ -121,6 +123,7 @@ impl Session {
             log,
             timeouts,
             is_recorded,
+            recording: OnceLock::new(),
             is_new_boot: true,
             is_copied: false,
         })

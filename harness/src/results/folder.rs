@@ -14,7 +14,9 @@ use parking_lot::{Mutex, RwLock};
 use super::attachments::Attachments;
 use super::gate::Gate;
 use super::journal::{Journal, JournalEvent};
-use super::layout::{DEFAULT_PARENT, DETAILS, JOURNAL, REPORTS, SUMMARY, top_files};
+use super::layout::{
+    DEFAULT_PARENT, DETAILS, JOURNAL, OUTPUT_EXTENSION, REPORTS, SUMMARY, top_files,
+};
 use super::plan::{PlannedScenario, RunPlan};
 use super::quota::Quota;
 use super::summary::{RunEntry, Summary};
@@ -36,6 +38,10 @@ pub trait RunFiles {
     /// Puts the entry's `index`th finding at `path`, which is relative to the folder.
     fn store_finding(&self, index: usize, path: &str) -> Result<()>;
     fn detail(&self) -> Result<Option<Vec<u8>>>;
+    /// What the workload printed, if it keeps that.
+    fn output(&self) -> &[u8] {
+        &[]
+    }
 }
 
 /// Makes the text of each of the [`REPORTS`] from a summary and the folder's other files.
@@ -229,6 +235,9 @@ impl ResultsFolder {
         let path = self.free_path(|quota| quota.next_detail_path(name));
         fs::create_dir_all(self.path.join(DETAILS))?;
         replace_file(&self.path.join(&path), &bytes)?;
+        if !files.output().is_empty() {
+            replace_file(&self.path.join(&path).with_extension(OUTPUT_EXTENSION), files.output())?;
+        }
         Ok(Some(path))
     }
 

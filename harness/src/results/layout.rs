@@ -7,6 +7,8 @@ pub const SUMMARY: &str = "summary.json";
 /// The reports, the smallest first: the disk may be nearly full when they are written.
 pub const REPORTS: [&str; 3] = ["summary.md", "junit.xml", "report.html"];
 pub const DETAILS: &str = "details";
+/// A workload's output lies beside the details of its run, with this ending.
+pub const OUTPUT_EXTENSION: &str = "log";
 /// Where folders go that were not given a path.
 pub const DEFAULT_PARENT: &str = "results";
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::journal::{Journal, JournalContents};
-use super::layout::{DETAILS, JOURNAL, file_name};
+use super::layout::{DETAILS, JOURNAL, OUTPUT_EXTENSION, file_name};
 use super::summary::RunEntry;
 use crate::atomic_file::STAGED_PREFIX;
 use crate::stored::{self, FINDINGS};
@@ -25,7 +25,8 @@ pub(super) fn remove_leftovers(path: &Path, past: &JournalContents) -> Result<us
         .entries
         .iter()
         .flat_map(|entry| entry.findings.iter().map(|finding| &finding.path).chain(&entry.detail));
-    let named: HashSet<PathBuf> = named.map(|name| path.join(name)).collect();
+    let with_output = |file: PathBuf| [file.with_extension(OUTPUT_EXTENSION), file];
+    let named: HashSet<PathBuf> = named.flat_map(|name| with_output(path.join(name))).collect();
     let stems: HashSet<String> = past.plan.scenarios.iter().map(|it| file_name(&it.name)).collect();
     let is_ours = |file: &Path| {
         let name = file.file_stem().and_then(|name| name.to_str()?.rsplit_once('-'));

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::model::Scenario;
 use crate::settings::{Crash, Filesystem, Guest, Volume};
 use crate::target::Member;
-use crate::yaml::{Node, Place, Result, Source, Value};
+use crate::yaml::{Node, Place, Result, Size, Source, Value};
 
 pub fn resolve(tree: &mut Node) -> Result<Scenario> {
     // The first reading only tells which target and workload there are, and so their host paths.
@@ -18,6 +18,10 @@ pub fn resolve(tree: &mut Node) -> Result<Scenario> {
     let mut scenario = Scenario::deserialize(&*tree)?;
     scenario.description = scenario.description.split_whitespace().collect::<Vec<_>>().join(" ");
     add_default_volumes(&mut scenario, tree)?;
+    // A finding's disks have the size that they were recorded with.
+    if !matches!(*tree.place.source, Source::Stored) {
+        add_room_to_grow(&mut scenario);
+    }
 
     let defaults = Crash::defaults(scenario.crash.by);
     if tree.get(&["crash", "states"]).is_none() {
@@ -66,6 +70,14 @@ fn add_default_volumes(scenario: &mut Scenario, tree: &Node) -> Result<()> {
             entry.key
         )))
     })
+}
+
+fn add_room_to_grow(scenario: &mut Scenario) {
+    for name in scenario.faults.iter().filter(|it| it.grows_volume()).filter_map(|it| it.volume()) {
+        if let Some(volume) = scenario.volumes.get_mut(name) {
+            volume.disk_size.get_or_insert(Size(volume.size.0.saturating_mul(2)));
+        }
+    }
 }
 
 /// Makes each host path absolute, relative to the source that wrote it.

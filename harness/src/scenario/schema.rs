@@ -50,10 +50,8 @@ fn add_what_types_lack(schema: &mut Value) {
     minidb["settings"]["properties"] = settings.into();
     minidb["settings"]["additionalProperties"] = json!(false);
 
-    for (name, word) in [("CrashBy", "snapshot"), ("SpaceRecovery", "grow")] {
-        let older = json!({"description": "An older word for the first choice.", "const": word});
-        types[name]["oneOf"].as_array_mut().expect("the words have descriptions").push(older);
-    }
+    let older = json!({"description": "An older word for the first choice.", "const": "snapshot"});
+    types["CrashBy"]["oneOf"].as_array_mut().expect("the words have descriptions").push(older);
 
     // A choice that takes all its defaults may be a bare word.
     for one_of in ["TargetChoice", "WorkloadChoice", "FaultChoice"] {

@@ -82,6 +82,10 @@ pub struct Volume {
     pub fs: Filesystem,
     /// A multiple of 4KiB, at most 1TiB.
     pub size: Size,
+    /// The size of the disk, which the filesystem can grow to fill. Default: `size`, or twice that
+    /// under a `disk_full` with `then: grow`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_size: Option<Size>,
     /// As for `mount -o`.
     pub mount_options: String,
     /// More arguments for mkfs.
@@ -103,6 +107,10 @@ pub struct Volume {
 }
 
 impl Volume {
+    pub fn disk_bytes(&self) -> u64 {
+        self.disk_size.unwrap_or(self.size).0
+    }
+
     pub fn disk_model(&self) -> DiskModel {
         DiskModel { cache: self.cache, sector_bytes: self.sector_size.0 }
     }
@@ -120,6 +128,7 @@ impl Default for Volume {
         Self {
             fs: Filesystem::Ext4,
             size: Size::mib(512),
+            disk_size: None,
             mount_options: String::new(),
             mkfs_options: String::new(),
             cache: CacheMode::Volatile,

@@ -191,7 +191,7 @@ fn read_recording(
         );
     }
     let images = bases.map(|(part, (name, volume))| {
-        part.get(source, |stream| sparse::read(stream, volume.size.0, scratch))
+        part.get(source, |stream| sparse::read(stream, volume.disk_bytes(), scratch))
             .with_context(|| reading(name))
     });
     let disks: Vec<_> = volumes.values().map(Volume::disk_model).collect();

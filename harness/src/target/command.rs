@@ -117,9 +117,13 @@ impl TargetConfig for CommandConfig {
 
     fn build(&self, common: Common<'_>, access: Access) -> Box<dyn Target> {
         let port = if let Access::Commands { port } = access { port } else { None };
-        let members = Member::all(self.members, Shell::new(common), port);
-        Box::new(Commands { config: self.clone(), members })
+        build(self, Shell::new(common), port)
     }
+}
+
+/// The target whose commands `shell` runs. Its first member listens on `port`.
+pub(super) fn build(config: &CommandConfig, shell: Shell, port: Option<u16>) -> Box<dyn Target> {
+    Box::new(Commands { config: config.clone(), members: Member::all(config.members, shell, port) })
 }
 
 struct Commands {

@@ -8,7 +8,7 @@ use crashfarm_core::{Dump, FileRule};
 use crashfarm_image::RootSpec;
 
 use super::cluster::Member;
-use super::pg_dump::PostgresTools;
+use super::postgres::Postgres;
 use super::server::Running;
 use crate::machine::Session;
 use crate::settings::Common;
@@ -23,6 +23,8 @@ pub enum Access {
     Tables { prefix: &'static str, changes_catalogs: bool },
     /// Through psql, to the user's own tables, which only pg_dump can show.
     PgDump,
+    /// Through SQL, to the user's own tables, whose rows are read back by SQL too.
+    UserTables,
     /// As one command, whose files are compared with those before and after it.
     Files,
 }
@@ -44,6 +46,11 @@ pub struct Abilities<'a> {
 }
 
 impl Abilities<'_> {
+    /// Whether it is a server of PostgreSQL's protocol.
+    pub fn is_database(&self) -> bool {
+        self.wal_volume.is_some()
+    }
+
     /// Those of a database server that crashfarm itself sets up and checks.
     pub fn of_database(wal_volume: &str) -> Abilities<'_> {
         Abilities {
@@ -61,6 +68,11 @@ impl Access {
     pub fn table_prefix(self) -> &'static str {
         if let Access::Tables { prefix, .. } = self { prefix } else { "" }
     }
+
+    /// Whether the workload may make and drop things, and not only rows.
+    pub fn changes_catalogs(self) -> bool {
+        !matches!(self, Access::Tables { changes_catalogs: false, .. })
+    }
 }
 
 /// A target as a scenario describes it.
@@ -75,7 +87,7 @@ pub trait TargetConfig: Send + Sync {
         None
     }
 
-    /// Whether it can show what it holds with no help from the workload.
+    /// Whether it can show what a workload of commands has written, with no help from that.
     fn has_dump(&self) -> bool {
         true
     }
@@ -85,6 +97,11 @@ pub trait TargetConfig: Send + Sync {
 
     /// Checks its keys, without looking at the host.
     fn validate(&self, common: Common<'_>, at: &Cursor) -> Result<(), Error>;
+
+    /// Checks that its keys suit a workload that reaches it in this way.
+    fn validate_access(&self, _: Access, _: Common<'_>, _: &Cursor) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Its keys that hold shell text, each with the text.
     fn shell_texts(&self) -> Vec<(&'static str, &str)> {
@@ -138,8 +155,23 @@ pub trait Target: Send + Sync {
         self.setup()
     }
 
+    /// The commands that follow, on the running target, once the workload has made its tables.
+    fn setup_while_running(&self) -> Vec<Spawn> {
+        Vec::new()
+    }
+
+    /// The commands that follow when it has then shut down.
+    fn setup_once_stopped(&self) -> Vec<Spawn> {
+        Vec::new()
+    }
+
     /// Recovers from whatever is on the volumes, and returns when the target is ready.
     fn start(&self, session: &Session) -> Result<Running>;
+
+    /// Starts it on its starting state.
+    fn start_first(&self, session: &Session) -> Result<Running> {
+        self.start(session)
+    }
 
     /// Starts it with none of the scenario's settings, to prepare the starting state.
     fn start_with_defaults(&self, session: &Session) -> Result<Running> {
@@ -167,8 +199,8 @@ pub trait Target: Send + Sync {
         &[]
     }
 
-    /// PostgreSQL's client programs, if it allows [`Access::PgDump`].
-    fn postgres_tools(&self) -> Option<&PostgresTools> {
+    /// For the work that only PostgreSQL can do.
+    fn as_postgres(&self) -> Option<&Postgres> {
         None
     }
 }

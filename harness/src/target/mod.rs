@@ -2,15 +2,12 @@
 //!
 //! To add one, write a file with a [`TargetConfig`] and a [`Target`], and add its variant here.
 
-mod amcheck;
 mod cluster;
 pub mod command;
 pub mod files;
 mod interface;
 pub mod minidb;
-pub mod pg_dump;
 pub mod postgres;
-pub mod postgres_host;
 mod server;
 pub mod sql;
 pub mod tables;

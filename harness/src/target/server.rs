@@ -21,6 +21,7 @@ pub struct Running {
     pub(super) connection: Option<Connection>,
     /// What a `dump` command last printed.
     pub last_dump: DumpOutput,
+    pub(super) was_dumped: bool,
 }
 
 #[derive(Default)]
@@ -87,7 +88,7 @@ pub fn start_database(session: &Session, spawn: Spawn) -> Result<Running> {
     let server = session.spawn(spawn, move |_, bytes| {
         log.push(bytes);
         let lines = lines.push(bytes).unwrap_or_default();
-        let is_ready = lines.iter().any(|line| line.contains("ready to accept connections"));
+        let is_ready = lines.iter().any(|line| line.contains("ready to accept "));
         seen.fetch_or(is_ready, Ordering::SeqCst);
     })?;
     match server.wait_unless(session.timeouts.start.0, || ready.load(Ordering::SeqCst))? {

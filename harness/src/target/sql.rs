@@ -1,9 +1,11 @@
 //! A blocking client of the PostgreSQL protocol, with a deadline on every exchange.
 
+use std::io::Cursor;
 use std::time::Duration;
 
 use anyhow::Result;
 use crashfarm_core::{Symptom, TargetFailure};
+use futures_util::SinkExt;
 use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
@@ -47,6 +49,14 @@ impl SqlError {
     pub fn is_rollback(&self) -> bool {
         let codes = [SqlState::T_R_SERIALIZATION_FAILURE, SqlState::T_R_DEADLOCK_DETECTED];
         matches!(self, SqlError::Refused { code, .. } if codes.contains(code))
+    }
+
+    /// The same, with the place of the statement that was refused.
+    pub fn at(mut self, place: &str) -> SqlError {
+        if let SqlError::Refused { message, .. } = &mut self {
+            message.insert_str(0, &format!("{place}: "));
+        }
+        self
     }
 
     /// What it means when a recovered database answers so to a sound query.
@@ -100,6 +110,16 @@ impl Connection {
             }
         }
         Ok(statements)
+    }
+
+    /// Runs a `COPY ... FROM STDIN` with these lines.
+    pub fn copy_in(&mut self, sql: &str, lines: &str) -> Result<(), SqlError> {
+        let exchange = async {
+            let mut sink = std::pin::pin!(self.client.copy_in(sql).await?);
+            sink.send(Cursor::new(lines.to_owned())).await?;
+            sink.finish().await.map(drop)
+        };
+        within(&self.runtime, self.timeout, &self.starvation, exchange)
     }
 }
 

@@ -6,7 +6,7 @@
 
 use anyhow::Result;
 use crashfarm_core::{Difference, Dump, Symptom, TargetFailure};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::cluster::differences;
 use super::server::Running;
@@ -16,6 +16,8 @@ use crate::machine::Session;
 /// The value, in a dump, of the key that stands for a table or a database.
 pub const EXISTS: &str = "exists";
 pub const PROBE_TABLE: &str = "crashfarm_probe";
+/// From this length on, a pad does not compress, and PostgreSQL keeps it out of line.
+pub const TOASTED_PAD_BYTES: usize = 4000;
 
 pub fn create(table: &str) -> String {
     format!("CREATE TABLE {table} (id bigint PRIMARY KEY, v text, pad text)")
@@ -37,7 +39,11 @@ pub fn value(tag: impl std::fmt::Display, pad_bytes: usize) -> String {
 pub fn pad(value: &str) -> String {
     let length = value.rsplit('.').next().and_then(|length| length.parse::<u16>().ok());
     let length = usize::from(length.unwrap_or(0));
-    let mut pad = format!("{:016x}", xxh3_64(value.as_bytes())).repeat(length.div_ceil(16));
+    let piece = |seed: usize| format!("{:016x}", xxh3_64_with_seed(value.as_bytes(), seed as u64));
+    let mut pad = match length.div_ceil(16) {
+        pieces if length < TOASTED_PAD_BYTES => piece(0).repeat(pieces),
+        pieces => (0..pieces).map(piece).collect(),
+    };
     pad.truncate(length);
     pad
 }

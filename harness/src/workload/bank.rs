@@ -10,8 +10,9 @@ use rand_chacha::ChaCha8Rng;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::client::{Client, ClientSlot, ConnectionLost, Load, SqlWorkload, Transaction};
+use super::client::{Client, ConnectionLost, Transaction};
 use super::interface::Length;
+use super::load::{ClientSlot, Load, SqlWorkload};
 use super::scheduler::OpPermit;
 use crate::target::sql::DATABASE;
 use crate::target::tables::{row_key, value};

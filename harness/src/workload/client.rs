@@ -1,103 +1,18 @@
-//! What the SQL workloads share: concurrent clients that turn transactions into history.
-//!
-//! Each row is written by one client only, because the order of acks is not that of commits.
+//! A client of a SQL database, which turns its transactions into history.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use crashfarm_core::{Dump, OpOutcome};
-use rand_chacha::ChaCha8Rng;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use crashfarm_core::OpOutcome;
 
-use super::interface::{Length, OPS_MAX, Workload, WorkloadContext};
-use super::recorder::CLIENTS_MAX;
-use super::scheduler::OpPermit;
+use super::interface::WorkloadContext;
 use super::sql_command::SqlCommand;
-use super::visit::Visit;
-use crate::machine::Session;
-use crate::settings::check_not_blank;
-use crate::target::sql::{Connection, DATABASE, SqlError, run_schema};
-use crate::target::{Access, tables};
-use crate::yaml::{Cursor, Error};
+use crate::target::sql::{Connection, DATABASE, Rows, SqlError};
+use crate::target::tables;
 
 const CHECKPOINT_TRIES: u32 = 4;
-/// These workloads are our own, so a dry run need only show that the target takes their statements.
-const DRY_RUN_OPS: u64 = 8;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Load {
-    /// For bank and append on a command target: the database's command-line client, which reads SQL
-    /// from its input, such as `sqlite3 /data/db`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub client: Option<String>,
-    /// Concurrent connections, 64 at most. Default: 4, or 1 with `client`.
-    pub clients: Option<u32>,
-    /// The statement that asks for a checkpoint. Default: CHECKPOINT, or none with `client`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub checkpoint: Option<String>,
-    /// Operations over all clients, in each round. Default: 400; 120 for ddl; for bulk, until a
-    /// fault stops it.
-    pub ops: Option<u64>,
-    /// Operations between checkpoints; 0 for none. Default: 100; 20 for ddl; 0 for bulk.
-    pub checkpoint_every: Option<u64>,
-}
-
-impl Load {
-    /// Some databases, such as SQLite and DuckDB, take only one writer at a time.
-    fn clients(&self) -> u32 {
-        self.clients.unwrap_or(if self.client.is_some() { 1 } else { 4 })
-    }
-
-    fn checkpoint(&self) -> Option<&str> {
-        self.checkpoint.as_deref().or(self.client.is_none().then_some("CHECKPOINT"))
-    }
-}
-
-/// A workload of SQL clients that write tables of the usual shape.
-pub trait SqlWorkload: Send + Sync {
-    /// What one client remembers between its operations.
-    type State;
-
-    /// What the names of its tables and databases begin with.
-    const PREFIX: &'static str;
-    /// Whether it makes and drops tables, so that the catalogs are worth checking.
-    const CHANGES_CATALOGS: bool = false;
-    /// The defaults for `ops` and `checkpoint_every`.
-    const LENGTH: Length;
-    const CHECKPOINT_EVERY: u64;
-
-    fn load(&self) -> &Load;
-
-    fn load_mut(&mut self) -> &mut Load;
-
-    fn tables(clients: u32) -> Vec<(&'static str, String)>;
-
-    /// The names of its tables, if they never change and any database takes its SQL.
-    fn portable_tables() -> Option<Vec<String>> {
-        None
-    }
-
-    fn begin(slot: ClientSlot, content: &Dump) -> Self::State;
-
-    /// Does one operation.
-    fn step(
-        state: &mut Self::State,
-        client: &mut Client<'_>,
-        permit: &OpPermit<'_>,
-        rng: &mut ChaCha8Rng,
-    ) -> Result<(), ConnectionLost>;
-}
-
-/// A client's place in the workload.
-#[derive(Clone, Copy)]
-pub struct ClientSlot {
-    pub index: u32,
-    pub clients: u32,
-    /// How many operations all clients will do, if that is known.
-    pub ops: Option<u64>,
-}
+type Writes = BTreeMap<String, Option<String>>;
 
 /// The connection is of no more use.
 pub struct ConnectionLost;
@@ -106,7 +21,7 @@ pub struct ConnectionLost;
 #[derive(Default)]
 pub struct Transaction {
     statements: Vec<String>,
-    writes: BTreeMap<String, Option<String>>,
+    writes: Writes,
 }
 
 impl Transaction {
@@ -145,7 +60,7 @@ impl Transaction {
         self.statements.join("; ")
     }
 
-    pub fn into_writes(self) -> BTreeMap<String, Option<String>> {
+    pub fn into_writes(self) -> Writes {
         self.writes
     }
 }
@@ -163,27 +78,110 @@ enum Link<'a> {
     Command(SqlCommand<'a>),
 }
 
-impl Link<'_> {
-    fn query(&mut self, sql: &str) -> Result<(), SqlError> {
-        match self {
-            Link::Wire(connection) => connection.query(sql).map(drop),
-            Link::Command(client) => client.execute(sql),
+impl<'a> Client<'a> {
+    /// Connects the client with this index. If the server refuses, the history has the reason.
+    pub fn connect(context: &'a WorkloadContext<'a>, index: u32) -> Result<Option<Client<'a>>> {
+        let opened = Connection::open(context.session, DATABASE, context.session.timeouts.op.0)?;
+        Ok(Client::over(context, index, opened.map(|connection| Link::Wire(connection.into()))))
+    }
+
+    /// The same, through the database's own command-line client.
+    pub fn start(
+        context: &'a WorkloadContext<'a>,
+        index: u32,
+        command: &'a str,
+    ) -> Result<Option<Client<'a>>> {
+        let member = context.target.members().first().context("the target runs no commands")?;
+        let started = SqlCommand::start(context.session, member, command)?;
+        Ok(Client::over(context, index, started.map(Link::Command)))
+    }
+
+    fn over(
+        context: &'a WorkloadContext<'a>,
+        index: u32,
+        link: Result<Link<'a>, SqlError>,
+    ) -> Option<Client<'a>> {
+        let link =
+            link.map_err(|error| context.history.give_up(format_args!("connecting: {error}")));
+        Some(Client { context, name: context.client_name(index + 1), connection: link.ok()? })
+    }
+
+    pub fn context(&self) -> &'a WorkloadContext<'a> {
+        self.context
+    }
+
+    /// With `may_exit`, a command-line client is given the time to end by itself.
+    pub fn end(self, may_exit: bool) -> Result<()> {
+        if let Link::Command(client) = self.connection { client.end(may_exit) } else { Ok(()) }
+    }
+
+    /// Sends SQL of which the history is told nothing. A command-line client returns no rows.
+    pub fn query(&mut self, sql: &str) -> Result<Vec<Rows>, SqlError> {
+        match &mut self.connection {
+            Link::Wire(connection) => connection.query(sql),
+            Link::Command(client) => client.execute(sql).map(|()| Vec::new()),
         }
     }
-}
 
-impl Client<'_> {
     /// Runs a transaction, and tells whether its commit was acknowledged.
     pub fn commit(&mut self, change: Transaction) -> Result<bool, ConnectionLost> {
+        self.end_with("COMMIT", change)
+    }
+
+    /// The same, with another last statement.
+    pub fn end_with(&mut self, last: &str, change: Transaction) -> Result<bool, ConnectionLost> {
         if !self.send(&format!("BEGIN; {}", change.sql()))? {
             return self.abandon(change).map(|()| false);
         }
-        let is_acked = self.send_commit("COMMIT", change)?;
+        let is_acked = self.send_commit(last, change.writes)?;
         // SQLite keeps a transaction open whose commit has failed. Others may refuse this.
         if !is_acked && matches!(self.connection, Link::Command(_)) {
             self.send("ROLLBACK")?;
         }
         Ok(is_acked)
+    }
+
+    /// Commits a transaction that has been run through `query`.
+    pub fn commit_open(&mut self, writes: Writes) -> Result<bool, ConnectionLost> {
+        self.send_commit("COMMIT", writes)
+    }
+
+    /// Ends such a transaction after an error.
+    pub fn fail(&mut self, error: SqlError) -> Result<(), ConnectionLost> {
+        self.note_answer(Err(error))?;
+        self.send("ROLLBACK").map(drop)
+    }
+
+    pub fn give_up(&self, cause: impl std::fmt::Display) -> Result<(), ConnectionLost> {
+        self.context.history.give_up(cause);
+        Err(ConnectionLost)
+    }
+
+    /// Adds rows by `COPY`, in a transaction of their own.
+    pub fn copy_in(
+        &mut self,
+        table: &str,
+        rows: Vec<(u64, String)>,
+    ) -> Result<bool, ConnectionLost> {
+        let lines =
+            rows.iter().map(|(id, value)| format!("{id}\t{value}\t{}\n", tables::pad(value)));
+        let (lines, mut change) = (lines.collect::<String>(), Transaction::default());
+        change.insert(table, rows);
+        let Link::Wire(connection) = &mut self.connection else { return self.commit(change) };
+        let copy = format!("COPY {table} FROM STDIN");
+        let copied = connection.query("BEGIN").and_then(|_| connection.copy_in(&copy, &lines));
+        match self.note_answer(copied)? {
+            true => self.commit_open(change.writes),
+            false => self.abandon(change).map(|()| false),
+        }
+    }
+
+    /// Whether a query succeeds, and returns a row.
+    pub fn has_rows(&mut self, sql: &str) -> Result<bool, ConnectionLost> {
+        match self.query(sql) {
+            Ok(answer) => Ok(answer.iter().any(|rows| !rows.is_empty())),
+            Err(error) => self.note_answer(Err(error)),
+        }
     }
 
     pub fn roll_back(&mut self, change: Transaction) -> Result<(), ConnectionLost> {
@@ -193,16 +191,16 @@ impl Client<'_> {
 
     /// Runs a statement that commits by itself.
     pub fn autocommit(&mut self, change: Transaction) -> Result<bool, ConnectionLost> {
-        self.send_commit(&change.sql(), change)
+        self.send_commit(&change.sql(), change.writes)
     }
 
     /// A refused checkpoint is asked for again, as an operator would. One that then succeeds
     /// gives up the log, and with it whatever the first had failed to save.
-    fn checkpoint(&mut self, sql: &str) -> Result<(), ConnectionLost> {
+    pub fn checkpoint(&mut self, sql: &str) -> Result<(), ConnectionLost> {
         for _ in 0..CHECKPOINT_TRIES {
             let answer = match &mut self.connection {
                 Link::Command(client) => client.execute_any(sql),
-                wire => wire.query(sql),
+                Link::Wire(connection) => connection.query(sql).map(drop),
             };
             if self.note_answer(answer)? {
                 break;
@@ -212,9 +210,9 @@ impl Client<'_> {
     }
 
     /// Only from the moment that `sql` is sent may the change be there.
-    fn send_commit(&mut self, sql: &str, change: Transaction) -> Result<bool, ConnectionLost> {
-        let op = self.context.history.begin(&self.name, change.writes);
-        let answer = self.connection.query(sql);
+    fn send_commit(&mut self, sql: &str, writes: Writes) -> Result<bool, ConnectionLost> {
+        let op = self.context.history.begin(&self.name, writes);
+        let answer = self.query(sql).map(drop);
         match &answer {
             Ok(()) => self.context.history.end(op, OpOutcome::Acked),
             Err(error) if error.is_rollback() => {
@@ -234,8 +232,9 @@ impl Client<'_> {
         self.send("ROLLBACK").map(drop)
     }
 
-    fn send(&mut self, sql: &str) -> Result<bool, ConnectionLost> {
-        let answer = self.connection.query(sql);
+    /// Runs SQL that changes nothing in a dump, and tells whether it succeeded.
+    pub fn send(&mut self, sql: &str) -> Result<bool, ConnectionLost> {
+        let answer = self.query(sql).map(drop);
         self.note_answer(answer)
     }
 
@@ -246,126 +245,8 @@ impl Client<'_> {
             Err(error @ (SqlError::Refused { .. } | SqlError::Printed(_))) => {
                 self.context.history.record_error(error)
             }
-            Err(error) => {
-                self.context.history.give_up(error);
-                return Err(ConnectionLost);
-            }
+            Err(error) => self.give_up(error)?,
         }
         Ok(false)
-    }
-}
-
-fn work<W: SqlWorkload>(
-    workload: &W,
-    client: &mut Client<'_>,
-    index: u32,
-) -> Result<(), ConnectionLost> {
-    let (context, load) = (client.context, workload.load());
-    let ops = if let Length::Ops(ops) = workload.length() { Some(ops) } else { None };
-    let mut state = W::begin(ClientSlot { index, clients: load.clients(), ops }, context.content);
-    while let Some(permit) = context.scheduler.permit() {
-        W::step(&mut state, client, &permit, &mut context.seed.rng(permit.number))?;
-        // The other clients work on through the checkpoint.
-        if (permit.number + 1).is_multiple_of(load.checkpoint_every.unwrap_or(W::CHECKPOINT_EVERY))
-            && let Some(sql) = load.checkpoint()
-        {
-            client.checkpoint(sql)?;
-        }
-    }
-    Ok(())
-}
-
-impl<W: SqlWorkload> Workload for W {
-    fn access(&self) -> Access {
-        match self.load().client {
-            Some(_) => Access::Commands { port: None },
-            None => Access::Tables { prefix: W::PREFIX, changes_catalogs: W::CHANGES_CATALOGS },
-        }
-    }
-
-    fn length(&self) -> Length {
-        self.load().ops.map_or(W::LENGTH, Length::Ops)
-    }
-
-    fn dry_run_ops(&self) -> u64 {
-        DRY_RUN_OPS
-    }
-
-    fn shell_texts(&self) -> Vec<(&'static str, &str)> {
-        self.load().client.iter().map(|client| ("client", &**client)).collect()
-    }
-
-    fn normalize(&mut self) {
-        self.load_mut().clients = Some(self.load().clients());
-    }
-
-    fn validate(&self, at: &Cursor) -> Result<(), Error> {
-        let load = self.load();
-        at.at("ops").ensure_within(load.ops.unwrap_or(1), 1, OPS_MAX)?;
-        at.at("clients").ensure_within(load.clients(), 1, CLIENTS_MAX)?;
-        check_not_blank(load.client.as_deref(), &at.at("client"))?;
-        check_not_blank(load.checkpoint.as_deref(), &at.at("checkpoint"))?;
-        at.at("checkpoint_every").key().ensure(
-            load.checkpoint_every.unwrap_or(0) == 0 || load.checkpoint().is_some(),
-            "there is no `checkpoint` to send",
-        )?;
-        at.at("client").key().ensure(
-            load.client.is_none() || W::portable_tables().is_some(),
-            "only `bank` and `append` run through a client",
-        )
-    }
-
-    fn schema(&self) -> Vec<(&'static str, String)> {
-        let probe = self.load().client.is_none().then(|| (DATABASE, tables::probe_schema()));
-        W::tables(self.load().clients()).into_iter().chain(probe).collect()
-    }
-
-    fn make_tables(&self, session: &Session, visit: Option<Visit<'_>>) -> Result<()> {
-        let Some((client, visit)) = self.load().client.as_ref().zip(visit) else {
-            return run_schema(session, &self.schema());
-        };
-        SqlCommand::visit(&visit, client, |client| {
-            self.schema().iter().try_for_each(|(_, sql)| Ok(client.execute(sql)?))
-        })
-    }
-
-    fn reads_back(&self) -> bool {
-        self.load().client.is_some()
-    }
-
-    fn read_back(&self, visit: &Visit<'_>, _: &BTreeSet<&str>) -> Result<Dump> {
-        let way = self.load().client.as_ref().zip(W::portable_tables());
-        let (client, tables) = way.context("the workload has no `client`")?;
-        SqlCommand::visit(visit, client, |client| client.dump(&tables))
-    }
-
-    fn drive(&self, context: &WorkloadContext<'_>) -> Result<()> {
-        let session = context.session;
-        context.with_clients(self.load().clients(), |index| {
-            let link = match self.load().client.as_ref().zip(context.target.members().first()) {
-                Some((text, member)) => {
-                    SqlCommand::start(session, member, text)?.map(Link::Command)
-                }
-                None => Connection::open(session, DATABASE, session.timeouts.op.0)?
-                    .map(|connection| Link::Wire(connection.into())),
-            };
-            let mut client = match link {
-                Ok(connection) => {
-                    Client { context, name: context.client_name(index + 1), connection }
-                }
-                Err(error) => {
-                    context.history.give_up(format_args!("connecting: {error}"));
-                    return Ok(());
-                }
-            };
-            // A client that is gone has said why.
-            let is_sound = work(self, &mut client, index).is_ok();
-            let may_exit = is_sound && !context.ends_by_kill && !context.scheduler.is_halted();
-            if let Link::Command(client) = client.connection {
-                client.end(may_exit)
-            } else {
-                Ok(())
-            }
-        })
     }
 }

@@ -22,6 +22,11 @@ pub const OPS_MAX: u64 = 1_000_000;
 pub trait Workload: Send + Sync {
     fn access(&self) -> Access;
 
+    /// Whether no other database would understand it.
+    fn needs_postgres(&self) -> bool {
+        false
+    }
+
     fn length(&self) -> Length;
 
     /// The most operations that a dry run needs, to show that the scenario works.

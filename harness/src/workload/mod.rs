@@ -12,20 +12,22 @@ mod ddl;
 mod http;
 mod interface;
 mod keyed;
+mod load;
+mod own_sql;
 mod peer;
 mod recorder;
 mod requests;
 mod scheduler;
 mod script;
-mod sql;
 mod sql_command;
+mod two_phase;
 mod values;
 mod visit;
 
 use crate::settings::choice;
 pub use command::OneCommand;
 pub use interface::{Length, OPS_MAX, Workload, WorkloadContext};
-pub use recorder::HistoryRecorder;
+pub use recorder::{HistoryRecorder, Remarks};
 pub use scheduler::OpScheduler;
 pub use values::ValueSizes;
 pub use visit::Visit;
@@ -43,12 +45,18 @@ choice! {
         /// Large rows, to fill a disk. For the databases.
         Bulk(bulk::Bulk) = "bulk",
         /// SQL files, judged by comparing dumps. For postgres.
-        Sql(sql::SqlFiles) = "sql",
-        /// Made-up keys and values, sent as lines. For a command target.
+        Sql(own_sql::SqlFiles) = "sql",
+        /// SQL files, with a crash anywhere in them. For postgres.
+        Transactions(own_sql::Transactions) = "transactions",
+        /// Scripts in pgbench's syntax, from several clients. For postgres.
+        Pgbench(own_sql::Pgbench) = "pgbench",
+        /// Prepared transactions, which are later committed or rolled back. For postgres.
+        TwoPhase(two_phase::TwoPhase) = "two_phase",
+        /// Made-up keys and values, sent as lines. For a command target, or postgres.
         Requests(requests::Requests) = "requests",
         /// Made-up keys and values, sent over HTTP. For a command target.
         Http(http::Http) = "http",
-        /// Your program writes, and prints @try and @ack lines. For a command target.
+        /// Your program writes, and prints @try and @ack lines. For a command target, or postgres.
         Script(script::Script) = "script",
         /// One command that changes files, as `crashfarm check` runs it. For a files target.
         Command(OneCommand) = "command",

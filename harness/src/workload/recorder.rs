@@ -12,6 +12,16 @@ use crate::disk::Recorder;
 /// No workload has more clients, and so no more operations are under way at once.
 pub const CLIENTS_MAX: u32 = 64;
 
+const OUTPUT_BYTES_MAX: usize = 64 << 20;
+
+/// What a workload has to tell a reader, besides its history.
+#[derive(Default)]
+pub struct Remarks {
+    pub notes: Vec<String>,
+    /// The start of what it printed.
+    pub output: Vec<u8>,
+}
+
 /// The history of one recording while it is written. All clients share it.
 pub struct HistoryRecorder {
     recorder: Arc<Recorder>,
@@ -19,6 +29,7 @@ pub struct HistoryRecorder {
     /// The operations that have written each key. It is locked only under `history`.
     writers: Mutex<HashMap<String, Vec<usize>>>,
     errors: Mutex<Vec<String>>,
+    remarks: Mutex<Remarks>,
     invalid: OnceLock<String>,
     first_refusal: OnceLock<String>,
     acks: AtomicU64,
@@ -40,6 +51,7 @@ impl HistoryRecorder {
             history: Mutex::new(History { start, reported_by_guest, ..History::default() }),
             writers: Mutex::default(),
             errors: Mutex::default(),
+            remarks: Mutex::default(),
             invalid: OnceLock::new(),
             first_refusal: OnceLock::new(),
             acks: AtomicU64::new(0),
@@ -123,6 +135,19 @@ impl HistoryRecorder {
     /// Keeps the answer to a failed operation, if it is the first.
     pub fn record_refusal(&self, answer: impl std::fmt::Display) {
         self.first_refusal.get_or_init(|| crashfarm_core::text::excerpt(&answer.to_string()));
+    }
+
+    pub fn add_note(&self, note: String) {
+        self.remarks.lock().notes.push(note);
+    }
+
+    pub fn add_output(&self, bytes: &[u8]) {
+        let output = &mut self.remarks.lock().output;
+        output.extend(bytes.iter().take(OUTPUT_BYTES_MAX - output.len()));
+    }
+
+    pub fn take_remarks(&self) -> Remarks {
+        std::mem::take(&mut self.remarks.lock())
     }
 
     pub fn first_refusal(&self) -> Option<String> {

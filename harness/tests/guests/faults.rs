@@ -132,3 +132,19 @@ crash: {states: 2}
         .exits(3)
         .says("disk_full never fired");
 }
+
+#[test]
+fn a_full_volume_really_grows() {
+    let scenario = r#"
+matrix: {volumes.data.fs: [ext4, xfs, btrfs]}
+target: {minidb: {}}
+workload: {bulk: {clients: 1, ops: 25}}
+volumes: {data: {size: 320MiB}}
+steps: [{after_ops: 25, run: "test $(($(stat -f -c '%b * %S' /data) >> 20)) -gt 500"}]
+faults: [{disk_full: {free: 256KiB, then: grow}}]
+crash: {states: 3}
+"#;
+    let sandbox = Sandbox::new();
+    let ran = sandbox.write("grow.yaml", scenario).run(&["grow.yaml"]).exits(0);
+    assert!(ran.entries().iter().all(|entry| entry["faults"][0]["fired"] == 1), "{}", ran.said);
+}

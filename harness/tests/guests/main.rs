@@ -16,6 +16,7 @@ mod isolation;
 mod native;
 mod nightly;
 mod posix;
+mod postgres;
 mod probe;
 mod recorder;
 mod released;

@@ -10,6 +10,7 @@ mod kernel_log;
 mod lister;
 mod refusals;
 mod relay;
+mod resize;
 mod session;
 pub(crate) mod space;
 mod tracefs;

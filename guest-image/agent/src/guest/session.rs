@@ -11,7 +11,7 @@ use super::journal::Journal;
 use super::kernel_log::KernelLog;
 use super::relay::Relay;
 use super::writeback::{self, EarlyWriteback};
-use super::{disk, space};
+use super::{disk, resize, space};
 use crate::background::Task;
 use crate::files::{self, Stamp};
 use crate::link::Link;
@@ -80,6 +80,12 @@ impl Session {
                 self.ballast.entry(volume).or_default().extend(more);
             }
             Request::Unfill { volume } => drop(self.ballast.remove(&volume)),
+            Request::Grow { volume } => {
+                let (disk, mount) = self.mounted.get(volume).context("no such volume")?;
+                if !resize::fill_disk(disk, mount)? {
+                    self.ballast.remove(&volume);
+                }
+            }
             Request::EarlyWriteback { seed } => {
                 between_calls?.write_back(EarlyWriteback::new(self.roots(), self.opened, seed));
             }

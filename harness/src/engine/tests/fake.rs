@@ -71,7 +71,7 @@ impl Backend for FakeBackend {
     }
 
     fn format(&self, volume: &Volume, path: &Path) -> Result<()> {
-        Ok(File::create(path)?.set_len(volume.size.0)?)
+        Ok(File::create(path)?.set_len(volume.disk_bytes())?)
     }
 
     fn add_to_key(&self, key: Key, _: &Volume) -> Result<Key> {
@@ -241,7 +241,7 @@ impl FakeAgent {
             Request::Sync | Request::Close => drop(self.write_back(true)),
             Request::Fill { free_bytes, .. } => self.session.room = Some(free_bytes / SECTOR_BYTES),
             Request::FillFurther { free_bytes: 0, .. } => self.session.room = Some(0),
-            Request::Unfill { .. } => self.session.room = None,
+            Request::Unfill { .. } | Request::Grow { .. } => self.session.room = None,
             Request::CommitJournal { volume, .. } => {
                 self.send(Message::Notice(Notice::JournalCommitted { volume, after_call: Some(0) }))
             }

@@ -100,6 +100,11 @@ fn check_volume(volume: &Volume, at: &Cursor) -> Result<()> {
     at_size.ensure(size >= min, format_args!("{fs} needs at least {min}, not {size}"))?;
     at_size.ensure(size <= MAX_SIZE, format_args!("a volume is at most {MAX_SIZE}, not {size}"))?;
     at_size.ensure(size.0 % BLOCK.0 == 0, format_args!("{size} is not a multiple of {BLOCK}"))?;
+    let disk = volume.disk_bytes();
+    at.at("disk_size").ensure(
+        (size.0..=2 * MAX_SIZE.0).contains(&disk) && disk.is_multiple_of(BLOCK.0),
+        format_args!("must be a multiple of {BLOCK} from `size` to {}", Size(2 * MAX_SIZE.0)),
+    )?;
     at.at("sector_size").ensure(
         sector_size.0.is_power_of_two() && (Size(512)..=Size::kib(64)).contains(&sector_size),
         format_args!("must be a power of two from 512 to 64KiB, not {sector_size}"),

@@ -12,19 +12,22 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
     let (target, workload) = (&scenario.target, &scenario.workload);
     let (at, access) = (root.at("workload").at(workload.name()), workload.access());
     let needs = match access {
+        Access::Commands { port: None } => "a `command` target, or `postgres`",
         Access::Commands { .. } => "a `command` target",
+        _ if workload.needs_postgres() => "`postgres`",
         Access::Tables { .. } => "a database; `bank` and `append` take any, given its `client`",
-        Access::PgDump => "`postgres`",
+        Access::PgDump | Access::UserTables => "`postgres`",
         Access::Files => "`files`",
     };
     at.ensure(
-        target.allows(access),
+        target.allows(access) && (!workload.needs_postgres() || target.name() == "postgres"),
         format_args!(
             "the target `{}` cannot run this workload, which needs {needs}",
             target.name()
         ),
     )?;
     workload.validate(&at)?;
+    target.validate_access(access, scenario.common(), &root.at("target").at(target.name()))?;
     at.at("port").ensure(
         target.abilities().has_server || !matches!(access, Access::Commands { port: Some(_) }),
         "nothing would listen here, since the target has no `start`",
@@ -57,14 +60,18 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
 
 /// The sql workload compares two dumps, so everything must have succeeded before the one cut.
 fn check_one_operation(scenario: &Scenario, root: &Cursor) -> Result<()> {
-    (root.at("crash").at("by"))
-        .ensure(scenario.crash.by == CrashBy::PowerCut, "the sql workload needs `power-cut`")?;
+    (root.at("crash").at("by")).ensure(
+        scenario.crash.by == CrashBy::PowerCut,
+        "the sql workload needs `power-cut`; `transactions` takes any",
+    )?;
     (root.at("promise"))
         .ensure(scenario.promise == Promise::Durable, "the sql workload needs `durable`")?;
     (root.at("steps")).ensure(scenario.steps.is_empty(), "the sql workload takes no steps")?;
     for (index, fault) in scenario.faults.iter().enumerate() {
-        (root.at("faults").at(index).at(fault.name()))
-            .ensure(!fault.is_harmful(), "the sql workload cannot be judged under this fault")?;
+        (root.at("faults").at(index).at(fault.name())).ensure(
+            !fault.is_harmful(),
+            "the sql workload cannot be judged under this fault; `transactions` can",
+        )?;
     }
     Ok(())
 }
@@ -86,7 +93,7 @@ fn check_steps(scenario: &Scenario, at: &Cursor) -> Result<()> {
             "has nothing to do; give `sql`, `run` or `promise_starts: true`",
         )?;
         at.at("sql").key().ensure(
-            step.sql.is_none() || !matches!(scenario.workload.access(), Access::Commands { .. }),
+            step.sql.is_none() || scenario.target.abilities().is_database(),
             "a command target takes no SQL; use `run`",
         )?;
         at.at("after_ops").ensure(

@@ -8,12 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use crashfarm_core::{Symptom, TargetFailure};
 
-use super::sql::{Querier, column};
+use crate::target::sql::{Querier, column};
 
 /// Objects below this one come from `initdb`.
 const FIRST_USER_OID: u32 = 16_384;
 /// The catalogs that creating and dropping tables writes most.
 const BUSY_CATALOGS: [&str; 4] = ["pg_class", "pg_index", "pg_type", "pg_database"];
+/// The access methods that amcheck knows.
+const HEAP: &str = "2";
 const BTREE: &str = "403";
 const DAMAGE_LINES_MAX: usize = 20;
 
@@ -22,7 +24,7 @@ pub fn check(querier: &mut Querier<'_>, with_catalogs: bool, major_version: u32)
     let lists = format!(
         "RESET enable_seqscan; RESET enable_sort; \
          SELECT oid, relname, relkind, relam FROM pg_class \
-         WHERE oid >= '{first}' AND relpersistence = 'p' \
+         WHERE oid >= '{first}' AND relpersistence <> 't' \
          AND (relkind <> 't' OR pg_relation_size(oid) <> '0'); \
          SELECT indexrelid, indrelid FROM pg_index WHERE indexrelid >= '{first}' AND indisvalid"
     );
@@ -34,7 +36,7 @@ pub fn check(querier: &mut Querier<'_>, with_catalogs: bool, major_version: u32)
         let is_chosen = oid.parse().is_ok_and(|oid: u32| oid >= FIRST_USER_OID)
             || BUSY_CATALOGS.contains(&name);
         match kind {
-            "r" | "m" | "t" if is_chosen => drop(heaps.insert(oid, name)),
+            "r" | "m" | "t" if is_chosen && method == HEAP => drop(heaps.insert(oid, name)),
             "i" if method == BTREE => drop(btrees.insert(oid)),
             _ => {}
         }

@@ -7,13 +7,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use crashfarm_agent::protocol::Spawn;
+use crashfarm_agent::protocol::{PATH, Spawn};
 use crashfarm_core::{Dump, text};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::sql::{DATABASE, Querier, USER, column};
-use super::tables::{EXISTS, PROBE_TABLE, database_prefix};
 use crate::machine::{Session, Shell};
+use crate::settings::Common;
+use crate::target::sql::{DATABASE, Querier, USER, column};
+use crate::target::tables::{EXISTS, PROBE_TABLE, database_prefix};
 
 const FOOTER: &str = "--\n-- PostgreSQL database dump complete\n";
 /// Printed before the first object that needs them, so they wander when another is lost. An
@@ -35,20 +36,26 @@ impl PostgresTools {
         PostgresTools { shell, bindir }
     }
 
-    pub fn command(&self, program: &str, database: &str, arguments: &[&str]) -> Spawn {
-        let program = self.bindir.join(program);
-        let mut spawn =
-            self.shell.program([&*program.to_string_lossy()].iter().chain(arguments).copied());
-        // As an argument, a database's name could be taken for a connection string.
-        let connection = [
-            ("PGHOST", "127.0.0.1"),
-            ("PGUSER", USER),
-            ("PGDATABASE", database),
-            ("PGSSLMODE", "disable"),
-            ("PGGSSENCMODE", "disable"),
-        ];
-        spawn.env.extend(connection.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    pub fn program<'a>(&self, name: &str, arguments: impl IntoIterator<Item = &'a str>) -> Spawn {
+        let mut spawn = self.shell.program([self.bindir.join(name).to_string_lossy()]);
+        spawn.argv.extend(arguments.into_iter().map(str::to_owned));
         spawn
+    }
+
+    /// A client program, connected to a database.
+    pub fn command(&self, name: &str, database: &str, arguments: &[&str]) -> Spawn {
+        let mut spawn = self.program(name, arguments.iter().copied());
+        spawn.env.extend(connection(database).map(|(name, it)| (name.to_owned(), it.to_owned())));
+        spawn
+    }
+
+    /// What runs a scenario's own commands: they find the programs by name, and those the server.
+    pub fn shell(&self, scenario: Common<'_>) -> Shell {
+        let rest = scenario.env.get("PATH").map_or(PATH, |path| &path.0);
+        let shell =
+            self.shell.clone().with_variable("PATH", format!("{}:{rest}", self.bindir.display()));
+        let unset = connection(DATABASE).into_iter().filter(|it| !scenario.env.contains_key(it.0));
+        unset.fold(shell, |shell, (name, value)| shell.with_variable(name, value))
     }
 
     /// Dumps every database but the templates.
@@ -74,6 +81,18 @@ impl PostgresTools {
         let dump = parse(&text::decode(&finished.stdout));
         dump.context("pg_dump's output has a form that is not known")
     }
+}
+
+/// The variables that lead to a database. As an argument, its name could be taken for a connection
+/// string.
+fn connection(database: &str) -> [(&'static str, &str); 5] {
+    [
+        ("PGHOST", "127.0.0.1"),
+        ("PGUSER", USER),
+        ("PGDATABASE", database),
+        ("PGSSLMODE", "disable"),
+        ("PGGSSENCMODE", "disable"),
+    ]
 }
 
 /// `None` unless the script is complete. What stands before the first object and after the last is
@@ -129,7 +148,7 @@ fn heading(line: &str) -> Option<String> {
     Some(format!("{kind} {schema}{name}{}", place.unwrap_or_default()))
 }
 
-fn row_key(table: &str, row: &str) -> String {
+pub(super) fn row_key(table: &str, row: &str) -> String {
     match row.char_indices().nth(ROW_CHARS_MAX) {
         Some((end, _)) => format!("{table} ({}… {:016x})", &row[..end], xxh3_64(row.as_bytes())),
         None => format!("{table} ({row})"),

@@ -3,6 +3,8 @@
 //! A client touches only tables that it made, and leaves a table alone for good once it no longer
 //! knows what is in it. It also leaves some alone on purpose, so that they stay as they were synced.
 
+mod postgres;
+
 use crashfarm_core::Dump;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -10,15 +12,17 @@ use rand_chacha::ChaCha8Rng;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::client::{Client, ClientSlot, ConnectionLost, Load, SqlWorkload, Transaction};
+use super::client::{Client, ConnectionLost, Transaction};
 use super::interface::Length;
+use super::load::{ClientSlot, Load, SqlWorkload};
 use super::scheduler::OpPermit;
 use crate::target::tables;
 use crate::target::tables::{EXISTS, row_key};
+use postgres::{Extras, MILESTONES};
 
 const TEMPLATE: &str = "template1";
 const TEMPLATE_TABLE: &str = "ddl_seed";
-/// Copying a database is slow, so a recording has just one copy, this far into it.
+/// Copying a database is slow, so a recording has just one such copy, this far into it.
 const COPY_AT_PERCENT: u64 = 60;
 const TABLES_IN_USE_MAX: usize = 3;
 
@@ -28,7 +32,8 @@ pub struct Ddl(Load);
 
 pub struct OwnTables {
     tables: Vec<Table>,
-    copy_at: u64,
+    ops: u64,
+    postgres: Option<Extras>,
 }
 
 struct Table {
@@ -66,13 +71,13 @@ fn template() -> Transaction {
     change
 }
 
-fn copy_database(serial: u64) -> Transaction {
+fn copy_database(serial: u64, options: &str) -> Transaction {
     let database = format!("ddl_copy_{serial}");
     let scope = tables::database_prefix(&database);
     let copied =
         template().into_writes().into_iter().map(|(key, value)| (format!("{scope}{key}"), value));
     let mut change = Transaction::default();
-    let statement = format!("CREATE DATABASE {database} TEMPLATE {TEMPLATE}");
+    let statement = format!("CREATE DATABASE {database} TEMPLATE {TEMPLATE}{options}");
     change.push(statement, copied.chain([(database, Some(EXISTS.to_owned()))]));
     change
 }
@@ -113,7 +118,9 @@ impl SqlWorkload for Ddl {
     }
 
     fn begin(slot: ClientSlot, _: &Dump) -> OwnTables {
-        OwnTables { tables: Vec::new(), copy_at: slot.ops.unwrap_or(0) * COPY_AT_PERCENT / 100 }
+        let postgres =
+            slot.postgres.map(|major_version| Extras { major_version, tablespace: None });
+        OwnTables { tables: Vec::new(), ops: slot.ops.unwrap_or(0), postgres }
     }
 
     fn step(
@@ -122,8 +129,13 @@ impl SqlWorkload for Ddl {
         permit: &OpPermit<'_>,
         rng: &mut ChaCha8Rng,
     ) -> Result<(), ConnectionLost> {
-        if permit.number == own.copy_at {
-            return client.autocommit(copy_database(permit.serial)).map(drop);
+        let is_at = |percent: u64| permit.number == own.ops * percent / 100;
+        if is_at(COPY_AT_PERCENT) {
+            return client.autocommit(copy_database(permit.serial, "")).map(drop);
+        }
+        let milestone = MILESTONES.iter().find(|(percent, _)| is_at(*percent));
+        if let Some((extras, (_, milestone))) = own.postgres.as_mut().zip(milestone) {
+            return extras.reach(*milestone, client, permit.serial);
         }
         let mut action = ACTIONS
             .choose_weighted(rng, |(_, weight)| *weight)
@@ -156,8 +168,10 @@ impl SqlWorkload for Ddl {
                 change.push(format!("DROP TABLE {}", table.name), gone);
             }
         }
-        if client.commit(change)? && !matches!(action, Action::Drop | Action::Retire) {
-            own.tables.push(table);
+        match (client.commit(change)?, action, &own.postgres) {
+            (true, Action::Retire, Some(extras)) => extras.rewrite(client, &table.name, rng)?,
+            (false, ..) | (_, Action::Drop | Action::Retire, _) => {}
+            _ => own.tables.push(table),
         }
         Ok(())
     }

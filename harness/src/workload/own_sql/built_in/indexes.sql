@@ -47,6 +47,9 @@ BEGIN
             RAISE 'an index disagrees with its table on %', condition;
         END IF;
     END LOOP;
+    IF (SELECT last_value FROM ticket_n_seq) < (SELECT max(n) FROM ticket) THEN
+        RAISE 'a sequence has gone back behind a number that it gave out';
+    END IF;
 END
 $$;
 

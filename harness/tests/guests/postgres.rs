@@ -1,0 +1,109 @@
+//! What only PostgreSQL does, on a real one. Most of it runs on posix volumes, which need no guest.
+
+use crate::sandbox::{Ran, Sandbox};
+
+const POSIX: &str = "{fs: posix, fsync_saves_name: true}";
+
+/// `volumes` are those besides `data` and `wal`.
+fn on_posix(sandbox: &Sandbox, arguments: &[&str], volumes: &[&str], states: u32) -> Ran {
+    let volumes =
+        volumes.iter().chain(&["data"]).map(|name| format!("--set=volumes.{name}={POSIX}"));
+    let sets = Vec::from_iter(volumes.chain([format!("--set=crash.states={states}")]));
+    let sets = Vec::from_iter(sets.iter().map(|it| &**it));
+    sandbox.run(&[arguments, &sets, &["--fail-fast", "--shrink=0s"]].concat())
+}
+
+#[test]
+fn each_scenario_reaches_what_it_is_for_and_passes() {
+    let all =
+        ["postgres-pressure", "postgres-2pc", "postgres-minimal", "postgres-ddl", "postgres-bulk"];
+    assert_eq!(on_posix(&Sandbox::new(), &all, &[], 4).exits(0).entries().len(), 5);
+}
+
+#[test]
+fn a_scenario_that_does_not_reach_it_is_no_pass() {
+    let logged = ["postgres-minimal", "--set=target.postgres.settings.wal_skip_threshold=1GB"];
+    let logged = [&logged[..], &["--set=target.postgres.settings.wal_level=replica"]].concat();
+    on_posix(&Sandbox::new(), &logged, &[], 1).exits(3).says("went to the WAL");
+}
+
+#[test]
+fn lost_prepared_transactions_are_found() {
+    let unsafe_2pc = ["postgres-2pc", "--set=target.postgres.settings.fsync=off"];
+    on_posix(&Sandbox::new(), &unsafe_2pc, &[], 6).exits(1);
+}
+
+#[test]
+fn copies_of_a_cluster_are_judged() {
+    for (name, other, states) in
+        [("standby", "async", 6), ("basebackup", "no-sync", 3), ("archive", "cp", 6)]
+    {
+        let (safe, broken) = (format!("postgres-{name}"), format!("postgres-{name}-{other}"));
+        let volume = name.trim_start_matches("base");
+        let ran = on_posix(&Sandbox::new(), &[&safe, &broken], &[volume], states);
+        ran.exits(0).says(&format!("PASS {safe}")).says(&format!("CAUGHT {broken}"));
+    }
+}
+
+const MIGRATION: &str = "\u{feff}SET datestyle = 'German';\r
+    CREATE TABLE t (id serial PRIMARY KEY, at timestamptz DEFAULT now(), v float8);
+    BEGIN; INSERT INTO t (v) SELECT random() FROM generate_series(1, 20); SAVEPOINT s;
+        DELETE FROM t; ROLLBACK TO s; COMMIT;
+    BEGIN; TRUNCATE t; ROLLBACK;
+    VACUUM FULL t;
+    ALTER TABLE t ADD note text DEFAULT 'a;b';
+    BEGIN READ ONLY; TABLE t; COMMIT;
+    DELETE FROM t WHERE id % 2 = 0";
+
+#[test]
+fn sql_files_are_cut_between_and_within_their_transactions() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.sql", MIGRATION);
+    sandbox.write("own.yaml", "target: postgres\nworkload: {transactions: {files: m.sql}}");
+    on_posix(&sandbox, &["own.yaml"], &[], 10).exits(0);
+    on_posix(&sandbox, &["own.yaml", "--set=crash.by=process"], &[], 2).exits(0);
+    let careless = ["own.yaml", "--set=target.postgres.settings.synchronous_commit=off"];
+    on_posix(&sandbox, &careless, &[], 10).exits(1).says("lost");
+    sandbox.write("m.sql", "CREATE TABLE t ();\nCRATE TABLE u ();");
+    on_posix(&sandbox, &["own.yaml"], &[], 1).exits(3).says("m.sql:2: syntax error");
+}
+
+#[test]
+fn a_pgbench_script_is_held_to_its_commits_and_its_check() {
+    let sandbox = Sandbox::new();
+    let script = "\\set id random(1, 10 * :scale)\n\\set amount random(-9, 9)\nBEGIN;
+        UPDATE a SET n = n + :amount WHERE id = :id RETURNING id AS hit \\gset
+        INSERT INTO log VALUES (:hit, :amount);\nEND;";
+    let scenario = r#"
+target:
+  postgres:
+    setup: psql -c 'CREATE TABLE a AS SELECT generate_series(1, 10) id, 0 n; CREATE TABLE log (id int, n int)'
+    check: test $(psql -Atc 'SELECT sum(n) FROM a') = $(psql -Atc 'SELECT coalesce(sum(n), 0) FROM log')
+workload: {pgbench: {files: pay.sql, ops: 40, checkpoint_every: 15}}"#;
+    sandbox.write("pay.sql", script).write("own.yaml", scenario);
+    on_posix(&sandbox, &["own.yaml"], &[], 6).exits(0);
+    let unlogged = scenario.replace("CREATE TABLE log", "CREATE UNLOGGED TABLE log");
+    sandbox.write("own.yaml", &unlogged);
+    on_posix(&sandbox, &["own.yaml"], &[], 6).exits(1).says("`check` exited");
+}
+
+#[test]
+fn the_target_takes_requests() {
+    let sandbox = Sandbox::new();
+    let scenario = "
+target:
+  postgres:
+    setup: psql -c 'CREATE TABLE t (k text PRIMARY KEY, v text)'
+    dump: psql -AtF ' ' -c 'TABLE t'
+workload:
+  requests:
+    run: psql -Atq
+    send: INSERT INTO t VALUES ('{key}', '{value}') ON CONFLICT (k) DO UPDATE SET v = excluded.v RETURNING 'ok';
+    ack: ok
+    ops: 20
+    value_size: 16";
+    sandbox.write("own.yaml", scenario);
+    on_posix(&sandbox, &["own.yaml"], &[], 4).exits(0);
+    let careless = ["own.yaml", "--set=target.postgres.settings.synchronous_commit=off"];
+    on_posix(&sandbox, &careless, &[], 4).exits(1).says("lost");
+}
