@@ -58,6 +58,9 @@ pub struct Arguments {
     /// Start a new machine for every state
     #[arg(long)]
     cold: bool,
+    /// Check every state that the sandbox recovers in a guest too, and not only a sample
+    #[arg(long)]
+    cross_check: bool,
     /// End each run as soon as its verdict is known, unless its findings may be known ones
     #[arg(long)]
     fail_fast: bool,
@@ -103,6 +106,7 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     let options = EngineOptions {
         jobs,
         cold: arguments.cold,
+        cross_checks_all: arguments.cross_check,
         fail_fast: arguments.fail_fast,
         with_known_findings: excusable.map(|scenario| scenario.name.clone()).collect(),
         ..default_options()?

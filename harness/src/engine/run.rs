@@ -237,7 +237,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn confirm(&self, case: &CrashCase, suspected: &CheckResult) -> Result<CheckResult> {
+    pub(super) fn confirm(&self, case: &CrashCase, suspected: &CheckResult) -> Result<CheckResult> {
         (self.observer)(Progress::Doing("confirming on a cold boot"));
         let found = self.with_retries(|| self.prepared.confirm(case, &suspected.violations));
         let found = found.map_err(|error| match error.downcast_ref() {

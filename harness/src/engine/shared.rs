@@ -25,6 +25,8 @@ pub struct EngineOptions {
     pub with_known_findings: BTreeSet<String>,
     /// Whether states of disks are recovered in the sandbox even where that is no faster.
     pub prefers_sandbox: bool,
+    /// Whether a guest checks all of those states too, and not only a sample.
+    pub cross_checks_all: bool,
     /// Why they never are, as the rest of a sentence for a run that would gain by it.
     pub why_guest: Option<String>,
 }
@@ -39,6 +41,7 @@ impl EngineOptions {
             fail_fast: false,
             with_known_findings: BTreeSet::new(),
             prefers_sandbox: false,
+            cross_checks_all: false,
             why_guest: None,
         }
     }

@@ -21,7 +21,7 @@ pub enum Staged {
     /// It was checked on its own volumes. It comes with what its recovery wrote, if that was wanted.
     Checked(CheckResult, Option<Recording>),
     /// Its files are for a sandbox. If it is one of the sample, `in_guest` is what a guest found.
-    Files { sandbox: MachineSpec, files: StateFiles, in_guest: Vec<Violation> },
+    Files { sandbox: MachineSpec, files: StateFiles, in_guest: Option<Vec<Violation>> },
 }
 
 impl Run<'_> {
@@ -33,9 +33,10 @@ impl Run<'_> {
             && let Ok(files) = self.with_retries(|| prepared.files_of(case))?
         {
             let turn = self.states_staged.fetch_add(1, Ordering::Relaxed);
-            let is_sampled = !scenario.is_posix() && turn % CROSS_CHECK_EVERY == 1;
+            let is_due = prepared.engine.options.cross_checks_all || turn % CROSS_CHECK_EVERY == 1;
             let check = || self.with_retries(|| prepared.check_on_own_volumes(&plain(case)));
-            let in_guest = if is_sampled { check()?.violations } else { Vec::new() };
+            let in_guest =
+                (is_due && !scenario.is_posix()).then(check).transpose()?.map(|it| it.violations);
             return Ok(Staged::Files { sandbox, files, in_guest });
         }
         let boot = if prepared.engine.options.cold { Boot::Cold } else { Boot::Warm };
@@ -49,11 +50,16 @@ impl Run<'_> {
         case: &CrashCase,
         staged: Staged,
     ) -> Result<(CheckResult, Option<Recording>)> {
-        let (sandbox, files, suspected) = match staged {
+        let (sandbox, files, in_guest) = match staged {
             Staged::Checked(found, recovery) => return Ok((found, recovery)),
             Staged::Files { sandbox, files, in_guest } => (sandbox, files, in_guest),
         };
         let found = self.with_retries(|| self.prepared.check_files(&sandbox, case, &files))?;
+        let Some(suspected) = in_guest else { return Ok((found, None)) };
+        let is_plain = |it: &Violation| !it.is_after_more_writes();
+        if suspected.is_empty() && found.violations.iter().any(is_plain) {
+            self.confirm(case, &found)?;
+        }
         if found.violations.is_empty() && !suspected.is_empty() {
             let confirmed =
                 self.with_retries(|| self.prepared.confirm(&plain(case), &suspected))?;

@@ -43,3 +43,12 @@ fn what_only_the_sandbox_shows_is_no_finding() {
     let ran = run(&sandbox, "auto", "test -b /dev/vda || grep -q k4 /data/log").exits(3);
     assert_eq!(ran.says("only the sandbox shows").entry("log")["findings"], serde_json::json!([]));
 }
+
+#[test]
+fn a_cross_check_shows_what_only_a_guest_meets() {
+    let also = "case $(wc -l < /data/log) in 1 | 3) test ! -b /dev/vda;; esac";
+    let sandbox = Sandbox::new();
+    sandbox.write("log.yaml", &LOG.replace("'true'", &format!("'{also}'")));
+    let arguments = ["log.yaml", "--accel=tcg", "--cross-check", "--set=crash.states=40"];
+    sandbox.run(&arguments).exits(3).says("only the guest shows");
+}
