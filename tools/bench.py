@@ -45,7 +45,9 @@ def stores() -> dict[str, Store]:
     commands = str(Path(__file__).with_name("bench-postgres.yaml"))
     return {
         "sqlite": Store("SQLite", "sqlite-wal-sync", posix, "sqlite-wal-sync", [], (100, 1000)),
-        "postgres": Store("PostgreSQL", "postgres-safe", saves_names, commands, installed, (0, 9000)),
+        "postgres": Store(
+            "PostgreSQL", "postgres-safe", saves_names, commands, installed, (0, 9000)
+        ),
     }
 
 
@@ -90,14 +92,18 @@ class Bench:
         self.ratio(f"{name}: ext4, times as fast as `--cold`", cold, ext4)
         self.ratio(f"{name}: posix, two workers, times as fast as one", posix, two)
         for way, costs in rounds.items():
-            medians = (f"{it['name']} {it['median'] / 1000:.1f}" for it in costs[-1].detail["steps"])
+            medians = (
+                f"{it['name']} {it['median'] / 1000:.1f}" for it in costs[-1].detail["steps"]
+            )
             self.steps.append([f"{name}, {way}", "; ".join(medians)])
 
     def others(self, store: Store) -> None:
         """The same commands under crashfarm, under LazyFS and with neither."""
         name, lazyfs, states = store.name, self.arguments.lazyfs, self.arguments.states
         sets = [*store.posix, *store.command_sets, *PLAIN]
-        commands = {it["role"]: it["text"] for it in self.run(store.commands, sets).detail["commands"]}
+        commands = {
+            it["role"]: it["text"] for it in self.run(store.commands, sets).detail["commands"]
+        }
 
         def with_tree(files: int) -> Cost:
             more = f"head -c {files * FILE_KIB}k /dev/urandom | split -b {FILE_KIB}k -a 4 - /data/more/"
@@ -114,7 +120,9 @@ class Bench:
         if lazyfs:
             ways["LazyFS"] = lambda: on_host(commands, states, lazyfs)
         ours, bare, small, large, *theirs = self.take_turns(ways).values()
-        self.ratio(f"{name}: a posix state, against bare recovery and check", ours, bare, "recovered")
+        self.ratio(
+            f"{name}: a posix state, against bare recovery and check", ours, bare, "recovered"
+        )
         for costs in theirs:
             self.ratio(f"{name}: posix, times as fast as LazyFS", costs, ours, "total")
         self.ratio(f"{name}: a posix state, with a starting tree ten times as large", large, small)
@@ -146,7 +154,9 @@ class Bench:
         boots = [it._replace(check=it.detail["steps"][0]["median"] / 1000) for it in cold]
         added = [a._replace(check=a.check - b.check) for a, b in zip(among, alone, strict=True)]
         self.ratio("`check -- sed -i`, against a guest's boot", alone, boots)
-        self.ratio(f"what {LARGE_TREE_FILES:,} other files add to it, against `cp -a`", added, copies)
+        self.ratio(
+            f"what {LARGE_TREE_FILES:,} other files add to it, against `cp -a`", added, copies
+        )
 
 
 def main() -> None:

@@ -48,7 +48,11 @@ OTHERS = {
         "!IsUnderPostmaster || AmCheckpointerProcess()",
         "!IsUnderPostmaster || AmCheckpointerProcess() || (AmBackgroundWriterProcess() && {})",
     ),
-    "copydir.c:copydir:all": ("src/backend/storage/file/copydir.c", "!enableFsync", "!enableFsync || {}"),
+    "copydir.c:copydir:all": (
+        "src/backend/storage/file/copydir.c",
+        "!enableFsync",
+        "!enableFsync || {}",
+    ),
 }
 # With the mutant -1, nothing is left out, and each place that is reached leaves a file.
 REACHED = "/dev/shm/reached-"
@@ -144,10 +148,15 @@ def build(source: Path, out: Path) -> tuple[Path, list[str]]:
         shutil.copytree(source, tree, symlinks=True)
         names = add_switches(tree)
         steps = [["make", "distclean"]] if (tree / "config.status").exists() else []
-        steps += [["./configure", f"--prefix={prefix}", *CONFIGURE], ["make", f"-j{os.cpu_count()}"]]
+        steps += [
+            ["./configure", f"--prefix={prefix}", *CONFIGURE],
+            ["make", f"-j{os.cpu_count()}"],
+        ]
         steps += [["make", "install"], ["make", "-C", "contrib/amcheck", "install"]]
         # PostgreSQL's makefiles skip generating headers when they take themselves for a sub-make.
-        env = {name: it for name, it in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))}
+        env = {
+            name: it for name, it in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))
+        }
         with (out / "build.log").open("w") as log:
             for step in steps:
                 if subprocess.run(step, cwd=tree, env=env, stdout=log, stderr=log).returncode:

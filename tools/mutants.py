@@ -78,7 +78,9 @@ def main() -> int:
     for number, name in enumerate(tester.names):
         if not any(fnmatch.fnmatch(name, glob) for glob in arguments.only or ["*"]):
             continue
-        matching = (it for it in reasons["harmless"] if any(fnmatch.fnmatch(name, g) for g in it["mutants"]))
+        matching = (
+            it for it in reasons["harmless"] if any(fnmatch.fnmatch(name, g) for g in it["mutants"])
+        )
         reason = next((it["why"] for it in matching), None)
         trials = [trial for trial in TRIALS if number in reached[trial]][: arguments.trials]
         catcher = tester.catch(number, trials) if arguments.all or not reason else None
