@@ -11,7 +11,7 @@ install = tools/install-packages $(1)
 
 LINT_VENV := target/lint-venv
 
-.PHONY: run test lint lint-python build
+.PHONY: run test test-slow lint lint-python build
 
 run: build
 	$(CRASHFARM) run
@@ -19,6 +19,11 @@ run: build
 test:
 	$(call install,$(RUN_PACKAGES) $(TEST_PACKAGES))
 	cargo test --locked --release --workspace
+
+# The tests that boot the most guests. CI runs these too.
+test-slow:
+	$(call install,$(RUN_PACKAGES) $(TEST_PACKAGES))
+	cargo test --locked --release --workspace --test guests -- --ignored
 
 lint: lint-python
 	$(call install,$(RUN_PACKAGES))

@@ -36,12 +36,14 @@ fn the_demo_passes_and_then_catches() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn minidb_survives_real_crashes() {
     let sets = ["crash.states=3", "workload.bank.ops=150"];
     accept_with(&["minidb-kill", "minidb-sysrq", "minidb-process"], &sets);
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn minidb_survives_full_disks() {
     accept_with(&["minidb-data-full", "minidb-wal-full"], &["crash.states=12"])
         .says("disk_full on data fired")
@@ -55,11 +57,13 @@ fn postgres_keeps_its_promises() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn postgres_is_caught_with_unsafe_settings() {
     accept(&["postgres-fsync-off", "postgres-async-commit-loses", "postgres-torn-page"]);
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn postgres_under_faults() {
     let few = ["postgres-data-full", "postgres-crash-in-recovery", "--set", "crash.states=4"];
     Sandbox::new()
@@ -70,6 +74,7 @@ fn postgres_under_faults() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn sqlite() {
     accept_with(&["sqlite-wal-sync"], &["crash.states=16", "workload.requests.ops=30"]);
     let small = ["crash.states=12", "workload.requests={ops: 20, value_size: 16}"];
@@ -77,6 +82,7 @@ fn sqlite() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn redis_git_and_a_shell_script() {
     let small = ["crash.states=12", "workload.requests.value_size=16"];
     accept_with(&["redis-always", "redis-everysec"], &small);

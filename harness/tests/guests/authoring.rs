@@ -43,6 +43,7 @@ fn doctor_boots_a_guest_or_names_what_is_wrong() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn the_tutorial_goes_from_a_lost_write_to_the_fix() {
     let page = include_str!("../../../docs/tutorial.md");
     let (source, scenario) = (

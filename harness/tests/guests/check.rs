@@ -217,6 +217,7 @@ fn filesystems_stand_side_by_side() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_real_filesystem_shows_what_sed_loses() {
     Watched::new(CONF).check(&["--fs=xfs", "--states=6"], SED).exits(1).says("UNSAFE");
 }

@@ -58,6 +58,7 @@ fn assert_ends(ran: &Ran, name: &str, verdict: &str, evidence: &str) -> Value {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_file_that_is_overwritten_in_place_is_caught_on_every_filesystem() {
     let overwrite = "
 env: {BUG: overwrite}
@@ -86,6 +87,7 @@ crash: {states: 24}
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn the_bugs_of_a_store_are_caught_and_the_correct_one_passes() {
     let any_size = "workload: {requests: {value_size: null}}";
     let sandbox = with_store();

@@ -75,6 +75,7 @@ fn a_rename_with_no_directory_fsync_on_btrfs() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn two_missing_syncs_on_xfs_are_told_apart() {
     let both = ["name-not-synced /data/current", "not-synced /data/current"];
     assert_eq!(replace_a_file("xfs", "none"), both);

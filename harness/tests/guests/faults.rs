@@ -9,6 +9,7 @@ crash: {states: 8}
 ";
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn minidb_survives_each_fault_and_their_combinations() {
     let full = "{disk_full: {volume: wal, free: 64KiB, then: free}}";
     let bulk = "workload: {bulk: {clients: 2}}";
@@ -134,6 +135,7 @@ crash: {states: 2}
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_full_volume_really_grows() {
     let scenario = r#"
 matrix: {volumes.data.fs: [ext4, xfs, btrfs]}

@@ -189,6 +189,7 @@ expect: [corrupt]
 "#;
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_torn_page_shrinks_on_demand_to_one_write() {
     let sandbox = Sandbox::new();
     let ran = sandbox.write("pages.yaml", PAGES_IN_PLACE).run(&["pages.yaml", "--fail-fast"]);

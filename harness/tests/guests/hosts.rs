@@ -39,6 +39,7 @@ fn with_seabios(tail: u32) -> Sandbox {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn guests_boot_where_seabios_is_the_default_wherever_the_initramfs_ends() {
     for tail in [0, 1024, 2048, 3072, 4092] {
         with_seabios(tail).crashfarm(&["doctor", "--accel", "tcg"]).exits(0).says("booted by tcg");
@@ -90,6 +91,7 @@ fn doctor_says_why_kvm_is_unused_and_results_name_their_machine() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_program_that_needs_avx_is_told_so_and_can_run() {
     let sandbox = Sandbox::new();
     let program = |instruction: &str| {

@@ -48,7 +48,11 @@ fn what_only_the_sandbox_shows_is_no_finding() {
 fn a_cross_check_shows_what_only_a_guest_meets() {
     let also = "case $(wc -l < /data/log) in 1 | 3) test ! -b /dev/vda;; esac";
     let sandbox = Sandbox::new();
-    sandbox.write("log.yaml", &LOG.replace("'true'", &format!("'{also}'")));
-    let arguments = ["log.yaml", "--accel=tcg", "--cross-check", "--set=crash.states=40"];
-    sandbox.run(&arguments).exits(3).says("only the guest shows");
+    sandbox.write(
+        "log.yaml",
+        &LOG.replace("'true'", &format!("'{also}'")).replace("states: 10", "states: 40"),
+    );
+    let arguments = ["log.yaml", "--accel=tcg", "--cross-check", "--fail-fast", "--shrink=0s"];
+    // The states that follow stay in the guest, where they may be findings.
+    assert_ne!(sandbox.run(&arguments).says("only the guest shows").code, Some(0));
 }

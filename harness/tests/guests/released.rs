@@ -64,6 +64,7 @@ fn old_findings_replay() {
 /// The signature of a `corrupt` or a `no-start` is made from the words of its summary, so this
 /// also fails if those change and the signature with them.
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn what_an_old_baseline_holds_is_known() {
     let sandbox = Sandbox::new();
     let baseline = format!("{FIXTURES}/results/baseline");

@@ -2,6 +2,8 @@
 
 use crate::sandbox::{Ran, Sandbox};
 
+const POSIX: &str = "{data: {fs: posix, fsync_saves_name: true}}";
+
 fn kinds(ran: &Ran) -> Vec<String> {
     let entries = ran.entries();
     let findings = entries[0]["findings"].as_array().unwrap().iter();
@@ -10,7 +12,9 @@ fn kinds(ran: &Ran) -> Vec<String> {
 
 fn with_folder(files: &[(&str, &str)]) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("own.yaml", "extends: postgres-sql\nworkload: {sql: {files: [sql]}}\n");
+    let scenario =
+        format!("extends: postgres-sql\nworkload: {{sql: {{files: [sql]}}}}\nvolumes: {POSIX}");
+    sandbox.write("own.yaml", &scenario);
     std::fs::create_dir(sandbox.path().join("sql")).unwrap();
     for (name, text) in files {
         sandbox.write(&format!("sql/{name}"), text);
@@ -19,6 +23,7 @@ fn with_folder(files: &[(&str, &str)]) -> Sandbox {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn the_built_in_set_survives() {
     Sandbox::new().run(&["postgres-sql", "--set", "crash.states=2"]).exits(0).says("2 states");
 }
@@ -26,7 +31,9 @@ fn the_built_in_set_survives() {
 #[test]
 fn the_dump_diff_catches_fsync_off() {
     let sandbox = Sandbox::new();
-    let ran = sandbox.run(&["postgres-sql-fsync-off", "--fail-fast", "--shrink", "0s"]).exits(0);
+    let posix = format!("--set=volumes={POSIX}");
+    let ran =
+        sandbox.run(&["postgres-sql-fsync-off", &posix, "--fail-fast", "--shrink=0s"]).exits(0);
     assert!(kinds(&ran).contains(&"lost-ack".to_owned()));
     ran.says("1 operation acknowledged and lost");
 }
@@ -74,4 +81,15 @@ fn sql_that_leaves_nothing_is_no_pass() {
     sandbox.run(&["own.yaml"]).exits(2).says("holds no .sql file");
     sandbox.write("sql/typo.sql", "CRATE TABLE t (n int);");
     sandbox.run(&["own.yaml"]).exits(3).says("left nothing that pg_dump shows");
+}
+
+#[test]
+fn the_output_is_kept_and_a_file_that_quits_is_named() {
+    let quits = "CREATE TABLE t AS SELECT 1;\nSELECT 'it' || ' ran';\n\\quit\nDROP TABLE t;";
+    let sandbox = with_folder(&[("early.sql", quits), ("whole.sql", "SELECT 2")]);
+    let ran =
+        sandbox.run(&["own.yaml", "--set=crash.states=1"]).exits(0).says("early.sql quit before");
+    assert!(!ran.said.contains("whole.sql"), "{}", ran.said);
+    let detail = ran.out.join(ran.entries()[0]["detail"].as_str().unwrap());
+    assert!(std::fs::read_to_string(detail.with_extension("log")).unwrap().contains("it ran"));
 }

@@ -44,6 +44,7 @@ const WRONG: [&str; 6] = [
 const RIGHT: [&str; 4] = ["fsync", "fdatasync", "o-dsync", "rename"];
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn snapshots_catch_every_wrong_way_and_no_right_one() {
     // ext4 covers for a missing fsync before a rename, unless it is told not to.
     let sets = ["volumes.data.mount_options=noauto_da_alloc"];
@@ -51,6 +52,7 @@ fn snapshots_catch_every_wrong_way_and_no_right_one() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn keeping_every_write_misses_a_missing_flush() {
     let ways = ["no-fsync", "sync-file-range", "o-direct", "fdatasync"];
     assert_eq!(caught(&ways, &["crash.unflushed=[keep]"]), ["no-fsync"]);
@@ -67,11 +69,13 @@ fn killing_the_process_misses_them_all() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn killing_the_guest_loses_its_page_cache() {
     assert_eq!(caught(&["no-fsync", "fsync"], &["crash.by=kill", "crash.states=1"]), ["no-fsync"]);
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn an_ignored_short_write_is_caught_when_space_returns() {
     let fault = "faults=[{disk_full: {free: {min: 300KiB, max: 700KiB}, then: free}}]";
     assert_eq!(caught(&["ignore-short-write"], &[fault]), ["ignore-short-write"]);

@@ -73,11 +73,13 @@ fn on_minidb() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn on_sqlite() {
     agree("sqlite-default", &["workload.requests={ops: 30, value_size: 16}"]);
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn on_postgres() {
     agree("postgres-fsync-off", &["workload.bank.ops=60"]);
 }

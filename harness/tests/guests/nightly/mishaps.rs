@@ -76,6 +76,7 @@ fn a_plan_of_a_million_states_does_not_hold_up_the_first_or_a_signal() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_finding_that_does_not_fit_leaves_the_disk_to_the_rest_of_the_night() {
     let sandbox = sandbox();
     let disk = SmallDisk::mount(&sandbox, "1m");
@@ -109,6 +110,7 @@ fn a_dead_guest_is_replaced_and_many_make_no_pass() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_full_results_disk_is_exit_3_until_there_is_room() {
     let sandbox = sandbox();
     sandbox.write("also.yaml", "extends: good.yaml");
