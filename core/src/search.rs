@@ -14,7 +14,7 @@ use crate::posix::{CallPlan, CallRecording, FixResult, Flaw, ForcedSync, Missing
 use crate::seed::Seed;
 use crate::state::{CrashState, PlanRequest, ShrinkLimits};
 use crate::timeline::Position;
-use crate::words::UnflushedPolicy;
+use crate::words::{Kind, UnflushedPolicy};
 
 /// A program that lacks more syncs than this gets no list of them all.
 pub const CAUSES_MAX: usize = 4;
@@ -119,7 +119,13 @@ impl Search<'_, '_> {
 
     /// Returns the first violation of a case, if it has any.
     fn check(&mut self, case: &CrashCase) -> Option<Option<FailingCase>> {
-        let violation = (self.lab)(case)?.into_iter().next();
+        self.check_for(None, case)
+    }
+
+    /// The same, but with a `kind`, no other counts.
+    fn check_for(&mut self, kind: Option<Kind>, case: &CrashCase) -> Option<Option<FailingCase>> {
+        let violation =
+            (self.lab)(case)?.into_iter().find(|it| kind.is_none_or(|kind| it.kind == kind));
         Some(violation.map(|violation| FailingCase { case: case.clone(), violation }))
     }
 
@@ -232,12 +238,15 @@ impl Search<'_, '_> {
         start: FailingCase,
     ) -> Option<FailingCase> {
         let limits = ShrinkLimits { may_move_cut: true, treatments: self.given.treatments };
+        // A lost ack must stay one. An earlier moment at which the same file is half written fails
+        // too, but for another cause.
+        let kept = Some(start.violation.kind).filter(|&kind| kind == Kind::LostAck);
         let (case, mut failing, mut is_spent) = (start.case.clone(), vec![start], false);
         let least = mended.shrink(limits, case.state.clone(), &mut |state| {
             if Some(state.cut) <= floor {
                 return Some(false);
             }
-            let checked = self.check(&case.with_state(state.clone()));
+            let checked = self.check_for(kept, &case.with_state(state.clone()));
             is_spent |= checked.is_none();
             Some(checked?.map(|it| failing.push(it)).is_some())
         });

@@ -214,3 +214,17 @@ fn a_finding_is_shown_shrunk_exported_and_replayed() {
     sandbox.crashfarm(&["explain", "--no-guest", "store.finding"]).exits(0).says("/data/kv/k");
     sandbox.crashfarm(&["replay", "store.finding"]).exits(1).says("REPRODUCED");
 }
+
+#[test]
+fn a_lost_ack_is_not_blamed_on_the_moment_at_which_its_file_is_still_empty() {
+    let scenario = r#"
+volumes: {data: {fs: posix}}
+target: {command: {dump: 'test ! -e /data/k || echo k $(cat /data/k)'}}
+workload: {script: {run: 'echo @try k v; echo v > /data/k; echo @ack'}}
+crash: {write_after: false}
+"#;
+    let ran = Sandbox::new().write("two.yaml", scenario).run(&["two.yaml"]).exits(1);
+    let findings = ran.said.lines().filter(|line| line.contains("Cause: /data/k"));
+    let causes = findings.collect::<String>();
+    assert!(causes.contains("not synced") && causes.contains("not atomic"), "{}", ran.said);
+}
