@@ -119,6 +119,11 @@ impl FaultConfig for DiskFull {
             matches!(notice, &Notice::OutOfSpace { volume, is_refusal: true } if volume == ours)
         });
         let then = self.then.unwrap_or(SpaceRecovery::ALL[context.turn as usize % 2]);
+        // A store may shut itself off when a small write fails, and go on after a large one has.
+        // With mixed sizes, it would never get to show what it does once space returns.
+        if then == SpaceRecovery::Free {
+            context.scheduler.repeat_refused_sizes();
+        }
         let free_bytes = rng.random_range(self.free.min.0..=self.free.max.0);
         session.call("filling a volume", Request::Fill { volume: ours, free_bytes })?;
         Ok(Box::new(FullVolume {

@@ -19,6 +19,7 @@ struct State {
     gate: u64,
     halted: bool,
     is_filling: bool,
+    repeats_refused_size: bool,
     last_change: Instant,
 }
 
@@ -38,6 +39,8 @@ pub struct OpPermit<'a> {
     pub serial: u64,
     /// Whether a fault waits for the disk to fill, so that it should write as much as it can.
     pub is_filling: bool,
+    /// Whether a write that follows a refused one should be as large as that.
+    pub repeats_refused_size: bool,
 }
 
 impl Drop for OpPermit<'_> {
@@ -55,6 +58,7 @@ impl OpScheduler {
             gate: u64::MAX,
             halted: false,
             is_filling: false,
+            repeats_refused_size: false,
             last_change: Instant::now(),
         };
         Arc::new(OpScheduler { first_serial, state: Mutex::new(state), changed: Condvar::new() })
@@ -74,6 +78,7 @@ impl OpScheduler {
             number: state.begun - 1,
             serial: self.first_serial + state.begun,
             is_filling: state.is_filling,
+            repeats_refused_size: state.repeats_refused_size,
         })
     }
 
@@ -123,6 +128,10 @@ impl OpScheduler {
 
     pub fn set_filling(&self, is_filling: bool) {
         self.change(|state| state.is_filling = is_filling);
+    }
+
+    pub fn repeat_refused_sizes(&self) {
+        self.change(|state| state.repeats_refused_size = true);
     }
 
     pub fn is_halted(&self) -> bool {

@@ -26,6 +26,8 @@ pub struct Chooser {
     keys: Vec<String>,
     deleted: BTreeSet<String>,
     large_key: Option<String>,
+    last_size: ValueSize,
+    was_refused: bool,
     /// A key from before the crash, which it has yet to overwrite. A recovery that sets a counter
     /// or a clock back lets the old value win, and new keys would never show that.
     recovered_key: Option<String>,
@@ -38,7 +40,15 @@ impl Chooser {
             |key: &&String| key.strip_prefix('k').is_some_and(|it| it.parse::<u64>().is_ok());
         let mut recovered = context.content.keys().filter(is_ours).filter(|_| context.ends_by_kill);
         let recovered_key = recovered.nth_back(index as usize).cloned();
-        Chooser { load, keys: Vec::new(), deleted: BTreeSet::new(), large_key: None, recovered_key }
+        Chooser {
+            load,
+            keys: Vec::new(),
+            deleted: BTreeSet::new(),
+            large_key: None,
+            recovered_key,
+            last_size: ValueSize::Small,
+            was_refused: false,
+        }
     }
 
     pub fn next(&mut self, context: &WorkloadContext<'_>, permit: &OpPermit<'_>) -> Request {
@@ -47,7 +57,10 @@ impl Chooser {
             min: range.min.0,
             max: range.max.0,
         });
-        let size = sizes.draw(permit.number, self.load.ops, permit.is_filling, rng);
+        let repeats = std::mem::take(&mut self.was_refused) && permit.repeats_refused_size;
+        let drawn = sizes.draw(permit.number, self.load.ops, permit.is_filling, rng);
+        let size = if repeats { self.last_size } else { drawn };
+        self.last_size = size;
         let must_grow = permit.is_filling || matches!(sizes, ValueSizes::Probe { .. });
         let may_vary = !must_grow && !matches!(size, ValueSize::Large(_));
         if may_vary && let Some(key) = self.key_to_delete(rng) {
@@ -65,6 +78,7 @@ impl Chooser {
 
     /// Takes back a key whose write may have failed. A server may refuse to delete what it lacks.
     pub fn doubt(&mut self, request: &Request) {
+        self.was_refused = true;
         self.deleted.extend(request.pairs.iter().map(|(key, _)| key.clone()));
     }
 
