@@ -109,7 +109,8 @@ class Bench:
             more = f"head -c {files * FILE_KIB}k /dev/urandom | split -b {FILE_KIB}k -a 4 - /data/more/"
             setup = f"{commands['setup']}\nmkdir /data/more; {more}"
             quoted = "'" + setup.replace("'", "''").replace("\n", "\n\n ") + "'"
-            return self.run(store.commands, [*sets, f"target.command.setup={quoted}"])
+            own = ["guest.programs=[split, sqlite3]", f"target.command.setup={quoted}"]
+            return self.run(store.commands, [*sets, *own])
 
         ways: Ways = {
             "crashfarm": lambda: self.run(store.commands, sets),
