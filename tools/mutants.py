@@ -2,6 +2,7 @@
 
 import argparse
 import fnmatch
+import json
 import re
 import sys
 import tomllib
@@ -43,10 +44,13 @@ class Tester:
     def reached_by(self, trial: str) -> set[int]:
         """The run's `check` lists the places reached, and fails so that the run quotes the list."""
         listing = f"echo reached $(ls {mutant_tree.REACHED}* | cut -d - -f 2) end; false"
-        # A restart in the recording takes the paths of a recovery.
-        sets = [it.replace(IN_RECOVERY, "faults=[restart]") for it in TRIALS[trial]]
-        entry = self.run(trial, -1, [*sets, f"target.postgres.check={listing}", "crash.states=1"])
-        found = re.search(r"reached ([\d ]+) end", " ".join(entry["reasons"]))
+        if IN_RECOVERY in TRIALS[trial]:
+            listing = (
+                f"psql -Atc 'SELECT pg_last_wal_replay_lsn()' | grep -q . || exit 0; {listing}"
+            )
+        sets = [*TRIALS[trial], f"target.postgres.check={listing}", "crash.states=1"]
+        entry = self.run(trial, -1, sets)
+        found = re.search(r"reached ([\d ]+) end", json.dumps(entry))
         if not found:
             sys.exit(f"{trial} does not run on this build: {entry['reasons']}")
         return set(map(int, found[1].split()))
