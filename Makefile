@@ -10,6 +10,8 @@ TEST_PACKAGES := postgresql xfsprogs btrfs-progs sqlite3 redis-server redis-tool
 install = tools/install-packages $(1)
 
 LINT_VENV := target/lint-venv
+MYPY := $(LINT_VENV)/bin/mypy --cache-dir $(LINT_VENV)/mypy-cache
+PYTHON_FILES := tools $(wildcard examples/*/*.py harness/tests/guests/programs/*.py)
 
 .PHONY: run test test-slow lint lint-python build
 
@@ -28,13 +30,15 @@ test-slow:
 lint: lint-python
 	$(call install,$(RUN_PACKAGES))
 	cargo fmt --all --check
+	rustfmt --check --edition 2024 examples/*/src/*.rs
 	cargo check --locked --workspace
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 lint-python: $(LINT_VENV)/installed
-	$(LINT_VENV)/bin/ruff check --no-cache tools
-	$(LINT_VENV)/bin/ruff format --no-cache --check tools
-	$(LINT_VENV)/bin/mypy --strict --cache-dir $(LINT_VENV)/mypy-cache tools
+	$(LINT_VENV)/bin/ruff check --no-cache $(PYTHON_FILES)
+	$(LINT_VENV)/bin/ruff format --no-cache --check $(PYTHON_FILES)
+	$(MYPY) --strict tools
+	for driver in examples/*/*.py; do $(MYPY) --ignore-missing-imports $$driver || exit; done
 
 $(LINT_VENV)/installed: tools/lint-requirements.txt
 	$(call install,python3 python3-venv)
