@@ -106,7 +106,9 @@ pub enum Reason {
     /// On a disk that keeps its promises, that is the kernel's failure or ours.
     #[error("in a crash state, {0}")]
     Unmountable(String),
-    #[error("the guest ran out of memory: raise guest.memory")]
+    #[error(
+        "the target ran out of memory: raise guest.memory, unless it has no reason to need so much"
+    )]
     OutOfMemory,
     #[error(
         "{0}\na program seems to need an instruction that the emulated processor lacks, such as \

@@ -21,6 +21,7 @@ mod network;
 mod posix;
 pub mod probe;
 mod process;
+mod procfs;
 pub mod protocol;
 mod root;
 pub mod sandbox;

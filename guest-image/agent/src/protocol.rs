@@ -66,6 +66,8 @@ pub struct Setup {
     pub folders: Vec<OsString>,
     /// How many volumes a sandbox keeps room for in its memory.
     pub volumes: usize,
+    /// The most memory that one process of a sandbox may hold.
+    pub process_bytes_max: Option<u64>,
     /// Whether the host's files lie below the root's layers.
     pub has_host_root: bool,
     /// The user who owns the files of posix volumes. `None` is root.

@@ -1,7 +1,8 @@
 //! Telling that a server has finished starting, when it cannot be asked.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use crate::procfs::{children, others, read};
 
 /// Whether some process listens on a TCP port.
 pub fn is_listening(port: u16) -> bool {
@@ -13,10 +14,7 @@ pub fn is_listening(port: u16) -> bool {
 
 /// Whether every thread but the agent's own waits for something other than a processor or a file.
 pub fn is_idle() -> bool {
-    let is_other = |pid: &str| pid.parse::<u32>().is_ok_and(|pid| pid != 1);
-    let processes = children("/proc".as_ref())
-        .filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_other));
-    !processes.flat_map(|process| children(&process.join("task"))).any(|thread| is_busy(&thread))
+    !others().flat_map(|(_, folder)| children(&folder.join("task"))).any(|thread| is_busy(&thread))
 }
 
 fn is_busy(thread: &Path) -> bool {
@@ -30,13 +28,4 @@ fn is_busy(thread: &Path) -> bool {
         }
         _ => false,
     }
-}
-
-fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-/// What has ended meanwhile reads as empty.
-fn read(path: impl AsRef<Path>) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }

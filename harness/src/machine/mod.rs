@@ -76,6 +76,7 @@ impl MachineSpec {
         Setup {
             folders: Vec::new(),
             volumes: self.volumes.len(),
+            process_bytes_max: None,
             has_host_root: self.host_view().is_some(),
             user: self.user.clone(),
             // The agent must see each answer of a server, to send the stores to mappings first.

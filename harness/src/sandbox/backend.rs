@@ -12,6 +12,10 @@ use crate::cancel::Cancel;
 use crate::machine::{Backend, Machine, MachineKind, MachineSpec};
 use crate::settings::Volume;
 
+/// A process may hold this many times a guest's memory. Some, such as Java, size themselves by the
+/// host's memory, and the limit is only there to stop one that runs away.
+const MEMORY_FACTOR: u64 = 8;
+
 pub struct SandboxBackend {
     cache: Cache,
     /// The crashfarm binary, which is also the sandbox's agent.
@@ -45,7 +49,8 @@ impl Backend for SandboxBackend {
     fn start(&self, spec: &MachineSpec, cancel: &Cancel) -> Result<Arc<dyn Machine>> {
         cancel.check()?;
         let folders = spec.root.iter().map(|layer| layer.path.clone().into()).collect();
-        let setup = crashfarm_agent::protocol::Setup { folders, ..spec.setup() };
+        let process_bytes_max = Some(spec.memory_bytes.saturating_mul(MEMORY_FACTOR));
+        let setup = crashfarm_agent::protocol::Setup { folders, process_bytes_max, ..spec.setup() };
         Ok(Arc::new(Sandbox::start(&self.binary, &setup, spec.host_view())?))
     }
 }

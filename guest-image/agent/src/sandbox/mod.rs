@@ -6,6 +6,7 @@
 mod base;
 mod confine;
 mod keeper;
+mod memory;
 mod room;
 
 use std::convert::Infallible;
@@ -26,6 +27,7 @@ use crate::serve::{Agent, Handled, Machine};
 use crate::{descriptors, intercept, network};
 use base::Base;
 pub use base::PROCESSES;
+use memory::KillLog;
 pub use room::room_of;
 
 /// The name under which the crashfarm binary is a sandbox.
@@ -49,7 +51,8 @@ fn run() -> Result<Infallible> {
         let ((), listener) = descriptors::receive(stdout())?;
         network::relay_all(listener.into(), port, volumes.clone());
     }
-    let sandbox = Sandbox { base, volumes: volumes.clone(), mounted: Vec::new() };
+    let kills = setup.process_bytes_max.map(memory::limit_processes).unwrap_or_default();
+    let sandbox = Sandbox { base, volumes: volumes.clone(), mounted: Vec::new(), kills };
     if setup.has_host_root {
         std::fs::create_dir(HOST_MOUNT)?;
         sandbox.mount(Served::Host, HOST_MOUNT)?;
@@ -61,6 +64,7 @@ struct Sandbox {
     base: Base,
     volumes: PosixVolumes,
     mounted: Vec<Mount>,
+    kills: KillLog,
 }
 
 impl Sandbox {
@@ -75,6 +79,7 @@ impl Sandbox {
 
 impl Machine for Sandbox {
     fn open(&mut self, mounts: &[Mount], _: bool) -> Result<()> {
+        self.kills.clear();
         for (index, mount) in mounts.iter().enumerate() {
             match &*mount.filesystem {
                 POSIX => self.mount(Served::Volume(index), &mount.path)?,
@@ -112,7 +117,7 @@ impl Machine for Sandbox {
                     Ok(Answer::Done)
                 })))
             }
-            Request::KernelLog => Ok(Handled::Now(Answer::Text(String::new()))),
+            Request::KernelLog => Ok(Handled::Now(Answer::Text(self.kills.text()))),
             // The server's port is always relayed, and the kernel is not ours to watch.
             Request::Expose { .. } | Request::StopFaults | Request::WatchDirty => {
                 Ok(Handled::Now(Answer::Done))
