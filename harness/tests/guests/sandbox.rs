@@ -346,3 +346,26 @@ fn servers_run_in_the_sandbox() {
                  --appendfsync always";
     run("redis-always", &[start, "target.command.ready=null"]);
 }
+
+#[test]
+fn a_recovery_that_runs_away_with_memory_is_stopped_and_is_no_finding() {
+    let folder = Folder::new();
+    // Only a crash leaves the marker, so only a recovery takes the memory.
+    let marked = "workload.script.run=touch /data/busy; sync; echo @try n 1; \
+                  echo 1 1<> /data/n; sync; echo @ack; rm /data/busy";
+    let check = "target.command.check=test ! -e /data/busy || \
+                 python3 -c 'import time; held = b\"x\" * (1100 << 20); time.sleep(20)'";
+    run_store(&folder, "sandbox", &[marked, check, "guest.rootfs=host", "guest.memory=128MiB"])
+        .exits(3)
+        .says("ran out of memory: raise guest.memory");
+}
+
+#[test]
+fn a_folder_that_is_brought_in_leaves_its_results_behind() {
+    let folder = Folder::new();
+    folder.write("store.yaml", STORE).shell("mkdir -p own/results; touch own/results/table");
+    let work = "--set=env.WORK=test -e /app/own/results/table -a ! -e /app/results";
+    for _ in 0..2 {
+        folder.crashfarm(&["run", "store.yaml", "--set=guest.files./app=.", work]).exits(0);
+    }
+}

@@ -220,7 +220,9 @@ impl<'a> Plan<'a> {
         }
         let need =
             if name_of(&folder.host) == "site-packages" { Need::LibrariesOnly } else { need };
-        for host in children(&folder.host)?.into_iter().filter(|path| keep(path)) {
+        for host in
+            children(&folder.host)?.into_iter().filter(|path| keep(path) && !is_results(path))
+        {
             let place =
                 Place { guest: folder.guest.join(host.file_name().unwrap_or_default()), host };
             let meta =
@@ -279,4 +281,16 @@ impl<'a> Plan<'a> {
 
 fn is_library(path: &Path) -> bool {
     name_of(path).starts_with("lib") && name_of(path).contains(".so")
+}
+
+/// Whether a folder holds crashfarm's own results, or is the default place for them. A project's
+/// folder is often given whole, and each finding would then carry all earlier ones.
+fn is_results(folder: &Path) -> bool {
+    let is_of_a_run =
+        |it: &Path| ["journal.jsonl", "summary.json"].iter().all(|name| it.join(name).exists());
+    let is_run_or_new =
+        |it: &PathBuf| is_of_a_run(it) || children(it).is_ok_and(|all| all.is_empty());
+    is_of_a_run(folder)
+        || name_of(folder) == "results"
+            && children(folder).is_ok_and(|all| !all.is_empty() && all.iter().all(is_run_or_new))
 }
