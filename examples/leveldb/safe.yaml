@@ -1,7 +1,7 @@
 description: LevelDB keeps every batch that was written with sync.
 env: {SYNC: 1, PYTHONPATH: /app/lib}
 guest: {rootfs: host, files: {/app: .}}
-target: command
+target: {command: {setup: python3 /app/driver.py </dev/null}}  # bug.yaml crashes the first start
 workload:
   requests:
     run: python3 /app/driver.py
@@ -11,4 +11,4 @@ workload:
     get: get {key}
     batch: put {key} {value} {key2} {value2}
     checkpoint: compact
-crash: {states: 30, during_setup: false}  # bug.yaml crashes the first start
+crash: {states: 30}
