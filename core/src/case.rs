@@ -8,7 +8,7 @@ use crate::judge::Violation;
 use crate::model::{Recording, Volumes};
 use crate::state::CrashState;
 use crate::timeline::Position;
-use crate::words::{Background, Promise};
+use crate::words::{Background, Kind, Promise};
 
 /// A crash state with all that is needed to judge it.
 #[derive(Clone)]
@@ -48,6 +48,8 @@ pub struct Checks {
     pub dump_pipes: bool,
     /// The target must take more writes, and keep them when it is killed and started again.
     pub write_after: bool,
+    /// With `write_after`, it must then also take a delete and a checkpoint.
+    pub checkpoint_after: bool,
 }
 
 /// Lists what differs from a quiet recording of small values, for a sentence about a finding.
@@ -82,6 +84,36 @@ pub enum Phase {
 }
 
 impl CrashCase {
+    /// Whether a violation is the loss of an acknowledged write. A key that comes back damaged is
+    /// one too, if no write of it was under way, which the lagging lines of a script cannot tell.
+    pub(crate) fn loses_ack(&self, violation: &Violation) -> bool {
+        let (history, cut) = (&self.history, self.history_cut());
+        let is_settled = |key: &str| {
+            let mut writers = history.ops.iter().filter(|op| op.writes.contains_key(key));
+            writers.all(|op| op.tried >= cut || op.is_acked_at(cut))
+        };
+        match violation.kind {
+            Kind::Phantom if !history.reported_by_guest && history.file_rule.is_none() => {
+                !violation.is_after_more_writes()
+                    && violation
+                        .differences
+                        .iter()
+                        .any(|row| row.expected.is_some() && is_settled(&row.key))
+            }
+            kind => kind == Kind::LostAck,
+        }
+    }
+
+    /// Whether the read at `at` promised a write that would have been whole and durable by its own ack.
+    pub(crate) fn is_early_read(&self, at: Position) -> bool {
+        let op = self.history.ops.iter().find(|op| op.read_at == Some(at));
+        let Some((end, calls)) = op.and_then(|op| op.end).zip(self.recording.as_posix()) else {
+            return false;
+        };
+        !self.state.lost_calls.is_empty()
+            && calls.risks(end.at).losing(&self.state.lost_calls).lost_calls.is_empty()
+    }
+
     /// A state of a quiet recording of the workload, with no further checks.
     pub fn new(recording: Recording, history: Arc<History>, state: CrashState) -> CrashCase {
         let (conditions, checks) = Default::default();

@@ -181,7 +181,7 @@ impl History {
         let last = ops.iter().map(Op::last_event).max();
         let offset = last.map_or(0, |last| last.next().0);
         ops.extend(more.ops.iter().map(|op| Op {
-            client: format!("{} after recovery", op.client),
+            client: format!("{} after the recovery at {offset}", op.client),
             writes: op.writes.clone(),
             tried: Position(offset + op.tried.0),
             end: op.end.map(|end| OpEnd { at: Position(offset + end.at.0), ..end }),

@@ -17,7 +17,7 @@ use crate::seed::Seed;
 use crate::state::{CrashState, PlanRequest, ShrinkLimits};
 use crate::text::one_line;
 use crate::timeline::Position;
-use crate::words::{Kind, UnflushedPolicy};
+use crate::words::UnflushedPolicy;
 
 /// A program that lacks more syncs than this gets no list of them all.
 pub const CAUSES_MAX: usize = 4;
@@ -26,6 +26,9 @@ const SYNCS_MAX: usize = 12;
 const SUSPECTS_MAX: usize = 3;
 /// After this many states have been shrunk to nothing new, the others are taken to be alike.
 const FRUITLESS_MAX: usize = 3;
+
+const EARLY_READ: &str = "The write is synced before its own ack, but another client can read it \
+    sooner. If reads promise nothing, set `promise_reads: false`, or print no `@read`.\n";
 
 /// Recovers a case, and returns its violations. `None` means that no more can be checked.
 pub type Lab<'a> = &'a mut dyn FnMut(&CrashCase) -> Option<Vec<Violation>>;
@@ -94,6 +97,9 @@ impl FoundCause {
             text += &format!("Other files fare the same, such as {}.\n", one_line(other));
             alike = vec!["each like file"];
         }
+        if has_early_read(&self.least.case) {
+            text += EARLY_READ;
+        }
         (text + &story.fix(self.flaw, &alike, trial, others)).trim_end().to_owned()
     }
 }
@@ -123,8 +129,14 @@ impl CauseSearch<'_> {
     }
 
     fn story<'a>(&'a self, case: &'a CrashCase) -> Story<'a> {
-        Story { recording: calls_of(case), state: &case.state, roots: self.roots, ack: self.ack }
+        let ack = if has_early_read(case) { "the read that shows it" } else { self.ack };
+        Story { recording: calls_of(case), state: &case.state, roots: self.roots, ack }
     }
+}
+
+/// Whether a shrunk state fails only because a read came before a sync.
+fn has_early_read(case: &CrashCase) -> bool {
+    calls_of(case).trigger(&case.state).is_some_and(|at| case.is_early_read(at))
 }
 
 fn calls_of(case: &CrashCase) -> &Arc<CallRecording> {
@@ -153,13 +165,16 @@ impl Search<'_, '_> {
 
     /// Returns the first violation of a case, if it has any.
     fn check(&mut self, case: &CrashCase) -> Option<Option<FailingCase>> {
-        self.check_for(None, case)
+        self.check_for(|_| true, case)
     }
 
-    /// The same, but with a `kind`, no other counts.
-    fn check_for(&mut self, kind: Option<Kind>, case: &CrashCase) -> Option<Option<FailingCase>> {
-        let violation =
-            (self.lab)(case)?.into_iter().find(|it| kind.is_none_or(|kind| it.kind == kind));
+    /// The same, for the first that `counts`.
+    fn check_for(
+        &mut self,
+        counts: impl Fn(&Violation) -> bool,
+        case: &CrashCase,
+    ) -> Option<Option<FailingCase>> {
+        let violation = (self.lab)(case)?.into_iter().find(counts);
         Some(violation.map(|violation| FailingCase { case: case.clone(), violation }))
     }
 
@@ -287,13 +302,14 @@ impl Search<'_, '_> {
         let limits = ShrinkLimits { may_move_cut: true, treatments: self.given.treatments };
         // A lost ack must stay one. An earlier moment at which the same file is half written fails
         // too, but for another cause.
-        let kept = Some(start.violation.kind).filter(|&kind| kind == Kind::LostAck);
+        let must_lose_ack = start.case.loses_ack(&start.violation);
         let (case, mut failing, mut is_spent) = (start.case.clone(), vec![start], false);
         let least = mended.shrink(limits, case.state.clone(), &mut |state| {
             if Some(state.cut) <= floor {
                 return Some(false);
             }
-            let checked = self.check_for(kept, &case.with_state(state.clone()));
+            let case = case.with_state(state.clone());
+            let checked = self.check_for(|it| !must_lose_ack || case.loses_ack(it), &case);
             is_spent |= checked.is_none();
             Some(checked?.map(|it| failing.push(it)).is_some())
         });

@@ -35,6 +35,22 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// Removes the sequences that set colours and styles, such as `ESC [1;31m`.
+pub fn without_colours(text: &str) -> String {
+    let mut pieces = text.split("\x1b[");
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece
+            .trim_start_matches(|it: char| it.is_ascii_digit() || it == ';')
+            .strip_prefix('m')
+        {
+            Some(rest) => plain += rest,
+            None => plain.extend(["\x1b[", piece]),
+        }
+    }
+    plain
+}
+
 /// Makes a name safe to print. A line end in it could otherwise forge a line.
 pub fn one_line(name: &str) -> String {
     printable(&excerpt(name)).replace('\n', "\\n")
@@ -66,6 +82,11 @@ mod tests {
     #[test]
     fn escape_sequences_are_spelt_out() {
         assert_eq!(printable("a\x1b[2J\r\n\tb\r"), "a\\u{1b}[2J\n\tb\\u{d}");
+    }
+
+    #[test]
+    fn colours_are_removed_and_other_sequences_are_not() {
+        assert_eq!(without_colours("\x1b[1;31mmad\x1b[m 2m\x1b[2J\x1b["), "mad 2m\x1b[2J\x1b[");
     }
 
     #[test]

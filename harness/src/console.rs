@@ -54,25 +54,29 @@ pub struct ProgressMeter {
 enum Step {
     Doing(String),
     Planned(u64),
-    Checked,
+    Checked { has_failed: bool },
 }
 
 /// Says how far a run is, whenever nothing has been said for `silence`, until `steps` ends.
 fn break_silences(steps: &Receiver<Step>, silence: Duration, mut say: impl FnMut(&str)) {
-    let (mut doing, mut checked, mut planned) = (None, 0, 0);
+    let (mut doing, mut checked, mut failed, mut planned) = (None, 0, 0, 0);
     let mut due = Instant::now() + silence;
     loop {
         match steps.recv_timeout(due.saturating_duration_since(Instant::now())) {
             Ok(Step::Doing(what)) => doing = Some(what),
-            Ok(Step::Planned(states)) => (doing, checked, planned) = (None, 0, states),
-            Ok(Step::Checked) => (doing, checked) = (None, checked + 1),
+            Ok(Step::Planned(states)) => (doing, checked, failed, planned) = (None, 0, 0, states),
+            Ok(Step::Checked { has_failed }) => {
+                (doing, checked, failed) = (None, checked + 1, failed + u64::from(has_failed))
+            }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
         if Instant::now() >= due {
+            let so_far = format!("{checked} of {} checked", count(planned, "crash state"));
             say(&match &doing {
                 Some(what) => format!("still {what}"),
-                None => format!("{checked} of {} checked", count(planned, "crash state")),
+                None if failed > 0 => format!("{so_far}, {failed} with a violation"),
+                None => so_far,
             });
             due = Instant::now() + silence;
         }
@@ -115,7 +119,7 @@ impl ProgressMeter {
             let _ = log.send(match progress {
                 Progress::Doing(what) => Step::Doing(what.to_owned()),
                 Progress::Planned(states) => Step::Planned(states),
-                Progress::Checked(_) => Step::Checked,
+                Progress::Checked(kind) => Step::Checked { has_failed: kind.is_some() },
             });
         }
         let line = |what: &str| log_line(&self.title, what);
@@ -163,7 +167,7 @@ mod tests {
     fn a_silence_is_broken_with_how_far_the_run_is() {
         let (log, steps) = mpsc::channel();
         let recording = Step::Doing("recording".to_owned());
-        [recording, Step::Planned(9), Step::Checked]
+        [recording, Step::Planned(9), Step::Checked { has_failed: true }]
             .into_iter()
             .for_each(|it| log.send(it).unwrap());
         let (mut log, mut said) = (Some(log), Vec::new());
@@ -171,7 +175,7 @@ mod tests {
             said.push(line.to_owned());
             log.take_if(|_| said.len() == 4);
         });
-        let [none, one] = [0, 1].map(|it| format!("{it} of 9 crash states checked"));
-        assert_eq!(said, ["still recording", &none, &one, &one]);
+        let one = "1 of 9 crash states checked, 1 with a violation";
+        assert_eq!(said, ["still recording", "0 of 9 crash states checked", one, one]);
     }
 }

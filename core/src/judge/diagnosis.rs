@@ -21,6 +21,8 @@ enum Damage {
     Empty,
     Zeroes,
     CutShort,
+    /// It is a value that was written, but for some bytes that are zeroes.
+    Holed,
     /// Its value is that of an operation that was rolled back, or not yet sent.
     Uncommitted,
     Invented,
@@ -31,12 +33,17 @@ impl Damage {
         let Some(found) = key.found else { return Damage::Missing };
         let mut written = key.writers.iter().filter_map(|(_, value)| *value).chain(key.start);
         let was_written = written.clone().any(|value| value == found);
+        let is_holed = |value: &str| {
+            let mut pairs = value.bytes().zip(found.bytes());
+            value.len() == found.len() && pairs.all(|(wrote, has)| has == wrote || has == 0)
+        };
         match kind {
             Kind::Phantom if key.sources().next().is_some() => Damage::Uncommitted,
             _ if was_written => Damage::Older,
             _ if found.is_empty() => Damage::Empty,
             _ if found.bytes().all(|byte| byte == 0) => Damage::Zeroes,
-            _ if written.any(|value| value.starts_with(found)) => Damage::CutShort,
+            _ if written.clone().any(|value| value.starts_with(found)) => Damage::CutShort,
+            _ if written.any(is_holed) => Damage::Holed,
             _ => Damage::Invented,
         }
     }
@@ -49,6 +56,9 @@ impl Damage {
             Damage::Empty => ("is empty", "are empty"),
             Damage::Zeroes => ("holds only zeroes", "hold only zeroes"),
             Damage::CutShort => ("is cut short", "are cut short"),
+            Damage::Holed => {
+                ("has a hole of zeroes in its value", "have holes of zeroes in their values")
+            }
             Damage::Uncommitted => {
                 ("has a value that was never committed", "have values that were never committed")
             }

@@ -44,7 +44,7 @@ impl Violation {
         Violation {
             kind,
             summary: summary.into(),
-            detail: detail.into(),
+            detail: text::without_colours(&detail.into()),
             differences: Vec::new(),
             difference_count: 0,
         }
@@ -73,8 +73,11 @@ impl Violation {
         // With rows, the detail is crashfarm's own advice.
         let printed = if self.differences.is_empty() { &*self.detail } else { "" };
         let last_line = || printed.lines().rfind(|line| !line.trim().is_empty());
-        let line = error_in(printed).or_else(last_line).or_else(|| error_in(log))?;
-        Some(text::excerpt(line.trim()))
+        // A target may print the same warning at every start.
+        let is_no_warning = |line: &&str| !line.to_lowercase().contains("warning");
+        let log = Vec::from_iter(log.lines().filter(is_no_warning)).join("\n");
+        let line = error_in(printed).or_else(last_line).or_else(|| error_in(&log))?;
+        Some(text::excerpt(text::without_colours(line).trim()))
     }
 
     pub fn with_differences(

@@ -1,6 +1,8 @@
 //! A fix in words. Only one that has been tried on the recording is said to work.
 
+use super::BLOCK_BYTES;
 use super::cause::Flaw;
+use super::durability::Change;
 use super::repair::FixResult;
 use super::story::Story;
 use crate::call::Action;
@@ -9,6 +11,13 @@ use crate::timeline::{Event, Position};
 use crate::words::IoKind;
 
 const REPLACE: &str = "Fix: write a new file, fsync it, and rename it into place; or have recovery handle that state.";
+
+const CUT_OFF: &str = "Fix: give each record a checksum, and have recovery cut off a damaged last one before it appends.";
+
+/// Whether a write only adds to the end of a file that had something in it.
+fn is_append(write: &Change) -> bool {
+    write.size_before > 0 && write.blocks.start == write.size_before / BLOCK_BYTES && write.grows()
+}
 
 impl Story<'_> {
     /// What to do about a flaw, which the files in `alike` share. `trial` is that of its syncs
@@ -27,6 +36,7 @@ impl Story<'_> {
             (Some(call), _) if shown.contains(&at) => format!("call {}", call.number),
             (Some(call), _) => format!("call {} ({} {})", call.number, call.verb, call.object),
             (None, Event::Ack { .. }) => self.ack.to_owned(),
+            (None, _) if at == self.recording.workload_start() => "the workload begins".to_owned(),
             (None, _) => "the promise starts".to_owned(),
         };
         let (call, action) = (name(at), &self.recording.call(at).action);
@@ -44,7 +54,12 @@ impl Story<'_> {
                 format!("The change is not atomic, so no fsync can help.\n{REPLACE}")
             }
             (Flaw::Torn(_), _) => format!(
-                "A write of several blocks can survive in part, so no fsync can help.\n{REPLACE}"
+                "A write of several blocks can survive in part, so no fsync can help.\n{}",
+                if self.recording.change(at).is_some_and(is_append) { CUT_OFF } else { REPLACE }
+            ),
+            (Flaw::FailedSync(_), _) => format!(
+                "This happens even if the program stops when {call} fails.\nFix: have recovery \
+                 handle a file whose unsynced bytes are old, or zeroes where it has grown."
             ),
             (Flaw::Late(_), _) => format!("Fix: make {call}, and sync it, before {}.", self.ack),
             (Flaw::Unheeded(_), _) if *action == (Action::Fail { kind: IoKind::Flush }) => format!(
@@ -86,7 +101,7 @@ fn outcome(trial: FixResult, others: usize) -> String {
         FixResult::Safe { states, .. } => {
             format!("{with} in every like place, the {} tried are safe.", count(states, "state"))
         }
-        FixResult::StillFails => "That rules this state out, but others still fail.".to_owned(),
+        FixResult::StillFails => "That rules this state out, but others still fail. Mend all that is listed, and run again.".to_owned(),
         FixResult::Untested => {
             "That rules this state out; there was no time to try others.".to_owned()
         }

@@ -27,6 +27,8 @@ pub enum Flaw {
     Late(Position),
     /// This call failed, and the program went on.
     Unheeded(Position),
+    /// Recovery cannot handle what this failed sync leaves, whatever the program does next.
+    FailedSync(Position),
     Unknown,
 }
 
@@ -37,7 +39,8 @@ impl Flaw {
             | Flaw::BadMoment(at)
             | Flaw::Torn(at)
             | Flaw::Late(at)
-            | Flaw::Unheeded(at) => Some(at),
+            | Flaw::Unheeded(at)
+            | Flaw::FailedSync(at) => Some(at),
             Flaw::Unknown => None,
         }
     }
@@ -50,7 +53,7 @@ impl CallRecording {
                 CauseKind::NameNotSynced
             }
             Flaw::Unsynced(_) | Flaw::Late(_) => CauseKind::NotSynced,
-            Flaw::BadMoment(_) | Flaw::Torn(_) => CauseKind::NotAtomic,
+            Flaw::BadMoment(_) | Flaw::Torn(_) | Flaw::FailedSync(_) => CauseKind::NotAtomic,
             Flaw::Unheeded(_) => CauseKind::ErrorIgnored,
             Flaw::Unknown => CauseKind::Unknown,
         }
@@ -67,7 +70,9 @@ impl CallRecording {
         let roots: Vec<_> = self.root_losses(state).into_iter().collect();
         if let Some(failure) = roots.iter().find_map(|(at, _)| self.failed_sync_of(*at, state.cut))
         {
-            return Some(vec![Flaw::Unheeded(failure)]);
+            let is_recovery_to_blame = self.fails_if_heeded(failure, state, experiment)?;
+            let flaw = if is_recovery_to_blame { Flaw::FailedSync } else { Flaw::Unheeded };
+            return Some(vec![flaw(failure)]);
         }
         let trigger = self.trigger(state);
         let flaw = match (&roots[..], trigger) {
@@ -95,7 +100,7 @@ impl CallRecording {
         experiment: Experiment<'_>,
     ) -> Option<Needs> {
         let needs_fault = match flaw {
-            Flaw::Unheeded(_) => true,
+            Flaw::Unheeded(_) | Flaw::FailedSync(_) => true,
             Flaw::BadMoment(at) => {
                 self.is_cut_off(at) && matches!(self.call(at).action, Action::Write { .. })
             }
@@ -122,7 +127,7 @@ impl CallRecording {
     }
 
     /// The last change or answer before a state's cut. In a shrunk state, it completes the violation.
-    pub(super) fn trigger(&self, state: &CrashState) -> Option<Position> {
+    pub(crate) fn trigger(&self, state: &CrashState) -> Option<Position> {
         let is_answer = |at: Position| {
             matches!(self.entries()[at.0].event, Event::Ack { .. } | Event::Nack { .. })
         };

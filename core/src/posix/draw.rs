@@ -111,7 +111,7 @@ impl Candidates {
         let place = states.len().min(2);
         states.splice(place..place, kept.filter(|&cut| recording.may_cut(cut)).map(keeping_all));
         let firsts = self.groups.iter().filter_map(|group| group.changes.first());
-        let lasts = self.groups.iter().filter_map(|group| group.changes.last());
+        let lasts = self.groups.iter().filter_map(|group| group.changes.get(1..)?.last());
         let renames = firsts.chain(lasts).filter_map(|&index| self.rename_ahead_of_data(index));
         states.extend(renames.take(EARLY_RENAMES_MAX));
         states

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::cause::Experiment;
 use super::groups::{Moment, pattern};
 use super::recording::CallRecording;
-use crate::call::{Action, Call};
+use crate::call::{Action, Call, SyncScope};
 use crate::state::{CrashState, LostCalls};
 use crate::timeline::{Event, Position};
 use crate::words::IoKind;
@@ -71,6 +71,25 @@ impl CallRecording {
         })
     }
 
+    /// Whether a state would fail even if the program had stopped at a failed sync, with no further
+    /// change or ack. Later syncs stay, since they may save the file's size without its bytes.
+    pub(super) fn fails_if_heeded(
+        &self,
+        failure: Position,
+        state: &CrashState,
+        experiment: Experiment<'_>,
+    ) -> Option<bool> {
+        let file = |call: &Call| (call.volume, call.inode);
+        let saves_size = |call: &Call| match call.action {
+            Action::Sync { scope: SyncScope::Volume, .. } => true,
+            Action::Sync { .. } => file(call) == file(self.call(failure)),
+            _ => false,
+        };
+        let stopped = Arc::new(self.without(|at, call| at > failure && !saves_size(call)));
+        let state = stopped.risks(state.cut).losing(&state.lost_calls);
+        experiment(&stopped, &state, Some(failure))
+    }
+
     /// The first failure of the file whose change completes the violation.
     fn failure_of_trigger(&self, state: &CrashState) -> Option<Position> {
         let file = |at| (self.call(at).volume, self.call(at).inode);
@@ -107,7 +126,9 @@ impl CallRecording {
         };
         let mut needed = Vec::new();
         for (kind, at) in suspects {
-            let without = self.without_writes(|call| kind_of_file(call) == kind);
+            let without = self.without(|_, call| {
+                matches!(call.action, Action::Write { .. }) && kind_of_file(call) == kind
+            });
             needed.extend(experiment(&Arc::new(without), &passing, None)?.then_some(at));
         }
         Some(if let [only] = needed[..] { Some(only) } else { None })

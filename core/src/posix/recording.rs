@@ -95,12 +95,11 @@ impl CallRecording {
         CallRecording { ends: self.ends.clone(), ..supposed }
     }
 
-    /// The same calls, but for the writes that `picks`. No position moves.
-    pub(super) fn without_writes(&self, picks: impl Fn(&Call) -> bool) -> CallRecording {
-        let is_picked = |call: &Call| matches!(call.action, Action::Write { .. }) && picks(call);
+    /// The same calls, but for those that `picks`, which no other may need. No position moves.
+    pub(super) fn without(&self, picks: impl Fn(Position, &Call) -> bool) -> CallRecording {
         let mut entries = self.entries().to_vec();
-        for entry in entries.iter_mut().filter(|it| it.event.as_call().is_some_and(is_picked)) {
-            entry.event = Event::Mark(Mark::MustCheck);
+        for (at, _) in self.calls().filter(|&(at, call)| picks(at, call)) {
+            entries[at.0].event = Event::Mark(Mark::MustCheck);
         }
         let timeline = Arc::new(Timeline::new(entries));
         self.replayed(timeline, self.bases.clone(), self.rules.clone(), Vec::new())

@@ -175,7 +175,9 @@ impl Story<'_> {
         let (recording, cut) = (self.recording, self.state.cut);
         let mut shown: BTreeSet<Position> =
             recording.root_losses(self.state).into_keys().take(LOSSES_SHOWN).collect();
-        shown.extend(recording.trigger(self.state).filter(|&at| at >= recording.first_cut()));
+        let trigger =
+            recording.trigger(self.state).filter(|_| !matches!(flaw, Flaw::FailedSync(_)));
+        shown.extend(trigger.filter(|&at| at >= recording.first_cut()));
         if let Some(culprit) = flaw.culprit() {
             let file = |call: &Call| (call.volume, call.inode);
             let is_near = |(_, call): &(Position, &Call)| {

@@ -10,7 +10,7 @@ use super::check::CheckResult;
 use super::driver::STOP_TIMEOUT;
 use super::options::{Purpose, WorkloadOptions};
 use super::prepared::PreparedScenario;
-use super::write_after::MoreWrites;
+use super::write_after::{MoreWrites, Turn};
 use crate::machine::Session;
 use crate::target::Running;
 
@@ -50,7 +50,7 @@ impl PreparedScenario<'_> {
         let worked = self
             .start_fresh(&session)
             .and_then(|mut fresh| Ok((self.work(&session, &mut fresh, options)?, fresh.running)));
-        let (history, running) =
+        let (mut history, running) =
             worked.map_err(|error| session.diagnose("running without a crash", error))?;
         let Restarted { mut session, running, content, violation } =
             self.stop_and_start(session, running, &history)?;
@@ -62,28 +62,29 @@ impl PreparedScenario<'_> {
                 self.cure(&violation)
             )));
         }
-        let mut second_run = None;
-        if let Some(mut running) = running {
-            match self.write_more(&session, &mut running, content, &history, Purpose::DryRun)? {
+        let (mut second_run, mut next) = (None, running.map(|it| (it, content)));
+        for turn in Turn::all(self.scenario.workload.has_checkpoint_request()) {
+            let Some((mut running, content)) = next.take() else { break };
+            let purpose = (Purpose::DryRun, turn);
+            match self.write_more(&session, &mut running, content, &history, purpose)? {
                 MoreWrites::Unclear => {}
                 MoreWrites::Refused(failure) => {
                     second_run =
                         Some(SecondRunFailure { text: failure.output, looks_like_a_bug: false });
                 }
                 MoreWrites::Taken(more) => {
-                    let again = self.stop_and_start(
-                        session,
-                        running,
-                        &history.continued(Position::END, &more),
-                    )?;
+                    history = history.continued(Position::END, &more);
+                    let again = self.stop_and_start(session, running, &history)?;
                     let failure = |it: Violation| SecondRunFailure {
                         text: it.text(),
                         looks_like_a_bug: true,
                     };
                     (session, second_run) = (again.session, again.violation.map(failure));
+                    next = again.running.filter(|_| second_run.is_none()).zip(Some(again.content));
                 }
             }
         }
+        drop(next);
         let session = self.remount(session, false)?;
         let has_repeatable_setup =
             self.use_session("running `setup` again", session, |session| {

@@ -197,6 +197,7 @@ impl<'a> WorkloadDriver<'a> {
             segment,
             value_sizes: self.options.value_sizes(),
             ends_by_kill: self.options.purpose == Purpose::WriteAfterCrash,
+            starts_with_checkpoint: self.options.starts_with_checkpoint,
         };
         scheduler.set_halted(false);
         self.tick()?;

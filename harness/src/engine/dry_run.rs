@@ -104,7 +104,7 @@ impl PreparedScenario<'_> {
             server_stays_up: passes(self.target.check_alive(session, running))?,
             dump_pipes: fresh.has_sound_pipes
                 && passes(self.target.check_dump_pipes(session, running))?,
-            write_after: false,
+            ..Checks::default()
         };
         self.check_is_harmless(session, running, history, found.seen.dump)?;
         Ok(Uncrashed { ops: history.ops.len() as u64, checks, usage })

@@ -91,7 +91,7 @@ pub fn run_varied(
         scenario.promise,
         scenario.expect.clone(),
     ));
-    observer(Progress::Doing("preparing the guest"));
+    observer(Progress::Doing("preparing the machine"));
     let ended = catch_panic(|| {
         root = match variation.root {
             Some(given) => given.to_vec(),

@@ -34,6 +34,8 @@ pub struct WorkloadOptions {
     pub conditions: Conditions,
     /// Whether the target is shut down in good order before its recording ends.
     pub stops_target: bool,
+    /// Whether made-up keys begin with the delete of an old one, and a checkpoint.
+    pub starts_with_checkpoint: bool,
 }
 
 impl WorkloadOptions {
@@ -48,6 +50,7 @@ impl WorkloadOptions {
             ops_seen: None,
             conditions,
             stops_target: false,
+            starts_with_checkpoint: false,
         }
     }
 

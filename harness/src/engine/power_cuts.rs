@@ -37,7 +37,8 @@ pub fn run(run: &Run<'_>) -> Result<()> {
     check_all(run, queue, (states, workers_for(run, states)), |index| {
         let write_after =
             write_after_every.is_some_and(|every| is_turn_to_write(run, index, every));
-        Checks { write_after, ..checks }
+        let checkpoint_after = write_after && scenario.workload.has_checkpoint_request();
+        Checks { write_after, checkpoint_after, ..checks }
     });
     Ok(())
 }

@@ -45,7 +45,8 @@ pub struct FilesKey<'a> {
 impl<'a> FilesKey<'a> {
     pub fn of(trees: &'a [Tree], case: &CrashCase) -> FilesKey<'a> {
         let (mut hasher, mut files, mut linked) = (Xxh3Default::new(), Vec::new(), HashMap::new());
-        let Checks { server_stays_up, dump_pipes, write_after: _ } = case.checks;
+        let Checks { server_stays_up, dump_pipes, write_after: _, checkpoint_after: _ } =
+            case.checks;
         (case.phase == Phase::Setup, server_stays_up, dump_pipes).hash(&mut hasher);
         for (volume, tree) in trees.iter().enumerate() {
             let mut pending = vec![Inode::ROOT];

@@ -238,7 +238,7 @@ impl<'a> Run<'a> {
     }
 
     pub(super) fn confirm(&self, case: &CrashCase, suspected: &CheckResult) -> Result<CheckResult> {
-        (self.observer)(Progress::Doing("confirming on a cold boot"));
+        (self.observer)(Progress::Doing("confirming a violation on a new machine"));
         let found = self.with_retries(|| self.prepared.confirm(case, &suspected.violations));
         let found = found.map_err(|error| match error.downcast_ref() {
             Some(Reason::NotConfirmed(kind, text)) if suspected.has_left_guest => {

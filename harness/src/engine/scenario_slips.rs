@@ -80,7 +80,7 @@ impl Run<'_> {
         let checks = Checks {
             server_stays_up: runs.iter().all(|run| run.checks.server_stays_up),
             dump_pipes: runs.iter().all(|run| run.checks.dump_pipes),
-            write_after: false,
+            ..Checks::default()
         };
         for (passes, note) in [
             (

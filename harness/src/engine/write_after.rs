@@ -18,9 +18,26 @@ use crate::target::Running;
 use crate::workload::Length;
 
 const OPS: u64 = 6;
+/// One before the checkpoint, and one after it.
+const CHECKPOINT_OPS: u64 = 2;
 /// A script runs to its end, since a kill could swallow a `@try` whose write went through. This
 /// only stops one that has no end the second time.
 const SCRIPT_OPS_SPARE: u64 = 200;
+
+/// One bout of work after a recovery. The target is restarted and judged after each.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Turn {
+    Writes,
+    /// An old key is deleted, and a checkpoint follows, which may take up the files of one that the
+    /// crash cut short. It comes second, since it would also mend a log that has a torn record.
+    Checkpoint,
+}
+
+impl Turn {
+    pub fn all(has_checkpoint: bool) -> impl Iterator<Item = Turn> {
+        std::iter::once(Turn::Writes).chain(has_checkpoint.then_some(Turn::Checkpoint))
+    }
+}
 
 /// What came of giving a target more writes.
 pub enum MoreWrites {
@@ -34,33 +51,39 @@ impl PreparedScenario<'_> {
     /// Goes on from a state that has recovered well. Returns the session to close.
     pub(super) fn check_more_writes(
         &self,
-        session: Session,
-        mut running: Running,
+        mut session: Session,
+        running: Running,
         case: &CrashCase,
         found: &mut CheckResult,
     ) -> Result<Session> {
-        let (content, history) = (found.seen.dump.clone().unwrap_or_default(), &*case.history);
-        let purpose = Purpose::WriteAfterCrash;
-        let more = self.write_more(&session, &mut running, content, history, purpose);
-        let more = more.map_err(|error| session.diagnose("writing after a recovery", error))?;
-        drop(running);
-        let (promise, cut) = (case.promise(self.scenario.promise), case.history_cut());
-        let (session, violations) = match more {
-            MoreWrites::Unclear => return Ok(session),
-            MoreWrites::Refused(failure) => {
-                let seen = Observation { dump: None, failure: Some(failure) };
-                (session, judge(history, promise, cut, &seen))
-            }
-            MoreWrites::Taken(more) => {
-                let (session, all) = (self.remount(session, true)?, history.continued(cut, &more));
-                let violations =
-                    self.start_and_judge(&session, &all, promise, case.checks)?.1.violations;
-                (session, violations)
-            }
-        };
-        let known_ops = history.ops.partition_point(|op| op.tried < cut);
-        found.violations =
-            violations.into_iter().map(|it| it.after_more_writes(known_ops)).collect();
+        let (promise, mut cut) = (case.promise(self.scenario.promise), case.history_cut());
+        let known_ops = case.history.ops.partition_point(|op| op.tried < cut);
+        let (mut history, mut next) =
+            (case.history.clone(), Some((running, found.seen.dump.clone())));
+        for turn in Turn::all(case.checks.checkpoint_after) {
+            let Some((mut running, content)) = next.take() else { break };
+            let (content, purpose) = (content.unwrap_or_default(), Purpose::WriteAfterCrash);
+            let more = self.write_more(&session, &mut running, content, &history, (purpose, turn));
+            let more = more.map_err(|error| session.diagnose("writing after a recovery", error))?;
+            drop(running);
+            let violations = match more {
+                MoreWrites::Unclear => break,
+                MoreWrites::Refused(failure) => {
+                    let seen = Observation { dump: None, failure: Some(failure) };
+                    judge(&history, promise, cut, &seen)
+                }
+                MoreWrites::Taken(more) => {
+                    session = self.remount(session, true)?;
+                    (history, cut) = (history.continued(cut, &more).into(), Position::END);
+                    let (running, CheckResult { violations, seen, .. }) =
+                        self.start_and_judge(&session, &history, promise, case.checks)?;
+                    next = running.filter(|_| violations.is_empty()).map(|it| (it, seen.dump));
+                    violations
+                }
+            };
+            found.violations =
+                violations.into_iter().map(|it| it.after_more_writes(known_ops)).collect();
+        }
         found.keep_logs(&session).map(|()| session)
     }
 
@@ -71,16 +94,21 @@ impl PreparedScenario<'_> {
         running: &mut Running,
         content: Dump,
         history: &History,
-        purpose: Purpose,
+        (purpose, turn): (Purpose, Turn),
     ) -> Result<MoreWrites> {
         let earlier_ops = history.ops.len() as u64;
         let is_script = self.scenario.workload.length() == Length::SelfPaced;
         let options = WorkloadOptions {
             // New keys, which are hardly longer than the old ones.
             first_serial: 2 * earlier_ops + 100,
-            ops_max: if is_script { earlier_ops + SCRIPT_OPS_SPARE } else { OPS },
+            ops_max: match turn {
+                Turn::Checkpoint => CHECKPOINT_OPS,
+                Turn::Writes if is_script => earlier_ops + SCRIPT_OPS_SPARE,
+                Turn::Writes => OPS,
+            },
+            starts_with_checkpoint: turn == Turn::Checkpoint,
             // The same writes in every state, so that a finding replays and shrinks.
-            ..WorkloadOptions::new(Seed(0), purpose)
+            ..WorkloadOptions::new(Seed(turn as u64), purpose)
         };
         let result = run_workload(self, session, running, content, options).and_then(|result| {
             session.drain()?;

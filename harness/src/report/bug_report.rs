@@ -50,8 +50,8 @@ pub fn bug_report(stored: &StoredFinding, explanation: &str) -> String {
     blocks.extend(["## Environment".to_owned(), environment(manifest)]);
     blocks.push("## To see it again".to_owned());
     blocks.push(format!(
-        "The test was made with crashfarm {}, a crash-consistency tester. `crashfarm export` packs \
-         these crashed files and the program into one file, which `crashfarm replay` runs again in \
+        "The test was made with crashfarm {}, a crash-consistency tester. `crashfarm export FINDING \
+         bug.finding` packs these crashed files and the program into one file, which `crashfarm replay` runs again in \
          a virtual machine. To test a fix, make a new recording:",
         code(&manifest.crashfarm_version)
     ));

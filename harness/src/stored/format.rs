@@ -162,7 +162,10 @@ stored! {
     struct DifferenceV1 => Difference {
         key: String, expected: Option<String>, found: Option<String>, op: Option<usize>
     }
-    struct ChecksV1 => Checks { server_stays_up: bool, dump_pipes: bool, write_after: bool }
+    struct ChecksV1 => Checks {
+        server_stays_up: bool, dump_pipes: bool, write_after: bool,
+        #[serde(default)] checkpoint_after: bool
+    }
     struct ConditionsV1 => Conditions {
         background: BackgroundV1, value_bytes_max: Option<u64>, is_setup_unsynced: bool
     }

@@ -73,6 +73,11 @@ pub trait Workload: Send + Sync {
         run_schema(session, &self.schema())
     }
 
+    /// Whether it makes up keys, and has a `checkpoint` to send.
+    fn has_checkpoint_request(&self) -> bool {
+        false
+    }
+
     /// Whether it can read back what it wrote, so that a command target needs no `dump`.
     fn reads_back(&self) -> bool {
         false
@@ -117,6 +122,8 @@ pub struct WorkloadContext<'a> {
     pub value_sizes: ValueSizes,
     /// Whether programs that take its operations are killed at the end, with no chance to tidy up.
     pub ends_by_kill: bool,
+    /// Whether made-up keys begin with the delete of an old one, and a checkpoint.
+    pub starts_with_checkpoint: bool,
 }
 
 impl WorkloadContext<'_> {

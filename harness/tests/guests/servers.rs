@@ -99,6 +99,66 @@ fn a_value_that_was_read_is_promised_unless_the_scenario_says_otherwise() {
 }
 
 #[test]
+fn a_read_that_comes_before_the_sync_is_named_in_the_cause() {
+    let sets = ["--set=env.BUG=read", "--set=crash.states=20", "--set=workload.http.ops=12"];
+    folder(HTTP)
+        .run(&[&["s.yaml"][..], &sets].concat())
+        .exits(1)
+        .says("before the read that shows it")
+        .says("set `promise_reads: false`");
+}
+
+#[test]
+fn a_store_that_never_syncs_is_told_so_though_a_kill_harms_it_too() {
+    let scenario = r#"
+guest: {rootfs: host}
+target: command
+workload:
+  requests:
+    run: >-
+      while read key value; do if [ -z "$value" ]; then cat /data/$key 2>/dev/null || printf nil; echo;
+      else printf $value > /data/$key; sync /data; echo ok; fi; done
+    send: "{key} {value}"
+    ack: ok
+    get: {send: "{key}", absent: nil}
+    ops: 6
+    value_size: 20
+"#;
+    folder(scenario)
+        .run(&["s.yaml", "--set=crash.states=40"])
+        .exits(1)
+        .says("is not synced in time")
+        .says("is changed in a way that is not atomic");
+}
+
+#[test]
+fn a_checkpoint_after_recovery_meets_what_an_earlier_one_has_left() {
+    let sandbox = folder(
+        r#"
+guest: {rootfs: host, files: {/log_store.py: log_store.py}}
+env: {BUG: none}
+target: {command: {setup: touch /data/log}}
+workload:
+  requests:
+    run: python3 -S /log_store.py
+    send: put {key} {value}
+    ack: ok
+    delete: put {key} nil
+    get: get {key}
+    checkpoint: compact
+    ops: 16
+    value_size: 20
+"#,
+    );
+    sandbox.write("log_store.py", include_str!("programs/log_store.py"));
+    let sets = ["crash.write_after=true", "crash.states=60"];
+    run(&sandbox, &sets).exits(0);
+    run(&sandbox, &[&sets[..], &["env.BUG=stale"]].concat())
+        .exits(1)
+        .says("when written to after recovery");
+}
+
+#[test]
 fn a_script_announces_its_reads() {
     let sandbox = folder(
         "guest: {rootfs: host}

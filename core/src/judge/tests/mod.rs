@@ -124,6 +124,7 @@ fn a_violation_says_in_plain_words_what_is_wrong() {
         ("a= b= d=", "3 keys are empty"),
         ("a=lo b=\0", "b holds only zeroes, and a is cut short"),
         ("a=x b=y", "a and b have values that nobody wrote"),
+        ("a=l\0\0g b=2", "a has a hole of zeroes in its value"),
         ("a=long b=2 c=3", "c has a value that was never committed"),
         ("", "1 operation acknowledged and lost: a and b are missing"),
     ] {
@@ -139,6 +140,8 @@ fn the_targets_gravest_error_is_quoted() {
     assert_eq!(error("reading\nbad magic\n", "error: other").unwrap(), "bad magic");
     assert_eq!(error("", "ready\ncat: read Error\nbye").unwrap(), "cat: read Error");
     assert_eq!(error("", "FATAL: the database system is starting up\nready"), None);
+    assert_eq!(error("", "WARNING: could not import lxml\nready"), None);
+    assert_eq!(error("\x1b[31mbad page\x1b[0m", "").unwrap(), "bad page");
 }
 
 #[test]

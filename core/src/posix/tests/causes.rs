@@ -185,6 +185,13 @@ Fix: write a new file, fsync it, and rename it into place; or have recovery hand
 }
 
 #[test]
+fn a_log_whose_append_can_tear_is_not_told_to_replace_itself() {
+    let found = causes(with_old_file().write("a", 4..9000).fsync("a").ack());
+    let text = &found[0].diagnosis.text;
+    assert!(text.contains("have recovery cut off a damaged last one"), "{text}");
+}
+
+#[test]
 fn an_ack_before_the_write() {
     assert_told(
         with_old_file().ack().write("a", 0..4).fsync("a"),
@@ -208,6 +215,16 @@ fn a_failed_sync_that_is_only_tried_again() {
      the ack
 Fix: when call 2 fails, count the unsynced data as lost. Another fsync does not save it.",
     );
+}
+
+#[test]
+fn a_failed_sync_that_is_heeded_is_not_called_ignored() {
+    let mut program = with_old_file();
+    program.write("a", 4..8).fail("a", IoKind::Flush).fsync("a").create("index").fsync("");
+    let ends_in_zeroes = |files: &Listing, _| bytes(files, "a").unwrap().ends_with(&[0; 4]);
+    let found = causes_by(&program, &ends_in_zeroes, true);
+    assert_eq!(named(&found), [(CauseKind::NotAtomic, "a", Needs::Fault)]);
+    assert!(found[0].diagnosis.text.contains("even if the program stops when call 2 fails"));
 }
 
 /// Each ack promises four more bytes of the file `a`.

@@ -158,6 +158,10 @@ impl Workload for Http {
         Ok(())
     }
 
+    fn has_checkpoint_request(&self) -> bool {
+        self.load().has_checkpoint
+    }
+
     fn reads_back(&self) -> bool {
         self.get.is_some()
     }

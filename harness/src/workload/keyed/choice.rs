@@ -33,12 +33,16 @@ pub struct Chooser {
     recovered_key: Option<String>,
 }
 
+/// The number in a key that a single write has made up.
+fn serial_of(key: &str) -> Option<u64> {
+    key.strip_prefix('k')?.parse().ok()
+}
+
 impl Chooser {
     /// `index` counts the clients from 0.
     pub fn new(load: Load, context: &WorkloadContext<'_>, index: u32) -> Chooser {
-        let is_ours =
-            |key: &&String| key.strip_prefix('k').is_some_and(|it| it.parse::<u64>().is_ok());
-        let mut recovered = context.content.keys().filter(is_ours).filter(|_| context.ends_by_kill);
+        let ours = context.content.keys().filter(|key| serial_of(key).is_some());
+        let mut recovered = ours.filter(|_| context.ends_by_kill);
         let recovered_key = recovered.nth_back(index as usize).cloned();
         Chooser {
             load,
@@ -52,6 +56,15 @@ impl Chooser {
     }
 
     pub fn next(&mut self, context: &WorkloadContext<'_>, permit: &OpPermit<'_>) -> Request {
+        // A checkpoint that was cut short is likeliest to have copied the oldest key.
+        if context.starts_with_checkpoint
+            && permit.number == 0
+            && self.load.has_delete
+            && let Some((_, oldest)) =
+                context.content.keys().filter_map(|key| Some((serial_of(key)?, key))).min()
+        {
+            return Request::of_key(Verb::Delete, oldest);
+        }
         let rng = &mut context.seed.rng(permit.number);
         let sizes = self.load.value_size.map_or(context.value_sizes, |range| ValueSizes::Between {
             min: range.min.0,

@@ -75,7 +75,8 @@ impl<'a> Client<'a> {
                     chooser.doubt(&request);
                 }
             });
-            if worked.is_ok() && self.load.is_checkpoint_after(permit.number) {
+            let is_first = self.context.starts_with_checkpoint && permit.number == 0;
+            if worked.is_ok() && (is_first || self.load.is_checkpoint_after(permit.number)) {
                 worked = self.checkpoint()?;
             }
         }

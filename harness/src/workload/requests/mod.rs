@@ -100,6 +100,10 @@ impl Workload for Requests {
         rules::check(self, at)
     }
 
+    fn has_checkpoint_request(&self) -> bool {
+        self.load().has_checkpoint
+    }
+
     fn reads_back(&self) -> bool {
         self.get.is_some()
     }
