@@ -30,6 +30,9 @@ const FRUITLESS_MAX: usize = 3;
 const EARLY_READ: &str = "The write is synced before its own ack, but another client can read it \
     sooner. If reads promise nothing, set `promise_reads: false`, or print no `@read`.\n";
 
+const TRAP_LEFT: &str = "Recovery shows the right data, but what the crash left harms later work.\n\
+    Fix: have recovery remove or repair it.";
+
 /// Recovers a case, and returns its violations. `None` means that no more can be checked.
 pub type Lab<'a> = &'a mut dyn FnMut(&CrashCase) -> Option<Vec<Violation>>;
 
@@ -99,6 +102,9 @@ impl FoundCause {
         }
         if has_early_read(&self.least.case) {
             text += EARLY_READ;
+        }
+        if self.least.violation.is_after_more_writes() && matches!(self.flaw, Flaw::BadMoment(_)) {
+            return text + TRAP_LEFT;
         }
         (text + &story.fix(self.flaw, &alike, trial, others)).trim_end().to_owned()
     }

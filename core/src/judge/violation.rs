@@ -9,8 +9,9 @@ const DIFFERENCES_MAX: usize = 200;
 const DIFFERENCES_SHOWN: usize = 4;
 
 /// The words by which a target's error is told from the rest of what it prints, the gravest first.
-const ERROR_WORDS: [&str; 7] =
-    ["panic", "fatal", "error", "corrupt", "cannot", "can't", "could not"];
+const GRAVE_WORDS: [&str; 4] = ["panic", "fatal", "error", "corrupt"];
+/// These count only from a command that has failed. A sound start may print them too.
+const MILD_WORDS: [&str; 3] = ["cannot", "can't", "could not"];
 /// PostgreSQL says these, as FATAL, to a client that asks during a sound recovery.
 const HARMLESS_ERRORS: [&str; 2] = ["is starting up", "not yet accepting connections"];
 
@@ -73,10 +74,7 @@ impl Violation {
         // With rows, the detail is crashfarm's own advice.
         let printed = if self.differences.is_empty() { &*self.detail } else { "" };
         let last_line = || printed.lines().rfind(|line| !line.trim().is_empty());
-        // A target may print the same warning at every start.
-        let is_no_warning = |line: &&str| !line.to_lowercase().contains("warning");
-        let log = Vec::from_iter(log.lines().filter(is_no_warning)).join("\n");
-        let line = error_in(printed).or_else(last_line).or_else(|| error_in(&log))?;
+        let line = error_in(printed).or_else(last_line).or_else(|| line_with(&GRAVE_WORDS, log))?;
         Some(text::excerpt(text::without_colours(line).trim()))
     }
 
@@ -92,10 +90,14 @@ impl Violation {
 }
 
 pub(super) fn error_in(output: &str) -> Option<&str> {
+    line_with(&GRAVE_WORDS, output).or_else(|| line_with(&MILD_WORDS, output))
+}
+
+fn line_with<'a>(words: &[&str], output: &'a str) -> Option<&'a str> {
     let is_error = |line: &str, word: &str| {
         line.to_lowercase().contains(word) && !HARMLESS_ERRORS.iter().any(|it| line.contains(it))
     };
-    ERROR_WORDS.iter().find_map(|word| output.lines().rfind(|line| is_error(line, word)))
+    words.iter().find_map(|word| output.lines().rfind(|line| is_error(line, word)))
 }
 
 impl Difference {

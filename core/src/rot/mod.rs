@@ -92,7 +92,8 @@ impl Rot {
         let cause = Cause { kind: CauseKind::DamageUnnoticed, path, proven: true };
         let fix = match self.harm {
             Harm::Flip { .. } | Harm::Junk { .. } => {
-                "keep a checksum of these bytes, and fail when it does not match"
+                "keep a checksum of these bytes, and fail when it does not match; a bad record with \
+                 good ones after it is not the end of a log"
             }
             Harm::Zero => "do not take zeroes here for the end of the data, or for unused space",
             Harm::Stale { .. } => "keep this block's checksum or version in another place",

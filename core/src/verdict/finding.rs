@@ -9,7 +9,9 @@ use crate::state::CrashState;
 use crate::words::Kind;
 
 /// This many failing states of a finding are kept, so that other causes among them can be found.
-pub(super) const EXAMPLES_MAX: usize = 12;
+const EXAMPLES_MAX: usize = 12;
+/// No more are kept once they list this many lost calls, which take about 10 MiB.
+const EXAMPLE_CALLS_MAX: usize = 100_000;
 
 #[derive(Clone)]
 pub struct Finding {
@@ -35,6 +37,11 @@ pub struct Finding {
 }
 
 impl Finding {
+    pub(super) fn has_room_for_example(&self) -> bool {
+        let calls = self.examples.iter().map(|(_, failing)| failing.case.state.lost_calls.len());
+        self.examples.len() < EXAMPLES_MAX && calls.sum::<usize>() < EXAMPLE_CALLS_MAX
+    }
+
     /// A finding that has yet to be given its states.
     pub fn new(signature: String, failing: FailingCase, logs: Logs) -> Finding {
         Finding {

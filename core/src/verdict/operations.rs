@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::reason::Reason;
 use crate::history::{History, OpOutcome};
-use crate::timeline::{Event, Mark, Position, Timeline};
+use crate::timeline::{Event, Mark, Timeline};
 use crate::words::Promise;
 
 /// With no fault, a run in which one operation in this many fails is no pass.
@@ -22,7 +22,7 @@ pub struct Operations {
     pub unanswered: u64,
     /// The first answer that reported an error.
     pub first_refusal: Option<String>,
-    /// How many had been tried before any fault, and how many of those went wrong.
+    /// How many had ended before any fault, and how many of those went wrong.
     before_faults: (u64, u64),
     /// Whether a script's acks came in bursts in every recording. `None` before the first.
     has_late_acks: Option<bool>,
@@ -31,7 +31,7 @@ pub struct Operations {
 impl Operations {
     /// `is_cut_off` says that a real crash ended the recording, with operations in flight.
     pub fn add(&mut self, recording: &Timeline, history: &History, is_cut_off: bool) {
-        let first_fault = recording.first_fault().unwrap_or(Position::END);
+        let first_fault = recording.first_fault();
         let last_kill = recording.events().rfind(|(_, event)| **event == Event::Mark(Mark::Killed));
         let last_kill = last_kill.map(|(at, _)| at);
         for op in &history.ops {
@@ -42,7 +42,8 @@ impl Operations {
             self.tried += 1;
             self.failed += u64::from(is_failed);
             self.unanswered += u64::from(is_unanswered);
-            if op.end.map_or(op.tried, |end| end.at) < first_fault {
+            // One that was still open when a fault fired may have died of it.
+            if first_fault.is_none_or(|fault| op.end.is_some_and(|end| end.at < fault)) {
                 self.before_faults.0 += 1;
                 self.before_faults.1 += u64::from(is_failed || is_unanswered);
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::coverage::Coverage;
 use super::fault::{Effect, FaultReport};
-use super::finding::{EXAMPLES_MAX, Finding, Logs, cause_signature, signature};
+use super::finding::{Finding, Logs, cause_signature, signature};
 use super::operations::Operations;
 use super::reason::Reason;
 use crate::case::{Checks, CrashCase, FailingCase, Phase};
@@ -249,7 +249,7 @@ impl RunResults {
         });
         let finding = &mut self.findings[index];
         finding.states.insert(number);
-        if finding.examples.len() < EXAMPLES_MAX {
+        if finding.has_room_for_example() {
             finding.examples.push((number, failing));
         }
         self.kinds.insert(kind);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::fault::{Effect, FaultReport};
 use super::finding::{Finding, signature};
+use super::operations::Operations;
 use super::reason::Reason;
 use super::regroup::{Explained, regroup};
 use super::results::{JudgedState, RunResults, Verdict};
@@ -11,7 +12,7 @@ use crate::case::CrashCase;
 use crate::history::{History, Op, OpEnd, OpOutcome};
 use crate::judge::{Stakes, Violation};
 use crate::state::CrashState;
-use crate::timeline::Position;
+use crate::timeline::{Event, Mark, Position, TimedEvent, Timeline};
 use crate::words::{Expect, Kind, Promise};
 
 /// A case whose history has one operation, which is acknowledged at position 1.
@@ -33,6 +34,20 @@ fn add(results: &mut RunResults, case: &CrashCase, violations: &[(Kind, &str)]) 
         case,
         JudgedState { violations: violations.collect(), stakes, ..JudgedState::default() },
     );
+}
+
+#[test]
+fn operations_that_a_fault_cuts_off_are_excused() {
+    let doubts = |last: Event| {
+        let events = [Event::Try { op: 0 }, Event::Try { op: 1 }, last];
+        let timeline = Timeline::new(events.map(|event| TimedEvent { micros: 0, event }).into());
+        let ops = [0, 1].map(|at| Op::new("", Default::default(), Position(at))).into();
+        let mut operations = Operations::default();
+        operations.add(&timeline, &History { ops, ..History::default() }, false);
+        operations.doubts(Promise::Durable).count()
+    };
+    assert_eq!(doubts(Event::Mark(Mark::OutOfSpace { volume: 0 })), 0);
+    assert_eq!(doubts(Event::Mark(Mark::End)), 1);
 }
 
 fn fault(fired: u64, effect: Option<Effect>) -> Vec<FaultReport> {

@@ -136,7 +136,8 @@ impl<'a> FaultSet<'a> {
         let FaultContext { session, history, .. } = &self.context;
         let error = config.error_text().filter(|_| fired > 0);
         let evidence = error.and_then(|error| {
-            let said = session.log().text() + &history.errors().join("\n");
+            let said =
+                text::without_colours(&(session.log().text() + &history.errors().join("\n")));
             said.lines().find(|line| line.contains(error)).map(text::excerpt)
         });
         let effect = (fired > 0 && config.is_harmful()).then(|| {

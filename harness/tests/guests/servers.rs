@@ -153,9 +153,11 @@ workload:
     sandbox.write("log_store.py", include_str!("programs/log_store.py"));
     let sets = ["crash.write_after=true", "crash.states=60"];
     run(&sandbox, &sets).exits(0);
-    run(&sandbox, &[&sets[..], &["env.BUG=stale"]].concat())
+    sandbox
+        .run(&["s.yaml", "--set", sets[0], "--set", sets[1], "--set=env.BUG=stale"])
         .exits(1)
-        .says("when written to after recovery");
+        .says("when written to after recovery")
+        .says("Fix: have recovery remove or repair it");
 }
 
 #[test]

@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 BUG = os.environ["BUG"]
 FOLDER = "/data"
 LOCK = threading.Lock()
+# It is set while a rename is not synced.
+RENAMED = threading.Event()
 
 
 def sync(path: str) -> None:
@@ -47,7 +49,9 @@ class Handler(BaseHTTPRequestHandler):
                 file.write(value)
             sync(f"{FOLDER}/draft")
             os.rename(f"{FOLDER}/draft", FOLDER + self.path)
-            time.sleep(0.02 if BUG == "read" else 0)
+            RENAMED.set()
+            time.sleep(0.05 if BUG == "read" else 0)
+            RENAMED.clear()
             sync(FOLDER)
         self.answer(200)
 
@@ -59,6 +63,9 @@ class Handler(BaseHTTPRequestHandler):
         self.answer(200)
 
     def do_GET(self) -> None:
+        # Left to chance, every read could come just before the rename, and see nothing new.
+        if BUG == "read" and LOCK.locked():
+            RENAMED.wait(1)
         with threading.Lock() if BUG == "read" else LOCK:
             try:
                 with open(FOLDER + self.path, "rb") as file:
