@@ -11,7 +11,7 @@ use super::results::{JudgedState, RunResults, Verdict};
 use crate::case::CrashCase;
 use crate::history::{History, Op, OpEnd, OpOutcome};
 use crate::judge::{Stakes, Violation};
-use crate::state::CrashState;
+use crate::state::{CrashState, Loss};
 use crate::timeline::{Event, Mark, Position, TimedEvent, Timeline};
 use crate::words::{Expect, Kind, Promise};
 
@@ -188,6 +188,17 @@ fn findings_of_one_kind_are_capped_and_all_are_counted() {
     }
     let counts: Vec<_> = results.findings.iter().map(|it| (it.first_at(), it.count())).collect();
     assert_eq!(counts, [(1, 2), (2, 1), (4, 1), (5, 3)]);
+}
+
+#[test]
+fn a_finding_keeps_fewer_examples_if_they_lose_many_calls() {
+    for (calls, kept) in [(10, 12), (60_000, 2)] {
+        let (mut results, mut case) = (RunResults::default(), case(2));
+        case.state.lost_calls = (0..calls).map(|at| (Position(at), Loss::Whole)).collect();
+        (0..20).for_each(|_| add(&mut results, &case, &[(Kind::Corrupt, "a")]));
+        let finding = &results.findings[0];
+        assert_eq!((finding.examples.len(), finding.count()), (kept, 20));
+    }
 }
 
 #[test]

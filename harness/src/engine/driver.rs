@@ -112,7 +112,12 @@ pub fn run_workload(
                     Ok(dump) => {
                         (content, tries) = (dump, tries + u32::from(next == AfterSegment::Restart))
                     }
+                    // Without the start of the promise, no crash state can be judged.
+                    Err(reason) if driver.steps.iter().any(|step| step.promise_starts) => {
+                        bail!(reason)
+                    }
                     Err(reason) => {
+                        driver.steps.clear();
                         unexplained = Some(reason);
                         break;
                     }
@@ -339,7 +344,8 @@ impl<'a> WorkloadDriver<'a> {
     /// Makes sure that all that was to happen has happened.
     fn finish(&mut self) -> Result<()> {
         let is_excused = self.faults.excuses_errors();
-        if self.crash != RoundCrash::Done && self.errors.is_empty() {
+        // A step after the last operation falls due just as the clients stop.
+        if self.crash != RoundCrash::Done && (self.errors.is_empty() || is_excused) {
             self.run_due_steps()?;
         }
         if !matches!(self.crash, RoundCrash::Never | RoundCrash::Done) {

@@ -78,6 +78,21 @@ fn a_target_that_acknowledges_nothing_once_space_is_back_has_not_passed() {
 }
 
 #[test]
+fn a_step_that_is_left_does_not_hide_why_the_workload_ended() {
+    // Two records fit on the disk.
+    let forgets = |now: &Situation<'_>| {
+        (now.action == "dump" && now.records == 2 && !now.is_after_crash)
+            .then_some(Mishap::Print(""))
+    };
+    let fault = "faults=[{disk_full: {free: 1KiB, then: restart}}]";
+    for step in ["run: late", "promise_starts: true"] {
+        let steps = format!("steps=[{{after_ops: 1000, {step}}}]");
+        let reason = reason(run_with(&[fault, "workload.requests.ops=1000", &steps], forgets));
+        assert!(matches!(reason, Reason::FailedAfterFault("space came back", _)), "{reason}");
+    }
+}
+
+#[test]
 fn a_fault_that_never_fires_has_tested_nothing() {
     let results = run_plain(&["faults=[{io_error: {on: read}}]"]);
     assert_eq!(reason(results), Reason::FaultNeverFired("io_error"));
