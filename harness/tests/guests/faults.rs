@@ -150,3 +150,19 @@ crash: {states: 3}
     let ran = sandbox.write("grow.yaml", scenario).run(&["grow.yaml"]).exits(0);
     assert!(ran.entries().iter().all(|entry| entry["faults"][0]["fired"] == 1), "{}", ran.said);
 }
+
+/// The step falls due just as the client ends. Many runs at once let either of the two come first.
+#[test]
+#[ignore = "slow: `make test-slow` runs it"]
+fn a_step_after_the_last_operation_runs_though_a_fault_has_made_others_fail() {
+    let scenario = "
+target: {minidb: {}}
+workload: {bulk: {clients: 1, ops: 25}}
+volumes: {data: {fs: posix}}
+steps: [{after_ops: 25, run: sync}]
+faults: [{disk_full: {free: 256KiB}}]
+crash: {states: 1}
+";
+    let args = ["run", "last.yaml", "--seed", "1", "--seeds", "100", "--jobs", "8"];
+    Sandbox::new().write("last.yaml", scenario).crashfarm(&args).exits(0).says("100 of 100 runs");
+}

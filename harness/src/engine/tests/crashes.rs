@@ -92,15 +92,6 @@ fn a_full_disk_fires_ends_either_way_and_is_survived() {
 }
 
 #[test]
-fn a_step_after_the_last_operation_runs_though_a_fault_has_made_others_fail() {
-    for then in ["free", "restart"].repeat(5) {
-        let fault = format!("faults=[{{disk_full: {{free: 1KiB, then: {then}}}}}]");
-        let step = "steps=[{after_ops: 40, run: last}]";
-        assert_passes(&run_plain(&[&fault, "workload.requests.ops=40", step]));
-    }
-}
-
-#[test]
 fn an_io_error_fires_as_often_as_asked_and_reaches_the_target() {
     for on in ["write", "flush"] {
         let results = run_plain(&[&format!("faults=[{{io_error: {{on: {on}, times: 2}}}}]")]);
