@@ -86,6 +86,7 @@ impl FaultConfig for IoError {
             config: self.clone(),
             volume,
             after_tries: rng.random_range(latest.min(2)..=latest),
+            after_acks: latest.min(1),
             first_is_large_until: aimed_ops / 2,
             others_are_large_until: aimed_ops - aimed_ops / 6,
             fired: AtomicU64::new(0),
@@ -102,6 +103,8 @@ struct Injector {
     config: IoError,
     volume: usize,
     after_tries: u64,
+    /// Several clients may all have tried before one has an ack, and the target may stop at the error.
+    after_acks: u64,
     /// Until this many tries, the first failure waits for a write of much new data. It must not
     /// wait so long that it never comes.
     first_is_large_until: u64,
@@ -150,6 +153,7 @@ impl IoFaultHook for Injector {
         };
         let fails = (self.volume, self.config.on) == (attempt.volume, attempt.kind)
             && counts.tries >= self.after_tries
+            && counts.acks >= self.after_acks
             && fired < self.config.times.into()
             && (!must_be_large || attempt.filled > MUCH_NEW_DATA_SECTORS)
             && self.config.path.as_deref().is_none_or(is_in_file);

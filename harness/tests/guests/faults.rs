@@ -166,3 +166,33 @@ crash: {states: 1}
     let args = ["run", "last.yaml", "--seed", "1", "--seeds", "100", "--jobs", "8"];
     Sandbox::new().write("last.yaml", scenario).crashfarm(&args).exits(0).says("100 of 100 runs");
 }
+
+/// All clients have sent an operation before the first of them is written.
+#[test]
+fn an_io_error_waits_for_an_ack() {
+    let scenario = r#"
+guest: {rootfs: host}
+volumes: {data: {fs: posix, ordered_appends: true}}
+target:
+  command:
+    setup: touch /data/log
+    dump: tac /data/log | sort --stable --unique --key 1,1
+workload:
+  requests:
+    run: |
+      sleep 0.5
+      while read line; do
+        flock /tmp sh -c "! [ -e /tmp/failed ] && echo $line >> /data/log && sync /data/log ||
+          ! touch /tmp/failed" || exit
+        echo ok
+      done
+    send: "{key} {value}"
+    ack: ok
+    clients: 6
+    ops: 12
+    value_size: 16
+faults: [io_error]
+crash: {states: 2, during_setup: false, write_after: false}
+"#;
+    Sandbox::new().write("s.yaml", scenario).run(&["s.yaml"]).exits(0).says("fired 1 time");
+}
