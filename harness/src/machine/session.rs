@@ -306,8 +306,17 @@ impl Session {
 
     /// Runs a command to its end. What it prints as errors goes to the log as well.
     pub fn run(&self, spawn: Spawn, timeout: Duration) -> Result<Finished> {
+        self.run_logging_to(self.log.clone(), spawn, timeout)
+    }
+
+    /// Runs a command that is expected to fail at first. Its errors stay out of the log.
+    pub fn poll(&self, spawn: Spawn, timeout: Duration) -> Result<Finished> {
+        self.run_logging_to(Log::default(), spawn, timeout)
+    }
+
+    fn run_logging_to(&self, log: Log, spawn: Spawn, timeout: Duration) -> Result<Finished> {
         let (stdout, stderr) = (Arc::new(Mutex::new(Vec::new())), Log::default());
-        let (kept, logs) = (stdout.clone(), [stderr.clone(), self.log.clone()]);
+        let (kept, logs) = (stdout.clone(), [stderr.clone(), log]);
         let process = self.spawn(spawn, move |stream, bytes| match stream {
             Stream::Stdout if kept.lock().len() > OUTPUT_BYTES_MAX => {}
             Stream::Stdout => kept.lock().extend_from_slice(bytes),

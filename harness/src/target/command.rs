@@ -150,7 +150,7 @@ impl Commands {
 
 fn await_ready(session: &Session, server: &Process, ready: &Spawn) -> Result<()> {
     let deadline = session.deadline(session.timeouts.start.0);
-    let mut pause = READY_PAUSE_MIN;
+    let (mut pause, mut earlier) = (READY_PAUSE_MIN, None);
     loop {
         // A server that puts itself in the background exits with 0, and may yet get ready.
         if let Some(exit) = server.wait(pause)? {
@@ -160,7 +160,7 @@ fn await_ready(session: &Session, server: &Process, ready: &Spawn) -> Result<()>
             std::thread::sleep(pause);
         }
         let asked = Instant::now();
-        let answer = session.run(ready.clone(), deadline.remaining().unwrap_or_default())?;
+        let answer = session.poll(ready.clone(), deadline.remaining().unwrap_or_default())?;
         // Asking takes the processor from the server, so it gets as much time to itself.
         pause = asked.elapsed().clamp(READY_PAUSE_MIN, READY_PAUSE);
         if answer.is_success() {
@@ -174,9 +174,15 @@ fn await_ready(session: &Session, server: &Process, ready: &Spawn) -> Result<()>
         if deadline.has_passed() {
             return Err(match server.wait(Duration::ZERO)? {
                 Some(exit) => exited_early(session, exit),
-                None => never_ready(session, &format!("`ready` {}", answer.ending())),
+                None => {
+                    // The deadline may have cut the last try short, before it could say why.
+                    let answer = earlier.filter(|_| answer.exit.is_none()).unwrap_or(answer);
+                    let said = answer.last_output();
+                    never_ready(session, format!("{said}\n`ready` {}", answer.ending()).trim())
+                }
             });
         }
+        earlier = Some(answer);
     }
 }
 

@@ -250,6 +250,19 @@ fn what_the_guest_lacks_is_named_at_once() {
 }
 
 #[test]
+fn what_ready_prints_is_shown_only_if_it_never_succeeds() {
+    let sandbox = folder(REDIS);
+    let complain = "echo 'FATAL cannot connect' >&2; false";
+    let ready = format!(
+        "target.command.ready=test -e /tmp/asked && redis-cli ping || (touch /tmp/asked; {complain})"
+    );
+    let ran = run(&sandbox, &[&ready, "env.FSYNC=no", "crash.states=2"]).exits(1);
+    assert!(!ran.said.contains("cannot connect"), "{}", ran.said);
+    let never = format!("target.command.ready={complain}");
+    run(&sandbox, &[&never, "timeouts.start=3s"]).exits(3).says("cannot connect");
+}
+
+#[test]
 fn a_scenario_opens_a_shell_where_its_setup_would_run() {
     let sandbox = folder(CLUSTER);
     let mut command = sandbox.command(&[
