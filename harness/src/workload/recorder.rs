@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use crashfarm_core::text::{excerpt, without_colours};
 use crashfarm_core::{Dump, Event, History, KeyRead, Mark, Op, OpEnd, OpOutcome, Position, Reason};
 use parking_lot::Mutex;
 
@@ -134,7 +135,7 @@ impl HistoryRecorder {
 
     /// Keeps the answer to a failed operation, if it is the first.
     pub fn record_refusal(&self, answer: impl std::fmt::Display) {
-        self.first_refusal.get_or_init(|| crashfarm_core::text::excerpt(&answer.to_string()));
+        self.first_refusal.get_or_init(|| excerpt(&without_colours(&answer.to_string())));
     }
 
     pub fn add_note(&self, note: String) {

@@ -109,7 +109,8 @@ fn a_workload_needs_acks_and_changed_files() {
 fn a_target_that_refuses_most_writes_has_not_passed() {
     let refuses_from = |first: usize| {
         move |now: &Situation<'_>| {
-            always("write", Mishap::Print("no way"))(now).filter(|_| now.records >= first)
+            always("write", Mishap::Print("no \x1b[31mway\x1b[0m"))(now)
+                .filter(|_| now.records >= first)
         }
     };
     let results = run_with(&["crash.write_after=false"], refuses_from(2));
