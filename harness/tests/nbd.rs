@@ -297,6 +297,20 @@ assert h.pread(1024, 0) == b'a' * 1024
 }
 
 #[test]
+fn reads_that_keep_failing_do_not_fill_the_timeline() {
+    let disk = Disk::new();
+    disk.recorder.add_fault_hook(Arc::new(BadDisk));
+    disk.python(
+        "
+h = connect()
+assert all(error(h.pread, 512, 512) == 'EIO' for _ in range(1500))
+assert error(h.flush) == 'EIO'
+",
+    );
+    assert_eq!(timeline(&disk.recording())[999..], ["failed read", "failed flush"]);
+}
+
+#[test]
 fn a_frozen_disk_answers_nothing() {
     let disk = Disk::new();
     disk.recorder.freeze();

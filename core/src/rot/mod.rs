@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
+use crate::Kind;
 use crate::block::{Extent, Layer};
 use crate::cause::{Cause, CauseKind, Diagnosis, Needs};
 use crate::harm::{BlockHome, FileBlock, Harm, Rot};
@@ -87,10 +88,17 @@ impl Rot {
     }
 
     /// The cause of a violation in its state. The same state with no damage must have passed.
-    pub(crate) fn diagnosis(&self) -> Diagnosis {
+    pub(crate) fn diagnosis(&self, kind: Kind) -> Diagnosis {
         let path = Some(self.block.path.clone());
         let cause = Cause { kind: CauseKind::DamageUnnoticed, path, proven: true };
         let fix = match self.harm {
+            Harm::ReadError if kind == Kind::Hang => {
+                "stop with an error when a read keeps failing; in an mmap with MAP_POPULATE it is \
+                 Linux that tries again without end"
+            }
+            _ if kind == Kind::Hang => {
+                "check this block before it is used, and fail if it is wrong"
+            }
             Harm::Flip { .. } | Harm::Junk { .. } => {
                 "keep a checksum of these bytes, and fail when it does not match; a bad record with \
                  good ones after it is not the end of a log"

@@ -242,7 +242,7 @@ impl RunResults {
             let mut finding = Finding::new(signature, failing.clone(), logs.clone());
             if let Some(rot) = &case.state.rot {
                 finding.signature = self.signature_of_rot(rot);
-                (finding.diagnosis, finding.is_minimal) = (Some(rot.diagnosis()), true);
+                (finding.diagnosis, finding.is_minimal) = (Some(rot.diagnosis(kind)), true);
             }
             self.findings.push(finding);
             self.findings.len() - 1

@@ -186,7 +186,10 @@ impl Calling {
         asked.or_else(|_| {
             self.serve(|log| {
                 log.trees[self.volume].unsynced_bytes.remove(&inode);
-                self.push(log, inode, Action::Fail { kind: call })
+                if log.lists_failure(call) {
+                    self.push(log, inode, Action::Fail { kind: call })?;
+                }
+                Ok(())
             })?;
             Err(Errno::EIO)
         })

@@ -26,6 +26,8 @@ use crate::settings::Volume;
 /// The share of flushes whose answer is held back, so that an ack sent too early overtakes it.
 const HELD_FLUSH_SHARE: f64 = 0.25;
 const HOLD_MICROS: Range<u64> = 2_000..20_000;
+/// Later failed reads stay off the timeline. They change nothing, and may be tried without end.
+const FAILED_READS_MAX: u64 = 1_000;
 
 /// Decides which requests fail. It is asked without the recorder's lock, and may take its time.
 pub trait IoFaultHook: Send + Sync {
@@ -101,6 +103,7 @@ pub(super) struct LiveLog {
     trigger: Option<FreezePoint>,
     holds: Option<ChaCha8Rng>,
     fault_hooks: Vec<Arc<dyn IoFaultHook>>,
+    failed_reads: u64,
 }
 
 /// A position, and the start of the timeline that it is on.
@@ -130,7 +133,13 @@ impl LiveLog {
             trigger: None,
             holds: None,
             fault_hooks: Vec::new(),
+            failed_reads: 0,
         }
+    }
+
+    /// Whether the request that has just failed goes on the timeline.
+    pub fn lists_failure(&self, kind: IoKind) -> bool {
+        kind != IoKind::Read || self.failed_reads <= FAILED_READS_MAX
     }
 
     /// The position that the next event gets.
@@ -302,7 +311,13 @@ impl Recorder {
         let attempt = self.serve(attempt)?;
         if hooks.iter().any(|hook| hook.fails(counts, &attempt)) {
             let PendingRequest { volume, kind, sectors, .. } = attempt;
-            self.serve(|log| Ok(log.push(Event::Failed { volume, kind, sectors })))?;
+            self.serve(|log| {
+                log.failed_reads += u64::from(kind == IoKind::Read);
+                if log.lists_failure(kind) {
+                    log.push(Event::Failed { volume, kind, sectors });
+                }
+                Ok(())
+            })?;
             return Err(Refusal::Error);
         }
         Ok(())

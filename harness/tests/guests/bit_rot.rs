@@ -76,6 +76,18 @@ fn an_ignored_read_error_is_caught_and_replays() {
 }
 
 #[test]
+fn a_read_that_is_tried_without_end_is_a_hang() {
+    let sets = [
+        "volumes.data.fs=posix",
+        "target.command.dump=until cat /data/log > /tmp/log; do :; done 2>&-; cut -c 8- /tmp/log",
+        "faults=[bit_rot: {how: read-error}]",
+        "crash.states=1",
+        "timeouts.check=2s",
+    ];
+    run(&Sandbox::new(), &sets).exits(1).says("Fix: stop with an error when a read keeps failing");
+}
+
+#[test]
 fn a_path_that_nothing_reads_is_no_pass() {
     let sets = ["volumes.data.fs=posix", "faults=[bit_rot: {path: /data/unread}]"];
     run(&Sandbox::new(), &sets).exits(3).says("found nothing to damage");
