@@ -140,13 +140,14 @@ impl<'a> FaultSet<'a> {
                 text::without_colours(&(session.log().text() + &history.errors().join("\n")));
             said.lines().find(|line| line.contains(error)).map(text::excerpt)
         });
-        let effect = (fired > 0 && config.is_harmful()).then(|| {
-            match (self.has_stopped_target, history.has_refusals()) {
-                (true, _) => Effect::Stopped,
-                (false, true) => Effect::RefusedCleanly,
-                (false, false) => Effect::KeptWorking,
-            }
-        });
+        let effect = match (self.has_stopped_target, history.has_refusals()) {
+            _ if fired == 0 || !config.is_harmful() => None,
+            (false, false) => Some(Effect::KeptWorking),
+            // Another fault has given the target errors, and so may be why it did not work.
+            _ if error.is_none() && self.excuses_errors() => None,
+            (true, _) => Some(Effect::Stopped),
+            (false, true) => Some(Effect::RefusedCleanly),
+        };
         let volume = config.volume().map(str::to_owned);
         FaultReport {
             fault: config.name(),

@@ -111,6 +111,13 @@ fn restart_kills_as_often_as_asked_and_is_survived() {
 }
 
 #[test]
+fn what_a_full_disk_does_is_not_put_down_to_a_restart() {
+    let results = run_plain(&["faults=[{disk_full: {free: 1KiB}}, restart]"]);
+    let reports = Vec::from_iter(results.faults.iter().map(|it| (it.fired, it.effect)));
+    assert_eq!(reports, [(1, Some(Effect::RefusedCleanly)), (1, None)]);
+}
+
+#[test]
 fn neighbour_fsync_counts_its_commits() {
     let results = run_plain(&["faults=[neighbour_fsync]"]);
     assert_passes(&results);
