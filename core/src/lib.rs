@@ -25,7 +25,20 @@ mod timeline;
 mod verdict;
 mod words;
 
-pub use {
-    block::*, call::*, case::*, cause::*, harm::*, history::*, judge::*, model::*, payloads::*,
-};
-pub use {rot::*, search::*, sectors::*, seed::*, state::*, timeline::*, verdict::*, words::*};
+pub use block::*;
+pub use call::*;
+pub use case::*;
+pub use cause::*;
+pub use harm::*;
+pub use history::*;
+pub use judge::*;
+pub use model::*;
+pub use payloads::*;
+pub use rot::*;
+pub use search::*;
+pub use sectors::*;
+pub use seed::*;
+pub use state::*;
+pub use timeline::*;
+pub use verdict::*;
+pub use words::*;

@@ -24,15 +24,16 @@ mod stakes;
 mod tests;
 mod violation;
 
-use crate::history::{Dump, History};
-use crate::timeline::Position;
-use crate::words::Promise;
 use comparison::Comparison;
 pub use files::{FOLDER_VALUE, SPECIAL_VALUE, file_value, have_same_size, link_value};
 pub use observation::{Observation, Symptom, TargetFailure};
 pub use rot::{RotOutcome, judge_rot};
 pub use stakes::{Stakes, WritesShown};
 pub use violation::{Difference, Violation};
+
+use crate::history::{Dump, History};
+use crate::timeline::Position;
+use crate::words::Promise;
 
 /// Every way in which what was seen after a crash at `cut` breaks the promise, one for each kind.
 pub fn judge(

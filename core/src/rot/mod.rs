@@ -9,6 +9,7 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+pub use plan::{RotPlan, RotTargets};
 
 use crate::Kind;
 use crate::block::{Extent, Layer};
@@ -17,7 +18,6 @@ use crate::harm::{BlockHome, FileBlock, Harm, Rot};
 use crate::model::{Recording, Volumes};
 use crate::payloads::{Payloads, Source};
 use crate::posix::{BLOCK_BYTES, Body};
-pub use plan::{RotPlan, RotTargets};
 
 impl FileBlock {
     /// Its bytes. There are none if these volumes do not have it.

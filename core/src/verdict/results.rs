@@ -15,10 +15,9 @@ use crate::harm::Rot;
 use crate::history::History;
 use crate::judge::{Stakes, Violation};
 use crate::posix::pattern;
-use crate::text;
 use crate::timeline::Position;
-use crate::word_enum;
 use crate::words::{Expect, Kind, Promise, UnflushedPolicy};
+use crate::{text, word_enum};
 
 /// After this many states that could not be checked, the rest are not tried.
 const UNCHECKED_STATES_MAX: u64 = 5;

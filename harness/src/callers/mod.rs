@@ -20,7 +20,6 @@ use std::sync::Arc;
 
 use crashfarm_agent::caller::{Snapshot, Stack};
 use crashfarm_core::Caller;
-
 use program::{Owner, Place};
 use sites::Sites;
 use unwind::Frame;

@@ -16,12 +16,12 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use host::GuestHost;
+use status::{Failure, Status};
 
 use crate::cancel::Cancel;
 use crate::console::say;
 use crate::{console, scenario};
-use host::GuestHost;
-use status::{Failure, Status};
 
 /// Crashes a command or a storage engine, and checks that what it promised has survived.
 #[derive(Parser)]

@@ -40,19 +40,19 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+pub use check::CheckResult;
 use crashfarm_core::{Reason, RunResults, Seed};
 use crashfarm_image::RootImage;
-
-use crate::machine::MachineKind;
-use crate::scenario::Scenario;
-use crate::settings::CrashBy;
-use crate::target::Access;
-pub use check::CheckResult;
 pub use prepared::{Boot, PreparedScenario};
 use run::Run;
 pub use run::{Observer, Progress, RunLimits};
 pub use shared::{Engine, EngineOptions};
 pub use variation::Variation;
+
+use crate::machine::MachineKind;
+use crate::scenario::Scenario;
+use crate::settings::CrashBy;
+use crate::target::Access;
 
 /// A run that has ended. It holds its recordings, so it should live only until it is stored.
 pub struct RunOutcome {

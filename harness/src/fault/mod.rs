@@ -12,9 +12,10 @@ mod paths;
 mod restart;
 mod set;
 
-use crate::settings::choice;
 pub use interface::{AfterSegment, FaultConfig, FaultContext};
 pub use set::FaultSet;
+
+use crate::settings::choice;
 
 choice! {
     /// A fault: one of these.

@@ -16,16 +16,12 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use agent::{Agent, Process};
 use anyhow::Result;
 use crashfarm_agent::protocol::Setup;
 use crashfarm_core::posix::Tree;
 use crashfarm_core::{Inode, word_enum};
 use crashfarm_image::{HostView, Kernel, Key, RootImage, RootSpec};
-
-use crate::cancel::Cancel;
-use crate::disk::Recorder;
-use crate::settings::{Cpu, Filesystem, Volume};
-pub use agent::{Agent, Process};
 pub use deadline::{Deadline, Starvation};
 pub use fuse_servers::FuseServers;
 pub use host_files::Owners;
@@ -33,6 +29,10 @@ pub use pool::Pool;
 pub use server_port::ServerPort;
 pub use session::{Finished, Session};
 pub use shell::Shell;
+
+use crate::cancel::Cancel;
+use crate::disk::Recorder;
+use crate::settings::{Cpu, Filesystem, Volume};
 
 word_enum! {
     /// The kind of machine that crash states are checked on.

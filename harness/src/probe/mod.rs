@@ -15,14 +15,14 @@ use crashfarm_agent::protocol::Request;
 use crashfarm_core::{CacheMode, Event, Volumes, text};
 use crashfarm_image::RootImage;
 use serde_json::json;
+pub use survival::Survival;
+use survival::SurvivalCheck;
 
 use crate::cancel::Cancel;
 use crate::engine::{Engine, PreparedScenario};
 use crate::machine::{Session, Shell};
 use crate::scenario::Scenario;
 use crate::settings::Filesystem;
-pub use survival::Survival;
-use survival::SurvivalCheck;
 
 /// The writes in a recording that is crashed.
 const OPS: u64 = 6;

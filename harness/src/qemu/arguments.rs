@@ -180,8 +180,9 @@ static HOST_TSC_KHZ: LazyLock<u64> = LazyLock::new(|| {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crashfarm_image::RootImage;
+
+    use super::*;
 
     fn line(accel: MachineKind, cpu: Cpu) -> String {
         let (root, volumes) = (

@@ -11,9 +11,10 @@ mod rot_table;
 pub mod terminal;
 mod units;
 
-use crate::results::{Attachments, Summary};
 pub use bug_report::bug_report;
 use overview::Overview;
+
+use crate::results::{Attachments, Summary};
 
 /// Makes summary.md, junit.xml and report.html from nothing but the summary and the folder.
 pub fn render(summary: &Summary, attachments: &Attachments) -> [String; 3] {

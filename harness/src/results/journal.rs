@@ -151,10 +151,11 @@ fn check(plan: &RunPlan, entry: &RunEntry) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use crashfarm_core::Verdict;
+
     use super::*;
     use crate::results::plan::tests::plan;
     use crate::results::summary::tests::entry;
-    use crashfarm_core::Verdict;
 
     fn run(seed: u64) -> JournalEvent {
         JournalEvent::Run(entry("a", seed, Verdict::Pass, &[]).into())

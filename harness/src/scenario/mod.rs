@@ -18,12 +18,13 @@ mod validate;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::yaml::{Cursor, Error, Node, Place, Set, Source, Value, matrix};
 pub use commands::{Command, commands};
 use document::Document;
 pub use document::{Builtin, builtins};
 pub use model::Scenario;
 pub use schema::schema;
+
+use crate::yaml::{Cursor, Error, Node, Place, Set, Source, Value, matrix};
 
 /// What `crashfarm init` writes: a commented scenario that passes with only the guest's own tools.
 pub const TEMPLATE: &str = include_str!("templates/script.yaml");

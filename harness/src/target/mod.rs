@@ -12,10 +12,11 @@ mod server;
 pub mod sql;
 pub mod tables;
 
-use crate::settings::choice;
 pub use cluster::{Member, agreed_dump};
 pub use interface::{Abilities, Access, Target, TargetConfig};
 pub use server::{DumpOutput, Running};
+
+use crate::settings::choice;
 
 choice! {
     /// The program under test: one of these.

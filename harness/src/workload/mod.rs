@@ -24,13 +24,14 @@ mod two_phase;
 mod values;
 mod visit;
 
-use crate::settings::choice;
 pub use command::OneCommand;
 pub use interface::{Length, OPS_MAX, Workload, WorkloadContext};
 pub use recorder::{HistoryRecorder, Remarks};
 pub use scheduler::OpScheduler;
 pub use values::ValueSizes;
 pub use visit::Visit;
+
+use crate::settings::choice;
 
 choice! {
     /// The writing that goes on until the crash: one of these.

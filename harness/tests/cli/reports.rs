@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crashfarm::engine::RunOutcome;
-use crashfarm::report;
 use crashfarm::results::detail::Detail;
 use crashfarm::results::{Attachments, FindingEntry, RunEntry, Summary, revise_finding};
-use crashfarm::scenario;
 use crashfarm::stored::StoredFinding;
 use crashfarm::triage::run_command;
+use crashfarm::{report, scenario};
 use crashfarm_core::{CrashCase, JudgedState, RunResults, Seed};
 use insta::assert_snapshot;
 

@@ -15,11 +15,11 @@ mod untouched;
 use std::io::Read;
 use std::sync::Arc;
 
+use oracle::Listing;
 use rand_chacha::ChaCha8Rng;
 
 use super::{CallPlan, CallRecording, Tree};
 use crate::{CrashState, PlanRequest, UnflushedPolicy};
-use oracle::Listing;
 
 fn listing(tree: &Tree) -> Listing {
     let bytes = |inode| {

@@ -11,14 +11,14 @@ use std::hash::{Hash, Hasher};
 use std::io;
 use std::sync::Arc;
 
+use node::TYPE_BITS;
+pub use node::{Body, FOLDER_MODE, Node};
+pub use parts::NodeParts;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::call::{Entry, FileName, Inode};
 use crate::payloads::{Payloads, Source};
 use crate::text;
-use node::TYPE_BITS;
-pub use node::{Body, FOLDER_MODE, Node};
-pub use parts::NodeParts;
 
 #[derive(Clone)]
 pub struct Tree {

@@ -26,6 +26,11 @@ use std::process::{Child, Command, ExitCode};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use boot::Disks;
+use busy_machine::BusyMachine;
+use lister::Lister;
+use relay::Relay;
+use session::Session;
 
 use crate::account::Account;
 use crate::caller::Snapshots;
@@ -38,11 +43,6 @@ use crate::protocol::{self, AGENT_PORT, Answer, GUEST_ADDRESS, Mount, RELAY_PORT
 use crate::root::Root;
 use crate::serve::{Agent, Handled, Machine, MountOf};
 use crate::{intercept, network};
-use boot::Disks;
-use busy_machine::BusyMachine;
-use lister::Lister;
-use relay::Relay;
-use session::Session;
 
 /// Runs as process 1. Returning makes the kernel panic, which ends QEMU.
 pub fn main() -> ExitCode {

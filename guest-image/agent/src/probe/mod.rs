@@ -18,7 +18,6 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-
 use writer::Writer;
 
 /// The name by which the crashfarm binary becomes this program.

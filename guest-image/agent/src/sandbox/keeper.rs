@@ -4,9 +4,8 @@
 //! kills the agent as soon as the link closes, however busy the agent is and however the controller
 //! ended. The kernel then kills every process of the namespace, and drops its mounts.
 
-use std::fs;
-use std::io;
 use std::os::fd::BorrowedFd;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, poll};

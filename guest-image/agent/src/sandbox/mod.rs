@@ -15,6 +15,10 @@ use std::os::fd::AsFd;
 use std::process::{Child, Command, ExitCode};
 
 use anyhow::{Result, bail};
+use base::Base;
+pub use base::PROCESSES;
+use memory::KillLog;
+pub use room::room_of;
 
 use crate::account::Account;
 use crate::filter::Action;
@@ -25,10 +29,6 @@ use crate::protocol::{Answer, COPY, Mount, POSIX, Request};
 use crate::root::Root;
 use crate::serve::{Agent, Handled, Machine};
 use crate::{descriptors, intercept, network};
-use base::Base;
-pub use base::PROCESSES;
-use memory::KillLog;
-pub use room::room_of;
 
 /// The name under which the crashfarm binary is a sandbox.
 pub const NAME: &str = "crashfarm-sandbox";

@@ -8,21 +8,19 @@
 
 mod record;
 
-use std::env;
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
-use std::thread;
 use std::time::Duration;
+use std::{env, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use record::is_whole;
 use tempfile::TempDir;
 
 use crate::host::children;
 use crate::key::{Inputs, Key};
-use record::is_whole;
 
 const IN_USE: &str = ".crashfarm-in-use";
 /// Marks a kind's folder as ours, since the cache may be pointed at a folder with other contents.

@@ -14,12 +14,12 @@ use std::fs;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use modules::Modules;
+use source::Source;
 
 use crate::cache::Cache;
 use crate::host::{self, cannot_read, find_program};
 use crate::key::{Inputs, Key};
-use modules::Modules;
-use source::Source;
 
 /// Change this when the same source would give a different folder.
 const FORMAT: &str = "kernel 1";

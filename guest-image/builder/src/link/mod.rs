@@ -16,14 +16,14 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
-
-use crate::host::{self, name_of, position};
-use crate::key::{Inputs, Key};
-use crate::tree::{Content, Node, Patch, Tree};
 use elf::Object;
 use ld_cache::Table;
 use search::{Library, is_system_folder};
 pub use search::{Place, Search};
+
+use crate::host::{self, name_of, position};
+use crate::key::{Inputs, Key};
+use crate::tree::{Content, Node, Patch, Tree};
 
 const GLIBC_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 const PRELOAD_LIST: &str = "/etc/ld.so.preload";

@@ -4,10 +4,9 @@
 //! followed on both sides at once.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::env;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::{env, fs};
 
 use anyhow::Result;
 

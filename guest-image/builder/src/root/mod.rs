@@ -24,14 +24,14 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+pub use host_view::{HostView, Use};
+use plan::Plan;
 
 use crate::cache::Cache;
 use crate::host::{self, find_program};
 use crate::key::{Inputs, Key};
 use crate::link::{self, Linker};
 use crate::tree::{Content, Tree};
-pub use host_view::{HostView, Use};
-use plan::Plan;
 
 /// Change this when the same inputs would give a different image.
 const FORMAT: &str = "root 2";

@@ -1,11 +1,9 @@
 //! The cache: one build for many callers, nothing half-built, and a `clean` that takes only ours.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
+use std::{fs, io, thread};
 
 use anyhow::bail;
 use crashfarm_image::{Cache, Kernel, Key, initramfs, root_image};

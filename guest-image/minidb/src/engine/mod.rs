@@ -17,16 +17,17 @@ mod transaction;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::Bug;
-use crate::error::Result;
-use crate::io::Disk;
-use crate::storage::{DatabaseId, Node, Pool};
-use crate::wal::{Lsn, Wal};
 use background::Activity;
 use catalog::Catalog;
 use numbers::Numbers;
 pub use table::Access;
 pub use transaction::Transaction;
+
+use crate::Bug;
+use crate::error::Result;
+use crate::io::Disk;
+use crate::storage::{DatabaseId, Node, Pool};
+use crate::wal::{Lsn, Wal};
 
 pub struct Engine {
     pub disk: Arc<Disk>,

@@ -5,9 +5,10 @@ mod parse;
 mod session;
 mod token;
 
+pub use session::{Session, Status};
+
 use crate::engine::row::{Column, Value};
 use crate::error::{Error, Result};
-pub use session::{Session, Status};
 
 /// Collects the answer to a query. Only `row` and `send` may let the client see any of it.
 pub trait Output {

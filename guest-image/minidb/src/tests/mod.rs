@@ -10,13 +10,14 @@ mod workload;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use memory_fs::{Chances, MemoryFs};
+
 use crate::engine::Engine;
 use crate::engine::row::{Column, Value};
 use crate::error::{Error, Result};
 use crate::io::Disk;
 use crate::sql::{Output, Session, Status};
 use crate::{Bug, Settings};
-use memory_fs::{Chances, MemoryFs};
 
 /// Databases, their tables, and the one text value of each row.
 type Contents = BTreeMap<String, BTreeMap<String, BTreeMap<i64, String>>>;

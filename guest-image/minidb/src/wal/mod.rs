@@ -12,13 +12,14 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+pub use reader::Log;
+use record::Header;
+use segment::SEGMENT_BYTES;
+
 use crate::Bug;
 use crate::error::{Code, Result};
 use crate::io::{Disk, File, Flush};
 use crate::settings::WalSyncMethod;
-pub use reader::Log;
-use record::Header;
-use segment::SEGMENT_BYTES;
 
 /// A byte position in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,11 +11,11 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use crashfarm_agent::caller::Snapshot;
+use server::Server;
+use volume::Volume;
 
 use super::Recorder;
 use super::calls::Calling;
-use server::Server;
-use volume::Volume;
 
 /// The controller's end of one FUSE mount.
 pub struct Connection {

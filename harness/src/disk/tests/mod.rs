@@ -9,16 +9,16 @@ mod tree_file;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
+use bench::{Bench, Recorded, sectors};
 use crashfarm_core::UnflushedPolicy::{self, Drop, Keep, Reorder, Tear};
 use crashfarm_core::{CrashState, Position, Seed, Survivors, plan};
+use oracle::Happened;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
 use crate::settings::Volume;
 use crate::yaml::Size;
-use bench::{Bench, Recorded, sectors};
-use oracle::Happened;
 
 const STATES: usize = 16;
 

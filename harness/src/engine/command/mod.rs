@@ -8,12 +8,12 @@ mod recording;
 
 use anyhow::{Result, ensure};
 use crashfarm_core::{Background, Checks, CrashCase, Reason};
+use recording::CommandRun;
 
 use super::case_queue::CaseQueue;
 use super::power_cuts::{check_all, workers_for};
 use super::run::{Progress, Run};
 use crate::workload::WorkloadChoice;
-use recording::CommandRun;
 
 /// Each worker holds the files of a whole state, so a long recording gets fewer workers.
 const EVENTS_IN_MEMORY_MAX: usize = 200_000;

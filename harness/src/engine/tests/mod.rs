@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use crashfarm_core::{Kind, Reason, RunResults, Seed, Verdict};
 use crashfarm_image::Cache;
+use fake::{FakeBackend, Mishap, Situation};
 use tempfile::TempDir;
 
 use super::run::RunLimits;
 use super::shared::{Engine, EngineOptions};
 use crate::scenario::{self, Scenario};
-use fake::{FakeBackend, Mishap, Situation};
 
 const BASE: &str = "
 volumes: {data: {size: 16MiB}}

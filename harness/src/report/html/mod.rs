@@ -12,11 +12,12 @@ mod top;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use parts::{badge, cell, figure, table};
+
 use super::markup::{Element, tag};
 use super::overview::{IndexedRun, Overview, ScenarioRuns, Severity, acks_cell};
 use super::units::{count, number, seconds};
 use crate::results::Attachments;
-use parts::{badge, cell, figure, table};
 
 /// Up to this many runs, all are shown in full, new or not.
 const FEW_RUNS: usize = 40;

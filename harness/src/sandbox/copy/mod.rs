@@ -20,7 +20,6 @@ use crashfarm_core::{FileName, Inode, Source};
 use rustix::fs::{
     AtFlags, FileType, Mode, OFlags, chmod, chmodat, linkat, mkdirat, mknodat, symlinkat, utimensat,
 };
-
 use watch::{Activity, Watch, Watcher, path_of};
 
 /// Each sandbox holds its own copy, so a larger volume is served by FUSE, which reads on demand.

@@ -11,8 +11,12 @@ mod standby;
 pub mod user_tables;
 
 use anyhow::Result;
+pub use config::PostgresConfig;
 use crashfarm_agent::protocol::Spawn;
 use crashfarm_core::Dump;
+use pg_dump::PostgresTools;
+use server::Server;
+use standby::Standby;
 
 use super::command::{self, CommandConfig};
 use super::interface::{Access, Target};
@@ -22,10 +26,6 @@ use super::tables::TableReader;
 use super::{Member, tables};
 use crate::machine::{Session, Shell};
 use crate::settings::Common;
-pub use config::PostgresConfig;
-use pg_dump::PostgresTools;
-use server::Server;
-use standby::Standby;
 
 const DATA: &str = "/data/pg";
 

@@ -8,10 +8,10 @@ mod trial;
 
 use anyhow::Result;
 use crashfarm_core::{CrashCase, Violation};
+use display::DisksAtCut;
 
 use crate::engine::PreparedScenario;
 use crate::scenario::Scenario;
-use display::DisksAtCut;
 
 /// Describes the disks at a case's cut, and each write that they lost. With `prepared`, guests find
 /// the files of those. A case of posix volumes has no disks.

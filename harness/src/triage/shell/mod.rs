@@ -11,10 +11,10 @@ use crashfarm_core::CrashCase;
 use crashfarm_core::text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use screen::TerminalFilter;
 
 use crate::engine::{Boot, PreparedScenario};
 use crate::machine::{Process, Session, Shell};
-use screen::TerminalFilter;
 
 /// How soon the end of the shell, or a new size of the window, is noticed.
 const TICK: Duration = Duration::from_millis(50);

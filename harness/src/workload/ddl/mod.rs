@@ -6,6 +6,7 @@
 mod postgres;
 
 use crashfarm_core::Dump;
+use postgres::{Extras, MILESTONES};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
@@ -18,7 +19,6 @@ use super::load::{ClientSlot, Load, SqlWorkload};
 use super::scheduler::OpPermit;
 use crate::target::tables;
 use crate::target::tables::{EXISTS, row_key};
-use postgres::{Extras, MILESTONES};
 
 const TEMPLATE: &str = "template1";
 const TEMPLATE_TABLE: &str = "ddl_seed";

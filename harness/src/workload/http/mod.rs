@@ -7,7 +7,10 @@ mod transport;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use connection::HttpConnection;
 use crashfarm_core::Dump;
+pub use keys::Http;
+use keys::HttpRequest;
 use ureq::http::uri::PathAndQuery;
 use ureq::http::{HeaderName, HeaderValue, Method};
 
@@ -18,9 +21,6 @@ use super::visit::Visit;
 use crate::machine::{ServerPort, Session};
 use crate::target::{Access, Member};
 use crate::yaml::{Cursor, Error, TextOr};
-use connection::HttpConnection;
-pub use keys::Http;
-use keys::HttpRequest;
 
 /// The headers that say where a body ends. The client sets them.
 const FRAMING_HEADERS: [&str; 2] = ["content-length", "transfer-encoding"];

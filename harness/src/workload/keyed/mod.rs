@@ -7,7 +7,9 @@ mod read_back;
 pub mod template;
 
 use anyhow::Result;
+pub use client::drive;
 use crashfarm_core::OpOutcome;
+pub use read_back::read_back;
 
 use super::interface::OPS_MAX;
 use super::peer::Silence;
@@ -15,8 +17,6 @@ use super::recorder::CLIENTS_MAX;
 use crate::machine::{Deadline, Session};
 use crate::target::Member;
 use crate::yaml::{Cursor, Error, Size, SizeRange};
-pub use client::drive;
-pub use read_back::read_back;
 
 const VALUE_SIZE_MAX: Size = Size::mib(8);
 /// Operations between two checkpoints, unless the scenario says. A recording of the usual length

@@ -9,7 +9,6 @@ mod transactions;
 use std::collections::BTreeMap;
 
 use crashfarm_core::Dump;
-
 pub use dumped::SqlFiles;
 pub use pgbench::Pgbench;
 pub use transactions::Transactions;

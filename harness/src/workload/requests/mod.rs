@@ -8,7 +8,10 @@ mod rules;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use connection::LineConnection;
 use crashfarm_core::Dump;
+use keys::Answer;
+pub use keys::Requests;
 
 use super::interface::{Length, Workload, WorkloadContext};
 use super::keyed::{self, Connection, Load, Protocol, Verb, template};
@@ -17,9 +20,6 @@ use super::visit::Visit;
 use crate::machine::Session;
 use crate::target::{Access, Member};
 use crate::yaml::{Cursor, Error, TextOr};
-use connection::LineConnection;
-use keys::Answer;
-pub use keys::Requests;
 
 impl Requests {
     /// What to send for anything but a read, and its ack. `None` if the scenario has no such request.

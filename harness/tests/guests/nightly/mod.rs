@@ -6,10 +6,10 @@ mod mishaps;
 use std::fs;
 use std::path::Path;
 
+pub use background::Background;
 use serde_json::{Value, json};
 
 use crate::sandbox::{Ran, Sandbox};
-pub use background::Background;
 
 const GOOD: &str = r#"
 target:

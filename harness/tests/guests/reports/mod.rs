@@ -6,11 +6,11 @@ mod night;
 use std::fs;
 use std::path::Path;
 
+use browser::Browser;
 use crashfarm::results::{Attachments, REPORTS, Summary};
 use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
-use browser::Browser;
 
 const MARKUP: &str = r#""></pre></script><img/src=x/onerror=window.owned=1>]]>&amp;|`"#;
 
