@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::posix::pattern;
 use crate::words::IoKind;
 
 /// A file, a folder or a link of one volume, whatever its names are.
@@ -121,9 +122,21 @@ pub struct Caller {
     pub line: Option<String>,
 }
 
+impl Caller {
+    /// Whether the two can be one place in one program. Threads often differ only by a number.
+    pub(crate) fn may_be(&self, other: &Caller) -> bool {
+        let agree = |one: &Option<String>, other: &Option<String>| {
+            one.is_none() || other.is_none() || one == other
+        };
+        (self.process == other.process || pattern(&self.process) == pattern(&other.process))
+            && agree(&self.function, &other.function)
+            && agree(&self.line, &other.line)
+    }
+}
+
 impl std::fmt::Display for Caller {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.process)?;
+        f.write_str(&crate::text::one_line(&self.process))?;
         self.function.iter().try_for_each(|function| write!(f, ", in {function}"))?;
         self.line.iter().try_for_each(|line| write!(f, " at {line}"))
     }

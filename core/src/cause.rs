@@ -29,7 +29,9 @@ word_enum! {
         NameNotSynced = "name-not-synced",
         /// A crash between two calls, or within a write, leaves what recovery cannot handle.
         NotAtomic = "not-atomic",
-        /// A short or failed write or sync of the file went unheeded.
+        /// The ack came before the call that makes it true.
+AckedEarly = "acked-early",
+/// A short or failed write or sync of the file went unheeded.
         ErrorIgnored = "error-ignored",
         /// The file was damaged on the disk, and was used with no error.
         DamageUnnoticed = "damage-unnoticed",
@@ -46,6 +48,46 @@ pub struct Cause {
     pub path: Option<String>,
     /// Whether experiments have shown it. Otherwise it is a suspect.
     pub proven: bool,
+}
+
+/// Which call of the program has a cause's flaw, in words that are the same on any night and seed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Site {
+    /// As in `rename to /data/#.log`.
+    pub call: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    /// The kind of operation during which it is made, if that can be told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub during: Option<String>,
+    /// What it must be durable before, if it lacks a sync.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<String>,
+    /// Whether a state has failed for it. Otherwise the recording only shows the same flaw there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failed: bool,
+}
+
+impl Site {
+    /// Whether two sites are one, as far as both are known.
+    pub fn is(&self, other: &Site) -> bool {
+        let agree = |one: &Option<String>, other: &Option<String>| {
+            one.is_none() || other.is_none() || one == other
+        };
+        (&self.call, &self.before) == (&other.call, &other.before)
+            && agree(&self.function, &other.function)
+            && agree(&self.during, &other.during)
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::one_line(&self.call))?;
+        let parts =
+            [("in", &self.function), ("during", &self.during), ("unsynced before", &self.before)];
+        let mut known = parts.into_iter().filter_map(|(words, part)| Some((words, part.as_ref()?)));
+        known.try_for_each(|(words, part)| write!(f, ", {words} {}", text::one_line(part)))
+    }
 }
 
 /// What is known of why a finding happened.
@@ -70,6 +112,7 @@ impl fmt::Display for Cause {
             CauseKind::NotSynced => "is not synced in time",
             CauseKind::NameNotSynced => "is made, renamed or removed, and its folder is not synced",
             CauseKind::NotAtomic => "is changed in a way that is not atomic",
+            CauseKind::AckedEarly => "is changed only after the ack that promises the change",
             CauseKind::ErrorIgnored => "has a short or failed write or sync, which goes unheeded",
             CauseKind::DamageUnnoticed => "is damaged, and no error says so",
             CauseKind::Unknown => return f.write_str("The cause is not known."),

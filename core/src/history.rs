@@ -1,6 +1,7 @@
 //! What the clients asked for, and what they were told.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use crate::timeline::Position;
 
@@ -16,6 +17,8 @@ pub struct History {
     pub reported_by_guest: bool,
     /// For one command that changes files, each of which is judged by itself.
     pub file_rule: Option<FileRule>,
+    /// What else the run of such a command has shown.
+    pub command: Option<Arc<CommandFacts>>,
     /// Whether overlapping operations may have another order on each key. The first release judged
     /// so, and its findings still are.
     pub is_ordered_by_key: bool,
@@ -26,11 +29,21 @@ pub struct History {
 pub enum FileRule {
     /// Nothing: the user's own command is the judge of that.
     Anything,
-    /// A file that exists both before and after is the old one or the new one. One that the command
-    /// removes is missing only if every file that it makes is whole. No other file counts.
+    /// No file that was there before is lost.
     NoLoss,
-    /// Also, a file that it makes is absent or whole.
+    /// Also, each file keeps its own name, and one that the command makes is absent or whole.
     Atomic,
+}
+
+/// What a command was seen to do with no crash.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CommandFacts {
+    /// For each file that it read and then changed, when it first read it.
+    pub first_reads: BTreeMap<String, Position>,
+    /// For each file that it leaves changed or new, when it last wrote to it.
+    pub last_writes: BTreeMap<String, Position>,
+    /// The patterns of the errors that its dump prints with no crash. `None` if any error may come.
+    pub usual_errors: Option<BTreeSet<String>>,
 }
 
 /// An atomic write.
@@ -45,6 +58,8 @@ pub struct Op {
     pub end: Option<OpEnd>,
     /// Where a read returned its write before it was acknowledged. That promises it as an ack does.
     pub read_at: Option<Position>,
+    /// The first cut at which it is known to survive the harshest crash. It must at any later one.
+    pub saved_at: Option<Position>,
 }
 
 /// What a client was told of one key.
@@ -76,12 +91,13 @@ pub enum OpOutcome {
 impl Op {
     /// An operation that has been sent, and of which nothing more is known.
     pub fn new(client: &str, writes: BTreeMap<String, Option<String>>, tried: Position) -> Op {
-        Op { client: client.to_owned(), writes, tried, end: None, read_at: None }
+        Op { client: client.to_owned(), writes, tried, end: None, read_at: None, saved_at: None }
     }
 
     fn until(&self, cut: Position) -> Op {
         let read_at = self.read_at.filter(|&at| at < cut);
-        Op { end: self.end.filter(|end| end.at < cut), read_at, ..self.clone() }
+        let saved_at = self.saved_at.filter(|&at| at <= cut);
+        Op { end: self.end.filter(|end| end.at < cut), read_at, saved_at, ..self.clone() }
     }
 
     /// The latest position that it names.
@@ -163,13 +179,13 @@ impl History {
     pub fn until(&self, cut: Position) -> History {
         let tried = self.ops.iter().take_while(|op| op.tried < cut);
         let ops = tried.map(|op| op.until(cut)).collect();
-        History { start: self.start.clone(), ops, ..*self }
+        self.with_ops(ops)
     }
 
     /// The same operations, of which none was answered after `cut`.
     pub fn unanswered_after(&self, cut: Position) -> History {
         let ops = self.ops.iter().map(|op| op.until(cut)).collect();
-        History { start: self.start.clone(), ops, ..*self }
+        self.with_ops(ops)
     }
 
     /// The history of a crash at `cut`, followed by the operations of `more`, which were done after
@@ -186,7 +202,18 @@ impl History {
             tried: Position(offset + op.tried.0),
             end: op.end.map(|end| OpEnd { at: Position(offset + end.at.0), ..end }),
             read_at: op.read_at.map(|at| Position(offset + at.0)),
+            saved_at: None,
         }));
-        History { start: self.start.clone(), ops, reported_by_guest: false, ..*self }
+        History { reported_by_guest: false, ..self.with_ops(ops) }
+    }
+
+    fn with_ops(&self, ops: Vec<Op>) -> History {
+        History { start: self.start.clone(), ops, command: self.command.clone(), ..*self }
+    }
+
+    /// Whether every operation only writes what was there at the start, as a compaction does.
+    pub(crate) fn keeps_its_start(&self) -> bool {
+        let mut writes = self.ops.iter().flat_map(|op| &op.writes);
+        !self.start.is_empty() && writes.all(|(key, value)| self.start.get(key) == value.as_ref())
     }
 }

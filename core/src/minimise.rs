@@ -1,4 +1,4 @@
-//! Delta debugging.
+//! Searches in which each answer costs a recovery: delta debugging, and finding the end of a run.
 
 /// Leaves out ever shorter runs of `items`, until none can go by itself. `suffices` says whether
 /// what is left still does, and remembers it if so. With `None` it ends the search.
@@ -22,4 +22,24 @@ pub fn minimise<T: Clone>(
         length = length.min(items.len()).div_ceil(2);
     }
     Some(())
+}
+
+/// Counts the leading items of which `holds` is true. The first `singly` are each asked about, so
+/// that a short run is never joined to a later one. Beyond those the steps double.
+pub fn leading_run<T: Copy>(
+    items: &[T],
+    singly: usize,
+    mut holds: impl FnMut(T) -> Option<bool>,
+) -> Option<usize> {
+    let (mut known, mut end, mut step) = (0, items.len(), 1);
+    while known < end {
+        let next = if end < items.len() { (known + end) / 2 } else { (known + step).min(end) - 1 };
+        if holds(items[next])? {
+            known = next + 1
+        } else {
+            end = next
+        }
+        step *= if known < singly { 1 } else { 2 };
+    }
+    Some(known)
 }

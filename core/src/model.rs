@@ -17,6 +17,7 @@ use crate::posix::{CallPlan, CallRecording, Tree};
 use crate::state::{CrashState, FateCounts, LostCalls, Oracle, PlanRequest, ShrinkLimits};
 use crate::timeline::{Position, Timeline};
 use crate::words::UnflushedPolicy;
+use crate::{Action, Event};
 
 /// A finished timeline, with the bytes of each write and the volumes as they were before it.
 #[derive(Clone)]
@@ -123,6 +124,24 @@ impl Recording {
         match self {
             Recording::Block(disks) => CrashState::uniform(disks, cut, &Fate::Kept),
             Recording::Posix(_) => CrashState::of_calls(cut, LostCalls::new()),
+        }
+    }
+
+    /// The cuts at which more has just become durable.
+    pub fn cuts_after_syncs(&self) -> Vec<Position> {
+        let is_sync = |event: &Event| {
+            let call = event.as_call().map(|call| &call.action);
+            matches!(event, Event::Flush { .. }) || matches!(call, Some(Action::Sync { .. }))
+        };
+        let syncs = self.events().filter(|(_, event)| is_sync(event));
+        syncs.map(|(at, _)| at.next()).filter(|&cut| self.may_cut(cut)).collect()
+    }
+
+    /// The state in which only what is durable at the cut survives.
+    pub fn losing_all(&self, cut: Position) -> CrashState {
+        match self {
+            Recording::Block(disks) => CrashState::uniform(disks, cut, &Fate::Dropped),
+            Recording::Posix(calls) => calls.risks(cut).losing_all(|_| true),
         }
     }
 

@@ -3,12 +3,24 @@
 use std::fmt::Display;
 
 const EXCERPT_CHARS_MAX: usize = 200;
+const LISTED_MAX: usize = 5;
 
 /// Formats a number with its noun: "1 row", "2 rows".
 pub fn count(number: impl Display, noun: &str) -> String {
     let number = number.to_string();
     let ending = if number == "1" { "" } else { "s" };
     format!("{number} {noun}{ending}")
+}
+
+/// Lists the first few names, each on one line: "a", "a and b", "a, b, c and 4 more".
+pub fn list(names: &[impl AsRef<str>]) -> String {
+    let mut shown: Vec<String> =
+        names.iter().take(LISTED_MAX).map(|it| one_line(it.as_ref())).collect();
+    shown.extend((names.len() > LISTED_MAX).then(|| format!("{} more", names.len() - LISTED_MAX)));
+    match shown.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => shown.concat(),
+    }
 }
 
 /// Decodes bytes, with `\xff` for those that are not UTF-8, so that different bytes stay different.

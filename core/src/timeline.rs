@@ -9,7 +9,7 @@ use crate::sectors::Sectors;
 use crate::words::IoKind;
 
 /// The index of an event. As a cut, it lies just before that event: earlier ones have happened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position(pub usize);
 
 impl Position {

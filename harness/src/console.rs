@@ -10,6 +10,7 @@ use crashfarm_core::text::{self, count};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::engine::Progress;
+use crate::secrets;
 
 /// One bar for each run that is under way.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -17,13 +18,17 @@ static OUTPUT_ERROR: OnceLock<std::io::Error> = OnceLock::new();
 
 /// Prints text that may come from a guest. A closed pipe does not end the run.
 pub fn say(text: &str) {
-    let line = text::printable(text.trim_end());
+    let line = text::printable(&secrets::mask(text.trim_end()));
     note_output(BARS.suspend(|| writeln!(std::io::stdout(), "{line}")));
 }
 
 /// Tells of something that may be a mistake, on standard error.
 pub fn warn(text: &str) {
-    let _ = writeln!(std::io::stderr(), "warning: {}", text::printable(text.trim_end()));
+    let _ = writeln!(
+        std::io::stderr(),
+        "warning: {}",
+        text::printable(&secrets::mask(text.trim_end()))
+    );
 }
 
 /// Remembers the first failure to write standard output. A closed pipe, as with `head`, is ignored.

@@ -7,6 +7,7 @@
 pub mod atomic_file;
 pub mod cancel;
 pub mod output;
+pub mod secrets;
 pub mod yaml;
 
 // The keys that every scenario has.

@@ -15,6 +15,8 @@ pub struct Comparison<'a> {
     pub ops: &'a [Op],
     pub promise: Promise,
     pub keys: Vec<KeyHistory<'a>>,
+    /// For each operation, whether it had survived the harshest crash by the time of this one.
+    pub saved: Vec<bool>,
     /// For each operation, the indexes of its keys.
     keys_of: Vec<Vec<usize>>,
     is_ordered_by_key: bool,
@@ -46,7 +48,12 @@ impl KeyHistory<'_> {
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(history: &'a History, promise: Promise, found: &'a Dump) -> Comparison<'a> {
+    pub fn new(
+        history: &'a History,
+        promise: Promise,
+        cut: Position,
+        found: &'a Dump,
+    ) -> Comparison<'a> {
         let mut writers: BTreeMap<&str, Vec<(usize, Option<&str>)>> = BTreeMap::new();
         for (index, op) in history.ops.iter().enumerate() {
             for (key, value) in &op.writes {
@@ -71,14 +78,16 @@ impl<'a> Comparison<'a> {
             key.writers.iter().for_each(|&(op, _)| keys_of[op].push(index));
         }
         let is_ordered_by_key = history.is_ordered_by_key;
-        Comparison { ops: &history.ops, promise, keys, keys_of, is_ordered_by_key }
+        let saved = history.ops.iter().map(|op| op.saved_at.is_some_and(|at| at <= cut)).collect();
+        Comparison { ops: &history.ops, promise, saved, keys, keys_of, is_ordered_by_key }
     }
 
     pub fn is_legal(&self, cut: Position) -> bool {
         let fitting = self.fitting(self.existing(cut), cut);
-        let mut lost =
-            self.ops.iter().zip(&fitting).filter(|(op, fits)| op.is_promised_at(cut) && !**fits);
-        (self.promise == Promise::Prefix || lost.next().is_none())
+        let is_due = |op: usize| {
+            self.saved[op] || self.promise != Promise::Prefix && self.ops[op].is_promised_at(cut)
+        };
+        (0..fitting.len()).all(|op| fitting[op] || !is_due(op))
             && self.keys.iter().all(|key| key.is_explained(&fitting))
     }
 

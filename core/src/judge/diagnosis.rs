@@ -66,7 +66,7 @@ impl Damage {
         };
         let are_named =
             keys.len() <= NAMED_KEYS_MAX && keys.iter().all(|key| key.len() <= NAMED_KEY_BYTES_MAX);
-        let subject = if are_named { keys.join(" and ") } else { text::count(keys.len(), "key") };
+        let subject = if are_named { text::list(keys) } else { text::count(keys.len(), "key") };
         format!("{subject} {}", if keys.len() == 1 { of_one } else { of_many })
     }
 }
@@ -139,13 +139,21 @@ fn seen_ops(comparison: &Comparison<'_>, existing: &[bool]) -> Vec<bool> {
     seen
 }
 
+/// The operations without which no prefix explains a legal dump.
+pub fn surviving_ops(comparison: &Comparison<'_>, cut: Position) -> Vec<usize> {
+    let seen = seen_ops(comparison, &comparison.existing(cut));
+    let required = required_ops(comparison, cut, &seen);
+    (0..seen.len()).filter(|&op| seen[op] || required[op]).collect()
+}
+
 /// The operations that the promise covers. Under `prefix`, those that a later one vouches for.
 fn required_ops(comparison: &Comparison<'_>, cut: Position, seen: &[bool]) -> Vec<bool> {
     let mut required = vec![false; seen.len()];
     let mut vouched: BTreeSet<&str> = BTreeSet::new();
     for (index, op) in comparison.ops.iter().enumerate().rev() {
-        required[index] = op.is_promised_at(cut)
-            && (comparison.promise == Promise::Durable || vouched.contains(&*op.client));
+        required[index] = comparison.saved[index]
+            || op.is_promised_at(cut)
+                && (comparison.promise == Promise::Durable || vouched.contains(&*op.client));
         if seen[index] {
             vouched.insert(&op.client);
         }
@@ -171,11 +179,13 @@ fn summarize(
     let ops = rows.iter().filter_map(|(_, row)| row.op).collect::<BTreeSet<_>>().len();
     let is_acked = |op: usize| comparison.ops[op].is_acked_at(cut);
     let was_only_read = !rows.iter().filter_map(|(_, row)| row.op).any(is_acked);
+    let was_saved = rows.iter().filter_map(|(_, row)| row.op).any(|op| comparison.saved[op]);
     let (is_of_start, ops) = (ops == 0, text::count(ops, "operation"));
     let summary = match kind {
         Kind::Phantom => damage,
         Kind::Partial => format!("{ops} only partly there: {damage}"),
         _ if is_of_start => format!("data from before the workload lost: {damage}"),
+        _ if was_saved => format!("{ops} lost that had survived an earlier crash: {damage}"),
         _ if was_only_read => format!("{ops} returned by a read and then lost: {damage}"),
         _ if comparison.promise == Promise::Prefix => {
             format!("{ops} acknowledged and lost, though later ones are there: {damage}")

@@ -1,20 +1,30 @@
 //! Judging the files of one command, each by itself. A key is a path, and its value stands for the
 //! content.
+//!
+//! - A file that exists before and after is the old one or the new one.
+//! - One that the command has read, and then removes, empties or turns into a folder, may be gone
+//!   only once all that is written after that read is whole.
+//! - One that it removes unread may be gone only once every new file is whole.
+//! - A file whose old content is whole under another name is not lost.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::violation::{Difference, Violation};
-use crate::history::{Dump, FileRule, History, Op};
+use crate::history::{CommandFacts, Dump, FileRule, History, Op};
+use crate::posix::pattern;
 use crate::text;
 use crate::timeline::Position;
 use crate::words::{Kind, Promise};
 
 const JOURNAL_WORDS: [&str; 4] = ["journal", "wal", "bak", "backup"];
+const ERROR_LINES_SHOWN: usize = 8;
 const READ_BYTES: u64 = 128 << 10;
 const EMPTY_FILE: &str = "empty";
+/// What the value of a file begins with whose content a finding leaves out.
+const WITHHELD: &str = "not stored, file ";
 /// The value of a folder. A folder holds no data of its own, so only `durable` can miss one.
 pub const FOLDER_VALUE: &str = "a folder";
 /// The value of a socket, a FIFO or a device.
@@ -37,9 +47,43 @@ pub fn file_value(mut content: impl io::Read, size: u64) -> io::Result<String> {
     Ok([text::count(size, "byte"), format!(", hash {:016x}", hasher.digest())].concat())
 }
 
-/// Whether two values are those of files of one size.
-pub fn have_same_size(one: &str, other: &str) -> bool {
-    one.split(',').next() == other.split(',').next()
+/// Makes a history fit a finding that lacks the content of these files. Any content then passes for
+/// theirs, under their own names and under those that the command moves them to.
+pub fn withhold(history: &mut History, paths: &[String]) {
+    let mut moved = HashMap::new();
+    for (path, number) in paths.iter().zip(1..) {
+        let Some(value) = history.start.get_mut(path) else { continue };
+        let old = std::mem::replace(value, format!("{WITHHELD}{number}"));
+        if history.ops.iter().any(|op| op.writes.contains_key(path)) {
+            value.clone_from(moved.entry(old).or_insert(value.clone()));
+        }
+    }
+    for value in history.ops.iter_mut().flat_map(|op| op.writes.values_mut().flatten()) {
+        moved.get(value).into_iter().for_each(|stand_in| value.clone_from(stand_in));
+    }
+}
+
+/// The paths of the files that a command makes, other than folders.
+pub fn new_files(history: &History) -> Vec<&str> {
+    let writes = history.ops.iter().flat_map(|op| &op.writes);
+    let made = writes
+        .filter(|(path, value)| !history.start.contains_key(*path) && !is_folder(value.as_ref()));
+    made.map(|(path, _)| &**path).collect()
+}
+
+/// The lines of a dump's errors, less the numbers that may differ each time.
+pub fn error_patterns(errors: &str) -> impl Iterator<Item = String> {
+    errors.lines().map(str::trim).filter(|line| !line.is_empty()).map(pattern)
+}
+
+/// The violation of a command's dump that prints an error which it does not print without a crash.
+pub fn unusual_errors(history: &History, errors: &str) -> Option<Violation> {
+    let usual = history.command.as_ref()?.usual_errors.as_ref()?;
+    let summary = "--dump printed an error that it does not print without a crash";
+    let is_unusual = error_patterns(errors).any(|line| !usual.contains(&line));
+    is_unusual.then(|| {
+        Violation::new(Kind::Corrupt, summary, text::last_lines(errors, ERROR_LINES_SHOWN))
+    })
 }
 
 /// Returns the one violation, if there is any. Its summary goes on from "a crash can leave".
@@ -49,79 +93,159 @@ pub fn judge_files(
     cut: Position,
     found: &Dump,
 ) -> Option<Violation> {
-    let files = Files { before: &history.start, command: history.ops.first()?, found };
+    let files = Files::new(history, found)?;
     let damaged = files.damaged(rule);
     if !damaged.is_empty() {
         let hint = files.journal_beside(damaged[0]).map(|journal| {
             format!(
                 "{} lies beside it. If the program recovers from that, judge by `--dump` or `--verify`.",
-                text::excerpt(journal)
+                text::one_line(journal)
             )
         });
         let violation = files.violation(Kind::Partial, &damaged, "");
         return Some(Violation { detail: hint.unwrap_or_default(), ..violation });
     }
     let is_promised = promise == Promise::Durable && files.command.is_acked_at(cut);
+    let passing = found.keys().map(|it| &**it).filter(|path| files.is_passing(path));
     let stale: Vec<&str> =
-        files.paths().filter(|path| is_promised && !files.is_new(path)).collect();
+        files.paths().chain(passing).filter(|path| is_promised && !files.is_new(path)).collect();
     (!stale.is_empty())
         .then(|| files.violation(Kind::LostAck, &stale, ", after the command has succeeded"))
+}
+
+/// Tells of a file that is neither old nor new in a state which passes, since it has a backup.
+pub fn displaced(history: &History, found: &Dump) -> Option<String> {
+    let files =
+        Files::new(history, found).filter(|_| history.file_rule == Some(FileRule::NoLoss))?;
+    let is_displaced =
+        |path: &&str| !files.is_old(path) && !files.is_new(path) && !files.is_given_up(path);
+    let path = files.old_files().find(is_displaced)?;
+    let backup = files.backups().remove(&files.before[path])?.pop()?;
+    Some(format!("{}, with its old content in {}", files.describe(path), text::one_line(backup)))
 }
 
 struct Files<'a> {
     before: &'a Dump,
     command: &'a Op,
+    facts: Option<&'a CommandFacts>,
     found: &'a Dump,
 }
 
-impl Files<'_> {
-    fn after(&self, path: &str) -> Option<&String> {
+fn is_folder(value: Option<&String>) -> bool {
+    value.is_some_and(|it| it == FOLDER_VALUE)
+}
+
+impl<'a> Files<'a> {
+    fn new(history: &'a History, found: &'a Dump) -> Option<Files<'a>> {
+        let (command, facts) = (history.ops.first()?, history.command.as_deref());
+        Some(Files { before: &history.start, command, facts, found })
+    }
+
+    fn after(&self, path: &str) -> Option<&'a String> {
         self.command.writes.get(path).map_or(self.before.get(path), Option::as_ref)
     }
 
+    /// The value that a path has in this state.
+    fn now(&self, path: &str) -> Option<&'a String> {
+        let (found, known) = (self.found.get(path)?, [self.before.get(path), self.after(path)]);
+        let withheld = known.into_iter().flatten().find(|value| value.starts_with(WITHHELD));
+        withheld.filter(|_| !known.contains(&Some(found)) && found != EMPTY_FILE).or(Some(found))
+    }
+
     fn is_old(&self, path: &str) -> bool {
-        self.found.get(path) == self.before.get(path)
+        self.now(path) == self.before.get(path)
     }
 
     fn is_new(&self, path: &str) -> bool {
-        self.found.get(path) == self.after(path)
+        self.now(path) == self.after(path)
     }
 
-    fn made(&self) -> impl Iterator<Item = &str> {
+    /// Whether it exists neither before nor after.
+    fn is_passing(&self, path: &str) -> bool {
+        !self.before.contains_key(path) && self.after(path).is_none()
+    }
+
+    fn first_read(&self, path: &str) -> Option<Position> {
+        self.facts?.first_reads.get(path).copied()
+    }
+
+    /// Whether the command leaves nothing of an old file's content under its name.
+    fn is_given_up(&self, path: &str) -> bool {
+        let is_emptied = |value: &String| value == EMPTY_FILE && self.first_read(path).is_some();
+        self.after(path).is_none_or(|value| value == FOLDER_VALUE || is_emptied(value))
+    }
+
+    fn old_files(&self) -> impl Iterator<Item = &'a str> {
+        self.before.iter().filter(|(_, value)| *value != FOLDER_VALUE).map(|(path, _)| &**path)
+    }
+
+    fn made(&self) -> impl Iterator<Item = &'a str> {
         self.command.writes.keys().filter(|path| !self.before.contains_key(*path)).map(|it| &**it)
     }
 
     /// Every path that exists before or after.
-    fn paths(&self) -> impl Iterator<Item = &str> {
+    fn paths(&self) -> impl Iterator<Item = &'a str> {
         self.before.keys().map(|it| &**it).chain(self.made())
+    }
+
+    /// For each value, the names that have it in this state and did not have it before.
+    fn backups(&self) -> HashMap<&'a String, Vec<&'a str>> {
+        let mut backups: HashMap<_, Vec<_>> = HashMap::new();
+        for path in self.found.keys().filter(|path| !self.is_old(path)) {
+            backups.entry(self.now(path).expect("it was found")).or_default().push(&**path);
+        }
+        backups
     }
 
     /// The paths that break the rule. After a file that went too early come those that were to
     /// take its place.
-    fn damaged(&self, rule: FileRule) -> Vec<&str> {
-        let is_folder = |value: Option<&String>| value.is_some_and(|it| it == FOLDER_VALUE);
-        let unfinished: BTreeSet<&str> =
-            self.made().filter(|path| !self.is_new(path) && !is_folder(self.after(path))).collect();
-        let is_removed = |path: &str| self.after(path).is_none();
-        // A removed file is not lost if it is whole in one that the command makes of it, as when it
-        // is one of several that are renamed.
-        let whole = self.made().filter(|path| self.is_new(path));
-        let moved: BTreeSet<&String> = whole.filter_map(|path| self.after(path)).collect();
-        let is_damaged = |path: &&str| match (rule, self.before.contains_key(*path)) {
-            _ if self.is_old(path) || is_folder(self.before.get(*path)) => false,
-            // On its way to becoming a folder, a file must be gone for a moment.
-            _ if is_folder(self.after(path)) => false,
-            (FileRule::Anything, _) | (FileRule::NoLoss, false) => false,
-            (_, true) if is_removed(path) => {
-                !unfinished.is_empty() && !moved.contains(&self.before[*path])
-            }
-            _ => !self.is_new(path),
-        };
-        let mut damaged: Vec<&str> = self.paths().filter(is_damaged).collect();
-        if damaged.iter().any(|path| is_removed(path)) {
-            damaged.retain(|path| !unfinished.contains(path));
-            damaged.extend(unfinished);
+    fn damaged(&self, rule: FileRule) -> Vec<&'a str> {
+        if rule == FileRule::Anything {
+            return Vec::new();
         }
+        let is_unfinished = |path: &&str| {
+            !self.is_new(path) && self.after(path).is_some_and(|it| it != FOLDER_VALUE)
+        };
+        let unfinished = self.command.writes.keys().map(|it| &**it).filter(is_unfinished);
+        let unfinished: Vec<&str> = unfinished
+            .filter(|it| !self.before.contains_key(*it) || !self.is_given_up(it))
+            .collect();
+        let last_write = |path: &str| self.facts?.last_writes.get(path).copied();
+        let is_made =
+            |path: &str| !self.before.contains_key(path) || is_folder(self.before.get(path));
+        let latest_unfinished = unfinished.iter().filter_map(|path| last_write(path)).max();
+        let has_unfinished_new = unfinished.iter().any(|path| is_made(path));
+
+        let (mut backups, mut damaged) = (self.backups(), Vec::new());
+        let (mut reads, mut has_unread) = (Vec::new(), false);
+        for path in self.old_files().filter(|path| !self.is_old(path)) {
+            let (is_given_up, read) = (self.is_given_up(path), self.first_read(path));
+            let is_too_early = is_given_up
+                && read.map_or(has_unfinished_new, |read| latest_unfinished >= Some(read));
+            let keeps_name = self.after(path).is_some() && !is_folder(self.after(path));
+            let must_be_new = keeps_name && (rule == FileRule::Atomic || !is_given_up);
+            let is_wrong = must_be_new && !self.is_new(path);
+            let mut has_backup =
+                || backups.get_mut(&self.before[path]).and_then(Vec::pop).is_some();
+            if is_wrong && rule == FileRule::Atomic || (is_wrong || is_too_early) && !has_backup() {
+                damaged.push(path);
+                reads.extend(read.filter(|_| is_too_early));
+                has_unread |= is_too_early && read.is_none();
+            }
+        }
+        let is_listed: BTreeSet<&str> = damaged.iter().copied().collect();
+        let earliest_read = reads.into_iter().min();
+        let is_missed = |path: &&str| {
+            earliest_read.is_some() && last_write(path) >= earliest_read
+                || is_made(path)
+                    && (has_unread
+                        || rule == FileRule::Atomic
+                            && !self.before.contains_key(*path)
+                            && !self.is_old(path))
+        };
+        damaged.extend(
+            unfinished.into_iter().filter(|path| !is_listed.contains(path)).filter(is_missed),
+        );
         damaged
     }
 
@@ -130,29 +254,33 @@ impl Files<'_> {
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
         self.found.keys().map(|it| &**it).find(|other| {
             let (other_folder, other_name) = other.rsplit_once('/').unwrap_or(("", other));
-            let is_passing = !self.before.contains_key(*other) && self.after(other).is_none();
+
             let has_old_content =
                 !self.is_old(other) && self.found.get(*other) == self.before.get(path);
             let mut words = other_name.split(|it: char| !it.is_alphabetic());
             let is_named_so = words.any(|word| JOURNAL_WORDS.contains(&&*word.to_lowercase()));
             other_folder == folder
                 && other_name != name
-                && (is_passing || has_old_content || is_named_so)
+                && (self.is_passing(other) || has_old_content || is_named_so)
         })
     }
 
-    fn violation(&self, kind: Kind, paths: &[&str], when: &str) -> Violation {
-        let describe = |path: &str| {
-            let state = match self.found.get(path) {
-                None => "missing",
-                Some(_) if self.is_old(path) && self.after(path).is_none() => "still there",
-                Some(_) if self.is_old(path) => "as it was",
-                Some(value) if value == EMPTY_FILE => "empty",
-                Some(_) if self.before.contains_key(path) => "neither old nor new",
-                Some(_) => "incomplete",
-            };
-            format!("{} {state}", text::excerpt(path))
+    fn describe(&self, path: &str) -> String {
+        let state = match self.found.get(path) {
+            None => "missing",
+            Some(_) if self.is_passing(path) => "still there",
+            Some(_) if self.is_old(path) && self.after(path).is_none() => "still there",
+            Some(_) if self.is_old(path) => "as it was",
+            Some(value) if value == EMPTY_FILE => "empty",
+            Some(value) if value == FOLDER_VALUE && !self.is_old(path) => "replaced by a folder",
+            Some(_) if self.before.contains_key(path) => "neither old nor new",
+            Some(_) => "incomplete",
         };
+        format!("{} {state}", text::one_line(path))
+    }
+
+    fn violation(&self, kind: Kind, paths: &[&str], when: &str) -> Violation {
+        let describe = |path: &str| self.describe(path);
         let summary = match paths {
             [one] => describe(one),
             [one, other] => format!("{} and {}", describe(one), describe(other)),

@@ -8,7 +8,8 @@
 //! - Operations may have taken effect in any order, unless one had been answered before the other
 //!   was sent. That order is the same for all keys. One that was never answered, or is in doubt, may
 //!   take effect at any later time.
-//! - Under `prefix`, each client may have lost any tail of its operations.
+//! - Under `prefix`, each client may have lost any tail of its operations, but none that has survived
+//!   the harshest crash at an earlier cut.
 //! - When the guest itself announced the operations, its lines may lag behind its writes. Then a
 //!   state is legal if some one position, at or after the cut, explains it.
 //! - A command that changes files is one operation, and its [`FileRule`](crate::FileRule) says what
@@ -25,7 +26,9 @@ mod tests;
 mod violation;
 
 use comparison::Comparison;
-pub use files::{FOLDER_VALUE, SPECIAL_VALUE, file_value, have_same_size, link_value};
+pub use files::{
+    FOLDER_VALUE, SPECIAL_VALUE, error_patterns, file_value, link_value, new_files, withhold,
+};
 pub use observation::{Observation, Symptom, TargetFailure};
 pub use rot::{RotOutcome, judge_rot};
 pub use stakes::{Stakes, WritesShown};
@@ -43,7 +46,20 @@ pub fn judge(
     seen: &Observation,
 ) -> Vec<Violation> {
     let in_dump = seen.dump.iter().flat_map(|dump| judge_dump(history, promise, cut, dump));
-    in_dump.chain(seen.failure.as_ref().map(TargetFailure::to_violation)).collect()
+    let failure = seen.failure.as_ref().map(TargetFailure::to_violation);
+    in_dump.chain(failure.or_else(|| files::unusual_errors(history, &seen.errors))).collect()
+}
+
+/// Enters in a history what has survived the harshest crash at `cut`, whose dump is `found`.
+pub fn note_survivors(history: &mut History, cut: Position, found: &Dump) {
+    if judge_dump(history, Promise::Prefix, cut, found).is_empty() {
+        let comparison = Comparison::new(history, Promise::Prefix, cut, found);
+        let announced =
+            if history.reported_by_guest { comparison.earliest_explaining() } else { cut };
+        for op in diagnosis::surviving_ops(&comparison, announced.max(cut)) {
+            history.ops[op].saved_at.get_or_insert(cut);
+        }
+    }
 }
 
 /// Empty if `found` is a legal outcome of a crash at `cut`; otherwise one entry for each kind.
@@ -54,7 +70,7 @@ fn judge_dump(history: &History, promise: Promise, cut: Position, found: &Dump) 
     if let Some(rule) = history.file_rule {
         return Vec::from_iter(files::judge_files(history, (rule, promise), cut, found));
     }
-    let comparison = Comparison::new(history, promise, found);
+    let comparison = Comparison::new(history, promise, cut, found);
     if !history.reported_by_guest {
         return if comparison.is_legal(cut) {
             Vec::new()

@@ -9,6 +9,8 @@ use crate::words::Kind;
 pub struct Observation {
     /// What the target holds. `None` if it has no way to show that, or failed first.
     pub dump: Option<Dump>,
+    /// What its dump printed as errors.
+    pub errors: String,
     pub failure: Option<TargetFailure>,
 }
 

@@ -1,7 +1,7 @@
 //! Judging a state with bit rot, in which a target may fail but must not mislead.
 
 use super::observation::{Observation, Symptom, TargetFailure};
-use super::violation::{Violation, error_in};
+use super::violation::Violation;
 use crate::history::History;
 use crate::timeline::Position;
 use crate::word_enum;
@@ -36,10 +36,8 @@ pub fn judge_rot(
 fn is_reported(failure: &TargetFailure) -> bool {
     match failure.symptom {
         Symptom::Unmountable | Symptom::ExitedEarly | Symptom::Error => true,
-        // A server may log the damage, and then never become ready.
-        Symptom::TimedOut => error_in(&failure.output).is_some(),
-        // It is crashfarm that has noticed.
-        Symptom::Inconsistent => false,
+        // It is crashfarm that has noticed these. No word in a log makes a hang an error.
+        Symptom::TimedOut | Symptom::Inconsistent => false,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::judge_dump;
+use super::{files, judge_dump};
 use crate::history::{Dump, History};
 use crate::timeline::Position;
 use crate::words::Promise;
@@ -17,6 +17,8 @@ pub struct Stakes {
     pub forbids_total_loss: bool,
     /// What was left, under `prefix`. `None` under other promises, and where nothing tells.
     pub survival: Option<WritesShown>,
+    /// A file of a command that was whole only under another name, in words.
+    pub displaced: Option<String>,
 }
 
 /// How much of the workload's writes a dump shows.
@@ -32,11 +34,13 @@ impl Stakes {
         if promise == Promise::Consistent {
             return Stakes::default();
         }
-        let forbids_total_loss =
-            !judge_dump(history, Promise::Durable, cut, &history.start).is_empty();
+        // What a compaction can lose is the data that it began with.
+        let (empty, is_compaction) = (Dump::new(), history.keeps_its_start());
+        let nothing = if is_compaction { &empty } else { &history.start };
+        let forbids_total_loss = !judge_dump(history, Promise::Durable, cut, nothing).is_empty();
         let deletes = || history.ops.iter().flat_map(|op| op.writes.values()).any(Option::is_none);
         let survival = match found.filter(|_| promise == Promise::Prefix) {
-            Some(found) if *found != history.start => Some(WritesShown::Some),
+            Some(found) if found != nothing => Some(WritesShown::Some),
             // After deletes, some prefix may rightly look like the start.
             Some(_) if forbids_total_loss && !deletes() => Some(WritesShown::None),
             _ => None,
@@ -47,7 +51,8 @@ impl Stakes {
             _ => history.reported_by_guest && !forbids_total_loss,
         };
         let acks = if is_empty { Vec::new() } else { newest_acks(history, cut) };
-        Stakes { acks, forbids_total_loss, survival }
+        let displaced = found.and_then(|found| files::displaced(history, found));
+        Stakes { acks, forbids_total_loss, survival, displaced }
     }
 }
 

@@ -89,7 +89,7 @@ impl Violation {
     }
 }
 
-pub(super) fn error_in(output: &str) -> Option<&str> {
+fn error_in(output: &str) -> Option<&str> {
     line_with(&GRAVE_WORDS, output).or_else(|| line_with(&MILD_WORDS, output))
 }
 
@@ -126,7 +126,7 @@ impl std::fmt::Display for Violation {
         writeln!(f, "{}", self.summary)?;
         write!(f, "{}", text::indent(&self.detail, 2))?;
         for row in self.differences.iter().take(most) {
-            writeln!(f, "  {}: {}", text::excerpt(&row.key), row.in_words(self.kind))?;
+            writeln!(f, "  {}: {}", text::one_line(&row.key), row.in_words(self.kind))?;
         }
         match self.difference_count.saturating_sub(self.differences.len().min(most)) {
             0 => Ok(()),

@@ -1,11 +1,14 @@
 //! A fix in words. Only one that has been tried on the recording is said to work.
 
+use std::collections::BTreeSet;
+
 use super::BLOCK_BYTES;
 use super::cause::Flaw;
 use super::durability::Change;
-use super::repair::FixResult;
+use super::repair::{FixResult, MissingSync};
 use super::story::Story;
 use crate::call::Action;
+use crate::text;
 use crate::text::{count, one_line};
 use crate::timeline::{Event, Position};
 use crate::words::IoKind;
@@ -20,12 +23,11 @@ fn is_append(write: &Change) -> bool {
 }
 
 impl Story<'_> {
-    /// What to do about a flaw, which the files in `alike` share. `trial` is that of its syncs
-    /// together with those of `others` causes.
+    /// What to do about a flaw. `trial` is that of `syncs` together with those of `others` causes.
     pub(crate) fn fix(
         &self,
         flaw: Flaw,
-        alike: &[&str],
+        syncs: &[MissingSync],
         trial: FixResult,
         others: usize,
     ) -> String {
@@ -43,12 +45,8 @@ impl Story<'_> {
         match (flaw, self.recording.sync_point(at, self.state)) {
             (Flaw::Unsynced(_), Some(before)) => {
                 let (what, outcome) = (self.to_sync(at, &call), outcome(trial, others));
-                let alike = alike.iter().map(|path| format!(", and {} too", one_line(path)));
-                format!(
-                    "Fix: fsync {what} before {}{}. {outcome}",
-                    name(before),
-                    String::from_iter(alike)
-                )
+                let elsewhere = self.other_places(syncs, (before, at));
+                format!("Fix: fsync {what} before {}{elsewhere}. {outcome}", name(before))
             }
             (Flaw::BadMoment(_), _) => {
                 format!("The change is not atomic, so no fsync can help.\n{REPLACE}")
@@ -75,6 +73,24 @@ impl Story<'_> {
         }
     }
 
+    /// Says where else the syncs were tried than for this call, before this event.
+    fn other_places(&self, syncs: &[MissingSync], (before, call): (Position, Position)) -> String {
+        let (recording, mut places) = (self.recording, self.recording.places_for(syncs));
+        places.retain(|&(at, other)| {
+            (at, recording.to_sync_for(other)) != (before, recording.to_sync_for(call))
+        });
+        let mut seen = BTreeSet::from([self.known_path(call)]);
+        let paths = places.iter().map(|&(_, other)| recording.call(other));
+        let paths = paths.map(|it| self.path(it.volume, &recording.known_path(it)));
+        let paths: Vec<String> = paths.filter(|it| seen.insert(it.clone())).collect();
+        let files =
+            if paths.is_empty() { String::new() } else { format!(", for {}", text::list(&paths)) };
+        match places.len() {
+            0 => String::new(),
+            more => format!(", and do the same in {}{files}", count(more, "other place")),
+        }
+    }
+
     /// What must be synced to make the call at this position durable. `call` is its name.
     fn to_sync(&self, at: Position, call: &str) -> String {
         let (volume, inode) = self.recording.to_sync_for(at);
@@ -97,10 +113,7 @@ fn outcome(trial: FixResult, others: usize) -> String {
         _ => "With that and the other fixes".to_owned(),
     };
     match trial {
-        FixResult::Safe { is_exhaustive: true, .. } => format!("{with}, every state is safe."),
-        FixResult::Safe { states, .. } => {
-            format!("{with} in every like place, the {} tried are safe.", count(states, "state"))
-        }
+        FixResult::Safe { states } => format!("{with}, none of {} failed.", count(states, "crash state")),
         FixResult::StillFails => "That rules this state out, but others still fail. Mend all that is listed, and run again.".to_owned(),
         FixResult::Untested => {
             "That rules this state out; there was no time to try others.".to_owned()

@@ -6,6 +6,7 @@ use super::durability::VolumeRules;
 use super::recording::CallRecording;
 use crate::call::Action;
 use crate::cause::{CauseKind, Needs};
+use crate::minimise::leading_run;
 use crate::state::{CrashState, Loss, LostCalls};
 use crate::timeline::{Event, Position};
 
@@ -49,10 +50,9 @@ impl Flaw {
 impl CallRecording {
     pub(crate) fn kind_of(&self, flaw: Flaw) -> CauseKind {
         match flaw {
-            Flaw::Unsynced(at) | Flaw::Late(at) if self.call(at).action.changes_name() => {
-                CauseKind::NameNotSynced
-            }
-            Flaw::Unsynced(_) | Flaw::Late(_) => CauseKind::NotSynced,
+            Flaw::Unsynced(at) if self.call(at).action.changes_name() => CauseKind::NameNotSynced,
+            Flaw::Unsynced(_) => CauseKind::NotSynced,
+            Flaw::Late(_) => CauseKind::AckedEarly,
             Flaw::BadMoment(_) | Flaw::Torn(_) | Flaw::FailedSync(_) => CauseKind::NotAtomic,
             Flaw::Unheeded(_) => CauseKind::ErrorIgnored,
             Flaw::Unknown => CauseKind::Unknown,
@@ -152,16 +152,9 @@ impl CallRecording {
         let later =
             self.changes.iter().map(|it| it.at).filter(|&at| ack <= at && at < self.last_cut());
         let later: Vec<Position> = later.collect();
-        let (mut candidates, mut cure) = (&later[..], None);
-        while !candidates.is_empty() {
-            let middle = candidates.len() / 2;
-            let state = CrashState::of_calls(candidates[middle].next(), LostCalls::new());
-            if experiment(self, &state, Some(ack))? {
-                candidates = &candidates[middle + 1..];
-            } else {
-                (cure, candidates) = (Some(candidates[middle]), &candidates[..middle]);
-            }
-        }
-        Some(cure)
+        let still_fails = |at: Position| {
+            experiment(self, &CrashState::of_calls(at.next(), LostCalls::new()), Some(ack))
+        };
+        Some(later.get(leading_run(&later, 1, still_fails)?).copied())
     }
 }

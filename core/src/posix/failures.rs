@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::cause::Experiment;
-use super::groups::{Moment, pattern};
+use super::groups::Moment;
+use super::names::pattern;
 use super::recording::CallRecording;
 use crate::call::{Action, Call, SyncScope};
 use crate::state::{CrashState, LostCalls};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::groups::pattern;
+use super::names::pattern;
 use super::recording::CallRecording;
 use crate::call::Action;
 use crate::timeline::Position;

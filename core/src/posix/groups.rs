@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::mem::Discriminant;
 
 use super::durability::Change;
+use super::names::pattern;
 use super::recording::CallRecording;
 use crate::call::{Action, Call, Caller, Inode};
 use crate::timeline::{Event, Mark, Position};
@@ -15,13 +16,6 @@ pub struct CallPattern {
     volume: usize,
     action: Discriminant<Action>,
     pattern: String,
-}
-
-impl CallPattern {
-    /// Whether the two differ in nothing but their paths.
-    pub(super) fn is_same_action(&self, other: &CallPattern) -> bool {
-        (self.volume, self.action) == (other.volume, other.action)
-    }
 }
 
 /// What events have in common that a sync may have to come before.
@@ -51,22 +45,6 @@ pub struct Group {
     pub changes: Vec<usize>,
 }
 
-/// A path with `#` for each word that holds a digit, and for each folder that is named by one byte
-/// in hex, as in a store of hashes.
-pub fn pattern(path: &str) -> String {
-    let is_byte = |part: &str| part.len() == 2 && part.chars().all(|it| it.is_ascii_hexdigit());
-    let of_part = |part: &str| -> String {
-        let letters: Vec<char> = part.chars().collect();
-        let words = letters.chunk_by(|one, next| one.is_alphanumeric() && next.is_alphanumeric());
-        words
-            .flat_map(|word| if word.iter().any(char::is_ascii_digit) { &['#'] } else { word })
-            .collect()
-    };
-    let mut parts: Vec<&str> = path.split('/').collect();
-    parts.iter_mut().rev().skip(1).filter(|part| is_byte(part)).for_each(|part| *part = "#");
-    parts.into_iter().map(of_part).collect::<Vec<_>>().join("/")
-}
-
 /// A path up to the end of the number that its last part begins with, if that has one.
 fn numbered_stem(path: &str) -> Option<&str> {
     let name = path.rfind('/').map_or(0, |slash| slash + 1);
@@ -88,11 +66,21 @@ impl CallRecording {
         }
     }
 
+    /// The path of a call's file, with `#` for numbers and made-up names.
+    pub(super) fn path_pattern(&self, call: &Call) -> String {
+        let is_folder = self.ends()[call.volume].node(call.inode).is_folder();
+        self.labels.made_up.pattern(call.volume, &self.known_path(call), is_folder)
+    }
+
     /// What stands for a call's file in a signature: the pattern of its path. Files that share a
     /// number, such as `7.heap` and `7.index`, are parts of one thing, and lose their endings.
     pub(crate) fn family(&self, call: &Call) -> String {
         let (path, tree) = (self.known_path(call), &self.ends()[call.volume]);
-        let Some(family) = numbered_stem(&path).map(pattern) else { return pattern(&path) };
+        let own = self.path_pattern(call);
+        let Some(family) = numbered_stem(&path).map(pattern).filter(|_| own == pattern(&path))
+        else {
+            return own;
+        };
         let mut endings: HashMap<String, Vec<String>> = HashMap::new();
         let files = (0..tree.next_inode().0).map(Inode).filter(|&it| !tree.node(it).is_folder());
         for other in files.map(|inode| tree.path(inode)) {
@@ -100,7 +88,6 @@ impl CallRecording {
                 endings.entry(stem.to_owned()).or_default().push(pattern(&other));
             }
         }
-        let own = pattern(&path);
         let has_sibling = |all: &Vec<String>| all.contains(&own) && all.iter().any(|it| *it != own);
         if endings.values().any(has_sibling) { family } else { own }
     }

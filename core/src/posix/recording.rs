@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::durability::{self, AddedSyncs, Change, VolumeRules};
+use super::steps::Labels;
 use super::tree::Tree;
 use crate::call::{Action, Call, Entry, Inode};
 use crate::payloads::Payloads;
@@ -23,6 +24,7 @@ pub struct CallRecording {
     bases: Vec<Tree>,
     ends: Vec<Tree>,
     pub(super) changes: Arc<Vec<Change>>,
+    pub(super) labels: Arc<Labels>,
 }
 
 impl Deref for CallRecording {
@@ -55,8 +57,8 @@ impl CallRecording {
         let bases: Vec<Tree> = bases.into_iter().map(|it| it.writing_to(store.clone())).collect();
         let (timeline, added_syncs) = (Arc::new(Timeline::new(entries)), Vec::new());
         let (changes, ends) = durability::changes(&timeline, &bases, &rules, &added_syncs)?;
-        let changes = Arc::new(changes);
-        Ok(CallRecording { timeline, store, rules, added_syncs, bases, ends, changes })
+        let (changes, labels) = (Arc::new(changes), Arc::default());
+        Ok(CallRecording { timeline, store, rules, added_syncs, bases, ends, changes, labels })
     }
 
     fn replayed(
@@ -76,6 +78,7 @@ impl CallRecording {
             bases,
             ends,
             changes: Arc::new(changes),
+            labels: self.labels.clone(),
         }
     }
 

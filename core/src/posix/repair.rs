@@ -1,12 +1,12 @@
 //! Trying a fix without running the workload again: a sync that is added to the recording rules
 //! some states out, and the rest can be checked.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::cause::Flaw;
 use super::durability::FileId;
-use super::groups::{CallPattern, Moment};
 use super::recording::CallRecording;
+use super::steps::Step;
 use crate::state::CrashState;
 use crate::timeline::Position;
 
@@ -14,28 +14,14 @@ use crate::timeline::Position;
 #[derive(Clone, PartialEq)]
 pub struct MissingSync {
     /// The calls that it would make durable.
-    of: CallPattern,
-    before: Moment,
-    /// Whether it fits calls of the same kinds on any file, and not only those with like paths.
-    pub(crate) is_for_any_file: bool,
+    pub(crate) of: Step,
+    pub(crate) before: Step,
 }
 
 impl MissingSync {
-    fn fits(&self, wanted: &CallPattern, call: &CallPattern) -> bool {
-        if self.is_for_any_file { wanted.is_same_action(call) } else { wanted == call }
-    }
-
-    fn is_due(&self, moment: &Moment) -> bool {
-        match (&self.before, moment) {
-            (Moment::Call(wanted), Moment::Call(call)) => self.fits(wanted, call),
-            (before, moment) => before == moment,
-        }
-    }
-
-    /// Whether the two differ in nothing but their files.
-    pub(crate) fn is_like(&self, other: &MissingSync) -> bool {
-        let general = MissingSync { is_for_any_file: true, ..self.clone() };
-        general.fits(&self.of, &other.of) && general.is_due(&other.before)
+    /// The same sync, for whatever file the same code is given.
+    pub(crate) fn for_any_file(&self) -> MissingSync {
+        MissingSync { of: self.of.on_any_file(), before: self.before.on_any_file() }
     }
 }
 
@@ -45,7 +31,6 @@ pub enum FixResult {
     /// This many states passed, and none failed.
     Safe {
         states: usize,
-        is_exhaustive: bool,
     },
     StillFails,
     /// There was no time to check them.
@@ -57,9 +42,7 @@ impl CallRecording {
     pub(super) fn sync_point(&self, lost: Position, state: &CrashState) -> Option<Position> {
         let mut later = (lost.0 + 1..state.cut.0).map(Position);
         let trigger = self.trigger(state).filter(|&at| at > lost && at >= self.first_cut());
-        trigger.or_else(|| {
-            later.rfind(|at| self.moment(&self.entries()[at.0].event) == Some(Moment::Promise))
-        })
+        trigger.or_else(|| later.rfind(|&at| self.step(at).is_some_and(Step::is_promise)))
     }
 
     /// The change of another file's name before which some bytes should have been durable. All
@@ -74,9 +57,8 @@ impl CallRecording {
 
     /// The sync that would keep a shrunk state from losing this call.
     pub(crate) fn missing_sync(&self, lost: Position, state: &CrashState) -> Option<MissingSync> {
-        let before = self.moment(&self.entries()[self.sync_point(lost, state)?.0].event)?;
-        let sync =
-            MissingSync { of: self.likeness(self.call(lost)), before, is_for_any_file: false };
+        let before = self.step(self.sync_point(lost, state)?)?.by_anyone();
+        let sync = MissingSync { of: self.step(lost)?.clone(), before };
         self.with_syncs([&sync]).check(state).is_err().then_some(sync)
     }
 
@@ -91,20 +73,35 @@ impl CallRecording {
         &self,
         syncs: impl IntoIterator<Item = &'a MissingSync>,
     ) -> CallRecording {
-        let mut waiting: Vec<_> = syncs.into_iter().map(|sync| (sync, BTreeSet::new())).collect();
         let mut added = self.added_syncs.clone();
-        for (at, event) in self.events() {
-            let Some(moment) = self.moment(event) else { continue };
+        added.extend(
+            self.places_for(syncs).into_iter().map(|(at, call)| (at, self.to_sync_for(call))),
+        );
+        added.sort_unstable();
+        self.supposing(self.rules.clone(), added)
+    }
+
+    /// Each event before which one of these syncs has something to save, with a call that it saves.
+    pub(super) fn places_for<'a>(
+        &self,
+        syncs: impl IntoIterator<Item = &'a MissingSync>,
+    ) -> Vec<(Position, Position)> {
+        let mut waiting: Vec<_> = syncs.into_iter().map(|sync| (sync, BTreeMap::new())).collect();
+        let mut places = BTreeMap::new();
+        for (at, step) in self.steps() {
             for (sync, files) in &mut waiting {
-                if sync.is_due(&moment) {
-                    added.extend(std::mem::take(files).into_iter().map(|file| (at, file)));
+                if sync.before.covers(step) {
+                    let due = std::mem::take(files).into_iter();
+                    let unsynced = due.filter(|&(_, call)| {
+                        self.change(call).is_some_and(|it| it.durable_at > at)
+                    });
+                    places.extend(unsynced.map(|(file, call)| ((at, file), call)));
                 }
-                if matches!(&moment, Moment::Call(likeness) if sync.fits(&sync.of, likeness)) {
-                    files.insert(self.to_sync_for(at));
+                if sync.of.covers(step) {
+                    files.insert(self.to_sync_for(at), at);
                 }
             }
         }
-        added.sort_unstable();
-        self.supposing(self.rules.clone(), added)
+        places.into_iter().map(|((at, _), call)| (at, call)).collect()
     }
 }

@@ -1,12 +1,16 @@
 //! The search for a simpler crash state. The caller checks each state, and keeps the time.
 //!
 //! When it runs to its end, the violation goes away if any one loss is undone, or if the cut comes
-//! one change or answer earlier.
+//! one change or answer earlier. It stays with the failure that it began with: an earlier state that
+//! fails for another reason is no simpler form of this one.
 
 use super::recording::CallRecording;
-use crate::minimise::minimise;
+use crate::minimise::{leading_run, minimise};
 use crate::state::{CrashState, Loss, LostCalls, Oracle, ShrinkLimits};
 use crate::timeline::Position;
+
+/// The cut of a kill moves back one at a time for this many, which is longer than most windows.
+const SINGLE_STEPS: usize = 16;
 
 /// Each step returns `None` once the oracle has, and `best` is the result so far.
 struct Search<'a, 'b> {
@@ -56,11 +60,14 @@ impl Search<'_, '_> {
 
     /// If all that matters is that a call is missing, a kill just before it does as well.
     fn try_kill(&mut self) -> Option<()> {
-        let first_lost = self.best.lost_calls.keys().next().copied();
-        if let Some(cut) =
-            first_lost.filter(|&cut| self.limits.may_move_cut && self.recording.may_cut(cut))
-        {
-            self.attempt(cut, &LostCalls::new())?;
+        let recording = self.recording;
+        let Some(&lost) = self.best.lost_calls.keys().next() else { return Some(()) };
+        let file = |at| (recording.call(at).volume, recording.call(at).inode);
+        let previous = recording.changes.iter().map(|it| it.at).rfind(|&at| at < lost);
+        let is_same_failure =
+            recording.trigger(&self.best) == Some(lost) || previous.map(file) == Some(file(lost));
+        if is_same_failure && self.limits.may_move_cut && recording.may_cut(lost) {
+            self.attempt(lost, &LostCalls::new())?;
         }
         Some(())
     }
@@ -70,12 +77,21 @@ impl Search<'_, '_> {
         let roots = self.recording.root_losses(&self.best);
         let mut cuts = self.recording.telling_cuts(self.best.cut);
         cuts.retain(|cut| self.limits.may_move_cut && Some(cut) > roots.keys().next_back());
+        if roots.is_empty() {
+            cuts.reverse();
+            return leading_run(&cuts, SINGLE_STEPS, |cut| self.attempt(cut, &roots)).map(drop);
+        }
         // The first and the last are the likeliest to settle it.
         let (mut cuts, mut tries) = (&cuts[..], 0);
         while !cuts.is_empty() {
             let next = [0, cuts.len() - 1].get(tries).copied().unwrap_or(cuts.len() / 2);
-            cuts =
-                if self.attempt(cuts[next], &roots)? { &cuts[..next] } else { &cuts[next + 1..] };
+            let state = self.recording.risks(cuts[next]).losing(&roots);
+            let kill = CrashState::of_calls(cuts[next], LostCalls::new());
+            if self.shows(&state)? && !self.shows(&kill)? {
+                (self.best, cuts) = (state, &cuts[..next]);
+            } else {
+                cuts = &cuts[next + 1..];
+            }
             tries += 1;
         }
         Some(())
@@ -92,18 +108,22 @@ impl Search<'_, '_> {
 
     /// Returns whether the state with these losses shows the violation, and keeps it if so.
     fn attempt(&mut self, cut: Position, wanted: &LostCalls) -> Option<bool> {
-        let risks = self.recording.risks(cut);
-        let state = risks.losing(wanted);
-        let shows = match self.answers.iter().find(|(known, _)| *known == state) {
-            Some((_, shows)) => *shows,
-            None if risks.treatment(&state) > self.limits.treatments.iter().max().copied() => false,
-            None => {
-                (self.oracle)(&state).inspect(|&shows| self.answers.push((state.clone(), shows)))?
-            }
-        };
+        let state = self.recording.risks(cut).losing(wanted);
+        let shows = self.shows(&state)?;
         if shows {
             self.best = state;
         }
         Some(shows)
+    }
+
+    fn shows(&mut self, state: &CrashState) -> Option<bool> {
+        let harshest = self.limits.treatments.iter().max().copied();
+        match self.answers.iter().find(|(known, _)| known == state) {
+            Some((_, shows)) => Some(*shows),
+            None if self.recording.treatment(state) > harshest => Some(false),
+            None => {
+                (self.oracle)(state).inspect(|&shows| self.answers.push((state.clone(), shows)))
+            }
+        }
     }
 }

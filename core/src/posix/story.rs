@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cause::Flaw;
-use super::groups::pattern;
+use super::names::pattern;
 use super::recording::CallRecording;
 use super::tree::{Body, Tree};
 use crate::call::{Action, Call, Entry, SyncScope};

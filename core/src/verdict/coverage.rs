@@ -16,6 +16,8 @@ pub struct Coverage {
     forbids_total_loss: bool,
     /// Whether the workload is one command, which may rightly be lost at any cut.
     is_of_command: bool,
+    /// The first file of a command that some state had whole only under another name, in words.
+    pub displaced: Option<String>,
 }
 
 /// What the states of one recording have covered.
@@ -45,6 +47,7 @@ impl Coverage {
         known.acks_before_cut = known.acks_before_cut.max(case.history.acks_before(cut));
         known.acks_at_stake.extend(stakes.acks);
         self.is_of_command |= case.history.file_rule.is_some();
+        self.displaced = self.displaced.take().or(stakes.displaced);
         self.forbids_total_loss |= stakes.forbids_total_loss;
 
         let treatment = case.recording.treatment(&case.state);

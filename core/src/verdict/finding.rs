@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use crate::Site;
 use crate::case::{CrashCase, FailingCase};
 use crate::cause::{CauseKind, Diagnosis};
 use crate::judge::Violation;
 use crate::state::CrashState;
 use crate::words::Kind;
 
-/// This many failing states of a finding are kept, so that other causes among them can be found.
-const EXAMPLES_MAX: usize = 12;
-/// No more are kept once they list this many lost calls, which take about 10 MiB.
-const EXAMPLE_CALLS_MAX: usize = 100_000;
+/// A finding keeps its failing states, so that each can be traced to its cause, until there are this
+/// many or they list this many lost calls, which take about 30 MiB.
+const EXAMPLES_MAX: usize = 10_000;
+const EXAMPLE_CALLS_MAX: usize = 300_000;
 
 #[derive(Clone)]
 pub struct Finding {
@@ -32,6 +33,10 @@ pub struct Finding {
     /// Whether shrinking has run to its end, with or without a gain.
     pub is_minimal: bool,
     pub diagnosis: Option<Diagnosis>,
+    /// The calls that have the flaw of its proven cause.
+    pub sites: Vec<Site>,
+    /// How many of its states no experiment has put down to that cause.
+    pub untraced: u64,
     /// Whether only the sandbox has shown this state of a disk, so that a guest has yet to.
     pub awaits_guest: bool,
 }
@@ -55,6 +60,8 @@ impl Finding {
             shrunk: None,
             is_minimal: false,
             diagnosis: None,
+            sites: Vec::new(),
+            untraced: 0,
             awaits_guest: false,
         }
     }
@@ -76,6 +83,11 @@ impl Finding {
 
     pub fn is_proven(&self) -> bool {
         self.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.cause.proven)
+    }
+
+    /// How many of its states have no cause that an experiment has shown.
+    pub fn untraced_states(&self) -> u64 {
+        if self.is_proven() { self.untraced } else { self.count() }
     }
 
     /// Makes it stand for these states too, which showed these symptoms.

@@ -1,5 +1,6 @@
 //! The reasons why a run proves less than it should.
 
+use crate::text::count;
 use crate::words::Kind;
 
 /// A run with any of these is not a pass. Texts are the evidence, and may have several lines.
@@ -14,10 +15,11 @@ pub enum Reason {
     #[error("the run ended at the hang, since each further one would take a whole timeout")]
     EndedAtHang,
     #[error(
-        "the time for finding causes ran out, so a known finding may hide a new cause\nallow more \
-         with `--shrink`, as in `--shrink 10m`"
-    )]
-    CausesUnfinished,
+    "no experiment has shown the cause of {}, so a known finding may hide a new one\nif the time \
+     ran out, allow more with `--shrink`, as in `--shrink 10m`",
+    count(.0, "failing state")
+)]
+    StatesUntraced(u64),
     /// An error of crashfarm, of a machine or of the host.
     #[error("{0}")]
     Harness(String),
@@ -62,10 +64,15 @@ pub enum Reason {
     )]
     SyncedDataVanishes,
     #[error(
-        "the target hung in {0} states, though not when each was tried again: {1}\nlook for a race \
+        "the target hung in a crash state, though not when that was tried again: {0}\nlook for a race \
          in its recovery, or raise `timeouts` if it is only slow"
     )]
-    HangsRecur(usize, String),
+    HangVanished(String),
+    #[error(
+        "`start` leaves no server running, and the scenario has no `dump` or `check`, so nothing was \
+     judged after a crash\nrun the server in the foreground, or add a command that reads its data"
+    )]
+    NothingToJudge,
     #[error(
         "nothing was ever stored on the volume `{0}`, so its settings were not tested\nthe target \
          writes to {1}; check the volume's name"
@@ -84,6 +91,21 @@ pub enum Reason {
          in {0} are watched; `--dir` names another folder"
     )]
     CommandChangedNothing(String),
+    #[error(
+        "{0} never looked at a file that the command changes, so it could not have noticed a \
+     loss\nhave it read the data that matters"
+    )]
+    JudgeIsBlind(&'static str),
+    #[error(
+        "through the link {0}, the command changed {1}, which is not watched\nname a folder that holds \
+     both with `--dir`"
+    )]
+    LinkLeadsOut(String, String),
+    #[error(
+        "after a full disk, {0} was neither as before nor as with enough space, but it differs from \
+     run to run, so nothing tells whether it is whole\njudge by `--verify`"
+    )]
+    VariesAfterFullDisk(String),
     #[error("the workload ended before the step after {0} operations")]
     StepNeverRan(u64),
     #[error("the fault {0} never fired")]

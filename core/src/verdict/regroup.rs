@@ -13,8 +13,9 @@ pub struct Explained {
     pub states: Vec<StateOfFinding>,
 }
 
-/// A state that was not looked into counts for the cause of most states that look like it. A
-/// finding of which no state has been explained stays. `checked` is the run's number of states.
+/// A state that was not traced is counted with the cause of most states that look like it, as one of
+/// its `untraced`. A finding of which no state has been traced stays. `checked` is the run's number of
+/// states.
 pub fn regroup(alike: Vec<Finding>, mut causes: Vec<Explained>, checked: u64) -> Vec<Finding> {
     for Explained { finding, states } in &mut causes {
         // Only an experiment has shown it, after the run's own states.
@@ -28,12 +29,15 @@ pub fn regroup(alike: Vec<Finding>, mut causes: Vec<Explained>, checked: u64) ->
         };
         let mut rest = old.states.clone();
         for cause in causes.iter_mut().filter(|cause| !traced_to(cause).is_empty()) {
-            rest.retain(|state| !traced_to(cause).contains(state));
             let traced = traced_to(cause);
+            traced.iter().for_each(|state| _ = rest.remove(state));
             cause.finding.take_in(&old.symptoms, traced);
         }
         match causes.iter_mut().rev().max_by_key(|cause| traced_to(cause).len()) {
-            Some(commonest) if rest != old.states => commonest.finding.take_in(&[], rest),
+            Some(commonest) if rest != old.states => {
+                commonest.finding.untraced += rest.len() as u64;
+                commonest.finding.take_in(&[], rest)
+            }
             _ => unexplained.push(old),
         }
     }

@@ -21,8 +21,7 @@ use crate::{text, word_enum};
 
 /// After this many states that could not be checked, the rest are not tried.
 const UNCHECKED_STATES_MAX: u64 = 5;
-/// One hang that does not show again may be the host's doing. This many are the target's.
-const UNCONFIRMED_HANGS_MAX: usize = 2;
+
 /// Further signatures are counted with the last finding of their kind.
 const FINDINGS_PER_KIND_MAX: usize = 4;
 
@@ -128,14 +127,12 @@ pub struct RunResults {
     pub is_exhaustive: bool,
     /// Whether `--fail-fast` left states unchecked.
     pub has_failed_fast: bool,
-    /// Whether the search for causes was stopped, so that one finding may stand for several.
-    pub are_causes_unfinished: bool,
+
     /// Whether some state of a disk was recovered in the sandbox, and not in a guest.
     pub has_left_guest: bool,
     /// The kinds of violation that have shown. One finding may stand for several.
     kinds: BTreeSet<Kind>,
-    /// The hangs that a second try did not show again.
-    unconfirmed_hangs: Vec<String>,
+
     /// Whether something has shown that no finding of this run could be believed.
     is_abandoned: bool,
     /// What went wrong after a fault. It counts only if no crash state shows a violation.
@@ -171,8 +168,9 @@ impl RunResults {
         self.add_reason(reason);
     }
 
-    pub fn add_unconfirmed_hang(&mut self, violation: &Violation) {
-        self.unconfirmed_hangs.push(violation.text());
+    /// How many failing states have no cause that an experiment has shown.
+    pub fn untraced_states(&self) -> u64 {
+        self.findings.iter().map(Finding::untraced_states).sum()
     }
 
     pub fn add_unchecked_state(&mut self, reason: Reason) {
@@ -210,6 +208,7 @@ impl RunResults {
             is_inferred,
             times,
         });
+
         self.coverage.add(case, stakes);
         let known = self.findings.len();
         for violation in violations {
@@ -292,17 +291,11 @@ impl RunResults {
     pub fn must_stop(&self) -> bool {
         self.is_abandoned
             || self.unchecked_states >= UNCHECKED_STATES_MAX
-            || self.unconfirmed_hangs.len() >= UNCONFIRMED_HANGS_MAX
             || self.has_found(Kind::Hang)
     }
 
     /// Ends the run, and makes sure that a pass is not an empty one.
     pub fn finish(&mut self) {
-        match self.unconfirmed_hangs.as_slice() {
-            [] => {}
-            [hang] => self.add_note(format!("one state hung, and not when tried again: {hang}")),
-            hangs @ [first, ..] => self.add_reason(Reason::HangsRecur(hangs.len(), first.clone())),
-        }
         if self.is_exhaustive && self.findings.is_empty() && self.reasons.is_empty() {
             self.add_note(EXHAUSTIVE_NOTE.to_owned());
         }
@@ -324,7 +317,8 @@ impl RunResults {
     pub fn doubts(&self) -> Vec<Reason> {
         let mut doubts = self.reasons.clone();
         doubts.extend(self.has_failed_fast.then_some(Reason::FailedFast));
-        doubts.extend(self.are_causes_unfinished.then_some(Reason::CausesUnfinished));
+        doubts
+            .extend(Some(self.untraced_states()).filter(|&it| it > 0).map(Reason::StatesUntraced));
         doubts.extend(self.has_found(Kind::Hang).then_some(Reason::EndedAtHang));
         if doubts.is_empty() {
             let unfired = self.faults.iter().filter(|report| report.fired == 0);

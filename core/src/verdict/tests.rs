@@ -19,7 +19,14 @@ use crate::words::{Expect, Kind, Promise};
 fn case(cut: usize) -> CrashCase {
     let end = Some(OpEnd { at: Position(1), outcome: OpOutcome::Acked });
     let writes = [("k".to_owned(), Some("v".to_owned()))].into();
-    let op = Op { client: String::new(), writes, tried: Position(0), end, read_at: None };
+    let op = Op {
+        client: String::new(),
+        writes,
+        tried: Position(0),
+        end,
+        read_at: None,
+        saved_at: None,
+    };
     CrashCase::new(
         crate::DiskRecording::new(&[], Vec::new(), Vec::new()).into(),
         Arc::new(History { ops: vec![op], ..History::default() }),
@@ -89,6 +96,7 @@ fn case_after(values: &[Option<&str>]) -> CrashCase {
         tried: Position(2 * index),
         end: Some(OpEnd { at: Position(2 * index + 1), outcome: OpOutcome::Acked }),
         read_at: None,
+        saved_at: None,
     };
     let ops = values.iter().enumerate().map(op).collect();
     let history = Arc::new(History { ops, reported_by_guest: true, ..History::default() });

@@ -13,7 +13,11 @@ use globset::GlobBuilder;
 use rustix::fs::Dir;
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::btrfs;
 use crate::protocol::{FileExtent, FileLayout, Selection};
+
+/// The value of a file whose bytes do not match the filesystem's checksum.
+const UNREADABLE_VALUE: &str = "unreadable";
 
 /// A moment on the clock that stamps files: seconds and nanoseconds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +46,12 @@ pub fn open_quietly(path: &Path) -> io::Result<File> {
 pub fn values(root: &str) -> Result<Vec<(String, String)>> {
     let values = walk(root).into_iter().skip(1).map(|(path, metadata)| {
         let value = match metadata.file_type() {
-            kind if kind.is_file() => file_value(open_quietly(&path)?, metadata.len())?,
+            kind if kind.is_file() => match file_value(open_quietly(&path)?, metadata.len()) {
+                Err(error) if error.raw_os_error() == Some(libc::EIO) => {
+                    UNREADABLE_VALUE.to_owned()
+                }
+                value => value?,
+            },
             kind if kind.is_dir() => FOLDER_VALUE.to_owned(),
             kind if kind.is_symlink() => link_value(path.read_link()?.as_os_str().as_bytes()),
             _ => SPECIAL_VALUE.to_owned(),
@@ -84,12 +93,22 @@ pub fn layout(root: &str, select: &Selection, opened: Stamp) -> Result<Vec<FileL
             && (!select.written || Stamp::of_change(metadata) >= opened)
             && matcher.as_ref().is_none_or(|matcher| matcher.is_match(path))
     });
+    let stripes = btrfs::stripes(&open_quietly(root.as_ref())?)?;
     let layouts = files.filter_map(|(path, metadata)| {
-        let extents = open_quietly(&path).and_then(|file| extents(&file)).ok()?;
+        let all = open_quietly(&path).and_then(|file| all_extents(&file)).ok()?;
+        let is_placed = |extent: &FiemapExtent| extent.flags & EXTENT_UNPLACED == 0;
+        let placed = all.iter().filter(|it| is_placed(it)).map(|extent| FileExtent {
+            file_offset: extent.logical,
+            disk_bytes: extent.physical..extent.physical + extent.length,
+        });
         Some(FileLayout {
-            path: path.to_string_lossy().into_owned(),
+            path: text::decode(path.as_os_str().as_bytes()),
             inode: metadata.ino(),
-            extents,
+            extents: match &stripes {
+                Some(stripes) => placed.flat_map(|it| btrfs::on_disk(stripes, it)).collect(),
+                None => placed.collect(),
+            },
+            is_complete: all.iter().all(is_placed),
         })
     });
     Ok(layouts.collect())
@@ -122,15 +141,6 @@ pub struct FiemapExtent {
     reserved_wide: [u64; 2],
     pub flags: u32,
     reserved: [u32; 3],
-}
-
-fn extents(file: &File) -> io::Result<Vec<FileExtent>> {
-    let placed = all_extents(file)?.into_iter().filter(|it| it.flags & EXTENT_UNPLACED == 0);
-    let extents = placed.map(|extent| FileExtent {
-        file_offset: extent.logical,
-        disk_bytes: extent.physical..extent.physical + extent.length,
-    });
-    Ok(extents.collect())
 }
 
 /// A file's extents as the kernel gives them, in order.

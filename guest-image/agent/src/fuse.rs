@@ -23,11 +23,13 @@ pub const RELAYED_BYTES_MAX: u32 = 128 << 10;
 /// Room for a relayed request or answer, with its header.
 pub const RELAYED_MESSAGE_BYTES_MAX: usize = RELAYED_BYTES_MAX as usize + 4096;
 
-/// Where the agent mounts [`Served::Host`]. It has two folders, which both show the host's files.
+/// Where the agent mounts [`Served::Host`]. Two of its folders show the host's files.
 pub(crate) const HOST_MOUNT: &str = "/host";
 /// The folder in which the controller notes what is used.
 pub const HOST_NOTED: &str = "noted";
 pub const HOST_UNNOTED: &str = "unnoted";
+/// The folder with the files that the scenario names. Their use is noted too.
+pub const HOST_GIVEN: &str = "given";
 
 /// The kernel closes the files of an io_uring some time after its process has ended.
 const BUSY_WAIT: Duration = Duration::from_secs(10);

@@ -7,6 +7,7 @@
 
 mod account;
 mod background;
+mod btrfs;
 pub mod caller;
 pub mod descriptors;
 mod files;

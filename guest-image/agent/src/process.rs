@@ -21,7 +21,7 @@ use crate::account::Account;
 use crate::link::Link;
 use crate::posix::PosixVolumes;
 use crate::protocol::{CallId, Exit, Message, PATH, Spawn, Stream, Window};
-use crate::terminal;
+use crate::{procfs, terminal};
 
 /// How long a process may leave its input full. Nothing else is served meanwhile.
 const INPUT_WAIT: Duration = Duration::from_secs(5);
@@ -146,6 +146,33 @@ impl Processes {
             }
         }
         Ok(())
+    }
+
+    /// The work of writing to a process's input, which ends at the latest when its readers do.
+    pub fn feed(
+        &self,
+        id: CallId,
+        bytes: Vec<u8>,
+    ) -> Result<impl FnOnce() -> io::Result<()> + use<>> {
+        let mut input = self.inputs.get(&id).context("the process has no input")?.try_clone()?;
+        Ok(move || {
+            ioctl_fionbio(&input, false)
+                .map_err(io::Error::from)
+                .and_then(|()| input.write_all(&bytes))
+        })
+    }
+
+    /// The names of the processes that are running. There is at least one unless all have ended.
+    pub fn names(&mut self) -> Vec<String> {
+        if !self.reap() {
+            return Vec::new();
+        }
+        // The kernel's own threads have no command line.
+        let all =
+            procfs::others().filter(|(_, folder)| !procfs::read(folder.join("cmdline")).is_empty());
+        let names: Vec<String> =
+            all.map(|(_, it)| procfs::read(it.join("comm")).trim_end().to_owned()).collect();
+        if names.is_empty() { vec!["a process".to_owned()] } else { names }
     }
 
     pub fn close_input(&mut self, id: CallId) {

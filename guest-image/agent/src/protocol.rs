@@ -70,10 +70,19 @@ pub struct Setup {
     pub process_bytes_max: Option<u64>,
     /// Whether the host's files lie below the root's layers.
     pub has_host_root: bool,
+    /// Whether the files that the scenario names lie between the two.
+    pub has_given_files: bool,
     /// The user who owns the files of posix volumes. `None` is root.
     pub user: Option<String>,
     /// The port of a server that the controller reaches only through the agent.
     pub relayed_port: Option<u16>,
+}
+
+impl Setup {
+    /// Whether the controller serves any of the root's files.
+    pub fn has_served_files(&self) -> bool {
+        self.has_host_root || self.has_given_files
+    }
 }
 
 /// Ties a reply to its request. The id of a `Spawn` also names the process.
@@ -109,6 +118,12 @@ pub enum Request {
         #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
+    /// The same, but it is answered only once the process has taken the bytes, however long that is.
+    Feed {
+        process: CallId,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
     CloseInput {
         process: CallId,
     },
@@ -124,6 +139,10 @@ pub enum Request {
     },
     /// Kills every process. The volumes stay mounted and keep their page cache.
     KillAll,
+    /// Asks for the names of the processes that are running.
+    Processes,
+    /// Asks for the paths outside the volumes that have been written or removed.
+    ChangedPaths,
     /// Asks every process to end, and answers when all have, or after the timeout.
     TerminateAll {
         timeout: Duration,
@@ -294,6 +313,7 @@ pub enum Answer {
     Done,
     IsSettled(bool),
     Text(String),
+    Names(Vec<String>),
     Usage(Vec<VolumeUsage>),
     /// One for each volume, or why some file cannot be listed as it is.
     Listings(Result<Vec<Listing>, String>),
@@ -351,6 +371,8 @@ pub struct FileLayout {
     pub path: String,
     pub inode: u64,
     pub extents: Vec<FileExtent>,
+    /// Whether those are all its bytes. Others are compressed, or packed with metadata.
+    pub is_complete: bool,
 }
 
 /// A run of a file's bytes that are next to each other on the disk.

@@ -7,6 +7,7 @@
 
 use std::ffi::CString;
 use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::chroot;
 
 use anyhow::{Context, Result};
@@ -14,8 +15,9 @@ use rustix::fs::{Dir, Mode, OFlags, openat};
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind_recursive, mount_move, unmount};
 use rustix::thread::UnshareFlags;
 
-use crate::fuse::{HOST_MOUNT, HOST_NOTED, HOST_UNNOTED};
-use crate::protocol::{HOST_FILES, Mount};
+use crate::files;
+use crate::fuse::{HOST_GIVEN, HOST_MOUNT, HOST_NOTED, HOST_UNNOTED};
+use crate::protocol::{HOST_FILES, Mount, Setup};
 use crate::system::mount_new;
 
 const ROOT: &str = "/root";
@@ -34,11 +36,14 @@ pub struct Root {
 }
 
 impl Root {
-    /// `layers` are folders of the base, lowest first. With `is_on_host`, the host's files must be
+    /// `layers` are folders of the base, lowest first. The files that the controller serves must be
     /// mounted already. `options` are for overlayfs.
-    pub fn new(mut layers: Vec<String>, is_on_host: bool, options: &[&str]) -> Result<Root> {
+    pub fn new(mut layers: Vec<String>, setup: &Setup, options: &[&str]) -> Result<Root> {
         let mut shared = Vec::from(["/dev", "/proc", "/sys"].map(|path| (path.to_owned(), path)));
-        if is_on_host {
+        if setup.has_given_files {
+            layers.insert(0, format!("{HOST_MOUNT}/{HOST_GIVEN}"));
+        }
+        if setup.has_host_root {
             layers.insert(0, format!("{HOST_MOUNT}/{HOST_NOTED}"));
             shared.push((format!("{HOST_MOUNT}/{HOST_UNNOTED}"), HOST_FILES));
         }
@@ -62,6 +67,13 @@ impl Root {
         // SAFETY: only unsharing the file table can invalidate another thread's descriptors.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWIPC) }?;
         Ok(())
+    }
+
+    /// The paths, other than of folders, that this session has written or removed.
+    pub fn changed_paths(&self) -> Vec<String> {
+        let upper = format!("/proc/self/fd/{}{UPPER}", self.base.as_raw_fd());
+        let files = files::walk(&upper).into_iter().filter(|(_, meta)| !meta.is_dir());
+        files.map(|(path, _)| path.to_string_lossy()[upper.len()..].to_owned()).collect()
     }
 
     fn is_written(&self) -> Result<bool> {

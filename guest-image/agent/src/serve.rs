@@ -120,6 +120,14 @@ impl<M: Machine> Agent<M> {
                 .processes
                 .spawn(id, &spawn, |command, user| self.machine.start(command, user))?,
             Request::Input { process, bytes } => self.processes.input(process, &bytes)?,
+            Request::Feed { process, bytes } => {
+                let feed = self.processes.feed(process, bytes)?;
+                return Ok(Handled::Later(Box::new(move || Ok(feed().map(|()| Answer::Done)?))));
+            }
+            Request::Processes => return Ok(Handled::Now(Answer::Names(self.processes.names()))),
+            Request::ChangedPaths => {
+                return Ok(Handled::Now(Answer::Names(self.root.changed_paths())));
+            }
             Request::CloseInput { process } => self.processes.close_input(process),
             Request::Resize { process, window } => self.processes.resize(process, window)?,
             Request::Signal { process, signal } => self.processes.signal(process, signal)?,

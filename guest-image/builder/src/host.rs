@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -106,4 +106,14 @@ pub(crate) fn c_string(bytes: &[u8], offset: usize) -> Option<&[u8]> {
 
 pub(crate) fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
     Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+/// Whether other users may not read a file, by its own mode or by that of a folder above it. The
+/// home and the current folder do not count, nor those above them: they are often closed as a whole.
+pub fn is_private(path: &Path) -> bool {
+    let lacks = |path: &Path, bit: u32| fs::metadata(path).is_ok_and(|it| it.mode() & bit == 0);
+    let own =
+        [std::env::home_dir().and_then(|it| it.canonicalize().ok()), std::env::current_dir().ok()];
+    let is_own = |folder: &Path| own.iter().flatten().any(|it| it.starts_with(folder));
+    lacks(path, 0o004) || path.ancestors().skip(1).any(|it| !is_own(it) && lacks(it, 0o001))
 }

@@ -22,4 +22,7 @@ pub use install_hint::how_to_install;
 pub use kernel::Kernel;
 pub use key::Key;
 pub use postgres::{postgres_files, postgres_lacks_module};
-pub use root::{HostView, RootImage, RootSpec, Use, image_of_tar, root_folder, root_image};
+pub use root::{
+    HostView, Layer, Ownership, PrivateFile, RootImage, RootSpec, Use, image_of_tar, root_folder,
+    root_image,
+};

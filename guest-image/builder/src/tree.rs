@@ -126,6 +126,11 @@ impl Tree {
         self.0.get(&self.walk(path, false, &mut Vec::new()).ok()?)
     }
 
+    /// Takes out the files that `picks`, and leaves their folders.
+    pub fn take_files(&mut self, picks: impl Fn(&Node) -> bool) -> Vec<(PathBuf, Node)> {
+        self.0.extract_if(.., |_, node| !node.is_folder() && picks(node)).collect()
+    }
+
     pub fn remove_link(&mut self, path: &Path) {
         if matches!(self.0.get(path), Some(Node { content: Content::Link(_), .. })) {
             self.0.remove(path);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::engine::{Engine, PreparedScenario, RunLimits, RunOutcome};
+use crate::engine::{Engine, PreparedScenario, RunLimits, RunOutcome, withhold_unread};
 use crate::results::detail::Detail;
 use crate::results::{ResultsFolder, RunFiles};
 use crate::{stored, triage};
@@ -23,15 +23,16 @@ impl RunFiles for NewRunFiles<'_> {
         let NewRunFiles { engine, folder, outcome, limits, .. } = *self;
         let (scenario, found) = (&outcome.scenario, &outcome.results.findings[index]);
         let guest = (&engine.cache, engine.kernel_of(scenario));
-        let mut manifest = stored::create(guest, outcome, found, folder.path(), path)?;
+        let prepared =
+            PreparedScenario::new(engine, scenario, outcome.root.clone(), &limits.cancel);
+        let (volumes, history) = withhold_unread(&prepared, found)?;
+        let contents = stored::Contents { volumes, history };
+        let mut manifest = stored::create(guest, outcome, (found, contents), folder.path(), path)?;
         let budget = triage::shrink_budget(self.shrink, outcome).unwrap_or_default();
         let budget = budget.min(limits.time_left());
         let is_wanted = !found.is_minimal && !budget.is_zero() && !limits.cancel.is_cancelled();
-        let shrinking = is_wanted.then(|| {
-            let prepared =
-                PreparedScenario::new(engine, scenario, outcome.root.clone(), &limits.cancel);
-            triage::shrink(&prepared, &found.case, &manifest, budget)
-        });
+        let shrinking =
+            is_wanted.then(|| triage::shrink(&prepared, &found.case, &manifest, budget));
         shrinking.iter().for_each(|shrinking| shrinking.enter_in(&mut manifest));
         triage::save(&folder.path().join(path), &found.case, &manifest, shrinking.as_ref())
     }

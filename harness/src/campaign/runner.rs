@@ -159,7 +159,7 @@ impl Campaign<'_> {
         }
         // With no time left to prove its causes, a run cannot show that they are known.
         entry.cut_short |= limits.is_spent()
-            && outcome.results.are_causes_unfinished
+            && outcome.results.untraced_states() > 0
             && self.engine.options.with_known_findings.contains(&outcome.scenario.name);
         let Campaign { engine, folder, shrink, .. } = *self;
         folder.store(&mut entry, &NewRunFiles { engine, folder, outcome, limits, shrink });

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::IsTerminal;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -13,6 +15,7 @@ use crashfarm_image::Cache;
 use parking_lot::Mutex;
 
 use super::host::{Host, default_options};
+use super::kept_checks;
 use super::probe::one_of;
 use super::run::random_seed;
 use super::status::{Failure, Status};
@@ -27,7 +30,7 @@ use crate::scenario::Scenario;
 use crate::settings::{Crash, Filesystem, Guest, Timeouts, Volume};
 use crate::target::TargetChoice;
 use crate::target::files::FilesConfig;
-use crate::workload::{OneCommand, WorkloadChoice};
+use crate::workload::{OneCommand, PipedInput, WorkloadChoice};
 use crate::yaml::{Size, Span, Word};
 
 /// The variables that a finding needs to replay. The others may hold secrets, and are not stored.
@@ -35,8 +38,6 @@ const STORED_VARIABLES: [&str; 6] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "
 /// The space that the command has on a volume, besides twice what the folder takes.
 const SPARE_BYTES: u64 = 4 << 30;
 const GUEST_MEMORY: Size = Size::mib(2048);
-/// Without `--out`, the results of this many checks that found something are kept.
-const KEPT_RESULTS: usize = 20;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -85,25 +86,28 @@ pub struct Arguments {
 
 pub fn check(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     let dir = arguments.checked_dir().map_err(Failure::Usage)?;
-    let (tree, bytes) = host_folder::scan(&dir).map_err(Failure::Usage)?;
+    let cache = Cache::open()?;
+    let (tree, bytes) = host_folder::scan(&dir, cache.dir()).map_err(Failure::Usage)?;
+    let input = (!std::io::stdin().is_terminal()).then(Arc::default);
     let mut seen = BTreeSet::new();
     let filesystems = arguments.fs.iter().filter(|fs| seen.insert(**fs));
-    let scenarios = filesystems.map(|&fs| arguments.scenario(fs, &dir, bytes));
+    let scenarios = filesystems.map(|&fs| arguments.scenario(fs, (&dir, bytes), input.clone()));
     let scenarios = scenarios.collect::<Result<Vec<_>>>().map_err(Failure::Usage)?;
 
     let jobs = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let options = EngineOptions { jobs, ..default_options()? };
-    let mut engine = arguments.host.engine(&scenarios, Cache::open()?, options)?;
+    let mut engine = arguments.host.engine(&scenarios, cache, options)?;
     engine.folders.insert(dir.clone(), tree);
     let planned =
         scenarios.iter().map(|it| PlannedScenario::new(it, None)).collect::<Result<_>>()?;
     let kernel = scenarios.iter().find_map(|it| Some(&*engine.kernel_of(it)?.release));
     let seed = arguments.seed.unwrap_or_else(random_seed);
     let plan = RunPlan::new(planned, kernel, seed, Some(1), Shard::WHOLE);
-    let out = arguments.out.clone().unwrap_or_else(|| default_out(&engine.cache, &dir));
+    let out = arguments.out.clone().map_or_else(|| kept_checks::new_path(&engine.cache), Ok)?;
     let folder = ResultsFolder::open(&out, plan, Gate::default(), crate::report::render, false)
         .map_err(Failure::Usage)?;
 
+    folder.begin_journal()?;
     let checked = Mutex::new(Vec::new());
     let campaign = Campaign {
         engine: &engine,
@@ -129,20 +133,6 @@ pub fn check(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
         Failure::Harness(error).report();
     }
     Ok(Status::of(&summary))
-}
-
-/// A new folder for results, outside the watched one. Old ones beside it are removed.
-fn default_out(cache: &Cache, watched: &Path) -> PathBuf {
-    let mut parent = cache.dir().join("checks");
-    if parent.starts_with(watched) {
-        parent = std::env::temp_dir()
-            .join(format!("crashfarm-checks-{}", rustix::process::getuid().as_raw()));
-    } else {
-        let old: BTreeSet<PathBuf> =
-            fs::read_dir(&parent).into_iter().flatten().flatten().map(|it| it.path()).collect();
-        old.iter().rev().skip(KEPT_RESULTS).for_each(|path| drop(fs::remove_dir_all(path)));
-    }
-    parent.join(ResultsFolder::default_path().file_name().unwrap_or_default())
 }
 
 impl Arguments {
@@ -174,7 +164,12 @@ impl Arguments {
         Ok(dir)
     }
 
-    fn scenario(&self, fs: Filesystem, dir: &Path, folder_bytes: u64) -> Result<Scenario> {
+    fn scenario(
+        &self,
+        fs: Filesystem,
+        (dir, folder_bytes): (&Path, u64),
+        input: Option<Arc<PipedInput>>,
+    ) -> Result<Scenario> {
         let files = FilesConfig {
             atomic: self.atomic,
             ignore: self.ignore.clone(),
@@ -195,6 +190,7 @@ impl Arguments {
             name: format!("check-{fs}"),
             description: shlex::try_join(self.command.iter().map(|it| &**it))?,
             env: env.collect(),
+            secrets: Vec::new(),
             guest: Guest {
                 rootfs: Some(Guest::HOST_ROOT.into()),
                 user: (!uid.is_root()).then(|| uid.as_raw().to_string()),
@@ -204,7 +200,11 @@ impl Arguments {
             },
             volumes: BTreeMap::from([("data".to_owned(), volume)]),
             target: TargetChoice::Files(files),
-            workload: WorkloadChoice::Command(OneCommand { run: self.command.clone(), disk_full }),
+            workload: WorkloadChoice::Command(OneCommand {
+                run: self.command.clone(),
+                disk_full,
+                input,
+            }),
             promise: if self.durable { Promise::Durable } else { Promise::Prefix },
             crash: Crash { states: self.states.get(), ..Crash::default() },
             faults: Vec::new(),

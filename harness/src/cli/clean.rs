@@ -1,4 +1,4 @@
-//! `crashfarm clean`. It never removes a result.
+//! `crashfarm clean`. It removes no results but those in the cache.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,6 +7,7 @@ use clap::Args;
 use crashfarm_core::text::count;
 use crashfarm_image::Cache;
 
+use super::kept_checks;
 use super::status::Failure;
 use crate::console::say;
 use crate::results::{self, DEFAULT_PARENT, JOURNAL};
@@ -34,6 +35,12 @@ pub fn clean(arguments: &Arguments) -> Result<(), Failure> {
         }
     }
     let cache = Cache::open()?;
-    say(&format!("Removed {} MiB from {}", cache.clean()? >> 20, cache.dir().display()));
+    let (mib, checks) = (cache.clean()? >> 20, kept_checks::remove_all(&cache)?);
+    let checks = if checks == 0 {
+        String::new()
+    } else {
+        format!(", and the results of {}", count(checks, "check"))
+    };
+    say(&format!("Removed {mib} MiB from {}{checks}", cache.dir().display()));
     Ok(())
 }

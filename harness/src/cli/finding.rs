@@ -18,7 +18,7 @@ use crate::report;
 use crate::results::{FindingEntry, locate_finding, revise_finding};
 use crate::scenario::Scenario;
 use crate::settings::Cpu;
-use crate::stored::{FailingState, StoredFinding};
+use crate::stored::{FailingState, StoredFinding, Unpacked};
 use crate::triage::{self, Fix, Shrinking};
 use crate::yaml::Size;
 
@@ -95,6 +95,9 @@ pub struct Export {
     /// Leave out the kernel and the root image: small, but it cannot be replayed
     #[arg(long, conflicts_with = "raw")]
     no_guest: bool,
+    /// Also pack the private files that the finding only names
+    #[arg(long, conflicts_with_all = ["raw", "no_guest"])]
+    with_private: bool,
 }
 
 impl FindingArgs {
@@ -122,6 +125,8 @@ struct Guests {
     engine: Engine,
     scenario: Scenario,
     root: Vec<RootImage>,
+    /// The private files that the guest lacks.
+    missing: Vec<String>,
 }
 
 impl Guests {
@@ -135,7 +140,14 @@ impl Guests {
         let options = default_options()?;
         let fix = Fix::new(&stored.manifest.scenario, sets, &cache, &options.binary);
         let Fix { mut scenario, layer } = fix.map_err(Failure::Usage)?;
-        let (own_kernel, mut root) = stored.guest(&cache).map_err(Failure::Usage)?;
+        let Unpacked { kernel: own_kernel, mut root, missing } =
+            stored.guest(&cache).map_err(Failure::Usage)?;
+        for path in &missing {
+            warn(&format!(
+                "the private file {} is missing or has changed, so the guest lacks it; `export --with-private` packs it",
+                text::one_line(path)
+            ));
+        }
         root.extend(layer);
         let own_kernel = own_kernel.filter(|_| host.kernel.is_none());
         let kernel = own_kernel.map_or_else(|| host.kernel(&cache), Ok)?;
@@ -143,7 +155,7 @@ impl Guests {
         if matches!(stored.manifest.machine, Some(MachineKind::Kvm | MachineKind::Sandbox)) {
             scenario.guest.cpu = Cpu::Max;
         }
-        Ok(Guests { engine: host.engine(cache, kernel, options)?, scenario, root })
+        Ok(Guests { engine: host.engine(cache, kernel, options)?, scenario, root, missing })
     }
 
     fn prepare(&self, cancel: &Cancel) -> PreparedScenario<'_> {
@@ -155,7 +167,15 @@ pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
     let (stored, cache) = arguments.state_args.finding_args.open()?;
     let failing_state = arguments.state_args.failing_state(&stored);
     let guests = Guests::new(&stored, cache, &arguments.host, &arguments.sets)?;
-    let found = guests.prepare(cancel).confirm(&stored.case(failing_state), &[])?;
+    let (prepared, case) = (guests.prepare(cancel), stored.case(failing_state));
+    let found = prepared.confirm(&case, &[])?;
+    if !guests.missing.is_empty() && !found.violations.is_empty() {
+        let sound = case.with_state(case.recording.keeping_all(case.recording.last_cut()));
+        if !prepared.confirm(&sound, &[])?.violations.is_empty() {
+            let files = text::list(&guests.missing);
+            return Err(anyhow!("without {files}, the program fails even with nothing lost, so the replay shows nothing").into());
+        }
+    }
 
     let (kind, title) = (failing_state.violation.kind, triage::title(&stored));
     say(&match found.violations.len() {
@@ -269,7 +289,7 @@ pub fn shell(arguments: &StateArgs, host: &GuestHost, cancel: &Cancel) -> Result
 }
 
 pub fn export(arguments: &Export) -> Result<(), Failure> {
-    let (stored, _) = arguments.state_args.finding_args.open()?;
+    let (stored, cache) = arguments.state_args.finding_args.open()?;
     let wrote = |path: &Path| say(&format!("Wrote {}", path.display()));
     if arguments.raw {
         let paths = stored.export_raw(arguments.state_args.failing_state(&stored), &arguments.file);
@@ -277,8 +297,15 @@ pub fn export(arguments: &Export) -> Result<(), Failure> {
         return Ok(());
     }
     let with_guest = !arguments.no_guest && stored.has_guest();
-    stored.export(&arguments.file, with_guest).map_err(Failure::Usage)?;
+    let private = arguments.with_private.then(|| cache.dir());
+    stored.export(&arguments.file, with_guest, private).map_err(Failure::Usage)?;
     wrote(&arguments.file);
+    if with_guest && !arguments.with_private && !stored.private_files().is_empty() {
+        let files = text::list(&stored.private_files());
+        say(&format!(
+            "It only names these private files, which `--with-private` would pack: {files}"
+        ));
+    }
     if !with_guest {
         say("It lacks the kernel and the root image, so it can be explained but not replayed.");
     }

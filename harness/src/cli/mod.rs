@@ -6,6 +6,7 @@ mod clean;
 mod doctor;
 mod finding;
 mod host;
+mod kept_checks;
 mod merge;
 mod probe;
 mod run;
@@ -61,7 +62,7 @@ enum Command {
     Doctor(GuestHost),
     /// Make one summary and report from the results of all shards
     Merge(merge::Arguments),
-    /// Empty the cache, and remove what killed runs left behind
+    /// Empty the cache, with the results of checks that it keeps, and remove what killed runs left behind
     Clean(clean::Arguments),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },

@@ -59,7 +59,7 @@ impl Failure {
             Failure::Usage(error) => (error, Status::Usage),
             Failure::Harness(error) => (error, Status::Inconclusive),
         };
-        let message = text::printable(format!("{error:#}").trim_end());
+        let message = text::printable(crate::secrets::mask(&format!("{error:#}")).trim_end());
         // If standard error is closed, the exit code still reports the failure.
         let _ = writeln!(std::io::stderr(), "error: {message}");
         status

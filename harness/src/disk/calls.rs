@@ -13,7 +13,7 @@ use crashfarm_core::{
 };
 use fuser::Errno;
 
-use super::live_tree::LiveTree;
+use super::live_tree::{LiveTree, Looks};
 use super::recorder::{LiveLog, Moment, PendingRequest, Recorder};
 
 /// A program that never ends must not take all the memory, nor all the disk.
@@ -97,7 +97,16 @@ impl Calling {
 
     pub fn read(&self, inode: Inode, start: u64, length: usize) -> Result<Vec<u8>, Errno> {
         self.ask_fault_hooks(inode, IoKind::Read, Some(start..start + length as u64))?;
+        self.note_read(inode)?;
         self.serve(|log| log.trees[self.volume].tree.read(inode, start, length))
+    }
+
+    pub fn note_read(&self, inode: Inode) -> Result<(), Errno> {
+        self.serve(|log| {
+            let now = log.end();
+            log.trees[self.volume].looks.first_reads.entry(inode).or_insert(now);
+            Ok(())
+        })
     }
 
     /// Writes as many of the bytes as there is space for, and returns how many that is. The
@@ -240,6 +249,11 @@ impl Recorder {
     /// The files of a posix volume as they are now.
     pub fn tree(&self, volume: usize) -> anyhow::Result<Tree> {
         self.with_tree(volume, |live| live.tree.clone())
+    }
+
+    /// What programs have looked at on a posix volume, since the timeline began.
+    pub fn looks(&self, volume: usize) -> anyhow::Result<Looks> {
+        self.with_tree(volume, |live| live.looks.clone())
     }
 
     /// How many calls have needed more space on a posix volume.

@@ -37,8 +37,8 @@ fn version(metadata: &Metadata) -> (u64, i64) {
 }
 
 /// Returns the tree, and the bytes of its files in all. A folder that is too large is refused as
-/// soon as that shows.
-pub fn scan(root: &Path) -> Result<(Tree, u64)> {
+/// soon as that shows. The folder `left_out` is crashfarm's own.
+pub fn scan(root: &Path, left_out: &Path) -> Result<(Tree, u64)> {
     let cannot_read = |path: &Path| format!("cannot read {}", path.display());
     let metadata = fs::metadata(root).with_context(|| cannot_read(root))?;
     ensure!(metadata.is_dir(), "{} is not a folder", root.display());
@@ -48,7 +48,11 @@ pub fn scan(root: &Path) -> Result<(Tree, u64)> {
         for entry in fs::read_dir(&folder).with_context(|| cannot_read(&folder))? {
             let entry = entry.with_context(|| cannot_read(&folder))?;
             let path = entry.path();
-            let metadata = entry.metadata().with_context(|| cannot_read(&path))?;
+            let metadata = match entry.metadata() {
+                _ if path == left_out => continue,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                metadata => metadata.with_context(|| cannot_read(&path))?,
+            };
             let mut index = nodes.len();
             if metadata.is_file() && metadata.nlink() > 1 {
                 index = *hard_links.entry((metadata.dev(), metadata.ino())).or_insert(index);

@@ -2,12 +2,12 @@
 //!
 //! Only the blocks of files take space. Names and folders are free.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use crashfarm_core::posix::{BLOCK_BYTES, BlockSet, Tree, blocks_of};
-use crashfarm_core::{Inode, Payloads};
+use crashfarm_core::{Entry, Inode, Payloads, Position};
 
 pub struct LiveTree {
     /// The files as they were when the timeline began.
@@ -27,6 +27,16 @@ pub struct LiveTree {
     pub unsynced_bytes: HashMap<Inode, u64>,
     /// Whether a call has changed it since that was last asked. `None` until the first time.
     pub is_changed: Option<bool>,
+    pub looks: Looks,
+}
+
+/// What programs have looked at on a posix volume. The kernel asks for each thing at least once.
+#[derive(Clone, Default)]
+pub struct Looks {
+    /// Where on the timeline each file, or link, was first read.
+    pub first_reads: HashMap<Inode, Position>,
+    pub names: HashSet<Entry>,
+    pub listed_folders: HashSet<Inode>,
 }
 
 impl LiveTree {
@@ -42,6 +52,7 @@ impl LiveTree {
             fills_at_call: None,
             unsynced_bytes: HashMap::new(),
             is_changed: None,
+            looks: Looks::default(),
         }
     }
 

@@ -17,6 +17,7 @@ mod store;
 mod tests;
 pub mod tree_file;
 
+pub use live_tree::Looks;
 pub use reads::{ReadLog, Unreadable};
 pub use recorder::{CallWatch, Counts, FreezePoint, IoFaultHook, PendingRequest, Recorder};
 pub use store::PayloadFile;

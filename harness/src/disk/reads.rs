@@ -1,6 +1,6 @@
 //! The reads of a recovery: learning which blocks they touch, and failing those of one block.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crashfarm_core::posix::{BLOCK_BYTES, blocks_of};
@@ -14,7 +14,7 @@ type Space = (usize, Option<Inode>);
 
 /// A hook that fails nothing, and remembers each block that is read.
 #[derive(Default)]
-pub struct ReadLog(Mutex<HashSet<(Space, u64)>>);
+pub struct ReadLog(Mutex<BTreeSet<(Space, u64)>>);
 
 /// A hook that fails every read of one block.
 pub struct Unreadable(pub FileBlock);
@@ -22,6 +22,18 @@ pub struct Unreadable(pub FileBlock);
 impl ReadLog {
     pub fn has(&self, block: &FileBlock) -> bool {
         self.0.lock().contains(&place_of(block))
+    }
+
+    pub fn has_file(&self, volume: usize, inode: Inode) -> bool {
+        self.has_any((volume, Some(inode)), 0..u64::MAX)
+    }
+
+    pub fn has_disk_bytes(&self, volume: usize, bytes: &Range<u64>) -> bool {
+        self.has_any((volume, None), blocks_of(bytes))
+    }
+
+    fn has_any(&self, space: Space, blocks: Range<u64>) -> bool {
+        self.0.lock().range((space, blocks.start)..(space, blocks.end)).next().is_some()
     }
 }
 

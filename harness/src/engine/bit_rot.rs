@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
-use crashfarm_agent::protocol::{Answer, FileLayout, Request, Selection};
+use anyhow::{Result, ensure};
+use crashfarm_agent::protocol::FileLayout;
 use crashfarm_core::posix::{BLOCK_BYTES, Tree, blocks_of};
 use crashfarm_core::{
     Background, BlockHome, CrashCase, FileBlock, Reason, RotPlan, RotTargets, Sectors, Volumes,
@@ -134,11 +134,7 @@ fn blocks_in_tree(volume: usize, name: &str, tree: &Tree) -> Vec<Vec<FileBlock>>
 }
 
 fn blocks_on_disk(volume: usize, session: &Session) -> Result<Vec<Vec<FileBlock>>> {
-    let request = Request::Layout { volume, select: Selection::default() };
-    let files = match session.call("finding the files' blocks", request)? {
-        Answer::Layout(files) => files,
-        other => bail!("finding the files' blocks: the agent answered {other:?}"),
-    };
+    let files = session.layout(volume)?;
     let blocks = |file: &FileLayout| {
         let places = file.extents.iter().flat_map(|extent| {
             let starts = extent.disk_bytes.clone().step_by(BLOCK_BYTES as usize);

@@ -258,7 +258,7 @@ impl PreparedScenario<'_> {
         let dumped =
             found.observe(|times| &mut times.dump, || self.dump(session, running, sent))?;
         let Some(dump) = dumped else { return Ok(()) };
-        found.seen.dump = dump;
+        (found.seen.dump, found.seen.errors) = (dump, running.last_dump.stderr.clone());
         let check = || {
             if checks.dump_pipes {
                 self.target.check_dump_pipes(session, running)?;

@@ -4,7 +4,8 @@
 //! asked to stop, and it starts again on the same disks with the same boot id.
 
 use anyhow::{Result, bail};
-use crashfarm_core::{Checks, Dump, History, Kind, Position, Reason, Violation, Volumes};
+use crashfarm_agent::protocol::Request;
+use crashfarm_core::{Checks, Dump, History, Kind, Position, Promise, Reason, Violation, Volumes};
 
 use super::check::CheckResult;
 use super::driver::STOP_TIMEOUT;
@@ -19,8 +20,17 @@ use crate::target::Running;
 pub struct CleanRestart {
     /// Why the workload cannot run a second time, on the data of the first.
     pub second_run: Option<SecondRunFailure>,
-    /// Whether `setup` succeeds when it has been run before.
-    pub has_repeatable_setup: bool,
+    pub repeated_setup: RepeatedSetup,
+}
+
+/// What `setup` does when it has been run before.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum RepeatedSetup {
+    #[default]
+    Works,
+    Fails,
+    /// It succeeds, and the target then fails.
+    Harms,
 }
 
 #[derive(Clone, Debug)]
@@ -85,12 +95,26 @@ impl PreparedScenario<'_> {
             }
         }
         drop(next);
-        let session = self.remount(session, false)?;
-        let has_repeatable_setup =
-            self.use_session("running `setup` again", session, |session| {
-                self.set_up_again(session)
+        self.close(session)?;
+        let repeated_setup =
+            self.with_session("running `setup` again", base, false, |session| {
+                if !self.set_up_again(session)? {
+                    return Ok(RepeatedSetup::Fails);
+                }
+                session.call("ending `setup`", Request::KillAll)?;
+                let (_, found) = self.start_and_judge(
+                    session,
+                    &History::default(),
+                    Promise::Consistent,
+                    Checks::default(),
+                )?;
+                Ok(if found.violations.is_empty() {
+                    RepeatedSetup::Works
+                } else {
+                    RepeatedSetup::Harms
+                })
             })?;
-        Ok(CleanRestart { second_run, has_repeatable_setup })
+        Ok(CleanRestart { second_run, repeated_setup })
     }
 
     fn stop_and_start(

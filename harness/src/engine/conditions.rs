@@ -10,7 +10,7 @@ use crashfarm_core::{Background, Promise};
 
 use super::options::WorkloadOptions;
 use crate::machine::Session;
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, SetupKind};
 
 /// A further recording is made only if each gets about this many states.
 const STATES_PER_RECORDING_MIN: u64 = 4;
@@ -43,15 +43,11 @@ pub enum Start {
 pub fn plan_recordings(scenario: &Scenario) -> Vec<RecordingPlan> {
     let (crash, sizes_vary) = (&scenario.crash, scenario.workload.takes_any_value_size());
     let needs_data = scenario.faults.iter().any(|fault| fault.needs_data());
-    let is_own_setup = crashes_creation(scenario) && scenario.setup_is_the_targets_own();
+    let is_setup_crashed = crashes_creation(scenario) && scenario.setup_kind() != SetupKind::Glue;
     let synced_if = |wanted: bool| if wanted { Start::SyncedSetup } else { Start::AfterSetup };
     let asked = synced_if(crash.during_setup == Some(true));
-    // Only `durable` says that an ack makes safe all that it depends on.
-    let unsynced = if is_own_setup && scenario.promise == Promise::Durable {
-        Start::UnsyncedSetup
-    } else {
-        Start::AfterSetup
-    };
+    let unsynced =
+        if leaves_setup_unsynced(scenario) { Start::UnsyncedSetup } else { Start::AfterSetup };
     let plan = |background, is_large: bool, start| RecordingPlan {
         background,
         has_large_values: sizes_vary && (is_large || needs_data),
@@ -62,7 +58,7 @@ pub fn plan_recordings(scenario: &Scenario) -> Vec<RecordingPlan> {
         plan(
             Background::JournalCommits,
             true,
-            synced_if(is_own_setup || asked == Start::SyncedSetup),
+            synced_if(is_setup_crashed || asked == Start::SyncedSetup),
         ),
         plan(Background::EarlyWriteback, false, Start::AfterSetup),
     ];
@@ -84,6 +80,23 @@ pub fn plan_recordings(scenario: &Scenario) -> Vec<RecordingPlan> {
     let mut plans = plans.repeat(sets as usize);
     plans.truncate((crash.states / STATES_PER_RECORDING_MIN).max(1) as usize);
     plans
+}
+
+/// Whether one recording leaves it to `setup` to sync what it writes.
+fn leaves_setup_unsynced(scenario: &Scenario) -> bool {
+    let is_synced = scenario.crash.sync_setup.unwrap_or(scenario.setup_kind() != SetupKind::Own);
+    // Only `durable` says that an ack makes safe all that it depends on.
+    !is_synced && crashes_creation(scenario) && scenario.promise == Promise::Durable
+}
+
+/// What a run must say if it could not tell whether a `setup` has to sync its own files.
+pub fn note_on_setup(scenario: &Scenario) -> Option<String> {
+    let is_open = scenario.crash.sync_setup.is_none() && scenario.setup_kind() == SetupKind::Mixed;
+    (is_open && crashes_creation(scenario) && scenario.promise == Promise::Durable).then(|| {
+        "crashfarm synced what `setup` wrote, so a sync that `setup` lacks was not tested; \
+         `crash.sync_setup: false` tests that, and `true` ends this note"
+            .to_owned()
+    })
 }
 
 /// Whether the target is crashed, without being asked, while it first makes its files. Before a

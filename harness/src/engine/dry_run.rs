@@ -22,6 +22,7 @@ pub struct Fresh {
     /// Whether starting and dumping it changed a file, as when it creates its database then.
     pub has_written: bool,
     has_sound_pipes: bool,
+    has_server: bool,
 }
 
 /// What a workload with no crash has shown of a scenario that works.
@@ -42,7 +43,14 @@ impl PreparedScenario<'_> {
         let content = self.dump(session, &mut running, nothing).map_err(without_crash)?;
         let has_sound_pipes = passes(self.target.check_dump_pipes(session, &running))?;
         let has_written = self.usage(session)?.contains(&VolumeUsage::Changed);
-        Ok(Fresh { running, content: content.unwrap_or_default(), has_written, has_sound_pipes })
+        let has_server = passes(self.target.check_alive(session, &running))?;
+        Ok(Fresh {
+            running,
+            content: content.unwrap_or_default(),
+            has_written,
+            has_sound_pipes,
+            has_server,
+        })
     }
 
     /// The options for a dry run with small values.
@@ -101,7 +109,7 @@ impl PreparedScenario<'_> {
             bail!(Reason::FailsWithoutCrash(text));
         }
         let checks = Checks {
-            server_stays_up: passes(self.target.check_alive(session, running))?,
+            server_stays_up: fresh.has_server && passes(self.target.check_alive(session, running))?,
             dump_pipes: fresh.has_sound_pipes
                 && passes(self.target.check_dump_pipes(session, running))?,
             ..Checks::default()

@@ -27,12 +27,14 @@ mod scenario_slips;
 mod shared;
 mod stages;
 mod surveys;
+mod survivors;
 #[cfg(test)]
 mod tests;
 mod trial;
 mod value_sizes;
 mod variation;
 mod volumes;
+mod withhold;
 mod without_faults;
 mod write_after;
 
@@ -48,6 +50,7 @@ use run::Run;
 pub use run::{Observer, Progress, RunLimits};
 pub use shared::{Engine, EngineOptions};
 pub use variation::Variation;
+pub use withhold::withhold_unread;
 
 use crate::machine::MachineKind;
 use crate::scenario::Scenario;

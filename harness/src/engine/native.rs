@@ -103,7 +103,7 @@ impl PreparedScenario<'_> {
         if !case.checks.write_after
             && let Some(dump) = self.recoveries.find(&likeness)
         {
-            found.seen = Observation { dump, failure: None };
+            found.seen = Observation { dump, ..Observation::default() };
             self.judge_seen(case, &mut found);
             if found.violations.is_empty() {
                 found.is_inferred = true;

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
-use crashfarm_core::{Checks, CrashCase, Phase, Reason};
+use crashfarm_core::{Checks, CrashCase, Phase, Promise, Reason};
 use parking_lot::Mutex;
 
 use super::case_queue::CaseQueue;
@@ -13,6 +13,8 @@ use super::conditions::plan_recordings;
 use super::options::{Purpose, WorkloadOptions};
 use super::record::{Recorded, record};
 use super::run::{Progress, Run};
+use crate::engine::conditions::note_on_setup;
+use crate::engine::survivors::learn_survivors;
 use crate::target::Access;
 use crate::workload::Length;
 
@@ -121,7 +123,8 @@ fn record_and_plan(run: &Run<'_>, workers: usize) -> Result<(CaseQueue, Checks, 
         || run.with_retries(|| prepared.dry_run(&run.base, prepared.dry_run_options(run.seed)));
     let dry = scenario.has_harmful_fault().then(dry_run).transpose()?;
     let ops_seen = dry.as_ref().map(|dry| dry.ops);
-    let recordings = record_all(run, workers, ops_seen)?;
+    let mut recordings = record_all(run, workers, ops_seen)?;
+    note_on_setup(scenario).into_iter().for_each(|note| run.results().add_note(note));
     let uncrashed = dry.iter().chain(recordings.iter().flat_map(|it| &it.uncrashed));
     let checks = run.learn_from(uncrashed.collect());
 
@@ -135,6 +138,13 @@ fn record_and_plan(run: &Run<'_>, workers: usize) -> Result<(CaseQueue, Checks, 
         Length::Ops(_) | Length::UntilFault => Some(WRITE_AFTER_EVERY),
     };
     run.results().keep_recording(CrashCase { checks, ..first.clone() });
+    if scenario.promise == Promise::Prefix {
+        let write_after = write_after_every.is_some();
+        run.choose_machine(scenario.crash.states, Checks { write_after, ..checks });
+        let share = scenario.crash.states as usize / recordings.len();
+        recordings.iter_mut().try_for_each(|it| learn_survivors(run, &mut it.case, share))?;
+        run.results().keep_recording(CrashCase { checks, ..recordings[0].case.clone() });
+    }
     let queue = CaseQueue::new(scenario, run.seed, &recordings, scenario.crash.states)?;
     ensure!(queue.remaining() > 0, Reason::NoStateAllowed);
     if !queue.has_change {

@@ -13,8 +13,8 @@ use super::shared::Engine;
 use super::surveys::Surveys;
 use crate::callers::Callers;
 use crate::cancel::Cancel;
-use crate::disk::Recorder;
 use crate::disk::listed::SentBytes;
+use crate::disk::{ReadLog, Recorder};
 use crate::machine::{MachineFailure, MachineSpec, Session, Shell};
 use crate::scenario::Scenario;
 use crate::settings::{Cpu, Volume};
@@ -31,6 +31,8 @@ pub struct PreparedScenario<'a> {
     pub(super) target: Box<dyn Target>,
     /// The layers of the machine's root, lowest first.
     pub root: Vec<RootImage>,
+    /// It is told of every read from the volumes, if it is there.
+    pub(super) reads: Option<Arc<ReadLog>>,
     pub(super) surveys: Surveys,
     pub(super) recoveries: Recoveries,
     sent_bytes: Mutex<Option<Arc<SentBytes>>>,
@@ -84,6 +86,7 @@ impl<'a> PreparedScenario<'a> {
             engine,
             target,
             root,
+            reads: None,
             surveys,
             recoveries,
             sent_bytes,
@@ -153,12 +156,18 @@ impl<'a> PreparedScenario<'a> {
         let idle = (boot == Boot::Warm).then(|| self.engine.pool_for(&spec).take(&spec)).flatten();
         let backend = self.engine.backend_of(&spec);
         let machine = idle.map_or_else(|| backend.start(&spec, &self.cancel), Ok)?;
-        let recorder = Recorder::new(volumes, images, self.engine.cache.dir())?;
+        let recorder = self.recorder(volumes, images)?;
         let session = Session::new(machine, recorder, timeouts, is_recorded, &self.cancel)?;
         if is_recorded && self.scenario.is_posix() {
             session.watch_calls(self.callers.clone());
         }
         Ok(session)
+    }
+
+    fn recorder(&self, volumes: Vec<Volume>, images: Volumes) -> Result<Arc<Recorder>> {
+        let recorder = Recorder::new(volumes, images, self.engine.cache.dir())?;
+        self.reads.iter().for_each(|reads| recorder.add_fault_hook(reads.clone()));
+        Ok(recorder)
     }
 
     /// Kills what runs in a session, and mounts its disks again with a fresh root. Nothing that was
@@ -167,7 +176,7 @@ impl<'a> PreparedScenario<'a> {
         let (recorder, timeouts) = (session.recorder().clone(), session.timeouts.clone());
         let (is_copied, machine) = (session.is_copied, session.close()?);
         let (volumes, images) = (recorder.volumes().to_vec(), recorder.take()?.volumes_at_end());
-        let recorder = Recorder::new(volumes, images, self.engine.cache.dir())?;
+        let recorder = self.recorder(volumes, images)?;
         let mut session = Session::new(machine, recorder, timeouts, false, &self.cancel)?;
         (session.is_new_boot, session.is_copied) = (is_new_boot, is_copied);
         self.mount_sound(session)

@@ -1,7 +1,7 @@
 //! What recoveries have shown, so that a state with the same files need not be recovered again.
 //!
-//! Two states look alike to a recovery if they have the same names, modes, sizes and links, and the
-//! same bytes in each file that it opened. Times do not count. Only what was seen is reused: each
+//! Two states look alike to a recovery if they have the same names, modes, times, sizes and links,
+//! and the same bytes in each file that it opened. Only what was seen is reused: each
 //! state is judged at its own cut.
 
 use std::collections::{HashMap, VecDeque};
@@ -52,7 +52,7 @@ impl<'a> FilesKey<'a> {
             let mut pending = vec![Inode::ROOT];
             while let Some(inode) = pending.pop() {
                 let node = tree.node(inode);
-                (node.mode, node.size()).hash(&mut hasher);
+                (node.mode, node.modified_nanos, node.size()).hash(&mut hasher);
                 match &node.body {
                     Body::Folder(entries) => {
                         hasher.write_usize(entries.len());

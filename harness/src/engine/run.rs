@@ -80,7 +80,7 @@ pub struct Run<'a> {
     /// The histories in which the workload ran on data of its own making.
     second_runs: Mutex<Vec<Weak<History>>>,
     writes_after_recovery: AtomicBool,
-    results: &'a Mutex<RunResults>,
+    pub(super) results: &'a Mutex<RunResults>,
     /// How many more states may be checked. The rounds of a real crash do not count.
     quota: AtomicU64,
     /// How many states have had their files taken to a sandbox.
@@ -248,7 +248,7 @@ impl<'a> Run<'a> {
         })?;
         let hangs = suspected.violations.iter().filter(|it| it.kind == Kind::Hang);
         let vanished = hangs.filter(|_| !found.has(Kind::Hang));
-        vanished.for_each(|hang| self.results().add_unconfirmed_hang(hang));
+        vanished.for_each(|hang| self.results().abandon(Reason::HangVanished(hang.text())));
         Ok(found)
     }
 

@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use crashfarm_agent::protocol::VolumeUsage;
-use crashfarm_core::{Checks, Conditions, CrashCase, Reason, Violation, text};
+use crashfarm_core::{Checks, Conditions, CrashCase, Phase, Reason, Violation, text};
 
 use super::check::CheckResult;
 use super::clean_restart::CleanRestart;
 use super::dry_run::Uncrashed;
 use super::options::WorkloadOptions;
 use super::run::{Progress, Run};
+use crate::engine::clean_restart::RepeatedSetup;
 use crate::settings::Volume;
 
 impl Run<'_> {
@@ -19,7 +20,7 @@ impl Run<'_> {
         if found.violations.is_empty() || scenario.target.abilities().is_built_in {
             return Ok(true);
         }
-        let CleanRestart { second_run, has_repeatable_setup } = match self.clean_restart(case) {
+        let CleanRestart { second_run, repeated_setup } = match self.clean_restart(case) {
             Ok(restart) => restart,
             Err(reason) => {
                 self.results().abandon(reason);
@@ -41,12 +42,16 @@ impl Run<'_> {
             }
         }
         // An operator whom `setup` turns away starts from empty volumes, and has lost nothing.
-        if found.has_setup_failed && !has_repeatable_setup && scenario.crash.during_setup.is_none()
-        {
+        let is_excused = match repeated_setup {
+            RepeatedSetup::Works => false,
+            RepeatedSetup::Fails => found.has_setup_failed,
+            RepeatedSetup::Harms => case.phase == Phase::Setup,
+        };
+        if is_excused && scenario.crash.during_setup.is_none() {
             found.violations.clear();
             self.results().add_note(
-                "a crash in `setup` can leave files that it refuses to finish; that is not counted, \
-                 since it refuses finished ones too"
+                "a crash in `setup` can leave files that it cannot finish; that is not counted, \
+                 since it cannot be run on finished ones either"
                     .to_owned(),
             );
         }
@@ -92,6 +97,11 @@ impl Run<'_> {
             if !passes {
                 self.results().add_note(format!("{note}, so that is not counted after one"));
             }
+        }
+        let target = &self.prepared.scenario.target;
+        let is_read = target.has_dump() || self.prepared.scenario.workload.reads_back();
+        if !checks.server_stays_up && !is_read && !target.abilities().has_users_check {
+            self.results().add_reason(Reason::NothingToJudge);
         }
         let usage =
             |volume: usize| runs.iter().filter_map(|run| run.usage.get(volume).copied()).max();

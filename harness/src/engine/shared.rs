@@ -167,6 +167,7 @@ impl Engine {
             rootfs: guest.rootfs.clone().filter(|_| !guest.has_host_root()),
             programs: guest.programs.clone(),
             files: guest.files.clone().into_iter().collect(),
+            installed: Vec::new(),
             users: guest.user.iter().cloned().collect(),
             bare: false,
             on_host: guest.has_host_root(),

@@ -13,6 +13,7 @@ use super::prepared::PreparedScenario;
 use crate::disk::{host_folder, image_file, tree_file};
 use crate::machine::{Session, Shell};
 use crate::scenario::Scenario;
+use crate::settings::Filesystem;
 use crate::workload::Visit;
 
 /// Setting up may take as long as this many starts.
@@ -20,7 +21,8 @@ const SETUP_TIMEOUT_FACTOR: u32 = 5;
 /// Programs expect an empty folder, and dumps list it.
 const HAND_OVER: &str = r#"rm -rf "$VOLUME/lost+found"; chown "$OWNER" "$VOLUME""#;
 const FILL_FROM_HOST: &str = r#"rm -rf "$VOLUME/lost+found"
-    cp -a "/.crashfarm/host$VOLUME/." "$VOLUME"; chown -hR "$OWNER" "$VOLUME""#;
+    [ -z "$REMOUNT" ] || mount -o "remount,$REMOUNT" "$VOLUME"
+cp -a "/.crashfarm/host$VOLUME/." "$VOLUME"; chown -hR "$OWNER" "$VOLUME""#;
 
 /// Volumes, and a key for all that they were made from.
 struct CachedVolumes {
@@ -42,7 +44,7 @@ impl PreparedScenario<'_> {
         let trees = self.scenario.volumes.values().map(|volume| match &volume.copy_of {
             Some(folder) => match self.engine.folders.get(folder) {
                 Some(listed) => Ok(listed.clone()),
-                None => host_folder::scan(folder).map(|(tree, _)| tree),
+                None => host_folder::scan(folder, self.engine.cache.dir()).map(|(tree, _)| tree),
             },
             None => Ok(Tree::new(0o755, 0)),
         });
@@ -69,7 +71,10 @@ impl PreparedScenario<'_> {
             } else {
                 HAND_OVER
             });
-            command.env = vec![("VOLUME".to_owned(), path), ("OWNER".to_owned(), owner.to_owned())];
+            // A file that btrfs packs into its metadata could not be kept out of a finding.
+            let remount = if volume.fs == Filesystem::Btrfs { "max_inline=0" } else { "" };
+            let variables = [("VOLUME", &*path), ("OWNER", owner), ("REMOUNT", remount)];
+            command.env = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
             command
         });
         let commands: Vec<Spawn> = commands.collect();
@@ -158,8 +163,8 @@ impl PreparedScenario<'_> {
             })?;
             recorder.take().map(|recording| recording.volumes_at_end())
         };
-        // No key can stand for all the files of the host.
-        if self.root.iter().any(|layer| layer.is_host()) {
+        // No key can stand for all the files of the host, and the cache must get no secret.
+        if self.root.iter().any(|layer| layer.is_host()) || !self.scenario.secrets.is_empty() {
             return Ok(CachedVolumes { key, images: make()? });
         }
         self.cached(key, |dir| {

@@ -69,7 +69,7 @@ impl PreparedScenario<'_> {
             let violations = match more {
                 MoreWrites::Unclear => break,
                 MoreWrites::Refused(failure) => {
-                    let seen = Observation { dump: None, failure: Some(failure) };
+                    let seen = Observation { failure: Some(failure), ..Observation::default() };
                     judge(&history, promise, cut, &seen)
                 }
                 MoreWrites::Taken(more) => {

@@ -21,6 +21,7 @@ use super::deadline::Starvation;
 /// No request is the target's to delay, so this only has to outlast a badly overloaded host.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// When its process has ended, it is called with no bytes for each stream.
 type OutputListener = Box<dyn FnMut(Stream, &[u8]) + Send>;
 /// It is dropped once it returns false.
 type NoticeListener = Box<dyn FnMut(&Notice) -> bool + Send>;
@@ -164,6 +165,9 @@ impl Agent {
             Message::Ready => self.deliver(|inbox| inbox.ready = true),
             Message::Reply { id, result } => self.deliver(|inbox| inbox.replies.insert(id, result)),
             Message::Exit { process, status } => {
+                if let Some(listener) = self.listeners.lock().output.get_mut(&process) {
+                    [Stream::Stdout, Stream::Stderr].into_iter().for_each(|it| listener(it, &[]));
+                }
                 self.deliver(|inbox| inbox.exits.insert(process, status))
             }
             Message::Output { process, stream, bytes } => {
@@ -179,6 +183,7 @@ impl Agent {
 }
 
 /// A process in a guest. It ends, at the latest, with its session.
+#[derive(Clone)]
 pub struct Process {
     agent: Arc<Agent>,
     id: CallId,
@@ -204,6 +209,13 @@ impl Process {
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         self.agent.call(Request::Input { process: self.id, bytes: bytes.to_vec() }).map(drop)
+    }
+
+    /// Like `write`, but it waits for as long as the process takes to read.
+    pub fn feed(&self, bytes: Vec<u8>, timeout: Duration) -> Result<()> {
+        let id = self.agent.send(Request::Feed { process: self.id, bytes })?;
+        ensure!(matches!(self.agent.reply(id, timeout)?, Some(Ok(_))), "it reads no more");
+        Ok(())
     }
 
     pub fn close_input(&self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The host's files, served read-only to a machine over FUSE.
+//! The host's files and those that a scenario names, served read-only to a machine over FUSE.
 //!
 //! An overlay cannot lie directly on the host's mounts without privileges, and a guest cannot reach
 //! them at all. The machine's kernel follows every link itself and caches every answer, so each
@@ -14,8 +14,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use crashfarm_agent::fuse::{HOST_NOTED, HOST_UNNOTED};
-use crashfarm_image::{HostView, Use};
+use crashfarm_agent::fuse::{HOST_GIVEN, HOST_NOTED, HOST_UNNOTED};
+use crashfarm_image::{HostView, Layer, Ownership, Use};
 use fuser::{
     Config, Errno, FileAttr, FileHandle, FileType, Filesystem, Generation, INodeNo, InitFlags,
     KernelConfig, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEntry,
@@ -54,9 +54,10 @@ struct HostFiles {
     nodes: Mutex<Nodes>,
 }
 
-/// A path of the host, in one of the two folders at the top of the filesystem.
+/// A path in one of the folders at the top of the filesystem.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Node {
+    layer: Layer,
     path: PathBuf,
     is_noted: bool,
 }
@@ -91,44 +92,68 @@ impl Nodes {
 
 impl Node {
     fn child(&self, name: &OsStr) -> Node {
-        Node { path: self.path.join(name), is_noted: self.is_noted }
-    }
-
-    fn shows_children(&self) -> bool {
-        !HostView::is_shown_empty(&self.path) && !self.path.is_symlink()
+        Node { path: self.path.join(name), ..*self }
     }
 }
 
 impl HostFiles {
+    fn source(&self, node: &Node) -> PathBuf {
+        self.view.source(node.layer, &node.path)
+    }
+
+    fn shows_children(&self, node: &Node) -> bool {
+        let is_hidden = node.layer == Layer::Host && HostView::is_shown_empty(&node.path);
+        !is_hidden && !self.source(node).is_symlink()
+    }
+
+    fn listing(&self, folder: &Node) -> io::Result<Listing> {
+        let entries =
+            self.shows_children(folder).then(|| fs::read_dir(self.source(folder))).transpose()?;
+        let shown =
+            |entry: fs::DirEntry| Some((entry.file_name(), shown_kind(entry.file_type().ok()?)?));
+        let dots = [".", ".."].map(|name| (name.into(), FileType::Directory));
+        Ok(dots
+            .into_iter()
+            .chain(entries.into_iter().flatten().flatten().filter_map(shown))
+            .collect())
+    }
+
     fn used(&self, number: INodeNo, how: Use) -> io::Result<Node> {
         let node = self.nodes.lock().get(number)?;
         if node.is_noted && node.path.parent().is_some() {
-            self.view.note(&node.path, how);
+            self.view.note(node.layer, &node.path, how);
         }
         Ok(node)
     }
 
     fn find(&self, parent: INodeNo, name: &OsStr) -> io::Result<FileAttr> {
         let node = if parent == INodeNo::ROOT {
-            let is_known = name == HOST_NOTED || name == HOST_UNNOTED;
-            is_known.then(|| Node { path: "/".into(), is_noted: name == HOST_NOTED })
+            let tops = [
+                (HOST_NOTED, Layer::Host),
+                (HOST_UNNOTED, Layer::Host),
+                (HOST_GIVEN, Layer::Given),
+            ];
+            let top = tops.into_iter().find(|&(top, layer)| name == top && self.view.has(layer));
+            top.map(|(top, layer)| Node { layer, path: "/".into(), is_noted: top != HOST_UNNOTED })
         } else {
             let parent = self.nodes.lock().get(parent)?;
             let is_plain = Path::new(name).file_name() == Some(name);
-            (is_plain && parent.shows_children()).then(|| parent.child(name))
+            (is_plain && self.shows_children(&parent)).then(|| parent.child(name))
         };
         let node = node.ok_or_else(not_found)?;
-        let attributes = self.attributes(&node.path)?;
+        let attributes = self.attributes(&node)?;
         let ino = self.nodes.lock().number(node);
         self.used(ino, Use::Seen).map(|_| FileAttr { ino, ..attributes })
     }
 
     /// All but the node's number.
-    fn attributes(&self, path: &Path) -> io::Result<FileAttr> {
-        let meta = fs::symlink_metadata(path)?;
+    fn attributes(&self, node: &Node) -> io::Result<FileAttr> {
+        let source = self.source(node);
+        let meta = fs::symlink_metadata(&source)?;
+        let Ownership { owner, mode } = self.view.ownership(node.layer, &node.path, &meta);
         let ((uid, gid), mode) = match self.owners {
-            Owners::Kept => (self.view.owner_of(&meta), HostView::mode_of(&meta)),
-            Owners::One => ((0, 0), mode_as_owner(path, &meta)),
+            Owners::Kept => (owner, mode),
+            Owners::One => ((0, 0), mode_as_owner(&source, &meta)),
         };
         let modified = meta.modified().unwrap_or(UNIX_EPOCH);
         Ok(FileAttr {
@@ -146,7 +171,7 @@ impl HostFiles {
     }
 
     fn read_bytes(&self, number: INodeNo, offset: u64, size: u32) -> io::Result<Vec<u8>> {
-        let mut file = HostView::open(&self.used(number, Use::Read)?.path)?;
+        let mut file = HostView::open(&self.source(&self.used(number, Use::Read)?))?;
         file.seek(SeekFrom::Start(offset))?;
         let size = size.min(self.transfer_bytes_max);
         let mut bytes = Vec::with_capacity(size as usize);
@@ -156,7 +181,7 @@ impl HostFiles {
     fn list(&self, number: INodeNo, offset: u64, reply: &mut ReplyDirectory) -> io::Result<()> {
         let mut nodes = self.nodes.lock();
         let folder = nodes.get(number)?;
-        let listing = nodes.listings.remove(&number).map_or_else(|| listing(&folder), Ok)?;
+        let listing = nodes.listings.remove(&number).map_or_else(|| self.listing(&folder), Ok)?;
         for ((name, kind), next) in listing.iter().zip(1..).skip(offset as usize) {
             let is_dots = name == "." || name == "..";
             let child = if is_dots { number } else { nodes.number(folder.child(name)) };
@@ -191,14 +216,15 @@ impl Filesystem for HostFiles {
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let node = self.nodes.lock().get(ino);
-        match self.attributes(&node.map_or("/".into(), |node| node.path)) {
+        let top = Node { layer: Layer::Host, path: "/".into(), is_noted: false };
+        match self.attributes(&node.unwrap_or(top)) {
             Ok(attributes) => reply.attr(&CACHE_TIME, &FileAttr { ino, ..attributes }),
             Err(error) => reply.error(error.into()),
         }
     }
 
     fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
-        match self.used(ino, Use::Seen).and_then(|node| fs::read_link(node.path)) {
+        match self.used(ino, Use::Seen).and_then(|node| fs::read_link(self.source(&node))) {
             Ok(target) => reply.data(target.as_os_str().as_bytes()),
             Err(error) => reply.error(error.into()),
         }
@@ -273,17 +299,9 @@ fn shown_kind(kind: fs::FileType) -> Option<FileType> {
     FileType::from_std(kind).filter(|_| HostView::shows(kind))
 }
 
-fn listing(folder: &Node) -> io::Result<Listing> {
-    let entries = folder.shows_children().then(|| fs::read_dir(&folder.path)).transpose()?;
-    let shown =
-        |entry: fs::DirEntry| Some((entry.file_name(), shown_kind(entry.file_type().ok()?)?));
-    let dots = [".", ".."].map(|name| (name.into(), FileType::Directory));
-    Ok(dots.into_iter().chain(entries.into_iter().flatten().flatten().filter_map(shown)).collect())
-}
-
 /// A file's mode, with what we may do to it as the rights of its owner.
 fn mode_as_owner(path: &Path, meta: &Metadata) -> u32 {
-    let (mode, we) = (HostView::mode_of(meta), rustix::process::geteuid());
+    let (mode, we) = (meta.mode() & 0o1777, rustix::process::geteuid());
     if we.is_root() || we.as_raw() == meta.uid() || meta.is_symlink() {
         return mode;
     }

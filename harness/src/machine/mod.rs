@@ -21,7 +21,7 @@ use anyhow::Result;
 use crashfarm_agent::protocol::Setup;
 use crashfarm_core::posix::Tree;
 use crashfarm_core::{Inode, word_enum};
-use crashfarm_image::{HostView, Kernel, Key, RootImage, RootSpec};
+use crashfarm_image::{HostView, Kernel, Key, Layer, RootImage, RootSpec};
 pub use deadline::{Deadline, Starvation};
 pub use fuse_servers::FuseServers;
 pub use host_files::Owners;
@@ -66,9 +66,9 @@ impl MachineSpec {
         self.volumes.iter().any(|&(filesystem, _)| filesystem == Filesystem::Posix)
     }
 
-    /// The host's files, if they lie below its root.
+    /// The files below its root that the controller serves, if there are any.
     pub fn host_view(&self) -> Option<Arc<HostView>> {
-        self.root.iter().find_map(|layer| layer.host.clone())
+        self.root.iter().find_map(|layer| layer.served.clone())
     }
 
     /// What the agent of any such machine is told first.
@@ -77,7 +77,8 @@ impl MachineSpec {
             folders: Vec::new(),
             volumes: self.volumes.len(),
             process_bytes_max: None,
-            has_host_root: self.host_view().is_some(),
+            has_host_root: self.host_view().is_some_and(|it| it.has(Layer::Host)),
+            has_given_files: self.host_view().is_some_and(|it| it.has(Layer::Given)),
             user: self.user.clone(),
             // The agent must see each answer of a server, to send the stores to mappings first.
             relayed_port: self.port.filter(|_| self.has_posix_volumes()),

@@ -20,6 +20,7 @@ use crate::callers::Callers;
 use crate::cancel::{Cancel, CancelGuard};
 use crate::disk::{CallWatch, Recorder};
 use crate::output::Log;
+use crate::secrets::StreamMask;
 use crate::settings::Timeouts;
 
 /// The most that a command may print, where what it prints is kept.
@@ -252,6 +253,34 @@ impl Session {
         }
     }
 
+    fn names(&self, phase: &str, request: Request) -> Result<Vec<String>> {
+        match self.call(phase, request)? {
+            Answer::Names(names) => Ok(names),
+            other => bail!("{phase}: the agent answered {other:?}"),
+        }
+    }
+
+    /// The names of the processes that are running.
+    pub fn processes(&self) -> Result<Vec<String>> {
+        self.names("listing the processes", Request::Processes)
+    }
+
+    /// The paths outside the volumes that have been written or removed.
+    pub fn changed_paths(&self) -> Result<Vec<String>> {
+        self.names("looking for changes outside the volumes", Request::ChangedPaths)
+    }
+
+    /// Where the files of a volume lie on its disk.
+    pub fn layout(&self, volume: usize) -> Result<Vec<FileLayout>> {
+        match self.call(
+            "finding the files' blocks",
+            Request::Layout { volume, select: Selection::default() },
+        )? {
+            Answer::Layout(files) => Ok(files),
+            other => bail!("finding the files' blocks: the agent answered {other:?}"),
+        }
+    }
+
     pub fn kernel_log(&self) -> Result<String> {
         self.text("reading the kernel's log", Request::KernelLog)
     }
@@ -298,23 +327,44 @@ impl Session {
     pub fn spawn(
         &self,
         spawn: Spawn,
-        listener: impl FnMut(Stream, &[u8]) + Send + 'static,
+        mut listener: impl FnMut(Stream, &[u8]) + Send + 'static,
     ) -> Result<Process> {
-        let started = self.machine.agent().spawn(spawn, Box::new(listener));
+        let mut masks: [StreamMask; 2] = Default::default();
+        let masking = move |stream: Stream, bytes: &[u8]| match masks[stream as usize].push(bytes) {
+            bytes if bytes.is_empty() => {}
+            bytes => listener(stream, &bytes),
+        };
+        let started = self.machine.agent().spawn(spawn, Box::new(masking));
         started.map_err(|error| self.failure("starting a process", &error))
     }
 
     /// Runs a command to its end. What it prints as errors goes to the log as well.
     pub fn run(&self, spawn: Spawn, timeout: Duration) -> Result<Finished> {
-        self.run_logging_to(self.log.clone(), spawn, timeout)
+        self.run_logging_to(self.log.clone(), spawn, timeout, |_| {})
+    }
+
+    /// The same, for a command that is handed to `on_start` once it runs.
+    pub fn run_with(
+        &self,
+        spawn: Spawn,
+        timeout: Duration,
+        on_start: impl FnOnce(&Process),
+    ) -> Result<Finished> {
+        self.run_logging_to(self.log.clone(), spawn, timeout, on_start)
     }
 
     /// Runs a command that is expected to fail at first. Its errors stay out of the log.
     pub fn poll(&self, spawn: Spawn, timeout: Duration) -> Result<Finished> {
-        self.run_logging_to(Log::default(), spawn, timeout)
+        self.run_logging_to(Log::default(), spawn, timeout, |_| {})
     }
 
-    fn run_logging_to(&self, log: Log, spawn: Spawn, timeout: Duration) -> Result<Finished> {
+    fn run_logging_to(
+        &self,
+        log: Log,
+        spawn: Spawn,
+        timeout: Duration,
+        on_start: impl FnOnce(&Process),
+    ) -> Result<Finished> {
         let (stdout, stderr) = (Arc::new(Mutex::new(Vec::new())), Log::default());
         let (kept, logs) = (stdout.clone(), [stderr.clone(), log]);
         let process = self.spawn(spawn, move |stream, bytes| match stream {
@@ -322,6 +372,7 @@ impl Session {
             Stream::Stdout => kept.lock().extend_from_slice(bytes),
             Stream::Stderr => logs.iter().for_each(|log| log.push(bytes)),
         })?;
+        on_start(&process);
         let exit = process.wait_unless(timeout, || stdout.lock().len() > OUTPUT_BYTES_MAX);
         let exit = exit.map_err(|error| self.failure("running a command", &error))?;
         if exit.is_none() {

@@ -2,6 +2,7 @@
 
 use crashfarm_agent::protocol::Spawn;
 
+use crate::secrets;
 use crate::settings::Common;
 
 /// Runs `$1` in a shell that has `pipefail`. A host root may have no busybox, or not even bash.
@@ -21,6 +22,7 @@ pub struct Shell {
 impl Shell {
     pub fn new(scenario: Common<'_>) -> Shell {
         let env = scenario.env.iter().map(|(name, value)| (name.clone(), value.0.clone()));
+        let env = env.chain(secrets::variables(scenario.secrets));
         Shell { env: env.collect(), user: scenario.guest.user.clone(), dir: None }
     }
 

@@ -1,9 +1,10 @@
 //! What `crashfarm check` prints.
 
 use crashfarm_core::text::{self, count};
-use crashfarm_core::{FileRule, Kind, Needs, Promise, Verdict, Violation};
+use crashfarm_core::{FileRule, Kind, Needs, Promise, Verdict, Violation, new_files};
 
 use super::terminal::EndedRun;
+use crate::engine::RunOutcome;
 use crate::scenario::Scenario;
 use crate::settings::Filesystem;
 
@@ -38,22 +39,42 @@ impl Checked {
             text.extend(finding.diagnosis.as_ref().map(|it| format!("{}\n", it.text)));
             text += &text::indent(advice, 0);
             if listed.is_stored() {
-                text += &format!("Finding: {}\n", folder.join(&listed.path).display());
+                let path = folder.join(&listed.path).to_string_lossy().replace('\n', "\\n");
+                text += &format!("Finding: {path}\n");
             }
         }
         if entry.verdict == Verdict::Pass {
             let all = if results.is_exhaustive { "tried at every call:" } else { "a sample of" };
             text += &format!("SAFE: {} ({all} {states})\n", promise(scenario));
+            text.extend(unjudged(outcome).map(|line| format!("  not judged: {line}\n")));
         }
         for reason in &entry.reasons {
             let label = if text.is_empty() { "INCONCLUSIVE" } else { "also" };
             text += &format!("{label}: {}\n", text::indent(reason, 2).trim());
         }
         let notes = entry.notes.iter().filter(|note| *note != crashfarm_core::EXHAUSTIVE_NOTE);
-        text.extend(notes.map(|note| format!("note: {note}\n")));
+        text.extend(notes.map(|note| format!("note: {}\n", text::indent(note, 2).trim())));
         let fs = scenario.volumes.values().next().map_or(Filesystem::Posix, |volume| volume.fs);
         Checked { fs, headline: text.lines().next().unwrap_or_default().to_owned(), text }
     }
+}
+
+/// What a pass under the rule of no loss has let go.
+fn unjudged(outcome: &RunOutcome) -> impl Iterator<Item = String> {
+    let (target, results) = (&outcome.scenario.target, &outcome.results);
+    let is_lenient = target.file_rule() == Some(FileRule::NoLoss) && !target.runs_programs();
+    let history = results.recorded.as_ref().filter(|_| is_lenient).map(|case| &case.history);
+    let new_files = history.map(|it| new_files(it)).filter(|files| !files.is_empty());
+    let new_files = new_files.map(|files| {
+        format!(
+            "whether each new file is absent or whole ({}); `--atomic` asks for that",
+            text::list(&files)
+        )
+    });
+    let displaced = results.coverage.displaced.iter();
+    new_files
+        .into_iter()
+        .chain(displaced.map(|it| format!("a crash can leave {it}; `--atomic` counts that")))
 }
 
 fn harm(needs: Option<Needs>, violation: &Violation) -> String {
@@ -73,7 +94,7 @@ fn promise(scenario: &Scenario) -> String {
         Some(FileRule::Anything) => "--verify succeeds after every crash",
         _ if scenario.target.runs_programs() => "--dump prints what it did before or after",
         Some(FileRule::Atomic) => "every file is as it was, or wholly new",
-        Some(FileRule::NoLoss) | None => "no crash loses data",
+        Some(FileRule::NoLoss) | None => "no crash loses data that was there before",
     };
     let after =
         if scenario.promise == Promise::Durable { ", and the result is durable" } else { "" };

@@ -307,7 +307,14 @@ pub fn known_line(entry: &RunEntry, finding: &FindingEntry) -> Option<String> {
     match &finding.known {
         Some(bug) if bug.why.trim().is_empty() => Some("known to the scenario".to_owned()),
         Some(bug) => Some(format!("known to the scenario: {}", bug.why.trim())),
-        None if finding.novelty != Some(Novelty::Known) => None,
+        None if finding.novelty != Some(Novelty::Known) => {
+            let sites: Vec<String> = finding.new_sites.iter().map(ToString::to_string).collect();
+            (!sites.is_empty()).then(|| format!("new to the baseline: {}", sites.join("; ")))
+        }
+        None if !finding.is_proven() && entry.expect == Expect::Pass => Some(
+            "it looks like a finding of the baseline, but only a proven cause is excused"
+                .to_owned(),
+        ),
         None if finding.excused || entry.expect != Expect::Pass => {
             Some("known to the baseline".to_owned())
         }

@@ -1,15 +1,17 @@
-//! Comparing findings with an earlier night's, by cause where both sides have proven one, and
-//! otherwise by symptoms.
+//! Comparing findings with an earlier night's. A proven cause is compared only with proven ones, and
+//! by the calls that have its flaw.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use crashfarm_core::Site;
+use serde::Deserialize;
 
 use super::journal;
 use super::layout::{JOURNAL, SUMMARY, folder_of, top_files};
-use super::summary::{FindingEntry, RunEntry, Summary};
+use super::summary::{FORMAT, FindingEntry, RunEntry, Summary};
 
 pub struct Baseline {
     /// The findings of each scenario that had any, one for each signature.
@@ -27,11 +29,12 @@ impl Baseline {
         for entry in entries {
             for finding in entry.findings {
                 let kept = by_scenario.entry(entry.name.clone()).or_default();
-                match kept.iter_mut().find(|old| old.signature == finding.signature) {
+                match kept.iter_mut().find(|old| {
+                    (&old.signature, old.is_proven()) == (&finding.signature, finding.is_proven())
+                }) {
                     Some(old) => {
-                        old.symptoms = [old.symptoms(), finding.symptoms()].concat();
-                        old.symptoms.sort();
-                        old.symptoms.dedup();
+                        old.symptoms = merged(old.symptoms(), finding.symptoms());
+                        old.sites = merged(&old.sites, &finding.sites);
                     }
                     None => kept.push(finding),
                 }
@@ -44,14 +47,36 @@ impl Baseline {
         self.by_scenario.get(name).map_or(&[], Vec::as_slice)
     }
 
-    /// Whether it has this finding of the scenario `name`: its proven cause, or else each of its
-    /// symptoms. The symptoms of another proven cause do not count.
+    /// Whether it has this finding of the scenario `name`. One with no proven cause can only look
+    /// like others that have none.
     pub fn has(&self, name: &str, finding: &FindingEntry) -> bool {
-        let alike = || self.findings_of(name).iter().filter(|old| old.may_be(finding));
-        let has_symptom = |symptom| alike().any(|old| old.symptoms().contains(symptom));
-        finding.has_signature_of_cause() && alike().any(|old| old.signature == finding.signature)
-            || finding.symptoms().iter().all(has_symptom)
+        let earlier = || self.findings_of(name).iter();
+        if !finding.is_proven() {
+            let has_symptom =
+                |it| earlier().any(|old| !old.is_proven() && old.symptoms().contains(it));
+            return finding.symptoms().iter().all(has_symptom);
+        }
+        let lacks_sites = |old: &&FindingEntry| old.sites.is_empty() || finding.sites.is_empty();
+        earlier().filter(lacks_sites).any(|old| old.has_cause_of(finding))
+            || !finding.sites.is_empty() && self.new_sites(name, finding).is_empty()
     }
+
+    /// The sites at which a finding has failed, and at which no earlier one has the same flaw.
+    pub fn new_sites(&self, name: &str, finding: &FindingEntry) -> Vec<Site> {
+        let alike = || self.findings_of(name).iter().filter(|old| old.has_type_of(finding));
+        let is_new = |site: &&Site| !alike().flat_map(|old| &old.sites).any(|old| old.is(site));
+        finding.failed_sites().filter(is_new).cloned().collect()
+    }
+}
+
+fn merged<T: Clone + Ord>(one: &[T], other: &[T]) -> Vec<T> {
+    BTreeSet::from_iter(one.iter().chain(other)).into_iter().cloned().collect()
+}
+
+/// The field that every format of summary.json has.
+#[derive(Deserialize)]
+struct Format {
+    format: u64,
 }
 
 /// Reads the runs from a folder's journal, or from a summary file of any name.
@@ -59,9 +84,19 @@ fn read_entries(path: &Path) -> Result<Vec<RunEntry>> {
     let path =
         if path.extension() == Some("json".as_ref()) { path } else { folder_of(path, top_files()) };
     let summary = if path.is_file() { path.to_owned() } else { path.join(SUMMARY) };
+    let bytes = fs::read(&summary);
+    if let Some(Format { format }) =
+        bytes.as_ref().ok().and_then(|it| serde_json::from_slice(it).ok())
+    {
+        ensure!(
+            format == u64::from(FORMAT),
+            "{} is in format {format}, and this crashfarm reads format {FORMAT}; install the one that wrote it, or make the baseline again",
+            summary.display()
+        );
+    }
     if path.join(JOURNAL).exists() || !summary.exists() {
         return Ok(journal::read(path)?.entries);
     }
-    let read = || anyhow::Ok(serde_json::from_slice::<Summary>(&fs::read(&summary)?)?.scenarios);
+    let read = || anyhow::Ok(serde_json::from_slice::<Summary>(&bytes?)?.scenarios);
     read().with_context(|| format!("{} is not the summary.json of any results", summary.display()))
 }

@@ -114,7 +114,7 @@ impl Detail {
         }
         let volumes = scenario.volumes.iter();
         Detail {
-            description: text::excerpt(&scenario.description),
+            description: text::excerpt(&crate::secrets::mask(&scenario.description)),
             promise: scenario.promise,
             crash_by: scenario.crash.by,
             volumes: volumes

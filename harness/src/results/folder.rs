@@ -77,6 +77,15 @@ impl ResultsFolder {
         Path::new(DEFAULT_PARENT).join(format!("{}-{}", now.replace(':', ""), std::process::id()))
     }
 
+    /// Whether a folder has a name that `default_path` gives.
+    pub fn has_default_name(path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let shape = name.replace(|it: char| it.is_ascii_digit(), "0");
+        shape
+            .strip_prefix("0000-00-00T000000Z-0")
+            .is_some_and(|rest| rest.bytes().all(|it| it == b'0'))
+    }
+
     /// Opens or makes the folder. Earlier results are never overwritten: they are continued if
     /// `resume` is set and they have this plan, and are otherwise an error.
     pub fn open(
@@ -137,10 +146,15 @@ impl ResultsFolder {
 
     /// Marks the folder and its reports as unfinished.
     pub fn begin(&self) -> Result<()> {
-        let mut state = self.state.lock();
-        state.journal.append(self.time_spent(), &JournalEvent::Begin(self.plan.clone()))?;
+        self.begin_journal()?;
+        let state = self.state.lock();
         let summary = self.summary(&state, false, Vec::new());
         self.write_summary(&summary).and_then(|()| self.write_reports(&summary))
+    }
+
+    /// The same, for results that nobody looks at before their end.
+    pub fn begin_journal(&self) -> Result<()> {
+        self.state.lock().journal.append(self.time_spent(), &JournalEvent::Begin(self.plan.clone()))
     }
 
     pub fn path(&self) -> &Path {

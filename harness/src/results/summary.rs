@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crashfarm_core::posix::pattern;
 use crashfarm_core::{
-    Cause, Effect, Expect, FaultReport, Finding, Kind, Needs, Promise, RotTable, Verdict,
+    Cause, Effect, Expect, FaultReport, Finding, Kind, Needs, Promise, Reason, RotTable, Site,
+    Verdict,
 };
 use serde::{Deserialize, Serialize};
 
 use super::plan::RunPlan;
 use crate::engine::RunOutcome;
 use crate::machine::MachineKind;
+use crate::secrets::mask_fields;
 use crate::settings::KnownBug;
 
 pub const FORMAT: u32 = 1;
@@ -190,6 +193,12 @@ pub struct FindingEntry {
     /// `None` if no cause was looked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
+    /// The calls that have the flaw of its proven cause. A cause that is no call's has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<Site>,
+    /// Those of its sites that make it new, though the baseline has the others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub new_sites: Vec<Site>,
 }
 
 impl Default for Summary {
@@ -268,10 +277,28 @@ impl FindingEntry {
         !self.path.is_empty()
     }
 
-    /// Whether its signature is that of a proven cause, and not of how its violations look.
-    pub fn has_signature_of_cause(&self) -> bool {
+    pub fn is_proven(&self) -> bool {
         self.cause.as_ref().is_some_and(|cause| cause.proven)
-            && !self.symptoms().contains(&self.signature)
+    }
+
+    /// The sites at which its states have failed.
+    pub fn failed_sites(&self) -> impl Iterator<Item = &Site> {
+        self.sites.iter().filter(|site| site.failed)
+    }
+
+    /// Whether both have a proven cause, and those are of one type.
+    pub fn has_type_of(&self, other: &FindingEntry) -> bool {
+        let kind = |it: &FindingEntry| it.cause.as_ref().filter(|it| it.proven).map(|it| it.kind);
+        kind(self).is_some() && kind(self) == kind(other)
+    }
+
+    /// Whether the two have one proven cause, as far as their signatures and paths tell. That is all
+    /// there is to go by where one has no sites.
+    pub fn has_cause_of(&self, other: &FindingEntry) -> bool {
+        let path = |it: &FindingEntry| it.cause.as_ref()?.path.as_deref().map(pattern);
+        let lacks_sites = self.sites.is_empty() || other.sites.is_empty();
+        self.has_type_of(other)
+            && (self.signature == other.signature || lacks_sites && path(self) == path(other))
     }
 
     pub fn symptoms(&self) -> &[String] {
@@ -284,9 +311,11 @@ impl FindingEntry {
 
     /// Whether two findings of one scenario may be the same bug. Two proven causes settle that.
     pub fn may_be(&self, other: &FindingEntry) -> bool {
-        let are_proven = self.has_signature_of_cause() && other.has_signature_of_cause();
-        self.signature == other.signature
-            || !are_proven && self.symptoms().iter().any(|it| other.symptoms().contains(it))
+        if !self.is_proven() || !other.is_proven() {
+            return self.symptoms().iter().any(|it| other.symptoms().contains(it));
+        }
+        let shares_site = self.failed_sites().any(|site| other.sites.iter().any(|it| it.is(site)));
+        self.has_cause_of(other) || self.has_type_of(other) && shares_site
     }
 }
 
@@ -308,7 +337,11 @@ impl RunEntry {
     /// Takes over from an earlier try of this run the stored findings that did not show again.
     /// Guests are not deterministic, and a second try does not undo what the first saw.
     pub fn keep_findings_of(&mut self, earlier: RunEntry) {
-        let is_missing = |old: &FindingEntry| !self.findings.iter().any(|new| new.may_be(old));
+        // A try that was cut short had no time for its causes, and this one takes its place.
+        let is_same = |new: &FindingEntry, old: &FindingEntry| {
+            new.may_be(old) && (earlier.cut_short || new.is_proven() == old.is_proven())
+        };
+        let is_missing = |old: &FindingEntry| !self.findings.iter().any(|new| is_same(new, old));
         let missing: Vec<FindingEntry> =
             earlier.findings.into_iter().filter(|old| old.is_stored() && is_missing(old)).collect();
         self.as_expected |= earlier.as_expected && !missing.is_empty();
@@ -342,24 +375,31 @@ impl RunEntry {
             first_at: finding.first_at(),
             signature: finding.signature.clone(),
             symptoms: finding.symptoms.clone(),
-            summary: finding.least_violation().summary.clone(),
-            error: finding.least_violation().target_error(&finding.logs.target),
+            summary: mask_fields(finding.least_violation().summary.clone()),
+            error: mask_fields(finding.least_violation().target_error(&finding.logs.target)),
             path: String::new(),
             capped: false,
             novelty: None,
             known: None,
             excused: false,
             needs: finding.diagnosis.as_ref().and_then(|diagnosis| diagnosis.needs),
-            cause: finding.diagnosis.as_ref().map(|diagnosis| diagnosis.cause.clone()),
+            cause: finding
+                .diagnosis
+                .as_ref()
+                .map(|it| Cause { path: mask_fields(it.cause.path.clone()), ..it.cause }),
+            sites: mask_fields(finding.sites.clone()),
+            new_sites: Vec::new(),
         };
         let fault = |FaultReport { fault, volume, fired, effect, evidence, files }| FaultEntry {
             fault: fault.to_owned(),
             volume,
             fired,
             effect,
-            evidence,
+            evidence: mask_fields(evidence),
             files,
         };
+        let texts =
+            |reasons: &[Reason]| mask_fields(reasons.iter().map(Reason::to_string).collect());
         let seconds = |time: std::time::Duration| time.as_millis() as f64 / 1e3;
         RunEntry {
             name: outcome.scenario.name.clone(),
@@ -383,10 +423,9 @@ impl RunEntry {
             },
             findings: results.findings.iter().map(finding).collect(),
             faults: results.faults.iter().cloned().map(fault).collect(),
-            reasons: results.reasons.iter().map(ToString::to_string).collect(),
-            doubts: (!results.findings.is_empty())
-                .then(|| results.doubts().iter().map(ToString::to_string).collect()),
-            notes: results.notes.clone(),
+            reasons: texts(&results.reasons),
+            doubts: (!results.findings.is_empty()).then(|| texts(&results.doubts())),
+            notes: mask_fields(results.notes.clone()),
             cut_short: results.is_cut_short(),
             retries: results.retries,
             detail: None,

@@ -45,7 +45,7 @@ pub fn check(binary: &Path) -> Result<(), Obstacle> {
 /// Starts a sandbox, and has it mount a root. That takes every kind of mount that a run needs.
 fn try_one(binary: &Path) -> Result<()> {
     let setup = Setup { has_host_root: true, ..Setup::default() };
-    let sandbox = Sandbox::start(binary, &setup, Some(Arc::new(HostView::new((0, 0)))))?;
+    let sandbox = Sandbox::start(binary, &setup, Some(Arc::new(HostView::of_host((0, 0)))))?;
     let open = Request::Open { mounts: Vec::new(), flushes: false, is_new_boot: false };
     sandbox.agent().call(open).map(drop)
 }

@@ -20,7 +20,7 @@ pub struct Command {
 pub fn commands(scenario: &Scenario) -> Vec<Command> {
     let mut all = Vec::new();
     let mut add = |role: &str, text: &str| {
-        let text = text.trim_end().to_owned();
+        let text = crate::secrets::mask(text.trim_end());
         all.extend((!text.is_empty()).then(|| Command { role: role.to_owned(), text }));
     };
     // Those of `check` are the user's own, and say nothing of the command.

@@ -7,12 +7,18 @@ use std::path::Path;
 use crashfarm_image::find_program;
 
 use super::model::Scenario;
+use crate::secrets;
 use crate::settings::{Filesystem, check_path, is_executable};
 use crate::yaml::{Cursor, Error, Result};
 
 /// Checks every host thing that a file or a `--set` names, and fills in what it finds.
 /// What only a stored scenario names is never touched.
 pub fn check(scenario: &mut Scenario, root: &Cursor) -> Result<()> {
+    for (index, name) in scenario.secrets.iter().enumerate() {
+        let admit = || secrets::admit(name).map_err(Error::new);
+        root.at("secrets").at(index).look_up(admit)?;
+    }
+    scenario.admit_credentials();
     let guest = root.at("guest");
     for (index, program) in scenario.guest.programs.iter().enumerate() {
         guest.at("programs").at(index).look_up(|| check_program(program))?;

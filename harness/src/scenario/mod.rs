@@ -22,6 +22,7 @@ pub use commands::{Command, commands};
 use document::Document;
 pub use document::{Builtin, builtins};
 pub use model::Scenario;
+pub use own_setup::SetupKind;
 pub use schema::schema;
 
 use crate::yaml::{Cursor, Error, Node, Place, Set, Source, Value, matrix};

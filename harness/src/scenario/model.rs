@@ -28,6 +28,10 @@ pub struct Scenario {
     /// Environment variables for every command in the guest.
     #[serde(default)]
     pub env: BTreeMap<String, Word>,
+    /// More such variables, whose values come from crashfarm's own environment. They are never stored,
+    /// and are masked in all output.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
     #[serde(default)]
     pub guest: Guest,
     /// The recorded disks, each mounted at /NAME.
@@ -56,9 +60,10 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn common(&self) -> Common<'_> {
-        let Scenario { env, guest, volumes, promise, crash, .. } = self;
+        let Scenario { env, secrets, guest, volumes, promise, crash, .. } = self;
         Common {
             env,
+            secrets,
             guest,
             volumes,
             promise: *promise,
@@ -88,6 +93,31 @@ impl Scenario {
     /// Whether its crash states are those of the posix model. All volumes are posix, or none.
     pub fn is_posix(&self) -> bool {
         self.volumes.values().any(|volume| volume.fs == Filesystem::Posix)
+    }
+
+    /// The same scenario on posix volumes that keep the rules of Linux's own filesystems.
+    pub fn on_posix(&self, ordered_appends: bool) -> Scenario {
+        let mut other = Scenario { name: format!("{} on posix", self.name), ..self.clone() };
+        for volume in other.volumes.values_mut() {
+            *volume = Volume {
+                fs: Filesystem::Posix,
+                size: volume.size,
+                copy_of: volume.copy_of.take(),
+                fsync_saves_name: true,
+                ordered_appends,
+                ..Volume::default()
+            };
+        }
+        other.faults.retain(|fault| !fault.needs_held_calls());
+        other
+    }
+
+    /// Has the credentials in its workload's headers masked from now on.
+    pub fn admit_credentials(&self) {
+        if let WorkloadChoice::Http(http) = &self.workload {
+            http.all_headers()
+                .for_each(|(name, value)| crate::secrets::admit_header(&name, &value.0));
+        }
     }
 
     /// Whether one of its faults can make the target refuse work, or lose some.

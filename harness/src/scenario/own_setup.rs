@@ -1,46 +1,95 @@
 //! Telling a `setup` in which the target creates its own database from one that is shell glue.
 //!
 //! A program that creates its files must make them safe itself. A shell that writes a fixture
-//! promised nothing, and relies on the `sync` that follows `setup`.
+//! promised nothing, and relies on the `sync` that follows `setup`. Shell text cannot be read with
+//! certainty, so whatever is not plainly glue is crashed, and a run says if it was synced from outside.
 
 use std::path::Path;
 
 use super::model::Scenario;
 
-/// Commands that make only names, which the target's own syncs take along or can do without.
-const HARMLESS: [&str; 3] = ["cd", "mkdir", "touch"];
-/// Programs that a scenario may list and use everywhere, and that are still not what it tests.
-const GLUE: [&str; 9] = ["bash", "cat", "cp", "dd", "install", "mv", "rsync", "sh", "tar"];
+/// Commands that write no file's bytes, unless their output is redirected.
+const HARMLESS: &[&str] = &[
+    ":", "[", "cat", "cd", "chmod", "chown", "cksum", "date", "echo", "exit", "export", "false",
+    "grep", "head", "ln", "ls", "mkdir", "printf", "rm", "seq", "set", "sleep", "sort", "sync",
+    "tail", "test", "touch", "tr", "true", "umask", "wc", "yes",
+];
+/// Standard tools that write the files which their arguments name.
+const WRITERS: &[&str] =
+    &["cp", "dd", "fallocate", "install", "mv", "rsync", "sed", "tar", "tee", "truncate"];
+/// Words that a command may follow.
+const PREFIXES: &[&str] = &[
+    "!", "{", "}", "do", "done", "elif", "else", "env", "exec", "fi", "if", "then", "time",
+    "until", "while",
+];
+const SHELLS: &[&str] = &["bash", "sh"];
+
+/// What `setup` runs, from the least that is expected of it to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetupKind {
+    /// Standard tools, or nothing.
+    Glue,
+    /// Other programs too.
+    Mixed,
+    /// Only a program that the scenario brings along and also uses elsewhere writes its files.
+    Own,
+}
+
+/// One simple command of some shell text.
+#[derive(Default)]
+struct Command {
+    words: Vec<String>,
+    /// The files that its output is redirected to.
+    outputs: Vec<String>,
+}
 
 impl Scenario {
-    /// Whether `setup` only runs a program that the scenario brings along and also uses elsewhere.
-    pub fn setup_is_the_targets_own(&self) -> bool {
-        // The workload's tables are made after `setup`, and a recording of it would lack them.
-        if !self.workload.schema().is_empty() {
-            return false;
-        }
+    pub fn setup_kind(&self) -> SetupKind {
         let mut texts = self.target.shell_texts();
         texts.extend(self.workload.shell_texts());
         let (setup, others): (Vec<_>, Vec<_>) = texts.into_iter().partition(|it| it.0 == "setup");
-        let Some(programs) = setup.first().and_then(|(_, text)| programs_of(text)) else {
-            return false;
+        // The workload's tables are made after `setup`, and a recording of it would lack them.
+        let Some((_, text)) = setup.first().filter(|_| self.workload.schema().is_empty()) else {
+            return SetupKind::Glue;
         };
-        let installed = self
-            .guest
-            .programs
-            .iter()
-            .map(Path::new)
-            .chain(self.guest.files.keys().map(|it| &**it));
-        let installed: Vec<_> = installed.filter_map(Path::file_name).collect();
-        let is_own = |program: &String| {
+        let volumes = self.mount_points();
+        let may_be_on_volume = |path: &String| {
+            !path.starts_with('/')
+                || path.contains('$')
+                || volumes.iter().any(|it| Path::new(path).starts_with(it))
+        };
+        let (mut programs, mut has_fixture) = (Vec::new(), false);
+        for Command { words, outputs } in commands_in(text) {
+            let mut words =
+                words.iter().skip_while(|it| it.contains('=') || PREFIXES.contains(&it.as_str()));
+            has_fixture |= outputs.iter().any(may_be_on_volume);
+            match words.next().map(|path| (path, path.rsplit('/').next().unwrap_or(path))) {
+                None | Some((_, "for")) => {}
+                Some((_, name)) if HARMLESS.contains(&name) => {}
+                Some((_, name)) if WRITERS.contains(&name) => {
+                    has_fixture |= words.any(|it| !it.starts_with('-') && may_be_on_volume(it))
+                }
+                Some((path, name)) => programs.push((path.clone(), name.to_owned())),
+            }
+        }
+        let is_own = |(path, name): &(String, String)| {
             let is_in =
-                |text: &str| text.split(|c: char| !is_name_letter(c)).any(|word| word == program);
-            installed.iter().any(|name| *name == program.as_str())
-                && !GLUE.contains(&program.as_str())
+                |text: &str| text.split(|c: char| !is_name_letter(c)).any(|word| word == name);
+            let brought = self
+                .guest
+                .programs
+                .iter()
+                .map(Path::new)
+                .chain(self.guest.files.keys().map(|it| &**it));
+            brought.into_iter().any(|it| it.ends_with(name) || Path::new(path).starts_with(it))
+                && !SHELLS.contains(&name.as_str())
                 && others.iter().any(|(_, text)| is_in(text))
         };
-        let mut working = programs.iter().filter(|it| !HARMLESS.contains(&it.as_str())).peekable();
-        working.peek().is_some() && working.all(is_own)
+        match programs[..] {
+            [] => SetupKind::Glue,
+            _ if !has_fixture && programs.iter().all(is_own) => SetupKind::Own,
+            _ => SetupKind::Mixed,
+        }
     }
 }
 
@@ -48,19 +97,40 @@ fn is_name_letter(letter: char) -> bool {
     letter.is_alphanumeric() || "._-+".contains(letter)
 }
 
-/// The file name of each command's program. `None` unless the text is a list of plain commands.
-fn programs_of(text: &str) -> Option<Vec<String>> {
-    let (mut unquoted, mut quote, mut letters) = (String::new(), None, text.chars());
+/// The commands of some shell text, those in substitutions and subshells included.
+fn commands_in(text: &str) -> Vec<Command> {
+    let (mut commands, mut word) = (vec![Command::default()], String::new());
+    let (mut quote, mut redirection) = (None, None);
+    let mut letters = text.chars().chain(['\n']).peekable();
     while let Some(letter) = letters.next() {
         match (quote, letter) {
-            (None | Some('"'), '\\') => drop(letters.next()),
+            (None | Some('"'), '\\') => word.extend(letters.next().filter(|&it| it != '\n')),
+            (Some('"'), '$') if letters.peek() == Some(&'(') => {
+                commands.insert(0, Command { words: vec!["$(".to_owned()], outputs: Vec::new() })
+            }
+            (Some(open), _) if open == letter => quote = None,
             (None, '\'' | '"') => quote = Some(letter),
-            (None, '<' | '>' | '|' | '(' | '`' | '#') => return None,
-            (None, _) => unquoted.push(letter),
-            (Some(open), _) => quote = (open != letter).then_some(open),
+            (None, '#') if word.is_empty() => while letters.next_if(|&it| it != '\n').is_some() {},
+            (None, ' ' | '\t' | '<' | '>' | ';' | '&' | '|' | '(' | ')' | '`' | '\n') => {
+                let command = commands.last_mut().expect("there is always one");
+                match std::mem::take(&mut word) {
+                    // A number just before a redirection is a descriptor.
+                    number if number.parse::<u8>().is_ok() && "<>".contains(letter) => {}
+                    empty if empty.is_empty() => {}
+                    word => match redirection.take() {
+                        Some('>') => command.outputs.push(word),
+                        Some(_) => {}
+                        None => command.words.push(word),
+                    },
+                }
+                match letter {
+                    '<' | '>' => redirection = Some(letters.next_if_eq(&'&').unwrap_or(letter)),
+                    ' ' | '\t' => {}
+                    _ => commands.push(Command::default()),
+                }
+            }
+            _ => word.push(letter),
         }
     }
-    let commands = unquoted.split([';', '&', '\n']);
-    let programs = commands.filter_map(|it| it.split_whitespace().find(|word| !word.contains('=')));
-    Some(programs.map(|path| path.rsplit('/').next().unwrap_or(path).to_owned()).collect())
+    commands
 }

@@ -51,6 +51,7 @@ pub(crate) use choice;
 #[derive(Clone, Copy)]
 pub struct Common<'a> {
     pub env: &'a BTreeMap<String, Word>,
+    pub secrets: &'a [String],
     pub guest: &'a Guest,
     pub volumes: &'a BTreeMap<String, Volume>,
     pub promise: Promise,

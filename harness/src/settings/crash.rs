@@ -15,8 +15,12 @@ pub struct Crash {
     /// What becomes of writes that were not flushed. Default: all four for power-cut, else keep.
     pub unflushed: Vec<UnflushedPolicy>,
     /// Crash a command target during its `setup` and its first start too. Default: the first start,
-    /// and `setup` if it only runs the target's program.
+    /// and `setup` unless it runs only standard tools such as `mkdir` and `cp`.
     pub during_setup: Option<bool>,
+    /// Whether crashfarm always syncs what `setup` wrote. If not, one recording leaves that to `setup`.
+    /// Default: it does, unless `setup` only runs the target's own program.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync_setup: Option<bool>,
     /// What the rest of the machine does, each in recordings of its own. Default: all three.
     pub background: Vec<Background>,
     /// In some states, write more after the recovery, kill the target, and check it again.
@@ -31,7 +35,15 @@ impl Crash {
             _ => (5, vec![UnflushedPolicy::Keep]),
         };
         let background = Background::ALL.to_vec();
-        Self { by, states, unflushed, during_setup: None, background, write_after: true }
+        Self {
+            by,
+            states,
+            unflushed,
+            during_setup: None,
+            sync_setup: None,
+            background,
+            write_after: true,
+        }
     }
 }
 

@@ -83,7 +83,7 @@ pub fn write(path: &Path, members: Vec<(String, Take<File>)>) -> Result<()> {
         for (name, content) in members {
             let mut header = tar::Header::new_ustar();
             header.set_size(content.limit());
-            header.set_mode(0o644);
+            header.set_mode(0o600);
             header.set_uid(0);
             header.set_gid(0);
             tar.append_data(&mut header, format!("{TOP}{name}"), content)?;

@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use crashfarm_core::{CrashCase, Finding, Payloads, Volumes};
+use crashfarm_core::{CrashCase, Finding, History, Payloads, Volumes};
 use crashfarm_image::{Cache, Kernel};
 use serde::Serializer;
 
@@ -17,18 +18,24 @@ use super::manifest::{FailingState, MANIFEST, Manifest, RecordingParts};
 use super::part::Part;
 use super::source::FindingSource;
 use super::{SHARED, guest, notes, part, sparse};
-use crate::atomic_file::write_atomically;
+use crate::atomic_file::{make_private_folder, write_atomically};
 use crate::disk::tree_file;
 use crate::engine::RunOutcome;
 
 pub const FINDINGS: &str = "findings";
 const COPY_BYTES: u64 = 1 << 20;
 
+/// What a finding keeps of the start of its recording.
+pub struct Contents {
+    pub volumes: Volumes,
+    pub history: Arc<History>,
+}
+
 /// Stores a finding of a run at `relative_path` in the results, which is `findings/NAME`.
 pub fn create(
     (cache, kernel): (&Cache, Option<&Kernel>),
     outcome: &RunOutcome,
-    finding: &Finding,
+    (finding, contents): (&Finding, Contents),
     results: &Path,
     relative_path: &str,
 ) -> Result<Manifest> {
@@ -49,7 +56,7 @@ pub fn create(
         shrunk: finding.shrunk.clone().map(|(state, violation)| FailingState { state, violation }),
         is_minimal: finding.is_minimal,
         diagnosis: finding.diagnosis.clone(),
-        recording: put_recording(case, &shared)?,
+        recording: put_recording(case, contents, &shared)?,
         guest: guest::pack(cache, kernel, &outcome.root, &shared)?,
     };
     notes::write_scenario(&dir, &outcome.scenario)?;
@@ -57,19 +64,23 @@ pub fn create(
     manifest.write(&dir).map(|()| manifest)
 }
 
-fn put_recording(case: &CrashCase, shared: &Path) -> Result<RecordingParts> {
-    let bases: Result<_> = match case.recording.volumes_at_start() {
-        Volumes::Disks(images) => {
-            images.iter().map(|it| Part::put(shared, |out| sparse::write(it, out))).collect()
-        }
-        Volumes::Trees(trees) => {
-            trees.iter().map(|it| Part::put(shared, |out| tree_file::write(it, out))).collect()
-        }
+fn put_recording(case: &CrashCase, contents: Contents, shared: &Path) -> Result<RecordingParts> {
+    let put_disk = |image| {
+        let image = sparse::disguised(image, shared)?;
+        Part::put(shared, |out| sparse::write(&image, out))
+    };
+    let bases: Result<_> = match contents.volumes {
+        Volumes::Disks(images) => images.into_iter().map(put_disk).collect(),
+        Volumes::Trees(trees) => trees
+            .iter()
+            .map(|it| Part::put_disguised(shared, |out| tree_file::write(it, out)))
+            .collect(),
     };
     let events = || case.recording.entries().iter().map(TimedEventV1::of);
+    let history = serde_json::to_vec(&HistoryV1::of(&contents.history))?;
     Ok(RecordingParts {
-        history: Part::put_json(shared, &HistoryV1::of(&case.history))?,
-        timeline: Part::put(shared, |out| {
+        history: Part::put_disguised(shared, |out| out.write_all(&history))?,
+        timeline: Part::put_disguised(shared, |out| {
             let mut out = io::BufWriter::new(out);
             serde_json::Serializer::new(&mut out).collect_seq(events())?;
             out.flush()
@@ -82,7 +93,7 @@ fn put_recording(case: &CrashCase, shared: &Path) -> Result<RecordingParts> {
 fn put_payloads(store: &dyn Payloads, shared: &Path) -> Result<Part> {
     // The session that made the recording may still be appending.
     let length = store.byte_count();
-    Part::put(shared, |out| {
+    Part::put_disguised(shared, |out| {
         let mut buffer = vec![0; COPY_BYTES as usize];
         (0..length).step_by(buffer.len()).try_for_each(|offset| {
             let piece = &mut buffer[..COPY_BYTES.min(length - offset) as usize];
@@ -102,9 +113,8 @@ fn make_folders(results: &Path, relative_path: &str) -> Result<(PathBuf, PathBuf
         "{relative_path:?} is not a place for a finding"
     );
     let (dir, shared) = (results.join(relative_path), results.join(FINDINGS).join(SHARED));
-    for folder in [&dir, &shared] {
-        fs::create_dir_all(folder).with_context(|| format!("making {}", folder.display()))?;
-    }
+    fs::create_dir_all(results).with_context(|| format!("making {}", results.display()))?;
+    make_private_folder(&dir).and_then(|()| make_private_folder(&shared))?;
     Ok((dir, shared))
 }
 

@@ -4,15 +4,15 @@
 //! right may change freely, and the compiler then points here. A field or a variant that is not
 //! listed is refused, since a state that is only half understood would replay as another state.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use crashfarm_core::{
-    Action, Background, BlockHome, Call, Caller, Checks, Conditions, CrashState, Difference, Entry,
-    Event, FileBlock, FileName, FileRule, Harm, History, Inode, IoKind, Kind, Loss, Mark, OldTrace,
-    Op, OpEnd, OpOutcome, Phase, Position, Rot, Sectors, Survivors, SyncScope, TimedEvent,
-    Violation,
+    Action, Background, BlockHome, Call, Caller, Checks, CommandFacts, Conditions, CrashState,
+    Difference, Entry, Event, FileBlock, FileName, FileRule, Harm, History, Inode, IoKind, Kind,
+    Loss, Mark, OldTrace, Op, OpEnd, OpOutcome, Phase, Position, Rot, Sectors, Survivors,
+    SyncScope, TimedEvent, Violation,
 };
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -130,6 +130,7 @@ convert! {
     [] u32 => u32: |live| *live, |stored| stored;
     [] u64 => u64: |live| *live, |stored| stored;
     [] usize => usize: |live| *live, |stored| stored;
+    [] BTreeSet<String> => BTreeSet<String>: |live| live.clone(), |stored| stored;
     [] String => String: |live| live.clone(), |stored| stored;
     [] Range<u64> => Range<u64>: |live| live.clone(), |stored| stored;
     [T: Stored] Box<T> => Box<T::Live>: |live| T::of(live).into(), |stored| (*stored).into_live().into();
@@ -173,12 +174,18 @@ stored! {
     struct HistoryV1 => History {
         start: BTreeMap<String, String>, ops: Vec<OpV1>, lags: bool = reported_by_guest,
         #[serde(default, skip_serializing_if = "Option::is_none")] file_rule: Option<FileRuleV1>,
+        #[serde(default, skip_serializing_if = "Option::is_none")] command: Option<Arc<CommandFactsV1>>,
         #[serde(default = "yes", skip_serializing_if = "is_true")] by_key: bool = is_ordered_by_key
     }
     struct OpV1 => Op {
         client: String, writes: BTreeMap<String, Option<String>>, tried: PositionV1,
         end: Option<OpEndV1>,
-        #[serde(default, skip_serializing_if = "Option::is_none")] read_at: Option<PositionV1>
+        #[serde(default, skip_serializing_if = "Option::is_none")] read_at: Option<PositionV1>,
+        #[serde(default, skip_serializing_if = "Option::is_none")] saved_at: Option<PositionV1>
+    }
+    struct CommandFactsV1 => CommandFacts {
+        first_reads: BTreeMap<String, PositionV1>, last_writes: BTreeMap<String, PositionV1>,
+        usual_errors: Option<BTreeSet<String>>
     }
     struct OpEndV1 => OpEnd { at: PositionV1, outcome: OpOutcomeV1 }
 

@@ -1,12 +1,12 @@
 //! The kernel and the root of a finding. They are large and seldom change, so the cache keeps
 //! both directions: what they compress to, and what a finding's parts unpack to.
 //!
-//! A root that was a folder is stored as a tar, and so are the files that were used of a host root.
+//! A root that was a folder is stored as a tar, and so are the served files that were used.
 //! A replay makes an image of each tar, and so needs nothing of the host that it came from.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Seek};
+use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -14,6 +14,7 @@ use crashfarm_image::{Cache, Kernel, Key, RootImage};
 
 use super::manifest::GuestParts;
 use super::part::Part;
+use super::private::{self, NamedFile};
 use super::source::FindingSource;
 
 const INDEX: &str = "parts.json";
@@ -30,16 +31,25 @@ pub fn pack(
     root: &[RootImage],
     shared: &Path,
 ) -> Result<GuestParts> {
-    let mut parts =
-        GuestParts { kernel: PartsByName::new(), root_tars: Vec::new(), root: Vec::new() };
+    let mut parts = GuestParts {
+        kernel: PartsByName::new(),
+        root_tars: Vec::new(),
+        root: Vec::new(),
+        private: Vec::new(),
+    };
     if let Some(kernel) = kernel {
         parts.kernel = pack_once(cache, kernel.digest(), shared, |dir| {
             fs::read_dir(&kernel.dir)?.map(|entry| put_file(dir, &entry?.path())).collect()
         })?;
     }
     for layer in root {
-        if let Some(host) = &layer.host {
-            parts.root_tars.push(put_tar(cache, shared, |out| host.write_tar(out))?);
+        if let Some(served) = &layer.served {
+            let mut private = Vec::new();
+            parts
+                .root_tars
+                .push(put_tar(cache, shared, |out| served.write_tar(out).map(|it| private = it))?);
+            // One that has gone meanwhile is missing from a replay, like any other.
+            parts.private.extend(private.into_iter().flat_map(NamedFile::new));
         }
         let packed = pack_once(cache, &layer.digest, shared, |dir| {
             let named = match layer.is_folder() {
@@ -92,17 +102,19 @@ fn put_tar(
 ) -> Result<Part> {
     let tar = tempfile::tempfile_in(cache.dir())?;
     write(BufWriter::with_capacity(1 << 18, &tar))?;
-    Part::put(dir, |out| {
-        (&tar).rewind()?;
-        io::copy(&mut io::BufReader::with_capacity(1 << 18, &tar), out).map(drop)
-    })
+    Part::put_file(dir, &tar)
 }
 
-pub fn unpack(
-    cache: &Cache,
-    parts: &GuestParts,
-    source: &FindingSource,
-) -> Result<(Option<Kernel>, Vec<RootImage>)> {
+/// What a finding's guest starts from.
+pub struct Unpacked {
+    pub kernel: Option<Kernel>,
+    /// The lowest layer first.
+    pub root: Vec<RootImage>,
+    /// The host's paths of the private files that neither the finding nor this host has.
+    pub missing: Vec<String>,
+}
+
+pub fn unpack(cache: &Cache, parts: &GuestParts, source: &FindingSource) -> Result<Unpacked> {
     let layers = parts.root_tars.len() + parts.root.len();
     ensure!((1..=ROOT_LAYERS_MAX).contains(&layers), "its root has {layers} layers");
     let open_kernel = || Kernel::open(&unpack_files(cache, &parts.kernel, source)?);
@@ -115,9 +127,25 @@ pub fn unpack(
         .map(|part| crashfarm_image::image_of_tar(cache, &unpack_as(ROOT_TAR, part)?));
     let images = parts.root.iter().map(|part| {
         let path = unpack_as(ROOT, part)?;
-        Ok(RootImage { digest: Key::new().with_file(&path)?.hex(), path, host: None })
+        Ok(RootImage { digest: Key::new().with_file(&path)?.hex(), path, served: None })
     });
-    Ok((kernel, tars.chain(images).collect::<Result<_>>()?))
+    let (mut found, mut missing) = (Vec::new(), Vec::new());
+    for file in &parts.private {
+        match file.fetch(source, cache.dir())? {
+            Some(bytes) => found.push((file, bytes)),
+            None => missing.push(file.host_path.clone()),
+        }
+    }
+    // It lies lowest, since it does not know the modes of its folders.
+    let private = (!found.is_empty()).then(|| {
+        let key =
+            Key::new().with(serde_json::to_vec(&Vec::from_iter(found.iter().map(|it| it.0)))?);
+        let write =
+            |dir: &Path| Ok(private::write_tar(found, File::create_new(dir.join(ROOT_TAR))?)?);
+        crashfarm_image::image_of_tar(cache, &cache.entry("unpacked", &key, write)?.join(ROOT_TAR))
+    });
+    let root = private.into_iter().chain(tars).chain(images).collect::<Result<_>>()?;
+    Ok(Unpacked { kernel, root, missing })
 }
 
 /// Unpacks files into the cache. The key is made of the hashes that unpacking checks, so one

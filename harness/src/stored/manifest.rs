@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::format::{ChecksV1, ConditionsV1, CrashStateV1, PhaseV1, Stored as _, ViolationV1};
 use super::part::Part;
+use super::private::NamedFile;
 use super::source::FindingSource;
 use crate::atomic_file::write_atomically;
 use crate::machine::MachineKind;
@@ -88,6 +89,9 @@ pub(super) struct GuestParts {
     pub root_tars: Vec<Part>,
     /// The layers of the root that are ext4 images, the lowest first.
     pub root: Vec<Part>,
+    /// The files that were read and that only their owner may read. Their parts are not stored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub private: Vec<NamedFile>,
 }
 
 /// The outer object of finding.json. It is the same in every format, so that any release can tell a
@@ -156,7 +160,7 @@ impl Manifest {
     }
 
     pub fn write(&self, dir: &Path) -> Result<()> {
-        let finding = serde_json::to_value(self)?;
+        let finding = crate::secrets::mask_json(serde_json::to_value(self)?);
         let envelope = Envelope { format: FORMAT, checksum: checksum(&finding), finding };
         write_atomically(&dir.join(MANIFEST), |out| {
             serde_json::to_writer_pretty(&mut *out, &envelope)?;

@@ -6,8 +6,9 @@
 //! RESULTS/findings/shared/HASH.zst        the parts of all findings, each stored once
 //! ```
 //!
-//! A finding is someone else's file. Nothing in it is used as a host path or run on the host, and
-//! every byte is checked against the manifest before it is believed.
+//! A finding is someone else's file. Nothing in it is run on the host, and every byte is checked against
+//! the manifest before it is believed. Its only host paths are those of private files, which are used
+//! only if they have the hash that it names.
 
 mod archive;
 mod before_cut;
@@ -20,14 +21,16 @@ mod manifest;
 pub mod notes;
 mod open;
 mod part;
+mod private;
 mod source;
 mod sparse;
 mod tree_tar;
 
 pub use archive::TOP;
 pub use before_cut::{EventsBeforeCut, Moment, WriteFate};
-pub use folder::{FINDINGS, copy, create, is_complete, remove_unused_shared};
+pub use folder::{Contents, FINDINGS, copy, create, is_complete, remove_unused_shared};
 pub use format::{MarkV1, PhaseV1, Stored};
+pub use guest::Unpacked;
 pub use manifest::{FailingState, MANIFEST, Manifest};
 pub use open::StoredFinding;
 

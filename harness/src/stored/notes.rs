@@ -8,8 +8,9 @@ use serde_json::Value;
 
 use super::before_cut::EventsBeforeCut;
 use super::manifest::{FailingState, Manifest};
-use crate::atomic_file::{replace_file, write_atomically};
+use crate::atomic_file::write_atomically;
 use crate::scenario::Scenario;
+use crate::secrets;
 
 pub const SCENARIO: &str = "scenario.yaml";
 pub const EXPLANATION: &str = "explanation.txt";
@@ -20,7 +21,8 @@ pub const BEFORE_CUT: &str = "close-up.json";
 pub const ALL: [&str; 6] = [SCENARIO, EXPLANATION, DIFF, TARGET_LOG, KERNEL_LOG, BEFORE_CUT];
 
 fn write(dir: &Path, name: &str, text: &str) -> Result<()> {
-    replace_file(&dir.join(name), text::printable(text).as_bytes())
+    let text = text::printable(&secrets::mask(text));
+    write_atomically(&dir.join(name), |out| Ok(out.write_all(text.as_bytes())?))
 }
 
 /// Writes what a guest showed for the finding's smallest failing state.
@@ -38,15 +40,16 @@ pub fn write_explanation(
     explanation: &str,
 ) -> Result<()> {
     let FailingState { state, violation } = manifest.failing_state();
-    let events =
+    let mut events =
         EventsBeforeCut::new(&manifest.scenario, &case.with_state(state.clone()), violation);
-    write(dir, BEFORE_CUT, &serde_json::to_string(&events)?)?;
+    events.calls = secrets::mask_fields(events.calls);
+    write_atomically(&dir.join(BEFORE_CUT), |out| Ok(serde_json::to_writer(out, &events)?))?;
     write(dir, EXPLANATION, explanation)
 }
 
 /// Writes the scenario as a file that `crashfarm run` takes. It is JSON, which is valid YAML.
 pub fn write_scenario(dir: &Path, scenario: &Scenario) -> Result<()> {
-    let mut json = serde_json::to_value(scenario)?;
+    let mut json = secrets::mask_json(serde_json::to_value(scenario)?);
     if !scenario.volumes.contains_key("data") {
         json["volumes"]["data"] = Value::Null;
     }

@@ -2,23 +2,26 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Seek};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use crashfarm_core::posix::CallRecording;
 use crashfarm_core::{CrashCase, DiskRecording, History, Payloads, Recording, Volumes, text};
-use crashfarm_image::{Cache, Kernel, RootImage};
+use crashfarm_image::Cache;
 
 use super::format::{HistoryV1, Stored as _, TimedEventV1};
+use super::guest::Unpacked;
 use super::manifest::{FailingState, MANIFEST, Manifest};
 use super::source::FindingSource;
 use super::{SHARED, archive, check, guest, notes, sparse, tree_tar};
+use crate::atomic_file::make_private_folder;
 use crate::disk::{PayloadFile, image_file, tree_file};
-use crate::scenario;
 use crate::settings::Volume;
 use crate::yaml::Size;
+use crate::{scenario, secrets};
 
 const LOG_BYTES_MAX: u64 = 4 << 20;
 
@@ -46,7 +49,11 @@ impl StoredFinding {
                 bytes.div_ceil(1 << 20)
             );
             scenario::check_stored(&manifest.scenario)?;
-            let history = manifest.recording.history.get_json(&source).map(HistoryV1::into_live);
+            manifest.scenario.admit_credentials();
+            // Only a guest needs them, and `guest` says which are missing.
+            manifest.scenario.secrets.iter().for_each(|name| drop(secrets::admit(name)));
+            let history =
+                manifest.recording.history.get_json(&source, scratch).map(HistoryV1::into_live);
             let stored = StoredFinding {
                 history: Arc::new(history.context("reading its history")?),
                 recording: read_recording(&manifest, &source, scratch)?,
@@ -94,13 +101,14 @@ impl StoredFinding {
     }
 
     /// Unpacks the root that the run used, and its kernel if it had one.
-    pub fn guest(&self, cache: &Cache) -> Result<(Option<Kernel>, Vec<RootImage>)> {
+    pub fn guest(&self, cache: &Cache) -> Result<Unpacked> {
         let path = self.path.display();
         ensure!(
             self.has_guest(),
             "the finding {path} lacks its kernel or its root image, so no guest can boot; \
              `explain` and `export` work without them"
         );
+        self.manifest.scenario.secrets.iter().try_for_each(|name| secrets::admit(name))?;
         guest::unpack(cache, &self.manifest.guest, &self.source)
             .with_context(|| format!("cannot open the finding {path}"))
     }
@@ -116,7 +124,8 @@ impl StoredFinding {
     }
 
     /// Packs it into a new file. Every part is checked first, so that damage is not passed on.
-    pub fn export(&self, file: &Path, with_guest: bool) -> Result<()> {
+    /// With `private`, which is a scratch folder, its private files go in too.
+    pub fn export(&self, file: &Path, with_guest: bool, private: Option<&Path>) -> Result<()> {
         ensure!(fs::symlink_metadata(file).is_err(), "{} already exists", file.display());
         let mut members = Vec::new();
         for name in [MANIFEST].into_iter().chain(notes::ALL) {
@@ -133,7 +142,29 @@ impl StoredFinding {
                 self.source.part(&part.file_name())?.context("a part was removed meanwhile")?;
             members.push((format!("{SHARED}/{}", part.file_name()), content));
         }
+        for (scratch, named) in private
+            .iter()
+            .flat_map(|it| self.manifest.guest.private.iter().map(move |file| (it, file)))
+        {
+            let missing = || {
+                format!(
+                    "the private file {} is missing or has changed",
+                    text::one_line(&named.host_path)
+                )
+            };
+            let bytes = named.fetch(&self.source, scratch)?.with_context(missing)?;
+            let mut packed = tempfile::tempfile_in(scratch)?;
+            zstd::stream::copy_encode(bytes, &mut packed, 0)?;
+            let length = packed.stream_position()?;
+            packed.rewind()?;
+            members.push((format!("{SHARED}/{}", named.content.file_name()), packed.take(length)));
+        }
         archive::write(file, members)
+    }
+
+    /// The host's paths of the private files that it only names.
+    pub fn private_files(&self) -> Vec<&str> {
+        self.manifest.guest.private.iter().map(|file| &*file.host_path).collect()
     }
 
     /// Writes each crashed volume to `dir`: a disk as a sparse `NAME.img`, and a posix volume as a
@@ -146,11 +177,12 @@ impl StoredFinding {
         for path in &paths {
             ensure!(fs::symlink_metadata(path).is_err(), "{} already exists", path.display());
         }
-        fs::create_dir_all(dir).with_context(|| format!("making {}", dir.display()))?;
+        make_private_folder(dir)?;
         let volumes = self.recording.volumes_in(&failing_state.state)?;
         for (index, path) in paths.iter().enumerate() {
             let failed = || format!("writing {}", path.display());
-            let file = File::create_new(path).with_context(failed)?;
+            let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+            let file = file.with_context(failed)?;
             let saved = match &volumes {
                 Volumes::Disks(images) => image_file::save(&images[index], &file),
                 Volumes::Trees(trees) => tree_tar::write(&trees[index], &file),
@@ -169,7 +201,7 @@ fn read_recording(
 ) -> Result<Recording> {
     let (parts, volumes) = (&manifest.recording, &manifest.scenario.volumes);
     let entries: Vec<TimedEventV1> =
-        parts.timeline.get_json(source).context("reading its timeline")?;
+        parts.timeline.get_json(source, scratch).context("reading its timeline")?;
     let entries = entries.into_live();
     check::timeline(&entries, parts.payloads.bytes)?;
     let payloads = tempfile::tempfile_in(scratch)?;

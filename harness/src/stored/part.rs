@@ -1,7 +1,7 @@
 //! The large pieces of a finding: compressed, and named by the hash of what they hold.
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::hashed::Hashed;
 use super::source::FindingSource;
 use crate::atomic_file::write_atomically;
+use crate::secrets;
 
 /// A fast level, since every run that finds something waits for it.
 const ZSTD_LEVEL: i32 = 1;
@@ -59,9 +60,32 @@ impl Part {
         Ok(part)
     }
 
-    pub fn put_json(dir: &Path, value: &(impl Serialize + ?Sized)) -> Result<Part> {
-        let json = serde_json::to_vec(value)?;
-        Part::put(dir, |out| out.write_all(&json))
+    /// Like `put`, with a stand-in for each secret.
+    pub fn put_disguised(
+        dir: &Path,
+        content: impl Fn(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<Part> {
+        if !secrets::are_any() {
+            return Part::put(dir, content);
+        }
+        let mut file = tempfile::tempfile_in(dir)?;
+        content(&mut file)?;
+        Part::put_file(dir, &file)
+    }
+
+    /// Stores a scratch file, in which each secret is overwritten first.
+    pub fn put_file(dir: &Path, file: &fs::File) -> Result<Part> {
+        secrets::disguise(file)?;
+        Part::put(dir, |out| {
+            let mut file = file;
+            file.rewind()?;
+            io::copy(&mut io::BufReader::with_capacity(1 << 18, file), out).map(drop)
+        })
+    }
+
+    /// The part that would hold these bytes.
+    pub fn naming(bytes: impl Read) -> io::Result<Part> {
+        Ok(Part::of(blake3::Hasher::new().update_reader(bytes)?))
     }
 
     fn of(hasher: &blake3::Hasher) -> Part {
@@ -106,18 +130,24 @@ impl Part {
         value
     }
 
-    pub fn get_json<T: DeserializeOwned>(&self, source: &FindingSource) -> Result<T> {
+    pub fn get_json<T: DeserializeOwned>(
+        &self,
+        source: &FindingSource,
+        scratch: &Path,
+    ) -> Result<T> {
         ensure!(self.bytes <= JSON_BYTES_MAX, "it is too long to hold in memory");
-        let mut json = Vec::new();
-        self.get(source, |content| Ok(content.read_to_end(&mut json)?))?;
+        let (mut file, mut json) = (tempfile::tempfile_in(scratch)?, Vec::new());
+        self.get_into(source, &file)?;
+        file.rewind().and_then(|()| file.read_to_end(&mut json))?;
         serde_json::from_slice(&json)
             .context("this crashfarm does not understand it; a newer one may have written it")
     }
 
+    /// Writes the content to an empty file, with each secret that is known back in its place.
     pub fn get_into(&self, source: &FindingSource, file: &fs::File) -> Result<()> {
         let mut out = io::BufWriter::with_capacity(1 << 18, file);
         self.get(source, |content| Ok(io::copy(content, &mut out)?))?;
-        Ok(out.flush()?)
+        Ok(out.flush().and_then(|()| secrets::restore(file))?)
     }
 
     pub fn verify(&self, source: &FindingSource) -> Result<()> {

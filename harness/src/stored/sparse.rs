@@ -9,10 +9,21 @@ use anyhow::{Result, ensure};
 use crashfarm_core::Image;
 
 use crate::disk::image_file;
+use crate::secrets;
 
 /// Every volume's size is a multiple of this.
 const BLOCK_BYTES: usize = 4096;
 const BUFFER_BYTES: usize = 1 << 18;
+
+/// The same disk, with a stand-in for each secret.
+pub fn disguised(image: Image, scratch: &Path) -> io::Result<Image> {
+    if !secrets::are_any() {
+        return Ok(image);
+    }
+    let file = tempfile::tempfile_in(scratch)?;
+    image_file::save(&image, &file).and_then(|()| secrets::disguise(&file))?;
+    image_file::open(file)
+}
 
 pub fn write(image: &Image, out: &mut dyn Write) -> io::Result<()> {
     let mut out = BufWriter::with_capacity(BUFFER_BYTES, out);
@@ -43,5 +54,6 @@ pub fn read(stream: &mut dyn Read, size_bytes: u64, scratch: &Path) -> Result<Im
         );
         file.write_all_at(&block, offset)?;
     }
+    secrets::restore(&file)?;
     Ok(image_file::open(file)?)
 }

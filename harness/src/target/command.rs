@@ -173,8 +173,10 @@ fn await_ready(session: &Session, server: &Process, ready: &Spawn) -> Result<()>
         }
         if deadline.has_passed() {
             return Err(match server.wait(Duration::ZERO)? {
-                Some(exit) => exited_early(session, exit),
-                None => {
+                Some(exit) if !exit.is_success() || session.processes()?.is_empty() => {
+                    exited_early(session, exit)
+                }
+                _ => {
                     // The deadline may have cut the last try short, before it could say why.
                     let answer = earlier.filter(|_| answer.exit.is_none()).unwrap_or(answer);
                     let said = answer.last_output();
@@ -264,8 +266,12 @@ impl Target for Commands {
 
     fn check_alive(&self, session: &Session, running: &Running) -> Result<()> {
         let check = |member, server| match (is_daemon(session, server)?, &self.config.ready) {
-            // A server that has put itself in the background can only be asked.
+            // A server that has put itself in the background can only be asked, or looked for.
             (true, Some(ready)) => run(session, member, "ready", ready).map(drop),
+            (true, None) if session.processes()?.is_empty() => {
+                let summary = "the server went to the background, and is gone";
+                Err(TargetFailure::new(Symptom::ExitedEarly, summary, session.log_tail()).into())
+            }
             _ => Ok(()),
         };
         let mut servers = self.members.iter().zip(&running.servers);

@@ -1,15 +1,19 @@
 //! The files of a folder that one command changes. This is the target of `crashfarm check`.
 
+use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use crashfarm_agent::protocol::{Answer, Request, Spawn};
 use crashfarm_core::posix::{Body, Tree};
 use crashfarm_core::{
-    Dump, FOLDER_VALUE, FileRule, Promise, SPECIAL_VALUE, file_value, link_value, text,
+    Dump, FOLDER_VALUE, FileRule, Inode, Promise, SPECIAL_VALUE, Source, file_value, link_value,
+    text,
 };
 use crashfarm_image::RootSpec;
 use globset::{GlobBuilder, GlobSet};
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -94,6 +98,11 @@ impl TargetConfig for FilesConfig {
         })
     }
 
+    fn sole_judge(&self, promise: Promise) -> Option<&'static str> {
+        let verify = self.verify.as_ref().filter(|_| promise != Promise::Durable);
+        self.dump.as_ref().map(|_| "--dump").or(verify.map(|_| "--verify"))
+    }
+
     fn runs_programs(&self) -> bool {
         self.dump.is_some() || self.verify.is_some()
     }
@@ -106,6 +115,8 @@ impl TargetConfig for FilesConfig {
             shell: Shell::of_user(common),
             ignored,
             needs_values,
+            has_copy: common.volumes.values().any(|it| it.copy_of.is_some()),
+            first_values: Mutex::default(),
         })
     }
 }
@@ -116,6 +127,10 @@ struct Files {
     ignored: GlobSet,
     /// Whether anything is judged by the files' contents.
     needs_values: bool,
+    /// Whether the volume is a copy of a folder of the host.
+    has_copy: bool,
+    /// The values of the files that are still as they are in that folder, by their inodes and sizes.
+    first_values: Mutex<HashMap<(Inode, u64), String>>,
 }
 
 impl Files {
@@ -123,11 +138,25 @@ impl Files {
         Ok(session.run(self.shell.command(text), session.timeouts.check.0)?.or_failure(name)?)
     }
 
+    /// A file that no call has written is read only once. It may be one that the host goes on writing.
+    fn value_of(&self, tree: &Tree, inode: Inode, size: u64) -> Result<String> {
+        let read = || file_value(tree.reader(inode), size);
+        let is_of_start =
+            |it: Source<'_>| it.bytes == (0..size) && Arc::ptr_eq(it.store, &tree.stores()[0]);
+        if !self.has_copy || !tree.sources(inode).next().is_some_and(is_of_start) {
+            return Ok(read()?);
+        }
+        let known = self.first_values.lock().get(&(inode, size)).cloned();
+        let value = known
+            .unwrap_or_else(|| read().unwrap_or_else(|_| format!("file {} as it was", inode.0)));
+        Ok(self.first_values.lock().entry((inode, size)).or_insert(value).clone())
+    }
+
     fn values_in(&self, tree: &Tree) -> Result<Dump> {
         let judged = tree.walk().skip(1).filter(|(path, _)| !self.ignored.is_match(path));
         let values = judged.map(|(path, inode)| {
             let value = match &tree.node(inode).body {
-                Body::File(content) => file_value(tree.reader(inode), content.size())?,
+                Body::File(content) => self.value_of(tree, inode, content.size())?,
                 Body::Folder(_) => FOLDER_VALUE.to_owned(),
                 Body::Link(target) => link_value(target),
                 Body::Special => SPECIAL_VALUE.to_owned(),
@@ -147,9 +176,11 @@ impl Target for Files {
         Ok(Running::default())
     }
 
-    fn dump(&self, session: &Session, _: &mut Running) -> Result<Option<Dump>> {
+    fn dump(&self, session: &Session, running: &mut Running) -> Result<Option<Dump>> {
         if let Some(dump) = &self.config.dump {
-            let output = self.run(session, "--dump", dump)?.stdout;
+            let finished = self.run(session, "--dump", dump)?;
+            running.last_dump.stderr = finished.stderr();
+            let output = finished.stdout;
             let value = file_value(&output[..], output.len() as u64)?;
             let last_line = text::last_lines(&text::decode(&output), 1);
             let value = if last_line.is_empty() {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use crashfarm_agent::protocol::Spawn;
-use crashfarm_core::{Dump, FileRule};
+use crashfarm_core::{Dump, FileRule, Promise};
 use crashfarm_image::RootSpec;
 
 use super::cluster::Member;
@@ -133,6 +133,11 @@ pub trait TargetConfig: Send + Sync {
 
     /// What must hold of a command's files, if it allows [`Access::Files`].
     fn file_rule(&self) -> Option<FileRule> {
+        None
+    }
+
+    /// The flag of the user's command that alone judges a command's files, if one does.
+    fn sole_judge(&self, _: Promise) -> Option<&'static str> {
         None
     }
 

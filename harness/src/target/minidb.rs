@@ -74,7 +74,7 @@ impl TargetConfig for MinidbConfig {
 
     fn install(&self, root: &mut RootSpec, crashfarm: &Path) -> Result<()> {
         if !root.files.iter().any(|(guest_path, _)| guest_path == Path::new(PROGRAM)) {
-            root.files.push((PROGRAM.into(), crashfarm.to_owned()));
+            root.installed.push((PROGRAM.into(), crashfarm.to_owned()));
         }
         Ok(())
     }

@@ -1,19 +1,18 @@
 //! The causes of findings on posix volumes, where a state is a list of lost calls.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use crashfarm_core::{
-    CauseSearch, CrashCase, Explained, FailingCase, Finding, FoundCause, Kind, Needs,
-    StateOfFinding, UnflushedPolicy,
+    CauseSearch, CrashCase, Explained, FailingCase, Finding, FoundCause, Kind, Needs, Recording,
+    RunResults, StateOfFinding, UnflushedPolicy,
 };
 
 use super::inquiry::Inquiry;
-use crate::engine::Boot;
+use crate::engine::{self, Boot, Variation};
 use crate::settings::CrashBy;
 use crate::target::Access;
 
-/// Besides the first of each finding, this many of a run's failing states are traced to a cause.
-const FURTHER_EXAMPLES_MAX: usize = 16;
 /// The fixes are tried on as many states as the run had, within these bounds.
 const TRIAL_STATES: std::ops::RangeInclusive<u64> = 20..=60;
 const STRICT_RULE: &str = "fsync(2) allows this loss. Linux's own filesystems hide it: there, the \
@@ -45,7 +44,28 @@ impl Inquiry<'_> {
         explained.collect()
     }
 
-    /// Traces the first failing states of the findings to their causes.
+    /// A recording with another seed, in which the program makes up other names.
+    fn record_again(&self) -> Option<Recording> {
+        let mut scenario = self.prepared.scenario.clone();
+        (scenario.crash.states, scenario.crash.write_after) = (1, false);
+        let is_enough = |results: &RunResults| results.recorded.is_some();
+        let variation = Variation {
+            root: Some(&self.prepared.root),
+            is_enough: Some(&is_enough),
+            ..Variation::default()
+        };
+        let seed = self.seed.derive("names");
+        let outcome = engine::run_varied(
+            self.prepared.engine,
+            (&scenario, variation),
+            seed,
+            &self.limits,
+            &|_| {},
+        );
+        outcome.results.recorded.map(|case| case.recording)
+    }
+
+    /// Traces the failing states of the findings to their causes.
     pub fn trace(&self, alike: &[Finding]) -> Vec<Traced> {
         let scenario = self.prepared.scenario;
         let findings = alike.iter().enumerate().filter(|(_, it)| it.violation.kind != Kind::Hang);
@@ -56,7 +76,7 @@ impl Inquiry<'_> {
         }
         examples.sort_by_key(|(turn, ..)| *turn);
         let leading = examples.partition_point(|(turn, ..)| *turn == 0);
-        examples.truncate(leading + FURTHER_EXAMPLES_MAX);
+        let other = self.traces_until.and_then(|_| self.record_again());
 
         let is_command = scenario.workload.access() == Access::Files;
         let search = CauseSearch {
@@ -71,6 +91,8 @@ impl Inquiry<'_> {
             are_names_given: is_command,
             roots: &scenario.shown_roots(),
             ack: if is_command { "the command's exit" } else { "the ack" },
+            other_recording: other.as_ref().and_then(Recording::as_posix).map(|it| &**it),
+            has_time: &|| Some(Instant::now()) < self.traces_until,
         };
         let lab = &mut |case: &CrashCase| {
             let checked = (!self.is_over()).then(|| self.prepared.check_state(case, Boot::Warm));

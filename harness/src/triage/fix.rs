@@ -39,7 +39,8 @@ impl Fix {
             Some(_) => amended.target.install(&mut spec, crashfarm)?,
             None => {}
         }
-        let has_files = !spec.programs.is_empty() || !spec.files.is_empty();
+        let has_files =
+            !spec.programs.is_empty() || !spec.files.is_empty() || !spec.installed.is_empty();
         Ok(Fix {
             layer: has_files.then(|| crashfarm_image::root_image(cache, &spec)).transpose()?,
             // The history is that of the stored workload, and the dump must match it.

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use crashfarm_core::text::count;
 use crashfarm_core::{
-    CauseKind, CrashCase, Diagnosis, Effect, FailingCase, Finding, FoundCause, Kind, Needs, Reason,
-    RunResults, Seed, cause_signature, regroup, signature,
+    CauseKind, CrashCase, Diagnosis, Effect, Expect, FailingCase, Finding, FoundCause, Kind, Needs,
+    Reason, RunResults, Seed, cause_signature, regroup, signature,
 };
 
 use crate::engine::{
@@ -18,6 +19,10 @@ const BUDGET: Duration = Duration::from_secs(180);
 /// A slow target or a busy host gets this many times as long as its run took, if that is more.
 const BUDGET_PER_RUN_TIME: u32 = 4;
 
+/// Unless a finding may be excused, states are traced beyond the first causes only for this long, or
+/// for as long as the run took.
+const TRACING_TIME: Duration = Duration::from_secs(10);
+
 /// The experiments on the findings of one run.
 pub(super) struct Inquiry<'a> {
     pub prepared: &'a PreparedScenario<'a>,
@@ -28,6 +33,10 @@ pub(super) struct Inquiry<'a> {
     pub is_fault_blamed: bool,
     /// Whether the scenario comes from a stored finding, so that none of its host paths may be used.
     pub is_stored: bool,
+    /// Until when every failing state is traced to its cause. `None` if no gate will ever ask.
+    pub traces_until: Option<Instant>,
+    /// How many states the run has checked.
+    pub checked: u64,
 }
 
 /// Regroups a run's findings by cause, and has a guest confirm those that none has shown yet.
@@ -41,22 +50,26 @@ pub fn find_causes(
 ) {
     let RunOutcome { scenario, results, .. } = outcome;
     let began = Instant::now();
+    let time = shrink.unwrap_or_default().max(outcome.total_time * BUDGET_PER_RUN_TIME);
+    let limits = within(limits, time);
+    let tracing_time = match engine.options.with_known_findings.contains(&scenario.name) {
+        true => limits.time_left(),
+        false => shrink.unwrap_or_default().max(outcome.total_time).max(TRACING_TIME),
+    };
     let inquiry = Inquiry {
         prepared: &PreparedScenario::new(engine, scenario, outcome.root.clone(), &limits.cancel),
         seed: outcome.seed,
-        limits: within(
-            limits,
-            shrink.unwrap_or_default().max(outcome.total_time * BUDGET_PER_RUN_TIME),
-        ),
+        limits: limits.clone(),
         observer,
         is_fault_blamed: results.faults.iter().any(|it| it.effect == Some(Effect::LostData)),
         is_stored: false,
+        traces_until: began.checked_add(tracing_time).filter(|_| scenario.expect == Expect::Pass),
+        checked: results.states.len() as u64,
     };
     // The cause of a finding of bit rot is known from the start.
     if !results.findings.iter().all(Finding::is_proven) && shrink != Some(Duration::ZERO) {
-        let checked = results.states.len() as u64;
         // If this fails, the findings stay as they were found.
-        match catch_panic(|| Ok(inquiry.regroup(results.findings.clone(), checked))) {
+        match catch_panic(|| Ok(inquiry.regroup(results.findings.clone()))) {
             Ok((findings, notes)) => {
                 results.findings = findings;
                 notes.into_iter().for_each(|note| results.add_note(note));
@@ -64,8 +77,14 @@ pub fn find_causes(
             Err(error) => results.add_note(format!("no cause could be looked for: {error:#}")),
         }
         if inquiry.is_over() {
-            results.are_causes_unfinished = true;
             results.add_note("the time for finding causes ran out, so there may be more".into());
+        }
+        let untraced: u64 = results.findings.iter().map(|it| it.untraced).sum();
+        if untraced > 0 && inquiry.traces_until.is_some() {
+            results.add_note(format!(
+        "the counts include {} that only look like the others, and were not traced to a cause",
+        count(untraced, "state")
+    ));
         }
     }
     confirm_in_guest(inquiry.prepared, results);
@@ -105,13 +124,13 @@ pub(super) fn within(limits: &RunLimits, time: Duration) -> RunLimits {
 
 impl Inquiry<'_> {
     /// Returns the findings, each with a diagnosis, and notes for the run.
-    pub fn regroup(&self, mut alike: Vec<Finding>, checked: u64) -> (Vec<Finding>, Vec<String>) {
+    pub fn regroup(&self, mut alike: Vec<Finding>) -> (Vec<Finding>, Vec<String>) {
         (self.observer)(Progress::Doing("looking for the cause"));
         let (causes, notes) = match self.prepared.scenario.is_posix() {
             true => (self.explain_calls(&alike), Vec::new()),
             false => self.explain_disks(&mut alike),
         };
-        let mut findings = regroup(alike, causes, checked);
+        let mut findings = regroup(alike, causes, self.checked);
         for finding in findings.iter_mut().filter(|finding| finding.diagnosis.is_none()) {
             finding.diagnosis = Some(Diagnosis::unknown(match finding.violation.kind {
                 Kind::Hang => "Each experiment on a hang would take a whole timeout.",
@@ -139,6 +158,7 @@ impl Inquiry<'_> {
         let (scenario, Diagnosis { cause, text, .. }) = (self.prepared.scenario, &found.diagnosis);
         if cause.proven {
             finding.signature = cause_signature(&scenario.name, cause.kind, &found.family);
+            finding.sites = found.sites.clone();
         }
         if (cause.kind, found.diagnosis.needs) == (CauseKind::Unknown, Some(Needs::Kill)) {
             let why = "It shows even when the crash loses nothing, so no fsync can help. Look at \

@@ -1,10 +1,9 @@
 //! Tying the violations of a real filesystem to the causes that the scenario's twin has shown.
 //!
-//! A state belongs to a cause at once if no other could explain it, and that one has shown the same
-//! kind of violation. So it does if the twin is safe with that cause mended, and the state needs no
-//! torn write, which is what the twin cannot show. Otherwise the scenario is recorded again on its
-//! own filesystem, while the guest makes the missing syncs: first all of them, and then all but
-//! those of one cause.
+//! The scenario is recorded again on its own filesystem, while the guest makes the missing syncs: first
+//! all of them, and then all but those of one cause. A state belongs to a cause if its violation then
+//! comes and goes with that sync. Where no sync can help, it must need no torn write that the twin
+//! lacks. A state that only looks like the one cause that could explain it counts as untraced.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +15,7 @@ use crashfarm_core::{
 
 use super::calls::Traced;
 use super::inquiry::Inquiry;
-use super::twin::{is_creation, is_small_valued, narrowed};
+use super::twin::{examples, is_creation, is_small_valued, narrowed};
 use crate::engine::{self, Progress, Variation};
 use crate::settings::CrashBy;
 
@@ -41,6 +40,8 @@ struct Doubtful {
 #[derive(Default)]
 struct Tie {
     states: Vec<StateOfFinding>,
+    /// How many of those no experiment has tied to it.
+    untraced: u64,
     evidence: Option<&'static str>,
     /// What showed when every other cause was mended.
     alone: Option<Finding>,
@@ -66,11 +67,6 @@ fn could_explain(cause: &Traced, case: &CrashCase) -> bool {
         }
     };
     has_phase && (cause.found.diagnosis.needs != Some(Needs::Fault) || case.follows_fault())
-}
-
-/// Whether each finding has shown without large values, which are slow to record in a guest.
-fn show_with_small_values(findings: &[Finding]) -> bool {
-    findings.iter().all(|it| it.examples.iter().any(|(_, failing)| is_small_valued(&failing.case)))
 }
 
 fn can_be_mended(cause: &Traced) -> bool {
@@ -99,7 +95,10 @@ impl Inquiry<'_> {
         for (cause, tie) in causes.iter().zip(self.tie(causes, alike)) {
             match self.exhibit(&tie, alike) {
                 Some((finding, evidence)) => explained.push(Explained {
-                    finding: self.with_cause(finding, &cause.found, evidence),
+                    finding: Finding {
+                        untraced: tie.untraced,
+                        ..self.with_cause(finding, &cause.found, evidence)
+                    },
                     states: tie.states,
                 }),
                 None => unshown.push(cause),
@@ -145,7 +144,8 @@ impl Inquiry<'_> {
     /// Returns one tie for each cause.
     fn tie(&self, causes: &[Traced], alike: &[Finding]) -> Vec<Tie> {
         let mut ties: Vec<Tie> = causes.iter().map(|_| Tie::default()).collect();
-        let (mut doubtful, are_values_small) = (Vec::new(), show_with_small_values(alike));
+        let (mut doubtful, mut alone) = (Vec::new(), Vec::new());
+        let are_values_small = self.records_small_values(alike);
         for (index, finding) in alike.iter().enumerate() {
             for (number, failing) in &finding.examples {
                 let (state, kind) = ((index, *number), finding.violation.kind);
@@ -162,6 +162,7 @@ impl Inquiry<'_> {
                     none if none.is_empty() => {}
                     one if one.len() == 1 && self.fits(&causes[one[0]], failing) => {
                         ties[one[0]].add(state, ONLY_CAUSE);
+                        alone.push((one[0], failing));
                     }
                     // No recording with forced syncs will be like it.
                     _ if are_values_small && !is_small_valued(&failing.case) => {}
@@ -170,10 +171,41 @@ impl Inquiry<'_> {
             }
         }
         // Making its disks would run the host's mkfs with a stranger's options.
-        if !doubtful.is_empty() && !self.is_stored && causes.iter().any(can_be_mended) {
-            self.settle(&doubtful, causes, alike, &mut ties);
+        let is_gated = self.traces_until.is_some();
+        let is_wanted =
+            !doubtful.is_empty() || is_gated && alone.iter().any(|it| can_be_mended(&causes[it.0]));
+        let control =
+            (is_wanted && !self.is_stored && causes.iter().any(can_be_mended)).then(|| {
+                (self.observer)(Progress::Doing("recording again with the missing syncs"));
+                self.record_with_syncs(causes, None, alike, &BTreeSet::new())
+            });
+        let control = control.flatten();
+        for (index, FailingCase { case, violation }) in alone {
+            let cause = &causes[index];
+            let is_shown = match &control {
+                _ if !can_be_mended(cause) => {
+                    is_gated && (cause.found.is_tear() || self.fails_with_no_tear(case))
+                }
+                Some(left) => left.iter().all(|it| it.violation.kind != violation.kind),
+                None => false,
+            };
+            ties[index].untraced += u64::from(!is_shown);
+        }
+        if let Some(control) = control.filter(|_| !doubtful.is_empty()) {
+            self.settle(&doubtful, (causes, control), alike, &mut ties);
         }
         ties
+    }
+
+    /// Whether the recordings with forced syncs leave out large values, which are slow in a guest. A gate
+    /// needs them if any state had them.
+    fn records_small_values(&self, findings: &[Finding]) -> bool {
+        let has_small =
+            |it: &Finding| it.examples.iter().any(|(_, failing)| is_small_valued(&failing.case));
+        match self.traces_until {
+            Some(_) => examples(findings).all(is_small_valued),
+            None => findings.iter().all(has_small),
+        }
     }
 
     /// Whether the only cause that could explain a state needs no further experiment.
@@ -182,16 +214,14 @@ impl Inquiry<'_> {
             || cause.found.is_fix_safe && self.fails_with_no_tear(&failing.case)
     }
 
-    /// Returns `None` if a recording proves nothing.
+    /// `control` is what has shown with every cause mended.
     fn settle(
         &self,
         doubtful: &[Doubtful],
-        causes: &[Traced],
+        (causes, control): (&[Traced], Vec<Finding>),
         alike: &[Finding],
         ties: &mut [Tie],
-    ) -> Option<()> {
-        (self.observer)(Progress::Doing("recording again with the missing syncs"));
-        let control = self.record_with_syncs(causes, None, alike, &BTreeSet::new())?;
+    ) {
         let stubborn: BTreeSet<Kind> = control.iter().map(|it| it.violation.kind).collect();
         // With too many causes to list, what is left may be due to one that is not listed.
         for finding in control.into_iter().filter(|_| causes.len() < CAUSES_MAX) {
@@ -229,7 +259,6 @@ impl Inquiry<'_> {
                 likeliest.into_iter().for_each(|it| ties[it].states.push(state.state));
             }
         }
-        Some(())
     }
 
     /// Runs the scenario with every cause mended, or every cause `but` one. That run ends at the
@@ -253,7 +282,7 @@ impl Inquiry<'_> {
         };
         let variation = Variation {
             root: Some(&self.prepared.root),
-            has_only_small_values: show_with_small_values(alike),
+            has_only_small_values: self.records_small_values(alike),
             forced_syncs: &forced,
             is_enough: Some(&is_enough),
         };

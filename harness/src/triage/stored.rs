@@ -30,12 +30,14 @@ pub fn diagnose(prepared: &PreparedScenario<'_>, stored: &mut StoredFinding) -> 
         observer: &|_| {},
         is_fault_blamed: false,
         is_stored: true,
+        traces_until: None,
+        checked: 1,
     };
     let (symptom, failing) =
         (signature(&manifest.scenario.name, &violation), FailingCase { case, violation });
     let mut alike = Finding::new(symptom, failing.clone(), Logs::default());
     (alike.states, alike.examples) = ([1].into(), vec![(1, failing)]);
-    let (findings, _) = inquiry.regroup(vec![alike], 1);
+    let (findings, _) = inquiry.regroup(vec![alike]);
     let finding = findings.into_iter().find(|finding| finding.states.contains(&1))?;
     stored.manifest.diagnosis = finding.diagnosis.clone();
     let violation = finding.least_violation().clone();

@@ -12,7 +12,7 @@ use super::calls::Traced;
 use super::inquiry::Inquiry;
 use crate::engine::{self, PreparedScenario, RunLimits, Variation};
 use crate::scenario::Scenario;
-use crate::settings::{CrashBy, Filesystem, Volume};
+use crate::settings::CrashBy;
 use crate::workload::Length;
 
 /// The twin checks at least this many states, and ends once it has shown every kind of violation.
@@ -52,19 +52,7 @@ pub fn is_creation(phase: Phase) -> bool {
 }
 
 fn on_posix(scenario: &Scenario, findings: &[Finding], ordered_appends: bool) -> Scenario {
-    let mut twin = narrowed(scenario, findings);
-    twin.name += " on posix";
-    for volume in twin.volumes.values_mut() {
-        *volume = Volume {
-            fs: Filesystem::Posix,
-            size: volume.size,
-            copy_of: volume.copy_of.take(),
-            fsync_saves_name: true,
-            ordered_appends,
-            ..Volume::default()
-        };
-    }
-    twin.faults.retain(|fault| !fault.needs_held_calls());
+    let mut twin = narrowed(scenario, findings).on_posix(ordered_appends);
     twin.crash.states = STATES_MAX;
     // A power cut loses the page cache, whatever becomes of the disk's.
     twin.crash.unflushed = match scenario.crash.by {
@@ -106,6 +94,8 @@ impl Inquiry<'_> {
         let is_enough = |results: &RunResults| {
             let has_all = findings.iter().all(|finding| results.has_found(finding.violation.kind));
             let wanted = if has_all { STATES_MIN } else { STATES_WITH_VIOLATION_MAX };
+            // For a gate, a rare cause must have the chance that it had in the run.
+            let wanted = wanted.max(self.traces_until.map_or(0, |_| self.checked as usize));
             !results.findings.is_empty() && results.states.len() >= wanted
         };
         let variation = Variation {

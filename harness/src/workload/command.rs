@@ -1,14 +1,18 @@
 //! One command that changes files. It is one operation, and exiting with 0 is its ack.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
-use crashfarm_agent::protocol::Request;
-use crashfarm_core::OpOutcome;
+use anyhow::{Result, ensure};
+use crashfarm_agent::protocol::{Request, Spawn};
+use crashfarm_core::{OpOutcome, Reason, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::input::PipedInput;
 use super::interface::{Length, Workload, WorkloadContext};
+use crate::machine::Process;
 use crate::target::Access;
 use crate::yaml::{Cursor, Error};
 
@@ -20,7 +24,13 @@ pub struct OneCommand {
     /// Also run it with the disk filling up at each of its writes. Needs `fs: posix`.
     #[serde(default)]
     pub disk_full: bool,
+    /// What is piped into crashfarm, if the command is to get that.
+    #[serde(skip)]
+    pub input: Option<Arc<PipedInput>>,
 }
+
+/// How often to look whether the command's children have ended.
+const LOOK_PAUSE: Duration = Duration::from_millis(5);
 
 impl Workload for OneCommand {
     fn access(&self) -> Access {
@@ -47,7 +57,13 @@ impl Workload for OneCommand {
             .into_iter()
             .chain(self.run.iter().map(|it| &**it));
         let op = history.begin("the command", BTreeMap::new());
-        let finished = session.run(context.shell.program(argv), session.timeouts.op.0)?;
+        let (timeout, spawn) = (session.timeouts.op.0, context.shell.program(argv));
+        let (deadline, spawn) =
+            (session.deadline(timeout), Spawn { input: self.input.is_some(), ..spawn });
+        let feed =
+            |process: &Process| self.input.iter().for_each(|input| input.feed(process, timeout));
+        let finished = session.run_with(spawn, timeout, feed)?;
+        self.input.iter().try_for_each(|input| input.check_length())?;
         if finished.exit.is_some() {
             history
                 .end(op, if finished.is_success() { OpOutcome::Acked } else { OpOutcome::Failed });
@@ -56,6 +72,20 @@ impl Workload for OneCommand {
             history.record_refusal(finished.ending());
         }
         context.scheduler.count_one();
+        // What its children do after it has ended is its work too.
+        while finished.exit.is_some()
+            && let children @ [_, ..] = &session.processes()?[..]
+        {
+            ensure!(
+                !deadline.has_passed(),
+                Reason::CommandFailed(format!(
+                    "left {} running, which did not end within {}\nstop it as part of the command, or raise --timeout",
+                    text::list(children),
+                    session.timeouts.op
+                ))
+            );
+            std::thread::sleep(LOOK_PAUSE);
+        }
         session.call("ending the command", Request::KillAll).map(drop)
     }
 }

@@ -10,6 +10,7 @@ mod client;
 mod command;
 mod ddl;
 mod http;
+mod input;
 mod interface;
 mod keyed;
 mod load;
@@ -25,6 +26,7 @@ mod values;
 mod visit;
 
 pub use command::OneCommand;
+pub use input::PipedInput;
 pub use interface::{Length, OPS_MAX, Workload, WorkloadContext};
 pub use recorder::{HistoryRecorder, Remarks};
 pub use scheduler::OpScheduler;

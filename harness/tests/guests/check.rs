@@ -62,10 +62,10 @@ fn sed_needs_a_power_cut() {
 }
 
 #[test]
-fn a_file_that_is_moved_aside_is_blamed_by_its_own_name() {
-    let watched = Watched::new(CONF);
-    let ran = watched.check(&[], "echo new > t; sync t; mv conf backup; mv t conf");
-    assert_finds(&ran, "kill", "not-atomic", "conf");
+fn a_file_that_is_moved_aside_counts_only_with_atomic_and_is_blamed_by_its_own_name() {
+    let (watched, aside) = (Watched::new(CONF), "echo new > t; sync t; mv conf backup; mv t conf");
+    watched.check(&[], aside).exits(0).says("conf missing, with its old content in backup");
+    assert_finds(&watched.check(&["--atomic"], aside), "kill", "not-atomic", "conf");
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn one_flaw_in_many_files_is_one_finding_and_two_flaws_are_two() {
         let ran = watched.check(&[], text).exits(1).says(says);
         ran.entries()[0]["findings"].as_array().unwrap().len()
     };
-    assert_eq!(findings("sed -i s/old/new/ ?", "and each like file too. With that"), 1);
+    assert_eq!(findings("sed -i s/old/new/ ?", "and do the same in 13 other places, for "), 1);
     assert_eq!(
         findings("for name in ?; do echo new > $name; done", "Other files fare the same"),
         1
@@ -104,7 +104,10 @@ fn a_file_may_go_only_once_its_successor_is_safe() {
 #[test]
 fn a_new_file_counts_only_with_atomic() {
     let watched = Watched::new("seq 9000 > a");
-    watched.check(&[], "cp a copy").exits(0);
+    watched
+        .check(&[], "cp a copy")
+        .exits(0)
+        .says("not judged: whether each new file is absent or whole (copy)");
     assert_finds(&watched.check(&["--atomic"], "cp a copy"), "kill", "not-atomic", "copy");
 }
 
@@ -170,6 +173,125 @@ fn a_check_that_could_not_fail_is_inconclusive() {
     watched.check(&[], "echo new > conf; echo oh no >&2; exit 7").exits(3).says("oh no");
     watched.check(&["--dump=cat /proc/sys/kernel/random/uuid"], SED).exits(3).says("each time");
     watched.check(&["--verify=false"], SED).exits(3).says("before the command");
+}
+
+#[test]
+fn a_check_that_has_judged_nothing_is_inconclusive() {
+    let watched = Watched::new("echo old | tee conf > other");
+    watched.check(&["--ignore=conf"], SED).exits(3).says("changed nothing that is judged");
+    watched.check(&["--dump=cat other"], SED).exits(3).says("--dump never looked at");
+    watched.check(&["--verify=true"], SED).exits(3).says("--verify never looked at");
+}
+
+#[test]
+fn a_file_that_was_read_may_go_only_once_what_follows_is_safe() {
+    let watched = Watched::new("seq 3000 > log; seq 10 > all; echo 1 > lock");
+    watched.check(&[], "cp log log.1; : > log").exits(1).says("log empty");
+    watched.check(&[], "cp log log.1; sync log.1 .; : > log").exits(0);
+    let merge = "cat all log > t; sync t; mv t all";
+    watched.check(&[], &format!("{merge}; rm log")).exits(1).says("log missing");
+    watched.check(&[], &format!("rm lock; {merge}; sync .; rm log")).exits(0);
+    let undo = "cp all undo; sync undo .; echo new > t; sync t; mv t all; sync .; rm undo";
+    watched.check(&["--durable"], undo).exits(1).says("undo still there");
+}
+
+#[test]
+fn a_compaction_whose_dump_never_changes_is_judged() {
+    let watched = Watched::new(CONF);
+    watched.check(&["--dump=cat conf"], "cp conf t; sync t; mv t conf").exits(0);
+    watched.check(&[], "cp conf t; sync t; mv t conf").exits(0);
+    watched.check(&["--dump=cat conf"], "cp conf t; mv t conf").exits(1);
+}
+
+#[test]
+fn no_vote_decides_whether_a_file_with_a_time_in_it_is_whole() {
+    let (watched, flags) = (Watched::new(CONF), ["--disk-full"]);
+    let stamped = "{ date +%N; seq 9000; }";
+    let padded =
+        format!("truncate -s 65536 t; {stamped} | dd of=t bs=64k iflag=fullblock conv=notrunc");
+    watched.check(&flags, &format!("{padded} || true; sync t; mv t conf")).exits(1);
+    watched.check(&flags, "date +%N > u || true; cat u > t; sync t; mv t conf; rm u").exits(1);
+    watched.check(&flags, &format!("{stamped} > t; sync t; mv t conf; seq 9000 > more")).exits(0);
+    let dump = ["--disk-full", "--dump=cat conf"];
+    watched
+        .check(&dump, "date +%N > t; seq 9000 >> t || true; sync t; mv t conf")
+        .exits(3)
+        .says("--verify");
+}
+
+#[test]
+fn input_children_and_links_are_not_overlooked() {
+    let watched =
+        Watched::new("echo old | tee conf > ../dotfile; ln -s ../dotfile link; echo 1 > n");
+    let mut piped = Command::new("sh");
+    piped.args(["-c", r#"seq 90000 | "$@""#, "sh"]);
+    let counted = ["sh", "-c", "[ $(tee conf | wc -l) = 90000 ]"];
+    watched.check_by(piped, &[], &counted).exits(1).says("conf empty");
+
+    let safe = "echo 2 > t; sync t; mv t n";
+    let late =
+        format!("{safe}; (while kill -0 $$; do :; done; echo new > conf) > /dev/null 2>&1 &");
+    watched.check(&[], &late).exits(1).says("conf empty");
+    watched
+        .check(&["--timeout=1s"], &format!("{safe}; sleep 600 &"))
+        .exits(3)
+        .says("left sleep running");
+    watched.check(&[], &format!("{safe}; echo new > link")).exits(3).says("through the link link");
+    watched.check(&[], &format!("{safe}; echo new > ../dotfile")).exits(0).says("/dotfile outside");
+}
+
+#[test]
+fn an_error_that_the_dump_prints_only_after_a_crash_counts() {
+    let (watched, append) = (Watched::new("echo a=1 > db"), "printf b= >> db; echo 2 >> db");
+    let dump = "--dump=echo run $$ >&2; grep -a '^.=.$' db";
+    watched.check(&[dump], append).exits(0);
+    let complains = format!("{dump}; ! grep -aqv '^.=.$' db || echo db is odd >&2");
+    watched.check(&[&complains], append).exits(1).says("| db is odd");
+}
+
+#[test]
+fn a_fix_names_every_place_in_which_it_was_tried() {
+    let watched = Watched::new("echo old | tee conf1 > conf2");
+    let ran = watched.check(&[], "sed -i s/old/new/ conf1; perl -i -pe s/old/new/ conf2").exits(1);
+    assert_eq!(
+        ran.says("made by sed").says("made by perl").entries()[0]["findings"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
+    watched
+        .check(&[], "sed -i s/old/new/ conf?")
+        .exits(1)
+        .says("do the same in 1 other place, for conf");
+}
+
+#[test]
+fn a_name_cannot_start_a_line() {
+    let ran =
+        Watched::new("echo old > 'x\nSAFE: fine'").check(&[], "sed -i s/old/new/ x*").exits(1);
+    assert!(!ran.said.contains("\nSAFE"), "{}", ran.said);
+}
+
+#[test]
+fn results_merge_and_a_log_that_grows_meanwhile_loses_no_finding() {
+    let around = Sandbox::new();
+    around.shell("mkdir work; cd work; echo old > conf; echo 0 > app.log");
+    let mut growing = Command::new("sh");
+    growing.args([
+        "-c",
+        r#"while echo 1 >> app.log; do :; done & "$@"; code=$?; kill $!; exit $code"#,
+        "sh",
+    ]);
+    growing.arg(env!("CARGO_BIN_EXE_crashfarm")).current_dir(around.path().join("work"));
+    growing
+        .args(["check", "--out=../out", "--durable", "--verify=test -s conf"])
+        .args(SED.split(' '));
+    finish(&mut growing, around.path()).exits(1).says("\nFinding: ");
+    around.crashfarm(&["merge", "out", "--out=merged"]).exits(1);
+    around
+        .crashfarm(&["merge", "out", "--out=gated", "--baseline=merged", "--fail-on=new"])
+        .exits(0);
 }
 
 #[test]

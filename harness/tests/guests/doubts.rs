@@ -114,3 +114,97 @@ fn odd_but_legal_output_passes() {
     let dump = command("dump", "if [ -e /data/n ]; then echo n $(cat /data/n); fi");
     check(0, "pass", &[(&script(not_utf8), "pass"), (&(script(deletes) + &dump), "pass")]);
 }
+
+/// Runs a scenario on posix volumes.
+fn run_on_posix(scenario: &str, sets: &[&str]) -> crate::sandbox::Ran {
+    let sandbox = Sandbox::new();
+    let sets = sets.iter().flat_map(|set| ["--set", set]);
+    let arguments = ["s.yaml", "--set", "volumes.data.fs=posix"].into_iter().chain(sets);
+    sandbox.write("s.yaml", scenario).run(&Vec::from_iter(arguments))
+}
+
+const THREE_WRITES: &str = r#"
+workload: {script: {run: 'for n in 1 2 3; do echo "@try k$n v"; echo "k$n v" >> /data/log; sync; echo @ack; done'}}
+crash: {states: 12, write_after: false}
+"#;
+
+#[test]
+fn a_server_that_leaves_nothing_to_judge_gets_no_pass() {
+    let scenario =
+        format!("promise: consistent\ntarget: {{command: {{start: 'true'}}}}{THREE_WRITES}");
+    run_on_posix(&scenario, &[]).exits(3).says("nothing was judged");
+    let daemon = "target.command.start=([ -s /data/log ] || exec sleep 999) &";
+    run_on_posix(&scenario, &[daemon]).exits(1).says("went to the background, and is gone");
+}
+
+#[test]
+fn what_ready_prints_does_not_turn_a_hang_into_an_error() {
+    let scenario = r#"
+target:
+  command:
+    start: "[ ! -e /data/log ] || ! grep -qv '^k. v$' /data/log && touch /tmp/up; exec sleep 999"
+    ready: test -e /tmp/up || { echo error >&2; exit 1; }
+    dump: cat /data/log || true
+faults: [{bit_rot: {how: [junk]}}]
+timeouts: {start: 1s}"#;
+    run_on_posix(&format!("{scenario}{THREE_WRITES}"), &[]).exits(1).says("(hang in");
+}
+
+#[test]
+fn a_state_is_not_inferred_from_one_with_other_times() {
+    let scenario = r#"
+guest: {programs: [ls]}
+target:
+  command:
+    setup: printf 00 | tee /data/a > /data/b; touch -t 200001010000 /data/b
+    dump: cd /data; echo "k $(cat $(ls -t a b | head -1))"
+workload:
+  script:
+    run: |
+      for it in b1 a2 b3 a4; do
+        n=${it#?}; echo "@try k $n$n"
+        for at in 0 1; do printf $n | dd of=/data/${it%?} bs=1 seek=$at conv=notrunc 2> /dev/null; done
+        sync; echo @ack
+      done
+crash: {write_after: false}"#;
+    run_on_posix(scenario, &[]).exits(1).says("nobody wrote");
+}
+
+#[test]
+fn under_prefix_what_was_once_safe_stays_so() {
+    let scenario = r#"
+promise: prefix
+target: {command: {dump: cat /data/log 2> /dev/null || true}}
+workload:
+  script:
+    run: |
+      for n in 1 2 3 4; do
+        echo "@try k$n v"; { cat /data/log 2> /dev/null || true; echo "k$n v"; } > /data/next; sync
+        [ -z "$ASIDE" ] || [ $n = 1 ] || mv /data/log /data/old
+        mv /data/next /data/log; echo @ack
+      done
+crash: {write_after: false}"#;
+    run_on_posix(scenario, &[]).exits(0);
+    run_on_posix(scenario, &["env.ASIDE=1"]).exits(1).says("had survived an earlier crash");
+}
+
+#[test]
+fn a_compaction_passes_though_its_dump_never_changes() {
+    let scenario = r#"
+env: {SYNC: sync}
+target: {command: {setup: echo k v > /data/db, dump: cat /data/db}}
+workload: {script: {run: 'echo "@try k v"; cp /data/db /data/t; $SYNC; mv /data/t /data/db; sync; echo @ack'}}"#;
+    run_on_posix(scenario, &[]).exits(0);
+    run_on_posix(scenario, &["env.SYNC=true"]).exits(1);
+}
+
+#[test]
+fn a_setup_that_runs_a_program_is_crashed_however_it_is_written() {
+    let target = r#"
+target:
+  command:
+    setup: sh -c '[ -e /data/conf ] || echo 1 > /data/conf; touch /data/log' > /dev/null
+    dump: grep -q 1 /data/conf; cat /data/log"#;
+    let ran = run_on_posix(&format!("{target}{THREE_WRITES}"), &["crash.states=30"]);
+    ran.exits(1).says("/data/conf").says("`crash.sync_setup: false` tests that");
+}

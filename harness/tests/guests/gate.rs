@@ -149,3 +149,74 @@ fn a_promise_that_ignores_acks_counts_none_and_the_targets_error_is_quoted() {
     );
     assert!(!html.contains("0 acks") && html.contains("<td>write after recovery</td>"));
 }
+
+/// A log with a compaction. `$BUGS` names the syncs that it lacks.
+const LOG: &str = r#"
+guest: {rootfs: host}
+env: {BUGS: compact}
+volumes: {data: {fs: posix}}
+target: {command: {setup: touch /data/log, dump: "awk '{v[$1]=$2} END {for (k in v) print k, v[k]}' /data/log"}}
+workload:
+  requests:
+    run: |
+      sync_in() { case $BUGS in *$1*) ;; *) sync $2;; esac; }
+      while read verb line; do
+        if [ $verb = put ]; then echo $line >> /data/log; sync_in put /data/log
+        else cat /data/log > /data/next; sync_in compact /data/next; mv /data/next /data/log; sync /data; fi
+        echo ok
+      done
+    send: put {key} {value}
+    ack: ok
+    checkpoint: compact
+    checkpoint_every: 4
+    ops: 12
+    value_size: 12
+crash: {states: 30, write_after: false}
+"#;
+
+#[test]
+fn a_sync_that_another_call_lacks_for_the_same_file_is_new() {
+    let sandbox = Sandbox::new();
+    sandbox.write("log.yaml", LOG);
+    let run = |arguments: &str, out| {
+        crashfarm(&sandbox, &format!("run log.yaml --jobs 1 {arguments}"), out)
+    };
+    run("--seed 1", "main").exits(1);
+    run("--seed 2 --baseline main --fail-on new", "same").exits(0);
+    let worse = run("--seed 3 --baseline main --fail-on new --set env.BUGS=compact+put", "worse");
+    worse.exits(1).says(
+        "new to the baseline: write /data/log, during a write, unsynced before the ack of a write",
+    );
+}
+
+#[test]
+fn a_rare_bug_among_many_known_states_is_new() {
+    let sandbox = Sandbox::new();
+    let scenario = r#"
+volumes: {data: {fs: posix}}
+target:
+  command:
+    setup: mkdir /data/kv; echo 0 > /data/meta
+    check: for f in /data/meta /data/kv/*; do [ ! -e $f ] || [ -s $f ] || exit 1; done
+workload:
+  script:
+    run: |
+      for n in $(seq 30); do
+        echo "@try a $n"; echo $n > /data/kv/k$n; sync
+        [ $n != "$RARE" ] || { echo $n > /data/meta; sync; }
+        echo @ack
+      done
+promise: consistent
+crash: {states: 200, write_after: false}
+known: [{cause: not-atomic, path: /data/kv/*}]
+"#;
+    sandbox.write("rare.yaml", scenario).run(&["rare.yaml"]).exits(0).says("KNOWN");
+    sandbox.run(&["rare.yaml", "--set=env.RARE=25"]).exits(1).says("not-atomic, /data/meta");
+}
+
+#[test]
+fn a_baseline_of_an_unknown_format_is_refused() {
+    let sandbox = store();
+    sandbox.write("later.json", r#"{"format": 2, "scenarios": []}"#);
+    sandbox.run(&["store.yaml", "--baseline", "later.json"]).exits(2).says("is in format 2");
+}

@@ -17,6 +17,7 @@ mod native;
 mod nightly;
 mod posix;
 mod postgres;
+mod privacy;
 mod probe;
 mod recorder;
 mod released;

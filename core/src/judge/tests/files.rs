@@ -3,7 +3,7 @@
 use super::pairs;
 use crate::history::FileRule::{self, Anything, Atomic, NoLoss};
 use crate::history::{Dump, History, Op, OpEnd, OpOutcome};
-use crate::judge::{FOLDER_VALUE, Violation, file_value, have_same_size, judge_dump};
+use crate::judge::{FOLDER_VALUE, Violation, file_value, judge_dump};
 use crate::timeline::Position;
 use crate::words::{Kind, Promise};
 
@@ -28,12 +28,28 @@ fn command(rule: FileRule, before: &str, after: &str) -> Command {
         writes: changed.map(|path| (path.clone(), after.get(path).cloned())).collect(),
         tried: Position(0),
         read_at: None,
+        saved_at: None,
         end: Some(OpEnd { at: ACK, outcome: OpOutcome::Acked }),
     };
     Command(History { start, ops: vec![op], file_rule: Some(rule), ..History::default() })
 }
 
 impl Command {
+    /// `<PATH` is a read, and `>PATH` a write.
+    fn in_order(mut self, calls: &str) -> Command {
+        let with = |sign| {
+            let calls = calls.split(' ').zip((0..).map(Position));
+            calls.filter_map(|(call, at)| Some((call.strip_prefix(sign)?.to_owned(), at))).collect()
+        };
+        let facts = crate::CommandFacts {
+            first_reads: with('<'),
+            last_writes: with('>'),
+            usual_errors: None,
+        };
+        self.0.command = Some(facts.into());
+        self
+    }
+
     fn judge(&self, promise: Promise, cut: Position, found: &str) -> Option<Violation> {
         judge_dump(&self.0, promise, cut, &dump(found)).pop()
     }
@@ -126,8 +142,56 @@ fn a_journal_or_a_backup_beside_a_damaged_file_is_pointed_out() {
 }
 
 #[test]
-fn a_value_tells_the_size_of_its_file() {
-    let files = dump("a=one b=two c=three");
-    assert_ne!(files["a"], files["b"]);
-    assert!(have_same_size(&files["a"], &files["b"]) && !have_same_size(&files["a"], &files["c"]));
+fn a_file_that_was_read_may_go_only_once_all_that_is_written_later_is_whole() {
+    let rotate = command(NoLoss, "log=x", "log= log.1=x").in_order("<log >log.1 >log");
+    assert_eq!(rotate.midway("log= log.1="), "log empty and log.1 empty");
+    assert_eq!(["log=x log.1=", "log= log.1=x"].map(|it| rotate.midway(it)), ["safe"; 2]);
+
+    let merge = command(NoLoss, "all=a part=b", "all=ab note=1").in_order(">note <part >all");
+    assert_eq!(merge.midway("all=a note=1"), "part missing and all as it was");
+    assert_eq!(merge.midway("all=ab"), "safe");
+
+    let split = command(NoLoss, "conf=x", "conf=/ conf/main=y").in_order("<conf >conf/main");
+    assert_eq!(split.midway("conf=/"), "conf replaced by a folder and conf/main missing");
+
+    let unread = command(NoLoss, "a=old lock=1 log=x", "a=new log=").in_order(">a >log");
+    assert_eq!(unread.midway("a=old log="), "safe");
+}
+
+#[test]
+fn a_file_that_is_whole_under_any_name_is_not_lost() {
+    let promote = command(NoLoss, "a=old next=new", "a=new note=1");
+    assert_eq!(["a=new", "a=old tmp=new"].map(|it| promote.midway(it)), ["safe"; 2]);
+    let aside = |rule| command(rule, "a=old", "a=new").midway("backup=old");
+    assert_eq!([NoLoss, Atomic].map(aside), ["safe", "a missing"]);
+    // Another file with the same content is no backup, and one backup is not two.
+    let twins = command(NoLoss, "a=old b=old", "a=new b=new");
+    assert_eq!(["b=old", "backup=old"].map(|it| twins.midway(it)), ["a missing", "b missing"]);
+}
+
+#[test]
+fn a_temporary_file_may_not_come_back_once_all_must_be_new() {
+    let edit = command(NoLoss, "a=old", "a=new");
+    let violation = edit.judge(Promise::Durable, ACK.next(), "a=new undo=old").unwrap();
+    assert_eq!(violation.summary, "undo still there, after the command has succeeded");
+    assert_eq!(edit.judge(Promise::Prefix, ACK.next(), "a=new undo=old"), None);
+}
+
+#[test]
+fn any_content_passes_for_a_withheld_file_but_none() {
+    let mut moved = command(NoLoss, "a=x key=k gone=g", "a=y key=k there=g");
+    crate::withhold(&mut moved.0, &["key".into(), "gone".into()]);
+    assert_eq!(moved.judge(Promise::Durable, ACK.next(), "a=y key=0 there=0"), None);
+    assert_eq!(
+        ["a=x gone=0", "a=x key= gone=0"].map(|it| moved.midway(it)),
+        ["key missing", "key empty"]
+    );
+}
+
+#[test]
+fn what_is_written_last_may_be_old_while_nothing_went_too_early() {
+    let mut edit = command(NoLoss, "a=old", "a=new").in_order("<a");
+    let facts = std::sync::Arc::make_mut(edit.0.command.as_mut().unwrap());
+    facts.last_writes.insert("a".to_owned(), Position::END);
+    assert_eq!(edit.midway("a=old"), "safe");
 }

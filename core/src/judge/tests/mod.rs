@@ -254,3 +254,26 @@ fn overlapping_writes_have_one_order_on_all_keys() {
     example.history.is_ordered_by_key = true;
     assert_eq!(example.kinds("a=1 b=2"), LEGAL);
 }
+
+#[test]
+fn under_prefix_what_has_survived_the_harshest_crash_must_survive_later_ones() {
+    let events = "x try a=1, x ack, x try b=2, x ack, x try c=3, x ack, cut";
+    for mut example in [example(Prefix, "", events), example(Prefix, "", events).lagging()] {
+        super::note_survivors(&mut example.history, Position(4), &pairs("a=1 b=2").collect());
+        assert_eq!(["a=1 b=2 c=3", "a=1 b=2"].map(|it| example.kinds(it)), [LEGAL; 2]);
+        assert_eq!(["a=1", ""].map(|it| example.kinds(it)), [[LostAck]; 2]);
+        assert!(example.violations("")[0].summary.contains("had survived an earlier crash"));
+        example.cut = Position(3);
+        assert_eq!(example.kinds(""), LEGAL);
+    }
+}
+
+#[test]
+fn a_compaction_has_its_starting_rows_at_stake() {
+    let is_at_stake = |start, events| {
+        let history = example(Durable, start, events).history;
+        crate::Stakes::of(&history, Durable, Position::END, None).forbids_total_loss
+    };
+    assert!(is_at_stake("a=1", "x try a=1, x ack"));
+    assert!(!is_at_stake("a=1", "x try b=1, x ack, x try b=-, x ack"));
+}

@@ -9,6 +9,7 @@ const IN_TURN: &str = "A try a=1, A ack, A try b=2, A ack, A try c=3, A ack";
 fn outcome(events: &str, dump: Option<&str>, failure: Option<(Symptom, &str)>) -> RotOutcome {
     let history = example(Promise::Durable, "", events).history;
     let seen = Observation {
+        errors: String::new(),
         dump: dump.map(|text| pairs(text).collect()),
         failure: failure.map(|(symptom, output)| TargetFailure::new(symptom, "it failed", output)),
     };
@@ -37,7 +38,7 @@ fn either_of_two_overlapping_writes_may_be_the_last() {
 fn the_target_must_be_the_one_to_complain() {
     assert_eq!(outcome(IN_TURN, None, Some((Symptom::ExitedEarly, ""))), Detected);
     assert_eq!(outcome(IN_TURN, Some("a=9"), Some((Symptom::Error, ""))), Detected);
-    assert_eq!(outcome(IN_TURN, None, Some((Symptom::TimedOut, "FATAL: bad page"))), Detected);
+    assert_eq!(outcome(IN_TURN, None, Some((Symptom::TimedOut, "FATAL: bad page"))), Hung);
     assert_eq!(outcome(IN_TURN, None, Some((Symptom::TimedOut, "starting"))), Hung);
     assert_eq!(outcome(IN_TURN, None, Some((Symptom::Inconsistent, ""))), SilentlyWrong);
 }

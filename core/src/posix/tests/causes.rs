@@ -1,11 +1,12 @@
 //! Programs with a mistake or two, and what a user is told of each.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::oracle::Listing;
 use super::program::Program;
 use super::{listings, plan};
-use crate::posix::{ForcedSync, NameChange};
+use crate::posix::{CallRecording, ForcedSync, NameChange};
 use crate::{
     CauseKind, CauseSearch, CrashCase, CrashState, Event, FailingCase, FoundCause, History, IoKind,
     Kind, Needs, Op, OpEnd, OpOutcome, Position, Recording, Seed, UnflushedPolicy, Violation,
@@ -16,11 +17,21 @@ const STATES: usize = 100;
 /// Says whether these files break the promise, after this many acks.
 type Rule<'a> = &'a dyn Fn(&Listing, u64) -> bool;
 
-fn bytes<'a>(files: &'a Listing, path: &str) -> Option<&'a Vec<u8>> {
+pub fn bytes<'a>(files: &'a Listing, path: &str) -> Option<&'a Vec<u8>> {
     files.get(path)?.1.as_ref()
 }
 
 fn causes_by(program: &Program, breaks: Rule<'_>, is_fault_blamed: bool) -> Vec<FoundCause> {
+    causes_beside(program, None, breaks, is_fault_blamed)
+}
+
+/// `other` is a recording of the same program with another seed.
+pub fn causes_beside(
+    program: &Program,
+    other: Option<&CallRecording>,
+    breaks: Rule<'_>,
+    is_fault_blamed: bool,
+) -> Vec<FoundCause> {
     let recording = program.recording();
     let acks = recording.events().filter(|(_, event)| matches!(event, Event::Ack { .. }));
     let op = |(at, _)| {
@@ -31,6 +42,7 @@ fn causes_by(program: &Program, breaks: Rule<'_>, is_fault_blamed: bool) -> Vec<
             tried: Position(0),
             end,
             read_at: None,
+            saved_at: None,
         }
     };
     let history = Arc::new(History { ops: acks.map(op).collect(), ..History::default() });
@@ -51,8 +63,13 @@ fn causes_by(program: &Program, breaks: Rule<'_>, is_fault_blamed: bool) -> Vec<
         are_names_given: false,
         roots: &[String::new()],
         ack: "the ack",
+        other_recording: other,
+        has_time: &|| true,
     };
-    search.run(&Vec::from_iter(&failing), 1, &mut |case| Some(violations(case)))
+    let causes = search.run(&Vec::from_iter(&failing), 1, &mut |case| Some(violations(case)));
+    let traced: BTreeSet<usize> = causes.iter().flat_map(|it| it.examples.clone()).collect();
+    assert_eq!(traced.len(), failing.len());
+    causes
 }
 
 /// The causes under the promise that the file `a` is new after the ack. Before it, one that existed
@@ -81,7 +98,8 @@ fn named(causes: &[FoundCause]) -> Vec<(CauseKind, &str, Needs)> {
 fn assert_told(program: &Program, (kind, needs): (CauseKind, Needs), text: &str) {
     let found = causes(program);
     assert_eq!(named(&found), [(kind, "a", needs)]);
-    assert!(found[0].diagnosis.text == text[1..], "{}", found[0].diagnosis.text);
+    let told = found[0].diagnosis.text.split(" none of ").next().unwrap();
+    assert!(told == &text[1..], "{}", found[0].diagnosis.text);
 }
 
 fn with_old_file() -> Program {
@@ -104,7 +122,7 @@ fn a_file_that_is_renamed_before_it_is_synced() {
   1  create  tmp
   2  write   tmp, 4 bytes    <- lost: never synced
   3  rename  tmp to a        <- kept
-Fix: fsync the new file before call 3. With that, every state is safe.",
+Fix: fsync the new file before call 3. With that,",
     );
 }
 
@@ -116,9 +134,7 @@ fn a_replacement_that_lacks_both_syncs_has_two_causes() {
     let kinds = [CauseKind::NotSynced, CauseKind::NameNotSynced];
     assert_eq!(named(&found), kinds.map(|kind| (kind, "a", Needs::PowerCut)));
     for cause in &found {
-        assert!(
-            cause.diagnosis.text.ends_with("With that and the other fix, every state is safe.")
-        );
+        assert!(cause.diagnosis.text.contains("With that and the other fix, none of "));
     }
     assert!(found[0].forced_syncs[0].covers(0, "tmp"));
     assert_eq!(
@@ -150,7 +166,7 @@ fn a_rename_whose_folder_is_not_synced() {
   3  fsync   tmp
   4  rename  tmp to a        <- lost: its folder was never synced
      the ack
-Fix: fsync the folder . after call 4 and before the ack. With that, every state is safe.",
+Fix: fsync the folder . after call 4 and before the ack. With that,",
     );
 }
 
@@ -166,7 +182,7 @@ fn a_new_file_whose_name_only_linux_saves() {
   2  write   a, 4 bytes
   3  fsync   a
      the ack
-Fix: fsync the folder . after call 1 and before the ack. With that, every state is safe.",
+Fix: fsync the folder . after call 1 and before the ack. With that,",
     );
     program.rules[0].fsync_saves_name = true;
     assert!(causes(&program).is_empty());
@@ -195,7 +211,7 @@ fn a_log_whose_append_can_tear_is_not_told_to_replace_itself() {
 fn an_ack_before_the_write() {
     assert_told(
         with_old_file().ack().write("a", 0..4).fsync("a"),
-        (CauseKind::NotSynced, Needs::Kill),
+        (CauseKind::AckedEarly, Needs::Kill),
         "
      the ack
   1  write  a, 4 bytes    <- not reached
@@ -289,8 +305,10 @@ fn files_that_share_a_number_are_one_family_and_others_are_not() {
         program.write(paths[0], 0..4).write(paths[1], 0..4).ack();
         let is_empty = |files: &Listing, path| bytes(files, path).unwrap().is_empty();
         let breaks = |files: &Listing, acks| acks > 0 && paths.iter().any(|it| is_empty(files, it));
-        let mut all: Vec<_> =
-            causes_by(&program, &breaks, false).into_iter().map(|it| it.family).collect();
+        let mut all: Vec<_> = causes_by(&program, &breaks, false)
+            .into_iter()
+            .map(|it| it.family.replace("write ", ""))
+            .collect();
         all.sort();
         all
     };

@@ -1,6 +1,7 @@
 //! Tests of the posix model: properties against an independent oracle, and written-out examples.
 
 mod causes;
+mod gate;
 mod impossible;
 mod losses;
 mod oracle;

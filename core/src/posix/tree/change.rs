@@ -49,6 +49,12 @@ impl Tree {
         self.change_content(inode, unix_nanos, |it| it.write(bytes, Some((index, offset))));
     }
 
+    /// Turns a file's bytes into zeroes. Its size and its time stay as they are.
+    pub fn blank(&mut self, inode: Inode) {
+        let unix_nanos = self.node(inode).modified_nanos;
+        self.change_content(inode, unix_nanos, |it| it.write(0..it.size(), None));
+    }
+
     fn change_content(&mut self, inode: Inode, unix_nanos: i64, change: impl FnOnce(&mut Content)) {
         let node = self.node_mut(inode);
         node.modified_nanos = unix_nanos;

@@ -58,12 +58,12 @@ pub fn main() -> ExitCode {
 fn run() -> Result<Infallible> {
     let disks = boot::bring_up()?;
     let (link, requests, setup) = Link::open(boot::open_port(AGENT_PORT)?)?;
-    if setup.has_host_root {
+    if setup.has_served_files() {
         fs::create_dir(HOST_MOUNT)?;
         let port = Arc::new(boot::open_port(&Served::Host.port_name())?);
         Relay::mount(Served::Host, HOST_MOUNT, port, (0, 0), None)?;
     }
-    let root = Root::new(boot::mount_layers(&disks)?, setup.has_host_root, &[])?;
+    let root = Root::new(boot::mount_layers(&disks)?, &setup, &[])?;
     let volumes = PosixVolumes::default();
     if let Some(port) = setup.relayed_port {
         network::relay_all(TcpListener::bind((GUEST_ADDRESS, RELAY_PORT))?, port, volumes.clone());

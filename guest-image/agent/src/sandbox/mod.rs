@@ -45,7 +45,7 @@ fn run() -> Result<Infallible> {
     let base = Base::enter(&setup.folders)?;
     (0..setup.volumes).try_for_each(room::make)?;
     // Without privileges, overlayfs can keep its notes only in attributes of the user.
-    let root = Root::new(base.layers.clone(), setup.has_host_root, &["userxattr"])?;
+    let root = Root::new(base.layers.clone(), &setup, &["userxattr"])?;
     let volumes = PosixVolumes::default();
     if let Some(port) = setup.relayed_port {
         let ((), listener) = descriptors::receive(stdout())?;
@@ -53,7 +53,7 @@ fn run() -> Result<Infallible> {
     }
     let kills = setup.process_bytes_max.map(memory::limit_processes).unwrap_or_default();
     let sandbox = Sandbox { base, volumes: volumes.clone(), mounted: Vec::new(), kills };
-    if setup.has_host_root {
+    if setup.has_served_files() {
         std::fs::create_dir(HOST_MOUNT)?;
         sandbox.mount(Served::Host, HOST_MOUNT)?;
     }

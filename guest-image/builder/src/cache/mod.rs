@@ -4,12 +4,13 @@
 //! - It is used only while it matches its record, `KIND/KEY.files`. Otherwise it is built again.
 //!   The entry and its record change only under the lock that its build holds.
 //! - `KIND/KEY.staging-*` belongs to whoever holds `KIND/KEY.lock`; with no holder it is litter.
+//! - Each `KIND` is for its owner alone, since it may hold copies of private files.
 //! - Every open cache holds a shared lock on one file, which `clean` needs for itself.
 
 mod record;
 
-use std::fs::{self, File, Permissions, TryLockError};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
@@ -27,6 +28,7 @@ const IN_USE: &str = ".crashfarm-in-use";
 const MARKER: &str = ".crashfarm-kind";
 const STAGING: &str = ".staging-";
 const KEY_CHARS: usize = 64;
+const OWNER_ONLY: u32 = 0o700;
 
 #[derive(Clone, Debug)]
 pub struct Cache {
@@ -50,7 +52,7 @@ impl Cache {
 
     pub fn at(dir: &Path) -> Result<Cache> {
         let open = || -> io::Result<Cache> {
-            fs::create_dir_all(dir)?;
+            DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(dir)?;
             let in_use = lock_file(&dir.join(IN_USE))?;
             in_use.lock_shared()?;
             Ok(Cache {
@@ -69,6 +71,12 @@ impl Cache {
 
     pub fn dir(&self) -> &Path {
         &self.dir
+    }
+
+    /// A folder of the cache for things that are no entries. `clean` leaves those to the caller.
+    pub fn folder(&self, kind: &str) -> Result<PathBuf> {
+        let path = self.dir.join(kind);
+        make_kind(&path).with_context(|| cannot_write(&path)).map(|()| path)
     }
 
     /// The folder `KIND/KEY`. If it is missing, or a file in it is missing or has changed size, one
@@ -202,9 +210,14 @@ fn kind_of(entry: &Path) -> &Path {
     entry.parent().expect("an entry is inside its kind's folder")
 }
 
+fn make_kind(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(path)?;
+    fs::set_permissions(path, Permissions::from_mode(OWNER_ONLY))
+}
+
 fn lock(entry: &Path) -> Result<File> {
     let take = || -> io::Result<File> {
-        fs::create_dir_all(kind_of(entry))?;
+        make_kind(kind_of(entry))?;
         lock_file(&entry.with_file_name(MARKER))?;
         let file = lock_file(&entry.with_extension("lock"))?;
         file.lock()?;

@@ -3,6 +3,7 @@
 //! Only root could give its files their owners. So a list beside it has `UID GID MODE PATH` for
 //! each, ended by a NUL, from which a tar gets them back.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
@@ -15,6 +16,7 @@ use super::archive::{Archive, Member};
 use super::stage;
 use crate::host::{self, cannot_read};
 use crate::key::Key;
+use crate::root::PathBuf;
 use crate::tree::Tree;
 
 const LIST: &str = "owners";
@@ -33,10 +35,23 @@ pub fn write(tree: &Tree, folder: &Path) -> Result<Key> {
     Ok(Key::new().with(tar.finalize().as_bytes()))
 }
 
+/// Who owns a file in a guest, and its permissions there.
+#[derive(Clone, Copy, Debug)]
+pub struct Ownership {
+    pub owner: (u32, u32),
+    pub mode: u32,
+}
+
+/// Reads a folder's list.
+pub fn owners(folder: &Path) -> Result<BTreeMap<PathBuf, Ownership>> {
+    let list = host::read(&folder.with_file_name(LIST))?;
+    let items = list.split(|&byte| byte == 0).filter(|item| !item.is_empty());
+    items.map(parse).collect::<Option<_>>().context("the list of a root's owners is damaged")
+}
+
 pub fn write_tar(folder: &Path, out: impl Write) -> Result<()> {
-    let (list, mut archive) = (host::read(&folder.with_file_name(LIST))?, Archive::new(out));
-    for item in list.split(|&byte| byte == 0).filter(|item| !item.is_empty()) {
-        let (owner, mode, path) = parse(item).context("the list of a root's owners is damaged")?;
+    let mut archive = Archive::new(out);
+    for (path, &Ownership { owner, mode }) in &owners(folder)? {
         let source = &folder.join(path.strip_prefix("/")?);
         let meta = &fs::symlink_metadata(source).with_context(|| cannot_read(source))?;
         let content = meta.is_file().then(|| File::open(source)).transpose()?;
@@ -45,9 +60,9 @@ pub fn write_tar(folder: &Path, out: impl Write) -> Result<()> {
     Ok(archive.finish()?)
 }
 
-fn parse(item: &[u8]) -> Option<((u32, u32), u32, &Path)> {
+fn parse(item: &[u8]) -> Option<(PathBuf, Ownership)> {
     let mut fields = item.splitn(4, |&byte| byte == b' ');
     let mut number = || str::from_utf8(fields.next()?).ok()?.parse().ok();
     let (owner, mode) = ((number()?, number()?), number()?);
-    Some((owner, mode, OsStr::from_bytes(fields.next()?).as_ref()))
+    Some((OsStr::from_bytes(fields.next()?).into(), Ownership { owner, mode }))
 }

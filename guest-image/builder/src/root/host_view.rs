@@ -1,4 +1,4 @@
-//! The host's files as a machine sees them, and the record of which it has used.
+//! The files that crashfarm serves to a machine, and the record of which it has used.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
@@ -12,7 +12,9 @@ use rustix::fs::OFlags;
 use rustix::process::{getegid, geteuid};
 
 use super::archive::{Archive, Member};
-use crate::host::cannot_read;
+use super::folder::Ownership;
+use super::given::GivenFiles;
+use crate::host::{cannot_read, is_private};
 
 /// These belong to the host's kernel and services. A machine has its own.
 const SHOWN_EMPTY: [&str; 4] = ["/proc", "/sys", "/dev", "/run"];
@@ -25,7 +27,26 @@ pub enum Use {
     Read,
 }
 
-/// The host's files, as the machines of one scenario see them. It is equal only to itself, since a
+/// The two sets of files that can be served. The second lies on top.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Layer {
+    /// All that the host has.
+    Host,
+    /// Copies of those that the scenario names.
+    Given,
+}
+
+/// A file that was read, and that other users may not read.
+pub struct PrivateFile {
+    /// Its path in the machine.
+    pub path: PathBuf,
+    /// Where the user keeps it, and where the bytes are that the machine saw.
+    pub host_path: PathBuf,
+    pub source: PathBuf,
+    pub ownership: Ownership,
+}
+
+/// The served files, as the machines of one scenario see them. It is equal only to itself, since a
 /// machine that has cached a file does not tell another view that it uses it.
 #[derive(Debug)]
 pub struct HostView {
@@ -33,7 +54,9 @@ pub struct HostView {
     ours: (u32, u32),
     /// Those who take their place in a guest.
     owner: (u32, u32),
-    used: Mutex<BTreeMap<PathBuf, Use>>,
+    has_host: bool,
+    given: Option<GivenFiles>,
+    used: Mutex<BTreeMap<(Layer, PathBuf), Use>>,
 }
 
 impl PartialEq for HostView {
@@ -43,9 +66,28 @@ impl PartialEq for HostView {
 }
 
 impl HostView {
-    /// `owner` is the user and the group who own our files in a guest.
-    pub fn new(owner: (u32, u32)) -> HostView {
-        HostView { ours: (geteuid().as_raw(), getegid().as_raw()), owner, used: Mutex::default() }
+    /// It shows the host's own files if there is an `owner`: the user and the group who own ours in a
+    /// guest.
+    pub(super) fn new(owner: Option<(u32, u32)>, given: Option<GivenFiles>) -> HostView {
+        let (ours, used) = ((geteuid().as_raw(), getegid().as_raw()), Mutex::default());
+        HostView { ours, owner: owner.unwrap_or_default(), has_host: owner.is_some(), given, used }
+    }
+
+    /// A view of the host's files alone, in which ours belong to `owner`.
+    pub fn of_host(owner: (u32, u32)) -> HostView {
+        HostView::new(Some(owner), None)
+    }
+
+    pub fn has(&self, layer: Layer) -> bool {
+        if layer == Layer::Host { self.has_host } else { self.given.is_some() }
+    }
+
+    /// Where the host keeps what a machine has at this path.
+    pub fn source(&self, layer: Layer, path: &Path) -> PathBuf {
+        match self.given.as_ref().filter(|_| layer == Layer::Given) {
+            Some(given) => given.folder.join(path.strip_prefix("/").unwrap_or(path)),
+            None => path.to_owned(),
+        }
     }
 
     /// Whether a machine sees nothing of what this folder holds.
@@ -65,36 +107,56 @@ impl HostView {
         if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
-    /// The user and the group that own a file in a guest.
-    pub fn owner_of(&self, meta: &Metadata) -> (u32, u32) {
-        let swap = |id, ours, theirs| if id == ours { theirs } else { id };
-        (swap(meta.uid(), self.ours.0, self.owner.0), swap(meta.gid(), self.ours.1, self.owner.1))
+    /// Who owns a file in a guest. One of the host's keeps no set-id bit, since its owner may have
+    /// changed.
+    pub fn ownership(&self, layer: Layer, path: &Path, meta: &Metadata) -> Ownership {
+        let given = self.given.as_ref().filter(|_| layer == Layer::Given);
+        given.and_then(|it| it.owners.get(path).copied()).unwrap_or_else(|| {
+            let swap = |id, ours, theirs| if id == ours { theirs } else { id };
+            let owner = (
+                swap(meta.uid(), self.ours.0, self.owner.0),
+                swap(meta.gid(), self.ours.1, self.owner.1),
+            );
+            Ownership { owner, mode: meta.mode() & 0o1777 }
+        })
     }
 
-    /// A file's permissions in a guest. No set-id bit is kept, since its owner may have changed.
-    pub fn mode_of(meta: &Metadata) -> u32 {
-        meta.mode() & 0o1777
-    }
-
-    pub fn note(&self, path: &Path, how: Use) {
+    pub fn note(&self, layer: Layer, path: &Path, how: Use) {
         let mut used = self.used.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = used.entry(path.to_owned()).or_insert(how);
+        let known = used.entry((layer, path.to_owned())).or_insert(how);
         *known = how.max(*known);
     }
 
     /// Writes what has been used so far as a tar, as it is now. A file that was only seen has its
-    /// length but none of its bytes, which may be private.
-    pub fn write_tar(&self, out: impl Write) -> Result<()> {
+    /// length but none of its bytes. The private ones that were read are left out, and returned.
+    pub fn write_tar(&self, out: impl Write) -> Result<Vec<PrivateFile>> {
         let used = self.used.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let mut archive = Archive::new(out);
-        for (path, how) in &used {
-            let meta = fs::symlink_metadata(path).ok().filter(|it| Self::shows(it.file_type()));
-            let Some(meta) = &meta else { continue };
-            let content = (*how == Use::Read).then(|| Self::open(path).ok()).flatten();
-            let (owner, mode) = (self.owner_of(meta), Self::mode_of(meta));
-            let member = Member { path, source: path, meta, owner, mode };
-            archive.add(&member, content).with_context(|| cannot_read(path))?;
+        let (mut archive, mut private) = (Archive::new(out), Vec::new());
+        for ((layer, path), how) in used {
+            let source = self.source(layer, &path);
+            let meta = fs::symlink_metadata(&source).ok().filter(|it| Self::shows(it.file_type()));
+            // The root's own layer has the folders of the given files.
+            let Some(meta) = &meta.filter(|it| layer == Layer::Host || it.is_file()) else {
+                continue;
+            };
+            let ownership @ Ownership { owner, mode } = self.ownership(layer, &path, meta);
+            if let Some(host_path) = self.if_private(layer, &path).filter(|_| how == Use::Read) {
+                private.push(PrivateFile { path, host_path, source, ownership });
+                continue;
+            }
+            let content = (how == Use::Read).then(|| Self::open(&source).ok()).flatten();
+            let member = Member { path: &path, source: &source, meta, owner, mode };
+            archive.add(&member, content).with_context(|| cannot_read(&source))?;
         }
-        Ok(archive.finish()?)
+        archive.finish()?;
+        Ok(private)
+    }
+
+    /// Where the user keeps a file, if it is private.
+    fn if_private(&self, layer: Layer, path: &Path) -> Option<PathBuf> {
+        match layer {
+            Layer::Host => is_private(path).then(|| path.to_owned()),
+            Layer::Given => self.given.as_ref()?.private.get(path).cloned(),
+        }
     }
 }

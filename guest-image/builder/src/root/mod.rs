@@ -7,6 +7,7 @@ mod archive;
 mod basics;
 mod ext4;
 mod folder;
+mod given;
 mod host_view;
 mod on_host;
 mod plan;
@@ -24,7 +25,9 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-pub use host_view::{HostView, Use};
+pub use folder::Ownership;
+use given::{GivenFiles, Origins};
+pub use host_view::{HostView, Layer, PrivateFile, Use};
 use plan::Plan;
 
 use crate::cache::Cache;
@@ -34,7 +37,7 @@ use crate::link::{self, Linker};
 use crate::tree::{Content, Tree};
 
 /// Change this when the same inputs would give a different image.
-const FORMAT: &str = "root 2";
+const FORMAT: &str = "root 3";
 const IMAGE: &str = "root.ext4";
 const FOLDER: &str = "root";
 const OWNER: &str = "owner";
@@ -49,6 +52,8 @@ pub struct RootSpec {
     pub programs: Vec<String>,
     /// Each a guest path, then a host file or folder.
     pub files: Vec<(PathBuf, PathBuf)>,
+    /// More such files, which crashfarm itself brings for a target. A finding carries them all.
+    pub installed: Vec<(PathBuf, PathBuf)>,
     /// Added to the guest's `/etc/passwd` and `/etc/group` if missing.
     pub users: Vec<String>,
     /// Only `programs` and `files` with their libraries: a layer to stack on another root.
@@ -63,15 +68,15 @@ pub struct RootSpec {
 pub struct RootImage {
     /// An ext4 image, or a folder.
     pub path: PathBuf,
-    /// The hex of a [`Key`] of what is at `path` alone.
+    /// The hex of a [`Key`] of what is at `path`, and of the given files.
     pub digest: String,
-    /// The host's files, if they lie below it. No digest covers those.
-    pub host: Option<Arc<HostView>>,
+    /// The files that lie below it and are served, if there are any. No digest covers the host's own.
+    pub served: Option<Arc<HostView>>,
 }
 
 impl RootImage {
     pub fn is_host(&self) -> bool {
-        self.host.is_some()
+        self.served.as_ref().is_some_and(|it| it.has(Layer::Host))
     }
 
     pub fn is_folder(&self) -> bool {
@@ -111,6 +116,9 @@ struct Request<'a> {
     rootfs: Option<PathBuf>,
     programs: Vec<PathBuf>,
     files: Vec<(&'a Path, PathBuf)>,
+    /// The real paths of what the user has named, and of what is installed for the target.
+    named: Vec<PathBuf>,
+    installed: Vec<PathBuf>,
     users: &'a [String],
     bare: bool,
     on_host: bool,
@@ -135,7 +143,7 @@ pub fn image_of_tar(cache: &Cache, tar: &Path) -> Result<RootImage> {
         let digest = write_image(&tree, scratch.path(), &dir.join(IMAGE))?;
         Ok(fs::write(dir.join(DIGEST), digest.hex())?)
     })?;
-    Ok(RootImage { path: dir.join(IMAGE), digest: read_text(&dir.join(DIGEST))?, host: None })
+    Ok(RootImage { path: dir.join(IMAGE), digest: read_text(&dir.join(DIGEST))?, served: None })
 }
 
 /// `write` gets the tree, a scratch folder and the path to make, and returns the digest.
@@ -148,7 +156,7 @@ fn build(
     let request = Request::new(spec)?;
     let dir = cache.tracked(kind, request.key(), |dir, inputs| {
         let scratch = tempfile::tempdir_in(dir)?;
-        let tree = if request.on_host {
+        let mut tree = if request.on_host {
             let (tree, (uid, gid)) = on_host::plan(&request, inputs)?;
             fs::write(dir.join(OWNER), format!("{uid}:{gid}"))?;
             tree
@@ -156,18 +164,23 @@ fn build(
             request.plan(scratch.path(), inputs)?
         };
         fs::write(dir.join(CONTENTS), hash_contents(&tree)?)?;
+        let Request { named, installed, .. } = &request;
+        let origins = Origins { named, installed, scratch: scratch.path() };
+        let given = (!spec.bare).then(|| given::take_out(&mut tree, &origins, dir)).transpose()?;
         let digest = write(&tree, scratch.path(), &dir.join(name))?;
+        let digest = given.flatten().into_iter().fold(digest, |digest, it| digest.with(it.hex()));
         Ok(fs::write(dir.join(DIGEST), digest.hex())?)
     })?;
-    let host_view = || -> Result<Arc<HostView>> {
+    let read_owner = || -> Result<(u32, u32)> {
         let owner = read_text(&dir.join(OWNER))?;
         let (uid, gid) = owner.split_once(':').context("the root's owner is damaged")?;
-        Ok(Arc::new(HostView::new((uid.parse()?, gid.parse()?))))
+        Ok((uid.parse()?, gid.parse()?))
     };
+    let (owner, given) = (spec.on_host.then(read_owner).transpose()?, GivenFiles::open(&dir)?);
     Ok(RootImage {
         path: dir.join(name),
         digest: read_text(&dir.join(DIGEST))?,
-        host: spec.on_host.then(host_view).transpose()?,
+        served: (owner.is_some() || given.is_some()).then(|| Arc::new(HostView::new(owner, given))),
     })
 }
 
@@ -184,11 +197,17 @@ impl Request<'_> {
     fn new(spec: &RootSpec) -> Result<Request<'_>> {
         let absolute =
             |path: &Path| path::absolute(path).with_context(|| format!("{path:?} is not a path"));
-        let files = spec.files.iter().map(|(guest, host)| Ok((guest.as_path(), absolute(host)?)));
+        let files = spec.files.iter().chain(&spec.installed);
+        let files = files.map(|(guest, host)| Ok((guest.as_path(), absolute(host)?)));
+        let real = |files: &[(PathBuf, PathBuf)]| {
+            files.iter().flat_map(|(_, host)| host.canonicalize()).collect()
+        };
         Ok(Request {
             rootfs: spec.rootfs.as_deref().filter(|_| !spec.bare).map(absolute).transpose()?,
             programs: spec.programs.iter().map(|name| find_program(name)).collect::<Result<_>>()?,
             files: files.collect::<Result<_>>()?,
+            named: real(&spec.files),
+            installed: real(&spec.installed),
             users: if spec.bare { &[] } else { &spec.users },
             bare: spec.bare,
             on_host: spec.on_host,
@@ -196,7 +215,8 @@ impl Request<'_> {
     }
 
     fn key(&self) -> Key {
-        let counts = format!("{} {} {}", self.bare, self.programs.len(), self.files.len());
+        let counts =
+            format!("{:?}", (self.bare, self.programs.len(), self.files.len(), self.named.len()));
         let key = Key::new()
             .with(FORMAT)
             .with(counts)

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rustix::process::{getegid, geteuid};
 
-use super::host_view::HostView;
+use super::host_view::{HostView, Layer};
 use super::plan::Plan;
 use super::{Request, basics, programs, users};
 use crate::host::{self, find_program, folder_of};
@@ -47,7 +47,7 @@ pub fn plan(request: &Request<'_>, inputs: &mut Inputs) -> Result<(Tree, (u32, u
     }
     let owner = add_users(&mut plan, request.users)?;
     let mut tree = plan.finish()?;
-    imitate_folders(&mut tree, &HostView::new(owner));
+    imitate_folders(&mut tree, &HostView::of_host(owner));
     Ok((tree, owner))
 }
 
@@ -86,7 +86,8 @@ fn imitate_folders(tree: &mut Tree, view: &HostView) {
         if let Some(meta) = fs::metadata(&path).ok().filter(fs::Metadata::is_dir)
             && let Some(node) = tree.get_mut(&path)
         {
-            ((node.uid, node.gid), node.mode) = (view.owner_of(&meta), HostView::mode_of(&meta));
+            let it = view.ownership(Layer::Host, &path, &meta);
+            ((node.uid, node.gid), node.mode) = (it.owner, it.mode);
         }
     }
 }

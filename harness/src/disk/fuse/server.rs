@@ -96,8 +96,12 @@ impl Filesystem for Server {
     }
 
     fn lookup(&self, _: &Request, folder: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let found = entry(folder, name)
-            .and_then(|at| self.volume.anyone.look(|live| holder(&live.tree, &at))?);
+        let found = entry(folder, name).and_then(|at| {
+            self.volume.anyone.look(|live| {
+                live.looks.names.insert(at.clone());
+                holder(&live.tree, &at)
+            })?
+        });
         answer_entry(reply, found.and_then(|inode| self.volume.attributes(inode)));
     }
 
@@ -144,7 +148,7 @@ impl Filesystem for Server {
             Body::Link(target) => Ok(target.clone()),
             _ => Err(Errno::EINVAL),
         });
-        answer_data(reply, target.flatten());
+        answer_data(reply, self.volume.anyone.note_read(inode(number)).and(target.flatten()));
     }
 
     fn mknod(
@@ -373,6 +377,7 @@ impl Filesystem for Server {
     ) {
         let (folder, names) = (inode(number), &mut self.listings.lock()[handle.0 as usize]);
         let listed = self.volume.anyone.look(|live| {
+            live.looks.listed_folders.insert(folder);
             if done == 0 || names.is_empty() {
                 let children = live.tree.node(folder).children().map(|(name, _)| name.clone());
                 *names =

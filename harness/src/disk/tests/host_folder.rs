@@ -42,7 +42,7 @@ pub fn describe(tree: &Tree) -> Vec<String> {
 #[test]
 fn each_kind_of_file_is_read_and_no_link_is_followed() {
     let folder = odd_folder();
-    let (tree, byte_count) = scan(folder.path()).unwrap();
+    let (tree, byte_count) = scan(folder.path(), "".as_ref()).unwrap();
     let expected = [
         "-é \"\n: ",
         "d/",
@@ -63,7 +63,7 @@ fn each_kind_of_file_is_read_and_no_link_is_followed() {
 #[test]
 fn a_file_that_changes_during_the_run_is_an_error() {
     let folder = odd_folder();
-    let (tree, _) = scan(folder.path()).unwrap();
+    let (tree, _) = scan(folder.path(), "".as_ref()).unwrap();
     fs::write(folder.path().join("hard"), "longer").unwrap();
     let error = tree.read(tree.lookup(Inode::ROOT, b"hard").unwrap(), 0, 3).unwrap_err();
     assert!(error.to_string().ends_with("it has changed during the run"), "{error}");
@@ -75,7 +75,7 @@ fn what_is_missing_no_folder_or_too_large_is_refused() {
     File::create(folder.path().join("huge")).unwrap().set_len(5 << 30).unwrap();
     for (name, why) in [("gone", "cannot read"), ("huge", "is not a folder"), ("", "is too large")]
     {
-        let error = scan(&folder.path().join(name)).err().unwrap().to_string();
+        let error = scan(&folder.path().join(name), "".as_ref()).err().unwrap().to_string();
         assert!(error.contains(why), "{error}");
     }
 }

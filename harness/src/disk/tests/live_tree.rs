@@ -16,7 +16,7 @@ fn volume() -> LiveTree {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("a"), [1; 2 * BLOCK as usize + 1]).unwrap();
     fs::hard_link(folder.path().join("a"), folder.path().join("b")).unwrap();
-    let (base, _) = host_folder::scan(folder.path()).unwrap();
+    let (base, _) = host_folder::scan(folder.path(), "".as_ref()).unwrap();
     LiveTree::new(base, PayloadFile::scratch(folder.path()).unwrap(), 10 * BLOCK)
 }
 

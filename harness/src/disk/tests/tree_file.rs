@@ -40,7 +40,7 @@ fn file(size: u64, runs: &[(u64, u64)]) -> Value {
 #[test]
 fn a_tree_comes_back_with_its_names_links_modes_and_times() {
     let folder = odd_folder();
-    let (tree, _) = host_folder::scan(folder.path()).unwrap();
+    let (tree, _) = host_folder::scan(folder.path(), "".as_ref()).unwrap();
     let reopened = open(&stored(&tree)).unwrap();
     assert_eq!(describe(&reopened), describe(&tree));
     for (path, inode) in tree.walk() {

@@ -1,12 +1,16 @@
 //! One recorded run of a command, and what the target shows before and after it.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use crashfarm_core::{
-    Background, Checks, Conditions, CrashCase, Dump, History, Position, Reason, Recording, Volumes,
+    Background, Checks, CommandFacts, Conditions, CrashCase, Dump, History, Position, Reason,
+    Recording, Volumes, error_patterns,
 };
 
+use super::observed;
+use crate::disk::Looks;
 use crate::engine::check::CheckResult;
 use crate::engine::conditions::start_background;
 use crate::engine::driver::{WorkloadResult, run_workload};
@@ -25,6 +29,18 @@ pub struct CommandRun {
     log: String,
     /// How many of its calls needed more space on a posix volume.
     pub growing_calls: u64,
+    /// What it looked at on a posix volume.
+    pub looks: Looks,
+    /// The paths outside the volume that it wrote or removed.
+    pub changed_outside: Vec<String>,
+}
+
+/// What the target shows of volumes that no crash has touched.
+#[derive(Clone)]
+struct Shown {
+    dump: Dump,
+    errors: BTreeSet<String>,
+    looks: Looks,
 }
 
 impl CommandRun {
@@ -46,8 +62,10 @@ impl CommandRun {
                 fills_at.into_iter().try_for_each(|call| recorder.fill_at_call(0, call))?;
                 let result =
                     run_workload(prepared, session, &mut Running::default(), Dump::new(), options)?;
-                let growing_calls =
-                    if recorder.is_posix() { recorder.growing_calls(0)? } else { 0 };
+                let (growing_calls, looks) = match recorder.is_posix() {
+                    true => (recorder.growing_calls(0)?, recorder.looks(0)?),
+                    false => Default::default(),
+                };
                 let (recording, history) = (session.end_recording()?, result.history()?);
                 Ok(CommandRun {
                     recording,
@@ -56,6 +74,8 @@ impl CommandRun {
                     conditions,
                     log: session.quote_log(),
                     growing_calls,
+                    looks,
+                    changed_outside: session.changed_paths()?,
                 })
             })
         })
@@ -63,7 +83,7 @@ impl CommandRun {
 
     /// Fails unless the command has ended, however that was.
     pub fn ended(self) -> Result<CommandRun> {
-        let cure = "\nit gets no input and no network; if it is only slow, raise --timeout";
+        let cure = "\nit gets no keyboard and no network; if it is only slow, raise --timeout";
         if self.history.ops[0].end.is_none() { Err(self.failure(cure)) } else { Ok(self) }
     }
 
@@ -83,8 +103,14 @@ impl CommandRun {
     }
 
     /// Completes the history: the command wrote whatever differs after it. The volume keeps the
-    /// files that `other`, a recording of the same command, has touched.
-    pub fn with_history(self, run: &Run<'_>, other: Option<&Recording>) -> Result<Recorded> {
+    /// files that `other`, a recording of the same command, has touched. `order` is from a run on a
+    /// posix volume.
+    pub fn with_history(
+        self,
+        run: &Run<'_>,
+        order: &CommandFacts,
+        other: Option<&Recording>,
+    ) -> Result<Recorded> {
         let CommandRun { mut recording, mut history, result, conditions, .. } = self;
         let target = &run.prepared.scenario.target;
         if let Some(calls) = recording.as_posix().filter(|_| !target.runs_programs()) {
@@ -94,9 +120,11 @@ impl CommandRun {
         let start = recording.volumes_at_start();
         let before = show(run, &start, "before the command")?;
         if target.runs_programs() && other.is_none() {
-            let is_steady = show(run, &start, "before the command")? == before;
+            let again = show(run, &start, "before the command")?;
             let why = "--dump prints something else each time, so no output could be right";
-            ensure!(is_steady, Reason::FailsWithoutCrash(why.to_owned()));
+            ensure!(again.dump == before.dump, Reason::FailsWithoutCrash(why.to_owned()));
+            let why = "--dump prints other errors each time; end it with 2>/dev/null if they do not matter";
+            ensure!(again.errors == before.errors, Reason::FailsWithoutCrash(why.to_owned()));
         }
         // After a full disk, a failure is for the judge to hear of.
         let after = match show(run, &recording.volumes_at_end(), "after the command") {
@@ -105,33 +133,69 @@ impl CommandRun {
             }
             shown => shown?,
         };
-        let removed = before.keys().filter(|key| !after.contains_key(*key));
-        history.ops[0].writes.extend(removed.map(|key| (key.clone(), None)));
+        if let Some(calls) = recording.as_posix().filter(|_| other.is_none())
+            && let Some(judge) =
+                run.prepared.scenario.target.sole_judge(run.prepared.scenario.promise)
+            && ![&before, &after].iter().any(|it| observed::could_see_changes(calls, &it.looks))
+            && calls
+                .calls()
+                .any(|(_, call)| call.action.changes_name() || call.action.changes_data())
+        {
+            run.results().add_reason(Reason::JudgeIsBlind(judge));
+        }
+        let (before, after, errors) = (before.dump, after.dump, &before.errors | &after.errors);
+        let writes = &mut history.ops[0].writes;
+        writes.extend(
+            before.keys().filter(|key| !after.contains_key(*key)).map(|key| (key.clone(), None)),
+        );
         let written = after.into_iter().filter(|(key, value)| before.get(key) != Some(value));
-        history.ops[0].writes.extend(written.map(|(key, value)| (key, Some(value))));
-        let history = History { start: before, file_rule: target.file_rule(), ..history };
+        writes.extend(written.map(|(key, value)| (key, Some(value))));
+
+        // A file that `order` lacks has been moved into place, or has a name that is made up each time.
+        let old_values: HashSet<&String> = before.values().collect();
+        let last_writes = writes.iter().filter_map(|(path, value)| {
+            let unknown = || (!old_values.contains(value.as_ref()?)).then_some(Position::END);
+            Some((path.clone(), order.last_writes.get(path).copied().or_else(unknown)?))
+        });
+        let first_reads = order.first_reads.iter().filter(|(path, _)| writes.contains_key(*path));
+        let facts = CommandFacts {
+            first_reads: first_reads.map(|(path, at)| (path.clone(), *at)).collect(),
+            last_writes: last_writes.collect(),
+            usual_errors: Some(errors),
+        };
+        let history = History {
+            start: before,
+            file_rule: target.file_rule(),
+            command: Some(facts.into()),
+            ..history
+        };
         let state = recording.keeping_all(recording.last_cut());
         let case = CrashCase { conditions, ..CrashCase::new(recording, Arc::new(history), state) };
         Ok(Recorded { case, creation: None, result, uncrashed: None })
     }
 }
 
-/// What the target shows of volumes that no crash has touched.
-fn show(run: &Run<'_>, volumes: &Volumes, when: &str) -> Result<Dump> {
+fn show(run: &Run<'_>, volumes: &Volumes, when: &str) -> Result<Shown> {
     run.with_retries(|| {
         run.prepared.with_session("reading the files", volumes, false, |session| {
-            let mut found = CheckResult::default();
+            let (mut found, nothing) =
+                (CheckResult::default(), (&History::default(), Position::END));
             run.prepared.inspect(
                 session,
                 &mut Running::default(),
-                (&History::default(), Position::END),
+                nothing,
                 Checks::default(),
                 &mut found,
             )?;
             if let Some(failure) = found.seen.failure {
                 bail!(Reason::FailsWithoutCrash(format!("{when}, {failure}")));
             }
-            Ok(found.seen.dump.unwrap_or_default())
+            let recorder = session.recorder();
+            Ok(Shown {
+                dump: found.seen.dump.unwrap_or_default(),
+                errors: error_patterns(&found.seen.errors).collect(),
+                looks: if recorder.is_posix() { recorder.looks(0)? } else { Looks::default() },
+            })
         })
     })
 }

@@ -250,6 +250,7 @@ impl FakeAgent {
                 let first = if has_changed { VolumeUsage::Changed } else { VolumeUsage::Unchanged };
                 return Ok(Answer::Usage(vec![first, VolumeUsage::Empty]));
             }
+            Request::Processes | Request::ChangedPaths => return Ok(Answer::Names(Vec::new())),
             Request::KernelLog => return Ok(Answer::Text(self.session.kernel_log.clone())),
             _ => {}
         }

@@ -125,7 +125,7 @@ fn a_target_that_refuses_most_writes_has_not_passed() {
 }
 
 #[test]
-fn hangs_that_no_second_try_shows_are_told_and_if_they_recur_are_no_pass() {
+fn a_hang_that_no_second_try_shows_is_no_pass() {
     let hangs_at = |dumps: &'static [u32]| {
         let count = AtomicU32::new(0);
         move |now: &Situation<'_>| {
@@ -134,10 +134,7 @@ fn hangs_that_no_second_try_shows_are_told_and_if_they_recur_are_no_pass() {
         }
     };
     let sets = ["timeouts.check=500ms", "crash.write_after=false"];
-    let once = run_with(&sets, hangs_at(&[0]));
-    assert_passes(&once);
-    assert!(once.notes[0].starts_with("one state hung"));
-    assert!(matches!(reason(run_with(&sets, hangs_at(&[0, 3]))), Reason::HangsRecur(2, _)));
+    assert!(matches!(reason(run_with(&sets, hangs_at(&[0]))), Reason::HangVanished(_)));
 }
 
 #[test]
@@ -205,11 +202,11 @@ fn a_finding_whose_cause_search_ran_out_of_time_cannot_be_excused() {
     let (scenario, engine, _dir) = prepare(&[UNFLUSHED], |_| None);
     let mut outcome =
         crate::engine::run(&engine, &scenario, Seed(1), &RunLimits::default(), &|_| ());
-    assert_eq!(outcome.results.doubts(), []);
+
     let spent = RunLimits { deadline: Some(Instant::now()), ..RunLimits::default() };
     crate::triage::find_causes(&engine, &mut outcome, &spent, None, &|_| ());
     assert_eq!(outcome.results.verdict(), Verdict::Violation);
-    assert_eq!(outcome.results.doubts(), [Reason::CausesUnfinished]);
+    assert!(matches!(outcome.results.doubts()[..], [Reason::StatesUntraced(1..)]));
 }
 
 #[test]

@@ -52,7 +52,14 @@ impl Gate {
         for finding in &mut entry.findings {
             let was_seen = self.baseline.as_ref().is_some_and(|it| it.has(&entry.name, finding));
             finding.known = bugs.iter().find(|bug| is_match(bug, finding)).cloned();
-            finding.excused = finding.known.is_some() || was_seen && self.fail_on == FailOn::New;
+            let is_tolerated = was_seen && finding.is_proven() && self.fail_on == FailOn::New;
+            finding.excused = finding.known.is_some() || is_tolerated;
+            let compared = self
+                .baseline
+                .as_ref()
+                .filter(|it| !was_seen && !it.findings_of(&entry.name).is_empty());
+            finding.new_sites =
+                compared.map(|it| it.new_sites(&entry.name, finding)).unwrap_or_default();
             let is_known = was_seen || finding.known.is_some();
             finding.novelty =
                 is_compared.then_some(if is_known { Novelty::Known } else { Novelty::New });
@@ -100,13 +107,15 @@ impl Gate {
                 cause: old.cause.clone(),
             }));
             // A finding with no proven cause could be any of them.
-            let may_show = |bug| found.iter().any(|it| !is_proven(it) || is_match(bug, it));
+            let may_show = |bug| found.iter().any(|it| !it.is_proven() || is_match(bug, it));
             let missing = bugs.iter().filter(|bug| !bug.rare && !may_show(bug));
             known_gone
                 .extend(missing.map(|bug| GoneBug { name: name.clone(), known: bug.clone() }));
         }
         notes.extend(left_out.iter().map(|(name, seed)| {
-            format!("{name} (seed {seed}) was cut short with only known findings, and left out")
+            format!(
+                "{name} (seed {seed}) was cut short before it could show a new cause, and left out"
+            )
         }));
         let kept = entries.into_iter().filter(|it| !left_out.contains(&(it.name.clone(), it.seed)));
         Summary { gone, known_gone, ..Summary::new(plan, kept.collect(), finished, notes) }
@@ -121,17 +130,13 @@ fn is_match(bug: &KnownBug, finding: &FindingEntry) -> bool {
     finding.cause.as_ref().is_some_and(|cause| bug.matches(cause))
 }
 
-fn is_proven(finding: &FindingEntry) -> bool {
-    finding.cause.as_ref().is_some_and(|cause| cause.proven)
-}
-
-/// Whether a run is like one that was cut short with no finding. It may have had no time to prove
-/// a cause, so a finding also counts as known if it looks just like excused ones among `found`.
+/// Whether a run that the budget has cut short is left out, as if it had never begun. It may have had
+/// no time to prove a cause. It stays if a finding looks unlike all the excused ones among `found`.
 fn is_cut_short_with_nothing_new(run: &RunEntry, found: &[&FindingEntry]) -> bool {
     let is_excused = |symptom: &String| {
         found.iter().any(|other| other.excused && other.symptoms().contains(symptom))
     };
     let looks_known =
-        |it: &FindingEntry| it.excused || !is_proven(it) && it.symptoms().iter().all(is_excused);
+        |it: &FindingEntry| it.excused || !it.is_proven() && it.symptoms().iter().all(is_excused);
     run.cut_short && run.expect == Expect::Pass && run.findings.iter().all(looks_known)
 }

@@ -1,6 +1,6 @@
 //! The gate, on runs that are written out.
 
-use crashfarm_core::{Cause, CauseKind, Kind};
+use crashfarm_core::{Cause, CauseKind, Kind, Site};
 
 use super::*;
 use crate::results::plan::tests::plan;
@@ -43,33 +43,49 @@ fn summary(gate: &Gate, globs: &[&str], runs: Vec<RunEntry>) -> Summary {
 }
 
 #[test]
-fn a_finding_is_known_by_its_cause_or_else_by_all_its_symptoms() {
-    for (earlier, finding, is_known) in [
-        (&["/log:lost"][..], "/log:lost,empty", true),
-        (&["/log:lost"], "/index:lost", false),
-        (&["/log:lost", "?:empty"], "/index:lost,empty", false),
-        (&["/log:lost", "?:empty"], "/index:empty", true),
-        (&["/log:lost", "/index:empty"], "?:empty", true),
-        (&["/log:lost"], "?:empty", false),
-        (&["lost", "empty"], "/log:lost,empty", true),
-        (&["lost"], "/log:lost,empty", false),
-        (&["lost"], "?:lost", true),
-        (&["/log:lost"], "lost", true),
-        (&[], "/log:lost", false),
+fn a_finding_is_known_by_its_cause_and_one_without_is_never_excused() {
+    for (earlier, finding, is_known, is_excused) in [
+        (&["/log:lost"][..], "/log:lost,empty", true, true),
+        (&["/log:lost"], "/index:lost", false, false),
+        (&["/log:lost", "?:empty"], "/index:empty", false, false),
+        (&["/log:lost", "/index:empty"], "?:empty", false, false),
+        (&["lost", "empty"], "/log:lost,empty", false, false),
+        (&["lost"], "?:lost", true, false),
+        (&["?:lost"], "?:lost,empty", false, false),
+        (&["/log:lost"], "lost", false, false),
+        (&[], "/log:lost", false, false),
     ] {
         let judged = against(earlier).judge(&plan_knowing(&[]), run(2, &[finding]));
         let novelty = if is_known { Novelty::Known } else { Novelty::New };
         let got = (judged.findings[0].novelty, judged.as_expected);
-        assert_eq!(got, (Some(novelty), is_known), "{finding} against {earlier:?}");
+        assert_eq!(got, (Some(novelty), is_excused), "{finding} against {earlier:?}");
     }
 }
 
 #[test]
-fn the_symptoms_of_all_the_baselines_seeds_count_and_those_of_other_scenarios_do_not() {
-    let other = RunEntry { name: "b".to_owned(), ..run(1, &["/index:hang"]) };
-    let baseline = Baseline::new(vec![run(1, &["/log:lost"]), run(2, &["/log:empty"]), other]);
-    let has = |finding| baseline.has("a", &run(3, &[finding]).findings[0]);
-    assert_eq!(["?:lost", "?:empty", "?:hang", "/index:hang"].map(has), [true, true, false, false]);
+fn the_sites_of_all_the_baselines_seeds_count_and_those_of_other_scenarios_do_not() {
+    let with_sites = |seed, calls: &[(&str, bool)]| {
+        let mut run = run(seed, &["/log:lost"]);
+        let site = |&(call, failed): &(&str, bool)| Site {
+            call: call.to_owned(),
+            function: None,
+            during: None,
+            before: None,
+            failed,
+        };
+        run.findings[0].sites = calls.iter().map(site).collect();
+        run
+    };
+    let other = RunEntry { name: "b".to_owned(), ..with_sites(1, &[("delete", true)]) };
+    let runs = vec![
+        with_sites(1, &[("put", true), ("open", false)]),
+        with_sites(2, &[("compact", true)]),
+        other,
+    ];
+    let baseline = Baseline::new(runs);
+    let has = |calls: &[(&str, bool)]| baseline.has("a", &with_sites(3, calls).findings[0]);
+    assert!(has(&[("put", true), ("compact", true), ("open", true), ("close", false)]));
+    assert!(!has(&[("put", true), ("delete", true)]));
 }
 
 #[test]
@@ -151,7 +167,7 @@ fn the_run_that_the_budget_cuts_short_is_left_out_unless_it_has_something_new() 
 #[test]
 fn a_second_try_with_only_known_findings_does_not_undo_a_new_one() {
     let mut second = run(1, &["/log:lost"]);
-    second.keep_findings_of(run(1, &["?:lost", "/index:empty"]));
+    second.keep_findings_of(RunEntry { cut_short: true, ..run(1, &["?:lost", "/index:empty"]) });
     let signatures: Vec<&str> = second.findings.iter().map(|it| &*it.signature).collect();
     assert_eq!(signatures, ["/log", "/index"]);
     assert!(!Gate::default().judge(&plan_knowing(&["/log"]), second).as_expected);

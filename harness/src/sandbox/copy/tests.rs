@@ -25,7 +25,7 @@ fn described(folder: &Path) -> String {
 fn made_by(text: &str) -> (TempDir, Tree) {
     let folder = TempDir::new().unwrap();
     shell(folder.path(), text);
-    let (tree, _) = host_folder::scan(folder.path()).unwrap();
+    let (tree, _) = host_folder::scan(folder.path(), "".as_ref()).unwrap();
     (folder, tree)
 }
 

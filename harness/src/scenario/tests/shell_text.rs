@@ -2,14 +2,15 @@
 
 use super::{Folder, one};
 use crate::scenario::load_and_warn;
+use crate::scenario::own_setup::SetupKind;
 
-fn is_own(setup: &str) -> bool {
+fn kind_of(setup: &str) -> SetupKind {
     let scenario = format!(
         "guest: {{files: {{/bin/store: s.yaml, /bin/seed: s.yaml, /bin/cp: s.yaml}}}}
 target: {{command: {{setup: {setup:?}, dump: cp /data/db /tmp; store dump}}}}
 workload: {{script: {{run: /bin/store write}}}}"
     );
-    one(scenario, &[]).setup_is_the_targets_own()
+    one(scenario, &[]).setup_kind()
 }
 
 #[test]
@@ -20,23 +21,31 @@ fn a_setup_that_only_runs_the_target_is_its_own() {
         "MODE=wal store init",
         "mkdir /data/db && cd /data/db\nstore init",
         "store 'create table t(k); select 1 > 0' \"a \\\" | b\"",
+        "store init > /dev/null 2>&1 # it's quiet",
+        "(cd /data && store init) | tee /tmp/log",
+        "if ! store init >&2; then echo failed; exit 1; fi",
+        "store init | store load",
     ] {
-        assert!(is_own(setup), "{setup}");
+        assert_eq!(kind_of(setup), SetupKind::Own, "{setup}");
     }
 }
 
 #[test]
 fn a_setup_in_which_anything_else_writes_is_not() {
     for setup in [
-        "mkdir /data/db",
         "store init > /data/db",
-        "store init | store load",
-        "store init; echo 1",
+        "store init; echo 1 >$F",
         "seed /data/db",
-        "cp /etc/db /data/db",
         "stor init",
+        "sh -c 'store init'",
+        "echo \"$(seed)\"",
     ] {
-        assert!(!is_own(setup), "{setup}");
+        assert_eq!(kind_of(setup), SetupKind::Mixed, "{setup}");
+    }
+    for setup in
+        ["mkdir /data/db", "cp /etc/db /data/db", "for n in $(seq 3); do echo $n > /data/k$n; done"]
+    {
+        assert_eq!(kind_of(setup), SetupKind::Glue, "{setup}");
     }
 }
 

@@ -18,10 +18,21 @@ const ROOT_NAMES: [&str; 19] = [
 ];
 
 pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
-    for name in scenario.env.keys() {
-        root.at("env").at(name).key().ensure(
+    let check_variable = |name: &str, at: Cursor| {
+        at.ensure(
             is_simple(name, "_") && !name.starts_with(|c: char| c.is_ascii_digit()),
             "a variable's name is letters, digits and `_`, and does not start with a digit",
+        )
+    };
+    for name in scenario.env.keys() {
+        check_variable(name, root.at("env").at(name).key())?;
+    }
+    for (index, name) in scenario.secrets.iter().enumerate() {
+        let at = || root.at("secrets").at(index);
+        check_variable(name, at())?;
+        at().ensure(
+            !scenario.env.contains_key(name),
+            "`env` has it too, and `env` is stored; take it out there",
         )?;
     }
     let (guest, at) = (&scenario.guest, root.at("guest"));

@@ -59,8 +59,11 @@ fn check_crash(scenario: &Scenario, at: &Cursor) -> Result<()> {
         !crash.background.is_empty(),
         "needs at least one of quiet, journal-commits, early-writeback",
     )?;
-    if crash.during_setup == Some(true) {
-        let at = at.at("during_setup");
+    let asked = [
+        ("during_setup", crash.during_setup == Some(true)),
+        ("sync_setup", crash.sync_setup == Some(false)),
+    ];
+    for at in asked.into_iter().filter(|(_, is_asked)| *is_asked).map(|(key, _)| at.at(key)) {
         at.ensure(
             scenario.target.abilities().has_repeatable_setup,
             "needs a command target with `setup`",

@@ -145,7 +145,7 @@ impl TargetConfig for PostgresConfig {
 
     fn install(&self, root: &mut RootSpec, _: &Path) -> Result<()> {
         let bindir = self.bindir.as_ref().context("the scenario has no `bindir`")?;
-        root.files.extend(crashfarm_image::postgres_files(bindir)?);
+        root.installed.extend(crashfarm_image::postgres_files(bindir)?);
         root.users.push(USER.to_owned());
         Ok(())
     }

@@ -94,7 +94,7 @@ fn list(
     prepared.close(session).map(|()| Some(listing))
 }
 
-/// Finds the files that own each lost write. btrfs gives only logical addresses, so it is skipped.
+/// Finds the files that own each lost write. btrfs never overwrites a file's blocks, so it is skipped.
 pub fn locate(
     prepared: &PreparedScenario<'_>,
     recording: &DiskRecording,

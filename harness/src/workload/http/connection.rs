@@ -12,6 +12,7 @@ use super::keys::{Encoding, Http, HttpRequest};
 use super::transport::TargetConnector;
 use crate::machine::{Deadline, ServerPort};
 use crate::output::Log;
+use crate::secrets;
 use crate::workload::keyed::{Connection, Refusal, Reply, Request, Verb, template};
 use crate::workload::peer::Silence;
 
@@ -54,7 +55,7 @@ impl<'a> HttpConnection<'a> {
         );
         let mut head = http::Request::builder().method(method).uri(url);
         for (name, value) in &form.headers {
-            head = head.header(name, template::fill(&value.0, pairs));
+            head = head.header(name, secrets::expand(&template::fill(&value.0, pairs)));
         }
         let body = form.body.as_ref().map(|body| template::fill(body, pairs));
         if let Some(body) = body.as_ref().filter(|_| !form.headers.contains_key("content-type")) {
@@ -96,7 +97,8 @@ impl Connection for HttpConnection<'_> {
             },
             _ => return Ok(Reply::Done),
         };
-        let body = text::excerpt(&text::decode(&body[..body.len().min(1024)]).replace('\n', " "));
+        let body = secrets::mask(&text::decode(&body[..body.len().min(1 << 16)]));
+        let body = text::excerpt(&body.replace('\n', " "));
         let text = format!("{status}{flaw} for `{}`: {body}", form.send.trim());
         self.log.push(format!("answer: {text}\n").as_bytes());
         // A server that has only given up waiting, or a proxy before it, may yet do the write.

@@ -25,7 +25,7 @@ pub struct Http {
     pub checkpoint: Option<TextOr<HttpRequest>>,
     /// Operations between checkpoints; 0 for none. Default: 30.
     pub checkpoint_every: Option<u64>,
-    /// Headers for every request.
+    /// Headers for every request. `$NAME` stands for one of the scenario's `secrets`.
     #[serde(default)]
     pub headers: BTreeMap<String, Word>,
     /// Whether a value that `get` has returned must survive a crash. Default: true.

@@ -20,12 +20,17 @@ use super::keyed::{self, Connection, Load, Protocol, Verb};
 use super::visit::Visit;
 use crate::machine::{ServerPort, Session};
 use crate::target::{Access, Member};
-use crate::yaml::{Cursor, Error, TextOr};
+use crate::yaml::{Cursor, Error, TextOr, Word};
 
 /// The headers that say where a body ends. The client sets them.
 const FRAMING_HEADERS: [&str; 2] = ["content-length", "transfer-encoding"];
 
 impl Http {
+    pub fn all_headers(&self) -> impl Iterator<Item = (String, Word)> {
+        let verbs = [Verb::Put, Verb::Batch, Verb::Delete, Verb::Get, Verb::Checkpoint];
+        verbs.into_iter().filter_map(|verb| self.request(verb)).flat_map(|it| it.headers)
+    }
+
     /// A request in its long form, with all its headers and its default body.
     fn request(&self, verb: Verb) -> Option<HttpRequest> {
         let written = match verb {

@@ -2,36 +2,38 @@
 //!
 //! A failing state is shrunk, and its cause is what is left. If that is a missing sync, the sync is
 //! added to every recording. A state that still fails then has another cause. In the end, the
-//! states that the added syncs leave are checked, which tests the fixes.
+//! states that the added syncs leave are checked, which tests the fixes. A state belongs to a cause
+//! only by such an experiment, and never by how its violation looks.
 
-use std::mem::discriminant;
+mod found;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
 use std::sync::Arc;
 
-use crate::call::Call;
+pub use found::FoundCause;
+use found::Suspect;
+use xxhash_rust::xxh3::Xxh3Default;
+
 use crate::case::{CrashCase, FailingCase, Phase};
 use crate::cause::{Cause, CauseKind, Diagnosis, Needs};
 use crate::judge::Violation;
 use crate::model::Recording;
-use crate::posix::{CallPlan, CallRecording, FixResult, Flaw, ForcedSync, MissingSync, Story};
+use crate::posix::{CallPlan, CallRecording, FixResult, Flaw, MissingSync, Story};
 use crate::seed::Seed;
 use crate::state::{CrashState, PlanRequest, ShrinkLimits};
-use crate::text::one_line;
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
 
-/// A program that lacks more syncs than this gets no list of them all.
+/// Unless there is time for more, the search ends at this many causes, or this many missing syncs.
 pub const CAUSES_MAX: usize = 4;
 const SYNCS_MAX: usize = 12;
 /// Of several calls that would each have saved a state, this many have their fixes tried.
 const SUSPECTS_MAX: usize = 3;
-/// After this many states have been shrunk to nothing new, the others are taken to be alike.
+/// It also ends after this many states have been shrunk to nothing new, or this many looked into.
 const FRUITLESS_MAX: usize = 3;
-
-const EARLY_READ: &str = "The write is synced before its own ack, but another client can read it \
-    sooner. If reads promise nothing, set `promise_reads: false`, or print no `@read`.\n";
-
-const TRAP_LEFT: &str = "Recovery shows the right data, but what the crash left harms later work.\n\
-    Fix: have recovery remove or repair it.";
+const FURTHER_EXAMPLES_MAX: usize = 16;
 
 /// Recovers a case, and returns its violations. `None` means that no more can be checked.
 pub type Lab<'a> = &'a mut dyn FnMut(&CrashCase) -> Option<Vec<Violation>>;
@@ -51,63 +53,10 @@ pub struct CauseSearch<'a> {
     pub roots: &'a [String],
     /// What an ack is to the reader, as in `the ack`.
     pub ack: &'a str,
-}
-
-pub struct FoundCause {
-    /// The state from which shrinking began.
-    pub found: FailingCase,
-    /// The state in which nothing is lost that need not be.
-    pub least: FailingCase,
-    /// Its text is the calls that matter, and the fix.
-    pub diagnosis: Diagnosis,
-    /// What stands for it on any night: its file, or the commit that several files must precede.
-    pub family: String,
-    /// The indexes of the examples that fail for this cause.
-    pub examples: Vec<usize>,
-    /// The syncs with which a guest can mend it. Empty if there are none.
-    pub forced_syncs: Vec<ForcedSync>,
-    /// Whether every state that was tried passes with its syncs, and those of the other causes.
-    pub is_fix_safe: bool,
-    /// Each kind of file that it concerns, with the path of one.
-    files: Vec<(String, String)>,
-    flaw: Flaw,
-    syncs: Vec<MissingSync>,
-    /// Whether it has turned out to concern any file that the command treats alike.
-    is_of_any_file: bool,
-}
-
-impl FoundCause {
-    /// Whether the same code has made the same mistake in `call`, which `sync` would mend.
-    fn recurs_in(&self, call: &Call, sync: Option<&MissingSync>) -> bool {
-        let Some(own) = self.flaw.culprit().map(|at| calls_of(&self.least.case).call(at)) else {
-            return false;
-        };
-        // Only a recording's first calls have their callers.
-        let callers = own.caller.as_ref().zip(call.caller.as_ref());
-        callers.is_none_or(|(one, other)| one == other)
-            && match (self.syncs.first(), sync) {
-                (Some(own), Some(sync)) => own.is_like(sync),
-                (None, None) => discriminant(&own.action) == discriminant(&call.action),
-                _ => false,
-            }
-    }
-
-    /// The calls that matter, and the fix. `others` is how many other causes have one.
-    fn text(&self, story: &Story<'_>, trial: FixResult, others: usize) -> String {
-        let mut alike = Vec::from_iter(self.files.iter().skip(1).map(|(_, path)| path.as_str()));
-        let mut text = story.calls(self.flaw);
-        if let (true, Some(other)) = (self.is_of_any_file, alike.first()) {
-            text += &format!("Other files fare the same, such as {}.\n", one_line(other));
-            alike = vec!["each like file"];
-        }
-        if has_early_read(&self.least.case) {
-            text += EARLY_READ;
-        }
-        if self.least.violation.is_after_more_writes() && matches!(self.flaw, Flaw::BadMoment(_)) {
-            return text + TRAP_LEFT;
-        }
-        (text + &story.fix(self.flaw, &alike, trial, others)).trim_end().to_owned()
-    }
+    /// A recording of the same scenario with another seed, which shows the names that are made up.
+    pub other_recording: Option<&'a CallRecording>,
+    /// Whether there is time to go on past the first causes, until every state has been traced.
+    pub has_time: &'a dyn Fn() -> bool,
 }
 
 struct Search<'a, 'b> {
@@ -115,14 +64,30 @@ struct Search<'a, 'b> {
     lab: Lab<'b>,
     causes: Vec<FoundCause>,
     fruitless: usize,
+    /// The violations of each state that has been checked.
+    answers: HashMap<StateKey, Vec<Violation>>,
+    /// The cause of each shrunk state that no sync mends.
+    shrunk: HashMap<StateKey, usize>,
+}
+
+/// Stands for a case among those of one search.
+type StateKey = u128;
+
+fn key_of(case: &CrashCase) -> StateKey {
+    let mut hasher = Xxh3Default::new();
+    (Arc::as_ptr(calls_of(case)), case.checks.write_after).hash(&mut hasher);
+    (case.state.cut, &case.state.lost_calls).hash(&mut hasher);
+    hasher.digest128()
 }
 
 impl CauseSearch<'_> {
     /// Finds the causes of failing states of posix recordings. The first `leading` examples are all
-    /// looked into, and the rest for as long as that pays.
+    /// looked into, and the rest for as long as that pays or there is time.
     pub fn run(self, examples: &[&FailingCase], leading: usize, lab: Lab<'_>) -> Vec<FoundCause> {
-        let mut search = Search { given: self, lab, causes: Vec::new(), fruitless: 0 };
-        let trial = search.sort(examples, leading).and_then(|()| search.try_fixes());
+        let (examples, recordings) = self.labelled(examples);
+        let (causes, answers, shrunk) = Default::default();
+        let mut search = Search { given: self, lab, causes, fruitless: 0, answers, shrunk };
+        let trial = search.sort(&examples, leading);
         let mut causes = search.causes;
         let with_fix = causes.iter().filter(|cause| !cause.syncs.is_empty()).count();
         for cause in &mut causes {
@@ -130,8 +95,24 @@ impl CauseSearch<'_> {
             cause.is_fix_safe = matches!(trial, FixResult::Safe { .. });
             let story = self.story(&cause.least.case);
             cause.diagnosis.text = cause.text(&story, trial, with_fix.saturating_sub(1));
+            cause.sites = cause.list_sites(&self, &recordings);
         }
         causes
+    }
+
+    /// The same examples on recordings that know their steps, and those recordings.
+    fn labelled(&self, examples: &[&FailingCase]) -> (Vec<FailingCase>, Vec<Arc<CallRecording>>) {
+        let (mut places, mut recordings) = (HashMap::new(), Vec::new());
+        let mut examples: Vec<FailingCase> = examples.iter().copied().cloned().collect();
+        for FailingCase { case, .. } in &mut examples {
+            let place = *places.entry(Arc::as_ptr(calls_of(case))).or_insert_with(|| {
+                recordings
+                    .push(Arc::new(calls_of(case).labelled(&case.history, self.other_recording)));
+                recordings.len() - 1
+            });
+            case.recording = Recording::Posix(recordings[place].clone());
+        }
+        (examples, recordings)
     }
 
     fn story<'a>(&'a self, case: &'a CrashCase) -> Story<'a> {
@@ -151,14 +132,21 @@ fn calls_of(case: &CrashCase) -> &Arc<CallRecording> {
 
 /// Each step returns `None` once the lab has.
 impl Search<'_, '_> {
-    fn sort(&mut self, examples: &[&FailingCase], leading: usize) -> Option<()> {
-        for (index, example) in examples.iter().enumerate() {
-            if index >= leading && (self.fruitless >= FRUITLESS_MAX || self.is_full()) {
-                break;
-            }
+    /// Traces the examples, and returns how the fixes have fared.
+    fn sort(&mut self, examples: &[FailingCase], leading: usize) -> Option<FixResult> {
+        let mut rest = examples.iter().enumerate().peekable();
+        while let Some((index, example)) = rest.next_if(|&(index, _)| {
+            let pays = self.fruitless < FRUITLESS_MAX && index < leading + FURTHER_EXAMPLES_MAX;
+            index < leading || pays && !self.is_full()
+        }) {
             self.explain(example, Some(index))?;
         }
-        Some(())
+        let (trial, known) = (self.try_fixes(), self.syncs().count());
+        let has_time = self.given.has_time;
+        let traced = rest
+            .take_while(|_| has_time())
+            .try_for_each(|(index, it)| self.explain(it, Some(index)));
+        if self.syncs().count() == known { trial } else { traced.and_then(|()| self.try_fixes()) }
     }
 
     fn syncs(&self) -> impl Iterator<Item = &MissingSync> {
@@ -166,7 +154,8 @@ impl Search<'_, '_> {
     }
 
     fn is_full(&self) -> bool {
-        self.causes.len() >= CAUSES_MAX || self.syncs().count() >= SYNCS_MAX
+        (self.causes.len() >= CAUSES_MAX || self.syncs().count() >= SYNCS_MAX)
+            && !(self.given.has_time)()
     }
 
     /// Returns the first violation of a case, if it has any.
@@ -180,103 +169,125 @@ impl Search<'_, '_> {
         counts: impl Fn(&Violation) -> bool,
         case: &CrashCase,
     ) -> Option<Option<FailingCase>> {
-        let violation = (self.lab)(case)?.into_iter().find(counts);
+        let violations = match self.answers.entry(key_of(case)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert((self.lab)(case)?),
+        };
+        let violation = violations.iter().find(|it| counts(it)).cloned();
         Some(violation.map(|violation| FailingCase { case: case.clone(), violation }))
     }
 
     /// Finds every cause for which a state fails.
     fn explain(&mut self, example: &FailingCase, index: Option<usize>) -> Option<()> {
-        let (calls, mut failing) = (calls_of(&example.case), example.clone());
-        let mut is_explained = false;
+        let (calls, mut failing, mut causes) =
+            (calls_of(&example.case), example.clone(), Vec::new());
         loop {
-            let state = &failing.case.state;
+            let state = failing.case.state.clone();
             let mended = Arc::new(calls.with_syncs(self.syncs()));
             let left = mended.risks(state.cut).losing(&state.lost_calls);
-            if left != *state {
-                match self.check(&failing.case.with_state(left))? {
-                    Some(still) => failing = still,
-                    None if is_explained => return Some(()),
-                    None => {
-                        let rules_out = |cause: &&mut FoundCause| {
-                            calls.with_syncs(&cause.syncs).check(state).is_err()
-                        };
-                        let cause = self.causes.iter_mut().find(rules_out);
-                        cause.into_iter().for_each(|cause| cause.examples.extend(index));
-                        return Some(());
-                    }
+            match self.check(&failing.case.with_state(left.clone()))? {
+                Some(still) => failing = still,
+                // If no sync has changed the state, it fails only now and then.
+                None if left == state || !causes.is_empty() => break,
+                None => {
+                    causes = self.causes_that_mend(&failing.case)?;
+                    break;
                 }
             }
             let known = (self.causes.len(), self.syncs().count());
-            let cause = self.find_cause(&mended, failing.clone())?;
-            self.causes[cause].examples.extend(index);
+            causes.push(self.find_cause(&mended, failing.clone())?);
             self.fruitless += usize::from(known == (self.causes.len(), self.syncs().count()));
             if self.syncs().count() == known.1 || self.is_full() {
-                return Some(());
+                break;
             }
-            is_explained = true;
         }
+        causes.into_iter().for_each(|cause| self.causes[cause].examples.extend(index));
+        Some(())
+    }
+
+    /// Of a state that passes with all known syncs: the first cause whose own are enough, or else
+    /// every one whose syncs change it.
+    fn causes_that_mend(&mut self, case: &CrashCase) -> Option<Vec<usize>> {
+        let (calls, state, mut involved) = (calls_of(case), &case.state, Vec::new());
+        for index in 0..self.causes.len() {
+            let mended = calls.with_syncs(&self.causes[index].syncs);
+            let left = mended.risks(state.cut).losing(&state.lost_calls);
+            if left != *state {
+                if self.check(&case.with_state(left))?.is_none() {
+                    return Some(vec![index]);
+                }
+                involved.push(index);
+            }
+        }
+        Some(involved)
     }
 
     /// Shrinks a state, and returns the index of its cause, which is added if it is new.
     fn find_cause(&mut self, mended: &Arc<CallRecording>, found: FailingCase) -> Option<usize> {
         let least = self.shrink(mended, found.clone())?;
-        let (given, state) = (self.given, &least.case.state);
-        let flaws =
-            mended.flaws(state, given.is_fault_blamed, &mut experiment(self.lab, &least.case))?;
-        let (flaw, mut sync) = self.choose_flaw(mended, &least.case, flaws)?;
-        let (kind, culprit) = (mended.kind_of(flaw), flaw.culprit());
-        let story = given.story(&least.case);
-        let family_of = |at| story.path(mended.call(at).volume, &mended.family(mended.call(at)));
-        let file = culprit.map_or_else(|| found.violation.kind.to_string(), family_of);
-        let path = story.blamed_path(flaw);
-        let commit = mended.commit_of(flaw, state).map(|at| format!("before {}", family_of(at)));
-        let has_file = |it: &FoundCause| it.files.iter().any(|(known, _)| *known == file);
-        let is_same = |it: &FoundCause| {
-            it.diagnosis.cause.kind == kind && (has_file(it) || Some(&it.family) == commit.as_ref())
-        };
-        let recurs = |it: &FoundCause| {
-            given.are_names_given
-                && it.diagnosis.cause.kind == kind
-                && !has_file(it)
-                && culprit.is_some_and(|at| it.recurs_in(mended.call(at), sync.as_ref()))
-        };
-        let (same, recurring) =
-            (self.causes.iter().position(is_same), self.causes.iter().position(recurs));
-        if let (None, Some(index)) = (same, recurring) {
-            self.causes[index].is_of_any_file = true;
-            sync.iter_mut().for_each(|sync| sync.is_for_any_file = true);
+        if let Some(&index) = self.shrunk.get(&key_of(&least.case)) {
+            return Some(index);
         }
-        let index = same.or(recurring).unwrap_or(self.causes.len());
+        let (given, suspect) = (self.given, self.suspect_in(mended, &least)?);
+        let same = self.causes.iter().position(|it| it.includes(&suspect));
+        let recurring =
+            || self.causes.iter().position(|it| given.are_names_given && it.recurs_in(&suspect));
+        let index = same.or_else(recurring).unwrap_or(self.causes.len());
         if index == self.causes.len() {
+            let (kind, state) = (suspect.kind, &least.case.state);
             let experiment = &mut experiment(self.lab, &least.case);
-            let needs = mended.needs((state, flaw), given.is_fault_blamed, experiment)?;
-            let cause = Cause { kind, proven: path.is_some(), path: path.clone() };
+            let needs = mended.needs((state, suspect.flaw), given.is_fault_blamed, experiment)?;
+            let cause = Cause { kind, proven: suspect.path.is_some(), path: suspect.path.clone() };
             let needs = Some(needs).filter(|&it| kind != CauseKind::Unknown || it != Needs::Fault);
             self.causes.push(FoundCause {
                 diagnosis: Diagnosis { cause, needs, text: String::new() },
                 found,
                 least: least.clone(),
-                family: commit.clone().unwrap_or_else(|| file.clone()),
+                family: suspect.family(),
+                sites: Vec::new(),
                 is_fix_safe: false,
-                files: Vec::new(),
-                flaw,
+                suspects: Vec::new(),
                 examples: Vec::new(),
                 forced_syncs: Vec::new(),
                 syncs: Vec::new(),
                 is_of_any_file: false,
             });
+        } else if same.is_none() {
+            self.causes[index].is_of_any_file = true;
         }
         let cause = &mut self.causes[index];
-        if !has_file(cause) {
-            cause.files.push((file, path.unwrap_or_default()));
+        match suspect.sync.as_ref().zip(suspect.flaw.culprit()) {
+            Some((sync, at)) => {
+                cause.forced_syncs.extend(mended.forced_sync(at));
+                cause.syncs.push(if cause.is_of_any_file {
+                    sync.for_any_file()
+                } else {
+                    sync.clone()
+                });
+            }
+            None => _ = self.shrunk.insert(key_of(&least.case), index),
         }
-        // One file that is also late for something else has a flaw of its own.
-        if let ([(only, _)], None) = (&cause.files[..], commit) {
-            cause.family = only.clone();
-        }
-        cause.forced_syncs.extend(sync.as_ref().and(culprit).and_then(|at| mended.forced_sync(at)));
-        cause.syncs.extend(sync);
+        cause.suspects.push(suspect);
         Some(index)
+    }
+
+    /// The flaw that a shrunk state shows.
+    fn suspect_in(&mut self, mended: &Arc<CallRecording>, least: &FailingCase) -> Option<Suspect> {
+        let (given, state) = (self.given, &least.case.state);
+        let flaws =
+            mended.flaws(state, given.is_fault_blamed, &mut experiment(self.lab, &least.case))?;
+        let (flaw, sync) = self.choose_flaw(mended, &least.case, flaws)?;
+        let story = given.story(&least.case);
+        let family_of = |at| story.path(mended.call(at).volume, &mended.family(mended.call(at)));
+        Some(Suspect {
+            flaw,
+            kind: mended.kind_of(flaw),
+            step: flaw.culprit().and_then(|at| mended.step(at).cloned()),
+            file: flaw.culprit().map_or_else(|| least.violation.kind.to_string(), family_of),
+            path: story.blamed_path(flaw),
+            commit: mended.commit_of(flaw, state).map(|at| format!("before {}", family_of(at))),
+            sync,
+        })
     }
 
     /// Shrinks a state. It moves to before a failed call only if a like state fails there too:
@@ -355,19 +366,19 @@ impl Search<'_, '_> {
 
     /// Checks the states that all the syncs leave. One that fails may show a further cause.
     fn try_fixes(&mut self) -> Option<FixResult> {
-        let (mut tried, mut safe): (Vec<CrashCase>, _) = (Vec::new(), None);
+        let (mut tried, mut passed): (Vec<CrashCase>, _) = (Vec::new(), 0);
         loop {
             let is_tried =
                 |case: &CrashCase| tried.iter().any(|it| Arc::ptr_eq(calls_of(it), calls_of(case)));
             let with_fix = self.causes.iter().filter(|cause| !cause.syncs.is_empty());
             let Some(case) = with_fix.map(|cause| &cause.least.case).find(|it| !is_tried(it))
             else {
-                return safe;
+                return (!tried.is_empty()).then_some(FixResult::Safe { states: passed });
             };
             let (case, known) = (case.clone(), self.syncs().count());
             match self.trial(&case, calls_of(&case).with_syncs(self.syncs()))? {
-                Ok(trial) => {
-                    safe.get_or_insert(trial);
+                Ok(states) => {
+                    passed += states;
                     tried.push(case);
                 }
                 Err(_) if self.is_full() => return Some(FixResult::StillFails),
@@ -380,26 +391,26 @@ impl Search<'_, '_> {
         }
     }
 
-    /// Checks states of a mended recording of a case. The error is the first that fails, after the
+    /// Checks states of a mended recording of a case, and counts them. The error is the first that fails, after the
     /// number that passed.
     fn trial(
         &mut self,
         case: &CrashCase,
         mended: CallRecording,
-    ) -> Option<Result<FixResult, (usize, FailingCase)>> {
+    ) -> Option<Result<usize, (usize, FailingCase)>> {
         let request = PlanRequest {
             skips_start: case.phase != Phase::Workload,
             ..PlanRequest::of_workload(self.given.treatments, self.given.trial_states)
         };
-        let mut plan = CallPlan::new(&Arc::new(mended), request, &mut Seed(0).rng("trial"));
+        let plan = CallPlan::new(&Arc::new(mended), request, &mut Seed(0).rng("trial"));
         let mut states = 0;
-        for state in plan.by_ref() {
+        for state in plan {
             match self.check(&case.with_state(state))? {
                 Some(failing) => return Some(Err((states, failing))),
                 None => states += 1,
             }
         }
-        Some(Ok(FixResult::Safe { states, is_exhaustive: plan.is_exhaustive() }))
+        Some(Ok(states))
     }
 }
 

@@ -1,0 +1,101 @@
+//! Telling the names that a program always uses from those that it makes up.
+//!
+//! Numbers show in the spelling. A random name need not, so it is known by a second recording, which
+//! has another name in its place.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::recording::CallRecording;
+
+/// A name of another length takes the place of one only if this many do, as with made-up words.
+const COUNTERPARTS_MIN: usize = 3;
+
+/// A volume, and how many folders lie above a name in it.
+type Level = (usize, usize);
+
+/// The names of one recording that the program has made up.
+#[derive(Default)]
+pub struct MadeUpNames(BTreeMap<Level, BTreeSet<String>>);
+
+/// A path with `#` for each word that holds a digit, and for each folder that is named by one byte
+/// in hex, as in a store of hashes.
+pub fn pattern(path: &str) -> String {
+    let of_part = |part: &str| -> String {
+        let letters: Vec<char> = part.chars().collect();
+        let words = letters.chunk_by(|one, next| one.is_alphanumeric() && next.is_alphanumeric());
+        words
+            .flat_map(|word| if word.iter().any(char::is_ascii_digit) { &['#'] } else { word })
+            .collect()
+    };
+    let mut parts: Vec<&str> = path.split('/').collect();
+    parts.iter_mut().rev().skip(1).filter(|part| is_byte(part)).for_each(|part| *part = "#");
+    parts.into_iter().map(of_part).collect::<Vec<_>>().join("/")
+}
+
+fn is_byte(name: &str) -> bool {
+    name.len() == 2 && name.chars().all(|it| it.is_ascii_hexdigit())
+}
+
+/// The names in the paths that a recording's calls change, as the user knows those.
+fn names_in(recording: &CallRecording) -> BTreeMap<Level, BTreeSet<String>> {
+    let mut names: BTreeMap<Level, BTreeSet<String>> = BTreeMap::new();
+    for call in recording.changes.iter().map(|change| recording.call(change.at)) {
+        for (depth, name) in recording.known_path(call).split('/').enumerate() {
+            names.entry((call.volume, depth)).or_default().insert(name.to_owned());
+        }
+    }
+    names
+}
+
+/// The names of one level that the other recording has and ours lacks.
+struct Counterparts {
+    /// For each length: whether one of them has a pattern that ours lacks too.
+    lengths: BTreeMap<usize, bool>,
+    new_patterns: BTreeSet<String>,
+    has_byte: bool,
+}
+
+impl Counterparts {
+    fn of(ours: &BTreeSet<String>, theirs: &BTreeSet<String>) -> Counterparts {
+        let patterns: BTreeSet<String> = ours.iter().map(|it| pattern(it)).collect();
+        let (lengths, new_patterns, has_byte) = Default::default();
+        let mut all = Counterparts { lengths, new_patterns, has_byte };
+        for name in theirs.difference(ours) {
+            let new_pattern = Some(pattern(name)).filter(|it| !patterns.contains(it));
+            *all.lengths.entry(name.len()).or_default() |= new_pattern.is_some();
+            all.new_patterns.extend(new_pattern);
+            all.has_byte |= is_byte(name) && name.parse::<u8>().is_err();
+        }
+        all
+    }
+}
+
+impl MadeUpNames {
+    /// `other` is a recording of the same scenario with another seed.
+    pub fn of(recording: &CallRecording, other: &CallRecording) -> MadeUpNames {
+        let (mut all, mut others) = (names_in(recording), names_in(other));
+        for (level, ours) in &mut all {
+            let theirs = others.remove(level).unwrap_or_default();
+            let their_patterns: BTreeSet<String> = theirs.iter().map(|it| pattern(it)).collect();
+            let counterparts = Counterparts::of(ours, &theirs);
+            let are_words = counterparts.new_patterns.len() >= COUNTERPARTS_MIN;
+            ours.retain(|name| match counterparts.lengths.get(&name.len()) {
+                // So short a name comes again by chance.
+                _ if is_byte(name) => counterparts.has_byte,
+                _ if theirs.contains(name) => false,
+                Some(true) => true,
+                alike => (alike.is_some() || are_words) && !their_patterns.contains(&pattern(name)),
+            });
+        }
+        MadeUpNames(all)
+    }
+
+    /// Like [`pattern`], with `#` for each made-up name too.
+    pub fn pattern(&self, volume: usize, path: &str, is_folder: bool) -> String {
+        let parts = path.split('/').enumerate().map(|(depth, name)| {
+            let is_made_up = self.0.get(&(volume, depth)).is_some_and(|it| it.contains(name));
+            if is_made_up || is_folder && is_byte(name) { "#" } else { name }
+        });
+        pattern(&parts.collect::<Vec<_>>().join("/"))
+    }
+}

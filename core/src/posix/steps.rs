@@ -1,0 +1,173 @@
+//! Each change and ack of a recording as a step of the program: what it has in common with the calls
+//! that the same code makes in any recording. Causes are told apart by their steps.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::durability::FileId;
+use super::names::MadeUpNames;
+use super::recording::CallRecording;
+use crate::call::{Action, Call, Caller};
+use crate::history::{History, Op};
+use crate::timeline::{Event, Mark, Position};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Step {
+    /// What is done, as in `rename to` or `the ack of a put`.
+    pub verb: &'static str,
+    /// The volume, and the pattern of the path in it. `None` for an ack, or for any file.
+    pub file: Option<(usize, String)>,
+    pub by: Option<Arc<Caller>>,
+    /// The kind of operation that was last sent. `None` where the timeline cannot tell.
+    pub during: Option<&'static str>,
+}
+
+/// What is known of a recording for the search for causes. It is empty until then.
+#[derive(Default)]
+pub struct Labels {
+    pub(super) made_up: MadeUpNames,
+    steps: HashMap<Position, Arc<Step>>,
+}
+
+impl Step {
+    /// Whether `other` is this step, as far as both are known.
+    pub fn covers(&self, other: &Step) -> bool {
+        self.verb == other.verb
+            && (self.file.is_none() || self.file == other.file)
+            && self.during.zip(other.during).is_none_or(|(ours, theirs)| ours == theirs)
+            && self.by.as_ref().zip(other.by.as_ref()).is_none_or(|(ours, by)| ours.may_be(by))
+    }
+
+    /// The same step, whoever takes it and whenever.
+    pub fn by_anyone(&self) -> Step {
+        Step { by: None, during: None, ..self.clone() }
+    }
+
+    pub fn on_any_file(&self) -> Step {
+        Step { file: None, ..self.clone() }
+    }
+
+    pub fn is_promise(&self) -> bool {
+        self.file.is_none()
+    }
+}
+
+fn ack_of(op: &Op) -> &'static str {
+    match op.writes.values().any(Option::is_some) {
+        true => "the ack of a write",
+        false if op.writes.is_empty() => "the ack of a checkpoint",
+        false => "the ack of a delete",
+    }
+}
+
+/// Tells the ways to write a file apart, while the calls are gone through in order.
+#[derive(Default)]
+struct WriteStyles {
+    /// The new files that have yet to be given another name.
+    temporary: HashSet<FileId>,
+    /// The files that have been emptied, and not synced since.
+    emptied: HashSet<FileId>,
+}
+
+impl WriteStyles {
+    fn of(recording: &CallRecording) -> WriteStyles {
+        let is_new = |call: &Call| call.inode >= recording.bases()[call.volume].next_inode();
+        let named = recording.calls().map(|(_, call)| call).filter(|call| {
+            is_new(call) && matches!(call.action, Action::Rename { .. } | Action::Link { .. })
+        });
+        let temporary = named.map(|call| (call.volume, call.inode)).collect();
+        WriteStyles { temporary, emptied: HashSet::new() }
+    }
+
+    fn verb(&mut self, call: &Call) -> Option<&'static str> {
+        let file = (call.volume, call.inode);
+        match call.action {
+            Action::Resize { size: 0 } => _ = self.emptied.insert(file),
+            Action::Sync { .. } => _ = self.emptied.remove(&file),
+            Action::Rename { .. } | Action::Link { .. } => _ = self.temporary.remove(&file),
+            _ => {}
+        }
+        Some(match call.action {
+            Action::Create { .. } => "create",
+            Action::Link { .. } => "link",
+            Action::Unlink { .. } => "remove",
+            Action::Rename { .. } => "rename to",
+            Action::Fail { .. } => "fail on",
+            Action::Sync { .. } | Action::SetAttributes { .. } => return None,
+            _ if self.temporary.contains(&file) => "write the next",
+            _ if self.emptied.contains(&file) => "rewrite",
+            Action::Write { .. } | Action::Resize { .. } => "write",
+        })
+    }
+}
+
+impl CallRecording {
+    /// The same recording with its steps. `other` is one of the same scenario with another seed.
+    pub(crate) fn labelled(&self, history: &History, other: Option<&CallRecording>) -> Self {
+        let made_up = other.map(|other| MadeUpNames::of(self, other)).unwrap_or_default();
+        let mut labelled = self.clone();
+        labelled.labels = Arc::new(Labels { made_up, steps: HashMap::new() });
+        let steps = labelled.list_steps(history);
+        Arc::get_mut(&mut labelled.labels).expect("it is not shared yet").steps = steps;
+        labelled
+    }
+
+    fn list_steps(&self, history: &History) -> HashMap<Position, Arc<Step>> {
+        let is_one_by_one = history.ops.windows(2).all(|two| two[0].client == two[1].client);
+        let mut during = (is_one_by_one && !history.reported_by_guest).then_some("the start");
+        let (mut styles, mut shared) = (WriteStyles::of(self), HashSet::<Arc<Step>>::new());
+        let promise = |verb| Step { verb, file: None, by: None, during: None };
+        let steps = self.events().filter_map(|(at, event)| {
+            let step = match event {
+                Event::Try { op } => {
+                    let writes = !history.ops.get(*op)?.writes.is_empty();
+                    during = during.and(Some(if writes { "a write" } else { "a checkpoint" }));
+                    return None;
+                }
+                Event::Call(call) => Step {
+                    verb: styles.verb(call)?,
+                    file: Some((call.volume, self.path_pattern(call))),
+                    by: call.caller.clone(),
+                    during: during.filter(|_| history.file_rule.is_none()),
+                },
+                Event::Ack { .. } if history.file_rule.is_some() => promise("the command's exit"),
+                Event::Ack { op } => promise(history.ops.get(*op).map_or("an ack", ack_of)),
+                Event::Mark(Mark::PromiseStarts) => promise("the start of the promise"),
+                _ => return None,
+            };
+            let step = shared.get(&step).cloned().unwrap_or_else(|| Arc::new(step));
+            shared.insert(step.clone());
+            Some((at, step))
+        });
+        steps.collect()
+    }
+
+    pub(crate) fn step(&self, at: Position) -> Option<&Step> {
+        self.labels.steps.get(&at).map(|step| &**step)
+    }
+
+    pub(super) fn steps(&self) -> impl Iterator<Item = (Position, &Step)> {
+        self.events().filter_map(|(at, _)| Some((at, self.step(at)?)))
+    }
+
+    /// The pairs of a step and a later one before which it has not become durable, of those
+    /// that `is_wanted`. Each is given once.
+    pub(crate) fn unsynced_pairs(
+        &self,
+        is_wanted: impl Fn(&Step) -> bool,
+        is_wanted_before: impl Fn(&Step) -> bool,
+    ) -> Vec<(&Step, Step)> {
+        let (mut at_risk, mut pairs) = (HashMap::<&Step, Position>::new(), HashSet::new());
+        for (at, step) in self.steps() {
+            if is_wanted_before(step) {
+                at_risk.retain(|_, durable_at| *durable_at > at);
+                pairs.extend(at_risk.keys().map(|&unsynced| (unsynced, step)));
+            }
+            if let Some(change) = self.change(at).filter(|_| is_wanted(step)) {
+                let durable_at = at_risk.entry(step).or_default();
+                *durable_at = change.durable_at.max(*durable_at);
+            }
+        }
+        pairs.into_iter().map(|(unsynced, before)| (unsynced, before.by_anyone())).collect()
+    }
+}
