@@ -1,6 +1,6 @@
-//! What crashfarm 0.1.0 stored still opens whole: its findings, shards and baselines.
+//! What earlier releases stored still opens whole: their findings, shards and baselines.
 //!
-//! The fixtures are in `fixtures/format-1`, whose README says what each holds.
+//! Each folder in `fixtures` has a README that says what it holds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -372,6 +372,35 @@ fn each_finding_gives_the_disks_that_it_gave_at_first() {
         assert_same_images(&sandbox, &[&export(known.name)], known.name);
     }
     assert_same_images(&sandbox, &["--original", &export("torn")], "torn-original");
+}
+
+#[test]
+fn findings_of_posix_volumes_give_their_cause_and_their_files() {
+    let sandbox = Sandbox::new();
+    for (name, cause, file, content) in [
+        ("posix", "<- lost: its folder was never synced", "pairs", "k1 v1\nk2 v2\n"),
+        ("rot", "bit 4 of byte 31", "log", "k1 v1\nk2 v2\nk3 v3\nk4 v4\nk5 v5\nk& v6\n"),
+        ("check", "Call 2 was made by sed", "app.conf", ""),
+    ] {
+        let finding = format!("{FIXTURES}-posix/findings/{name}.finding");
+        sandbox.crashfarm(&["explain", "--no-guest", &finding]).exits(0).says(cause);
+        sandbox.crashfarm(&["export", "--raw", &finding, name]).exits(0);
+        let dir = sandbox.path().join(name);
+        tar::Archive::new(File::open(dir.join("data.tar")).unwrap()).unpack(&dir).unwrap();
+        assert_eq!(fs::read_to_string(dir.join(file)).unwrap(), content);
+    }
+}
+
+#[test]
+fn results_with_proven_causes_are_a_baseline() {
+    for (results, name) in [("night", "posix"), ("check", "check-posix")] {
+        let baseline = format!("{FIXTURES}-posix/results/{results}");
+        let summary = read_json(format!("{baseline}/summary.json"));
+        assert_eq!(summary["scenarios"][0]["name"], name);
+        let (first, second) = (fixture("results/passing-1"), fixture("results/passing-2"));
+        let merge = ["merge", &first, &second, "--baseline", &baseline, "--out", "all"];
+        Sandbox::new().crashfarm(&merge).exits(0);
+    }
 }
 
 #[test]

@@ -1,7 +1,6 @@
-//! What crashfarm 0.1.0 stored still works with guests: its findings replay, and its results are
-//! a baseline.
+//! What earlier releases stored still works: their findings replay, and their results are a baseline.
 //!
-//! The fixtures are in `fixtures/format-1`, whose README says what each holds.
+//! Each folder in `fixtures` has a README that says what it holds.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -28,7 +27,8 @@ fn envelope(finding: &Path) -> Value {
 
 /// Unpacks an old finding into `dir`, and gives it the kernel and the root of `donor`.
 fn graft(name: &str, donor: &Path, dir: &Path) {
-    let export = File::open(format!("{FIXTURES}/findings/{name}.finding")).unwrap();
+    let folder = if matches!(name, "posix" | "rot") { "-posix" } else { "" };
+    let export = File::open(format!("{FIXTURES}{folder}/findings/{name}.finding")).unwrap();
     tar::Archive::new(export).unpack(dir).unwrap();
     let finding = dir.join("finding");
     let guest = envelope(donor)["finding"]["guest"].take();
@@ -54,6 +54,8 @@ fn old_findings_replay() {
         ("volumes", "lost-ack", "v2xd42d403e"),
         ("recovery", "no-start", "the settings are empty"),
         ("setup", "corrupt", "check"),
+("posix", "lost-ack", "k3"),
+("rot", "phantom", "v6"),
     ] {
         graft(name, &donor, &sandbox.path().join(name));
         let ran = sandbox.crashfarm(&["replay", &format!("{name}/finding")]);
@@ -74,5 +76,17 @@ fn what_an_old_baseline_holds_is_known() {
         let finding = &ran.entry(name)["findings"][0];
         assert_eq!(finding["kind"], kind, "{finding}");
         assert_eq!(finding["novelty"], "known", "{finding}");
+    }
+}
+
+
+#[test]
+fn a_baseline_without_sites_excuses_its_causes() {
+    let folder = format!("{FIXTURES}-posix");
+    let (scenarios, baseline) = (format!("{folder}/scenarios"), format!("{folder}/results/night"));
+    let sandbox = Sandbox::new();
+    let ran = sandbox.run(&[&scenarios, "--baseline", &baseline, "--fail-on", "new"]).exits(0);
+    for name in ["posix", "rot"] {
+        assert_eq!(ran.entry(name)["findings"][0]["excused"], true, "{name}");
     }
 }
