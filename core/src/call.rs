@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::posix::pattern;
+use crate::text::pattern;
 use crate::words::IoKind;
 
 /// A file, a folder or a link of one volume, whatever its names are.

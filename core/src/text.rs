@@ -87,6 +87,26 @@ pub fn indent(text: &str, spaces: usize) -> String {
     text.lines().map(|line| format!("{:spaces$}{line}\n", "")).collect()
 }
 
+/// A path with `#` for each word that holds a digit, and for each folder that is named by one byte
+/// in hex, as in a store of hashes.
+pub fn pattern(path: &str) -> String {
+    let of_part = |part: &str| -> String {
+        let letters: Vec<char> = part.chars().collect();
+        let words = letters.chunk_by(|one, next| one.is_alphanumeric() && next.is_alphanumeric());
+        words
+            .flat_map(|word| if word.iter().any(char::is_ascii_digit) { &['#'] } else { word })
+            .collect()
+    };
+    let mut parts: Vec<&str> = path.split('/').collect();
+    parts.iter_mut().rev().skip(1).filter(|part| is_byte(part)).for_each(|part| *part = "#");
+    parts.into_iter().map(of_part).collect::<Vec<_>>().join("/")
+}
+
+/// Whether a name is one byte in hex.
+pub fn is_byte(name: &str) -> bool {
+    name.len() == 2 && name.chars().all(|it| it.is_ascii_hexdigit())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,8 +14,8 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::violation::{Difference, Violation};
 use crate::history::{CommandFacts, Dump, FileRule, History, Op};
-use crate::posix::pattern;
 use crate::text;
+use crate::text::pattern;
 use crate::timeline::Position;
 use crate::words::{Kind, Promise};
 

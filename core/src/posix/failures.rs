@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::cause::Experiment;
 use super::groups::Moment;
-use super::names::pattern;
 use super::recording::CallRecording;
 use crate::call::{Action, Call, SyncScope};
 use crate::state::{CrashState, LostCalls};
+use crate::text::pattern;
 use crate::timeline::{Event, Position};
 use crate::words::IoKind;
 

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::names::pattern;
 use super::recording::CallRecording;
 use crate::call::Action;
+use crate::text::pattern;
 use crate::timeline::Position;
 
 /// Paths are within their volume, and are compared by their patterns.

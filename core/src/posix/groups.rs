@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::mem::Discriminant;
 
 use super::durability::Change;
-use super::names::pattern;
 use super::recording::CallRecording;
 use crate::call::{Action, Call, Caller, Inode};
+use crate::text::pattern;
 use crate::timeline::{Event, Mark, Position};
 
 /// What calls have in common that the same code would have made.

@@ -44,7 +44,6 @@ pub(crate) use cause::Flaw;
 pub use content::{BLOCK_BYTES, Content, blocks_of};
 pub use durability::VolumeRules;
 pub use forced::{ForcedSync, NameChange};
-pub use names::pattern;
 pub(crate) use plan::CallPlan;
 pub use recording::CallRecording;
 pub(crate) use repair::{FixResult, MissingSync};

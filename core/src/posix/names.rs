@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::recording::CallRecording;
+use crate::text::{is_byte, pattern};
 
 /// A name of another length takes the place of one only if this many do, as with made-up words.
 const COUNTERPARTS_MIN: usize = 3;
@@ -16,25 +17,6 @@ type Level = (usize, usize);
 /// The names of one recording that the program has made up.
 #[derive(Default)]
 pub struct MadeUpNames(BTreeMap<Level, BTreeSet<String>>);
-
-/// A path with `#` for each word that holds a digit, and for each folder that is named by one byte
-/// in hex, as in a store of hashes.
-pub fn pattern(path: &str) -> String {
-    let of_part = |part: &str| -> String {
-        let letters: Vec<char> = part.chars().collect();
-        let words = letters.chunk_by(|one, next| one.is_alphanumeric() && next.is_alphanumeric());
-        words
-            .flat_map(|word| if word.iter().any(char::is_ascii_digit) { &['#'] } else { word })
-            .collect()
-    };
-    let mut parts: Vec<&str> = path.split('/').collect();
-    parts.iter_mut().rev().skip(1).filter(|part| is_byte(part)).for_each(|part| *part = "#");
-    parts.into_iter().map(of_part).collect::<Vec<_>>().join("/")
-}
-
-fn is_byte(name: &str) -> bool {
-    name.len() == 2 && name.chars().all(|it| it.is_ascii_hexdigit())
-}
 
 /// The names in the paths that a recording's calls change, as the user knows those.
 fn names_in(recording: &CallRecording) -> BTreeMap<Level, BTreeSet<String>> {

@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cause::Flaw;
-use super::names::pattern;
 use super::recording::CallRecording;
 use super::tree::{Body, Tree};
 use crate::call::{Action, Call, Entry, SyncScope};
 use crate::state::{CrashState, Loss};
-use crate::text::{count, one_line};
+use crate::text::{count, one_line, pattern};
 use crate::timeline::{Event, Position};
 use crate::words::IoKind;
 

@@ -14,7 +14,7 @@ use crate::cause::CauseKind;
 use crate::harm::Rot;
 use crate::history::History;
 use crate::judge::{Stakes, Violation};
-use crate::posix::pattern;
+use crate::text::pattern;
 use crate::timeline::Position;
 use crate::words::{Expect, Kind, Promise, UnflushedPolicy};
 use crate::{text, word_enum};

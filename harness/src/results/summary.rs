@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crashfarm_core::posix::pattern;
+use crashfarm_core::text::pattern;
 use crashfarm_core::{
     Cause, Effect, Expect, FaultReport, Finding, Kind, Needs, Promise, Reason, RotTable, Site,
     Verdict,

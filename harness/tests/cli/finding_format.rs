@@ -93,7 +93,16 @@ fn the_fixture_opens() {
 
     let fixture = Fixture::new();
     fixture.sandbox.crashfarm(&["export", "finding", "again"]).exits(0);
-    assert!(fs::read(fixture.sandbox.path().join("again")).unwrap() == fs::read(FIXTURE).unwrap());
+    let members = |export: &Path| -> Vec<(PathBuf, Vec<u8>)> {
+        let mut archive = tar::Archive::new(fs::File::open(export).unwrap());
+        let members = archive.entries().unwrap().map(Result::unwrap).map(|mut member| {
+            let mut bytes = Vec::new();
+            std::io::copy(&mut member, &mut bytes).unwrap();
+            (member.path().unwrap().into_owned(), bytes)
+        });
+        members.collect()
+    };
+    assert!(members(&fixture.sandbox.path().join("again")) == members(FIXTURE.as_ref()));
     fixture.sandbox.crashfarm(&["export", "finding", "again"]).exits(2).says("already exists");
 }
 

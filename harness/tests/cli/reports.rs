@@ -73,7 +73,7 @@ fn old_runs_are_known_to_an_old_baseline_but_never_pass_by_that() {
     let gated = ["merge", "merged", "--baseline", &baseline, "--fail-on", "new", "--out", "gated"];
     sandbox.crashfarm(&gated).exits(1).says("known: phantom in violation");
     let markdown = fs::read_to_string(sandbox.path().join("gated/summary.md")).unwrap();
-    assert!(markdown.contains("❔ inconclusive | `violation`"), "{markdown}");
+    assert!(markdown.contains("❌ violation | `violation`"), "{markdown}");
 }
 
 #[test]

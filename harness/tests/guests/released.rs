@@ -54,8 +54,8 @@ fn old_findings_replay() {
         ("volumes", "lost-ack", "v2xd42d403e"),
         ("recovery", "no-start", "the settings are empty"),
         ("setup", "corrupt", "check"),
-("posix", "lost-ack", "k3"),
-("rot", "phantom", "v6"),
+        ("posix", "lost-ack", "k3"),
+        ("rot", "phantom", "v6"),
     ] {
         graft(name, &donor, &sandbox.path().join(name));
         let ran = sandbox.crashfarm(&["replay", &format!("{name}/finding")]);
@@ -78,7 +78,6 @@ fn what_an_old_baseline_holds_is_known() {
         assert_eq!(finding["novelty"], "known", "{finding}");
     }
 }
-
 
 #[test]
 fn a_baseline_without_sites_excuses_its_causes() {

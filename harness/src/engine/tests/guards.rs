@@ -144,11 +144,11 @@ fn a_prefix_that_is_always_empty_is_no_pass() {
 }
 
 #[test]
-fn a_prefix_that_is_empty_after_data_was_synced_is_no_pass() {
+fn a_prefix_that_is_empty_after_data_was_synced_has_lost_it() {
     let wipes = |now: &Situation<'_>| {
         after_crash("dump", Mishap::Print(""))(now).filter(|_| now.records > 6)
     };
-    assert_eq!(reason(run_with(&["promise=prefix"], wipes)), Reason::SyncedDataVanishes);
+    assert_eq!(kinds(&run_with(&["promise=prefix"], wipes)), [Kind::LostAck]);
 }
 
 #[test]

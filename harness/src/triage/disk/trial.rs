@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use crashfarm_core::text::one_line;
 use crashfarm_core::{
     Cause, CauseKind, CrashCase, Diagnosis, Fate, Finding, Kind, Needs, Sectors, Survivors,
-    cause_signature, posix,
+    cause_signature, text,
 };
 
 use super::places::{self, LostWrite, without};
@@ -47,7 +47,7 @@ impl Inquiry<'_> {
                  first, as a log does, so that recovery can repair a torn write."
             );
             let name = &self.prepared.scenario.name;
-            finding.signature = cause_signature(name, cause.kind, &posix::pattern(path));
+            finding.signature = cause_signature(name, cause.kind, &text::pattern(path));
             finding.diagnosis = Some(Diagnosis { cause, needs: Some(Needs::PowerCut), text });
             return;
         }
