@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::history::History;
-use crate::judge::Violation;
+use crate::judge::{Observation, Stakes, Violation, judge, judge_rot};
 use crate::model::{Recording, Volumes};
 use crate::state::CrashState;
 use crate::timeline::Position;
@@ -19,6 +19,8 @@ pub struct CrashCase {
     pub phase: Phase,
     pub conditions: Conditions,
     pub checks: Checks,
+    /// Whether the workload ran a second time in its recording, on data of its own making.
+    pub has_run_again: bool,
 }
 
 /// A case, and a violation that it has shown.
@@ -94,7 +96,7 @@ impl CrashCase {
         };
         match violation.kind {
             Kind::Phantom if !history.reported_by_guest && history.file_rule.is_none() => {
-                !violation.is_after_more_writes()
+                !violation.needs_more_writes
                     && violation
                         .differences
                         .iter()
@@ -110,14 +112,38 @@ impl CrashCase {
         let Some((end, calls)) = op.and_then(|op| op.end).zip(self.recording.as_posix()) else {
             return false;
         };
-        !self.state.lost_calls.is_empty()
-            && calls.risks(end.at).losing(&self.state.lost_calls).lost_calls.is_empty()
+        !self.state.lost_calls().is_empty()
+            && calls.risks(end.at).losing(self.state.lost_calls()).lost_calls().is_empty()
     }
 
     /// A state of a quiet recording of the workload, with no further checks.
     pub fn new(recording: Recording, history: Arc<History>, state: CrashState) -> CrashCase {
-        let (conditions, checks) = Default::default();
-        CrashCase { recording, state, history, phase: Phase::Workload, conditions, checks }
+        let (conditions, checks, has_run_again) = Default::default();
+        CrashCase {
+            recording,
+            state,
+            history,
+            phase: Phase::Workload,
+            conditions,
+            checks,
+            has_run_again,
+        }
+    }
+
+    /// Judges what was seen after its crash, for a scenario that promises `promise`.
+    pub fn judge(&self, promise: Promise, seen: &Observation) -> Vec<Violation> {
+        let judge = if self.state.rot.is_some() { judge_rot } else { judge };
+        judge(&self.history, self.promise(promise), self.history_cut(), seen)
+    }
+
+    /// What the judge would have missed in it, had that been lost.
+    pub fn stakes(&self, promise: Promise, seen: &Observation) -> Stakes {
+        Stakes::of(&self.history, self.promise(promise), self.history_cut(), seen.dump.as_ref())
+    }
+
+    /// The same case, with no writes after its recovery.
+    pub fn without_more_writes(&self) -> CrashCase {
+        CrashCase { checks: Checks { write_after: false, ..self.checks }, ..self.clone() }
     }
 
     /// What must hold in this state, of a scenario that promises `promise`.

@@ -39,6 +39,18 @@ pub enum StatePlan {
     Posix(Box<CallPlan>),
 }
 
+impl Volumes {
+    /// Its disks. Posix volumes have none.
+    pub fn into_disks(self) -> Vec<Image> {
+        if let Volumes::Disks(images) = self { images } else { Vec::new() }
+    }
+
+    /// Its trees of files. Disks have none.
+    pub fn into_trees(self) -> Vec<Tree> {
+        if let Volumes::Trees(trees) = self { trees } else { Vec::new() }
+    }
+}
+
 impl Deref for Recording {
     type Target = Timeline;
 

@@ -11,12 +11,18 @@ use crate::words::UnflushedPolicy;
 #[derive(Clone, Debug, PartialEq)]
 pub struct CrashState {
     pub cut: Position,
-    /// In the block model, one for each volume.
-    pub volumes: Vec<Survivors>,
-    /// In the posix model, the calls before the cut that do not survive it.
-    pub lost_calls: LostCalls,
+    survival: Survival,
     /// Damage that is done to what survives.
     pub rot: Option<Box<Rot>>,
+}
+
+/// What survives a cut, in the terms of one model.
+#[derive(Clone, Debug, PartialEq)]
+enum Survival {
+    /// One for each volume.
+    Writes(Vec<Survivors>),
+    /// All calls before the cut but these.
+    Calls(LostCalls),
 }
 
 /// The writes of one volume that are on its disk after the crash. All others are not.
@@ -85,10 +91,32 @@ pub struct ShrinkLimits<'a> {
 
 impl CrashState {
     pub fn of_disks(cut: Position, volumes: Vec<Survivors>) -> CrashState {
-        CrashState { cut, volumes, lost_calls: LostCalls::new(), rot: None }
+        CrashState { cut, survival: Survival::Writes(volumes), rot: None }
     }
 
     pub fn of_calls(cut: Position, lost_calls: LostCalls) -> CrashState {
-        CrashState { cut, volumes: Vec::new(), lost_calls, rot: None }
+        CrashState { cut, survival: Survival::Calls(lost_calls), rot: None }
+    }
+
+    /// What is on each disk. A posix state has no disks.
+    pub fn volumes(&self) -> &[Survivors] {
+        if let Survival::Writes(volumes) = &self.survival { volumes } else { &[] }
+    }
+
+    /// The calls before the cut that do not survive it. A state of disks has none.
+    pub fn lost_calls(&self) -> &LostCalls {
+        static NONE: LostCalls = LostCalls::new();
+        if let Survival::Calls(lost) = &self.survival { lost } else { &NONE }
+    }
+
+    /// The same cut, with other writes on one of its disks.
+    pub fn with_volume(&self, volume: usize, survivors: Survivors) -> CrashState {
+        let mut volumes = self.volumes().to_vec();
+        volumes[volume] = survivors;
+        CrashState::of_disks(self.cut, volumes)
+    }
+
+    pub fn with_rot(self, rot: Option<Box<Rot>>) -> CrashState {
+        CrashState { rot, ..self }
     }
 }

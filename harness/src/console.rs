@@ -6,11 +6,10 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
+use crashfarm_config::secrets;
 use crashfarm_core::text::{self, count};
+use crashfarm_core::{Kind, RunEvent};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-
-use crate::engine::Progress;
-use crate::secrets;
 
 /// One bar for each run that is under way.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -55,11 +54,13 @@ pub struct ProgressMeter {
     is_logged: bool,
 }
 
-/// What the thread that breaks a silence is told.
+/// What is shown of a run's events.
+#[derive(Clone)]
 enum Step {
     Doing(String),
     Planned(u64),
-    Checked { has_failed: bool },
+    /// With the kind of its violation, if it has one.
+    Checked(Option<Kind>),
 }
 
 /// Says how far a run is, whenever nothing has been said for `silence`, until `steps` ends.
@@ -70,8 +71,8 @@ fn break_silences(steps: &Receiver<Step>, silence: Duration, mut say: impl FnMut
         match steps.recv_timeout(due.saturating_duration_since(Instant::now())) {
             Ok(Step::Doing(what)) => doing = Some(what),
             Ok(Step::Planned(states)) => (doing, checked, failed, planned) = (None, 0, 0, states),
-            Ok(Step::Checked { has_failed }) => {
-                (doing, checked, failed) = (None, checked + 1, failed + u64::from(has_failed))
+            Ok(Step::Checked(kind)) => {
+                (doing, checked, failed) = (None, checked + 1, failed + u64::from(kind.is_some()))
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
@@ -119,29 +120,31 @@ impl ProgressMeter {
         self.log.iter().for_each(|log| _ = log.send(Step::Doing(doing.to_owned())));
     }
 
-    pub fn show(&self, progress: Progress<'_>) {
-        if let Some(log) = &self.log {
-            let _ = log.send(match progress {
-                Progress::Doing(what) => Step::Doing(what.to_owned()),
-                Progress::Planned(states) => Step::Planned(states),
-                Progress::Checked(kind) => Step::Checked { has_failed: kind.is_some() },
-            });
-        }
+    pub fn show(&self, event: &RunEvent) {
+        let step = match event {
+            RunEvent::Doing(activity) => Step::Doing(activity.to_string()),
+            RunEvent::Planned(states) => Step::Planned(*states),
+            RunEvent::Checked(_, judged) => {
+                Step::Checked(judged.violations.first().map(|it| it.kind))
+            }
+            _ => return,
+        };
+        self.log.iter().for_each(|log| _ = log.send(step.clone()));
         let line = |what: &str| log_line(&self.title, what);
-        match (&self.bar, progress) {
+        match (&self.bar, step) {
             (None, _) if !self.is_logged => {}
-            (None, Progress::Doing(what)) => line(what),
-            (None, Progress::Planned(states)) => {
+            (None, Step::Doing(what)) => line(&what),
+            (None, Step::Planned(states)) => {
                 line(&format!("checking {}", count(states, "crash state")))
             }
-            (None, Progress::Checked(_)) => {}
-            (Some(bar), Progress::Doing(what)) => bar.set_message(what.to_owned()),
-            (Some(bar), Progress::Planned(states)) => {
+            (None, Step::Checked(_)) => {}
+            (Some(bar), Step::Doing(what)) => bar.set_message(what),
+            (Some(bar), Step::Planned(states)) => {
                 bar.set_style(style("{prefix} [{bar:30}] {pos}/{len} states {msg}"));
                 bar.set_length(states);
                 bar.set_message("");
             }
-            (Some(bar), Progress::Checked(kind)) => {
+            (Some(bar), Step::Checked(kind)) => {
                 bar.inc(1);
                 if let Some(kind) = kind {
                     bar.set_message(format!("found {kind}"));
@@ -166,13 +169,15 @@ fn style(template: &str) -> ProgressStyle {
 
 #[cfg(test)]
 mod tests {
+    use crashfarm_core::Kind;
+
     use super::*;
 
     #[test]
     fn a_silence_is_broken_with_how_far_the_run_is() {
         let (log, steps) = mpsc::channel();
         let recording = Step::Doing("recording".to_owned());
-        [recording, Step::Planned(9), Step::Checked { has_failed: true }]
+        [recording, Step::Planned(9), Step::Checked(Some(Kind::Hang))]
             .into_iter()
             .for_each(|it| log.send(it).unwrap());
         let (mut log, mut said) = (Some(log), Vec::new());

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crashfarm::disk::nbd::{Device, Flushing, Refusal};
-use crashfarm::disk::{Counts, IoFaultHook, PendingRequest, Recorder, nbd};
-use crashfarm::settings::Volume;
+use crashfarm_config::settings::Volume;
 use crashfarm_core::{DiskRecording, Event, Image, Position, Sectors, Seed, Volumes};
+use crashfarm_machine::disk::nbd::{Device, Flushing, Refusal};
+use crashfarm_machine::disk::{Counts, IoFaultHook, PendingRequest, Recorder, nbd};
 use parking_lot::Mutex;
 use rand::RngExt;
 use tempfile::TempDir;

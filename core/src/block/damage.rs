@@ -101,12 +101,11 @@ pub fn tear_rewrite(
     let Rewrite { cut, volume, write, .. } = rewrite;
     let log = &recording.volume_logs()[volume];
     let torn = [writes_to_tear(log, cut, rng), vec![write]].concat();
-    let mut state = CrashState::uniform(recording, cut, &Fate::Kept);
-    state.volumes[volume] = Survivors::choose(log, cut, |write| {
+    let survivors = Survivors::choose(log, cut, |write| {
         // Many tears, since only one between two changed sectors does any harm.
         if torn.contains(&write) { tear(log, write, TEARS_PER_WRITE_MAX, rng) } else { Fate::Kept }
     });
-    state
+    CrashState::uniform(recording, cut, &Fate::Kept).with_volume(volume, survivors)
 }
 
 /// Picks the writes to tear: one, or many at once.

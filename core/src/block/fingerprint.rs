@@ -29,7 +29,7 @@ impl Fingerprints {
     }
 
     pub fn of(&self, state: &CrashState) -> io::Result<Fingerprint> {
-        let volumes = state.volumes.iter().zip(self.recording.volume_logs()).zip(&self.after);
+        let volumes = state.volumes().iter().zip(self.recording.volume_logs()).zip(&self.after);
         let mut sums = volumes.map(|((survivors, log), after)| {
             let (before, image) = (log.image(survivors.intact_prefix), survivors.image(log));
             let touched =

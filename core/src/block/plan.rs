@@ -210,7 +210,7 @@ fn latest_cut(
     mut state: CrashState,
 ) -> Option<CrashState> {
     let (mut before_durable, mut before_write) = (recording.last_cut(), recording.last_cut());
-    for (survivors, log) in state.volumes.iter().zip(recording.volume_logs()) {
+    for (survivors, log) in state.volumes().iter().zip(recording.volume_logs()) {
         let first_lost = log.writes().get(survivors.intact_prefix);
         let next_write = log.writes().get(log.issued(state.cut));
         before_durable = first_lost

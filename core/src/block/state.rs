@@ -105,19 +105,19 @@ impl CrashState {
     /// Fails unless a disk that obeys the fault model could be in this state.
     pub fn check(&self, recording: &DiskRecording) -> Result<()> {
         ensure!(self.cut <= recording.last_cut(), "the cut lies after the recording");
-        ensure!(self.lost_calls.is_empty(), "a disk knows no file calls");
+        ensure!(self.lost_calls().is_empty(), "a disk knows no file calls");
         ensure!(
-            self.volumes.len() == recording.volume_logs().len(),
+            self.volumes().len() == recording.volume_logs().len(),
             "the number of volumes is wrong"
         );
-        let mut volumes = self.volumes.iter().zip(recording.volume_logs());
+        let mut volumes = self.volumes().iter().zip(recording.volume_logs());
         volumes.try_for_each(|(survivors, log)| survivors.check(log, self.cut))
     }
 
     /// The disks. No payload is copied.
     pub fn images(&self, recording: &DiskRecording) -> Result<Vec<Image>> {
         self.check(recording).context("the crash state breaks the fault model")?;
-        let volumes = self.volumes.iter().zip(recording.volume_logs());
+        let volumes = self.volumes().iter().zip(recording.volume_logs());
         Ok(volumes.map(|(survivors, log)| survivors.image(log)).collect())
     }
 
@@ -126,7 +126,7 @@ impl CrashState {
         &'a self,
         recording: &'a DiskRecording,
     ) -> impl Iterator<Item = (usize, usize, Fate)> + 'a {
-        let volumes = self.volumes.iter().zip(recording.volume_logs()).enumerate();
+        let volumes = self.volumes().iter().zip(recording.volume_logs()).enumerate();
         volumes.flat_map(|(volume, (survivors, log))| {
             log.unflushed(self.cut).map(move |write| (volume, write, survivors.fate(log, write)))
         })

@@ -12,6 +12,7 @@ use std::io;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::interface::Judge;
 use super::violation::{Difference, Violation};
 use crate::history::{CommandFacts, Dump, FileRule, History, Op};
 use crate::text;
@@ -86,31 +87,42 @@ pub fn unusual_errors(history: &History, errors: &str) -> Option<Violation> {
     })
 }
 
-/// Returns the one violation, if there is any. Its summary goes on from "a crash can leave".
-pub fn judge_files(
-    history: &History,
-    (rule, promise): (FileRule, Promise),
-    cut: Position,
-    found: &Dump,
-) -> Option<Violation> {
-    let files = Files::new(history, found)?;
-    let damaged = files.damaged(rule);
-    if !damaged.is_empty() {
-        let hint = files.journal_beside(damaged[0]).map(|journal| {
+/// The judge of a command's files. Under `durable`, all must be new once it has succeeded.
+pub struct FileJudge {
+    pub rule: FileRule,
+    pub promise: Promise,
+}
+
+impl Judge for FileJudge {
+    fn violations(&self, history: &History, cut: Position, found: &Dump) -> Vec<Violation> {
+        Vec::from_iter(Files::new(history, found).and_then(|files| self.violation(&files, cut)))
+    }
+}
+
+impl FileJudge {
+    /// Returns the one violation, if there is any. Its summary goes on from "a crash can leave".
+    fn violation(&self, files: &Files<'_>, cut: Position) -> Option<Violation> {
+        let damaged = files.damaged(self.rule);
+        if !damaged.is_empty() {
+            let hint = files.journal_beside(damaged[0]).map(|journal| {
             format!(
                 "{} lies beside it. If the program recovers from that, judge by `--dump` or `--verify`.",
                 text::one_line(journal)
             )
         });
-        let violation = files.violation(Kind::Partial, &damaged, "");
-        return Some(Violation { detail: hint.unwrap_or_default(), ..violation });
+            let violation = files.violation(Kind::Partial, &damaged, "");
+            return Some(Violation { detail: hint.unwrap_or_default(), ..violation });
+        }
+        let is_promised = self.promise == Promise::Durable && files.command.is_acked_at(cut);
+        let passing = files.found.keys().map(|it| &**it).filter(|path| files.is_passing(path));
+        let stale: Vec<&str> = files
+            .paths()
+            .chain(passing)
+            .filter(|path| is_promised && !files.is_new(path))
+            .collect();
+        (!stale.is_empty())
+            .then(|| files.violation(Kind::LostAck, &stale, ", after the command has succeeded"))
     }
-    let is_promised = promise == Promise::Durable && files.command.is_acked_at(cut);
-    let passing = found.keys().map(|it| &**it).filter(|path| files.is_passing(path));
-    let stale: Vec<&str> =
-        files.paths().chain(passing).filter(|path| is_promised && !files.is_new(path)).collect();
-    (!stale.is_empty())
-        .then(|| files.violation(Kind::LostAck, &stale, ", after the command has succeeded"))
 }
 
 /// Tells of a file that is neither old nor new in a state which passes, since it has a backup.

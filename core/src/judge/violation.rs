@@ -12,10 +12,8 @@ const DIFFERENCES_SHOWN: usize = 4;
 const GRAVE_WORDS: [&str; 4] = ["panic", "fatal", "error", "corrupt"];
 /// These count only from a command that has failed. A sound start may print them too.
 const MILD_WORDS: [&str; 3] = ["cannot", "can't", "could not"];
-/// PostgreSQL says these, as FATAL, to a client that asks during a sound recovery.
+/// A server may say these, as errors, to a client that asks during a sound recovery.
 const HARMLESS_ERRORS: [&str; 2] = ["is starting up", "not yet accepting connections"];
-
-const AFTER_MORE_WRITES: &str = "when written to after recovery: ";
 
 /// One way in which a state breaks the promise.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +26,8 @@ pub struct Violation {
     pub differences: Vec<Difference>,
     /// How many rows differ, listed or not.
     pub difference_count: usize,
+    /// Whether it showed only once the recovered target was given more writes.
+    pub needs_more_writes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,13 +48,15 @@ impl Violation {
             detail: text::without_colours(&detail.into()),
             differences: Vec::new(),
             difference_count: 0,
+            needs_more_writes: false,
         }
     }
 
     /// Marks it as one that showed only when the recovered target was given more writes. Those are
     /// not in the history, which has `known_ops` operations.
     pub fn after_more_writes(mut self, known_ops: usize) -> Violation {
-        self.summary.insert_str(0, AFTER_MORE_WRITES);
+        self.summary.insert_str(0, "when written to after recovery: ");
+        self.needs_more_writes = true;
         self.differences.iter_mut().for_each(|row| row.op = row.op.filter(|&op| op < known_ops));
         self
     }
@@ -62,10 +64,6 @@ impl Violation {
     /// What `Display` shows, with no line end after it.
     pub fn text(&self) -> String {
         self.to_string().trim_end().to_owned()
-    }
-
-    pub fn is_after_more_writes(&self) -> bool {
-        self.summary.starts_with(AFTER_MORE_WRITES)
     }
 
     /// The line in which the target says best what went wrong. It is from what the failing command

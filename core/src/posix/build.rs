@@ -26,7 +26,7 @@ impl CallRecording {
         let mut sizes: HashMap<FileId, (u64, i64)> = HashMap::new();
         for (at, call) in self.calls().take_while(|(at, _)| *at < state.cut) {
             let (tree, file) = (&mut trees[call.volume], (call.volume, call.inode));
-            let loss = state.lost_calls.get(&at);
+            let loss = state.lost_calls().get(&at);
             let is_harmed =
                 call.action.changes_data() && (loss.is_some() || sizes.contains_key(&file));
             match (&call.action, loss) {

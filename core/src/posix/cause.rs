@@ -109,7 +109,7 @@ impl CallRecording {
         if needs_fault {
             return Some(Needs::Fault);
         }
-        if state.lost_calls.is_empty() {
+        if state.lost_calls().is_empty() {
             return Some(if self.is_exactly_a_kill(state) { Needs::Kill } else { Needs::PowerCut });
         }
         let lenient = self.rules.iter().map(|&it| VolumeRules { fsync_saves_name: true, ..it });
@@ -122,7 +122,7 @@ impl CallRecording {
     /// The state at `cut` that loses every call which is like one that `state` loses.
     pub(super) fn losing_alike(&self, state: &CrashState, cut: Position) -> CrashState {
         let lost: Vec<_> =
-            state.lost_calls.keys().map(|&at| self.likeness(self.call(at))).collect();
+            state.lost_calls().keys().map(|&at| self.likeness(self.call(at))).collect();
         self.risks(cut).losing_all(|risk| lost.contains(&self.likeness(risk.call)))
     }
 

@@ -129,7 +129,7 @@ impl Candidates {
         let state = recording.risks(at.next()).losing_all(|Risk { call, .. }| {
             call.action.changes_data() && (call.volume, call.inode) == (rename.volume, rename.inode)
         });
-        (!state.lost_calls.is_empty()).then_some(state)
+        (!state.lost_calls().is_empty()).then_some(state)
     }
 
     /// Draws a group and a way by turns, and a change of that group by chance.

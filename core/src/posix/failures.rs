@@ -87,7 +87,7 @@ impl CallRecording {
             _ => false,
         };
         let stopped = Arc::new(self.without(|at, call| at > failure && !saves_size(call)));
-        let state = stopped.risks(state.cut).losing(&state.lost_calls);
+        let state = stopped.risks(state.cut).losing(state.lost_calls());
         experiment(&stopped, &state, Some(failure))
     }
 

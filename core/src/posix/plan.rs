@@ -115,7 +115,7 @@ impl CallPlan {
     }
 
     fn is_batch_full(&self) -> bool {
-        let losses = self.batch.iter().map(|state| state.lost_calls.len());
+        let losses = self.batch.iter().map(|state| state.lost_calls().len());
         self.batch.len() >= BATCH_STATES || losses.sum::<usize>() >= BATCH_LOSSES
     }
 

@@ -60,12 +60,13 @@ impl CallRecording {
     /// Fails unless a filesystem that obeys the fault model could be in this state.
     pub fn check(&self, state: &CrashState) -> Result<()> {
         ensure!(state.cut <= self.last_cut(), "the cut lies after the recording");
-        ensure!(state.volumes.is_empty(), "a posix volume has no disk");
-        let possible = self.risks(state.cut).losing(&state.lost_calls).lost_calls;
-        for at in state.lost_calls.keys().chain(possible.keys()) {
+        ensure!(state.volumes().is_empty(), "a posix volume has no disk");
+        let nearest = self.risks(state.cut).losing(state.lost_calls());
+        let possible = nearest.lost_calls();
+        for at in state.lost_calls().keys().chain(possible.keys()) {
             ensure!(possible.contains_key(at), "it loses event {}, which was not at risk", at.0);
             ensure!(
-                possible.get(at) == state.lost_calls.get(at),
+                possible.get(at) == state.lost_calls().get(at),
                 "what it keeps of event {} does not fit what it loses",
                 at.0
             );
@@ -79,8 +80,9 @@ impl CallRecording {
     }
 
     pub fn count_fates(&self, state: &CrashState) -> FateCounts {
-        let lost = state.lost_calls.len() as u64;
-        let dropped = state.lost_calls.values().filter(|loss| **loss == Loss::Whole).count() as u64;
+        let lost = state.lost_calls().len() as u64;
+        let dropped =
+            state.lost_calls().values().filter(|loss| **loss == Loss::Whole).count() as u64;
         let kept = (self.risks(state.cut).all.len() as u64).saturating_sub(lost);
         FateCounts { kept, dropped, torn: lost - dropped }
     }
@@ -90,7 +92,7 @@ impl CallRecording {
         let (mut losing, mut roots) = (Losing::new(self), LostCalls::new());
         for risk in &self.risks(state.cut).all {
             let (at, forced) = (risk.change.at, losing.loss_of(risk, None));
-            let loss = state.lost_calls.get(&at);
+            let loss = state.lost_calls().get(&at);
             roots.extend(loss.filter(|_| loss != forced.as_ref()).map(|loss| (at, loss.clone())));
             loss.into_iter().for_each(|loss| losing.add(risk, loss));
         }
@@ -121,7 +123,7 @@ impl Risks<'_> {
     }
 
     pub fn treatment(&self, state: &CrashState) -> Option<UnflushedPolicy> {
-        let lost = &state.lost_calls;
+        let lost = state.lost_calls();
         let is_torn = || lost.values().any(|loss| *loss != Loss::Whole);
         match lost.len() {
             _ if self.all.is_empty() => None,

@@ -54,14 +54,14 @@ impl Search<'_, '_> {
             return Some(());
         }
         // Latest first, so that a late loss is left rather than an early one that drags it along.
-        let losses: Vec<_> = self.best.lost_calls.clone().into_iter().rev().collect();
+        let losses: Vec<_> = self.best.lost_calls().clone().into_iter().rev().collect();
         minimise(losses, |some| self.attempt(cut, &some.iter().cloned().collect()))
     }
 
     /// If all that matters is that a call is missing, a kill just before it does as well.
     fn try_kill(&mut self) -> Option<()> {
         let recording = self.recording;
-        let Some(&lost) = self.best.lost_calls.keys().next() else { return Some(()) };
+        let Some(&lost) = self.best.lost_calls().keys().next() else { return Some(()) };
         let file = |at| (recording.call(at).volume, recording.call(at).inode);
         let previous = recording.changes.iter().map(|it| it.at).rfind(|&at| at < lost);
         let is_same_failure =

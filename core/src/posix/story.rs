@@ -207,7 +207,7 @@ impl Story<'_> {
                 .and_then(|it| self.recording.entries().get(it.0)?.event.as_call())
                 .is_some_and(own_sync)
         };
-        Some(match self.state.lost_calls.get(&at) {
+        Some(match self.state.lost_calls().get(&at) {
             _ if matches!(action, Action::Fail { .. }) => "failed",
             _ if flaw == Flaw::BadMoment(at) => "the crash comes after this",
             _ if at >= cut => "not reached",

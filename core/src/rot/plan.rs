@@ -99,7 +99,7 @@ impl Iterator for RotPlan {
         Some(rot.map(|rot| {
             self.drawn.push(rot.clone());
             let sound = self.recording.keeping_all(self.recording.last_cut());
-            CrashState { rot: Some(rot.into()), ..sound }
+            sound.with_rot(Some(rot.into()))
         }))
     }
 }

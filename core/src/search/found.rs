@@ -113,7 +113,7 @@ impl FoundCause {
         if has_early_read(&self.least.case) {
             text += EARLY_READ;
         }
-        if self.least.violation.is_after_more_writes() && matches!(flaw, Flaw::BadMoment(_)) {
+        if self.least.violation.needs_more_writes && matches!(flaw, Flaw::BadMoment(_)) {
             return text + TRAP_LEFT;
         }
         (text + &story.fix(flaw, &self.syncs, trial, others)).trim_end().to_owned()

@@ -36,7 +36,7 @@ const FRUITLESS_MAX: usize = 3;
 const FURTHER_EXAMPLES_MAX: usize = 16;
 
 /// Recovers a case, and returns its violations. `None` means that no more can be checked.
-pub type Lab<'a> = &'a mut dyn FnMut(&CrashCase) -> Option<Vec<Violation>>;
+pub type Experiment<'a> = &'a mut dyn FnMut(&CrashCase) -> Option<Vec<Violation>>;
 
 #[derive(Clone, Copy)]
 pub struct CauseSearch<'a> {
@@ -54,14 +54,14 @@ pub struct CauseSearch<'a> {
     /// What an ack is to the reader, as in `the ack`.
     pub ack: &'a str,
     /// A recording of the same scenario with another seed, which shows the names that are made up.
-    pub other_recording: Option<&'a CallRecording>,
+    pub other_recording: Option<&'a Recording>,
     /// Whether there is time to go on past the first causes, until every state has been traced.
     pub has_time: &'a dyn Fn() -> bool,
 }
 
 struct Search<'a, 'b> {
     given: CauseSearch<'a>,
-    lab: Lab<'b>,
+    experiment: Experiment<'b>,
     causes: Vec<FoundCause>,
     fruitless: usize,
     /// The violations of each state that has been checked.
@@ -76,17 +76,22 @@ type StateKey = u128;
 fn key_of(case: &CrashCase) -> StateKey {
     let mut hasher = Xxh3Default::new();
     (Arc::as_ptr(calls_of(case)), case.checks.write_after).hash(&mut hasher);
-    (case.state.cut, &case.state.lost_calls).hash(&mut hasher);
+    (case.state.cut, case.state.lost_calls()).hash(&mut hasher);
     hasher.digest128()
 }
 
 impl CauseSearch<'_> {
     /// Finds the causes of failing states of posix recordings. The first `leading` examples are all
     /// looked into, and the rest for as long as that pays or there is time.
-    pub fn run(self, examples: &[&FailingCase], leading: usize, lab: Lab<'_>) -> Vec<FoundCause> {
+    pub fn run(
+        self,
+        examples: &[&FailingCase],
+        leading: usize,
+        experiment: Experiment<'_>,
+    ) -> Vec<FoundCause> {
         let (examples, recordings) = self.labelled(examples);
         let (causes, answers, shrunk) = Default::default();
-        let mut search = Search { given: self, lab, causes, fruitless: 0, answers, shrunk };
+        let mut search = Search { given: self, experiment, causes, fruitless: 0, answers, shrunk };
         let trial = search.sort(&examples, leading);
         let mut causes = search.causes;
         let with_fix = causes.iter().filter(|cause| !cause.syncs.is_empty()).count();
@@ -106,8 +111,8 @@ impl CauseSearch<'_> {
         let mut examples: Vec<FailingCase> = examples.iter().copied().cloned().collect();
         for FailingCase { case, .. } in &mut examples {
             let place = *places.entry(Arc::as_ptr(calls_of(case))).or_insert_with(|| {
-                recordings
-                    .push(Arc::new(calls_of(case).labelled(&case.history, self.other_recording)));
+                let other = self.other_recording.and_then(Recording::as_posix).map(|it| &**it);
+                recordings.push(Arc::new(calls_of(case).labelled(&case.history, other)));
                 recordings.len() - 1
             });
             case.recording = Recording::Posix(recordings[place].clone());
@@ -130,7 +135,7 @@ fn calls_of(case: &CrashCase) -> &Arc<CallRecording> {
     case.recording.as_posix().expect("the examples are of posix recordings")
 }
 
-/// Each step returns `None` once the lab has.
+/// Each step returns `None` once the experiment has.
 impl Search<'_, '_> {
     /// Traces the examples, and returns how the fixes have fared.
     fn sort(&mut self, examples: &[FailingCase], leading: usize) -> Option<FixResult> {
@@ -171,7 +176,7 @@ impl Search<'_, '_> {
     ) -> Option<Option<FailingCase>> {
         let violations = match self.answers.entry(key_of(case)) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert((self.lab)(case)?),
+            Entry::Vacant(new) => new.insert((self.experiment)(case)?),
         };
         let violation = violations.iter().find(|it| counts(it)).cloned();
         Some(violation.map(|violation| FailingCase { case: case.clone(), violation }))
@@ -184,7 +189,7 @@ impl Search<'_, '_> {
         loop {
             let state = failing.case.state.clone();
             let mended = Arc::new(calls.with_syncs(self.syncs()));
-            let left = mended.risks(state.cut).losing(&state.lost_calls);
+            let left = mended.risks(state.cut).losing(state.lost_calls());
             match self.check(&failing.case.with_state(left.clone()))? {
                 Some(still) => failing = still,
                 // If no sync has changed the state, it fails only now and then.
@@ -211,7 +216,7 @@ impl Search<'_, '_> {
         let (calls, state, mut involved) = (calls_of(case), &case.state, Vec::new());
         for index in 0..self.causes.len() {
             let mended = calls.with_syncs(&self.causes[index].syncs);
-            let left = mended.risks(state.cut).losing(&state.lost_calls);
+            let left = mended.risks(state.cut).losing(state.lost_calls());
             if left != *state {
                 if self.check(&case.with_state(left))?.is_none() {
                     return Some(vec![index]);
@@ -235,7 +240,7 @@ impl Search<'_, '_> {
         let index = same.or_else(recurring).unwrap_or(self.causes.len());
         if index == self.causes.len() {
             let (kind, state) = (suspect.kind, &least.case.state);
-            let experiment = &mut experiment(self.lab, &least.case);
+            let experiment = &mut variations_of(self.experiment, &least.case);
             let needs = mended.needs((state, suspect.flaw), given.is_fault_blamed, experiment)?;
             let cause = Cause { kind, proven: suspect.path.is_some(), path: suspect.path.clone() };
             let needs = Some(needs).filter(|&it| kind != CauseKind::Unknown || it != Needs::Fault);
@@ -274,8 +279,11 @@ impl Search<'_, '_> {
     /// The flaw that a shrunk state shows.
     fn suspect_in(&mut self, mended: &Arc<CallRecording>, least: &FailingCase) -> Option<Suspect> {
         let (given, state) = (self.given, &least.case.state);
-        let flaws =
-            mended.flaws(state, given.is_fault_blamed, &mut experiment(self.lab, &least.case))?;
+        let flaws = mended.flaws(
+            state,
+            given.is_fault_blamed,
+            &mut variations_of(self.experiment, &least.case),
+        )?;
         let (flaw, sync) = self.choose_flaw(mended, &least.case, flaws)?;
         let story = given.story(&least.case);
         let family_of = |at| story.path(mended.call(at).volume, &mended.family(mended.call(at)));
@@ -296,7 +304,7 @@ impl Search<'_, '_> {
         let state = failing.case.state.clone();
         let mut floor = mended.last_sound_cut(state.cut).filter(|&cut| mended.may_cut(cut));
         if let Some(cut) = floor {
-            let earlier = failing.case.with_state(mended.risks(cut).losing(&state.lost_calls));
+            let earlier = failing.case.with_state(mended.risks(cut).losing(state.lost_calls()));
             if let Some(earlier) = self.check(&earlier)? {
                 (failing, floor) = (earlier, None);
             }
@@ -414,9 +422,9 @@ impl Search<'_, '_> {
     }
 }
 
-/// The lab, for experiments on variations of one case.
-fn experiment<'a>(
-    lab: Lab<'a>,
+/// Experiments on variations of one case.
+fn variations_of<'a>(
+    experiment: Experiment<'a>,
     case: &'a CrashCase,
 ) -> impl FnMut(&Arc<CallRecording>, &CrashState, Option<Position>) -> Option<bool> + 'a {
     move |recording, state, last_answer| {
@@ -425,6 +433,6 @@ fn experiment<'a>(
         if let Some(cut) = last_answer {
             case.history = Arc::new(case.history.unanswered_after(cut));
         }
-        lab(&case).map(|violations| !violations.is_empty())
+        experiment(&case).map(|violations| !violations.is_empty())
     }
 }

@@ -43,7 +43,7 @@ pub struct Finding {
 
 impl Finding {
     pub(super) fn has_room_for_example(&self) -> bool {
-        let calls = self.examples.iter().map(|(_, failing)| failing.case.state.lost_calls.len());
+        let calls = self.examples.iter().map(|(_, failing)| failing.case.state.lost_calls().len());
         self.examples.len() < EXAMPLES_MAX && calls.sum::<usize>() < EXAMPLE_CALLS_MAX
     }
 
@@ -97,6 +97,16 @@ impl Finding {
         self.symptoms.sort_unstable();
         self.symptoms.dedup();
     }
+}
+
+/// The result of one attempt to shrink a finding.
+#[derive(Default)]
+pub struct Shrinking {
+    pub states_tried: u64,
+    /// Why it stopped before the state was minimal.
+    pub stop_reason: Option<String>,
+    /// A smaller state and what it shows, with the logs of the cold boot that confirmed it.
+    pub smaller: Option<(CrashState, Violation, Logs)>,
 }
 
 /// What the target and the kernel printed while a state was checked.

@@ -1,6 +1,7 @@
 //! The verdict of a run: what its crash states add up to, and whether that may be believed.
 
 mod coverage;
+mod event;
 mod fault;
 mod finding;
 mod operations;
@@ -11,9 +12,10 @@ mod results;
 mod tests;
 
 pub use coverage::Coverage;
+pub use event::{Activity, JudgedState, RunEvent, StateTimes, WorkloadReport};
 pub use fault::{Effect, FaultReport, RotTable};
-pub use finding::{Finding, Logs, cause_signature, signature};
+pub use finding::{Finding, Logs, Shrinking, cause_signature, signature};
 pub use operations::Operations;
 pub use reason::Reason;
 pub use regroup::{Explained, StateOfFinding, regroup};
-pub use results::{CheckedState, EXHAUSTIVE_NOTE, JudgedState, RunResults, StateTimes, Verdict};
+pub use results::{CheckedState, EXHAUSTIVE_NOTE, RunResults, Verdict};

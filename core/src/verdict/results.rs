@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::coverage::Coverage;
+use super::event::{JudgedState, RunEvent, StateTimes, WorkloadReport};
 use super::fault::{Effect, FaultReport};
 use super::finding::{Finding, Logs, cause_signature, signature};
 use super::operations::Operations;
@@ -13,7 +14,7 @@ use crate::case::{Checks, CrashCase, FailingCase, Phase};
 use crate::cause::CauseKind;
 use crate::harm::Rot;
 use crate::history::History;
-use crate::judge::{Stakes, Violation};
+use crate::judge::Violation;
 use crate::text::pattern;
 use crate::timeline::Position;
 use crate::words::{Expect, Kind, Promise, UnflushedPolicy};
@@ -60,43 +61,6 @@ impl CheckedState {
     /// Whether it comes from the recording of this case, or from a recovery after a cut in that.
     pub fn is_of(&self, case: &CrashCase) -> bool {
         self.history.as_ptr() == Arc::as_ptr(&case.history)
-    }
-}
-
-/// What the judge made of one state, with the evidence.
-#[derive(Default)]
-pub struct JudgedState {
-    /// At most one of each kind.
-    pub violations: Vec<Violation>,
-    pub stakes: Stakes,
-    /// They are fetched only if there is a violation.
-    pub logs: Logs,
-    /// Whether it is a state of disks that only the sandbox has recovered.
-    pub awaits_guest: bool,
-    pub is_inferred: bool,
-    pub times: StateTimes,
-}
-
-/// Where the time of one state went.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct StateTimes {
-    pub build: Duration,
-    /// Next to nothing in a warm guest.
-    pub boot: Duration,
-    pub mount: Duration,
-    pub recover: Duration,
-    /// The dump, and the target's own checks.
-    pub dump: Duration,
-    pub judge: Duration,
-    /// Writing more, and the second start with its dump. Most states have none.
-    pub write_after: Duration,
-    pub clean_up: Duration,
-}
-
-impl StateTimes {
-    pub fn total(&self) -> Duration {
-        let check = self.recover + self.dump + self.judge + self.write_after;
-        self.build + self.boot + self.mount + check + self.clean_up
     }
 }
 
@@ -150,22 +114,48 @@ impl RunResults {
         }
     }
 
-    pub fn add_reason(&mut self, reason: Reason) {
+    /// Takes in what has happened. Nothing else changes the results of a run.
+    pub fn apply(&mut self, event: RunEvent) {
+        match event {
+            RunEvent::Doing(_) | RunEvent::Planned(_) => {}
+            RunEvent::Recorded(report) => self.add_recording(*report),
+            RunEvent::Shown(case) => self.recorded = Some(case),
+            RunEvent::Checked(case, judged) => self.add_state(&case, *judged),
+            RunEvent::Unchecked(reason) => {
+                self.unchecked_states += 1;
+                self.add_reason(reason);
+            }
+            RunEvent::Fired(fault, None) => self.faults[fault].fired += 1,
+            RunEvent::Fired(fault, Some((path, outcome))) => {
+                self.faults[fault].add_rot(&path, outcome)
+            }
+            RunEvent::Searched { time, is_exhaustive } => {
+                (self.check_time, self.is_exhaustive) = (time, is_exhaustive)
+            }
+            RunEvent::Blamed(fault) => self.faults[fault].effect = Some(Effect::LostData),
+            RunEvent::Explained(findings) => self.findings = findings,
+            RunEvent::Doubted(reason) => self.add_reason(reason),
+            RunEvent::Abandoned(reason) => {
+                self.is_abandoned = true;
+                self.add_reason(reason);
+            }
+            RunEvent::Interrupted => self.reasons = vec![Reason::Interrupted],
+            RunEvent::FailedFast => self.has_failed_fast = true,
+            RunEvent::Retried => self.retries += 1,
+            RunEvent::Noted(note) => self.add_note(note),
+        }
+    }
+
+    fn add_reason(&mut self, reason: Reason) {
         if !self.reasons.contains(&reason) {
             self.reasons.push(reason);
         }
     }
 
-    pub fn add_note(&mut self, note: String) {
+    fn add_note(&mut self, note: String) {
         if !self.notes.contains(&note) {
             self.notes.push(note);
         }
-    }
-
-    /// Ends the run for this reason, without a look at further states.
-    pub fn abandon(&mut self, reason: Reason) {
-        self.is_abandoned = true;
-        self.add_reason(reason);
     }
 
     /// How many failing states have no cause that an experiment has shown.
@@ -173,21 +163,19 @@ impl RunResults {
         self.findings.iter().map(Finding::untraced_states).sum()
     }
 
-    pub fn add_unchecked_state(&mut self, reason: Reason) {
-        self.unchecked_states += 1;
-        self.add_reason(reason);
-    }
-
-    /// Adds what the faults did in one recording, and what was left unexplained there. A round
-    /// goes on from the one before, so its firings add up. Of other recordings the most count.
-    pub fn add_faults(
-        &mut self,
-        reports: Vec<FaultReport>,
-        unexplained: Option<Reason>,
-        is_round: bool,
-    ) {
+    /// A round goes on from the one before, so the firings of rounds add up. Of other recordings the
+    /// most count.
+    fn add_recording(&mut self, report: WorkloadReport) {
+        let WorkloadReport { case, is_round, faults, unexplained, first_refusal, output, notes } =
+            report;
+        notes.into_iter().for_each(|note| self.add_note(note));
+        if self.workload_output.is_empty() {
+            self.workload_output = output;
+        }
+        self.operations.add(&case.recording, &case.history, is_round);
+        self.operations.first_refusal = self.operations.first_refusal.take().or(first_refusal);
         self.unexplained = self.unexplained.take().or(unexplained);
-        let earlier = std::mem::replace(&mut self.faults, reports);
+        let earlier = std::mem::replace(&mut self.faults, faults);
         for (total, earlier) in self.faults.iter_mut().zip(earlier) {
             total.fired =
                 if is_round { total.fired + earlier.fired } else { total.fired.max(earlier.fired) };
@@ -196,9 +184,17 @@ impl RunResults {
         }
     }
 
-    /// Adds a state. A violation of a kind that is new must have been confirmed.
-    pub fn add_state(&mut self, case: &CrashCase, judged: JudgedState) {
-        let JudgedState { violations, stakes, logs, is_inferred, awaits_guest, times } = judged;
+    fn add_state(&mut self, case: &CrashCase, judged: JudgedState) {
+        let JudgedState {
+            violations,
+            stakes,
+            logs,
+            is_inferred,
+            has_left_guest,
+            is_confirmed,
+            times,
+        } = judged;
+        let awaits_guest = has_left_guest && !is_confirmed;
         self.states.push(CheckedState {
             phase: case.phase,
             cut: case.state.cut,
@@ -210,6 +206,7 @@ impl RunResults {
         });
 
         self.coverage.add(case, stakes);
+        self.has_left_guest |= has_left_guest;
         let known = self.findings.len();
         for violation in violations {
             self.add_violation(case, violation, &logs);
@@ -217,15 +214,10 @@ impl RunResults {
         self.findings[known..].iter_mut().for_each(|finding| finding.awaits_guest = awaits_guest);
     }
 
-    /// Keeps a recording, by a case of it, in place of any other.
-    pub fn keep_recording(&mut self, case: CrashCase) {
-        self.recorded = Some(case);
-    }
-
     fn add_violation(&mut self, case: &CrashCase, violation: Violation, logs: &Logs) {
         let signature = signature(&self.scenario_name, &violation);
         // A replay must not go on to writes that the run never tried on this state.
-        let checks = Checks { write_after: violation.is_after_more_writes(), ..case.checks };
+        let checks = Checks { write_after: violation.needs_more_writes, ..case.checks };
         let (kind, number) = (violation.kind, self.states.len() as u64);
         let failing = FailingCase { case: CrashCase { checks, ..case.clone() }, violation };
         let of_kind =
@@ -274,9 +266,9 @@ impl RunResults {
         self.kinds.contains(&kind)
     }
 
-    /// Gives a fault the blame for lost data.
-    pub fn blame_fault(&mut self, index: usize) {
-        self.faults[index].effect = Some(Effect::LostData);
+    /// Whether a fault has been given the blame for lost data.
+    pub fn blames_fault(&self) -> bool {
+        self.faults.iter().any(|it| it.effect == Some(Effect::LostData))
     }
 
     /// Whether no further state could change how the run ends.
@@ -324,7 +316,7 @@ impl RunResults {
             let unfired = self.faults.iter().filter(|report| report.fired == 0);
             doubts.extend(unfired.map(|report| Reason::FaultNeverFired(report.fault)));
             // A finding that a fault caused explains what went wrong after that fault.
-            let is_explained = self.faults.iter().any(|it| it.effect == Some(Effect::LostData));
+            let is_explained = self.blames_fault();
             doubts.extend(
                 self.unexplained.clone().filter(|_| self.findings.is_empty() || !is_explained),
             );
@@ -345,6 +337,12 @@ impl RunResults {
     /// Whether the run was ended from outside.
     pub fn is_cut_short(&self) -> bool {
         self.reasons.iter().any(|reason| matches!(reason, Reason::Interrupted | Reason::OutOfTime))
+    }
+
+    /// Whether to store the run. One that was cut short proves no pass, nor that the kind of violation
+    /// that it expects would not have come.
+    pub fn is_worth_keeping(&self) -> bool {
+        !self.is_cut_short() || self.is_decided()
     }
 
     pub fn is_as_expected(&self) -> bool {

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::event::{JudgedState, RunEvent, WorkloadReport};
 use super::fault::{Effect, FaultReport};
 use super::finding::{Finding, signature};
 use super::operations::Operations;
 use super::reason::Reason;
 use super::regroup::{Explained, regroup};
-use super::results::{JudgedState, RunResults, Verdict};
+use super::results::{RunResults, Verdict};
 use crate::case::CrashCase;
 use crate::history::{History, Op, OpEnd, OpOutcome};
 use crate::judge::{Stakes, Violation};
@@ -37,10 +38,22 @@ fn case(cut: usize) -> CrashCase {
 fn add(results: &mut RunResults, case: &CrashCase, violations: &[(Kind, &str)]) {
     let violations = violations.iter().map(|&(kind, summary)| Violation::new(kind, summary, ""));
     let stakes = Stakes::of(&case.history, Promise::Durable, case.state.cut, None);
-    results.add_state(
-        case,
-        JudgedState { violations: violations.collect(), stakes, ..JudgedState::default() },
-    );
+    let judged = JudgedState { violations: violations.collect(), stakes, ..JudgedState::default() };
+    results.apply(RunEvent::Checked(case.clone(), judged.into()));
+}
+
+fn add_faults(results: &mut RunResults, faults: Vec<FaultReport>, unexplained: Option<Reason>) {
+    let (is_round, first_refusal, output, notes) = Default::default();
+    let report = WorkloadReport {
+        case: case(2),
+        is_round,
+        faults,
+        unexplained,
+        first_refusal,
+        output,
+        notes,
+    };
+    results.apply(RunEvent::Recorded(report.into()));
 }
 
 #[test]
@@ -126,7 +139,7 @@ fn a_script_that_ends_as_it_began_could_lose_everything_and_is_no_pass() {
 fn a_fault_must_fire_in_some_recording() {
     let reasons = |fired: [u64; 2]| {
         let mut results = RunResults::default();
-        fired.into_iter().for_each(|fired| results.add_faults(fault(fired, None), None, false));
+        fired.into_iter().for_each(|fired| add_faults(&mut results, fault(fired, None), None));
         add(&mut results, &case(2), &[]);
         results.finish();
         results.reasons
@@ -139,10 +152,10 @@ fn a_fault_must_fire_in_some_recording() {
 fn a_violation_outranks_every_doubt_and_explains_what_went_wrong_after_a_fault() {
     let finished = |violations: &[(Kind, &str)]| {
         let mut results = RunResults::default();
-        results.add_faults(
+        add_faults(
+            &mut results,
             fault(1, Some(Effect::Stopped)),
             Some(Reason::NoAckAfterFault("x")),
-            false,
         );
         add(&mut results, &case(2), violations);
         results.finish();
@@ -165,14 +178,14 @@ fn a_run_with_a_finding_keeps_the_doubts_that_a_pass_would_have_had() {
     assert_eq!(doubts(Kind::LostAck, |_| ()), []);
     assert_eq!(doubts(Kind::Hang, |_| ()), [Reason::EndedAtHang]);
     assert_eq!(doubts(Kind::LostAck, |it| it.has_failed_fast = true), [Reason::FailedFast]);
-    let unfired = doubts(Kind::LostAck, |it| it.add_faults(fault(0, None), None, false));
+    let unfired = doubts(Kind::LostAck, |it| add_faults(it, fault(0, None), None));
     assert_eq!(unfired, [Reason::FaultNeverFired("disk_full")]);
 
     const SILENT: Reason = Reason::NoAckAfterFault("x");
-    let unblamed = doubts(Kind::LostAck, |it| it.add_faults(fault(1, None), Some(SILENT), false));
+    let unblamed = doubts(Kind::LostAck, |it| add_faults(it, fault(1, None), Some(SILENT)));
     assert_eq!(unblamed, [SILENT]);
     let blamed = doubts(Kind::LostAck, |it| {
-        it.add_faults(fault(1, Some(Effect::LostData)), Some(SILENT), false);
+        add_faults(it, fault(1, Some(Effect::LostData)), Some(SILENT));
     });
     assert_eq!(blamed, []);
 }
@@ -202,7 +215,10 @@ fn findings_of_one_kind_are_capped_and_all_are_counted() {
 fn a_finding_keeps_fewer_examples_if_they_lose_many_calls() {
     for (calls, kept) in [(10, 12), (60_000, 2)] {
         let (mut results, mut case) = (RunResults::default(), case(2));
-        case.state.lost_calls = (0..calls).map(|at| (Position(at), Loss::Whole)).collect();
+        case.state = CrashState::of_calls(
+            case.state.cut,
+            (0..calls).map(|at| (Position(at), Loss::Whole)).collect(),
+        );
         (0..20).for_each(|_| add(&mut results, &case, &[(Kind::Corrupt, "a")]));
         let finding = &results.findings[0];
         assert_eq!((finding.examples.len(), finding.count()), (kept, 20));

@@ -2,7 +2,6 @@
 
 mod memory;
 mod new_run;
-mod queue;
 mod runner;
 
 pub use runner::{Campaign, Ending};

@@ -7,19 +7,19 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use crashfarm_core::{Expect, Verdict};
+use crashfarm_config::cancel::Cancel;
+use crashfarm_core::Verdict;
+use crashfarm_engine::{Engine, RunLimits};
+use crashfarm_results::queue::{Order, Queue};
+use crashfarm_results::report::terminal;
+use crashfarm_results::report::terminal::EndedRun;
+use crashfarm_results::{ResultsFolder, RunEntry};
+use crashfarm_scenario::{RunOutcome, Scenario};
 use parking_lot::Mutex;
 
 use super::memory;
 use super::new_run::NewRunFiles;
-use super::queue::{Order, Queue};
-use crate::cancel::Cancel;
 use crate::console::{ProgressMeter, say};
-use crate::engine::{Engine, Observer, RunLimits, RunOutcome};
-use crate::report::terminal::{self, EndedRun};
-use crate::results::{ResultsFolder, RunEntry};
-use crate::scenario::Scenario;
-use crate::{engine, triage};
 
 /// After the budget, runs have this long to confirm and store what they found. Then their guests
 /// are killed.
@@ -37,8 +37,7 @@ pub struct Campaign<'a> {
     pub budget: Option<Duration>,
     /// At most this many runs are under way at once.
     pub parallel_runs_max: usize,
-    /// The `--shrink` argument.
-    pub shrink: Option<Duration>,
+
     /// Whether the progress of each run is shown off a terminal too.
     pub logs_progress: bool,
     /// Is told of each run once it is stored.
@@ -115,11 +114,10 @@ impl Campaign<'_> {
             }
             let (scenario, began) = (&self.scenarios[index], Instant::now());
             let meter = ProgressMeter::new(&scenario.name, seed.0, self.logs_progress);
-            let observer: Observer<'_> = &|step| meter.show(step);
-            let mut outcome = engine::run(self.engine, scenario, seed, limits, observer);
-            let is_kept = is_worth_keeping(&outcome);
+            let outcome =
+                crashfarm_engine::run(self.engine, scenario, seed, limits, &|it| meter.show(it));
+            let is_kept = outcome.results.is_worth_keeping();
             if is_kept {
-                triage::find_causes(self.engine, &mut outcome, limits, self.shrink, observer);
                 meter.hint("shrinking and storing what it found");
             }
             let stored = if is_kept { self.store_run(&outcome, limits) } else { Ok(()) };
@@ -161,17 +159,10 @@ impl Campaign<'_> {
         entry.cut_short |= limits.is_spent()
             && outcome.results.untraced_states() > 0
             && self.engine.options.with_known_findings.contains(&outcome.scenario.name);
-        let Campaign { engine, folder, shrink, .. } = *self;
-        folder.store(&mut entry, &NewRunFiles { engine, folder, outcome, limits, shrink });
+        let Campaign { engine, folder, .. } = *self;
+        folder.store(&mut entry, &NewRunFiles { engine, folder, outcome, limits });
         earlier.into_iter().for_each(|earlier| entry.keep_findings_of(earlier));
         (self.on_run)(&EndedRun { outcome, entry: &folder.judged(&entry), folder: folder.path() });
         self.folder.add(entry)
     }
-}
-
-/// Whether to store a run. One that was cut short proves no pass, nor that the kind of violation
-/// that it expects would not have come.
-fn is_worth_keeping(outcome: &RunOutcome) -> bool {
-    let is_decided = outcome.scenario.expect == Expect::Pass || outcome.results.is_as_expected();
-    !outcome.results.is_cut_short() || !outcome.results.findings.is_empty() && is_decided
 }

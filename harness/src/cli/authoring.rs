@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::{Args, ValueEnum};
+use crashfarm_scenario as scenario;
 
 use super::status::Failure;
 use crate::console::{say, warn};
-use crate::scenario;
 
 #[derive(Args)]
 pub struct Validate {

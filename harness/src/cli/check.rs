@@ -10,8 +10,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use crashfarm_core::{Expect, Promise};
+use crashfarm_config::cancel::Cancel;
+use crashfarm_config::settings::{Crash, Filesystem, Guest, Timeouts, Volume};
+use crashfarm_config::yaml::{Size, Span, Word};
+use crashfarm_core::Promise;
+use crashfarm_engine::EngineOptions;
 use crashfarm_image::Cache;
+use crashfarm_machine::disk::host_folder;
+use crashfarm_results::report::check::{Checked, render};
+use crashfarm_results::{Gate, PlannedScenario, ResultsFolder, RunPlan, Shard};
+use crashfarm_scenario::Scenario;
+use crashfarm_scenario::target::TargetChoice;
+use crashfarm_scenario::target::files::FilesConfig;
+use crashfarm_scenario::workload::{OneCommand, PipedInput, WorkloadChoice};
 use parking_lot::Mutex;
 
 use super::host::{Host, default_options};
@@ -20,18 +31,7 @@ use super::probe::one_of;
 use super::run::random_seed;
 use super::status::{Failure, Status};
 use crate::campaign::Campaign;
-use crate::cancel::Cancel;
 use crate::console::say;
-use crate::disk::host_folder;
-use crate::engine::EngineOptions;
-use crate::report::check::{Checked, render};
-use crate::results::{Gate, PlannedScenario, ResultsFolder, RunPlan, Shard};
-use crate::scenario::Scenario;
-use crate::settings::{Crash, Filesystem, Guest, Timeouts, Volume};
-use crate::target::TargetChoice;
-use crate::target::files::FilesConfig;
-use crate::workload::{OneCommand, PipedInput, WorkloadChoice};
-use crate::yaml::{Size, Span, Word};
 
 /// The variables that a finding needs to replay. The others may hold secrets, and are not stored.
 const STORED_VARIABLES: [&str; 6] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "LD_LIBRARY_PATH"];
@@ -104,8 +104,9 @@ pub fn check(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
     let seed = arguments.seed.unwrap_or_else(random_seed);
     let plan = RunPlan::new(planned, kernel, seed, Some(1), Shard::WHOLE);
     let out = arguments.out.clone().map_or_else(|| kept_checks::new_path(&engine.cache), Ok)?;
-    let folder = ResultsFolder::open(&out, plan, Gate::default(), crate::report::render, false)
-        .map_err(Failure::Usage)?;
+    let folder =
+        ResultsFolder::open(&out, plan, Gate::default(), crashfarm_results::report::render, false)
+            .map_err(Failure::Usage)?;
 
     folder.begin_journal()?;
     let checked = Mutex::new(Vec::new());
@@ -116,7 +117,7 @@ pub fn check(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
         folder: &folder,
         budget: None,
         parallel_runs_max: jobs,
-        shrink: None,
+
         logs_progress: false,
         on_run: &|run| checked.lock().push(Checked::new(run)),
     };
@@ -186,32 +187,26 @@ impl Arguments {
         let volume = Volume { fs, size, copy_of: Some(dir.to_owned()), ..Volume::default() };
         let disk_full = self.disk_full && fs == Filesystem::Posix;
         let timeout = Span(self.timeout);
-        Ok(Scenario {
-            name: format!("check-{fs}"),
+        let workload =
+            WorkloadChoice::Command(OneCommand { run: self.command.clone(), disk_full, input });
+        let scenario = Scenario {
             description: shlex::try_join(self.command.iter().map(|it| &**it))?,
             env: env.collect(),
-            secrets: Vec::new(),
+
             guest: Guest {
                 rootfs: Some(Guest::HOST_ROOT.into()),
                 user: (!uid.is_root()).then(|| uid.as_raw().to_string()),
                 memory: GUEST_MEMORY,
-                cpu: crate::settings::Cpu::Max,
+                cpu: crashfarm_config::settings::Cpu::Max,
                 ..Guest::default()
             },
             volumes: BTreeMap::from([("data".to_owned(), volume)]),
-            target: TargetChoice::Files(files),
-            workload: WorkloadChoice::Command(OneCommand {
-                run: self.command.clone(),
-                disk_full,
-                input,
-            }),
             promise: if self.durable { Promise::Durable } else { Promise::Prefix },
             crash: Crash { states: self.states.get(), ..Crash::default() },
-            faults: Vec::new(),
-            steps: Vec::new(),
+
             timeouts: Timeouts { op: timeout, check: timeout, ..Timeouts::default() },
-            expect: Expect::Pass,
-            known: Vec::new(),
-        })
+            ..Scenario::new(&format!("check-{fs}"), TargetChoice::Files(files), workload)
+        };
+        Ok(scenario.validated()?)
     }
 }

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use clap::Args;
 use crashfarm_core::text::count;
 use crashfarm_image::Cache;
+use crashfarm_results as results;
+use crashfarm_results::{DEFAULT_PARENT, JOURNAL};
 
 use super::kept_checks;
 use super::status::Failure;
 use crate::console::say;
-use crate::results::{self, DEFAULT_PARENT, JOURNAL};
 
 #[derive(Args)]
 pub struct Arguments {

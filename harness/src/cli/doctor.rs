@@ -3,17 +3,17 @@
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
+use crashfarm_config::cancel::Cancel;
+use crashfarm_config::settings::Cpu;
 use crashfarm_image::{Cache, Kernel, RootSpec, find_program};
+use crashfarm_machine::qemu::{QemuBackend, installation};
+use crashfarm_machine::sandbox::SandboxBackend;
+use crashfarm_machine::{Backend as _, MachineKind, MachineSpec};
+use crashfarm_scenario::target::postgres::host::find_bindir;
 
 use super::host::{Accel, GuestHost, default_options};
 use super::status::Status;
-use crate::cancel::Cancel;
 use crate::console::say;
-use crate::machine::{Backend as _, MachineKind, MachineSpec};
-use crate::qemu::{QemuBackend, installation};
-use crate::sandbox::SandboxBackend;
-use crate::settings::Cpu;
-use crate::target::postgres::host::find_bindir;
 
 const TRIAL_MEMORY_BYTES: u64 = 256 << 20;
 

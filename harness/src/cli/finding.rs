@@ -5,22 +5,23 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::Args;
+use crashfarm_config::cancel::Cancel;
+use crashfarm_config::settings::Cpu;
+use crashfarm_config::yaml::Size;
+use crashfarm_core::Shrinking;
 use crashfarm_core::text::{self, count};
+use crashfarm_engine::{Checker, Engine, causes};
 use crashfarm_image::{Cache, RootImage};
+use crashfarm_machine::MachineKind;
+use crashfarm_results::stored::{FailingState, StoredFinding, Unpacked};
+use crashfarm_results::{FindingEntry, locate_finding, report, revise_finding};
+use crashfarm_scenario::Scenario;
 
+use super::fix::Fix;
 use super::host::{GuestHost, default_options};
 use super::status::{Failure, Status};
-use crate::cancel::Cancel;
 use crate::console::{say, warn};
-use crate::engine::{Engine, PreparedScenario};
-use crate::machine::MachineKind;
-use crate::report;
-use crate::results::{FindingEntry, locate_finding, revise_finding};
-use crate::scenario::Scenario;
-use crate::settings::Cpu;
-use crate::stored::{FailingState, StoredFinding, Unpacked};
-use crate::triage::{self, Fix, Shrinking};
-use crate::yaml::Size;
+use crate::diagnosis;
 
 #[derive(Args)]
 pub struct FindingArgs {
@@ -158,8 +159,8 @@ impl Guests {
         Ok(Guests { engine: host.engine(cache, kernel, options)?, scenario, root, missing })
     }
 
-    fn prepare(&self, cancel: &Cancel) -> PreparedScenario<'_> {
-        PreparedScenario::new(&self.engine, &self.scenario, self.root.clone(), cancel)
+    fn checker(&self, cancel: &Cancel) -> Checker<'_> {
+        Checker::new(&self.engine, &self.scenario, self.root.clone(), cancel)
     }
 }
 
@@ -167,30 +168,30 @@ pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
     let (stored, cache) = arguments.state_args.finding_args.open()?;
     let failing_state = arguments.state_args.failing_state(&stored);
     let guests = Guests::new(&stored, cache, &arguments.host, &arguments.sets)?;
-    let (prepared, case) = (guests.prepare(cancel), stored.case(failing_state));
-    let found = prepared.confirm(&case, &[])?;
-    if !guests.missing.is_empty() && !found.violations.is_empty() {
+    let (checker, case) = (guests.checker(cancel), stored.case(failing_state));
+    let found = checker.confirm(&case, &[])?;
+    if !guests.missing.is_empty() && !found.violations().is_empty() {
         let sound = case.with_state(case.recording.keeping_all(case.recording.last_cut()));
-        if !prepared.confirm(&sound, &[])?.violations.is_empty() {
+        if !checker.confirm(&sound, &[])?.violations().is_empty() {
             let files = text::list(&guests.missing);
             return Err(anyhow!("without {files}, the program fails even with nothing lost, so the replay shows nothing").into());
         }
     }
 
-    let (kind, title) = (failing_state.violation.kind, triage::title(&stored));
-    say(&match found.violations.len() {
+    let (kind, title) = (failing_state.violation.kind, report::title(&stored));
+    say(&match found.violations().len() {
         0 => format!("GONE {title}: the {kind} no longer shows, and the promise holds"),
         _ if found.has(kind) => format!("REPRODUCED {title}"),
         _ => format!("DIFFERENT {title}: the {kind} no longer shows, but this state still fails"),
     });
-    for violation in &found.violations {
+    for violation in found.violations() {
         say(&text::indent(&format!("{}: {violation}", violation.kind), 2));
     }
     say(&format!(
         "A replay tests recovery on the recorded disks. To test a fix to how they are written:\n{}",
-        text::indent(&triage::run_command(&stored, &arguments.sets), 2)
+        text::indent(&report::run_command(&stored, &arguments.sets), 2)
     ));
-    Ok(if found.violations.is_empty() { Status::AsExpected } else { Status::Unexpected })
+    Ok(if found.violations().is_empty() { Status::AsExpected } else { Status::Unexpected })
 }
 
 pub fn explain(arguments: &Explain, cancel: &Cancel) -> Result<(), Failure> {
@@ -198,10 +199,10 @@ pub fn explain(arguments: &Explain, cancel: &Cancel) -> Result<(), Failure> {
     let has_guest = !arguments.no_guest && stored.has_guest();
     let guests =
         has_guest.then(|| Guests::new(&stored, cache, &arguments.host, &[])).transpose()?;
-    let (prepared, mut shrinking) = (guests.as_ref().map(|it| it.prepare(cancel)), None);
-    if let Some(prepared) = &prepared {
-        shrinking = triage::diagnose(prepared, &mut stored)
-            .or_else(|| shrink_if_needed(&mut stored, prepared, arguments.shrink));
+    let (checker, mut shrinking) = (guests.as_ref().map(|it| it.checker(cancel)), None);
+    if let Some(checker) = &checker {
+        shrinking = diagnosis::diagnose(checker, &mut stored)
+            .or_else(|| shrink_if_needed(&mut stored, checker, arguments.shrink));
         // An explanation that was interrupted must not replace a better one.
         cancel.check().map_err(anyhow::Error::from)?;
         // A finding that cannot be written to can still be explained.
@@ -209,17 +210,22 @@ pub fn explain(arguments: &Explain, cancel: &Cancel) -> Result<(), Failure> {
     }
 
     if arguments.markdown {
-        say(&report::bug_report(&stored, &triage::explanation(&stored)));
+        say(&report::bug_report(&stored, &diagnosis::explanation(&stored)));
         return Ok(());
     }
     let (manifest, least) = (&stored.manifest, stored.manifest.failing_state());
     let violation = &least.violation;
-    say(&format!("{}\n{}: {violation}", triage::title(&stored), violation.kind));
-    say(&format!("\n{}", triage::explanation(&stored)));
-    say(&format!("\n{}", triage::describe_state(&stored, shrinking.as_ref())));
+    say(&format!("{}\n{}: {violation}", report::title(&stored), violation.kind));
+    say(&format!("\n{}", diagnosis::explanation(&stored)));
+    say(&format!("\n{}", report::describe_state(&stored, shrinking.as_ref())));
     if arguments.disk {
         let case = stored.case(least);
-        let disks = triage::describe_disks(prepared.as_ref(), &manifest.scenario, &case, violation);
+        let disks = causes::describe_disks(
+            checker.as_ref().map(|it| &it.prepared),
+            &manifest.scenario,
+            &case,
+            violation,
+        );
         say(&format!("\n{}", disks?));
     }
     if !stored.has_guest() {
@@ -236,27 +242,26 @@ pub fn shrink(arguments: &Shrink, cancel: &Cancel) -> Result<(), Failure> {
         )));
     }
     let guests = Guests::new(&stored, cache, &arguments.host, &[])?;
-    let prepared = guests.prepare(cancel);
-    let shrinking = shrink_if_needed(&mut stored, &prepared, arguments.budget);
+    let checker = guests.checker(cancel);
+    let shrinking = shrink_if_needed(&mut stored, &checker, arguments.budget);
     if shrinking.is_some() {
-        let shrunk_further = triage::diagnose(&prepared, &mut stored);
+        let shrunk_further = diagnosis::diagnose(&checker, &mut stored);
         cancel.check().map_err(anyhow::Error::from)?;
         save(&stored, shrunk_further.as_ref().or(shrinking.as_ref()))?;
     }
-    say(&triage::describe_state(&stored, shrinking.as_ref()));
+    say(&report::describe_state(&stored, shrinking.as_ref()));
     Ok(())
 }
 
 fn shrink_if_needed(
     stored: &mut StoredFinding,
-    prepared: &PreparedScenario<'_>,
+    checker: &Checker<'_>,
     budget: Duration,
 ) -> Option<Shrinking> {
     (!stored.manifest.is_minimal && !budget.is_zero()).then(|| {
         eprintln!("shrinking for up to {}", humantime::format_duration(budget));
         let case = stored.case(&stored.manifest.found);
-        let shrinking = triage::shrink(prepared, &case, &stored.manifest, budget);
-        shrinking.enter_in(&mut stored.manifest);
+        let shrinking = diagnosis::shrink(checker, &case, &mut stored.manifest, budget);
         eprintln!("tried {}", count(shrinking.states_tried, "state"));
         shrinking
     })
@@ -267,7 +272,7 @@ fn shrink_if_needed(
 fn save(stored: &StoredFinding, shrinking: Option<&Shrinking>) -> anyhow::Result<()> {
     let (manifest, case) = (&stored.manifest, stored.case(&stored.manifest.found));
     let Some(dir) = stored.dir() else { return Ok(()) };
-    triage::save(dir, &case, manifest, shrinking)?;
+    diagnosis::save(dir, &case, manifest, shrinking)?;
     let error = stored.target_error();
     let change = |entry: &mut FindingEntry| {
         entry.summary = manifest.failing_state().violation.summary.clone();
@@ -285,7 +290,10 @@ fn save(stored: &StoredFinding, shrinking: Option<&Shrinking>) -> anyhow::Result
 pub fn shell(arguments: &StateArgs, host: &GuestHost, cancel: &Cancel) -> Result<(), Failure> {
     let (stored, cache) = arguments.finding_args.open()?;
     let guests = Guests::new(&stored, cache, host, &[])?;
-    Ok(triage::shell(&guests.prepare(cancel), &stored.case(arguments.failing_state(&stored)))?)
+    Ok(crate::shell::shell(
+        &guests.checker(cancel).prepared,
+        &stored.case(arguments.failing_state(&stored)),
+    )?)
 }
 
 pub fn export(arguments: &Export) -> Result<(), Failure> {

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::{Args, ValueEnum};
+use crashfarm_engine::{Engine, EngineOptions};
 use crashfarm_image::{Cache, Kernel};
+use crashfarm_machine::MachineKind;
+use crashfarm_machine::qemu::QemuBackend;
+use crashfarm_machine::sandbox::SandboxBackend;
+use crashfarm_scenario::Scenario;
 
 use super::status::Failure;
-use crate::engine::{Engine, EngineOptions};
-use crate::machine::MachineKind;
-use crate::qemu::QemuBackend;
-use crate::sandbox::SandboxBackend;
-use crate::scenario::Scenario;
 
 /// Where scenarios run on this host.
 #[derive(Args)]

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use crashfarm_image::Cache;
-
-use crate::results::{JOURNAL, ResultsFolder};
+use crashfarm_results::{JOURNAL, ResultsFolder};
 
 const FOLDER: &str = "checks";
 /// The results of this many checks that found something are kept.

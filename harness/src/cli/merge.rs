@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use crashfarm_results::{ResultsFolder, Shards, report};
 
 use super::run::{Comparison, conclude};
 use super::status::{Failure, Status};
 use crate::campaign::Ending;
-use crate::report;
-use crate::results::{ResultsFolder, Shards};
 
 #[derive(Args)]
 pub struct Arguments {

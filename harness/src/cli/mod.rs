@@ -5,6 +5,7 @@ mod check;
 mod clean;
 mod doctor;
 mod finding;
+mod fix;
 mod host;
 mod kept_checks;
 mod merge;
@@ -17,12 +18,13 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use crashfarm_config::cancel::Cancel;
+use crashfarm_scenario as scenario;
 use host::GuestHost;
 use status::{Failure, Status};
 
-use crate::cancel::Cancel;
+use crate::console;
 use crate::console::say;
-use crate::{console, scenario};
 
 /// Crashes a command or a storage engine, and checks that what it promised has survived.
 #[derive(Parser)]

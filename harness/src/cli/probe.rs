@@ -6,15 +6,16 @@ use anyhow::Context;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use crashfarm_agent::probe::{Method, Pattern};
+use crashfarm_config::cancel::Cancel;
+use crashfarm_config::settings::Filesystem;
 use crashfarm_core::CacheMode;
+use crashfarm_engine::EngineOptions;
 use crashfarm_image::Cache;
 
 use super::host::{GuestHost, default_options};
 use super::status::{Failure, Status};
-use crate::cancel::Cancel;
 use crate::console::say;
 use crate::probe::{Probe, SyncCase, table};
-use crate::settings::Filesystem;
 
 /// The limits of `--seconds`. All that is written in that time is recorded on the host's disk.
 const SECONDS: std::ops::RangeInclusive<f64> = 0.01..=30.0;
@@ -44,8 +45,10 @@ pub fn probe(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
     let Arguments { seconds, fs, cache, .. } = *arguments;
     let images = Cache::open()?;
     let kernel = arguments.host.kernel(&images)?;
-    let engine = arguments.host.engine(images, kernel, default_options()?)?;
-    let mut probe = Probe::new(&engine, cancel, fs, cache)?;
+    let options =
+        EngineOptions { fail_fast: true, shrink: Some(Duration::ZERO), ..default_options()? };
+    let probe =
+        Probe { engine: &arguments.host.engine(images, kernel, options)?, cancel, fs, cache };
     say(&format!(
         "{fs} on a {cache} disk, {seconds:?} for each row.\n\
          The rates are those of the virtual disk and this host's CPU, not of any real device."
@@ -53,7 +56,7 @@ pub fn probe(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
     let (growths, overwrites): (Vec<_>, Vec<_>) = chosen(&Pattern::NAMED, &arguments.pattern)
         .partition(|(_, pattern)| matches!(pattern, Pattern::Grow(_)));
     let methods = || chosen(&Method::NAMED, &arguments.method).map(|(name, _)| name);
-    let row = |probe: &mut Probe<'_>, sync_case: SyncCase, refused| {
+    let row = |sync_case: SyncCase, refused| {
         let measured = probe.measure(sync_case, seconds);
         measured
             .map(|(rate, survival)| say(&table::row(sync_case, &rate, survival, refused)))
@@ -65,7 +68,7 @@ pub fn probe(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
     }
     for method in methods() {
         for &(pattern, _) in &overwrites {
-            row(&mut probe, SyncCase { method, pattern }, None)?;
+            row(SyncCase { method, pattern }, None)?;
         }
     }
     if !growths.is_empty() {
@@ -74,7 +77,7 @@ pub fn probe(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
     for (pattern, _) in growths {
         let refused = probe.on_full_disk(pattern).with_context(|| format!("probing {pattern}"))?;
         for method in methods() {
-            row(&mut probe, SyncCase { method, pattern }, Some(refused))?;
+            row(SyncCase { method, pattern }, Some(refused))?;
         }
     }
     Ok(Status::AsExpected)

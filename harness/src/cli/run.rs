@@ -7,21 +7,21 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
+use crashfarm_config::cancel::Cancel;
 use crashfarm_core::text::count;
+use crashfarm_engine::{Engine, EngineOptions};
 use crashfarm_image::Cache;
+use crashfarm_results::report::terminal;
+use crashfarm_results::{
+    Baseline, FailOn, Gate, PlannedScenario, ResultsFolder, RunPlan, Shard, journal, report,
+};
+use crashfarm_scenario as scenario;
+use crashfarm_scenario::Scenario;
 
 use super::host::{Host, default_options};
 use super::status::{Failure, Status};
 use crate::campaign::{Campaign, Ending};
-use crate::cancel::Cancel;
 use crate::console::{say, warn};
-use crate::engine::{Engine, EngineOptions};
-use crate::report::terminal;
-use crate::results::{
-    Baseline, FailOn, Gate, PlannedScenario, ResultsFolder, RunPlan, Shard, journal,
-};
-use crate::scenario::Scenario;
-use crate::{report, scenario};
 
 /// A correct engine passes; then the same engine loses an fsync, and is caught.
 const DEMO: [&str; 2] = ["minidb-safe", "minidb-lost-fsync"];
@@ -108,6 +108,7 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
         cold: arguments.cold,
         cross_checks_all: arguments.cross_check,
         fail_fast: arguments.fail_fast,
+        shrink: arguments.shrink,
         with_known_findings: excusable.map(|scenario| scenario.name.clone()).collect(),
         ..default_options()?
     };
@@ -127,7 +128,6 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
         folder: &folder,
         budget: arguments.budget,
         parallel_runs_max: if is_demo { 1 } else { jobs },
-        shrink: arguments.shrink,
         logs_progress: true,
         on_run: &|run| say(&terminal::outcome(run)),
     };

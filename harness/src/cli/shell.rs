@@ -4,15 +4,16 @@ use std::path::Path;
 
 use anyhow::anyhow;
 use clap::Args;
+use crashfarm_config::cancel::Cancel;
+use crashfarm_engine::PreparedScenario;
 use crashfarm_image::Cache;
+use crashfarm_scenario as scenario;
 
-use super::finding::{self, StateArgs};
+use super::finding;
+use super::finding::StateArgs;
 use super::host::{Host, MachineChoice, default_options};
 use super::status::Failure;
-use crate::cancel::Cancel;
 use crate::console::warn;
-use crate::engine::PreparedScenario;
-use crate::{scenario, triage};
 
 #[derive(Args)]
 #[command(mut_arg("finding", |path| {
@@ -49,7 +50,12 @@ pub fn shell(
     }
     let engine = host.engine(&scenarios, Cache::open()?, default_options()?)?;
     let root = vec![engine.root_of(&scenarios[0])?];
-    Ok(triage::shell_before_setup(&PreparedScenario::new(&engine, &scenarios[0], root, cancel))?)
+    Ok(crate::shell::shell_before_setup(&PreparedScenario::new(
+        &engine,
+        &scenarios[0],
+        root,
+        cancel,
+    ))?)
 }
 
 fn is_scenario(path: &Path) -> bool {

@@ -3,8 +3,7 @@
 use std::io::Write;
 
 use crashfarm_core::{Verdict, text};
-
-use crate::results::Summary;
+use crashfarm_results::Summary;
 
 pub const HELP: &str = "Exit codes:
   0  every scenario ended as it expects
@@ -47,8 +46,8 @@ impl From<anyhow::Error> for Failure {
     }
 }
 
-impl From<crate::yaml::Error> for Failure {
-    fn from(error: crate::yaml::Error) -> Failure {
+impl From<crashfarm_config::yaml::Error> for Failure {
+    fn from(error: crashfarm_config::yaml::Error) -> Failure {
         Failure::Usage(error.into())
     }
 }
@@ -59,7 +58,8 @@ impl Failure {
             Failure::Usage(error) => (error, Status::Usage),
             Failure::Harness(error) => (error, Status::Inconclusive),
         };
-        let message = text::printable(crate::secrets::mask(&format!("{error:#}")).trim_end());
+        let message =
+            text::printable(crashfarm_config::secrets::mask(&format!("{error:#}")).trim_end());
         // If standard error is closed, the exit code still reports the failure.
         let _ = writeln!(std::io::stderr(), "error: {message}");
         status

@@ -1,31 +1,30 @@
 //! `crashfarm probe`: what each way to sync a file costs, and whether it is durable.
 //!
 //! A rate and a survival come from separate recordings. Nothing disturbs the timed one: it prints
-//! no acks, and no flush is held back. The other is crashed, recovered and
-//! judged as that of any scenario is. No answer is ever deduced from another.
+//! no acks, and no flush is held back. The other is an ordinary run of a scenario.
+//! No answer is ever deduced from another.
 
-mod survival;
 pub mod table;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use crashfarm_agent::probe::NAME;
-use crashfarm_agent::protocol::Request;
-use crashfarm_core::{CacheMode, Event, Volumes, text};
-use crashfarm_image::RootImage;
-use serde_json::json;
-pub use survival::Survival;
-use survival::SurvivalCheck;
-
-use crate::cancel::Cancel;
-use crate::engine::{Engine, PreparedScenario};
-use crate::machine::{Session, Shell};
-use crate::scenario::Scenario;
-use crate::settings::Filesystem;
+use crashfarm_config::cancel::Cancel;
+use crashfarm_config::settings::{Crash, Filesystem, Volume};
+use crashfarm_config::yaml::{Size, SizeRange};
+use crashfarm_core::{Background, CacheMode, Event, Kind, Seed, text};
+use crashfarm_engine::{Engine, PreparedScenario, RunLimits, base_volumes};
+use crashfarm_machine::{Session, Shell};
+use crashfarm_scenario::Scenario;
+use crashfarm_scenario::target::TargetChoice;
+use crashfarm_scenario::target::command::CommandConfig;
+use crashfarm_scenario::workload::{Requests, WorkloadChoice};
 
 /// The writes in a recording that is crashed.
 const OPS: u64 = 6;
+const STATES: u64 = 10;
+const VALUE_SIZE: Size = Size(16);
 /// How much longer than it was asked to take the program in the guest may run.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -34,6 +33,14 @@ const TIMEOUT: Duration = Duration::from_secs(300);
 pub struct SyncCase {
     pub method: &'static str,
     pub pattern: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub enum Survival {
+    /// The writes survived in each of this many distinct crash states.
+    Survived(usize),
+    /// A crash state showed this kind of violation.
+    Failed(Kind),
 }
 
 pub struct Rate {
@@ -51,50 +58,50 @@ pub enum Refused {
 
 /// Measures ways to sync on one kind of filesystem and disk cache.
 pub struct Probe<'a> {
-    engine: &'a Engine,
-    cancel: &'a Cancel,
-    fs: Filesystem,
-    cache: CacheMode,
-    root: Vec<RootImage>,
-    /// The prepared volumes, from which every measurement starts.
-    base: Volumes,
-    check: SurvivalCheck,
+    /// Its runs should end at their first finding, and look for no cause.
+    pub engine: &'a Engine,
+    pub cancel: &'a Cancel,
+    pub fs: Filesystem,
+    pub cache: CacheMode,
 }
 
-impl<'a> Probe<'a> {
-    pub fn new(
-        engine: &'a Engine,
-        cancel: &'a Cancel,
-        fs: Filesystem,
-        cache: CacheMode,
-    ) -> Result<Probe<'a>> {
-        let scenario = scenario(engine, fs, cache, SyncCase { method: "none", pattern: "1x8k" })?;
-        let root = vec![engine.root_of(&scenario)?];
-        let base = PreparedScenario::new(engine, &scenario, root.clone(), cancel).base_volumes()?;
-        Ok(Probe { engine, cancel, fs, cache, root, base, check: SurvivalCheck::default() })
+impl Probe<'_> {
+    pub fn measure(&self, sync_case: SyncCase, length: Duration) -> Result<(Rate, Survival)> {
+        let scenario = scenario(self, sync_case)?;
+        // Crashes first, so that the guest has translated the code by the time that it is timed.
+        let limits = RunLimits { cancel: self.cancel.clone(), ..RunLimits::default() };
+        let results =
+            crashfarm_engine::run(self.engine, &scenario, Seed(1), &limits, &|_| {}).results;
+        let survival =
+            match (results.findings.first().map(|it| &it.violation), results.reasons.first()) {
+                (Some(violation), _) if violation.kind == Kind::Hang => {
+                    bail!("the guest is too slow: {violation}")
+                }
+                (Some(violation), _) => Survival::Failed(violation.kind),
+                (None, Some(reason)) => bail!("{reason}"),
+                (None, None) => Survival::Survived(results.states.len()),
+            };
+        Ok((
+            self.on_new_volume(&scenario, true, |session| time(session, sync_case, length))?,
+            survival,
+        ))
     }
 
-    pub fn measure(&mut self, sync_case: SyncCase, length: Duration) -> Result<(Rate, Survival)> {
-        let scenario = scenario(self.engine, self.fs, self.cache, sync_case)?;
-        let prepared =
-            PreparedScenario::new(self.engine, &scenario, self.root.clone(), self.cancel);
-        // Crashes first, so that the guest has translated the code by the time that it is timed.
-        let survival = self.check.survival(&prepared, &self.base)?;
-        let rate = prepared.with_session("timing the writes", &self.base, true, |session| {
-            time(session, sync_case, length)
-        })?;
-        Ok((rate, survival))
+    fn on_new_volume<T>(
+        &self,
+        scenario: &Scenario,
+        is_recorded: bool,
+        work: impl FnOnce(&mut Session) -> Result<T>,
+    ) -> Result<T> {
+        let root = vec![self.engine.root_of(scenario)?];
+        let prepared = PreparedScenario::new(self.engine, scenario, root, self.cancel);
+        prepared.machines.with_session("probing", &base_volumes(&prepared)?, is_recorded, work)
     }
 
     pub fn on_full_disk(&self, pattern: &'static str) -> Result<Refused> {
-        let scenario =
-            scenario(self.engine, self.fs, self.cache, SyncCase { method: "fsync", pattern })?;
-        let prepared =
-            PreparedScenario::new(self.engine, &scenario, self.root.clone(), self.cancel);
-        let passes =
-            prepared.with_session("writing on a full disk", &self.base, false, |session| {
-                ask(session, &["crowd", pattern], Duration::ZERO)
-            })?;
+        let scenario = scenario(self, SyncCase { method: "fsync", pattern })?;
+        let passes = self
+            .on_new_volume(&scenario, false, |it| ask(it, &["crowd", pattern], Duration::ZERO))?;
         Ok(match passes[..] {
             [0] => Refused::AtOnce,
             [1] => Refused::WhenRewritten,
@@ -104,26 +111,33 @@ impl<'a> Probe<'a> {
     }
 }
 
-fn scenario(
-    engine: &Engine,
-    fs: Filesystem,
-    cache: CacheMode,
-    sync_case: SyncCase,
-) -> Result<Scenario> {
-    let scenario = serde_json::from_value(json!({
-        "name": "probe",
-        "guest": {"files": {program(): engine.options.binary}},
-        "volumes": {"data": {"fs": fs, "cache": cache}},
-        "target": {"command": {"setup": format!("{NAME} prepare"), "dump": format!("exec {NAME} dump")}},
-        "workload": {"requests": {
-            "run": format!("exec {NAME} serve {} {}", sync_case.method, sync_case.pattern),
-            "send": "{key} {value}",
-            "ack": "ok",
-            "ops": OPS,
-            "clients": 1,
-        }},
-    }))?;
-    Ok(crate::scenario::amend(&scenario, &[])?)
+fn scenario(probe: &Probe<'_>, SyncCase { method, pattern }: SyncCase) -> Result<Scenario> {
+    let target = CommandConfig {
+        setup: Some(format!("{NAME} prepare")),
+        dump: Some(format!("exec {NAME} dump")),
+        ..CommandConfig::default()
+    };
+    let serve = format!("exec {NAME} serve {method} {pattern}");
+    let requests = Requests {
+        ops: OPS,
+        value_size: Some(SizeRange { min: VALUE_SIZE, max: VALUE_SIZE }),
+        ..Requests::to_command(serve, "{key} {value}", "ok")
+    };
+    let mut scenario =
+        Scenario::new("probe", TargetChoice::Command(target), WorkloadChoice::Requests(requests));
+    scenario.guest.files.insert(program().into(), probe.engine.options.binary.clone());
+    scenario.volumes.insert(
+        "data".to_owned(),
+        Volume { fs: probe.fs, cache: probe.cache, ..Volume::default() },
+    );
+    scenario.crash = Crash {
+        states: STATES,
+        background: vec![Background::Quiet],
+        write_after: false,
+        during_setup: Some(false),
+        ..Crash::default()
+    };
+    Ok(scenario.validated()?)
 }
 
 fn program() -> String {
@@ -132,7 +146,7 @@ fn program() -> String {
 
 fn time(session: &Session, sync_case: SyncCase, length: Duration) -> Result<Rate> {
     // The writes and flushes of mounting must not count towards the method.
-    session.call("syncing", Request::Sync)?;
+    session.sync()?;
     session.recorder().take()?;
     let micros = length.as_micros().to_string();
     let answer = ask(session, &["time", sync_case.method, sync_case.pattern, &micros], length)?;

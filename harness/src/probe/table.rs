@@ -2,8 +2,7 @@
 
 use crashfarm_core::Kind;
 
-use super::survival::Survival;
-use super::{Rate, Refused, SyncCase};
+use super::{Rate, Refused, Survival, SyncCase};
 
 pub fn overwriting() -> String {
     let head = line(["method", "writes", "ops/s", "flushes/op", "acked writes", ""]);

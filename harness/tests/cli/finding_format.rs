@@ -7,8 +7,8 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crashfarm::stored;
 use crashfarm_image::find_program;
+use crashfarm_results::stored;
 use serde_json::{Value, json};
 
 use crate::sandbox::{Ran, Sandbox};

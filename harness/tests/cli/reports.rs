@@ -4,13 +4,13 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crashfarm::engine::RunOutcome;
-use crashfarm::results::detail::Detail;
-use crashfarm::results::{Attachments, FindingEntry, RunEntry, Summary, revise_finding};
-use crashfarm::stored::StoredFinding;
-use crashfarm::triage::run_command;
-use crashfarm::{report, scenario};
-use crashfarm_core::{CrashCase, JudgedState, RunResults, Seed};
+use crashfarm_core::{CrashCase, JudgedState, RunEvent, RunResults, Seed};
+use crashfarm_results::detail::Detail;
+use crashfarm_results::report::run_command;
+use crashfarm_results::stored::StoredFinding;
+use crashfarm_results::{Attachments, FindingEntry, RunEntry, Summary, report, revise_finding};
+use crashfarm_scenario as scenario;
+use crashfarm_scenario::RunOutcome;
 use insta::assert_snapshot;
 
 use crate::released::{export, fixture, merge_night};
@@ -27,13 +27,12 @@ fn a_finding_from_another_recording_gets_its_own_timeline_and_notes_are_listed()
     let (found, mut results) = (&stored.manifest.found, RunResults::default());
     let first = stored.case(found);
     let second = CrashCase { history: Arc::new((*first.history).clone()), ..first.clone() };
-    results.keep_recording(first.clone());
-    results.add_state(&first, JudgedState::default());
-    results.add_state(
-        &second,
-        JudgedState { violations: vec![found.violation.clone()], ..JudgedState::default() },
-    );
-    results.add_note("values had to be <small>".to_owned());
+    let failing =
+        JudgedState { violations: vec![found.violation.clone()], ..JudgedState::default() };
+    results.apply(RunEvent::Shown(first.clone()));
+    results.apply(RunEvent::Checked(first, Box::default()));
+    results.apply(RunEvent::Checked(second, failing.into()));
+    results.apply(RunEvent::Noted("values had to be <small>".to_owned()));
     let (scenario, total_time) = (stored.manifest.scenario.clone(), Duration::ZERO);
     let outcome =
         RunOutcome { scenario, seed: Seed(1), root: vec![], machine: None, total_time, results };

@@ -7,12 +7,12 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use crashfarm::engine::RunOutcome;
-use crashfarm::report::terminal::EndedRun;
-use crashfarm::report::{self, terminal};
-use crashfarm::results::{Attachments, RunEntry, Summary};
-use crashfarm::stored::StoredFinding;
 use crashfarm_core::{FailingCase, Finding, Logs, RunResults, Seed};
+use crashfarm_results::report::terminal;
+use crashfarm_results::report::terminal::EndedRun;
+use crashfarm_results::stored::StoredFinding;
+use crashfarm_results::{Attachments, RunEntry, Summary, report};
+use crashfarm_scenario::RunOutcome;
 use insta::assert_snapshot;
 use quick_junit::Report;
 

@@ -2,23 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use crashfarm::engine::{Boot, Engine, EngineOptions, PreparedScenario, RunLimits, RunOutcome};
-use crashfarm::qemu::QemuBackend;
-use crashfarm::scenario;
 use crashfarm_core::{CrashCase, CrashState, Dump, Event, Fate, Kind, Seed, plan};
+use crashfarm_engine::{Boot, Checker, Engine, EngineOptions, RunLimits};
 use crashfarm_image::{Cache, Kernel};
+use crashfarm_machine::qemu::QemuBackend;
+use crashfarm_scenario as scenario;
+use crashfarm_scenario::RunOutcome;
 use rand::seq::SliceRandom;
 
 const SEED: Seed = Seed(1);
 
-fn judged(
-    prepared: &PreparedScenario<'_>,
-    case: &CrashCase,
-    boot: Boot,
-) -> (BTreeSet<Kind>, Option<Dump>) {
-    let found = prepared.check_state(case, boot).unwrap();
-    (found.violations.iter().map(|violation| violation.kind).collect(), found.seen.dump)
+fn judged(checker: &Checker<'_>, case: &CrashCase, boot: Boot) -> (BTreeSet<Kind>, Option<Dump>) {
+    let found = checker.check(case, boot).unwrap();
+    (found.violations().iter().map(|violation| violation.kind).collect(), found.seen.dump)
 }
 
 fn agree(name: &str, sets: &[&str]) {
@@ -29,7 +27,11 @@ fn agree(name: &str, sets: &[&str]) {
     let engine = Engine::new(
         backend,
         cache,
-        EngineOptions { fail_fast: true, ..EngineOptions::new(binary) },
+        EngineOptions {
+            fail_fast: true,
+            shrink: Some(Duration::ZERO),
+            ..EngineOptions::new(binary)
+        },
     );
     // Only the first recording is used.
     let sets = sets.iter().chain(&["crash.background=quiet"]);
@@ -37,9 +39,9 @@ fn agree(name: &str, sets: &[&str]) {
     let scenario = scenario::load(&[name.to_owned()], &sets).unwrap().remove(0);
     let limits = RunLimits::default();
     let RunOutcome { results, root, .. } =
-        crashfarm::engine::run(&engine, &scenario, SEED, &limits, &|_| ());
+        crashfarm_engine::run(&engine, &scenario, SEED, &limits, &|_| ());
     let recorded = results.recorded.unwrap_or_else(|| panic!("{:?}", results.reasons));
-    let prepared = PreparedScenario::new(&engine, &scenario, root, &limits.cancel);
+    let checker = Checker::new(&engine, &scenario, root, &limits.cancel);
 
     // A plan starts with the last ack and the least on disk. A journal commit can save that state,
     // but hardly the one at the first ack too.
@@ -50,8 +52,8 @@ fn agree(name: &str, sets: &[&str]) {
     let early = CrashState::uniform(recording, first_ack.unwrap().0.next(), &Fate::Dropped);
     let mut all = Vec::new();
     for state in planned.unwrap().map(Result::unwrap).chain([untouched, early]) {
-        let case = CrashCase { state, ..recorded.clone() };
-        all.push((judged(&prepared, &case, Boot::Warm), case));
+        let case = recorded.with_state(state);
+        all.push((judged(&checker, &case, Boot::Warm), case));
     }
     let good = all.iter().filter(|((kinds, _), _)| kinds.is_empty()).count();
     assert!(0 < good && good < all.len(), "{good} of {} states are good", all.len());
@@ -59,11 +61,11 @@ fn agree(name: &str, sets: &[&str]) {
     for order in 0..2 {
         all.shuffle(&mut SEED.rng(order));
         for (verdict, case) in &all {
-            assert_eq!(judged(&prepared, case, Boot::Warm), *verdict, "warm, {:?}", case.state);
+            assert_eq!(judged(&checker, case, Boot::Warm), *verdict, "warm, {:?}", case.state);
         }
     }
     for (verdict, case) in &all {
-        assert_eq!(judged(&prepared, case, Boot::Cold), *verdict, "cold, {:?}", case.state);
+        assert_eq!(judged(&checker, case, Boot::Cold), *verdict, "cold, {:?}", case.state);
     }
 }
 

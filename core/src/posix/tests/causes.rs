@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::oracle::Listing;
 use super::program::Program;
 use super::{listings, plan};
-use crate::posix::{CallRecording, ForcedSync, NameChange};
+use crate::posix::{ForcedSync, NameChange};
 use crate::{
     CauseKind, CauseSearch, CrashCase, CrashState, Event, FailingCase, FoundCause, History, IoKind,
     Kind, Needs, Op, OpEnd, OpOutcome, Position, Recording, Seed, UnflushedPolicy, Violation,
@@ -28,7 +28,7 @@ fn causes_by(program: &Program, breaks: Rule<'_>, is_fault_blamed: bool) -> Vec<
 /// `other` is a recording of the same program with another seed.
 pub fn causes_beside(
     program: &Program,
-    other: Option<&CallRecording>,
+    other: Option<&Recording>,
     breaks: Rule<'_>,
     is_fault_blamed: bool,
 ) -> Vec<FoundCause> {

@@ -134,7 +134,8 @@ fn sites(bugs: &[Bug], seed: Seed) -> Vec<(CauseKind, Site)> {
         };
         !acked.keys().all(is_kept)
     };
-    let causes = causes_beside(&program, Some(&other), &breaks, false).into_iter();
+    let causes =
+        causes_beside(&program, Some(&crate::Recording::Posix(other)), &breaks, false).into_iter();
     causes
         .flat_map(|cause| cause.sites.into_iter().map(move |it| (cause.diagnosis.cause.kind, it)))
         .collect()

@@ -78,7 +78,7 @@ fn each_kind_of_impossible_state_is_refused() {
         keeping_all(Position(4)),
         keeping_all(Position::END),
         CrashState::of_disks(Position(0), vec![Survivors::default()]),
-        CrashState { cut: Position(1), ..losing(1, Loss::Whole) },
+        CrashState::of_calls(Position(1), losing(1, Loss::Whole).lost_calls().clone()),
         losing(2, Loss::Whole),
         losing(usize::MAX, Loss::Whole),
         losing(1, blocks(0, 1)),

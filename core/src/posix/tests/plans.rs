@@ -121,7 +121,7 @@ fn a_long_write_is_soon_torn_behind_its_first_block() {
         |loss| matches!(loss, Loss::Blocks(runs) if runs[0].end == 1 || runs[0].start == 1);
     for seed in 0..20 {
         let states = plan(&recording, 20, &mut Seed(seed).rng("plan"));
-        let mut losses = states.flat_map(|state| state.lost_calls.into_values());
+        let mut losses = states.flat_map(|state| state.lost_calls().clone().into_values());
         assert!(losses.any(parts_first_block), "seed {seed}");
     }
 }
@@ -152,6 +152,9 @@ fn a_long_plan_soon_loses_the_data_of_a_file_that_is_synced_only_after_its_renam
     append(&mut program, 50..100);
     for seed in 0..20 {
         let mut states = plan(&program.recording(), 4, &mut Seed(seed).rng("plan"));
-        assert!(states.any(|it| it.cut == cut && it.lost_calls.keys().eq([&write])), "seed {seed}");
+        assert!(
+            states.any(|it| it.cut == cut && it.lost_calls().keys().eq([&write])),
+            "seed {seed}"
+        );
     }
 }

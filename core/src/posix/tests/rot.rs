@@ -76,7 +76,7 @@ fn damage_that_the_volumes_cannot_have_is_refused() {
     let (recording, sound) = (Recording::Posix(program.recording()), block(&program, "old", 4096));
     let check = |block, harm| {
         let rot = Some(Rot { block, harm }.into());
-        recording.check(&CrashState { rot, ..recording.keeping_all(recording.last_cut()) })
+        recording.check(&recording.keeping_all(recording.last_cut()).with_rot(rot))
     };
     assert!(check(sound.clone(), Harm::Zero).is_ok());
     assert!(check(sound.clone(), Harm::Flip { bit: 904 * 8 }).is_err());

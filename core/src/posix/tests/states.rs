@@ -46,13 +46,15 @@ fn whatever_passes_the_check_is_legal() {
     let (mut passed, mut refused) = (0, 0);
     for (seed, program, mut rng) in trials(1000..1150) {
         let recording = program.recording();
-        for mut state in plan(&recording, 20, &mut rng) {
+        for state in plan(&recording, 20, &mut rng) {
+            let (mut cut, mut lost) = (state.cut, state.lost_calls().clone());
             let at = Position(rng.random_range(0..=program.end().0));
             match rng.random_range(0..4) {
-                0 => state.cut = at,
-                1 => _ = state.lost_calls.pop_last(),
-                _ => _ = state.lost_calls.insert(at, random_loss(&mut rng)),
+                0 => cut = at,
+                1 => _ = lost.pop_last(),
+                _ => _ = lost.insert(at, random_loss(&mut rng)),
             }
+            let state = CrashState::of_calls(cut, lost);
             if recording.check(&state).is_ok() {
                 program.assert_allows(&recording, &state, seed);
                 passed += 1;

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use browser::Browser;
-use crashfarm::results::{Attachments, REPORTS, Summary};
+use crashfarm_results::{Attachments, REPORTS, Summary};
 use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
@@ -29,7 +29,7 @@ crash: {states: 4}
 "#;
 
 fn write_all(folder: &Path, summary: &Summary) -> anyhow::Result<()> {
-    let texts = crashfarm::report::render(summary, &Attachments::new(folder)?);
+    let texts = crashfarm_results::report::render(summary, &Attachments::new(folder)?);
     Ok(REPORTS
         .into_iter()
         .zip(texts)

@@ -5,15 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crashfarm::disk::Recorder;
-use crashfarm::engine::RunOutcome;
-use crashfarm::results::Summary;
-use crashfarm::results::detail::Detail;
-use crashfarm::scenario;
 use crashfarm_core::{
     CheckedState, CrashCase, Event, Image, Kind, Phase, Position, RunResults, Sectors, Seed,
     StateTimes, Volumes,
 };
+use crashfarm_machine::disk::Recorder;
+use crashfarm_results::Summary;
+use crashfarm_results::detail::Detail;
+use crashfarm_scenario as scenario;
+use crashfarm_scenario::RunOutcome;
 use serde_json::{Value, json};
 
 pub const STATES: usize = 10_000;

@@ -1,0 +1,111 @@
+//! All that the search for causes can do, and what it knows of the run.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::Result;
+use crashfarm_agent::protocol::FileLayout;
+use crashfarm_core::{
+    CrashCase, FailingCase, Finding, Image, JudgedState, RunResults, Seed, Violation, Volumes,
+    signature,
+};
+use crashfarm_image::RootImage;
+use crashfarm_scenario::Scenario;
+
+use crate::check::Checker;
+use crate::course::{self, RunRequest};
+use crate::prepared::{Boot, PreparedScenario};
+use crate::run::{Observer, RunLimits};
+
+/// The experiments on the findings of one scenario.
+pub struct Experiments<'a> {
+    checker: &'a Checker<'a>,
+    pub scenario: &'a Scenario,
+    pub facts: RunFacts<'a>,
+}
+
+/// What is known of the run whose findings are looked into.
+#[derive(Clone)]
+pub struct RunFacts<'a> {
+    pub seed: Seed,
+    /// The time for all experiments.
+    pub limits: RunLimits,
+    /// It hears of the experiments that take a while.
+    pub observer: Observer<'a>,
+    /// Whether the violations have not shown without the scenario's faults.
+    pub is_fault_blamed: bool,
+    /// Whether the scenario comes from a stored finding, so that none of its host paths may be used.
+    pub is_stored: bool,
+    /// Until when every failing state is traced to its cause. `None` if no gate will ever ask.
+    pub traces_until: Option<Instant>,
+    /// How many states the run has checked.
+    pub checked: u64,
+}
+
+impl<'a> Experiments<'a> {
+    pub fn new(checker: &'a Checker<'a>, facts: RunFacts<'a>) -> Self {
+        Experiments { checker, scenario: checker.prepared.scenario, facts }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.facts.limits.is_spent() || self.facts.limits.cancel.is_cancelled()
+    }
+
+    /// The violations of a case. `None` if the time is over, or if the case cannot be checked.
+    pub fn check(&self, case: &CrashCase) -> Option<Vec<Violation>> {
+        let checked = (!self.is_over()).then(|| self.checker.check(case, Boot::Warm))?;
+        Some(checked.ok()?.judged.violations)
+    }
+
+    /// A finding for a case, if a cold boot shows a violation there.
+    pub fn confirmed(&self, case: &CrashCase) -> Option<Finding> {
+        let JudgedState { violations, logs, .. } = self.checker.confirm(case, &[]).ok()?.judged;
+        let violation = violations.into_iter().next()?;
+        let symptom = signature(&self.scenario.name, &violation);
+        Some(Finding::new(symptom, FailingCase { case: case.clone(), violation }, logs))
+    }
+
+    /// The layers of the root that the scenario ran on.
+    pub fn root(&self) -> &'a [RootImage] {
+        &self.checker.prepared.machines.spec.root
+    }
+
+    /// Runs a variant of the scenario. `then` can make experiments on what that finds.
+    pub fn run_variant(
+        &self,
+        request: RunRequest<'_>,
+        then: impl FnOnce(&Experiments<'_>, &RunResults),
+    ) -> RunResults {
+        let engine = self.checker.prepared.machines.engine;
+        let outcome = course::conduct(engine, request, &|_| {}, |run, _| {
+            let results = run.log.results();
+            let is_fault_blamed = self.facts.is_fault_blamed || results.blames_fault();
+            then(
+                &Experiments::new(run.checker, RunFacts { is_fault_blamed, ..self.facts.clone() }),
+                &results,
+            );
+        });
+        outcome.results
+    }
+
+    /// The files on some disks, by their paths. `None` if one will not mount.
+    pub fn files_on(&self, disks: Vec<Image>) -> Result<Option<BTreeMap<String, FileLayout>>> {
+        files_on(&self.checker.prepared, disks)
+    }
+}
+
+/// Has a guest mount some disks, and say where their files lie. `None` if one will not mount.
+pub fn files_on(
+    prepared: &PreparedScenario<'_>,
+    disks: Vec<Image>,
+) -> Result<Option<BTreeMap<String, FileLayout>>> {
+    let (machines, mut files) = (&prepared.machines, BTreeMap::new());
+    let session = machines.open(Volumes::Disks(disks), Boot::Warm, false)?;
+    if machines.mount(&session)?.is_some() {
+        return Ok(None);
+    }
+    for volume in 0..prepared.scenario.volumes.len() {
+        files.extend(session.layout(volume)?.into_iter().map(|file| (file.path.clone(), file)));
+    }
+    machines.close(session).map(|()| Some(files))
+}

@@ -1,0 +1,193 @@
+//! Checking one crash state, and confirming what it shows.
+
+use anyhow::{Result, bail, ensure};
+use crashfarm_config::cancel::Cancel;
+use crashfarm_config::settings::Cpu;
+use crashfarm_core::{
+    CrashCase, JudgedState, Kind, Logs, Observation, Reason, Recording, Violation, text,
+};
+use crashfarm_image::RootImage;
+use crashfarm_machine::Session;
+use crashfarm_scenario::Scenario;
+
+use super::write_after::check_more_writes;
+use crate::observe::timed;
+use crate::prepared::{Boot, Engine, PreparedScenario};
+use crate::recover::{self, Recoverer, Recovery, Task};
+
+const SHOWN_STDERR_LINES: usize = 4;
+
+/// What came of checking one crash state.
+#[derive(Default)]
+pub struct Checked {
+    pub judged: JudgedState,
+    pub seen: Observation,
+    /// What its recovery wrote, if that was asked for and the state passed.
+    pub(crate) recording: Option<Recording>,
+    /// The violations that a guest showed, if the sandbox's verdict is to be compared with them.
+    pub(crate) in_guest: Option<Vec<Violation>>,
+    /// Whether `setup` was run again after the crash, and failed.
+    pub(crate) has_setup_failed: bool,
+    /// Whether the logs suggest that a program died for want of an instruction.
+    may_lack_instruction: bool,
+}
+
+impl Checked {
+    /// At most one of each kind.
+    pub fn violations(&self) -> &[Violation] {
+        &self.judged.violations
+    }
+
+    pub fn passes(&self) -> bool {
+        self.violations().is_empty()
+    }
+
+    pub fn has(&self, kind: Kind) -> bool {
+        self.violations().iter().any(|violation| violation.kind == kind)
+    }
+
+    /// Keeps the logs of the session that has shown its violations, if there are any.
+    pub(crate) fn keep_logs(&mut self, session: &Session) -> Result<()> {
+        if let Some(violation) = self.judged.violations.last() {
+            let logs = Logs { kernel: session.kernel_log()?, target: session.log().text() };
+            ensure!(!logs.kernel.contains("Out of memory"), Reason::OutOfMemory);
+            let said = format!("{violation}{}{}", logs.kernel, logs.target);
+            (self.may_lack_instruction, self.judged.logs) =
+                (session.machine().may_lack_instruction(&said), logs);
+        }
+        Ok(())
+    }
+}
+
+/// It checks the crash states of one scenario.
+pub struct Checker<'a> {
+    pub prepared: PreparedScenario<'a>,
+    recoverer: Box<dyn Recoverer>,
+    /// Whether a state that is recovered in the sandbox has left a guest.
+    pub(crate) needs_guest: bool,
+}
+
+impl<'a> Checker<'a> {
+    /// `root` is the layers of its machines' root, lowest first.
+    pub fn new(
+        engine: &'a Engine,
+        scenario: &'a Scenario,
+        root: Vec<RootImage>,
+        cancel: &Cancel,
+    ) -> Self {
+        Checker {
+            prepared: PreparedScenario::new(engine, scenario, root, cancel),
+            recoverer: recover::recoverer(scenario),
+            needs_guest: crate::models::of(scenario).needs_guest(),
+        }
+    }
+
+    /// Checks a state. With a warm machine that is at native speed, if a run has shown that it can be.
+    pub fn check(&self, case: &CrashCase, boot: Boot) -> Result<Checked> {
+        self.check_task(match boot {
+            Boot::Warm => Task::quick(&self.prepared, case.clone()),
+            _ => Task::new(case.clone(), boot),
+        })
+    }
+
+    pub(crate) fn check_task(&self, mut task: Task) -> Result<Checked> {
+        self.stage(&mut task)?;
+        self.finish(&mut task)
+    }
+
+    /// Does the part of a check that may run ahead.
+    pub(crate) fn stage(&self, task: &mut Task) -> Result<()> {
+        self.recoverer.stage(&self.prepared, task)
+    }
+
+    /// Does the rest: recovers the state, judges it, and if it passes goes on as its task asks.
+    pub(crate) fn finish(&self, task: &mut Task) -> Result<Checked> {
+        let mut recovery = self.recoverer.recover(&self.prepared, task)?;
+        let mut checked = self.judge(&task.case, &mut recovery);
+        let promise = self.prepared.scenario.promise;
+        checked.in_guest = task.seen_in_guest.as_ref().map(|seen| task.case.judge(promise, seen));
+        checked.judged.has_left_guest = self.needs_guest && task.files.is_some();
+        let Some(mut session) = recovery.session else {
+            // A violation needs the logs of a recovery of its own.
+            task.may_reuse = checked.passes();
+            return if checked.passes() { Ok(checked) } else { self.finish(task) };
+        };
+        if task.is_recorded && checked.passes() {
+            checked.recording = Some(session.end_recording()?);
+        }
+        let goes_on = task.case.checks.write_after && checked.passes();
+        if let Some(running) = recovery.started.running.filter(|_| goes_on) {
+            let recovered = (running, checked.seen.dump.clone());
+            let write = || check_more_writes(&self.prepared, session, recovered, &task.case);
+            (session, checked.judged.violations) =
+                timed(&mut checked.judged.times.write_after, write)?;
+        }
+        checked.keep_logs(&session)?;
+        timed(&mut checked.judged.times.clean_up, || self.prepared.machines.close(session))?;
+        Ok(checked)
+    }
+
+    /// Judges what a recovery has shown, which it takes from that.
+    pub(crate) fn judge(&self, case: &CrashCase, recovery: &mut Recovery) -> Checked {
+        let (seen, mut times) =
+            (std::mem::take(&mut recovery.started.seen), recovery.started.times);
+        let promise = self.prepared.scenario.promise;
+        let (mut violations, stakes) =
+            timed(&mut times.judge, || (case.judge(promise, &seen), case.stakes(promise, &seen)));
+        // A dump that printed an error and went on may tell why rows are missing.
+        let stderr = recovery.started.running.as_ref().map_or("", |it| &it.last_dump.stderr);
+        for violation in violations.iter_mut().filter(|it| it.detail.is_empty()) {
+            violation.detail = text::last_lines(stderr, SHOWN_STDERR_LINES);
+        }
+        let is_inferred = recovery.session.is_none();
+        let judged =
+            JudgedState { violations, stakes, times, is_inferred, ..JudgedState::default() };
+        Checked { judged, seen, has_setup_failed: recovery.has_setup_failed, ..Checked::default() }
+    }
+
+    /// The one rule of confirming: what a state shows on a new machine with long timeouts is what
+    /// counts. Every finding, and every replay, rests on what this returns.
+    ///
+    /// It fails if something `suspected` of the state, other than a hang, has vanished without
+    /// trace, or if a fuller processor makes the violation go away. A suspected kind comes first.
+    pub fn confirm(&self, case: &CrashCase, suspected: &[Violation]) -> Result<Checked> {
+        let mut checked = self.check(case, Boot::Confirming(Cpu::Basic))?;
+        checked.judged.violations.sort_by_key(|it| suspected.iter().all(|own| own.kind != it.kind));
+        checked.judged.is_confirmed = true;
+        let expected = suspected.iter().find(|violation| violation.kind != Kind::Hang);
+        match (checked.violations().first(), expected) {
+            (None, Some(violation)) => {
+                bail!(Reason::NotConfirmed(violation.kind, violation.text()))
+            }
+            // A program may also trap on purpose, when it meets damage.
+            (Some(violation), _)
+                if checked.may_lack_instruction
+                    && self.check(case, Boot::Confirming(Cpu::Max))?.passes() =>
+            {
+                bail!(Reason::MissingInstruction(format!("in a crash state, {}", violation.text())))
+            }
+            _ => Ok(checked),
+        }
+    }
+
+    /// The same, for what only the sandbox has shown of a state of disks.
+    pub(crate) fn confirm_in_guest(
+        &self,
+        case: &CrashCase,
+        suspected: &[Violation],
+    ) -> Result<Checked> {
+        self.confirm(case, suspected).map_err(|error| match error.downcast_ref() {
+            Some(Reason::NotConfirmed(kind, text)) => {
+                self.disagreement(format!("only the sandbox shows this {kind}: {text}")).into()
+            }
+            _ => error,
+        })
+    }
+
+    /// The reason for a run whose machines disagree. All further states stay in the guest.
+    pub(crate) fn disagreement(&self, how: String) -> Reason {
+        let why = "the sandbox has disagreed with a guest".to_owned();
+        self.prepared.machines.engine.choose(self.prepared.scenario, Err(why));
+        Reason::MachinesDisagree(how)
+    }
+}

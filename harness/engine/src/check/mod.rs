@@ -1,0 +1,7 @@
+//! Checking a crash state: a recoverer observes it, and the judge says what that means.
+
+mod checker;
+mod write_after;
+
+pub use checker::{Checked, Checker};
+pub use write_after::{Batch, MoreWrites, write_more};

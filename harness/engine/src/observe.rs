@@ -1,0 +1,122 @@
+//! Starting a target, and noting what it shows. Nothing here says whether that is right.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use crashfarm_core::{
+    Checks, Dump, History, Observation, Position, Reason, StateTimes, TargetFailure,
+};
+use crashfarm_machine::Session;
+use crashfarm_scenario::target::{Member, Running, agreed_dump};
+use crashfarm_scenario::workload::Visit;
+
+use crate::prepared::PreparedScenario;
+
+/// What a target has been sent: the part of a history before a cut.
+pub type Sent<'a> = (&'a History, Position);
+
+/// A target that has been started on some volumes, or has failed to start.
+#[derive(Default)]
+pub struct Started {
+    /// `None` if it did not start.
+    pub running: Option<Running>,
+    pub seen: Observation,
+    pub times: StateTimes,
+}
+
+/// Starts the target, and goes on as [`inspect`] does.
+pub fn start(
+    prepared: &PreparedScenario<'_>,
+    session: &Session,
+    sent: Sent<'_>,
+    checks: Checks,
+) -> Result<Started> {
+    let (mut seen, mut times) = (Observation::default(), StateTimes::default());
+    let running = timed(&mut times.recover, || prepared.target.start(session));
+    let mut running = noting_failure(running, &mut seen)?;
+    if let Some(running) = &mut running {
+        seen = timed(&mut times.dump, || inspect(prepared, session, running, sent, checks))?;
+    }
+    Ok(Started { running, seen, times })
+}
+
+/// Starts the target again on volumes that have lost nothing of `history`.
+pub fn start_again(
+    prepared: &PreparedScenario<'_>,
+    session: &Session,
+    history: &History,
+    checks: Checks,
+) -> Result<Started> {
+    let started = start(prepared, session, (history, Position::END), checks);
+    started.map_err(|error| session.diagnose("starting the target again", error))
+}
+
+/// Dumps and checks a running target.
+pub fn inspect(
+    prepared: &PreparedScenario<'_>,
+    session: &Session,
+    running: &mut Running,
+    sent: Sent<'_>,
+    checks: Checks,
+) -> Result<Observation> {
+    let (target, mut seen) = (&prepared.target, Observation::default());
+    let Some(dump) = noting_failure(dump(prepared, session, running, sent), &mut seen)? else {
+        return Ok(seen);
+    };
+    (seen.dump, seen.errors) = (dump, running.last_dump.stderr.clone());
+    let mut check = || {
+        if checks.dump_pipes {
+            target.check_dump_pipes(session, running)?;
+        }
+        target.check(session, running)?;
+        if checks.server_stays_up { target.check_alive(session, running) } else { Ok(()) }
+    };
+    noting_failure(check(), &mut seen).map(|_| seen)
+}
+
+/// What a target holds: by its own dump, or else by the workload's reads. `None` if it has neither.
+pub fn dump(
+    prepared: &PreparedScenario<'_>,
+    session: &Session,
+    running: &mut Running,
+    (history, cut): Sent<'_>,
+) -> Result<Option<Dump>> {
+    let workload = &prepared.scenario.workload;
+    if prepared.scenario.target.has_dump() || !workload.reads_back() {
+        return prepared.target.dump(session, running);
+    }
+    running.last_dump.is_read_back = true;
+    let keys = history.keys_before(cut);
+    let read = |member: &Member| workload.read_back(&Visit { session, running, member }, &keys);
+    agreed_dump(session, prepared.target.members(), read).map(Some)
+}
+
+/// Makes a failure of the target part of what was seen. An error of ours is passed on.
+fn noting_failure<T>(result: Result<T>, seen: &mut Observation) -> Result<Option<T>> {
+    match result {
+        Ok(value) => return Ok(Some(value)),
+        Err(error) => seen.failure = Some(error.downcast()?),
+    }
+    Ok(None)
+}
+
+/// Whether the target passed a check. An error of ours stays one.
+pub fn passes(checked: Result<()>) -> Result<bool> {
+    Ok(noting_failure(checked, &mut Observation::default())?.is_some())
+}
+
+/// Blames the scenario for a failure of the target. Any other error stays as it is.
+pub fn without_crash(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast::<TargetFailure>() {
+        Ok(failure) => Reason::FailsWithoutCrash(failure.to_string()).into(),
+        Err(other) => other,
+    }
+}
+
+/// Does `work`, and adds its time to `total`.
+pub fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
+    let began = Instant::now();
+    let result = work();
+    *total += began.elapsed();
+    result
+}

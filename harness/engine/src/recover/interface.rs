@@ -1,0 +1,78 @@
+//! What a recoverer is given, and what it returns.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use crashfarm_core::{CrashCase, Observation};
+use crashfarm_machine::disk::ReadLog;
+use crashfarm_machine::{MachineSpec, Session};
+
+use crate::models::StateFiles;
+use crate::observe::Started;
+use crate::prepared::{Boot, PreparedScenario};
+
+pub trait Recoverer: Send + Sync {
+    /// Does for a task what needs a machine like the one that recorded it. That may run ahead, while
+    /// another task is recovered.
+    fn stage(&self, _: &PreparedScenario<'_>, _: &mut Task) -> Result<()> {
+        Ok(())
+    }
+
+    /// Recovers a task that has been staged.
+    fn recover(&self, prepared: &PreparedScenario<'_>, task: &Task) -> Result<Recovery>;
+}
+
+/// A crash state that is to be recovered, and how.
+pub struct Task {
+    pub case: CrashCase,
+    pub boot: Boot,
+    /// Whether what the recovery writes is recorded, so that it can be crashed in its turn.
+    pub is_recorded: bool,
+    /// It is told of every read from the volumes.
+    pub reads: Option<Arc<ReadLog>>,
+    /// The spec of a sandbox that may recover a copy of its files.
+    pub sandbox: Option<MachineSpec>,
+    /// Whether an earlier recovery of the same files may stand for it.
+    pub may_reuse: bool,
+    /// Whether it may be one of the sample that both machines recover.
+    pub may_cross_check: bool,
+    /// Its files, once it has been staged for the sandbox.
+    pub files: Option<StateFiles>,
+    /// What a guest saw, once it has been staged as one of the sample.
+    pub seen_in_guest: Option<Observation>,
+}
+
+impl Task {
+    /// A task that is recovered on its own volumes.
+    pub fn new(case: CrashCase, boot: Boot) -> Task {
+        let (is_recorded, reads, sandbox, may_reuse, may_cross_check, files, seen_in_guest) =
+            Default::default();
+        Task {
+            case,
+            boot,
+            is_recorded,
+            reads,
+            sandbox,
+            may_reuse,
+            may_cross_check,
+            files,
+            seen_in_guest,
+        }
+    }
+
+    /// A task that is recovered in the fastest way that a run of the scenario has shown to work.
+    pub fn quick(prepared: &PreparedScenario<'_>, case: CrashCase) -> Task {
+        let sandbox = prepared.machines.engine.sandbox_for(prepared.scenario);
+        Task { sandbox, may_reuse: true, ..Task::new(case, Boot::Warm) }
+    }
+}
+
+/// What has come of recovering a state.
+#[derive(Default)]
+pub struct Recovery {
+    /// The session, which is still open. `None` if an earlier recovery stands for this one.
+    pub session: Option<Session>,
+    pub started: Started,
+    /// Whether `setup` was run again after the crash, and failed.
+    pub has_setup_failed: bool,
+}

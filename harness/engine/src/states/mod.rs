@@ -1,0 +1,29 @@
+//! The sources of a run's crash states. Each makes its own recordings.
+
+mod bit_rot;
+mod command;
+mod interface;
+mod power_cuts;
+mod queue;
+mod recordings;
+mod recoveries;
+mod rounds;
+
+use anyhow::Result;
+use crashfarm_config::settings::CrashBy;
+pub use interface::{Draw, Outlook, StateSource};
+
+use crate::run::Run;
+
+/// The source that a run's scenario asks for.
+pub fn source(run: &Run<'_>) -> Result<Box<dyn StateSource>> {
+    let scenario = run.scenario;
+    let source: Box<dyn StateSource> = match scenario.crash.by {
+        _ if scenario.is_one_command() => Box::new(command::CommandStates::new(run)?),
+        _ if scenario.bit_rot().next().is_some() => Box::new(bit_rot::RotStates::new(run)?),
+        CrashBy::PowerCut => Box::new(power_cuts::PowerCuts::record(run)?),
+        CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => Box::new(rounds::Rounds::new(run)?),
+    };
+    let crashes_recoveries = scenario.recovery_depth() > 0;
+    Ok(if crashes_recoveries { Box::new(recoveries::Recoveries::new(run, source)) } else { source })
+}

@@ -1,0 +1,71 @@
+//! Making the recordings from which a run takes its states afterwards.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+use crashfarm_core::{Conditions, RunEvent};
+use parking_lot::Mutex;
+
+use crate::controls::{Uncrashed, ValueLimits, record_checked, why_too_large};
+use crate::record::{Recorded, RecordingPlan, Start, WorkloadOptions};
+use crate::run::{Run, in_parallel};
+
+/// Makes recordings side by side, each with what its end showed of the uncrashed target. `options`
+/// are those for a turn. If some fail, the error is that of the first.
+pub fn record_all<'a>(
+    run: &Run<'_>,
+    plans: Vec<RecordingPlan>,
+    options: impl Fn(u64) -> WorkloadOptions<'a> + Sync,
+) -> Result<(Vec<Recorded>, Vec<Uncrashed>)> {
+    let (plans, limits) = (Mutex::new((0..).zip(plans)), ValueLimits::default());
+    let (made, has_failed) = (Mutex::new(Vec::new()), AtomicBool::new(false));
+    let next = || {
+        let may_go_on = |(turn, _): &(u64, _)| *turn == 0 || !run.limits.is_spent();
+        plans.lock().next().filter(|_| !has_failed.load(Ordering::SeqCst)).filter(may_go_on)
+    };
+    in_parallel(run.workers_for(run.scenario.crash.states), || {
+        while let Some((turn, plan)) = next() {
+            let recorded =
+                record_planned(run, plan, WorkloadOptions { turn, ..options(turn) }, &limits);
+            has_failed.fetch_or(recorded.is_err(), Ordering::SeqCst);
+            made.lock().push((turn, recorded));
+        }
+    });
+    let mut made = made.into_inner();
+    made.sort_by_key(|(turn, _)| *turn);
+    let (recordings, uncrashed): (_, Vec<_>) =
+        made.into_iter().map(|(_, it)| it).collect::<Result<_>>()?;
+    limits.tell(run);
+    Ok((recordings, uncrashed.into_iter().flatten().collect()))
+}
+
+/// Makes a recording, with small values if the target fails with the large ones.
+fn record_planned(
+    run: &Run<'_>,
+    plan: RecordingPlan,
+    mut options: WorkloadOptions<'_>,
+    limits: &ValueLimits,
+) -> Result<(Recorded, Option<Uncrashed>)> {
+    options.start = plan.start;
+    options.conditions = Conditions {
+        background: plan.background,
+        value_bytes_max: if plan.has_large_values { limits.bytes_max(run)? } else { None },
+        is_setup_unsynced: plan.start == Start::UnsyncedSetup,
+    };
+    let (why, bytes) =
+        match (record_checked(run, options), options.conditions.value_bytes_max.take()) {
+            (Err(error), Some(bytes)) => (why_too_large(error)?, bytes),
+            (recorded, _) => return recorded,
+        };
+    let recorded = record_checked(run, options)?;
+    run.log.note(format!(
+        "a recording was made again with small values: with up to {bytes} bytes and no crash, \
+         {why}; `value_size` sets their size by hand"
+    ));
+    Ok(recorded)
+}
+
+/// Tells the run what the workload and the faults did in these recordings.
+pub fn enter(run: &Run<'_>, recordings: Vec<Recorded>) {
+    recordings.into_iter().for_each(|it| run.log.tell(RunEvent::Recorded(it.report.into())));
+}

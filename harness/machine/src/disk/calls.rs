@@ -1,0 +1,235 @@
+//! What the recorder does with the file calls on a posix volume, faults included.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use crashfarm_core::posix::{BLOCK_BYTES, Tree};
+use crashfarm_core::{
+    Action, Call, Caller, Event, Inode, IoKind, Mark, Payloads, SECTOR_BYTES, SyncScope,
+};
+use fuser::Errno;
+
+use super::live_tree::LiveTree;
+use super::recorder::{LiveLog, Moment, PendingRequest, Recorder};
+
+/// A program that never ends must not take all the memory, nor all the disk.
+const EVENTS_MAX: usize = 3_000_000;
+const STORED_GIB_MAX: u64 = 16;
+/// A program in the sandbox needs much less time than a guest to send an ack too early.
+const HOLD_SHARE: u32 = 4;
+
+/// One thread's way into one volume.
+#[derive(Clone)]
+pub struct Calling {
+    pub recorder: Arc<Recorder>,
+    pub volume: usize,
+    pub caller: Option<Arc<Caller>>,
+}
+
+/// A sync that has begun. It saves only what was written before that.
+pub struct Syncing {
+    calling: Calling,
+    inode: Inode,
+    scope: SyncScope,
+    began: Moment,
+    /// How long to wait before it ends.
+    pub hold: Duration,
+}
+
+pub fn unix_nanos(time: SystemTime) -> i64 {
+    let nanos = |span: Duration| i64::try_from(span.as_nanos()).unwrap_or(i64::MAX);
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or_else(|it| -nanos(it.duration()), nanos)
+}
+
+impl Calling {
+    fn serve<T>(&self, work: impl FnOnce(&mut LiveLog) -> io::Result<T>) -> Result<T, Errno> {
+        self.recorder.serve(work).map_err(|_| Errno::EIO)
+    }
+
+    pub fn look<T>(&self, look: impl FnOnce(&mut LiveTree) -> T) -> Result<T, Errno> {
+        self.serve(|log| Ok(look(&mut log.trees[self.volume])))
+    }
+
+    /// Makes a call, and puts it on the timeline.
+    fn push(&self, log: &mut LiveLog, inode: Inode, action: Action) -> io::Result<()> {
+        if log.end().0 >= EVENTS_MAX || log.store.byte_count() >> 30 >= STORED_GIB_MAX {
+            return Err(io::Error::other(format!(
+                "a recording holds at most {EVENTS_MAX} file calls and {STORED_GIB_MAX} GiB of \
+                 writes; give the program less to do"
+            )));
+        }
+        let (volume, caller) = (self.volume, self.caller.clone());
+        let call =
+            Call { volume, inode, action, unix_nanos: unix_nanos(SystemTime::now()), caller };
+        let live = &mut log.trees[volume];
+        let holders: Vec<Inode> =
+            call.action.entries().filter_map(|it| live.tree.lookup(it.folder, &it.name)).collect();
+        live.tree.apply(&call).map_err(|error| io::Error::other(format!("{call:?}: {error}")))?;
+        holders.into_iter().for_each(|inode| live.release_if_nameless(inode));
+        match call.action {
+            Action::Resize { size } => live.release(inode, size..u64::MAX),
+            Action::Write { ref bytes, payload: None, .. } => live.release(inode, bytes.clone()),
+            _ => {}
+        }
+        if call.action.changes_name() || call.action.changes_data() {
+            live.is_changed = live.is_changed.map(|_| true);
+        }
+        if !log.last_call().is_some_and(|last| join_split_write(last, &call)) {
+            log.push(Event::Call(Box::new(call)));
+        }
+        Ok(())
+    }
+
+    /// Makes the call that `decide` picks by looking at the files, unless it refuses.
+    pub fn change(
+        &self,
+        decide: impl FnOnce(&Tree) -> Result<(Inode, Action), Errno>,
+    ) -> Result<Inode, Errno> {
+        self.serve(|log| match decide(&log.trees[self.volume].tree) {
+            Ok((inode, action)) => self.push(log, inode, action).map(|()| Ok(inode)),
+            Err(refusal) => Ok(Err(refusal)),
+        })?
+    }
+
+    pub fn read(&self, inode: Inode, start: u64, length: usize) -> Result<Vec<u8>, Errno> {
+        self.ask_fault_hooks(inode, IoKind::Read, Some(start..start + length as u64))?;
+        self.note_read(inode)?;
+        self.serve(|log| log.trees[self.volume].tree.read(inode, start, length))
+    }
+
+    pub fn note_read(&self, inode: Inode) -> Result<(), Errno> {
+        self.serve(|log| {
+            let now = log.end();
+            log.trees[self.volume].looks.first_reads.entry(inode).or_insert(now);
+            Ok(())
+        })
+    }
+
+    /// Writes as many of the bytes as there is space for, and returns how many that is. The
+    /// writeback of a mapping has nobody to tell, and always fits.
+    pub fn write(
+        &self,
+        inode: Inode,
+        start: u64,
+        data: &[u8],
+        mapped: bool,
+    ) -> Result<usize, Errno> {
+        let written = self.serve(|log| {
+            let live = &mut log.trees[self.volume];
+            let fitting = live.take_space(inode, &(start..start + data.len() as u64)) - start;
+            let data = if mapped { data } else { &data[..fitting as usize] };
+            if !data.is_empty() {
+                *live.unsynced_bytes.entry(inode).or_default() += data.len() as u64;
+                log.counts.written_bytes += data.len() as u64;
+                let (bytes, payload) =
+                    (start..start + data.len() as u64, Some(log.store.append(data)?));
+                self.push(log, inode, Action::Write { bytes, payload, mapped })?;
+            }
+            Ok(data.len())
+        })?;
+        if written < data.len() {
+            self.refuse_space(inode)?;
+        }
+        if written == 0 && !data.is_empty() { Err(Errno::ENOSPC) } else { Ok(written) }
+    }
+
+    /// Sets space aside, so that later writes of these bytes cannot run out.
+    pub fn reserve(&self, inode: Inode, bytes: &Range<u64>) -> Result<(), Errno> {
+        if self.look(|live| live.take_space(inode, bytes))? < bytes.end {
+            return self.refuse_space(inode).and(Err(Errno::ENOSPC));
+        }
+        Ok(())
+    }
+
+    fn refuse_space(&self, inode: Inode) -> Result<(), Errno> {
+        self.serve(|log| {
+            // What comes before a planned refusal is the same as in a recording without one.
+            if log.trees[self.volume].fills_at_call.take().is_some() {
+                log.push(Event::Mark(Mark::PromiseStarts));
+                log.push(Event::Mark(Mark::OutOfSpace { volume: self.volume }));
+            }
+            self.push(log, inode, Action::Fail { kind: IoKind::Write })
+        })?;
+        self.recorder.call_watch.get().into_iter().for_each(|it| (it.on_refusal)(self.volume));
+        Ok(())
+    }
+
+    /// As on Linux, it is the sync that learns of a write that the disk has refused.
+    pub fn begin_sync(self, inode: Inode, scope: SyncScope) -> Result<Syncing, Errno> {
+        if scope != SyncScope::Volume {
+            if self.look(|live| live.unsynced_bytes.contains_key(&inode))? {
+                self.ask_fault_hooks(inode, IoKind::Write, None)?;
+            }
+            self.ask_fault_hooks(inode, IoKind::Flush, None)?;
+        }
+        let (began, hold) = self.serve(|log| {
+            log.trees[self.volume].unsynced_bytes.remove(&inode);
+            Ok((log.now(), log.draw_hold() / HOLD_SHARE))
+        })?;
+        Ok(Syncing { calling: self, inode, scope, began, hold })
+    }
+
+    /// Fails the program's read of these bytes, or else its sync, if a fault wants the disk to fail
+    /// `request`.
+    fn ask_fault_hooks(
+        &self,
+        inode: Inode,
+        request: IoKind,
+        read: Option<Range<u64>>,
+    ) -> Result<(), Errno> {
+        let call = if read.is_some() { IoKind::Read } else { IoKind::Flush };
+        let asked = self.recorder.ask_fault_hooks(|log| {
+            let live = &log.trees[self.volume];
+            let filled = live.unsynced_bytes.get(&inode).map_or(0, |bytes| bytes / SECTOR_BYTES);
+            Ok(PendingRequest {
+                path: Some(live.tree.path(inode)),
+                file_bytes: read.map(|bytes| (inode, bytes)),
+                filled,
+                ..PendingRequest::new(self.volume, request)
+            })
+        });
+        asked.or_else(|_| {
+            self.serve(|log| {
+                log.trees[self.volume].unsynced_bytes.remove(&inode);
+                if log.lists_failure(call) {
+                    self.push(log, inode, Action::Fail { kind: call })?;
+                }
+                Ok(())
+            })?;
+            Err(Errno::EIO)
+        })
+    }
+}
+
+/// If a write starts in the middle of a block that is not cached, the kernel sends that block by
+/// itself. This adds the rest to it, and returns whether `next` was such a rest.
+fn join_split_write(last: &mut Call, next: &Call) -> bool {
+    let is_same_source =
+        (last.volume, last.inode, &last.caller) == (next.volume, next.inode, &next.caller);
+    let Action::Write { bytes: head, payload: Some(stored), mapped: false } = &mut last.action
+    else {
+        return false;
+    };
+    let Action::Write { bytes: rest, payload, mapped: false } = &next.action else { return false };
+    let length = head.end - head.start;
+    let is_rest = is_same_source
+        && length < BLOCK_BYTES
+        && head.end.is_multiple_of(BLOCK_BYTES)
+        && (rest.start, *payload) == (head.end, Some(*stored + length));
+    if is_rest {
+        head.end = rest.end;
+    }
+    is_rest
+}
+
+impl Syncing {
+    pub fn finish(self) -> Result<(), Errno> {
+        let Syncing { calling, inode, scope, began, .. } = self;
+        calling.serve(|log| {
+            let events_meanwhile = log.end().0 - log.position_of(began).0;
+            calling.push(log, inode, Action::Sync { scope, events_meanwhile })
+        })
+    }
+}

@@ -1,0 +1,9 @@
+//! Where programs run: QEMU guests and sandboxes, and the live volumes that record what they write.
+
+pub mod callers;
+pub mod disk;
+mod machine;
+pub mod qemu;
+pub mod sandbox;
+
+pub use machine::*;

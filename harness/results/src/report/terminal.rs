@@ -1,0 +1,160 @@
+//! Results as lines for a terminal.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crashfarm_core::text::count;
+use crashfarm_core::{Cause, Conditions, Expect, Verdict, Violation, text};
+use crashfarm_scenario::RunOutcome;
+
+use super::overview::{RunStatus, cause_words, known_line, novelty_word};
+use super::rot_table;
+use crate::results::{FaultEntry, FindingEntry, Novelty, RunEntry, Summary};
+
+/// A run that has just been stored.
+pub struct EndedRun<'a> {
+    pub outcome: &'a RunOutcome,
+    pub entry: &'a RunEntry,
+    pub folder: &'a Path,
+}
+
+/// Describes a run: its verdict in a line, then each finding with its expected and found rows.
+pub fn outcome(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> String {
+    let mut text = format!("{}\n", headline(entry));
+    for fault in &entry.faults {
+        text += &text::indent(&fault_line(fault), 2);
+    }
+    let mut findings: Vec<_> = outcome.results.findings.iter().zip(&entry.findings).collect();
+    findings.sort_by_key(|(_, listed)| listed.kind);
+    for (finding, listed) in findings {
+        text += &text::indent(&what_was_found(listed, finding.least_violation()), 2);
+        let mut lines = Vec::new();
+        if finding.case.conditions != Conditions::default() {
+            lines.push(format!("recorded with {}", finding.case.conditions));
+        }
+        lines.extend(finding.diagnosis.as_ref().map(|it| it.text.trim_end().to_owned()));
+        lines.extend(known_line(entry, listed));
+        let is_proven = listed.cause.as_ref().is_some_and(|cause| cause.proven);
+        if !outcome.scenario.known.is_empty() && !is_proven && !listed.excused {
+            lines.push("`known` matches only a cause that is proven".to_owned());
+        }
+        text += &text::indent(&lines.join("\n"), 4);
+        if listed.is_stored() {
+            let label = if listed.capped { "a similar finding" } else { "finding" };
+            text += &format!("    {label}: {}\n", folder.join(&listed.path).display());
+        }
+    }
+    for reason in &entry.reasons {
+        text += &text::indent(reason, 2);
+    }
+    for note in &entry.notes {
+        text += &text::indent(&format!("note: {note}"), 2);
+    }
+    text
+}
+
+/// What is wrong in plain words, then the evidence and the target's own error.
+fn what_was_found(listed: &FindingEntry, violation: &Violation) -> String {
+    let described = violation.to_string();
+    let (summary, evidence) = described.split_once('\n').unwrap_or_default();
+    let novelty = novelty_word(listed).map(|word| format!("{word}: ")).unwrap_or_default();
+    let error =
+        listed.error.as_ref().filter(|error| !evidence.contains(error.trim_end_matches('…')));
+    format!(
+        "{novelty}{summary} ({} in {})\n{evidence}{}",
+        listed.kind,
+        count(listed.count, "state"),
+        error.map(|error| format!("  the target printed: {error}")).unwrap_or_default()
+    )
+}
+
+pub fn headline(entry: &RunEntry) -> String {
+    let (verdict, remark) = match (entry.verdict, entry.as_expected) {
+        (Verdict::Pass, true) => ("PASS", String::new()),
+        (Verdict::Pass, false) => ("MISSED", ": a violation was expected".to_owned()),
+        (Verdict::Violation, true) if entry.expect == Expect::Pass => {
+            ("KNOWN", ", with nothing new".to_owned())
+        }
+        (Verdict::Violation, true) => ("CAUGHT", ", as expected".to_owned()),
+        (Verdict::Violation, false) => match &entry.expect {
+            Expect::Kinds(kinds) => {
+                let kinds: Vec<String> = kinds.iter().map(ToString::to_string).collect();
+                ("VIOLATION", format!(", but not the expected {}", kinds.join(" or ")))
+            }
+            Expect::Pass | Expect::Violation => ("VIOLATION", String::new()),
+        },
+        (Verdict::Inconclusive, _) => ("INCONCLUSIVE", String::new()),
+    };
+    let states = count(entry.states_checked, "state");
+    let acks = entry.acks().map(|acks| format!(" and {}", count(acks, "ack"))).unwrap_or_default();
+    let inferred = match entry.states_inferred {
+        0 => String::new(),
+        inferred => {
+            format!(" ({} recovered, {inferred} inferred)", entry.states_checked - inferred)
+        }
+    };
+    format!(
+        "{verdict} {} (seed {}){remark}: {states}{acks} checked in {:.1} s{inferred}",
+        entry.name, entry.seed, entry.seconds.total
+    )
+}
+
+pub fn fault_line(fault: &FaultEntry) -> String {
+    let place = fault.volume.as_ref().map(|volume| format!(" on {volume}")).unwrap_or_default();
+    let effect = fault
+        .effect
+        .map(|effect| format!("; the target {}", effect.name().replace('-', " ")))
+        .unwrap_or_default();
+    let evidence = fault.evidence.as_ref().map(|line| format!("\n  {line}")).unwrap_or_default();
+    let (times, table) = (count(fault.fired, "time"), rot_table::lines(&fault.files));
+    format!("{}{place} fired {times}{effect}{evidence}{table}", fault.fault)
+}
+
+pub fn totals(summary: &Summary, folder: &Path) -> String {
+    let entries = &summary.scenarios;
+    let expected = entries.iter().filter(|entry| entry.as_expected).count();
+    let mut lines = [&summary.notes[..], &summary.gaps].concat();
+    lines.extend(novelty_lines(summary));
+    let known = match entries.iter().filter(|it| RunStatus::of(it) == RunStatus::Known).count() {
+        0 => String::new(),
+        known => format!(", {known} with only known findings"),
+    };
+    let rates = summary.catch_rates.iter().filter(|rate| rate.runs > 1);
+    lines.extend(rates.map(|rate| format!("{} was {rate}", rate.name)));
+    let tolerated = match entries.iter().filter(|entry| entry.caught_on_other_seed).count() {
+        0 => String::new(),
+        tolerated => format!(", and {tolerated} missed what other seeds caught"),
+    };
+    let unfinished = if summary.finished { "" } else { "UNFINISHED: so far, " };
+    lines.push(format!(
+        "{unfinished}{expected} of {} ended as expected{known}{tolerated}. Results: {}",
+        count(entries.len(), "run"),
+        folder.display()
+    ));
+    lines.join("\n")
+}
+
+/// A line for each distinct finding that is known, new or gone, in that order.
+fn novelty_lines(summary: &Summary) -> Vec<String> {
+    let with = |cause: &Option<Cause>| {
+        let named = cause.as_ref().filter(|cause| cause.path.is_some());
+        named.map(|cause| format!(": {}", cause_words(cause))).unwrap_or_default()
+    };
+    let (mut lines, mut seen) = (Vec::new(), BTreeSet::new());
+    for (novelty, word) in [(Novelty::Known, "known"), (Novelty::New, "new")] {
+        for RunEntry { name, seed, findings, .. } in &summary.scenarios {
+            let marked = findings.iter().filter(|it| it.novelty == Some(novelty));
+            let distinct =
+                marked.filter(|it| seen.insert((novelty == Novelty::New, name, &it.signature)));
+            lines.extend(distinct.map(|it| {
+                format!("{word}: {} in {name} (seed {seed}){}", it.kind, with(&it.cause))
+            }));
+        }
+    }
+    let gone = summary.gone.iter();
+    lines.extend(gone.map(|old| format!("gone: {} in {}{}", old.kind, old.name, with(&old.cause))));
+    lines.extend(summary.known_gone.iter().map(|old| {
+        format!("gone: {} in {}; if it is fixed, take it out of `known`", old.known, old.name)
+    }));
+    lines
+}

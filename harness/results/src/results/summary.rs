@@ -1,0 +1,479 @@
+//! summary.json: the record of a results folder that programs read. Fields are only ever added.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crashfarm_config::secrets::mask_fields;
+use crashfarm_config::settings::KnownBug;
+use crashfarm_core::text::pattern;
+use crashfarm_core::{
+    Cause, Effect, Expect, FaultReport, Finding, Kind, Needs, Promise, Reason, RotTable, Site,
+    Verdict,
+};
+use crashfarm_machine::MachineKind;
+use crashfarm_scenario::RunOutcome;
+use serde::{Deserialize, Serialize};
+
+use super::plan::RunPlan;
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub format: u32,
+    /// False while runs are still to come, and after an interruption. Then it is no pass.
+    #[serde(default)]
+    pub finished: bool,
+    /// What was asked for and has no entry. With any, it is no pass.
+    #[serde(default)]
+    pub gaps: Vec<String>,
+    /// What else a reader should know, such as which runs the end of the budget cut short.
+    #[serde(default)]
+    pub notes: Vec<String>,
+    /// The baseline's findings that did not show again.
+    #[serde(default)]
+    pub gone: Vec<GoneFinding>,
+    /// The entries of `known` that no finding matched.
+    #[serde(default)]
+    pub known_gone: Vec<GoneBug>,
+    #[serde(default)]
+    pub plan: Option<RunPlan>,
+    /// One for each scenario that expects a violation and has reached a verdict.
+    #[serde(default)]
+    pub catch_rates: Vec<CatchRate>,
+    pub scenarios: Vec<RunEntry>,
+}
+
+/// On how many seeds a scenario found the violation that it expects.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CatchRate {
+    pub name: String,
+    pub caught: u64,
+    /// Inconclusive runs do not count.
+    pub runs: u64,
+}
+
+impl std::fmt::Display for CatchRate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "caught on {} of {}", self.caught, crashfarm_core::text::count(self.runs, "seed"))
+    }
+}
+
+/// A finding of the baseline whose scenario ran to a verdict without it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GoneFinding {
+    pub name: String,
+    pub kind: Kind,
+    pub signature: String,
+    pub summary: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+}
+
+/// An entry of `known` whose scenario ran to a verdict without it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GoneBug {
+    pub name: String,
+    pub known: KnownBug,
+}
+
+/// Whether the baseline, or the scenario's `known`, has a finding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Novelty {
+    New,
+    Known,
+}
+
+/// One scenario, or cell of a matrix, with one seed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunEntry {
+    pub name: String,
+    pub seed: u64,
+    pub verdict: Verdict,
+    pub expect: Expect,
+    /// The first release did not record it.
+    #[serde(default)]
+    pub promise: Option<Promise>,
+    /// With `expect: pass`, it is also true of a run that has only excused findings.
+    pub as_expected: bool,
+    /// Whether it missed an expected violation that another seed of the scenario found.
+    #[serde(default)]
+    pub caught_on_other_seed: bool,
+    /// The kind of machine that checked its states. `None` if it ended before it had one.
+    #[serde(default)]
+    pub machine: Option<MachineKind>,
+    pub states_checked: u64,
+    /// How many of those were judged by another state's recovery. The rest were recovered.
+    #[serde(default)]
+    pub states_inferred: u64,
+    /// How many acks came before the cut of some state, over all recordings.
+    pub acks_checked: u64,
+    /// How many of those some state could really have lost. The first release did not count them.
+    #[serde(default)]
+    pub acks_at_stake: Option<u64>,
+    /// How many operations were answered with an error, over all recordings.
+    #[serde(default)]
+    pub ops_failed: u64,
+    /// How many got no answer, other than because of a crash or a kill.
+    #[serde(default)]
+    pub ops_unanswered: u64,
+    /// How many states had each treatment. `flushed` ones had no unflushed write.
+    pub treatments: BTreeMap<String, u64>,
+    pub seconds: Seconds,
+    pub findings: Vec<FindingEntry>,
+    pub faults: Vec<FaultEntry>,
+    /// Why the run is inconclusive, or proves less than it should.
+    pub reasons: Vec<String>,
+    /// Of a run with findings: why it would be inconclusive without them. The first release did
+    /// not record that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubts: Option<Vec<String>>,
+    /// What else a reader should know of the run. It does not change the verdict.
+    #[serde(default)]
+    pub notes: Vec<String>,
+    /// Whether the budget or a signal ended it early. Such a run is here only for its findings.
+    #[serde(default)]
+    pub cut_short: bool,
+    /// How often work was begun again because a guest failed.
+    pub retries: u64,
+    /// The file with the run's details, relative to the results folder. A long night keeps only some.
+    #[serde(default)]
+    pub detail: Option<String>,
+}
+
+/// What one fault did in one run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FaultEntry {
+    pub fault: String,
+    pub volume: Option<String>,
+    pub fired: u64,
+    pub effect: Option<Effect>,
+    pub evidence: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: RotTable,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Seconds {
+    pub total: f64,
+    pub check: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FindingEntry {
+    pub kind: Kind,
+    pub count: u64,
+    /// How many states had been checked when it first showed.
+    pub first_at: u64,
+    pub signature: String,
+    /// The signatures of its violations by how they look. The first release had only `signature`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub symptoms: Vec<String>,
+    pub summary: String,
+    /// The line in which the target itself says what went wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The finding's folder, relative to the results folder. Empty if it could not be stored.
+    pub path: String,
+    /// Whether enough like it had been stored already. `path` is then that of one of those.
+    #[serde(default)]
+    pub capped: bool,
+    /// `None` if there is neither a baseline nor a `known`.
+    #[serde(default)]
+    pub novelty: Option<Novelty>,
+    /// The entry of the scenario's `known` that it matches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub known: Option<KnownBug>,
+    /// Whether it does not fail the run, because of `known` or `--fail-on new`.
+    #[serde(default)]
+    pub excused: bool,
+    /// The least that shows it, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Needs>,
+    /// `None` if no cause was looked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// The calls that have the flaw of its proven cause. A cause that is no call's has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<Site>,
+    /// Those of its sites that make it new, though the baseline has the others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub new_sites: Vec<Site>,
+}
+
+impl Default for Summary {
+    fn default() -> Summary {
+        Summary {
+            format: FORMAT,
+            finished: false,
+            gaps: Vec::new(),
+            notes: Vec::new(),
+            gone: Vec::new(),
+            known_gone: Vec::new(),
+            plan: None,
+            catch_rates: Vec::new(),
+            scenarios: Vec::new(),
+        }
+    }
+}
+
+impl Summary {
+    /// Works out what the entries, which are in the plan's order, lack of the plan.
+    pub fn new(
+        plan: &RunPlan,
+        entries: Vec<RunEntry>,
+        finished: bool,
+        mut notes: Vec<String>,
+    ) -> Summary {
+        let (mut gaps, mut runs) = (Vec::new(), HashMap::new());
+        for entry in &entries {
+            *runs.entry(&entry.name).or_insert(0) += 1;
+            for finding in entry.findings.iter().filter(|finding| !finding.is_stored()) {
+                let (name, seed) = (&entry.name, entry.seed);
+                gaps.push(format!("the {} of {name} (seed {seed}) was not stored", finding.kind));
+            }
+        }
+        for (scenario, planned) in plan.scenarios.iter().enumerate().filter(|_| finished) {
+            let name = &planned.name;
+            match (runs.get(name), plan.share_of(scenario)) {
+                (None, Some(0)) => {}
+                (None, _) => gaps.push(format!("{name} had no run to its end within the budget")),
+                (Some(&runs), Some(share)) if runs < share => {
+                    notes.push(format!("{name} had only {runs} of its {share} seeds"));
+                }
+                (Some(_), _) => {}
+            }
+        }
+        let plan = Some(plan.clone());
+        let mut summary =
+            Summary { finished, gaps, notes, plan, scenarios: entries, ..Summary::default() };
+        summary.judge_across_seeds();
+        summary
+    }
+
+    /// Guests are not deterministic and a plan is a sample, so one seed can miss a bug that is
+    /// there. A scenario that expects a violation fails only if every seed misses it.
+    fn judge_across_seeds(&mut self) {
+        let counts = |entry: &RunEntry| {
+            entry.expect != Expect::Pass && entry.verdict != Verdict::Inconclusive
+        };
+        for runs in self.scenarios.chunk_by_mut(|one, next| one.name == next.name) {
+            let judged = || runs.iter().filter(|entry| counts(entry));
+            let rate = CatchRate {
+                name: runs[0].name.clone(),
+                caught: judged().filter(|entry| entry.as_expected).count() as u64,
+                runs: judged().count() as u64,
+            };
+            for entry in runs {
+                entry.caught_on_other_seed = counts(entry) && !entry.as_expected && rate.caught > 0;
+            }
+            self.catch_rates.extend((rate.runs > 0).then_some(rate));
+        }
+    }
+}
+
+impl FindingEntry {
+    pub fn is_stored(&self) -> bool {
+        !self.path.is_empty()
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.cause.as_ref().is_some_and(|cause| cause.proven)
+    }
+
+    /// The sites at which its states have failed.
+    pub fn failed_sites(&self) -> impl Iterator<Item = &Site> {
+        self.sites.iter().filter(|site| site.failed)
+    }
+
+    /// Whether both have a proven cause, and those are of one type.
+    pub fn has_type_of(&self, other: &FindingEntry) -> bool {
+        let kind = |it: &FindingEntry| it.cause.as_ref().filter(|it| it.proven).map(|it| it.kind);
+        kind(self).is_some() && kind(self) == kind(other)
+    }
+
+    /// Whether the two have one proven cause, as far as their signatures and paths tell. That is all
+    /// there is to go by where one has no sites.
+    pub fn has_cause_of(&self, other: &FindingEntry) -> bool {
+        let path = |it: &FindingEntry| it.cause.as_ref()?.path.as_deref().map(pattern);
+        let lacks_sites = self.sites.is_empty() || other.sites.is_empty();
+        self.has_type_of(other)
+            && (self.signature == other.signature || lacks_sites && path(self) == path(other))
+    }
+
+    pub fn symptoms(&self) -> &[String] {
+        if self.symptoms.is_empty() {
+            std::slice::from_ref(&self.signature)
+        } else {
+            &self.symptoms
+        }
+    }
+
+    /// Whether two findings of one scenario may be the same bug. Two proven causes settle that.
+    pub fn may_be(&self, other: &FindingEntry) -> bool {
+        if !self.is_proven() || !other.is_proven() {
+            return self.symptoms().iter().any(|it| other.symptoms().contains(it));
+        }
+        let shares_site = self.failed_sites().any(|site| other.sites.iter().any(|it| it.is(site)));
+        self.has_cause_of(other) || self.has_type_of(other) && shares_site
+    }
+}
+
+impl RunEntry {
+    /// The number of acks that reports show. `None` if the promise says nothing of acks.
+    pub fn acks(&self) -> Option<u64> {
+        let acks = self.acks_at_stake.unwrap_or(self.acks_checked);
+        (self.promise != Some(Promise::Consistent)).then_some(acks)
+    }
+
+    /// Whether it has findings, and would pass if they did not count.
+    pub fn has_only_excused(&self) -> bool {
+        let is_excused = |finding: &FindingEntry| finding.excused;
+        self.expect == Expect::Pass
+            && !self.findings.is_empty()
+            && self.findings.iter().all(is_excused)
+    }
+
+    /// Takes over from an earlier try of this run the stored findings that did not show again.
+    /// Guests are not deterministic, and a second try does not undo what the first saw.
+    pub fn keep_findings_of(&mut self, earlier: RunEntry) {
+        // A try that was cut short had no time for its causes, and this one takes its place.
+        let is_same = |new: &FindingEntry, old: &FindingEntry| {
+            new.may_be(old) && (earlier.cut_short || new.is_proven() == old.is_proven())
+        };
+        let is_missing = |old: &FindingEntry| !self.findings.iter().any(|new| is_same(new, old));
+        let missing: Vec<FindingEntry> =
+            earlier.findings.into_iter().filter(|old| old.is_stored() && is_missing(old)).collect();
+        self.as_expected |= earlier.as_expected && !missing.is_empty();
+        self.findings.extend(missing);
+    }
+
+    /// Whether this run gives no reason to fail the results.
+    pub fn is_acceptable(&self) -> bool {
+        self.as_expected || self.caught_on_other_seed
+    }
+
+    /// Whether the run is complete, so that running it again could add nothing.
+    pub fn is_settled(&self) -> bool {
+        self.verdict != Verdict::Inconclusive
+            && !self.cut_short
+            && self.findings.iter().all(FindingEntry::is_stored)
+    }
+
+    /// Makes the entry of a run whose files have not been stored yet.
+    pub fn new(outcome: &RunOutcome) -> RunEntry {
+        let results = &outcome.results;
+        let mut treatments = BTreeMap::new();
+        for state in &results.states {
+            let name =
+                state.treatment.map_or("flushed".to_owned(), |treatment| treatment.to_string());
+            *treatments.entry(name).or_default() += 1;
+        }
+        let finding = |finding: &Finding| FindingEntry {
+            kind: finding.violation.kind,
+            count: finding.count(),
+            first_at: finding.first_at(),
+            signature: finding.signature.clone(),
+            symptoms: finding.symptoms.clone(),
+            summary: mask_fields(finding.least_violation().summary.clone()),
+            error: mask_fields(finding.least_violation().target_error(&finding.logs.target)),
+            path: String::new(),
+            capped: false,
+            novelty: None,
+            known: None,
+            excused: false,
+            needs: finding.diagnosis.as_ref().and_then(|diagnosis| diagnosis.needs),
+            cause: finding
+                .diagnosis
+                .as_ref()
+                .map(|it| Cause { path: mask_fields(it.cause.path.clone()), ..it.cause }),
+            sites: mask_fields(finding.sites.clone()),
+            new_sites: Vec::new(),
+        };
+        let fault = |FaultReport { fault, volume, fired, effect, evidence, files }| FaultEntry {
+            fault: fault.to_owned(),
+            volume,
+            fired,
+            effect,
+            evidence: mask_fields(evidence),
+            files,
+        };
+        let texts =
+            |reasons: &[Reason]| mask_fields(reasons.iter().map(Reason::to_string).collect());
+        let seconds = |time: std::time::Duration| time.as_millis() as f64 / 1e3;
+        RunEntry {
+            name: outcome.scenario.name.clone(),
+            seed: outcome.seed.0,
+            verdict: results.verdict(),
+            expect: outcome.scenario.expect.clone(),
+            promise: Some(outcome.scenario.promise),
+            as_expected: results.is_as_expected(),
+            caught_on_other_seed: false,
+            machine: results.has_left_guest.then_some(MachineKind::Sandbox).or(outcome.machine),
+            states_checked: results.states.len() as u64,
+            states_inferred: results.states.iter().filter(|it| it.is_inferred).count() as u64,
+            acks_checked: results.coverage.acks_before_cuts(),
+            acks_at_stake: Some(results.coverage.acks_at_stake()),
+            ops_failed: results.operations.failed,
+            ops_unanswered: results.operations.unanswered,
+            treatments,
+            seconds: Seconds {
+                total: seconds(outcome.total_time),
+                check: seconds(results.check_time),
+            },
+            findings: results.findings.iter().map(finding).collect(),
+            faults: results.faults.iter().cloned().map(fault).collect(),
+            reasons: texts(&results.reasons),
+            doubts: (!results.findings.is_empty()).then(|| texts(&results.doubts())),
+            notes: mask_fields(results.notes.clone()),
+            cut_short: results.is_cut_short(),
+            retries: results.retries,
+            detail: None,
+        }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A run that expected a pass, with a lost ack for each signature.
+    pub fn entry(name: &str, seed: u64, verdict: Verdict, signatures: &[&str]) -> RunEntry {
+        let finding = |signature| {
+            json!({"kind": "lost-ack", "count": 1, "first_at": 1, "signature": signature,
+                   "summary": "", "path": format!("findings/{name}-{seed}")})
+        };
+        let findings: Vec<_> = signatures.iter().map(finding).collect();
+        let entry = json!({"name": name, "seed": seed, "verdict": verdict, "expect": "pass",
+            "as_expected": verdict == Verdict::Pass, "states_checked": 1, "acks_checked": 1,
+            "treatments": {}, "seconds": {"total": 1, "check": 1}, "findings": findings,
+            "faults": [], "reasons": [], "doubts": [], "retries": 0});
+        serde_json::from_value(entry).unwrap()
+    }
+
+    #[test]
+    fn a_missed_seed_counts_only_if_no_seed_catches() {
+        use Verdict::{Inconclusive, Pass, Violation};
+        let must_catch = |name, verdict| RunEntry {
+            expect: Expect::Violation,
+            as_expected: verdict == Violation,
+            ..entry(name, 1, verdict, &[])
+        };
+        let entries = vec![
+            must_catch("a", Pass),
+            must_catch("a", Violation),
+            must_catch("a", Inconclusive),
+            must_catch("b", Pass),
+            entry("c", 1, Pass, &[]),
+            entry("c", 2, Violation, &["x"]),
+        ];
+        let summary =
+            Summary::new(&crate::results::plan::tests::plan(&[], None), entries, true, vec![]);
+        let acceptable: Vec<bool> = summary.scenarios.iter().map(RunEntry::is_acceptable).collect();
+        assert_eq!(acceptable, [true, true, false, false, true, false]);
+        let rates: Vec<String> = summary.catch_rates.iter().map(ToString::to_string).collect();
+        assert_eq!(rates, ["caught on 1 of 2 seeds", "caught on 0 of 1 seed"]);
+    }
+}

@@ -1,0 +1,175 @@
+//! A scenario after `extends`, `matrix` and `--set` have been applied.
+//!
+//! Defaults are filled in and host paths are absolute. The doc comments are also the
+//! descriptions in the JSON Schema, so they address people who write scenarios.
+
+use std::collections::BTreeMap;
+
+use crashfarm_config::settings::{
+    Common, Crash, Filesystem, Guest, KnownBug, Step, Timeouts, Volume,
+};
+use crashfarm_config::yaml::Word;
+use crashfarm_core::{Background, Expect, Promise};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::fault::FaultChoice;
+use crate::fault::bit_rot::BitRot;
+use crate::target::{Access, TargetChoice};
+use crate::workload::WorkloadChoice;
+
+/// One crash test: a target, a workload, and what must survive.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Scenario {
+    /// The name in reports. Default: the file's stem.
+    pub name: String,
+    /// One line about the scenario.
+    #[serde(default)]
+    pub description: String,
+    /// Environment variables for every command in the guest.
+    #[serde(default)]
+    pub env: BTreeMap<String, Word>,
+    /// More such variables, whose values come from crashfarm's own environment. They are never stored,
+    /// and are masked in all output.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
+    #[serde(default)]
+    pub guest: Guest,
+    /// The recorded disks, each mounted at /NAME.
+    #[serde(default)]
+    pub volumes: BTreeMap<String, Volume>,
+    pub target: TargetChoice,
+    pub workload: WorkloadChoice,
+    #[serde(default)]
+    pub promise: Promise,
+    #[serde(default)]
+    pub crash: Crash,
+    /// What goes wrong besides the crash.
+    #[serde(default)]
+    pub faults: Vec<FaultChoice>,
+    /// Things to do during the workload, in order.
+    #[serde(default)]
+    pub steps: Vec<Step>,
+    #[serde(default)]
+    pub timeouts: Timeouts,
+    #[serde(default)]
+    pub expect: Expect,
+    /// Bugs whose findings do not fail the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub known: Vec<KnownBug>,
+}
+
+impl Scenario {
+    /// A scenario with the volume `data`, and defaults for all else.
+    pub fn new(name: &str, target: TargetChoice, workload: WorkloadChoice) -> Scenario {
+        let (description, env, secrets, guest, promise, crash) = Default::default();
+        let (faults, steps, timeouts, expect, known) = Default::default();
+        let (name, volumes) = (name.to_owned(), [("data".to_owned(), Volume::default())].into());
+        Scenario {
+            name,
+            description,
+            env,
+            secrets,
+            guest,
+            volumes,
+            target,
+            workload,
+            promise,
+            crash,
+            faults,
+            steps,
+            timeouts,
+            expect,
+            known,
+        }
+    }
+
+    pub fn common(&self) -> Common<'_> {
+        let Scenario { env, secrets, guest, volumes, promise, crash, .. } = self;
+        Common {
+            env,
+            secrets,
+            guest,
+            volumes,
+            promise: *promise,
+            crash,
+            is_read_back: self.workload.reads_back(),
+        }
+    }
+
+    /// Where each volume is mounted.
+    pub fn mount_points(&self) -> Vec<String> {
+        let path = |(name, volume): (&String, &Volume)| match &volume.copy_of {
+            Some(folder) => folder.to_string_lossy().into_owned(),
+            None => format!("/{name}"),
+        };
+        self.volumes.iter().map(path).collect()
+    }
+
+    /// What the paths of each volume begin with, for a reader. Those in a copy of the user's own
+    /// folder are relative to it.
+    pub fn shown_roots(&self) -> Vec<String> {
+        let root = |(name, volume): (&String, &Volume)| {
+            volume.copy_of.as_ref().map_or(format!("/{name}"), |_| String::new())
+        };
+        self.volumes.iter().map(root).collect()
+    }
+
+    /// Whether its crash states are those of the posix model. All volumes are posix, or none.
+    pub fn is_posix(&self) -> bool {
+        self.volumes.values().any(|volume| volume.fs == Filesystem::Posix)
+    }
+
+    /// The backgrounds of its recordings. The posix model's own states include all that one could bring about.
+    pub fn backgrounds(&self) -> &[Background] {
+        if self.is_posix() { &[Background::Quiet] } else { &self.crash.background }
+    }
+
+    /// Whether its workload is one command, whose files are judged, as for `crashfarm check`.
+    pub fn is_one_command(&self) -> bool {
+        self.workload.access() == Access::Files
+    }
+
+    /// The same scenario on posix volumes that keep the rules of Linux's own filesystems.
+    pub fn on_posix(&self, ordered_appends: bool) -> Scenario {
+        let mut other = Scenario { name: format!("{} on posix", self.name), ..self.clone() };
+        for volume in other.volumes.values_mut() {
+            *volume = Volume {
+                fs: Filesystem::Posix,
+                size: volume.size,
+                copy_of: volume.copy_of.take(),
+                fsync_saves_name: true,
+                ordered_appends,
+                ..Volume::default()
+            };
+        }
+        other.faults.retain(|fault| !fault.needs_held_calls());
+        other
+    }
+
+    /// Has the credentials in its workload's headers masked from now on.
+    pub fn admit_credentials(&self) {
+        if let WorkloadChoice::Http(http) = &self.workload {
+            http.all_headers()
+                .for_each(|(name, value)| crashfarm_config::secrets::admit_header(&name, &value.0));
+        }
+    }
+
+    /// Whether one of its faults can make the target refuse work, or lose some.
+    pub fn has_harmful_fault(&self) -> bool {
+        self.faults.iter().any(|fault| fault.is_harmful())
+    }
+
+    /// Its `bit_rot` faults. With any, it has no others.
+    pub fn bit_rot(&self) -> impl Iterator<Item = &BitRot> {
+        self.faults
+            .iter()
+            .filter_map(|it| if let FaultChoice::BitRot(it) = it { Some(it) } else { None })
+    }
+
+    /// How many recoveries in a row are crashed.
+    pub fn recovery_depth(&self) -> u32 {
+        self.faults.iter().map(|fault| fault.recovery_depth()).max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,210 @@
+//! The files of a folder that one command changes. This is the target of `crashfarm check`.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use crashfarm_agent::protocol::Spawn;
+use crashfarm_config::settings::{Common, check_not_blank};
+use crashfarm_config::yaml::{Cursor, Error};
+use crashfarm_core::posix::{Body, Tree};
+use crashfarm_core::{
+    Dump, FOLDER_VALUE, FileRule, Inode, Promise, SPECIAL_VALUE, Source, file_value, link_value,
+    text,
+};
+use crashfarm_image::RootSpec;
+use crashfarm_machine::{Finished, Session, Shell};
+use globset::{GlobBuilder, GlobSet};
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::interface::{Abilities, Access, Target, TargetConfig};
+use super::server::Running;
+
+/// The one key of a dump that a command has printed.
+pub const OUTPUT_KEY: &str = "the output of --dump";
+
+/// With no key, a file that exists before and after must be the old one or the new one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct FilesConfig {
+    /// New files, too, must be absent or whole.
+    pub atomic: bool,
+    /// Globs of the files that do not matter. One with no `/` matches in any folder.
+    pub ignore: Vec<String>,
+    /// Judge by this shell command's output, which must be that of before or of after.
+    pub dump: Option<String>,
+    /// Judge by this shell command's exit code.
+    pub verify: Option<String>,
+}
+
+impl FilesConfig {
+    /// What a glob matches is ignored with all that it holds.
+    pub fn ignored(&self) -> Result<GlobSet, globset::Error> {
+        let mut set = GlobSet::builder();
+        for glob in self.ignore.iter().map(|glob| glob.trim_end_matches('/')) {
+            let from = if glob.contains('/') { "" } else { "**/" };
+            let glob = glob.trim_start_matches("./").trim_start_matches('/');
+            for below in ["", "/**"] {
+                set.add(
+                    GlobBuilder::new(&format!("{from}{glob}{below}"))
+                        .literal_separator(true)
+                        .build()?,
+                );
+            }
+        }
+        set.build()
+    }
+}
+
+impl TargetConfig for FilesConfig {
+    fn abilities(&self) -> Abilities<'_> {
+        Abilities {
+            wal_volume: None,
+            has_server: false,
+            has_repeatable_setup: false,
+            has_users_check: false,
+            is_built_in: true,
+        }
+    }
+
+    fn allows(&self, access: Access) -> bool {
+        access == Access::Files
+    }
+
+    fn validate(&self, common: Common<'_>, at: &Cursor) -> Result<(), Error> {
+        check_not_blank(self.dump.as_deref(), &at.at("dump"))?;
+        check_not_blank(self.verify.as_deref(), &at.at("verify"))?;
+        self.ignored().map_err(|error| at.at("ignore").error(error))?;
+        at.at("atomic").ensure(
+            !self.atomic || !self.runs_programs(),
+            "`dump` and `verify` replace this rule",
+        )?;
+        at.ensure(common.volumes.len() == 1, "takes exactly one volume")?;
+        at.ensure(common.promise != Promise::Consistent, "needs the promise `prefix` or `durable`")
+    }
+
+    fn install(&self, _: &mut RootSpec, _: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn file_rule(&self) -> Option<FileRule> {
+        Some(match self {
+            FilesConfig { dump: None, verify: Some(_), .. } => FileRule::Anything,
+            FilesConfig { atomic: true, .. } => FileRule::Atomic,
+            _ => FileRule::NoLoss,
+        })
+    }
+
+    fn sole_judge(&self, promise: Promise) -> Option<&'static str> {
+        let verify = self.verify.as_ref().filter(|_| promise != Promise::Durable);
+        self.dump.as_ref().map(|_| "--dump").or(verify.map(|_| "--verify"))
+    }
+
+    fn runs_programs(&self) -> bool {
+        self.dump.is_some() || self.verify.is_some()
+    }
+
+    fn build(&self, common: Common<'_>, _: Access) -> Box<dyn Target> {
+        let needs_values = self.verify.is_none() || common.promise == Promise::Durable;
+        let ignored = self.ignored().unwrap_or_default();
+        Box::new(Files {
+            config: self.clone(),
+            shell: Shell::of_user(common),
+            ignored,
+            needs_values,
+            has_copy: common.volumes.values().any(|it| it.copy_of.is_some()),
+            first_values: Mutex::default(),
+        })
+    }
+}
+
+struct Files {
+    config: FilesConfig,
+    shell: Shell,
+    ignored: GlobSet,
+    /// Whether anything is judged by the files' contents.
+    needs_values: bool,
+    /// Whether the volume is a copy of a folder of the host.
+    has_copy: bool,
+    /// The values of the files that are still as they are in that folder, by their inodes and sizes.
+    first_values: Mutex<HashMap<(Inode, u64), String>>,
+}
+
+impl Files {
+    fn run(&self, session: &Session, name: &str, text: &str) -> Result<Finished> {
+        Ok(session.run(self.shell.command(text), session.timeouts.check.0)?.or_failure(name)?)
+    }
+
+    /// A file that no call has written is read only once. It may be one that the host goes on writing.
+    fn value_of(&self, tree: &Tree, inode: Inode, size: u64) -> Result<String> {
+        let read = || file_value(tree.reader(inode), size);
+        let is_of_start =
+            |it: Source<'_>| it.bytes == (0..size) && Arc::ptr_eq(it.store, &tree.stores()[0]);
+        if !self.has_copy || !tree.sources(inode).next().is_some_and(is_of_start) {
+            return Ok(read()?);
+        }
+        let known = self.first_values.lock().get(&(inode, size)).cloned();
+        let value = known
+            .unwrap_or_else(|| read().unwrap_or_else(|_| format!("file {} as it was", inode.0)));
+        Ok(self.first_values.lock().entry((inode, size)).or_insert(value).clone())
+    }
+
+    fn values_in(&self, tree: &Tree) -> Result<Dump> {
+        let judged = tree.walk().skip(1).filter(|(path, _)| !self.ignored.is_match(path));
+        let values = judged.map(|(path, inode)| {
+            let value = match &tree.node(inode).body {
+                Body::File(content) => self.value_of(tree, inode, content.size())?,
+                Body::Folder(_) => FOLDER_VALUE.to_owned(),
+                Body::Link(target) => link_value(target),
+                Body::Special => SPECIAL_VALUE.to_owned(),
+            };
+            Ok((path, value))
+        });
+        values.collect()
+    }
+}
+
+impl Target for Files {
+    fn setup(&self) -> Vec<Spawn> {
+        Vec::new()
+    }
+
+    fn client_shell(&self) -> Option<Shell> {
+        Some(self.shell.clone())
+    }
+
+    fn start(&self, _: &Session) -> Result<Running> {
+        Ok(Running::default())
+    }
+
+    fn dump(&self, session: &Session, running: &mut Running) -> Result<Option<Dump>> {
+        if let Some(dump) = &self.config.dump {
+            let finished = self.run(session, "--dump", dump)?;
+            running.last_dump.stderr = finished.stderr();
+            let output = finished.stdout;
+            let value = file_value(&output[..], output.len() as u64)?;
+            let last_line = text::last_lines(&text::decode(&output), 1);
+            let value = if last_line.is_empty() {
+                value
+            } else {
+                format!("{value}, ending in {last_line}")
+            };
+            return Ok(Some(Dump::from([(OUTPUT_KEY.to_owned(), value)])));
+        }
+        if !self.needs_values {
+            return Ok(None);
+        }
+        if let Some(volumes) = session.posix_volumes() {
+            return self.values_in(&volumes.tree(0)?).map(Some);
+        }
+        let all = session.file_values(0)?.into_iter();
+        Ok(Some(all.filter(|(path, _)| !self.ignored.is_match(path)).collect()))
+    }
+
+    fn check(&self, session: &Session, _: &mut Running) -> Result<()> {
+        self.config.verify.iter().try_for_each(|text| self.run(session, "--verify", text).map(drop))
+    }
+}

@@ -1,0 +1,183 @@
+//! One HTTP request for each operation. A 2xx with its whole body is the ack.
+
+mod connection;
+mod keys;
+mod transport;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use connection::HttpConnection;
+use crashfarm_config::yaml::{Cursor, Error, Word};
+use crashfarm_core::Dump;
+use crashfarm_machine::{ServerPort, Session};
+pub use keys::Http;
+use keys::HttpRequest;
+use ureq::http::uri::PathAndQuery;
+use ureq::http::{HeaderName, HeaderValue, Method};
+
+use super::template::Shape;
+use super::{Connection, Load, Protocol, Verb, template};
+use crate::target::{Access, Member};
+use crate::workload::interface::{Length, Workload, WorkloadContext};
+use crate::workload::keyed;
+use crate::workload::keyed::text_or::TextOr;
+use crate::workload::visit::Visit;
+
+/// The headers that say where a body ends. The client sets them.
+const FRAMING_HEADERS: [&str; 2] = ["content-length", "transfer-encoding"];
+
+impl Http {
+    pub fn all_headers(&self) -> impl Iterator<Item = (String, Word)> {
+        let verbs = [Verb::Put, Verb::Batch, Verb::Delete, Verb::Get, Verb::Checkpoint];
+        verbs.into_iter().filter_map(|verb| self.request(verb)).flat_map(|it| it.headers)
+    }
+
+    /// A request in its long form, with all its headers and its default body.
+    fn request(&self, verb: Verb) -> Option<HttpRequest> {
+        let written = match verb {
+            Verb::Put => &self.put,
+            Verb::Batch => self.batch.as_ref()?,
+            Verb::Delete => self.delete.as_ref()?,
+            Verb::Get => self.get.as_ref()?,
+            Verb::Checkpoint => self.checkpoint.as_ref()?,
+        };
+        let mut request = match written {
+            TextOr::Text(send) => HttpRequest { send: send.clone(), ..HttpRequest::default() },
+            TextOr::Map(request) => request.clone(),
+        };
+        let headers = self.headers.iter().chain(&request.headers);
+        request.headers =
+            headers.map(|(name, it)| (name.to_ascii_lowercase(), it.clone())).collect();
+        if verb == Verb::Put && !request.texts().into_iter().any(template::has_value) {
+            request.body.get_or_insert_with(|| "{value}".to_owned());
+        }
+        Some(request)
+    }
+}
+
+impl HttpRequest {
+    /// The parts that may hold placeholders.
+    fn texts(&self) -> Vec<&str> {
+        let headers = self.headers.values().map(|value| &*value.0);
+        [&*self.send].into_iter().chain(headers).chain(self.body.as_deref()).collect()
+    }
+
+    fn method_and_path(&self) -> (&str, &str) {
+        let (method, path) = self.send.trim().split_once(' ').unwrap_or((&self.send, ""));
+        (method, path.trim_start())
+    }
+
+    fn validate(&self, verb: Verb, at: &Cursor) -> Result<(), Error> {
+        let (method, path) = self.method_and_path();
+        let is_method = method.parse::<Method>().is_ok() && !method.contains(char::is_lowercase);
+        at.ensure(
+            is_method && path.starts_with('/'),
+            "must be a method in capitals and a path, such as `PUT /kv/{key}`; `port` names the server",
+        )?;
+        Shape::of_request(verb, &self.texts(), at)?;
+        let example = vec![("k".to_owned(), "v".to_owned()); template::key_count([path])];
+        at.ensure(
+            !path.contains('#')
+                && template::fill_url(path, &example).parse::<PathAndQuery>().is_ok(),
+            "the path holds a character that a URL cannot, such as a space; write that as %20",
+        )?;
+        for (name, value) in &self.headers {
+            let is_valid =
+                name.parse::<HeaderName>().is_ok() && value.0.parse::<HeaderValue>().is_ok();
+            at.ensure(
+                is_valid,
+                format_args!("the header `{name}` must be one word, with one line of text"),
+            )?;
+            let is_ours = FRAMING_HEADERS.contains(&&**name);
+            at.ensure(!is_ours, format_args!("the header `{name}` is set for you; leave it out"))?;
+        }
+        for (key, is_given) in [("value", self.value.is_some()), ("decode", self.decode.is_some())]
+        {
+            at.at(key)
+                .key()
+                .ensure(!is_given || verb == Verb::Get, "only `get` returns a value")?;
+        }
+        at.at("value").ensure(
+            self.value
+                .as_ref()
+                .is_none_or(|pointer| pointer.is_empty() || pointer.starts_with('/')),
+            "a JSON pointer starts with `/`, as in /kvs/0/value",
+        )
+    }
+}
+
+impl Protocol for Http {
+    fn load(&self) -> Load {
+        Load {
+            ops: self.ops,
+            clients: self.clients,
+            value_size: self.value_size,
+            has_delete: self.delete.is_some(),
+            has_get: self.get.is_some(),
+            has_checkpoint: self.checkpoint.is_some(),
+            batch_keys: self.request(Verb::Batch).map(|batch| template::key_count(batch.texts())),
+            checkpoint_every: self.checkpoint_every,
+            promise_reads: self.promise_reads,
+            reconnects: true,
+        }
+    }
+
+    fn connect<'a>(
+        &'a self,
+        session: &'a Session,
+        member: &Member,
+    ) -> Result<Box<dyn Connection + 'a>> {
+        let port = ServerPort::of(session, member.port.context("the workload has no port")?)?;
+        Ok(Box::new(HttpConnection::new(self, port, session.log().clone())))
+    }
+}
+
+impl Workload for Http {
+    fn access(&self) -> Access {
+        Access::Commands { port: Some(self.port) }
+    }
+
+    fn length(&self) -> Length {
+        Length::Ops(self.ops)
+    }
+
+    fn dry_run_ops(&self) -> u64 {
+        self.ops
+    }
+
+    fn takes_any_value_size(&self) -> bool {
+        self.value_size.is_none()
+    }
+
+    fn validate(&self, at: &Cursor) -> Result<(), Error> {
+        self.load().validate(at)?;
+        at.at("port").ensure_within(self.port, 1, u16::MAX)?;
+        for (verb, key) in [
+            (Verb::Put, "put"),
+            (Verb::Get, "get"),
+            (Verb::Delete, "delete"),
+            (Verb::Batch, "batch"),
+            (Verb::Checkpoint, "checkpoint"),
+        ] {
+            self.request(verb).map(|request| request.validate(verb, &at.at(key))).transpose()?;
+        }
+        Ok(())
+    }
+
+    fn has_checkpoint_request(&self) -> bool {
+        self.load().has_checkpoint
+    }
+
+    fn reads_back(&self) -> bool {
+        self.get.is_some()
+    }
+
+    fn read_back(&self, visit: &Visit<'_>, keys: &BTreeSet<&str>) -> Result<Dump> {
+        keyed::read_back(self, visit, keys)
+    }
+
+    fn drive(&self, context: &WorkloadContext<'_>) -> Result<()> {
+        keyed::drive(self, context)
+    }
+}

@@ -1,0 +1,124 @@
+//! Making a dump by reading every key that may have been written.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use crashfarm_core::{Dump, Symptom, TargetFailure, text};
+use crashfarm_machine::Deadline;
+
+use super::{Connection, Protocol, Reply, Request, Verb};
+use crate::workload::peer::Silence;
+use crate::workload::visit::{RetryWindow, Setback, Visit};
+
+/// No client writes this key. Reading it shows that the server answers, and what absence looks like.
+const UNWRITTEN_KEY: &str = "k0";
+const DUMP_BYTES_MAX: usize = 256 << 20;
+
+/// What one server holds of `keys`.
+pub fn read_back(
+    protocol: &dyn Protocol,
+    visit: &Visit<'_>,
+    keys: &BTreeSet<&str>,
+) -> Result<Dump> {
+    visit.patiently(|| {
+        let connection = protocol.connect(visit.session, visit.member)?;
+        let mut reader = Reader { protocol, visit, connection };
+        let dump = reader.read_all(keys)?;
+        if dump.is_ok() {
+            reader.connection.leave()?;
+        } else {
+            reader.connection.hang_up()?;
+        }
+        Ok(dump)
+    })
+}
+
+struct Reader<'a> {
+    protocol: &'a dyn Protocol,
+    visit: &'a Visit<'a>,
+    connection: Box<dyn Connection + 'a>,
+}
+
+impl Reader<'_> {
+    fn read_all(&mut self, keys: &BTreeSet<&str>) -> Result<Result<Dump, Setback>> {
+        let session = self.visit.session;
+        match self.read(UNWRITTEN_KEY, &session.deadline(session.timeouts.start.0))? {
+            Ok(None) => {}
+            Ok(Some(value)) => {
+                let evidence = format!(
+                    "it returned {:?} for {UNWRITTEN_KEY}; check that `get` can tell absence from a value",
+                    text::excerpt(&value)
+                );
+                let summary = "`get` finds a key that was never written";
+                let failure = TargetFailure::new(Symptom::Inconsistent, summary, evidence).into();
+                return Ok(Err(Setback { failure, patience: RetryWindow::Brief }));
+            }
+            Err(setback) => return Ok(Err(setback)),
+        }
+        let (mut dump, mut bytes) = (Dump::new(), 0);
+        let deadline = session.deadline(session.timeouts.check.0);
+        for &key in keys {
+            let value = match self.read(key, &deadline)? {
+                Ok(value) => value,
+                Err(setback) => return Ok(Err(setback)),
+            };
+            bytes += value.as_ref().map_or(0, String::len);
+            if bytes > DUMP_BYTES_MAX {
+                let cause = "the values are more than the limit of 256 MiB";
+                return self.setback(Symptom::Error, key, cause, RetryWindow::None).map(Err);
+            }
+            dump.extend(value.map(|value| (key.to_owned(), value)));
+        }
+        Ok(Ok(dump))
+    }
+
+    fn read(&mut self, key: &str, deadline: &Deadline) -> Result<Result<Option<String>, Setback>> {
+        let (request, is_first) = (Request::of_key(Verb::Get, key), key == UNWRITTEN_KEY);
+        let mut reply = self.connection.ask(&request, deadline);
+        // A server may close a connection that it has kept alive, just as the next request leaves.
+        if matches!(reply, Err(Silence::Broken(_))) && !is_first && self.protocol.load().reconnects
+        {
+            self.connection = self.protocol.connect(self.visit.session, self.visit.member)?;
+            reply = self.connection.ask(&request, deadline);
+        }
+        let if_first = |patience| if is_first { patience } else { RetryWindow::None };
+        let (symptom, cause, patience) = match reply {
+            Ok(Reply::Value(value)) => return Ok(Ok(value)),
+            Ok(Reply::Done) => anyhow::bail!("a read was answered as a write is"),
+            Ok(Reply::Refused(refusal)) => {
+                let patience =
+                    if refusal.is_busy { RetryWindow::Full } else { if_first(RetryWindow::Brief) };
+                (Symptom::Error, refusal.text, patience)
+            }
+            Err(Silence::Broken(cause)) => {
+                let has_port = self.visit.member.port.is_some();
+                (
+                    Symptom::Error,
+                    cause,
+                    if_first(if has_port { RetryWindow::Full } else { RetryWindow::Brief }),
+                )
+            }
+            Err(Silence::Timeout) => {
+                let cause = format!("no {} came in time", self.connection.awaited());
+                (Symptom::TimedOut, cause, RetryWindow::None)
+            }
+        };
+        self.setback(symptom, key, &cause, patience).map(Err)
+    }
+
+    fn setback(
+        &self,
+        symptom: Symptom,
+        key: &str,
+        cause: &str,
+        patience: RetryWindow,
+    ) -> Result<Setback> {
+        let session = self.visit.session;
+        session.drain()?;
+        let evidence = format!("{key}: {cause}\n{}", session.log_tail());
+        let summary =
+            if symptom == Symptom::TimedOut { "`get` has no answer" } else { "`get` fails" };
+        let failure = TargetFailure::new(symptom, summary, evidence.trim_end()).into();
+        Ok(Setback { failure, patience })
+    }
+}

@@ -1,0 +1,57 @@
+//! The work that a target is given while its disks are recorded.
+//!
+//! To add a workload, write a file with a [`Workload`], or for a database a `SqlWorkload`, and
+//! add its variant here.
+
+mod command;
+mod interface;
+mod keyed;
+mod peer;
+mod recorder;
+mod scheduler;
+mod script;
+mod sql;
+mod values;
+mod visit;
+
+pub use command::{OneCommand, PipedInput};
+use crashfarm_config::choice;
+pub use interface::{Length, OPS_MAX, Workload, WorkloadContext};
+use keyed::http;
+pub use keyed::requests::Requests;
+pub use recorder::{HistoryRecorder, Remarks};
+pub use scheduler::OpScheduler;
+use sql::{append, bank, bulk, ddl, own, two_phase};
+pub use values::ValueSizes;
+pub use visit::Visit;
+
+choice! {
+    /// The writing that goes on until the crash: one of these.
+    #[allow(clippy::large_enum_variant, reason = "a scenario has one")]
+    pub enum WorkloadChoice: Workload {
+        /// Transfers between accounts, in transactions of several rows. For any SQL database.
+        Bank(bank::Bank) = "bank",
+        /// Inserts of new rows. For any SQL database.
+        Append(append::Append) = "append",
+        /// Changes to the schema. For the databases.
+        Ddl(ddl::Ddl) = "ddl",
+        /// Large rows, to fill a disk. For the databases.
+        Bulk(bulk::Bulk) = "bulk",
+        /// SQL files, judged by comparing dumps. For postgres.
+        Sql(own::SqlFiles) = "sql",
+        /// SQL files, with a crash anywhere in them. For postgres.
+        Transactions(own::Transactions) = "transactions",
+        /// Scripts in pgbench's syntax, from several clients. For postgres.
+        Pgbench(own::Pgbench) = "pgbench",
+        /// Prepared transactions, which are later committed or rolled back. For postgres.
+        TwoPhase(two_phase::TwoPhase) = "two_phase",
+        /// Made-up keys and values, sent as lines. For a command target, or postgres.
+        Requests(Requests) = "requests",
+        /// Made-up keys and values, sent over HTTP. For a command target.
+        Http(http::Http) = "http",
+        /// Your program writes, and prints @try and @ack lines. For a command target, or postgres.
+        Script(script::Script) = "script",
+        /// One command that changes files, as `crashfarm check` runs it. For a files target.
+        Command(OneCommand) = "command",
+    }
+}
