@@ -87,8 +87,12 @@ impl Search<'_, '_> {
             let next = [0, cuts.len() - 1].get(tries).copied().unwrap_or(cuts.len() / 2);
             let state = self.recording.risks(cuts[next]).losing(&roots);
             let kill = CrashState::of_calls(cuts[next], LostCalls::new());
-            if self.shows(&state)? && !self.shows(&kill)? {
-                (self.best, cuts) = (state, &cuts[..next]);
+            if self.shows(&state)? {
+                // Where a kill fails too, the losses may have nothing to do with it.
+                if !self.shows(&kill)? {
+                    self.best = state;
+                }
+                cuts = &cuts[..next];
             } else {
                 cuts = &cuts[next + 1..];
             }

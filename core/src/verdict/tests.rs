@@ -157,6 +157,10 @@ fn a_run_with_a_finding_keeps_the_doubts_that_a_pass_would_have_had() {
     let doubts = |kind, change: fn(&mut RunResults)| {
         let mut results = RunResults::default();
         add(&mut results, &case(2), &[(kind, "")]);
+        assert!(results.doubts().contains(&Reason::StatesUntraced(1)));
+        let cause = crate::Cause { kind: crate::CauseKind::NotSynced, path: None, proven: true };
+        results.findings[0].diagnosis =
+            Some(crate::Diagnosis { cause, needs: None, text: String::new() });
         change(&mut results);
         results.finish();
         assert_eq!((results.verdict(), &results.reasons), (Verdict::Violation, &vec![]));
@@ -200,7 +204,7 @@ fn findings_of_one_kind_are_capped_and_all_are_counted() {
 
 #[test]
 fn a_finding_keeps_fewer_examples_if_they_lose_many_calls() {
-    for (calls, kept) in [(10, 12), (60_000, 2)] {
+    for (calls, kept) in [(10, 20), (160_000, 2)] {
         let (mut results, mut case) = (RunResults::default(), case(2));
         case.state.lost_calls = (0..calls).map(|at| (Position(at), Loss::Whole)).collect();
         (0..20).for_each(|_| add(&mut results, &case, &[(Kind::Corrupt, "a")]));

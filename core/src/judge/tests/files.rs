@@ -134,7 +134,7 @@ fn a_command_of_the_user_replaces_the_rules() {
 
 #[test]
 fn a_journal_or_a_backup_beside_a_damaged_file_is_pointed_out() {
-    let edit = command(NoLoss, "d/a=old d/b=x", "d/a=new d/b=x d/a.wal=");
+    let edit = command(Atomic, "d/a=old d/b=x", "d/a=new d/b=x d/a.wal=1");
     let hint = |found: &str| edit.judge(Promise::Prefix, ACK, found).unwrap().detail;
     assert!(hint("d/a= d/b=x d/a~=old").starts_with("d/a~ lies beside it."));
     assert!(hint("d/a= d/b=x d/a.wal=1").contains("`--dump` or `--verify`"));

@@ -156,7 +156,11 @@ fn unchanged_code_is_never_new() {
     for (turn, bug) in (0..).zip(BUGS.repeat(2)) {
         let baseline = sites(&[bug], Seed(turn));
         for seed in 1..4 {
-            assert_eq!(new_sites(&baseline, sites(&[bug], Seed(100 * seed + turn))), [], "{bug:?}");
+            assert_eq!(
+                new_sites(&baseline, sites(&[bug], Seed(100 * seed + turn))),
+                [],
+                "{bug:?}: {baseline:#?}"
+            );
         }
     }
 }

@@ -141,7 +141,8 @@ impl Program {
     }
 
     pub fn ack(&mut self) -> &mut Program {
-        self.events.push(Event::Ack { op: self.events.len() });
+        let op = self.events.iter().filter(|it| matches!(it, Event::Ack { .. })).count();
+        self.events.push(Event::Ack { op });
         self
     }
 

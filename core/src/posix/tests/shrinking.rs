@@ -51,14 +51,16 @@ fn a_shrunk_state_is_legal_and_needs_each_of_its_losses() {
 }
 
 #[test]
-fn a_search_that_runs_out_of_time_returns_the_last_state_that_showed_the_violation() {
+fn a_search_that_runs_out_of_time_returns_a_state_that_showed_the_violation() {
     for (seed, program, mut rng) in trials(6000..6060) {
         let recording = program.recording();
-        let mut last = recording.risks(program.end()).losing_all(|_| true);
+        let mut shown = vec![recording.risks(program.end()).losing_all(|_| true)];
         let mut answers = [false, true, false].into_iter().take(rng.random_range(0..=3));
-        let shrunk = recording.shrink(LIMITS, last.clone(), &mut |state| {
-            answers.next().inspect(|&shows| _ = shows.then(|| last = state.clone()))
+        let shrunk = recording.shrink(LIMITS, shown[0].clone(), &mut |state| {
+            answers.next().inspect(|&shows| shown.extend(shows.then(|| state.clone())))
         });
-        assert_eq!(shrunk, last, "seed {seed}");
+        // An earlier cut counts only once a kill there has been seen to pass.
+        let is_open = answers.len() == 0 && shown.last().unwrap().cut < shown[0].cut;
+        assert!(shown.last() == Some(&shrunk) || is_open && shown[0] == shrunk, "seed {seed}");
     }
 }

@@ -1,10 +1,10 @@
 //! Sparse files in a rootfs, packed by GNU tar in each of its formats.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
-use crashfarm_image::root_image;
+use crashfarm_image::{Layer, root_image};
 
 use crate::rootfs::on;
 use crate::support::{Bench, assert_has, spec, stdout, tool};
@@ -54,19 +54,19 @@ fn every_format_gives_the_same_files() {
 }
 
 #[test]
-fn holes_take_no_room_in_the_image() {
+fn holes_take_no_room_in_the_cache() {
     const OFFSET: u64 = 5 << 30;
     let bench = Bench::new();
     write_sparse(&bench, "lastlog", OFFSET + (1 << 20), [OFFSET]);
     for rootfs in [pack(&bench, FORMATS[2]), bench.path("root")] {
-        let built = root_image(&bench.cache, &on(&rootfs, spec(&[], &[]))).unwrap().path;
-        assert!(fs::metadata(&built).unwrap().len() < 32 << 20);
-        // debugfs misreads the `?` in the path of the cache.
-        let image = bench.write("image", fs::read(built).unwrap(), 0o600);
-        let ask = |request: &str| stdout(tool("debugfs").args(["-R", request]).arg(&image));
-        assert_has(&ask("stat /lastlog"), &format!("Size: {}", OFFSET + (1 << 20)));
-        let block: usize = ask(&format!("bmap /lastlog {}", OFFSET / 4096)).parse().unwrap();
-        assert!(fs::read(&image).unwrap()[block * 4096..].starts_with(b"5368709120\0"));
+        let built = root_image(&bench.cache, &on(&rootfs, spec(&[], &[]))).unwrap();
+        assert!(fs::metadata(&built.path).unwrap().len() < 32 << 20);
+        let file = fs::File::open(built.served.unwrap().source(Layer::Given, "/lastlog".as_ref()))
+            .unwrap();
+        let (meta, mut bytes) = (file.metadata().unwrap(), [0; 11]);
+        assert_eq!((meta.len(), meta.blocks() < 4096), (OFFSET + (1 << 20), true));
+        file.read_exact_at(&mut bytes, OFFSET).unwrap();
+        assert_eq!(&bytes, b"5368709120\0");
     }
 }
 

@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crashfarm_image::{Cache, RootImage, RootSpec, find_program, root_image};
+use crashfarm_image::{Cache, Layer, RootImage, RootSpec, find_program, root_image};
 use tempfile::TempDir;
 
 const GUEST_PATH: &str =
@@ -71,10 +71,27 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// Lays this image's files over those of `base`.
+    /// Where the host keeps a file that is served beside the image, if it is such a one.
+    fn given(&self, path: &Path) -> Option<(PathBuf, String)> {
+        let (view, path) = (self.image.served.as_ref()?, Path::new("/").join(path));
+        let source = view.source(Layer::Given, &path);
+        let meta = view.has(Layer::Given).then(|| source.symlink_metadata().ok())??;
+        let it = view.ownership(Layer::Given, &path, &meta);
+        Some((source, format!("{:04o} {}:{}", it.mode & 0o7777, it.owner.0, it.owner.1)))
+    }
+
+    /// Lays this image's files, and those that are served beside it, over those of `base`.
     pub fn unpack_into(&self, base: &Guest) {
         let layer = TempDir::new().unwrap();
         self.debugfs(&format!("rdump / \"{}\"", layer.path().display()));
+        if let Some((given, _)) = self.given("/".as_ref()) {
+            stdout(tool("cp").arg("-afT").arg(&given).arg(base.dir.path()));
+            let files = stdout(tool("find").arg(given).args(["-type", "f", "-printf", "%P\\0"]));
+            for path in files.split_terminator('\0') {
+                let mode = u32::from_str_radix(&self.stat(path)[..4], 8).unwrap();
+                fs::set_permissions(base.file(path), Permissions::from_mode(mode)).unwrap();
+            }
+        }
         stdout(tool("cp").args(["-alfT"]).arg(layer.path()).arg(base.dir.path()));
         // debugfs drops the sticky bit, and a test may not make devices.
         let _ = fs::set_permissions(base.file("tmp"), Permissions::from_mode(0o1777));
@@ -108,6 +125,9 @@ impl Guest {
 
     /// The mode and owner of a path in the image, as `0755 0:0`.
     pub fn stat(&self, path: impl AsRef<Path>) -> String {
+        if let Some((_, stat)) = self.given(path.as_ref()).filter(|it| !it.0.is_dir()) {
+            return stat;
+        }
         let text = self.debugfs(&format!(
             "stat \"{}\"",
             path.as_ref().display().to_string().replace('"', "\"\"")
