@@ -13,7 +13,7 @@ use rand_chacha::ChaCha8Rng;
 use crate::block::plan::{self, DiskPlan};
 use crate::block::{DiskRecording, Fate, Image, Shrinker};
 use crate::payloads::Payloads;
-use crate::posix::{CallPlan, CallRecording, Tree};
+use crate::posix::{CallPlan, CallRecording, Tree, build, shrink};
 use crate::state::{CrashState, FateCounts, LostCalls, Oracle, PlanRequest, ShrinkLimits};
 use crate::timeline::{Position, Timeline};
 use crate::words::UnflushedPolicy;
@@ -117,7 +117,7 @@ impl Recording {
     pub fn volumes_in(&self, state: &CrashState) -> Result<Volumes> {
         let sound = match self {
             Recording::Block(disks) => Volumes::Disks(state.images(disks)?),
-            Recording::Posix(calls) => Volumes::Trees(calls.trees(state)?),
+            Recording::Posix(calls) => Volumes::Trees(build::trees(calls, state)?),
         };
         state.rot.iter().try_fold(sound, |volumes, rot| rot.apply(self, volumes))
     }
@@ -205,7 +205,7 @@ impl Recording {
     ) -> CrashState {
         match self {
             Recording::Block(disks) => Shrinker::new(disks, limits, start, oracle).run(),
-            Recording::Posix(calls) => calls.shrink(limits, start, oracle),
+            Recording::Posix(calls) => shrink::shrink(calls, limits, start, oracle),
         }
     }
 }

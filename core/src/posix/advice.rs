@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::BLOCK_BYTES;
 use super::cause::Flaw;
 use super::durability::Change;
 use super::repair::{FixResult, MissingSync};
 use super::story::Story;
+use super::{BLOCK_BYTES, repair};
 use crate::call::Action;
 use crate::text;
 use crate::text::{count, one_line};
@@ -42,7 +42,7 @@ impl Story<'_> {
             (None, _) => "the promise starts".to_owned(),
         };
         let (call, action) = (name(at), &self.recording.call(at).action);
-        match (flaw, self.recording.sync_point(at, self.state)) {
+        match (flaw, repair::sync_point(self.recording, at, self.state)) {
             (Flaw::Unsynced(_), Some(before)) => {
                 let (what, outcome) = (self.to_sync(at, &call), outcome(trial, others));
                 let elsewhere = self.other_places(syncs, (before, at));
@@ -75,9 +75,10 @@ impl Story<'_> {
 
     /// Says where else the syncs were tried than for this call, before this event.
     fn other_places(&self, syncs: &[MissingSync], (before, call): (Position, Position)) -> String {
-        let (recording, mut places) = (self.recording, self.recording.places_for(syncs));
+        let (recording, mut places) = (self.recording, repair::places_for(self.recording, syncs));
         places.retain(|&(at, other)| {
-            (at, recording.to_sync_for(other)) != (before, recording.to_sync_for(call))
+            (at, repair::to_sync_for(recording, other))
+                != (before, repair::to_sync_for(recording, call))
         });
         let mut seen = BTreeSet::from([self.known_path(call)]);
         let paths = places.iter().map(|&(_, other)| recording.call(other));
@@ -93,7 +94,7 @@ impl Story<'_> {
 
     /// What must be synced to make the call at this position durable. `call` is its name.
     fn to_sync(&self, at: Position, call: &str) -> String {
-        let (volume, inode) = self.recording.to_sync_for(at);
+        let (volume, inode) = repair::to_sync_for(self.recording, at);
         let known = self.known_path(at);
         if self.recording.call(at).action.changes_name() {
             let folder = self.path(volume, &self.recording.ends()[volume].path(inode));

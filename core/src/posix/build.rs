@@ -12,51 +12,48 @@ use super::tree::Tree;
 use crate::call::{Action, Call};
 use crate::state::{CrashState, Loss};
 
-impl CallRecording {
-    /// The volumes after the crash. No payload is copied.
-    pub fn trees(&self, state: &CrashState) -> Result<Vec<Tree>> {
-        self.check(state).context("the crash state breaks the fault model")?;
-        Ok(self.build(state))
-    }
+/// The volumes after the crash. No payload is copied.
+pub fn trees(recording: &CallRecording, state: &CrashState) -> Result<Vec<Tree>> {
+    recording.check(state).context("the crash state breaks the fault model")?;
+    Ok(build(recording, state))
+}
 
-    /// A file that has lost some data ends with the last byte that survives, unless a sync or a
-    /// call of its own set a larger size.
-    pub(super) fn build(&self, state: &CrashState) -> Vec<Tree> {
-        let mut trees = self.bases().to_vec();
-        let mut sizes: HashMap<FileId, (u64, i64)> = HashMap::new();
-        for (at, call) in self.calls().take_while(|(at, _)| *at < state.cut) {
-            let (tree, file) = (&mut trees[call.volume], (call.volume, call.inode));
-            let loss = state.lost_calls().get(&at);
-            let is_harmed =
-                call.action.changes_data() && (loss.is_some() || sizes.contains_key(&file));
-            match (&call.action, loss) {
-                _ if is_harmed => {
-                    let change = self.change(at).expect("a change of data is listed");
-                    let before = (change.size_before, tree.node(call.inode).modified_nanos);
-                    let size = sizes.entry(file).or_insert(before);
-                    let reached = apply_what_survives(tree, call, change, loss);
-                    let is_synced = change.size_durable_at < state.cut;
-                    if let Some(new) = is_synced.then_some(change.size_after).or(reached) {
-                        *size = (new, call.unix_nanos);
-                    }
+/// A file that has lost some data ends with the last byte that survives, unless a sync or a
+/// call of its own set a larger size.
+pub(super) fn build(recording: &CallRecording, state: &CrashState) -> Vec<Tree> {
+    let mut trees = recording.bases().to_vec();
+    let mut sizes: HashMap<FileId, (u64, i64)> = HashMap::new();
+    for (at, call) in recording.calls().take_while(|(at, _)| *at < state.cut) {
+        let (tree, file) = (&mut trees[call.volume], (call.volume, call.inode));
+        let loss = state.lost_calls().get(&at);
+        let is_harmed = call.action.changes_data() && (loss.is_some() || sizes.contains_key(&file));
+        match (&call.action, loss) {
+            _ if is_harmed => {
+                let change = recording.change(at).expect("a change of data is listed");
+                let before = (change.size_before, tree.node(call.inode).modified_nanos);
+                let size = sizes.entry(file).or_insert(before);
+                let reached = apply_what_survives(tree, call, change, loss);
+                let is_synced = change.size_durable_at < state.cut;
+                if let Some(new) = is_synced.then_some(change.size_after).or(reached) {
+                    *size = (new, call.unix_nanos);
                 }
-                (action, None) => tree.change(call.inode, action, call.unix_nanos),
-                // Another call may yet give the file a name.
-                (Action::Create { mode, link_target, .. }, Some(_)) => {
-                    let nameless =
-                        Action::Create { at: None, mode: *mode, link_target: link_target.clone() };
-                    tree.change(call.inode, &nameless, call.unix_nanos);
-                }
-                (_, Some(_)) => {}
             }
-        }
-        for ((volume, inode), (size, unix_nanos)) in sizes {
-            if trees[volume].node(inode).size() != size {
-                trees[volume].change(inode, &Action::Resize { size }, unix_nanos);
+            (action, None) => tree.change(call.inode, action, call.unix_nanos),
+            // Another call may yet give the file a name.
+            (Action::Create { mode, link_target, .. }, Some(_)) => {
+                let nameless =
+                    Action::Create { at: None, mode: *mode, link_target: link_target.clone() };
+                tree.change(call.inode, &nameless, call.unix_nanos);
             }
+            (_, Some(_)) => {}
         }
-        trees
     }
+    for ((volume, inode), (size, unix_nanos)) in sizes {
+        if trees[volume].node(inode).size() != size {
+            trees[volume].change(inode, &Action::Resize { size }, unix_nanos);
+        }
+    }
+    trees
 }
 
 /// Returns the size that this gives the file, if it changes the size.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::durability::VolumeRules;
 use super::recording::CallRecording;
+use super::{failures, groups};
 use crate::call::Action;
 use crate::cause::{CauseKind, Needs};
 use crate::minimise::leading_run;
@@ -47,114 +48,130 @@ impl Flaw {
     }
 }
 
-impl CallRecording {
-    pub(crate) fn kind_of(&self, flaw: Flaw) -> CauseKind {
-        match flaw {
-            Flaw::Unsynced(at) if self.call(at).action.changes_name() => CauseKind::NameNotSynced,
-            Flaw::Unsynced(_) => CauseKind::NotSynced,
-            Flaw::Late(_) => CauseKind::AckedEarly,
-            Flaw::BadMoment(_) | Flaw::Torn(_) | Flaw::FailedSync(_) => CauseKind::NotAtomic,
-            Flaw::Unheeded(_) => CauseKind::ErrorIgnored,
-            Flaw::Unknown => CauseKind::Unknown,
+pub(crate) fn kind_of(recording: &CallRecording, flaw: Flaw) -> CauseKind {
+    match flaw {
+        Flaw::Unsynced(at) if recording.call(at).action.changes_name() => CauseKind::NameNotSynced,
+        Flaw::Unsynced(_) => CauseKind::NotSynced,
+        Flaw::Late(_) => CauseKind::AckedEarly,
+        Flaw::BadMoment(_) | Flaw::Torn(_) | Flaw::FailedSync(_) => CauseKind::NotAtomic,
+        Flaw::Unheeded(_) => CauseKind::ErrorIgnored,
+        Flaw::Unknown => CauseKind::Unknown,
+    }
+}
+
+/// The flaws that a shrunk state shows, earliest first. Mending any one would rule it out.
+/// `is_fault_blamed` says that the run's violations have not shown without its faults.
+pub(crate) fn flaws(
+    recording: &Arc<CallRecording>,
+    state: &CrashState,
+    is_fault_blamed: bool,
+    experiment: Experiment<'_>,
+) -> Option<Vec<Flaw>> {
+    let roots: Vec<_> = recording.root_losses(state).into_iter().collect();
+    if let Some(failure) =
+        roots.iter().find_map(|(at, _)| failures::failed_sync_of(recording, *at, state.cut))
+    {
+        let is_recovery_to_blame =
+            failures::fails_if_heeded(recording, failure, state, experiment)?;
+        let flaw = if is_recovery_to_blame { Flaw::FailedSync } else { Flaw::Unheeded };
+        return Some(vec![flaw(failure)]);
+    }
+    let trigger = trigger(recording, state);
+    let flaw = match (&roots[..], trigger) {
+        ([], Some(at)) if failures::is_cut_off(recording, at) => Flaw::BadMoment(at),
+        ([], _) if failures::depends_on_failure(recording, state, is_fault_blamed) => {
+            failures::unheeded_failure(recording, state, experiment)?
+                .map_or(Flaw::Unknown, Flaw::Unheeded)
         }
-    }
-
-    /// The flaws that a shrunk state shows, earliest first. Mending any one would rule it out.
-    /// `is_fault_blamed` says that the run's violations have not shown without its faults.
-    pub(crate) fn flaws(
-        self: &Arc<Self>,
-        state: &CrashState,
-        is_fault_blamed: bool,
-        experiment: Experiment<'_>,
-    ) -> Option<Vec<Flaw>> {
-        let roots: Vec<_> = self.root_losses(state).into_iter().collect();
-        if let Some(failure) = roots.iter().find_map(|(at, _)| self.failed_sync_of(*at, state.cut))
-        {
-            let is_recovery_to_blame = self.fails_if_heeded(failure, state, experiment)?;
-            let flaw = if is_recovery_to_blame { Flaw::FailedSync } else { Flaw::Unheeded };
-            return Some(vec![flaw(failure)]);
+        // No earlier cut could be tried, so nothing shows that this call matters.
+        ([], Some(at)) if at < recording.first_cut() => Flaw::Unknown,
+        ([], Some(at)) if recording.change(at).is_some() => Flaw::BadMoment(at),
+        ([], Some(at)) if matches!(recording.entries()[at.0].event, Event::Ack { .. }) => {
+            first_cure(recording, state.cut, experiment)?.map_or(Flaw::Unknown, Flaw::Late)
         }
-        let trigger = self.trigger(state);
-        let flaw = match (&roots[..], trigger) {
-            ([], Some(at)) if self.is_cut_off(at) => Flaw::BadMoment(at),
-            ([], _) if self.depends_on_failure(state, is_fault_blamed) => {
-                self.unheeded_failure(state, experiment)?.map_or(Flaw::Unknown, Flaw::Unheeded)
-            }
-            // No earlier cut could be tried, so nothing shows that this call matters.
-            ([], Some(at)) if at < self.first_cut() => Flaw::Unknown,
-            ([], Some(at)) if self.change(at).is_some() => Flaw::BadMoment(at),
-            ([], Some(at)) if matches!(self.entries()[at.0].event, Event::Ack { .. }) => {
-                self.first_cure(state.cut, experiment)?.map_or(Flaw::Unknown, Flaw::Late)
-            }
-            ([], _) => Flaw::Unknown,
-            ([(at, Loss::Blocks(_))], _) if trigger == Some(*at) => Flaw::Torn(*at),
-            _ => return Some(roots.iter().map(|(at, _)| Flaw::Unsynced(*at)).collect()),
-        };
-        Some(vec![flaw])
-    }
+        ([], _) => Flaw::Unknown,
+        ([(at, Loss::Blocks(_))], _) if trigger == Some(*at) => Flaw::Torn(*at),
+        _ => return Some(roots.iter().map(|(at, _)| Flaw::Unsynced(*at)).collect()),
+    };
+    Some(vec![flaw])
+}
 
-    pub(crate) fn needs(
-        self: &Arc<Self>,
-        (state, flaw): (&CrashState, Flaw),
-        is_fault_blamed: bool,
-        experiment: Experiment<'_>,
-    ) -> Option<Needs> {
-        let needs_fault = match flaw {
-            Flaw::Unheeded(_) | Flaw::FailedSync(_) => true,
-            Flaw::BadMoment(at) => {
-                self.is_cut_off(at) && matches!(self.call(at).action, Action::Write { .. })
-            }
-            _ => is_fault_blamed && self.depends_on_failure(state, true),
-        };
-        if needs_fault {
-            return Some(Needs::Fault);
+pub(crate) fn needs(
+    recording: &Arc<CallRecording>,
+    (state, flaw): (&CrashState, Flaw),
+    is_fault_blamed: bool,
+    experiment: Experiment<'_>,
+) -> Option<Needs> {
+    let needs_fault = match flaw {
+        Flaw::Unheeded(_) | Flaw::FailedSync(_) => true,
+        Flaw::BadMoment(at) => {
+            failures::is_cut_off(recording, at)
+                && matches!(recording.call(at).action, Action::Write { .. })
         }
-        if state.lost_calls().is_empty() {
-            return Some(if self.is_exactly_a_kill(state) { Needs::Kill } else { Needs::PowerCut });
-        }
-        let lenient = self.rules.iter().map(|&it| VolumeRules { fsync_saves_name: true, ..it });
-        let lenient = self.supposing(lenient.collect(), self.added_syncs.clone());
-        let shows_on_linux = lenient.check(state).is_ok()
-            || experiment(self, &lenient.losing_alike(state, state.cut), None)?;
-        Some(if shows_on_linux { Needs::PowerCut } else { Needs::StrictPosix })
+        _ => is_fault_blamed && failures::depends_on_failure(recording, state, true),
+    };
+    if needs_fault {
+        return Some(Needs::Fault);
     }
+    if state.lost_calls().is_empty() {
+        return Some(if is_exactly_a_kill(recording, state) {
+            Needs::Kill
+        } else {
+            Needs::PowerCut
+        });
+    }
+    let lenient = recording.rules.iter().map(|&it| VolumeRules { fsync_saves_name: true, ..it });
+    let lenient = recording.supposing(lenient.collect(), recording.added_syncs.clone());
+    let shows_on_linux = lenient.check(state).is_ok()
+        || experiment(recording, &losing_alike(&lenient, state, state.cut), None)?;
+    Some(if shows_on_linux { Needs::PowerCut } else { Needs::StrictPosix })
+}
 
-    /// The state at `cut` that loses every call which is like one that `state` loses.
-    pub(super) fn losing_alike(&self, state: &CrashState, cut: Position) -> CrashState {
-        let lost: Vec<_> =
-            state.lost_calls().keys().map(|&at| self.likeness(self.call(at))).collect();
-        self.risks(cut).losing_all(|risk| lost.contains(&self.likeness(risk.call)))
-    }
+/// The state at `cut` that loses every call which is like one that `state` loses.
+pub(super) fn losing_alike(
+    recording: &CallRecording,
+    state: &CrashState,
+    cut: Position,
+) -> CrashState {
+    let lost: Vec<_> = state
+        .lost_calls()
+        .keys()
+        .map(|&at| groups::likeness(recording, recording.call(at)))
+        .collect();
+    recording.risks(cut).losing_all(|risk| lost.contains(&groups::likeness(recording, risk.call)))
+}
 
-    /// The last change or answer before a state's cut. In a shrunk state, it completes the violation.
-    pub(crate) fn trigger(&self, state: &CrashState) -> Option<Position> {
-        let is_answer = |at: Position| {
-            matches!(self.entries()[at.0].event, Event::Ack { .. } | Event::Nack { .. })
-        };
-        (0..state.cut.0).map(Position).rfind(|&at| is_answer(at) || self.change(at).is_some())
-    }
+/// The last change or answer before a state's cut. In a shrunk state, it completes the violation.
+pub(crate) fn trigger(recording: &CallRecording, state: &CrashState) -> Option<Position> {
+    let is_answer = |at: Position| {
+        matches!(recording.entries()[at.0].event, Event::Ack { .. } | Event::Nack { .. })
+    };
+    (0..state.cut.0).map(Position).rfind(|&at| is_answer(at) || recording.change(at).is_some())
+}
 
-    /// A kill keeps the stores to a mapping, which are on the timeline only as of each ack.
-    fn is_exactly_a_kill(&self, state: &CrashState) -> bool {
-        let is_at_ack = self.trigger(state).is_some_and(|at| self.change(at).is_none());
-        is_at_ack
-            || !self
-                .calls()
-                .any(|(_, call)| matches!(call.action, Action::Write { mapped: true, .. }))
-    }
+/// A kill keeps the stores to a mapping, which are on the timeline only as of each ack.
+fn is_exactly_a_kill(recording: &CallRecording, state: &CrashState) -> bool {
+    let is_at_ack = trigger(recording, state).is_some_and(|at| recording.change(at).is_none());
+    is_at_ack
+        || !recording
+            .calls()
+            .any(|(_, call)| matches!(call.action, Action::Write { mapped: true, .. }))
+}
 
-    /// The change after an ack with which a kill no longer loses what was acknowledged, if any.
-    fn first_cure(
-        self: &Arc<Self>,
-        ack: Position,
-        experiment: Experiment<'_>,
-    ) -> Option<Option<Position>> {
-        let later =
-            self.changes.iter().map(|it| it.at).filter(|&at| ack <= at && at < self.last_cut());
-        let later: Vec<Position> = later.collect();
-        let still_fails = |at: Position| {
-            experiment(self, &CrashState::of_calls(at.next(), LostCalls::new()), Some(ack))
-        };
-        Some(later.get(leading_run(&later, 1, still_fails)?).copied())
-    }
+/// The change after an ack with which a kill no longer loses what was acknowledged, if any.
+fn first_cure(
+    recording: &Arc<CallRecording>,
+    ack: Position,
+    experiment: Experiment<'_>,
+) -> Option<Option<Position>> {
+    let later = recording
+        .changes
+        .iter()
+        .map(|it| it.at)
+        .filter(|&at| ack <= at && at < recording.last_cut());
+    let later: Vec<Position> = later.collect();
+    let still_fails = |at: Position| {
+        experiment(recording, &CrashState::of_calls(at.next(), LostCalls::new()), Some(ack))
+    };
+    Some(later.get(leading_run(&later, 1, still_fails)?).copied())
 }

@@ -9,6 +9,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
 use super::durability::Change;
+use super::groups;
 use super::groups::{Exposure, Group};
 use super::recording::CallRecording;
 use super::risk::Risk;
@@ -53,7 +54,7 @@ fn keeping_all(cut: Position) -> CrashState {
 
 impl Candidates {
     pub fn new(recording: &Arc<CallRecording>) -> Candidates {
-        let (groups, acks) = (recording.groups(), recording.cuts_after_acks());
+        let (groups, acks) = (groups::groups(recording), groups::cuts_after_acks(recording));
         let is_overtaken = overtaken(recording);
         Candidates { recording: recording.clone(), groups, acks, is_overtaken, turns: Vec::new() }
     }

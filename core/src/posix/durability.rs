@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 use super::content::blocks_of;
-use super::tree::Tree;
+use super::tree::{Tree, check};
 use crate::call::{Action, Call, Entry, Inode, SyncScope};
 use crate::timeline::{Position, Timeline};
 use crate::words::IoKind;
@@ -93,7 +93,7 @@ impl Replay<'_> {
         let before = (call.inode < tree.next_inode()).then(|| tree.node(call.inode));
         let size_before = before.map_or(0, |node| node.size());
         let had_name = before.is_some_and(|node| !node.names().is_empty());
-        let removed = tree.removed_by(&call.action);
+        let removed = check::removed_by(tree, &call.action);
         tree.apply(call)?;
         let size_after = tree.node(call.inode).size();
         let (blocks, follows) = match &call.action {

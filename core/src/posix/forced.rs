@@ -54,29 +54,27 @@ impl ForcedSync {
     }
 }
 
-impl CallRecording {
-    /// The sync that makes calls like this one durable. A store to a mapping is no call of the
-    /// program's, so nothing can follow it.
-    pub(crate) fn forced_sync(&self, at: Position) -> Option<ForcedSync> {
-        let call = self.call(at);
-        let volume = call.volume;
-        let change = match call.action {
-            Action::Create { .. } if self.ends()[volume].node(call.inode).is_folder() => {
-                NameChange::Mkdir
-            }
-            Action::Create { .. } => NameChange::Create,
-            Action::Link { .. } => NameChange::Link,
-            Action::Rename { .. } => NameChange::Rename,
-            Action::Unlink { .. } => NameChange::Remove,
-            Action::Write { mapped: true, .. } => return None,
-            _ => {
-                let then = self.path_then(at);
-                return Some(match pattern(&then) == pattern(&self.known_path(call)) {
-                    true => ForcedSync::File { volume, pattern: pattern(&then) },
-                    false => ForcedSync::FilesIn { volume, pattern: folder_pattern(&then) },
-                });
-            }
-        };
-        Some(ForcedSync::Names { volume, change })
-    }
+/// The sync that makes calls like this one durable. A store to a mapping is no call of the
+/// program's, so nothing can follow it.
+pub(crate) fn forced_sync(recording: &CallRecording, at: Position) -> Option<ForcedSync> {
+    let call = recording.call(at);
+    let volume = call.volume;
+    let change = match call.action {
+        Action::Create { .. } if recording.ends()[volume].node(call.inode).is_folder() => {
+            NameChange::Mkdir
+        }
+        Action::Create { .. } => NameChange::Create,
+        Action::Link { .. } => NameChange::Link,
+        Action::Rename { .. } => NameChange::Rename,
+        Action::Unlink { .. } => NameChange::Remove,
+        Action::Write { mapped: true, .. } => return None,
+        _ => {
+            let then = recording.path_then(at);
+            return Some(match pattern(&then) == pattern(&recording.known_path(call)) {
+                true => ForcedSync::File { volume, pattern: pattern(&then) },
+                false => ForcedSync::FilesIn { volume, pattern: folder_pattern(&then) },
+            });
+        }
+    };
+    Some(ForcedSync::Names { volume, change })
 }

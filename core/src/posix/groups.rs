@@ -52,79 +52,75 @@ fn numbered_stem(path: &str) -> Option<&str> {
     path[name..][..length].contains(|it: char| it.is_ascii_digit()).then(|| &path[..name + length])
 }
 
-impl CallRecording {
-    pub(super) fn likeness(&self, call: &Call) -> CallPattern {
-        let (volume, action) = (call.volume, std::mem::discriminant(&call.action));
-        CallPattern { volume, action, pattern: pattern(&self.known_path(call)) }
-    }
+pub(super) fn likeness(recording: &CallRecording, call: &Call) -> CallPattern {
+    let (volume, action) = (call.volume, std::mem::discriminant(&call.action));
+    CallPattern { volume, action, pattern: pattern(&recording.known_path(call)) }
+}
 
-    pub(super) fn moment(&self, event: &Event) -> Option<Moment> {
-        match event {
-            Event::Call(call) => Some(Moment::Call(self.likeness(call))),
-            Event::Ack { .. } | Event::Mark(Mark::PromiseStarts) => Some(Moment::Promise),
-            _ => None,
+pub(super) fn moment(recording: &CallRecording, event: &Event) -> Option<Moment> {
+    match event {
+        Event::Call(call) => Some(Moment::Call(likeness(recording, call))),
+        Event::Ack { .. } | Event::Mark(Mark::PromiseStarts) => Some(Moment::Promise),
+        _ => None,
+    }
+}
+
+/// The path of a call's file, with `#` for numbers and made-up names.
+pub(super) fn path_pattern(recording: &CallRecording, call: &Call) -> String {
+    let is_folder = recording.ends()[call.volume].node(call.inode).is_folder();
+    recording.labels.made_up.pattern(call.volume, &recording.known_path(call), is_folder)
+}
+
+/// What stands for a call's file in a signature: the pattern of its path. Files that share a
+/// number, such as `7.heap` and `7.index`, are parts of one thing, and lose their endings.
+pub(crate) fn family(recording: &CallRecording, call: &Call) -> String {
+    let (path, tree) = (recording.known_path(call), &recording.ends()[call.volume]);
+    let own = path_pattern(recording, call);
+    let Some(family) = numbered_stem(&path).map(pattern).filter(|_| own == pattern(&path)) else {
+        return own;
+    };
+    let mut endings: HashMap<String, Vec<String>> = HashMap::new();
+    let files = (0..tree.next_inode().0).map(Inode).filter(|&it| !tree.node(it).is_folder());
+    for other in files.map(|inode| tree.path(inode)) {
+        if let Some(stem) = numbered_stem(&other).filter(|stem| pattern(stem) == family) {
+            endings.entry(stem.to_owned()).or_default().push(pattern(&other));
         }
     }
+    let has_sibling = |all: &Vec<String>| all.contains(&own) && all.iter().any(|it| *it != own);
+    if endings.values().any(has_sibling) { family } else { own }
+}
 
-    /// The path of a call's file, with `#` for numbers and made-up names.
-    pub(super) fn path_pattern(&self, call: &Call) -> String {
-        let is_folder = self.ends()[call.volume].node(call.inode).is_folder();
-        self.labels.made_up.pattern(call.volume, &self.known_path(call), is_folder)
-    }
+/// The cut just after each ack.
+pub(super) fn cuts_after_acks(recording: &CallRecording) -> Vec<Position> {
+    let acks = recording.events().filter(|(_, event)| matches!(event, Event::Ack { .. }));
+    acks.map(|(at, _)| at.next()).filter(|&cut| recording.may_cut(cut)).collect()
+}
 
-    /// What stands for a call's file in a signature: the pattern of its path. Files that share a
-    /// number, such as `7.heap` and `7.index`, are parts of one thing, and lose their endings.
-    pub(crate) fn family(&self, call: &Call) -> String {
-        let (path, tree) = (self.known_path(call), &self.ends()[call.volume]);
-        let own = self.path_pattern(call);
-        let Some(family) = numbered_stem(&path).map(pattern).filter(|_| own == pattern(&path))
-        else {
-            return own;
-        };
-        let mut endings: HashMap<String, Vec<String>> = HashMap::new();
-        let files = (0..tree.next_inode().0).map(Inode).filter(|&it| !tree.node(it).is_folder());
-        for other in files.map(|inode| tree.path(inode)) {
-            if let Some(stem) = numbered_stem(&other).filter(|stem| pattern(stem) == family) {
-                endings.entry(stem.to_owned()).or_default().push(pattern(&other));
+/// Groups the changes that some cut can lose, by their likeness, call site and exposure.
+pub(super) fn groups(recording: &CallRecording) -> Vec<Group> {
+    let acks = cuts_after_acks(recording);
+    let closing = recording.events().rfind(|(_, event)| **event == Event::Mark(Mark::Sync));
+    let closing = closing.map_or(recording.last_cut(), |(at, _)| at);
+    let exposure = |change: &Change| match acks.get(acks.partition_point(|&it| it <= change.at)) {
+        _ if change.durable_at > closing => Exposure::Endless,
+        Some(&ack) if ack <= change.durable_at => Exposure::PastAnAck,
+        _ => Exposure::Brief,
+    };
+    let mut places: HashMap<(CallPattern, Option<&Caller>, Exposure), usize> = HashMap::new();
+    let mut groups = Vec::new();
+    for (index, change) in recording.changes.iter().enumerate() {
+        if change.durable_at >= recording.first_cut() && change.at < recording.last_cut() {
+            let (call, exposure) = (recording.call(change.at), exposure(change));
+            let mut key = (likeness(recording, call), call.caller.as_deref(), exposure);
+            if groups.len() >= PATTERNED_GROUPS_MAX && !places.contains_key(&key) {
+                key.0.pattern.clear();
             }
+            let place = *places.entry(key).or_insert_with(|| {
+                groups.push(Group { exposure, changes: Vec::new() });
+                groups.len() - 1
+            });
+            groups[place].changes.push(index);
         }
-        let has_sibling = |all: &Vec<String>| all.contains(&own) && all.iter().any(|it| *it != own);
-        if endings.values().any(has_sibling) { family } else { own }
     }
-
-    /// The cut just after each ack.
-    pub(super) fn cuts_after_acks(&self) -> Vec<Position> {
-        let acks = self.events().filter(|(_, event)| matches!(event, Event::Ack { .. }));
-        acks.map(|(at, _)| at.next()).filter(|&cut| self.may_cut(cut)).collect()
-    }
-
-    /// Groups the changes that some cut can lose, by their likeness, call site and exposure.
-    pub(super) fn groups(&self) -> Vec<Group> {
-        let acks = self.cuts_after_acks();
-        let closing = self.events().rfind(|(_, event)| **event == Event::Mark(Mark::Sync));
-        let closing = closing.map_or(self.last_cut(), |(at, _)| at);
-        let exposure = |change: &Change| match acks.get(acks.partition_point(|&it| it <= change.at))
-        {
-            _ if change.durable_at > closing => Exposure::Endless,
-            Some(&ack) if ack <= change.durable_at => Exposure::PastAnAck,
-            _ => Exposure::Brief,
-        };
-        let mut places: HashMap<(CallPattern, Option<&Caller>, Exposure), usize> = HashMap::new();
-        let mut groups = Vec::new();
-        for (index, change) in self.changes.iter().enumerate() {
-            if change.durable_at >= self.first_cut() && change.at < self.last_cut() {
-                let (call, exposure) = (self.call(change.at), exposure(change));
-                let mut key = (self.likeness(call), call.caller.as_deref(), exposure);
-                if groups.len() >= PATTERNED_GROUPS_MAX && !places.contains_key(&key) {
-                    key.0.pattern.clear();
-                }
-                let place = *places.entry(key).or_insert_with(|| {
-                    groups.push(Group { exposure, changes: Vec::new() });
-                    groups.len() - 1
-                });
-                groups[place].changes.push(index);
-            }
-        }
-        groups
-    }
+    groups
 }

@@ -5,18 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::labels::{Level, MadeUpNames};
 use super::recording::CallRecording;
 use crate::text::{is_byte, pattern};
 
 /// A name of another length takes the place of one only if this many do, as with made-up words.
 const COUNTERPARTS_MIN: usize = 3;
-
-/// A volume, and how many folders lie above a name in it.
-type Level = (usize, usize);
-
-/// The names of one recording that the program has made up.
-#[derive(Default)]
-pub struct MadeUpNames(BTreeMap<Level, BTreeSet<String>>);
 
 /// The names in the paths that a recording's calls change, as the user knows those.
 fn names_in(recording: &CallRecording) -> BTreeMap<Level, BTreeSet<String>> {
@@ -52,32 +46,21 @@ impl Counterparts {
     }
 }
 
-impl MadeUpNames {
-    /// `other` is a recording of the same scenario with another seed.
-    pub fn of(recording: &CallRecording, other: &CallRecording) -> MadeUpNames {
-        let (mut all, mut others) = (names_in(recording), names_in(other));
-        for (level, ours) in &mut all {
-            let theirs = others.remove(level).unwrap_or_default();
-            let their_patterns: BTreeSet<String> = theirs.iter().map(|it| pattern(it)).collect();
-            let counterparts = Counterparts::of(ours, &theirs);
-            let are_words = counterparts.new_patterns.len() >= COUNTERPARTS_MIN;
-            ours.retain(|name| match counterparts.lengths.get(&name.len()) {
-                // So short a name comes again by chance.
-                _ if is_byte(name) => counterparts.has_byte,
-                _ if theirs.contains(name) => false,
-                Some(true) => true,
-                alike => (alike.is_some() || are_words) && !their_patterns.contains(&pattern(name)),
-            });
-        }
-        MadeUpNames(all)
-    }
-
-    /// Like [`pattern`], with `#` for each made-up name too.
-    pub fn pattern(&self, volume: usize, path: &str, is_folder: bool) -> String {
-        let parts = path.split('/').enumerate().map(|(depth, name)| {
-            let is_made_up = self.0.get(&(volume, depth)).is_some_and(|it| it.contains(name));
-            if is_made_up || is_folder && is_byte(name) { "#" } else { name }
+/// The names that a program has made up. `other` is a recording of the same scenario with another seed.
+pub fn made_up(recording: &CallRecording, other: &CallRecording) -> MadeUpNames {
+    let (mut all, mut others) = (names_in(recording), names_in(other));
+    for (level, ours) in &mut all {
+        let theirs = others.remove(level).unwrap_or_default();
+        let their_patterns: BTreeSet<String> = theirs.iter().map(|it| pattern(it)).collect();
+        let counterparts = Counterparts::of(ours, &theirs);
+        let are_words = counterparts.new_patterns.len() >= COUNTERPARTS_MIN;
+        ours.retain(|name| match counterparts.lengths.get(&name.len()) {
+            // So short a name comes again by chance.
+            _ if is_byte(name) => counterparts.has_byte,
+            _ if theirs.contains(name) => false,
+            Some(true) => true,
+            alike => (alike.is_some() || are_words) && !their_patterns.contains(&pattern(name)),
         });
-        pattern(&parts.collect::<Vec<_>>().join("/"))
     }
+    MadeUpNames(all)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
+use super::build;
 use super::draw::Candidates;
 use super::recording::CallRecording;
 use super::tree::Tree;
@@ -155,7 +156,7 @@ impl CallPlan {
     }
 
     fn fingerprints(&self, state: &CrashState) -> Fingerprints {
-        self.recording.build(state).iter().map(Tree::fingerprint).collect()
+        build::build(&self.recording, state).iter().map(Tree::fingerprint).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::durability::{self, AddedSyncs, Change, VolumeRules};
-use super::steps::Labels;
+use super::labels::Labels;
 use super::tree::Tree;
 use crate::call::{Action, Call, Entry, Inode};
 use crate::payloads::Payloads;

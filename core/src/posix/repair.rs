@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use super::cause::Flaw;
 use super::durability::FileId;
+use super::labels::Step;
 use super::recording::CallRecording;
-use super::steps::Step;
+use super::{cause, steps};
 use crate::state::CrashState;
 use crate::timeline::Position;
 
@@ -37,71 +38,84 @@ pub enum FixResult {
     Untested,
 }
 
-impl CallRecording {
-    /// The event before which a lost call of a shrunk state should have been durable, if any.
-    pub(super) fn sync_point(&self, lost: Position, state: &CrashState) -> Option<Position> {
-        let mut later = (lost.0 + 1..state.cut.0).map(Position);
-        let trigger = self.trigger(state).filter(|&at| at > lost && at >= self.first_cut());
-        trigger.or_else(|| later.rfind(|&at| self.step(at).is_some_and(Step::is_promise)))
-    }
+/// The event before which a lost call of a shrunk state should have been durable, if any.
+pub(super) fn sync_point(
+    recording: &CallRecording,
+    lost: Position,
+    state: &CrashState,
+) -> Option<Position> {
+    let mut later = (lost.0 + 1..state.cut.0).map(Position);
+    let trigger =
+        cause::trigger(recording, state).filter(|&at| at > lost && at >= recording.first_cut());
+    trigger.or_else(|| later.rfind(|&at| steps::step(recording, at).is_some_and(Step::is_promise)))
+}
 
-    /// The change of another file's name before which some bytes should have been durable. All
-    /// files that one such commit depends on are mended in one place.
-    pub(crate) fn commit_of(&self, flaw: Flaw, state: &CrashState) -> Option<Position> {
-        let Flaw::Unsynced(lost) = flaw else { return None };
-        let (at, lost) = (self.sync_point(lost, state)?, self.call(lost));
-        let commit = self.entries()[at.0].event.as_call()?;
-        let is_other_file = (commit.volume, commit.inode) != (lost.volume, lost.inode);
-        (is_other_file && commit.action.changes_name() && !lost.action.changes_name()).then_some(at)
-    }
+/// The change of another file's name before which some bytes should have been durable. All
+/// files that one such commit depends on are mended in one place.
+pub(crate) fn commit_of(
+    recording: &CallRecording,
+    flaw: Flaw,
+    state: &CrashState,
+) -> Option<Position> {
+    let Flaw::Unsynced(lost) = flaw else { return None };
+    let (at, lost) = (sync_point(recording, lost, state)?, recording.call(lost));
+    let commit = recording.entries()[at.0].event.as_call()?;
+    let is_other_file = (commit.volume, commit.inode) != (lost.volume, lost.inode);
+    (is_other_file && commit.action.changes_name() && !lost.action.changes_name()).then_some(at)
+}
 
-    /// The sync that would keep a shrunk state from losing this call.
-    pub(crate) fn missing_sync(&self, lost: Position, state: &CrashState) -> Option<MissingSync> {
-        let before = self.step(self.sync_point(lost, state)?)?.by_anyone();
-        let sync = MissingSync { of: self.step(lost)?.clone(), before };
-        self.with_syncs([&sync]).check(state).is_err().then_some(sync)
-    }
+/// The sync that would keep a shrunk state from losing this call.
+pub(crate) fn missing_sync(
+    recording: &CallRecording,
+    lost: Position,
+    state: &CrashState,
+) -> Option<MissingSync> {
+    let before = steps::step(recording, sync_point(recording, lost, state)?)?.by_anyone();
+    let sync = MissingSync { of: steps::step(recording, lost)?.clone(), before };
+    with_syncs(recording, [&sync]).check(state).is_err().then_some(sync)
+}
 
-    /// What must be synced to make a call durable: its file, or the folder of its name.
-    pub(super) fn to_sync_for(&self, at: Position) -> FileId {
-        let call = self.call(at);
-        (call.volume, call.action.entries().next_back().map_or(call.inode, |entry| entry.folder))
-    }
+/// What must be synced to make a call durable: its file, or the folder of its name.
+pub(super) fn to_sync_for(recording: &CallRecording, at: Position) -> FileId {
+    let call = recording.call(at);
+    (call.volume, call.action.entries().next_back().map_or(call.inode, |entry| entry.folder))
+}
 
-    /// The same calls, with these syncs added in every place that they fit.
-    pub(crate) fn with_syncs<'a>(
-        &self,
-        syncs: impl IntoIterator<Item = &'a MissingSync>,
-    ) -> CallRecording {
-        let mut added = self.added_syncs.clone();
-        added.extend(
-            self.places_for(syncs).into_iter().map(|(at, call)| (at, self.to_sync_for(call))),
-        );
-        added.sort_unstable();
-        self.supposing(self.rules.clone(), added)
-    }
+/// The same calls, with these syncs added in every place that they fit.
+pub(crate) fn with_syncs<'a>(
+    recording: &CallRecording,
+    syncs: impl IntoIterator<Item = &'a MissingSync>,
+) -> CallRecording {
+    let mut added = recording.added_syncs.clone();
+    added.extend(
+        places_for(recording, syncs)
+            .into_iter()
+            .map(|(at, call)| (at, to_sync_for(recording, call))),
+    );
+    added.sort_unstable();
+    recording.supposing(recording.rules.clone(), added)
+}
 
-    /// Each event before which one of these syncs has something to save, with a call that it saves.
-    pub(super) fn places_for<'a>(
-        &self,
-        syncs: impl IntoIterator<Item = &'a MissingSync>,
-    ) -> Vec<(Position, Position)> {
-        let mut waiting: Vec<_> = syncs.into_iter().map(|sync| (sync, BTreeMap::new())).collect();
-        let mut places = BTreeMap::new();
-        for (at, step) in self.steps() {
-            for (sync, files) in &mut waiting {
-                if sync.before.covers(step) {
-                    let due = std::mem::take(files).into_iter();
-                    let unsynced = due.filter(|&(_, call)| {
-                        self.change(call).is_some_and(|it| it.durable_at > at)
-                    });
-                    places.extend(unsynced.map(|(file, call)| ((at, file), call)));
-                }
-                if sync.of.covers(step) {
-                    files.insert(self.to_sync_for(at), at);
-                }
+/// Each event before which one of these syncs has something to save, with a call that it saves.
+pub(super) fn places_for<'a>(
+    recording: &CallRecording,
+    syncs: impl IntoIterator<Item = &'a MissingSync>,
+) -> Vec<(Position, Position)> {
+    let mut waiting: Vec<_> = syncs.into_iter().map(|sync| (sync, BTreeMap::new())).collect();
+    let mut places = BTreeMap::new();
+    for (at, step) in steps::steps(recording) {
+        for (sync, files) in &mut waiting {
+            if sync.before.covers(step) {
+                let due = std::mem::take(files).into_iter();
+                let unsynced = due.filter(|&(_, call)| {
+                    recording.change(call).is_some_and(|it| it.durable_at > at)
+                });
+                places.extend(unsynced.map(|(file, call)| ((at, file), call)));
+            }
+            if sync.of.covers(step) {
+                files.insert(to_sync_for(recording, at), at);
             }
         }
-        places.into_iter().map(|((at, _), call)| (at, call)).collect()
     }
+    places.into_iter().map(|((at, _), call)| (at, call)).collect()
 }

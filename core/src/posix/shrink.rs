@@ -4,6 +4,7 @@
 //! one change or answer earlier. It stays with the failure that it began with: an earlier state that
 //! fails for another reason is no simpler form of this one.
 
+use super::cause;
 use super::recording::CallRecording;
 use crate::minimise::{leading_run, minimise};
 use crate::state::{CrashState, Loss, LostCalls, Oracle, ShrinkLimits};
@@ -21,21 +22,19 @@ struct Search<'a, 'b> {
     best: CrashState,
 }
 
-impl CallRecording {
-    /// Searches from `start`, which must show the violation.
-    pub fn shrink(
-        &self,
-        limits: ShrinkLimits<'_>,
-        start: CrashState,
-        oracle: Oracle<'_>,
-    ) -> CrashState {
-        let answers = vec![(start.clone(), true)];
-        let mut search = Search { recording: self, limits, oracle, answers, best: start };
-        loop {
-            let before = search.best.clone();
-            if search.take_steps().is_none() || search.best == before {
-                return search.best;
-            }
+/// Searches from `start`, which must show the violation.
+pub fn shrink(
+    recording: &CallRecording,
+    limits: ShrinkLimits<'_>,
+    start: CrashState,
+    oracle: Oracle<'_>,
+) -> CrashState {
+    let answers = vec![(start.clone(), true)];
+    let mut search = Search { recording: recording, limits, oracle, answers, best: start };
+    loop {
+        let before = search.best.clone();
+        if search.take_steps().is_none() || search.best == before {
+            return search.best;
         }
     }
 }
@@ -64,8 +63,8 @@ impl Search<'_, '_> {
         let Some(&lost) = self.best.lost_calls().keys().next() else { return Some(()) };
         let file = |at| (recording.call(at).volume, recording.call(at).inode);
         let previous = recording.changes.iter().map(|it| it.at).rfind(|&at| at < lost);
-        let is_same_failure =
-            recording.trigger(&self.best) == Some(lost) || previous.map(file) == Some(file(lost));
+        let is_same_failure = cause::trigger(recording, &self.best) == Some(lost)
+            || previous.map(file) == Some(file(lost));
         if is_same_failure && self.limits.may_move_cut && recording.may_cut(lost) {
             self.attempt(lost, &LostCalls::new())?;
         }

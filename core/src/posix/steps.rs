@@ -5,52 +5,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::durability::FileId;
-use super::names::MadeUpNames;
+use super::groups;
+use super::labels::{Labels, Step};
 use super::recording::CallRecording;
-use crate::call::{Action, Call, Caller};
+use crate::call::{Action, Call};
 use crate::history::{History, Op};
 use crate::timeline::{Event, Mark, Position};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Step {
-    /// What is done, as in `rename to` or `the ack of a put`.
-    pub verb: &'static str,
-    /// The volume, and the pattern of the path in it. `None` for an ack, or for any file.
-    pub file: Option<(usize, String)>,
-    pub by: Option<Arc<Caller>>,
-    /// The kind of operation that was last sent. `None` where the timeline cannot tell.
-    pub during: Option<&'static str>,
-}
-
-/// What is known of a recording for the search for causes. It is empty until then.
-#[derive(Default)]
-pub struct Labels {
-    pub(super) made_up: MadeUpNames,
-    steps: HashMap<Position, Arc<Step>>,
-}
-
-impl Step {
-    /// Whether `other` is this step, as far as both are known.
-    pub fn covers(&self, other: &Step) -> bool {
-        self.verb == other.verb
-            && (self.file.is_none() || self.file == other.file)
-            && self.during.zip(other.during).is_none_or(|(ours, theirs)| ours == theirs)
-            && self.by.as_ref().zip(other.by.as_ref()).is_none_or(|(ours, by)| ours.may_be(by))
-    }
-
-    /// The same step, whoever takes it and whenever.
-    pub fn by_anyone(&self) -> Step {
-        Step { by: None, during: None, ..self.clone() }
-    }
-
-    pub fn on_any_file(&self) -> Step {
-        Step { file: None, ..self.clone() }
-    }
-
-    pub fn is_promise(&self) -> bool {
-        self.file.is_none()
-    }
-}
 
 fn ack_of(op: &Op) -> &'static str {
     match op.writes.values().any(Option::is_some) {
@@ -101,73 +61,75 @@ impl WriteStyles {
     }
 }
 
-impl CallRecording {
-    /// The same recording with its steps. `other` is one of the same scenario with another seed.
-    pub(crate) fn labelled(&self, history: &History, other: Option<&CallRecording>) -> Self {
-        let made_up = other.map(|other| MadeUpNames::of(self, other)).unwrap_or_default();
-        let mut labelled = self.clone();
-        labelled.labels = Arc::new(Labels { made_up, steps: HashMap::new() });
-        let steps = labelled.list_steps(history);
-        Arc::get_mut(&mut labelled.labels).expect("it is not shared yet").steps = steps;
-        labelled
-    }
+/// The same recording with its steps. `other` is one of the same scenario with another seed.
+pub(crate) fn labelled(
+    recording: &CallRecording,
+    history: &History,
+    other: Option<&CallRecording>,
+) -> CallRecording {
+    let made_up = other.map(|other| super::names::made_up(recording, other)).unwrap_or_default();
+    let mut labelled = recording.clone();
+    labelled.labels = Arc::new(Labels { made_up, steps: HashMap::new() });
+    let steps = list_steps(&labelled, history);
+    Arc::get_mut(&mut labelled.labels).expect("it is not shared yet").steps = steps;
+    labelled
+}
 
-    fn list_steps(&self, history: &History) -> HashMap<Position, Arc<Step>> {
-        let is_one_by_one = history.ops.windows(2).all(|two| two[0].client == two[1].client);
-        let mut during = (is_one_by_one && !history.reported_by_guest).then_some("the start");
-        let (mut styles, mut shared) = (WriteStyles::of(self), HashSet::<Arc<Step>>::new());
-        let promise = |verb| Step { verb, file: None, by: None, during: None };
-        let steps = self.events().filter_map(|(at, event)| {
-            let step = match event {
-                Event::Try { op } => {
-                    let writes = !history.ops.get(*op)?.writes.is_empty();
-                    during = during.and(Some(if writes { "a write" } else { "a checkpoint" }));
-                    return None;
-                }
-                Event::Call(call) => Step {
-                    verb: styles.verb(call)?,
-                    file: Some((call.volume, self.path_pattern(call))),
-                    by: call.caller.clone(),
-                    during: during.filter(|_| history.file_rule.is_none()),
-                },
-                Event::Ack { .. } if history.file_rule.is_some() => promise("the command's exit"),
-                Event::Ack { op } => promise(history.ops.get(*op).map_or("an ack", ack_of)),
-                Event::Mark(Mark::PromiseStarts) => promise("the start of the promise"),
-                _ => return None,
-            };
-            let step = shared.get(&step).cloned().unwrap_or_else(|| Arc::new(step));
-            shared.insert(step.clone());
-            Some((at, step))
-        });
-        steps.collect()
-    }
-
-    pub(crate) fn step(&self, at: Position) -> Option<&Step> {
-        self.labels.steps.get(&at).map(|step| &**step)
-    }
-
-    pub(super) fn steps(&self) -> impl Iterator<Item = (Position, &Step)> {
-        self.events().filter_map(|(at, _)| Some((at, self.step(at)?)))
-    }
-
-    /// The pairs of a step and a later one before which it has not become durable, of those
-    /// that `is_wanted`. Each is given once.
-    pub(crate) fn unsynced_pairs(
-        &self,
-        is_wanted: impl Fn(&Step) -> bool,
-        is_wanted_before: impl Fn(&Step) -> bool,
-    ) -> Vec<(&Step, Step)> {
-        let (mut at_risk, mut pairs) = (HashMap::<&Step, Position>::new(), HashSet::new());
-        for (at, step) in self.steps() {
-            if is_wanted_before(step) {
-                at_risk.retain(|_, durable_at| *durable_at > at);
-                pairs.extend(at_risk.keys().map(|&unsynced| (unsynced, step)));
+fn list_steps(recording: &CallRecording, history: &History) -> HashMap<Position, Arc<Step>> {
+    let is_one_by_one = history.ops.windows(2).all(|two| two[0].client == two[1].client);
+    let mut during = (is_one_by_one && !history.reported_by_guest).then_some("the start");
+    let (mut styles, mut shared) = (WriteStyles::of(recording), HashSet::<Arc<Step>>::new());
+    let promise = |verb| Step { verb, file: None, by: None, during: None };
+    let steps = recording.events().filter_map(|(at, event)| {
+        let step = match event {
+            Event::Try { op } => {
+                let writes = !history.ops.get(*op)?.writes.is_empty();
+                during = during.and(Some(if writes { "a write" } else { "a checkpoint" }));
+                return None;
             }
-            if let Some(change) = self.change(at).filter(|_| is_wanted(step)) {
-                let durable_at = at_risk.entry(step).or_default();
-                *durable_at = change.durable_at.max(*durable_at);
-            }
+            Event::Call(call) => Step {
+                verb: styles.verb(call)?,
+                file: Some((call.volume, groups::path_pattern(recording, call))),
+                by: call.caller.clone(),
+                during: during.filter(|_| history.file_rule.is_none()),
+            },
+            Event::Ack { .. } if history.file_rule.is_some() => promise("the command's exit"),
+            Event::Ack { op } => promise(history.ops.get(*op).map_or("an ack", ack_of)),
+            Event::Mark(Mark::PromiseStarts) => promise("the start of the promise"),
+            _ => return None,
+        };
+        let step = shared.get(&step).cloned().unwrap_or_else(|| Arc::new(step));
+        shared.insert(step.clone());
+        Some((at, step))
+    });
+    steps.collect()
+}
+
+pub(crate) fn step(recording: &CallRecording, at: Position) -> Option<&Step> {
+    recording.labels.steps.get(&at).map(|step| &**step)
+}
+
+pub(super) fn steps(recording: &CallRecording) -> impl Iterator<Item = (Position, &Step)> {
+    recording.events().filter_map(|(at, _)| Some((at, step(recording, at)?)))
+}
+
+/// The pairs of a step and a later one before which it has not become durable, of those
+/// that `is_wanted`. Each is given once.
+pub(crate) fn unsynced_pairs(
+    recording: &CallRecording,
+    is_wanted: impl Fn(&Step) -> bool,
+    is_wanted_before: impl Fn(&Step) -> bool,
+) -> Vec<(&Step, Step)> {
+    let (mut at_risk, mut pairs) = (HashMap::<&Step, Position>::new(), HashSet::new());
+    for (at, step) in steps(recording) {
+        if is_wanted_before(step) {
+            at_risk.retain(|_, durable_at| *durable_at > at);
+            pairs.extend(at_risk.keys().map(|&unsynced| (unsynced, step)));
         }
-        pairs.into_iter().map(|(unsynced, before)| (unsynced, before.by_anyone())).collect()
+        if let Some(change) = recording.change(at).filter(|_| is_wanted(step)) {
+            let durable_at = at_risk.entry(step).or_default();
+            *durable_at = change.durable_at.max(*durable_at);
+        }
     }
+    pairs.into_iter().map(|(unsynced, before)| (unsynced, before.by_anyone())).collect()
 }

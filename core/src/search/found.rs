@@ -7,7 +7,7 @@ use super::{CauseSearch, calls_of, has_early_read};
 use crate::call::Caller;
 use crate::case::FailingCase;
 use crate::cause::{CauseKind, Diagnosis, Site};
-use crate::posix::{CallRecording, FixResult, Flaw, ForcedSync, MissingSync, Step, Story};
+use crate::posix::{CallRecording, FixResult, Flaw, ForcedSync, MissingSync, Step, Story, steps};
 use crate::text::one_line;
 
 /// A finding lists this many of the sites at which no state has failed.
@@ -152,8 +152,9 @@ impl FoundCause {
         let own_recording = calls_of(&self.least.case);
         for recording in recordings.iter().chain([own_recording]).filter(|_| !self.syncs.is_empty())
         {
-            let of_files = recording.unsynced_pairs(has_file, |_| true);
-            let of_commits = recording.unsynced_pairs(|_| commits.clone().count() > 0, is_commit);
+            let of_files = steps::unsynced_pairs(recording, has_file, |_| true);
+            let of_commits =
+                steps::unsynced_pairs(recording, |_| commits.clone().count() > 0, is_commit);
             let pairs = of_files.into_iter().chain(of_commits);
             others.extend(pairs.map(|(step, before)| site(step, Some(&before), false)));
         }

@@ -20,7 +20,10 @@ use crate::case::{CrashCase, FailingCase, Phase};
 use crate::cause::{Cause, CauseKind, Diagnosis, Needs};
 use crate::judge::Violation;
 use crate::model::Recording;
-use crate::posix::{CallPlan, CallRecording, FixResult, Flaw, MissingSync, Story};
+use crate::posix::{
+    CallPlan, CallRecording, FixResult, Flaw, MissingSync, Story, cause, failures, forced, groups,
+    repair, shrink, steps,
+};
 use crate::seed::Seed;
 use crate::state::{CrashState, PlanRequest, ShrinkLimits};
 use crate::timeline::Position;
@@ -112,7 +115,7 @@ impl CauseSearch<'_> {
         for FailingCase { case, .. } in &mut examples {
             let place = *places.entry(Arc::as_ptr(calls_of(case))).or_insert_with(|| {
                 let other = self.other_recording.and_then(Recording::as_posix).map(|it| &**it);
-                recordings.push(Arc::new(calls_of(case).labelled(&case.history, other)));
+                recordings.push(Arc::new(steps::labelled(calls_of(case), &case.history, other)));
                 recordings.len() - 1
             });
             case.recording = Recording::Posix(recordings[place].clone());
@@ -128,7 +131,7 @@ impl CauseSearch<'_> {
 
 /// Whether a shrunk state fails only because a read came before a sync.
 fn has_early_read(case: &CrashCase) -> bool {
-    calls_of(case).trigger(&case.state).is_some_and(|at| case.is_early_read(at))
+    cause::trigger(calls_of(case), &case.state).is_some_and(|at| case.is_early_read(at))
 }
 
 fn calls_of(case: &CrashCase) -> &Arc<CallRecording> {
@@ -188,7 +191,7 @@ impl Search<'_, '_> {
             (calls_of(&example.case), example.clone(), Vec::new());
         loop {
             let state = failing.case.state.clone();
-            let mended = Arc::new(calls.with_syncs(self.syncs()));
+            let mended = Arc::new(repair::with_syncs(calls, self.syncs()));
             let left = mended.risks(state.cut).losing(state.lost_calls());
             match self.check(&failing.case.with_state(left.clone()))? {
                 Some(still) => failing = still,
@@ -215,7 +218,7 @@ impl Search<'_, '_> {
     fn causes_that_mend(&mut self, case: &CrashCase) -> Option<Vec<usize>> {
         let (calls, state, mut involved) = (calls_of(case), &case.state, Vec::new());
         for index in 0..self.causes.len() {
-            let mended = calls.with_syncs(&self.causes[index].syncs);
+            let mended = repair::with_syncs(calls, &self.causes[index].syncs);
             let left = mended.risks(state.cut).losing(state.lost_calls());
             if left != *state {
                 if self.check(&case.with_state(left))?.is_none() {
@@ -241,7 +244,8 @@ impl Search<'_, '_> {
         if index == self.causes.len() {
             let (kind, state) = (suspect.kind, &least.case.state);
             let experiment = &mut variations_of(self.experiment, &least.case);
-            let needs = mended.needs((state, suspect.flaw), given.is_fault_blamed, experiment)?;
+            let needs =
+                cause::needs(mended, (state, suspect.flaw), given.is_fault_blamed, experiment)?;
             let cause = Cause { kind, proven: suspect.path.is_some(), path: suspect.path.clone() };
             let needs = Some(needs).filter(|&it| kind != CauseKind::Unknown || it != Needs::Fault);
             self.causes.push(FoundCause {
@@ -263,7 +267,7 @@ impl Search<'_, '_> {
         let cause = &mut self.causes[index];
         match suspect.sync.as_ref().zip(suspect.flaw.culprit()) {
             Some((sync, at)) => {
-                cause.forced_syncs.extend(mended.forced_sync(at));
+                cause.forced_syncs.extend(forced::forced_sync(mended, at));
                 cause.syncs.push(if cause.is_of_any_file {
                     sync.for_any_file()
                 } else {
@@ -279,21 +283,24 @@ impl Search<'_, '_> {
     /// The flaw that a shrunk state shows.
     fn suspect_in(&mut self, mended: &Arc<CallRecording>, least: &FailingCase) -> Option<Suspect> {
         let (given, state) = (self.given, &least.case.state);
-        let flaws = mended.flaws(
+        let flaws = cause::flaws(
+            mended,
             state,
             given.is_fault_blamed,
             &mut variations_of(self.experiment, &least.case),
         )?;
         let (flaw, sync) = self.choose_flaw(mended, &least.case, flaws)?;
         let story = given.story(&least.case);
-        let family_of = |at| story.path(mended.call(at).volume, &mended.family(mended.call(at)));
+        let family_of =
+            |at| story.path(mended.call(at).volume, &groups::family(mended, mended.call(at)));
         Some(Suspect {
             flaw,
-            kind: mended.kind_of(flaw),
-            step: flaw.culprit().and_then(|at| mended.step(at).cloned()),
+            kind: cause::kind_of(mended, flaw),
+            step: flaw.culprit().and_then(|at| steps::step(mended, at).cloned()),
             file: flaw.culprit().map_or_else(|| least.violation.kind.to_string(), family_of),
             path: story.blamed_path(flaw),
-            commit: mended.commit_of(flaw, state).map(|at| format!("before {}", family_of(at))),
+            commit: repair::commit_of(mended, flaw, state)
+                .map(|at| format!("before {}", family_of(at))),
             sync,
         })
     }
@@ -302,7 +309,8 @@ impl Search<'_, '_> {
     /// another bug that shows earlier must not take the place of the one that the failure shows.
     fn shrink(&mut self, mended: &CallRecording, mut failing: FailingCase) -> Option<FailingCase> {
         let state = failing.case.state.clone();
-        let mut floor = mended.last_sound_cut(state.cut).filter(|&cut| mended.may_cut(cut));
+        let mut floor =
+            failures::last_sound_cut(mended, state.cut).filter(|&cut| mended.may_cut(cut));
         if let Some(cut) = floor {
             let earlier = failing.case.with_state(mended.risks(cut).losing(state.lost_calls()));
             if let Some(earlier) = self.check(&earlier)? {
@@ -310,7 +318,7 @@ impl Search<'_, '_> {
             }
         }
         let least = self.shrink_after(floor, mended, failing)?;
-        for state in mended.alike_before_failure(&least.case.state) {
+        for state in failures::alike_before_failure(mended, &least.case.state) {
             if let Some(earlier) = self.check(&least.case.with_state(state))? {
                 return self.shrink_after(None, mended, earlier);
             }
@@ -329,7 +337,7 @@ impl Search<'_, '_> {
         // too, but for another cause.
         let must_lose_ack = start.case.loses_ack(&start.violation);
         let (case, mut failing, mut is_spent) = (start.case.clone(), vec![start], false);
-        let least = mended.shrink(limits, case.state.clone(), &mut |state| {
+        let least = shrink::shrink(mended, limits, case.state.clone(), &mut |state| {
             if Some(state.cut) <= floor {
                 return Some(false);
             }
@@ -353,7 +361,7 @@ impl Search<'_, '_> {
         for &flaw in &flaws {
             let Flaw::Unsynced(lost) = flaw else { continue };
             let is_new = |sync: &MissingSync| suspects.iter().all(|(_, known)| known != sync);
-            let sync = mended.missing_sync(lost, &least.state).filter(is_new);
+            let sync = repair::missing_sync(mended, lost, &least.state).filter(is_new);
             suspects.extend(sync.map(|sync| (flaw, sync)));
             if suspects.len() == SUSPECTS_MAX {
                 break;
@@ -361,8 +369,11 @@ impl Search<'_, '_> {
         }
         let (mut best, is_only) = ((0, flaws[0], None), suspects.len() == 1);
         for (flaw, sync) in suspects {
-            let tried =
-                if is_only { None } else { Some(self.trial(least, mended.with_syncs([&sync]))?) };
+            let tried = if is_only {
+                None
+            } else {
+                Some(self.trial(least, repair::with_syncs(mended, [&sync]))?)
+            };
             match tried {
                 Some(Err((passed, _))) if passed < best.0 => {}
                 Some(Err((passed, _))) => best = (passed + 1, flaw, Some(sync)),
@@ -384,7 +395,7 @@ impl Search<'_, '_> {
                 return (!tried.is_empty()).then_some(FixResult::Safe { states: passed });
             };
             let (case, known) = (case.clone(), self.syncs().count());
-            match self.trial(&case, calls_of(&case).with_syncs(self.syncs()))? {
+            match self.trial(&case, repair::with_syncs(calls_of(&case), self.syncs()))? {
                 Ok(states) => {
                     passed += states;
                     tried.push(case);

@@ -16,6 +16,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::arch::FILE_CALLS;
+
 /// The size of a slot of the stack.
 pub const WORD_BYTES: usize = 8;
 
@@ -33,26 +35,6 @@ const LOOK_TIMEOUT: Duration = Duration::from_secs(1);
 /// A request can arrive before its thread has gone to sleep. These are the pauses that it is given.
 const PAUSE: Duration = Duration::from_micros(20);
 const PAUSES_MAX: usize = 500;
-
-/// The system calls that change files. A thread in any other has moved on since its request.
-#[rustfmt::skip]
-const FILE_CALLS: &[libc::c_long] = {
-    use libc::*;
-    &[
-        SYS_open, SYS_openat, SYS_openat2, SYS_creat, SYS_mknod, SYS_mknodat, SYS_bind, SYS_close,
-        SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev, SYS_pwritev2, SYS_io_submit,
-        SYS_sendfile, SYS_splice, SYS_copy_file_range, SYS_ioctl,
-        SYS_truncate, SYS_ftruncate, SYS_fallocate,
-        SYS_fsync, SYS_fdatasync, SYS_msync, SYS_sync_file_range, SYS_sync, SYS_syncfs,
-        SYS_rename, SYS_renameat, SYS_renameat2, SYS_link, SYS_linkat, SYS_symlink, SYS_symlinkat,
-        SYS_unlink, SYS_unlinkat, SYS_mkdir, SYS_mkdirat, SYS_rmdir,
-        SYS_chmod, SYS_fchmod, SYS_fchmodat, SYS_fchmodat2,
-        SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat,
-        SYS_utime, SYS_utimes, SYS_futimesat, SYS_utimensat,
-        SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr,
-        SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
-    ]
-};
 
 /// What can be seen of a blocked thread.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -7,7 +7,8 @@ use libc::{
     BPF_ABS, BPF_JA, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter,
 };
 
-const AUDIT_ARCH_X86_64: u32 = 0xC000_003E;
+use crate::arch::AUDIT_ARCH;
+
 /// Offsets in the kernel's `seccomp_data`.
 const NUMBER_AT: u32 = 0;
 const ARCH_AT: u32 = 4;
@@ -27,13 +28,13 @@ pub enum Action {
 /// Rules for system calls. A call that no rule names runs as usual.
 #[derive(Default)]
 pub struct Filter {
-    x86_64: Vec<sock_filter>,
+    native: Vec<sock_filter>,
     i386: Vec<sock_filter>,
 }
 
 impl Filter {
     pub fn on(mut self, calls: &[c_long], action: Action) -> Filter {
-        self.x86_64.extend(calls.iter().flat_map(|&call| [unless(call, 1), action.step()]));
+        self.native.extend(calls.iter().flat_map(|&call| [unless(call, 1), action.step()]));
         self
     }
 
@@ -55,13 +56,13 @@ impl Filter {
 
     fn on_test(mut self, call: c_long, argument: u32, test: sock_filter, action: Action) -> Filter {
         let argument = load(ARGUMENTS_AT + 8 * argument);
-        self.x86_64.extend([unless(call, 4), argument, test, action.step(), allow()]);
+        self.native.extend([unless(call, 4), argument, test, action.step(), allow()]);
         self
     }
 
     pub fn holds_calls(&self) -> bool {
         let hold = Action::Hold.step();
-        self.x86_64.iter().any(|step| (step.code, step.k) == (hold.code, hold.k))
+        self.native.iter().any(|step| (step.code, step.k) == (hold.code, hold.k))
     }
 
     /// Puts this thread under the filter. Returns where its held calls arrive, if it holds any.
@@ -90,9 +91,9 @@ impl Filter {
 
     fn steps(&self) -> Vec<sock_filter> {
         let whole = |rules: &[sock_filter]| [&[load(NUMBER_AT)], rules, &[allow()]].concat();
-        let (i386, x86_64) = (whole(&self.i386), whole(&self.x86_64));
+        let (i386, native) = (whole(&self.i386), whole(&self.native));
         let skip_i386 = step(BPF_JMP | BPF_JA, i386.len() as u32, 0, 0);
-        [vec![load(ARCH_AT), unless(AUDIT_ARCH_X86_64.into(), 1), skip_i386], i386, x86_64].concat()
+        [vec![load(ARCH_AT), unless(AUDIT_ARCH.into(), 1), skip_i386], i386, native].concat()
     }
 }
 

@@ -6,6 +6,7 @@
 //! the controller replaces the machine.
 
 mod account;
+mod arch;
 mod background;
 mod btrfs;
 pub mod caller;

@@ -5,16 +5,13 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use anyhow::{Context, Result};
-use libc::c_long;
 use rustix::fs::{XattrFlags, fsetxattr, fstatfs, syncfs};
 use rustix::io::Errno;
 
+use crate::arch::{I386_SYNC, I386_SYNCFS};
 use crate::filter::{Action, Filter};
 use crate::intercept::HeldCall;
 use crate::protocol::{Mount, SYNC_ATTRIBUTE};
-
-const I386_SYNC: c_long = 36;
-const I386_SYNCFS: c_long = 344;
 
 /// The posix volumes of the current session, if it is recorded. Any thread may use them.
 #[derive(Clone, Default)]

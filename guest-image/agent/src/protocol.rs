@@ -85,7 +85,7 @@ impl Setup {
     }
 }
 
-/// Ties a reply to its request. The id of a `Spawn` also names the process.
+/// Matches a reply with its request. The id of a `Spawn` also names the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CallId(pub u64);
 

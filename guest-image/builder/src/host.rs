@@ -117,3 +117,22 @@ pub fn is_private(path: &Path) -> bool {
     let is_own = |folder: &Path| own.iter().flatten().any(|it| it.starts_with(folder));
     lacks(path, 0o004) || path.ancestors().skip(1).any(|it| !is_own(it) && lacks(it, 0o001))
 }
+
+/// Whether a release or a module name is safe as one part of a path.
+pub fn is_word(word: &str) -> bool {
+    word.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-+~".contains(letter))
+}
+
+/// Whether `name` is `stem`, alone or with a version such as `3.13t`.
+pub fn is_versioned(name: &str, stem: &str) -> bool {
+    name.strip_prefix(stem).is_some_and(|version| {
+        version.is_empty()
+            || version.starts_with(|first: char| first.is_ascii_digit()) && !version.contains('-')
+    })
+}
+
+/// Whether a folder is a virtual environment of Python's.
+pub fn is_venv(dir: &Path) -> bool {
+    dir.join("pyvenv.cfg").is_file()
+}

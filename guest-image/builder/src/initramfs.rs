@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use cpio::newc::{self, Builder, ModeFileType};
 
+use crate::arch::NAME;
 use crate::cache::Cache;
 use crate::host::{self, name_of};
 use crate::kernel::Kernel;
@@ -58,7 +59,7 @@ fn plan(init: &Path, modules: &[PathBuf], inputs: &mut Inputs) -> Result<Tree> {
     let mut linker = Linker::shared(inputs);
     ensure!(
         linker.search.object(init)?.is_some(),
-        "the guest's init {} is not an x86-64 program",
+        "the guest's init {} is not an {NAME} program",
         init.display()
     );
     let missing = linker.link(&Place { host: init.into(), guest }, &mut tree, inputs)?;

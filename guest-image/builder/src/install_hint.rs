@@ -2,9 +2,9 @@
 
 use std::fs;
 
+use crate::arch::{FIRMWARE, QEMU};
+
 const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
-const QEMU: &str = "qemu-system-x86_64";
-const FIRMWARE: &str = "qboot.rom";
 /// The releases of Debian and Ubuntu whose QEMU is older than 7.2.
 const OLD_QEMU_RELEASES: [&str; 3] = ["bullseye", "focal", "jammy"];
 const OTHER_QEMU: &str = "build QEMU 7.2 or later from source, or use a container or another host";

@@ -3,6 +3,7 @@
 //! Nothing here needs root. Everything is kept in a [`Cache`], and is built again when one of the
 //! host files it was made from changes.
 
+pub mod arch;
 mod cache;
 mod compression;
 mod host;

@@ -13,7 +13,7 @@ use std::{io, process, thread};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::engine::Engine;
+use crate::engine::{Engine, background};
 use crate::error::{self, Code, Error, Result, log};
 use crate::io::Disk;
 use crate::wire;
@@ -46,8 +46,8 @@ pub fn serve(disk: Arc<Disk>, address: SocketAddr) -> Result<Infallible> {
 
 fn run_background(engine: &Engine) {
     loop {
-        engine.await_background_work();
-        if let Err(error) = engine.background_round() {
+        background::await_work(engine);
+        if let Err(error) = background::round(engine) {
             error::report(&error);
         }
     }

@@ -1,5 +1,6 @@
 //! Where programs run: QEMU guests and sandboxes, and the live volumes that record what they write.
 
+mod arch;
 pub mod callers;
 pub mod disk;
 mod machine;

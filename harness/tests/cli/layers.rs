@@ -4,8 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const HARNESS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
-const CORE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../core/src");
+/// The folder of each crate, from that of this one.
+const CRATES: [&str; 9] = [
+    ".",
+    "config",
+    "machine",
+    "scenario",
+    "engine",
+    "results",
+    "../core",
+    "../guest-image/builder",
+    "../guest-image/agent",
+];
+
+fn source_folder(of: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(of).join("src")
+}
 
 /// Each source file below `path` with its code, less comments and tests.
 fn sources(path: &Path) -> Vec<(PathBuf, String)> {
@@ -50,25 +64,27 @@ fn in_circles(mut uses: BTreeMap<&str, BTreeSet<&str>>) -> Vec<String> {
     uses.into_keys().map(str::to_owned).collect()
 }
 
+/// Methods need no import, so a type that has them everywhere would hide circles.
 #[test]
-fn a_module_uses_only_those_that_are_listed_before_it() {
-    let lib = fs::read_to_string(Path::new(HARNESS).join("lib.rs")).unwrap();
-    let layers: Vec<&str> =
-        lib.lines().filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';')).collect();
-    let (mut imports, rank) = (0, |name: &str| layers.iter().position(|layer| *layer == name));
-    for (file, code) in sources(Path::new(HARNESS)) {
-        let Some(own) = rank(part_of(&file, Path::new(HARNESS))) else { continue };
-        for used in names_after("crate::", &code) {
-            assert!(rank(used) <= Some(own), "{} uses the later module {used}", file.display());
-            imports += 1;
+fn no_type_has_methods_in_more_than_two_files() {
+    for folder in CRATES {
+        let mut files: BTreeMap<String, BTreeSet<PathBuf>> = BTreeMap::new();
+        for (file, code) in sources(&source_folder(folder)) {
+            let heads =
+                code.lines().filter(|line| line.starts_with("impl") && !line.contains(" for "));
+            for name in heads.filter_map(|head| head.rsplit(' ').nth(1)?.split('<').next()) {
+                files.entry(name.to_owned()).or_default().insert(file.clone());
+            }
         }
+        assert!(!files.is_empty(), "{folder}");
+        files.retain(|_, files| files.len() > 2);
+        assert_eq!(files, BTreeMap::new());
     }
-    assert!(imports > 100, "only {imports} imports were seen");
 }
 
 #[test]
 fn no_folder_has_a_circle_of_imports() {
-    let all = [sources(Path::new(HARNESS)), sources(Path::new(CORE))].concat();
+    let all = CRATES.map(|it| sources(&source_folder(it))).concat();
     for folder in all.iter().map(|(file, _)| file.parent().unwrap()).collect::<BTreeSet<_>>() {
         let is_top = folder.ends_with("src");
         let mut uses: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
@@ -86,7 +102,7 @@ fn no_folder_has_a_circle_of_imports() {
 
 #[test]
 fn the_core_has_no_files_sockets_threads_or_clock() {
-    let core = sources(Path::new(CORE));
+    let core = sources(&source_folder("../core"));
     assert!(core.len() > 20);
     for (file, code) in core {
         for banned in ["fs", "net", "os", "process", "thread", "env"] {

@@ -14,7 +14,6 @@ use crashfarm_results::stored::StoredFinding;
 use crashfarm_results::{Attachments, RunEntry, Summary, report};
 use crashfarm_scenario::RunOutcome;
 use insta::assert_snapshot;
-use quick_junit::Report;
 
 use crate::released::{export, fixture, merge_night};
 use crate::sandbox::Sandbox;
@@ -108,7 +107,7 @@ fn the_help_names_each_command() {
 #[test]
 fn markup_and_control_characters_stay_text_in_junit() {
     let text = "</error>]]>&\"'\x1b[2J\0\t\u{ffff}é";
-    let spelt = r#"</error>]]>&"'\u{1b}[2J\u{0}\u{9}\u{ffff}é"#;
+    let spelt = "</error>]]>&\"'\\u{1b}[2J\\u{0}\t\\u{ffff}é";
     let mut summary = night();
     summary.scenarios.retain(|entry| entry.name == "inconclusive");
     summary.scenarios[0].name = text.to_owned();
@@ -116,7 +115,15 @@ fn markup_and_control_characters_stay_text_in_junit() {
     summary.scenarios[0].seconds.total = -1.0;
     summary.gaps = vec!["two\nlines".to_owned()];
     let (_, xml) = render(&summary);
-    assert_eq!(Report::deserialize_from_str(&xml).unwrap().test_suites[0].name.as_str(), spelt);
+    assert_eq!(
+        roxmltree::Document::parse(&xml)
+            .unwrap()
+            .descendants()
+            .find(|it| it.has_tag_name("testsuite"))
+            .unwrap()
+            .attribute("name"),
+        Some(spelt)
+    );
     assert_snapshot!("control-characters-junit", xml);
 }
 

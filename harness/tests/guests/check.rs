@@ -160,7 +160,7 @@ fn odd_names_are_judged_as_any_other() {
     // Two names that are not text must not pass for one.
     for (name, shown) in [("$4", r"\xfe empty"), ("$5", r"\xff empty")] {
         let ran = watched.check(&[], &format!(r#"{names}; echo new > "{name}""#));
-        assert!(!ran.exits(1).says(shown).said.contains("beside it"), "a twin is no backup");
+        assert!(!ran.exits(1).says(shown).said.contains("beside it"), "an equal file is no backup");
     }
 }
 

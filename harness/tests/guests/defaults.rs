@@ -1,4 +1,4 @@
-//! Common bugs are caught by scenarios that do not aim at them, and a slip is not blamed on the target.
+//! Common bugs are caught by scenarios that do not aim at them, and a mistake is not blamed on the target.
 
 use serde_json::Value;
 

@@ -165,8 +165,8 @@ fn a_file_that_is_whole_under_any_name_is_not_lost() {
     let aside = |rule| command(rule, "a=old", "a=new").midway("backup=old");
     assert_eq!([NoLoss, Atomic].map(aside), ["safe", "a missing"]);
     // Another file with the same content is no backup, and one backup is not two.
-    let twins = command(NoLoss, "a=old b=old", "a=new b=new");
-    assert_eq!(["b=old", "backup=old"].map(|it| twins.midway(it)), ["a missing", "b missing"]);
+    let equal = command(NoLoss, "a=old b=old", "a=new b=new");
+    assert_eq!(["b=old", "backup=old"].map(|it| equal.midway(it)), ["a missing", "b missing"]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use rand_chacha::ChaCha8Rng;
 use super::plan;
 use super::program::{FILE, Program};
 use super::random::trials;
+use crate::posix::build;
 use crate::{
     Action, Call, CrashState, Entry, Event, Inode, Loss, LostCalls, Mark, Position, Survivors,
     SyncScope,
@@ -87,7 +88,10 @@ fn each_kind_of_impossible_state_is_refused() {
         losing(0, Loss::Blocks(Vec::new())),
         losing(0, Loss::Blocks(vec![2..3, 0..1])),
     ] {
-        assert!(recording.check(&state).is_err() && recording.trees(&state).is_err(), "{state:?}");
+        assert!(
+            recording.check(&state).is_err() && build::trees(&recording, &state).is_err(),
+            "{state:?}"
+        );
     }
 }
 
@@ -127,7 +131,11 @@ fn a_damaged_timeline_is_refused_or_can_be_used() {
         };
         let smaller = recording.without_untouched(None);
         for state in plan(&recording, 6, &mut rng) {
-            let trees = [recording.trees(&state).unwrap(), smaller.trees(&state).unwrap()].concat();
+            let trees = [
+                build::trees(&recording, &state).unwrap(),
+                build::trees(&smaller, &state).unwrap(),
+            ]
+            .concat();
             assert!(trees.iter().all(|tree| tree.walk().nth(100).is_none()), "seed {seed}");
         }
         used += 1;

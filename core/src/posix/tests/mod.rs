@@ -20,6 +20,7 @@ use oracle::Listing;
 use rand_chacha::ChaCha8Rng;
 
 use super::{CallPlan, CallRecording, Tree};
+use crate::posix::build;
 use crate::{CrashState, PlanRequest, UnflushedPolicy};
 
 fn listing(tree: &Tree) -> Listing {
@@ -31,7 +32,7 @@ fn listing(tree: &Tree) -> Listing {
 }
 
 fn listings(recording: &CallRecording, state: &CrashState) -> Vec<Listing> {
-    recording.trees(state).unwrap().iter().map(listing).collect()
+    build::trees(recording, state).unwrap().iter().map(listing).collect()
 }
 
 fn plan(recording: &Arc<CallRecording>, count: usize, rng: &mut ChaCha8Rng) -> CallPlan {

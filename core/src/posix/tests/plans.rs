@@ -9,7 +9,7 @@ use super::oracle::{Keeping, Listing};
 use super::program::Program;
 use super::random::{self, DATA_STEPS, NAME_STEPS, SYNC_STEPS, trials};
 use super::{listings, plan};
-use crate::posix::{CallPlan, Tree, VolumeRules};
+use crate::posix::{CallPlan, Tree, VolumeRules, build};
 use crate::{Action, CrashState, Event, Loss, PlanRequest, Position, Seed, UnflushedPolicy};
 
 fn acks_before(program: &Program, cut: Position) -> usize {
@@ -32,8 +32,9 @@ fn planned_states_are_legal_distinct_and_of_the_allowed_treatments() {
                 assert!(allowed.contains(&treatment), "seed {seed}: {state:?}");
                 *treatments.entry(treatment).or_default() += 1;
             }
-            let files =
-                Vec::from_iter(recording.trees(&state).unwrap().iter().map(Tree::fingerprint));
+            let files = Vec::from_iter(
+                build::trees(&recording, &state).unwrap().iter().map(Tree::fingerprint),
+            );
             let acks = acks_before(&program, state.cut);
             assert!(acks_by_files.insert(files, acks) < Some(acks), "seed {seed}: {state:?}");
         }

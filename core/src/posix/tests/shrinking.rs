@@ -6,6 +6,7 @@ use rand::seq::IteratorRandom;
 use super::oracle::Listing;
 use super::random::trials;
 use super::{listings, plan};
+use crate::posix::shrink;
 use crate::{CrashState, ShrinkLimits, UnflushedPolicy};
 
 const LIMITS: ShrinkLimits = ShrinkLimits { may_move_cut: true, treatments: &UnflushedPolicy::ALL };
@@ -24,7 +25,7 @@ fn a_shrunk_state_is_legal_and_needs_each_of_its_losses() {
             volumes.all(|(found, bad)| paths.iter().all(|&path| found.get(path) == bad.get(path)))
         };
         let limits = ShrinkLimits { may_move_cut: rng.random(), ..LIMITS };
-        let shrunk = recording.shrink(limits, start.clone(), &mut |state| {
+        let shrunk = shrink::shrink(&recording, limits, start.clone(), &mut |state| {
             program.assert_allows(&recording, state, seed);
             assert!(limits.may_move_cut || state.cut == start.cut, "seed {seed}");
             Some(shows(state))
@@ -56,7 +57,7 @@ fn a_search_that_runs_out_of_time_returns_a_state_that_showed_the_violation() {
         let recording = program.recording();
         let mut shown = vec![recording.risks(program.end()).losing_all(|_| true)];
         let mut answers = [false, true, false].into_iter().take(rng.random_range(0..=3));
-        let shrunk = recording.shrink(LIMITS, shown[0].clone(), &mut |state| {
+        let shrunk = shrink::shrink(&recording, LIMITS, shown[0].clone(), &mut |state| {
             answers.next().inspect(|&shows| shown.extend(shows.then(|| state.clone())))
         });
         // An earlier cut counts only once a kill there has been seen to pass.

@@ -6,6 +6,7 @@ use rand_chacha::ChaCha8Rng;
 use super::oracle::Keeping;
 use super::random::trials;
 use super::{listings, plan};
+use crate::posix::build;
 use crate::{CrashState, Loss, LostCalls, Position};
 
 fn random_loss(rng: &mut ChaCha8Rng) -> Loss {
@@ -59,7 +60,7 @@ fn whatever_passes_the_check_is_legal() {
                 program.assert_allows(&recording, &state, seed);
                 passed += 1;
             } else {
-                assert!(recording.trees(&state).is_err());
+                assert!(build::trees(&recording, &state).is_err());
                 refused += 1;
             }
         }

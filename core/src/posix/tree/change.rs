@@ -2,13 +2,20 @@
 
 use std::sync::Arc;
 
-use super::Tree;
+use anyhow::Result;
+
 use super::node::{Body, Node, TYPE_BITS};
-use crate::call::{Action, Entry, Inode};
+use super::{Tree, check};
+use crate::call::{Action, Call, Entry, Inode};
 use crate::payloads::Source;
 use crate::posix::content::Content;
 
 impl Tree {
+    /// Applies a call, unless no filesystem would have accepted it.
+    pub fn apply(&mut self, call: &Call) -> Result<()> {
+        check::check(self, call).map(|()| self.change(call.inode, &call.action, call.unix_nanos))
+    }
+
     /// Does what a call did, whatever became of the calls before it.
     pub(in crate::posix) fn change(&mut self, inode: Inode, action: &Action, unix_nanos: i64) {
         match action {

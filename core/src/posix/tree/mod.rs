@@ -3,7 +3,7 @@
 //! A copy shares every node until it changes one. A node outlives its names, as an open file does.
 
 mod change;
-mod check;
+pub(super) mod check;
 mod node;
 mod parts;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Node, Tree};
+use super::{Node, Tree, check};
 use crate::call::{Action, Call, Entry, FileName, Inode};
 use crate::payloads::Payloads;
 
@@ -21,10 +21,10 @@ pub struct NodeParts {
     pub children: Vec<(FileName, Inode)>,
 }
 
-impl Tree {
+impl NodeParts {
     /// Puts a tree together from its nodes, in the order of their inodes, and refuses any that do
     /// not form one. From `offset` on, the store holds the data runs one after the other.
-    pub fn from_parts(
+    pub fn assemble(
         parts: &[NodeParts],
         store: Arc<dyn Payloads>,
         mut offset: u64,
@@ -53,7 +53,7 @@ impl Tree {
             }
             for (name, child) in &part.children {
                 let entry = Entry { folder: inode, name: name.clone() };
-                tree.check_entry(&entry)?;
+                check::check_entry(&tree, &entry)?;
                 let is_free = |it: &Node| !it.is_folder() || it.names.is_empty();
                 let exists = Inode::ROOT < *child && *child < tree.next_inode();
                 ensure!(exists && is_free(tree.node(*child)), "a folder holds what it cannot");

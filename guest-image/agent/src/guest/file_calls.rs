@@ -1,33 +1,11 @@
 //! The system calls at which a guest's programs are held, so that the agent can act between two.
 
-use crashfarm_core::posix::NameChange;
 use libc::c_long;
 
+use crate::arch::{CHANGING_CALLS, OPENING_CALLS};
 use crate::filter::{Action, Filter};
 use crate::intercept::HeldCall;
 
-/// The calls that can change a name, or a size other than by writing.
-const CHANGING_CALLS: [c_long; 17] = [
-    libc::SYS_creat,
-    libc::SYS_openat2,
-    libc::SYS_mkdir,
-    libc::SYS_mkdirat,
-    libc::SYS_rmdir,
-    libc::SYS_link,
-    libc::SYS_linkat,
-    libc::SYS_symlink,
-    libc::SYS_symlinkat,
-    libc::SYS_rename,
-    libc::SYS_renameat,
-    libc::SYS_renameat2,
-    libc::SYS_unlink,
-    libc::SYS_unlinkat,
-    libc::SYS_truncate,
-    libc::SYS_ftruncate,
-    libc::SYS_fallocate,
-];
-/// The calls that change one only with `O_CREAT` or `O_TRUNC`, and which argument has the flags.
-const OPENING_CALLS: [(c_long, u32); 2] = [(libc::SYS_open, 1), (libc::SYS_openat, 2)];
 /// The calls that may follow such a change, and finish what it began.
 const FOLLOWING_CALLS: [c_long; 14] = [
     libc::SYS_write,
@@ -59,19 +37,4 @@ pub fn filter(holds_sends: bool) -> Filter {
 
 pub fn changes_name_or_size(call: &HeldCall) -> bool {
     !FOLLOWING_CALLS.contains(&call.number) && !SENDING_CALLS.contains(&call.number)
-}
-
-/// What a call may do to a name.
-pub fn name_change(call: &HeldCall) -> Option<NameChange> {
-    Some(match call.number {
-        libc::SYS_open | libc::SYS_openat | libc::SYS_openat2 | libc::SYS_creat => {
-            NameChange::Create
-        }
-        libc::SYS_symlink | libc::SYS_symlinkat => NameChange::Create,
-        libc::SYS_mkdir | libc::SYS_mkdirat => NameChange::Mkdir,
-        libc::SYS_link | libc::SYS_linkat => NameChange::Link,
-        libc::SYS_rename | libc::SYS_renameat | libc::SYS_renameat2 => NameChange::Rename,
-        libc::SYS_unlink | libc::SYS_unlinkat | libc::SYS_rmdir => NameChange::Remove,
-        _ => return None,
-    })
 }

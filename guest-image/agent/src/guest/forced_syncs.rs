@@ -7,7 +7,6 @@ use std::fs::{self, File};
 
 use crashfarm_core::posix::ForcedSync;
 
-use super::file_calls;
 use super::journal::Journal;
 use crate::intercept::HeldCall;
 
@@ -61,7 +60,7 @@ impl ForcedSyncs {
             due.repeats += 1;
             !has_ended && due.repeats < REPEATS_MAX
         });
-        let syncs = match file_calls::name_change(call) {
+        let syncs = match crate::arch::name_change(call.number) {
             Some(change) => {
                 let volumes = self.wanted.iter().filter_map(|it| it.volume_to_commit(change));
                 volumes.map(Synced::Journal).collect()

@@ -12,39 +12,13 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::tracefs;
+use crate::arch::SPACE_CALLS;
 
 const INSTANCE: &str = "instances/space";
 const GROUP: &str = "crashfarm_space";
 /// What a page fault returns when a mapped page can get no block.
 const VM_FAULT_SIGBUS: u32 = 2;
 
-/// The calls other than writes that can need space.
-const FILE_CALLS: [libc::c_long; 24] = [
-    libc::SYS_open,
-    libc::SYS_openat,
-    libc::SYS_openat2,
-    libc::SYS_creat,
-    libc::SYS_mkdir,
-    libc::SYS_mkdirat,
-    libc::SYS_mknodat,
-    libc::SYS_link,
-    libc::SYS_linkat,
-    libc::SYS_symlink,
-    libc::SYS_symlinkat,
-    libc::SYS_rename,
-    libc::SYS_renameat,
-    libc::SYS_renameat2,
-    libc::SYS_unlink,
-    libc::SYS_unlinkat,
-    libc::SYS_truncate,
-    libc::SYS_ftruncate,
-    libc::SYS_fallocate,
-    libc::SYS_fsync,
-    libc::SYS_fdatasync,
-    libc::SYS_copy_file_range,
-    libc::SYS_setxattr,
-    libc::SYS_fsetxattr,
-];
 /// Watched in place of the filesystem's functions on a kernel that cannot probe those.
 const WRITE_CALLS: [libc::c_long; 5] =
     [libc::SYS_write, libc::SYS_pwrite64, libc::SYS_writev, libc::SYS_pwritev, libc::SYS_pwritev2];
@@ -60,7 +34,7 @@ impl Refusals {
         fs::create_dir_all(tracefs::path(INSTANCE))?;
         tracefs::set(&format!("{INSTANCE}/buffer_percent"), "0")?;
         let is_probed = filesystems.iter().all(|filesystem| watch_inside(filesystem).is_ok());
-        let calls = FILE_CALLS.iter().chain(if is_probed { &[][..] } else { &WRITE_CALLS });
+        let calls = SPACE_CALLS.iter().chain(if is_probed { &[][..] } else { &WRITE_CALLS });
         let calls: Vec<String> = calls.map(|call| format!("id == {call}")).collect();
         // This thread grows the ballast, and what is refused to that was not refused to the target.
         let ours = rustix::thread::gettid().as_raw_nonzero();

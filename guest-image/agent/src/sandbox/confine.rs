@@ -13,11 +13,9 @@ use rustix::fs::{Mode, OFlags};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use crate::account::Account;
+use crate::arch::OWNER_CALLS;
 use crate::filter::{Action, Filter};
 
-/// Every file belongs to the one uid, whoever looks at it. So these have nothing to do.
-const OWNER_CALLS: [c_long; 4] =
-    [libc::SYS_chown, libc::SYS_fchown, libc::SYS_lchown, libc::SYS_fchownat];
 /// The kernel's keys belong to a uid, in whichever namespace.
 const KEY_CALLS: [c_long; 3] = [libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl];
 

@@ -4,7 +4,6 @@
 //! modules that each feature needs, in load order. It may come from another machine, so a name in
 //! the manifest is only ever a word, and no file in it may be a link.
 
-mod bzimage;
 mod modules;
 mod packages;
 mod source;
@@ -18,7 +17,7 @@ use modules::Modules;
 use source::Source;
 
 use crate::cache::Cache;
-use crate::host::{self, cannot_read, find_program};
+use crate::host::{self, cannot_read, find_program, is_word};
 use crate::key::{Inputs, Key};
 
 /// Change this when the same source would give a different folder.
@@ -141,12 +140,6 @@ impl Kernel {
     }
 }
 
-/// Whether a release or a module name is safe as one part of a path.
-fn is_word(word: &str) -> bool {
-    word.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-+~".contains(letter))
-}
-
 fn module_file(dir: &Path, name: &str) -> PathBuf {
     dir.join(format!("{name}.ko"))
 }
@@ -208,7 +201,7 @@ fn build(source: &Source, dir: &Path, inputs: &mut Inputs) -> Result<()> {
     let write = |path: PathBuf, bytes: &[u8]| {
         fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))
     };
-    write(dir.join(IMAGE), &bzimage::bootable(host::read(&source.image)?)?)?;
+    write(dir.join(IMAGE), &crate::arch::bzimage::bootable(host::read(&source.image)?)?)?;
     for (name, bytes) in modules.used() {
         write(module_file(dir, name), bytes)?;
     }

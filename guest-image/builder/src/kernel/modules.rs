@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use goblin::elf::Elf;
 
 use super::source::Source;
+use crate::arch::NAME;
 use crate::compression;
 use crate::host::{self, children, name_of};
 use crate::key::Inputs;
@@ -145,7 +146,7 @@ fn read(path: &Path, may_alter: bool) -> Result<Module> {
     let wants = values("softdep=pre:")
         .flat_map(|list| list.split_whitespace().take_while(|word| *word != "post:"));
     let (needs, wants) = (needs.map(str::to_owned).collect(), wants.map(str::to_owned).collect());
-    ensure!(elf.is_64, "it is not for x86-64");
+    ensure!(elf.is_64, "it is not for {NAME}");
 
     if may_alter {
         // The kernel finds type information by the section's name, and checks all of it at load.

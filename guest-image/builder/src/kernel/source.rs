@@ -9,12 +9,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-use super::{bzimage, packages};
+use super::packages;
+use crate::arch::META_PACKAGES;
 use crate::host::{self, children, find_program, folder_of, name_of, run};
 use crate::key::Inputs;
 
-/// Debian's and Ubuntu's packages that depend on the current kernel for virtual machines.
-const META_PACKAGES: [&str; 2] = ["linux-image-cloud-amd64", "linux-image-virtual"];
 const MODULE_FOLDERS: [&str; 2] = ["lib/modules", "usr/lib/modules"];
 
 pub struct Source {
@@ -101,7 +100,7 @@ fn images_in(root: &Path) -> Vec<PathBuf> {
 
 /// Finds the modules and the configuration that belong to a kernel file.
 fn beside(image: &Path, inputs: &mut Inputs) -> Result<Source> {
-    let release = bzimage::release(&host::read(image)?)?;
+    let release = crate::arch::bzimage::release(&host::read(image)?)?;
     let dir = folder_of(image);
     let roots = [folder_of(dir), dir, Path::new("/")];
     let mut places: Vec<_> = roots

@@ -28,7 +28,7 @@ pub struct Object {
 }
 
 impl Object {
-    /// `None` for anything but an x86-64 ELF file.
+    /// `None` for anything but an ELF file of our architecture.
     pub fn read(path: &Path) -> Result<Option<Object>> {
         if !host::head(path)?.starts_with(header::ELFMAG) {
             return Ok(None);
@@ -36,7 +36,7 @@ impl Object {
         let bytes = host::read(path)?;
         let elf = Elf::parse(&bytes).ok();
         Ok(elf
-            .filter(|elf| elf.is_64 && elf.header.e_machine == header::EM_X86_64)
+            .filter(|elf| elf.is_64 && elf.header.e_machine == crate::arch::ELF_MACHINE)
             .map(|elf| Object::of(&elf)))
     }
 

@@ -8,14 +8,13 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use crate::arch::LD_CACHE_FLAGS;
 use crate::host::{c_string, position, u32_at};
 
 pub const PATH: &str = "/etc/ld.so.cache";
 const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
 const HEADER_BYTES: usize = 48;
 const ENTRY_BYTES: usize = 24;
-/// `FLAG_ELF_LIBC6 | FLAG_X8664_LIB64`.
-const X86_64_LIBRARY: u32 = 0x0303;
 const LITTLE_ENDIAN: u8 = 2;
 
 pub type Table = BTreeMap<String, PathBuf>;
@@ -29,7 +28,7 @@ pub fn parse(file: &[u8]) -> Table {
     for entry in bytes.get(HEADER_BYTES..).unwrap_or_default().chunks_exact(ENTRY_BYTES).take(count)
     {
         let string = |field| c_string(bytes, u32_at(entry, field)? as usize);
-        if u32_at(entry, 0) == Some(X86_64_LIBRARY)
+        if u32_at(entry, 0) == Some(LD_CACHE_FLAGS)
             && entry[16..] == [0; 8]
             && let (Some(name), Some(path)) = (string(4), string(8))
         {
@@ -47,7 +46,7 @@ pub fn encode(table: &Table) -> Vec<u8> {
     let strings_start = HEADER_BYTES + libraries.len() * ENTRY_BYTES;
     let (mut entries, mut strings) = (Vec::new(), Vec::new());
     for (name, path) in libraries.iter().rev() {
-        entries.extend(X86_64_LIBRARY.to_le_bytes());
+        entries.extend(LD_CACHE_FLAGS.to_le_bytes());
         for string in [name.as_bytes(), path.as_os_str().as_bytes()] {
             entries.extend(((strings_start + strings.len()) as u32).to_le_bytes());
             strings.extend(string);

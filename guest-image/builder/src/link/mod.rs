@@ -21,11 +21,11 @@ use ld_cache::Table;
 use search::{Library, is_system_folder};
 pub use search::{Place, Search};
 
+use crate::arch::GLIBC_LOADER;
 use crate::host::{self, name_of, position};
 use crate::key::{Inputs, Key};
 use crate::tree::{Content, Node, Patch, Tree};
 
-const GLIBC_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 const PRELOAD_LIST: &str = "/etc/ld.so.preload";
 /// glibc opens these at run time, to unwind threads and (before 2.34) to look up users.
 const OPENED_BY_GLIBC: [&str; 2] = ["libgcc_s.so.1", "libnss_files.so.2"];
@@ -63,7 +63,7 @@ impl Linker {
     }
 
     /// Brings what the file at `place` loads, and returns the names that the host lacks. A program
-    /// that lacks any is left as it is. Files that are not x86-64 ELF need nothing.
+    /// that lacks any is left as it is. Files that are not ELF files of our architecture need nothing.
     pub fn link(
         &mut self,
         place: &Place,

@@ -12,19 +12,9 @@ use anyhow::Result;
 
 use super::elf::{Object, expand};
 use super::ld_cache::{self, Table};
+use crate::arch::{LIBRARY_FOLDERS, LOADER_NAMES};
 use crate::host::{folder_of, name_of};
 use crate::key::Inputs;
-
-const SYSTEM_FOLDERS: [&str; 6] = [
-    "/lib/x86_64-linux-gnu",
-    "/usr/lib/x86_64-linux-gnu",
-    "/lib64",
-    "/usr/lib64",
-    "/lib",
-    "/usr/lib",
-];
-/// Names under which a loader answers for itself.
-const LOADER_NAMES: [&str; 3] = ["ld-linux-x86-64.so.2", "libc.musl-x86_64.so.1", "libc.so"];
 
 /// One file or folder, on both sides.
 #[derive(Clone)]
@@ -60,7 +50,7 @@ pub struct Search {
 }
 
 pub fn is_system_folder(folder: &str) -> bool {
-    SYSTEM_FOLDERS.contains(&folder.trim_end_matches('/'))
+    LIBRARY_FOLDERS.contains(&folder.trim_end_matches('/'))
 }
 
 impl Search {
@@ -142,7 +132,7 @@ impl Search {
                 candidates.extend(own.chain(from_env));
             }
             let listed = [&self.preferred, &self.system].map(|table| table.get(name).cloned());
-            let system = SYSTEM_FOLDERS.iter().map(|dir| Path::new(dir).join(name));
+            let system = LIBRARY_FOLDERS.iter().map(|dir| Path::new(dir).join(name));
             let rest =
                 listed.into_iter().flatten().chain(system).chain(self.spare.get(name).cloned());
             candidates.extend(rest.map(|host| (host, None)));

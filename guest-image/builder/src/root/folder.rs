@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -16,7 +16,6 @@ use super::archive::{Archive, Member};
 use super::stage;
 use crate::host::{self, cannot_read};
 use crate::key::Key;
-use crate::root::PathBuf;
 use crate::tree::Tree;
 
 const LIST: &str = "owners";

@@ -9,10 +9,12 @@ mod ext4;
 mod folder;
 mod given;
 mod host_view;
+mod needs;
 mod on_host;
 mod plan;
 mod programs;
 mod python;
+mod request;
 mod rootfs;
 mod scripts;
 mod sparse;
@@ -21,47 +23,26 @@ mod users;
 
 use std::fs;
 use std::io::Write;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use folder::Ownership;
 use given::{GivenFiles, Origins};
 pub use host_view::{HostView, Layer, PrivateFile, Use};
-use plan::Plan;
+pub use request::RootSpec;
+use request::{FORMAT, Request};
 
 use crate::cache::Cache;
-use crate::host::{self, find_program};
-use crate::key::{Inputs, Key};
-use crate::link::{self, Linker};
+use crate::host::{self};
+use crate::key::Key;
 use crate::tree::{Content, Tree};
 
-/// Change this when the same inputs would give a different image.
-const FORMAT: &str = "root 3";
 const IMAGE: &str = "root.ext4";
 const FOLDER: &str = "root";
 const OWNER: &str = "owner";
 const DIGEST: &str = "digest";
 const CONTENTS: &str = "contents";
-
-#[derive(Clone, Debug, Default)]
-pub struct RootSpec {
-    /// A folder, or a tar (plain, gzip, xz or zstd) from debootstrap or `docker export`.
-    pub rootfs: Option<PathBuf>,
-    /// Names on the host's `PATH`, or host paths.
-    pub programs: Vec<String>,
-    /// Each a guest path, then a host file or folder.
-    pub files: Vec<(PathBuf, PathBuf)>,
-    /// More such files, which crashfarm itself brings for a target. A finding carries them all.
-    pub installed: Vec<(PathBuf, PathBuf)>,
-    /// Added to the guest's `/etc/passwd` and `/etc/group` if missing.
-    pub users: Vec<String>,
-    /// Only `programs` and `files` with their libraries: a layer to stack on another root.
-    pub bare: bool,
-    /// Only what the host's own files lack: a layer to stack on those. There is then no `rootfs`,
-    /// and the last of `users` owns the files of whoever runs crashfarm.
-    pub on_host: bool,
-}
 
 /// One layer of a machine's root.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -109,19 +90,6 @@ fn hash_contents(tree: &Tree) -> Result<String> {
         };
     }
     Ok(key.hex())
-}
-
-/// A spec with its host paths made absolute, so that it means the same from any folder.
-struct Request<'a> {
-    rootfs: Option<PathBuf>,
-    programs: Vec<PathBuf>,
-    files: Vec<(&'a Path, PathBuf)>,
-    /// The real paths of what the user has named, and of what is installed for the target.
-    named: Vec<PathBuf>,
-    installed: Vec<PathBuf>,
-    users: &'a [String],
-    bare: bool,
-    on_host: bool,
 }
 
 /// Builds a root as an ext4 image.
@@ -191,72 +159,4 @@ fn write_image(tree: &Tree, scratch: &Path, image: &Path) -> Result<Key> {
 
 fn read_text(path: &Path) -> Result<String> {
     Ok(String::from_utf8(host::read(path)?)?)
-}
-
-impl Request<'_> {
-    fn new(spec: &RootSpec) -> Result<Request<'_>> {
-        let absolute =
-            |path: &Path| path::absolute(path).with_context(|| format!("{path:?} is not a path"));
-        let files = spec.files.iter().chain(&spec.installed);
-        let files = files.map(|(guest, host)| Ok((guest.as_path(), absolute(host)?)));
-        let real = |files: &[(PathBuf, PathBuf)]| {
-            files.iter().flat_map(|(_, host)| host.canonicalize()).collect()
-        };
-        Ok(Request {
-            rootfs: spec.rootfs.as_deref().filter(|_| !spec.bare).map(absolute).transpose()?,
-            programs: spec.programs.iter().map(|name| find_program(name)).collect::<Result<_>>()?,
-            files: files.collect::<Result<_>>()?,
-            named: real(&spec.files),
-            installed: real(&spec.installed),
-            users: if spec.bare { &[] } else { &spec.users },
-            bare: spec.bare,
-            on_host: spec.on_host,
-        })
-    }
-
-    fn key(&self) -> Key {
-        let counts =
-            format!("{:?}", (self.bare, self.programs.len(), self.files.len(), self.named.len()));
-        let key = Key::new()
-            .with(FORMAT)
-            .with(counts)
-            .with_os(self.rootfs.as_deref().unwrap_or("".as_ref()));
-        let key = self.programs.iter().fold(key, Key::with_os);
-        let key =
-            self.files.iter().fold(key, |key, (guest, host)| key.with_os(guest).with_os(host));
-        let key = self.users.iter().fold(key, Key::with);
-        let key = link::with_environment(key);
-        if self.on_host { on_host::with_environment(key) } else { programs::with_environment(key) }
-    }
-
-    fn plan(&self, scratch: &Path, inputs: &mut Inputs) -> Result<Tree> {
-        let linker = if self.bare || self.rootfs.is_some() {
-            Linker::private(&self.key(), inputs)
-        } else {
-            Linker::shared(inputs)
-        };
-        let mut plan = Plan::new(linker, self.bare, inputs);
-        match &self.rootfs {
-            Some(path) => rootfs::add(&mut plan, path, scratch)
-                .with_context(|| format!("cannot use the rootfs {}", path.display()))?,
-            None => basics::add_usr_links(&mut plan)?,
-        }
-        for (guest, host) in &self.files {
-            plan.add_users_file(guest, host)?;
-        }
-        for path in &self.programs {
-            programs::add(&mut plan, path, plan::Need::Required)?;
-        }
-        plan.settle()?;
-        if !self.bare {
-            basics::add(&mut plan)?;
-            users::add(&mut plan.tree, self.users)?;
-            plan.settle()?;
-        }
-        let mut tree = plan.finish()?;
-        if self.bare {
-            basics::remove_usr_links(&mut tree);
-        }
-        Ok(tree)
-    }
 }

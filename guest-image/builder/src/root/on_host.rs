@@ -7,21 +7,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rustix::process::{getegid, geteuid};
 
 use super::host_view::{HostView, Layer};
 use super::plan::Plan;
-use super::{Request, basics, programs, users};
+use super::request::Request;
+use super::{basics, needs, programs, users};
 use crate::host::{self, find_program, folder_of};
-use crate::key::{Inputs, Key};
+use crate::key::Inputs;
 use crate::link::Linker;
 use crate::tree::{Node, Tree};
-
-/// Adds to a key all that such a layer depends on, other than files.
-pub fn with_environment(key: Key) -> Key {
-    let ours = format!("on the host of {}:{}", geteuid().as_raw(), getegid().as_raw());
-    key.with(ours).with_os(find_program("busybox").unwrap_or_default())
-}
 
 /// Returns the layer, and the ids of the user who owns our files.
 pub fn plan(request: &Request<'_>, inputs: &mut Inputs) -> Result<(Tree, (u32, u32))> {
@@ -30,7 +24,7 @@ pub fn plan(request: &Request<'_>, inputs: &mut Inputs) -> Result<(Tree, (u32, u
     // will do without them.
     if let Ok(busybox) = find_program("busybox") {
         basics::add_applets(&mut plan, &busybox)?;
-        plan.settle()?;
+        needs::settle(&mut plan)?;
     }
     // These find their libraries on the host.
     for (guest, host) in &request.files {

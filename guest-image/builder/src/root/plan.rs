@@ -1,7 +1,6 @@
 //! Copies host files into the planned tree, and keeps the list of those whose needs are unmet.
 //!
-//! Every host path is watched before it is read. Needs are met only once all that the user asked
-//! for is in place, so that a script finds the user's interpreter before we look for the host's.
+//! Every host path is watched before it is read.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs;
@@ -9,10 +8,9 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{programs, python, scripts};
 use crate::host::{self, cannot_read, children, folder_of, name_of, real_path};
 use crate::key::Inputs;
-use crate::link::{self, Linker, Place};
+use crate::link::{Linker, Place};
 use crate::tree::{Node, Tree};
 
 /// The agent mounts over these, which would hide anything below them.
@@ -34,9 +32,10 @@ pub struct Plan<'a> {
     pub inputs: &'a mut Inputs,
     pub linker: Linker,
     pub bare: bool,
-    unmet: VecDeque<(Place, Need)>,
+    /// The files whose libraries and interpreters have yet to be brought.
+    pub unmet: VecDeque<(Place, Need)>,
     /// Virtual environments among the user's folders.
-    venvs: Vec<Place>,
+    pub venvs: Vec<Place>,
     done: BTreeSet<(&'static str, PathBuf)>,
 }
 
@@ -119,59 +118,9 @@ impl<'a> Plan<'a> {
         self.copy_file(&place, Node::copy(host)?, Need::Required, false)
     }
 
-    /// Brings libraries and interpreters until no file lacks any.
-    pub fn settle(&mut self) -> Result<()> {
-        loop {
-            if let Some(venv) = self.venvs.pop() {
-                python::complete_venv(self, &venv)?;
-            } else if let Some((place, need)) = self.unmet.pop_front() {
-                self.meet(&place, need)?;
-            } else {
-                return Ok(());
-            }
-        }
-    }
-
     pub fn finish(mut self) -> Result<Tree> {
         self.linker.finish(&mut self.tree, self.inputs)?;
         Ok(self.tree)
-    }
-
-    fn meet(&mut self, place: &Place, need: Need) -> Result<()> {
-        let head = host::head(&place.host)?;
-        if head.starts_with(b"#!") {
-            if need != Need::LibrariesOnly && host::is_executable(&place.host) {
-                scripts::add_interpreter(self, &place.host, &head, need)?;
-            }
-            return Ok(());
-        }
-        let Some(object) = self.linker.search.object(&place.host)? else {
-            return Ok(());
-        };
-        let missing = self.linker.link(place, &mut self.tree, self.inputs)?;
-        let Some(loader) = &object.loader else {
-            // A plug-in may get the rest from the program that opens it.
-            return Ok(());
-        };
-        if missing.is_empty() {
-            if need != Need::LibrariesOnly {
-                programs::add_support(self, &place.host)?;
-            }
-        } else if need == Need::Required && !self.rootfs_provides(&loader.text, &missing) {
-            bail!(link::lacks(&place.host, &missing));
-        }
-        Ok(())
-    }
-
-    /// Whether a program that the host cannot run was built for the rootfs.
-    fn rootfs_provides(&self, loader: &str, missing: &[String]) -> bool {
-        let has = |name: &str| {
-            self.tree
-                .nodes()
-                .any(|(path, node)| node.from_rootfs && name_of(path) == name_of(name.as_ref()))
-        };
-        self.tree.get(loader).is_some_and(|node| node.from_rootfs)
-            && missing.iter().all(|lack| lack.split(' ').next().is_some_and(has))
     }
 
     fn check_visible(&self, guest: &Path) -> Result<()> {
@@ -215,7 +164,7 @@ impl<'a> Plan<'a> {
             self.inputs.watch(&folder.host);
         }
         self.tree.put(&folder.guest, Node::folder())?;
-        if replace && python::is_venv(&folder.host) {
+        if replace && host::is_venv(&folder.host) {
             self.venvs.push(folder.clone());
         }
         let need =
@@ -293,4 +242,16 @@ fn is_results(folder: &Path) -> bool {
     is_of_a_run(folder)
         || name_of(folder) == "results"
             && children(folder).is_ok_and(|all| !all.is_empty() && all.iter().all(is_run_or_new))
+}
+
+/// Two builds of a language's library in one folder would suit neither interpreter.
+pub fn refuse_to_mix(plan: &Plan, folder: &Path) -> Result<()> {
+    let guest = plan.tree.resolve(folder)?;
+    let mut inside = plan.tree.nodes().filter(|(path, _)| path.starts_with(&guest));
+    ensure!(
+        !inside.any(|(_, node)| node.from_rootfs && !node.is_folder()),
+        "the rootfs has its own {}; use the rootfs's interpreter, or a host one installed elsewhere",
+        folder.display(),
+    );
+    Ok(())
 }

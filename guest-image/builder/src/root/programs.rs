@@ -9,9 +9,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::plan::{Need, Plan};
+use super::plan::{Need, Plan, refuse_to_mix};
 use super::python;
-use crate::host::{self, ask_paths, folder_of, name_of};
+use crate::arch::NAME;
+use crate::host::{self, ask_paths, folder_of, is_versioned, name_of};
 use crate::key::Key;
 use crate::tree::{Node, Tree};
 
@@ -39,7 +40,7 @@ pub fn add(plan: &mut Plan, path: &Path, need: Need) -> Result<()> {
     let is_script = host::head(&path)?.starts_with(b"#!");
     ensure!(
         is_script || plan.linker.search.object(&path)?.is_some(),
-        "{} is neither an x86-64 program nor a script that starts with #!",
+        "{} is neither an {NAME} program nor a script that starts with #!",
         path.display(),
     );
     let real = add_at_host_path(plan, &path, need)?;
@@ -125,14 +126,6 @@ pub fn add_support(plan: &mut Plan, path: &Path) -> Result<()> {
     added.with_context(|| format!("cannot bring the support files of {}", path.display()))
 }
 
-/// Whether `name` is `stem`, alone or with a version such as `3.13t`.
-pub fn is_versioned(name: &str, stem: &str) -> bool {
-    name.strip_prefix(stem).is_some_and(|version| {
-        version.is_empty()
-            || version.starts_with(|first: char| first.is_ascii_digit()) && !version.contains('-')
-    })
-}
-
 fn add_if_absent(plan: &mut Plan, path: &str) -> Result<()> {
     plan.inputs.watch(path.as_ref());
     if Path::new(path).exists() && plan.tree.get(path).is_none() {
@@ -170,17 +163,5 @@ fn add_perl(plan: &mut Plan, perl: &Path) -> Result<()> {
         refuse_to_mix(plan, folder)?;
         plan.mirror_some(folder, Need::LibrariesOnly, &|path| !name_of(path).ends_with(".pod"))?;
     }
-    Ok(())
-}
-
-/// Two builds of a language's library in one folder would suit neither interpreter.
-pub fn refuse_to_mix(plan: &Plan, folder: &Path) -> Result<()> {
-    let guest = plan.tree.resolve(folder)?;
-    let mut inside = plan.tree.nodes().filter(|(path, _)| path.starts_with(&guest));
-    ensure!(
-        !inside.any(|(_, node)| node.from_rootfs && !node.is_folder()),
-        "the rootfs has its own {}; use the rootfs's interpreter, or a host one installed elsewhere",
-        folder.display(),
-    );
     Ok(())
 }

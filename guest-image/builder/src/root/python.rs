@@ -9,9 +9,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::plan::{Need, Plan};
-use super::programs::{is_versioned, refuse_to_mix};
-use crate::host::{ask_paths, children, folder_of, name_of, real_path};
+use super::plan::{Need, Plan, refuse_to_mix};
+use crate::host::{ask_paths, children, folder_of, is_venv, is_versioned, name_of, real_path};
 use crate::link::Place;
 use crate::tree::Node;
 
@@ -24,10 +23,6 @@ const LEFT_OUT: [&str; 6] =
 
 pub fn is_interpreter(path: &Path) -> bool {
     is_versioned(name_of(path), "python")
-}
-
-pub fn is_venv(dir: &Path) -> bool {
-    dir.join("pyvenv.cfg").is_file()
 }
 
 /// The virtual environment whose `bin` holds `program`.

@@ -77,7 +77,7 @@ impl Guest {
         let source = view.source(Layer::Given, &path);
         let meta = view.has(Layer::Given).then(|| source.symlink_metadata().ok())??;
         let it = view.ownership(Layer::Given, &path, &meta);
-        Some((source, format!("{:04o} {}:{}", it.mode & 0o7777, it.owner.0, it.owner.1)))
+        Some((source, format!("0{:03o} {}:{}", it.mode & 0o7777, it.owner.0, it.owner.1)))
     }
 
     /// Lays this image's files, and those that are served beside it, over those of `base`.
@@ -88,7 +88,8 @@ impl Guest {
             stdout(tool("cp").arg("-afT").arg(&given).arg(base.dir.path()));
             let files = stdout(tool("find").arg(given).args(["-type", "f", "-printf", "%P\\0"]));
             for path in files.split_terminator('\0') {
-                let mode = u32::from_str_radix(&self.stat(path)[..4], 8).unwrap();
+                let mode =
+                    u32::from_str_radix(self.stat(path).split(' ').next().unwrap(), 8).unwrap();
                 fs::set_permissions(base.file(path), Permissions::from_mode(mode)).unwrap();
             }
         }

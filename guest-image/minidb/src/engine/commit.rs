@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::State;
 use super::catalog::Update;
 use super::table::Table;
 use super::transaction::{TableChange, Transaction, conflict};
+use super::{State, background};
 use crate::error::Result;
 use crate::storage::{DatabaseId, Edit, Node};
 use crate::wal::Lsn;
@@ -22,7 +22,7 @@ impl Transaction<'_> {
             .engine
             .state()
             .with_new_nodes(|state, new| state.commit(self.database, changes, new))?;
-        self.engine.note_commit();
+        background::note_commit(self.engine);
         Ok(lsn)
     }
 }

@@ -3,12 +3,12 @@
 //! One lock guards the pool and the catalog. A commit is logged and made visible under it, and
 //! waits for the disk outside it. Locks are taken in the order checkpoint, state, WAL.
 
-mod background;
+pub mod background;
 mod catalog;
-mod checkpoint;
+pub mod checkpoint;
 mod commit;
 mod control;
-mod database;
+pub mod database;
 mod numbers;
 mod recovery;
 pub mod row;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use super::catalog::{Catalog, FIRST_DATABASES};
 use super::control::Control;
 use super::numbers::Numbers;
-use super::{Engine, State};
+use super::{Engine, State, checkpoint};
 use crate::Bug;
 use crate::error::{Code, Error, Result};
 use crate::io::Disk;
@@ -43,7 +43,7 @@ impl Engine {
 
         let catalog = Catalog::load(&mut Edit::new(&mut pool))?;
         let mut state = State { numbers: Numbers::new(catalog.nodes()), pool, catalog };
-        state.retire_orphans(&disk)?;
+        retire_orphans(&mut state, &disk)?;
         let engine = Engine {
             disk,
             wal,
@@ -53,10 +53,10 @@ impl Engine {
         };
 
         if engine.disk.bug == Bug::RecoveryDropsWalEarly {
-            engine.move_redo_point(engine.wal.end())?;
+            checkpoint::move_redo_point(&engine, engine.wal.end())?;
         }
         // Needed even if nothing was replayed: it records the new timeline.
-        engine.checkpoint()?;
+        checkpoint::make(&engine)?;
         // An orphan whose removal a crash undid can share its number with a table in another
         // database, and the checkpoint has just released that number.
         let mut state = engine.state();
@@ -78,13 +78,11 @@ fn replay(log: &Log, pool: &mut Pool) -> Result<()> {
     Ok(())
 }
 
-impl State {
-    /// Files that the catalog does not name belong to dropped tables or to unfinished commits.
-    fn retire_orphans(&mut self, disk: &Disk) -> Result<()> {
-        let live: BTreeSet<Node> = self.catalog.nodes().chain([Node::CATALOG]).collect();
-        let found: BTreeSet<Node> =
-            Files::list(disk)?.into_iter().chain(self.pool.cached_nodes()).collect();
-        found.difference(&live).for_each(|node| self.retire(*node));
-        Ok(())
-    }
+/// Files that the catalog does not name belong to dropped tables or to unfinished commits.
+fn retire_orphans(state: &mut State, disk: &Disk) -> Result<()> {
+    let live: BTreeSet<Node> = state.catalog.nodes().chain([Node::CATALOG]).collect();
+    let found: BTreeSet<Node> =
+        Files::list(disk)?.into_iter().chain(state.pool.cached_nodes()).collect();
+    found.difference(&live).for_each(|node| state.retire(*node));
+    Ok(())
 }

@@ -6,7 +6,7 @@
 
 use super::{Output, Statement, execute, parse};
 use crate::Bug;
-use crate::engine::{Engine, Transaction};
+use crate::engine::{Engine, Transaction, checkpoint, database};
 use crate::error::{Code, Error, Result};
 use crate::wal::Lsn;
 
@@ -98,7 +98,7 @@ impl<'a> Session<'a> {
                 "BEGIN"
             }
             Statement::Checkpoint => {
-                self.engine.checkpoint()?;
+                checkpoint::make(self.engine)?;
                 "CHECKPOINT"
             }
             Statement::SetFsync(on) => {
@@ -108,7 +108,7 @@ impl<'a> Session<'a> {
             }
             Statement::CreateDatabase { name, template } => {
                 self.check_no_transaction("CREATE DATABASE")?;
-                self.committed = self.engine.create_database(&name, &template)?;
+                self.committed = database::create(self.engine, &name, &template)?;
                 "CREATE DATABASE"
             }
             Statement::Constant(column, value) => {

@@ -5,6 +5,7 @@
 use super::memory_fs::{Chances, MemoryFs};
 use super::simulation::{self, Plan, Tally};
 use super::*;
+use crate::engine::background;
 use crate::error::Code;
 
 const SYNC_METHODS: [&str; 4] = ["fdatasync", "fsync", "open_datasync", "open_sync"];
@@ -174,7 +175,7 @@ fn automatic_checkpoints_recycle_the_wal() {
             fs.world().free_blocks = Some(("/wal", 0));
         }
         query(session, &format!("INSERT INTO t VALUES ({id}, '{}')", "x".repeat(7000))).unwrap();
-        engine.background_round().unwrap();
+        background::round(&engine).unwrap();
     }
     assert_eq!(dump(&start(&fs, &[]).unwrap()).unwrap()["postgres"]["t"].len(), 120);
 }

@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::memory_fs::{Chances, Machine, MemoryFs};
 use super::{Answer, Contents, disk, dump, initialized, workload};
-use crate::engine::Engine;
+use crate::engine::{Engine, background, checkpoint};
 use crate::error::Code;
 use crate::sql::Session;
 use crate::{Bug, Settings};
@@ -127,8 +127,8 @@ impl Simulation<'_> {
         let roll = self.rng.random_range(0..100);
         let before_sync = || {
             let result = match roll {
-                0..40 => engine.background_round(),
-                40..43 => engine.checkpoint(),
+                0..40 => background::round(engine),
+                40..43 => checkpoint::make(engine),
                 _ => Ok(()),
             };
             stopped.set(result.is_err_and(|error| error.code == Code::Stopped));

@@ -1,4 +1,4 @@
-//! A restart with nothing lost, which tells a slip in the scenario from a bug in the target.
+//! A restart with nothing lost, which tells a mistake in the scenario from a bug in the target.
 //!
 //! It is tried once, before a run's first finding. The workload runs with no fault, the target is
 //! asked to stop, and it starts again on the same disks with the same boot id.

@@ -6,7 +6,7 @@ use crashfarm_scenario::target::DumpOutput;
 
 const SHOWN_STDERR_LINES: usize = 6;
 
-/// The violation, what the dump printed, and the likely slip in the scenario.
+/// The violation, what the dump printed, and the likely mistake in the scenario.
 pub fn describe(
     violation: &Violation,
     history: &History,

@@ -7,7 +7,7 @@
 use anyhow::Result;
 use crashfarm_core::{Background, Promise};
 use crashfarm_machine::Session;
-use crashfarm_scenario::{Scenario, SetupKind};
+use crashfarm_scenario::{Scenario, SetupKind, setup_kind};
 
 use super::options::{Start, WorkloadOptions};
 
@@ -30,7 +30,7 @@ pub struct RecordingPlan {
 pub fn plan_recordings(scenario: &Scenario) -> Vec<RecordingPlan> {
     let (crash, sizes_vary) = (&scenario.crash, scenario.workload.takes_any_value_size());
     let needs_data = scenario.faults.iter().any(|fault| fault.needs_data());
-    let is_setup_crashed = crashes_creation(scenario) && scenario.setup_kind() != SetupKind::Glue;
+    let is_setup_crashed = crashes_creation(scenario) && setup_kind(scenario) != SetupKind::Glue;
     let synced_if = |wanted: bool| if wanted { Start::SyncedSetup } else { Start::AfterSetup };
     let asked = synced_if(crash.during_setup == Some(true));
     let unsynced =
@@ -69,14 +69,14 @@ pub fn plan_recordings(scenario: &Scenario) -> Vec<RecordingPlan> {
 
 /// Whether one recording leaves it to `setup` to sync what it writes.
 fn leaves_setup_unsynced(scenario: &Scenario) -> bool {
-    let is_synced = scenario.crash.sync_setup.unwrap_or(scenario.setup_kind() != SetupKind::Own);
+    let is_synced = scenario.crash.sync_setup.unwrap_or(setup_kind(scenario) != SetupKind::Own);
     // Only `durable` says that an ack makes safe all that it depends on.
     !is_synced && crashes_creation(scenario) && scenario.promise == Promise::Durable
 }
 
 /// What a run must say if it could not tell whether a `setup` has to sync its own files.
 pub fn note_on_setup(scenario: &Scenario) -> Option<String> {
-    let is_open = scenario.crash.sync_setup.is_none() && scenario.setup_kind() == SetupKind::Mixed;
+    let is_open = scenario.crash.sync_setup.is_none() && setup_kind(scenario) == SetupKind::Mixed;
     (is_open && crashes_creation(scenario) && scenario.promise == Promise::Durable).then(|| {
         "crashfarm synced what `setup` wrote, so a sync that `setup` lacks was not tested; \
          `crash.sync_setup: false` tests that, and `true` ends this note"

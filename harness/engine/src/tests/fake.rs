@@ -1,6 +1,8 @@
 //! A machine with no processor: a thread that speaks the agent's protocol, and plays a tiny store.
 //!
-//! The store keeps one `KEY VALUE` record a sector, and cuts a longer one short. The command that takes its writes names how:
+//! The store keeps one `KEY VALUE` record a sector, of its disk or of the file `log` on a posix volume,
+//! and cuts a longer one short.
+//! The command that takes its writes names how:
 //! `synced` flushes each, `unflushed` only writes it, `cached` holds it until a `sync`, and
 //! `forgetful` changes no file. The other commands are `start`, `dump` and `check`.
 
@@ -18,9 +20,9 @@ use crashfarm_agent::protocol::{
 };
 use crashfarm_config::cancel::Cancel;
 use crashfarm_config::settings::{Cpu, Volume};
-use crashfarm_core::{SECTOR_BYTES, Sectors};
+use crashfarm_core::{Action, Entry, Inode, SECTOR_BYTES, Sectors, SyncScope};
 use crashfarm_image::{Key, RootImage, RootSpec};
-use crashfarm_machine::disk::{Recorder, nbd};
+use crashfarm_machine::disk::{Calling, PosixVolumes, Recorder, nbd};
 use crashfarm_machine::{Agent, Backend, Machine, MachineKind, MachineSpec, Starvation};
 use parking_lot::Mutex;
 
@@ -38,6 +40,7 @@ pub struct Situation<'a> {
     pub records: usize,
     /// Whether the machine has served an earlier session.
     pub is_warm: bool,
+    pub is_posix: bool,
     pub cpu: Cpu,
 }
 
@@ -163,12 +166,68 @@ struct FakeSession {
     room: Option<u64>,
     /// The command of each process that takes writes.
     writers: BTreeMap<CallId, String>,
+    /// Whether it has been told to make the syncs that the store lacks.
+    forces_syncs: bool,
     kernel_log: String,
 }
 
 fn sector(record: usize) -> Sectors {
     let first = FIRST_RECORD_SECTOR + record as u64;
     Sectors { first, end: first + 1 }
+}
+
+/// The volume that holds the records.
+struct Medium(Arc<Recorder>);
+
+impl Medium {
+    /// What calls on it, and its file if that exists. `None` for a disk.
+    fn log(&self) -> Option<(Calling, Option<Inode>)> {
+        let tree = PosixVolumes::of(&self.0)?.tree(0).unwrap();
+        Some((
+            Calling { recorder: self.0.clone(), volume: 0, caller: None },
+            tree.lookup(Inode::ROOT, b"log"),
+        ))
+    }
+
+    fn read(&self, record: usize) -> Vec<u8> {
+        let read = |calling: &Calling, log| {
+            calling.read(log, record as u64 * SECTOR_BYTES, SECTOR_BYTES as usize)
+        };
+        match self.log() {
+            Some((calling, log)) => {
+                log.and_then(|log| read(&calling, log).ok()).unwrap_or_default()
+            }
+            None => self.0.read(0, sector(record)).unwrap_or_default(),
+        }
+    }
+
+    fn write(&self, record: usize, bytes: &[u8]) -> Result<(), nbd::Refusal> {
+        let Some((calling, log)) = self.log() else {
+            return self.0.write(0, sector(record), Some(bytes));
+        };
+        let log = log.unwrap_or_else(|| {
+            let at = Some(Entry { folder: Inode::ROOT, name: b"log"[..].into() });
+            let create = Action::Create { at, mode: 0o100_644, link_target: None };
+            let log = calling.change(|tree| Ok((tree.next_inode(), create))).unwrap();
+            self.sync(Inode::ROOT).map_or(log, |()| log)
+        });
+        calling
+            .write(log, record as u64 * SECTOR_BYTES, bytes, false)
+            .map(drop)
+            .or(Err(nbd::Refusal::Error))
+    }
+
+    fn sync(&self, inode: Inode) -> Result<(), nbd::Refusal> {
+        let syncing = self.log().unwrap().0.begin_sync(inode, SyncScope::Inode);
+        syncing.and_then(|it| it.finish()).or(Err(nbd::Refusal::Error))
+    }
+
+    fn flush(&self) -> Result<(), nbd::Refusal> {
+        match self.log() {
+            Some((_, log)) => log.map_or(Ok(()), |log| self.sync(log)),
+            None => (self.0.flush(0)?.finish)(),
+        }
+    }
 }
 
 impl FakeAgent {
@@ -195,8 +254,8 @@ impl FakeAgent {
         self.send(Message::Exit { process, status: Exit::Code(code) });
     }
 
-    fn disk(&self) -> Arc<Recorder> {
-        self.disks.lock().clone().expect("a session has disks")
+    fn medium(&self) -> Medium {
+        Medium(self.disks.lock().clone().expect("a session has volumes"))
     }
 
     fn mishap(&mut self, action: &str) -> Option<Mishap> {
@@ -208,6 +267,7 @@ impl FakeAgent {
             mounted_records,
             records,
             is_warm,
+            is_posix: self.medium().log().is_some(),
             cpu,
         });
         match mishap {
@@ -244,6 +304,8 @@ impl FakeAgent {
             Request::CommitJournal { volume, .. } => {
                 self.send(Message::Notice(Notice::JournalCommitted { volume, after_call: Some(0) }))
             }
+            Request::ForceSyncs(_) => self.session.forces_syncs = true,
+            Request::Layout { .. } => return Ok(Answer::Layout(Vec::new())),
             Request::Usage => {
                 let has_changed = std::mem::take(&mut self.session.has_changed);
                 let first = if has_changed { VolumeUsage::Changed } else { VolumeUsage::Unchanged };
@@ -257,9 +319,8 @@ impl FakeAgent {
     }
 
     fn mount(&mut self, is_new_boot: bool) -> Result<Answer, Refusal> {
-        let (disk, text) =
-            (self.disk(), |bytes| String::from_utf8(bytes).unwrap().replace('\0', ""));
-        let sectors = (0..).map(|record| text(disk.read(0, sector(record)).unwrap()));
+        let text = |bytes| String::from_utf8(bytes).unwrap().replace('\0', "");
+        let sectors = (0..).map(|record| text(self.medium().read(record)));
         let records: Vec<String> = sectors.take_while(|record| !record.is_empty()).collect();
         let (is_after_crash, written) = (is_new_boot && !records.is_empty(), records.len());
         self.session = FakeSession {
@@ -311,7 +372,11 @@ impl FakeAgent {
         self.session.room = self.session.room.map(|room| room.saturating_sub(1));
         self.session.records.push(line.trim().chars().take(SECTOR_BYTES as usize).collect());
         self.session.has_changed = style != "forgetful";
-        match if style == "cached" { Ok(()) } else { self.write_back(style == "synced") } {
+        match if style == "cached" {
+            Ok(())
+        } else {
+            self.write_back(style == "synced" || self.session.forces_syncs)
+        } {
             Ok(()) => self.print(process, "ok"),
             Err(nbd::Refusal::Error) => self.print(process, "no: Input/output error"),
             // The power has gone, and the machine with it.
@@ -320,12 +385,12 @@ impl FakeAgent {
     }
 
     fn write_back(&mut self, flush: bool) -> Result<(), nbd::Refusal> {
-        let disk = self.disk();
+        let medium = self.medium();
         while let Some(record) = self.session.records.get(self.session.written) {
             let bytes = format!("{record:\0<512}");
-            disk.write(0, sector(self.session.written), Some(bytes.as_bytes()))?;
+            medium.write(self.session.written, bytes.as_bytes())?;
             self.session.written += 1;
         }
-        if flush { (disk.flush(0)?.finish)() } else { Ok(()) }
+        if flush { medium.flush() } else { Ok(()) }
     }
 }

@@ -1,4 +1,4 @@
-//! A slip in the scenario is not blamed on the target.
+//! A mistake in the scenario is not blamed on the target.
 
 use crashfarm_core::Reason;
 

@@ -1,5 +1,6 @@
 //! Whole runs on the fake machine: the run loop, and every guard against a verdict that lies.
 
+mod causes;
 mod crashes;
 mod defaults;
 mod fake;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use gimli::{Dwarf, LittleEndian, Reader, SectionId, UnitRef, UnitSectionOffset};
 
-use super::elf::{Bytes, Elf};
 use super::symbols::readable;
+use crate::arch::elf::{Bytes, Elf};
 
 /// The sections that functions and lines are read from. The others are large and not needed.
 const SECTIONS: [SectionId; 10] = [

@@ -1,18 +1,15 @@
 //! Naming the process, the function and the source line that made a file call.
 //!
 //! The caller is the innermost frame that is not the language's runtime. No name is better than a
-//! wrong one, so whatever cannot be followed with certainty ends the search. Only x86-64 is read.
+//! wrong one, so whatever cannot be followed with certainty ends the search.
 
 mod debug_info;
-mod elf;
-mod machine_code;
 mod program;
 mod runtime;
 mod sites;
 mod symbols;
 #[cfg(test)]
 mod tests;
-mod unwind;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -22,7 +19,8 @@ use crashfarm_agent::caller::{Snapshot, Stack};
 use crashfarm_core::Caller;
 use program::{Owner, Place};
 use sites::Sites;
-use unwind::Frame;
+
+use crate::arch::unwind::Frame;
 
 const CALLERS_MAX: usize = 1 << 14;
 

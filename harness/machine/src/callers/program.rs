@@ -5,10 +5,11 @@ use std::path::Path;
 use crashfarm_agent::caller::MappedFile;
 
 use super::debug_info::{DebugInfo, SourceCall};
-use super::elf::Elf;
+use super::runtime;
 use super::symbols::Symbols;
-use super::unwind::{Rule, UnwindTables};
-use super::{machine_code, runtime};
+use crate::arch::elf::Elf;
+use crate::arch::machine_code;
+use crate::arch::unwind::{Rule, UnwindTables};
 
 /// What is known of an address that a call returns to.
 pub struct Site {

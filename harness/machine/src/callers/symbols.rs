@@ -5,7 +5,7 @@ use std::ops::Range;
 use cpp_demangle::DemangleOptions;
 use goblin::elf::sym::{Sym, Symtab};
 
-use super::elf::{Elf, FORMAT, string_at};
+use crate::arch::elf::{Elf, FORMAT, string_at};
 
 /// What compilers append to the name of a copy or a piece of a function.
 const COPY_SUFFIXES: [&str; 7] =

@@ -85,7 +85,7 @@ pub fn scan(root: &Path, left_out: &Path) -> Result<(Tree, u64)> {
         }
     }
     let byte_count = store.byte_count;
-    Ok((Tree::from_parts(&nodes, Arc::new(store), 0)?, byte_count))
+    Ok((NodeParts::assemble(&nodes, Arc::new(store), 0)?, byte_count))
 }
 
 fn node(metadata: &Metadata) -> NodeParts {

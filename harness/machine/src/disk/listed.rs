@@ -82,7 +82,7 @@ impl Untouched {
             }
             parts.push(part);
         }
-        let mut tree = Tree::from_parts(&parts, sent.store.clone(), 0)?;
+        let mut tree = NodeParts::assemble(&parts, sent.store.clone(), 0)?;
         let mut size_bytes = listing.free_bytes;
         for (inode, node) in (0..).map(Inode).zip(nodes) {
             match &node.body {

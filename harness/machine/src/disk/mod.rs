@@ -19,6 +19,7 @@ mod tests;
 pub mod tree_file;
 pub mod volume_files;
 
+pub use calls::Calling;
 pub use live_tree::Looks;
 pub use posix_volumes::PosixVolumes;
 pub use reads::{ReadLog, Unreadable};

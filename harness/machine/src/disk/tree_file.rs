@@ -104,5 +104,5 @@ pub fn open(file: File) -> Result<Tree> {
             let link_target = link_target.map(StoredName::into_name);
             NodeParts { mode, modified_nanos, link_target, size, data_runs, children }
         });
-    Tree::from_parts(&parts.collect::<Vec<_>>(), store, length.len() as u64 + header_bytes)
+    NodeParts::assemble(&parts.collect::<Vec<_>>(), store, length.len() as u64 + header_bytes)
 }

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use crashfarm_config::cancel::Cancel;
+use crashfarm_image::arch::QEMU;
 use crashfarm_image::{Cache, Key};
 
 use super::arguments::BootSpec;
 use super::guest::QemuGuest;
-use super::installation::QEMU;
 use crate::machine::MachineKind;
 
 const DEVICE: &str = "/dev/kvm";

@@ -3,17 +3,15 @@
 use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
-use std::sync::LazyLock;
-use std::time::{Duration, Instant};
 
 use crashfarm_agent::fuse::Served;
 use crashfarm_agent::protocol::{
     AGENT_PORT, GUEST_ADDRESS, RELAY_PORT, root_serial, volume_serial,
 };
-use crashfarm_config::settings::{Cpu, Filesystem};
+use crashfarm_config::settings::Filesystem;
 use serde_json::json;
 
-use super::installation::FIRMWARE;
+use crate::arch::board::{HOST_TSC_KHZ, board, processor};
 use crate::machine::{MachineKind, MachineSpec};
 
 /// The descriptors, in QEMU, of its ends of the socket pairs. The volumes follow in order, and
@@ -43,7 +41,10 @@ pub fn all(boot: &BootSpec) -> Vec<OsString> {
 
 /// The machine and its kernel, with no device.
 fn bare_arguments(boot: &BootSpec) -> Vec<OsString> {
-    let groups = [board(boot), processor(boot.accel, boot.machine.cpu)];
+    let groups = [
+        words(&board(boot.machine.memory_bytes)),
+        words(processor(boot.accel == MachineKind::Kvm, boot.machine.cpu)),
+    ];
     let mut arguments: Vec<OsString> = groups.concat().into_iter().map(OsString::from).collect();
     arguments.extend(["-kernel".into(), boot.kernel.clone().into()]);
     arguments.extend(["-initrd".into(), boot.initramfs.clone().into()]);
@@ -53,33 +54,6 @@ fn bare_arguments(boot: &BootSpec) -> Vec<OsString> {
 
 fn words(line: &str) -> Vec<String> {
     line.split_whitespace().map(str::to_owned).collect()
-}
-
-/// microvm has no PCI bus to scan. Distribution kernels find its devices through ACPI, and the
-/// second I/O APIC makes room for 24 of them. A reset ends QEMU.
-///
-/// The firmware is named because the default, SeaBIOS, keeps its ACPI tables at the end of memory,
-/// where QEMU also loads the initramfs.
-fn board(boot: &BootSpec) -> Vec<String> {
-    let mebibytes = boot.machine.memory_bytes >> 20;
-    words(&format!(
-        "-machine microvm,acpi=on,ioapic2=on,rtc=on -bios {FIRMWARE} -m {mebibytes}M -smp 1 \
-         -nodefaults -no-user-config -display none -no-reboot \
-         -global virtio-mmio.force-legacy=false"
-    ))
-}
-
-/// Emulated string and AVX instructions are slower than the plain code that the kernel and libc
-/// choose without them. Model 77 is an Atom, on which glibc avoids those of SSE 4.2 as well.
-/// RDRAND seeds the kernel, or the first `getrandom` would block.
-///
-/// `max` leaves out five-level paging, which only makes every emulated page walk longer.
-fn processor(accel: MachineKind, cpu: Cpu) -> Vec<String> {
-    words(match (accel, cpu) {
-        (MachineKind::Kvm, _) => "-accel kvm -cpu host",
-        (_, Cpu::Basic) => "-accel tcg,tb-size=256 -cpu Westmere-v1,model=77,+rdrand",
-        (_, Cpu::Max) => "-accel tcg,tb-size=256 -cpu max,la57=off",
-    })
 }
 
 /// The console goes to QEMU's standard output.
@@ -163,23 +137,9 @@ fn kernel_line() -> String {
     .join(" ")
 }
 
-/// A guest's time stamp counter runs at the rate of the host's.
-static HOST_TSC_KHZ: LazyLock<u64> = LazyLock::new(|| {
-    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
-    let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
-    // Of several tries, the one in which we were not preempted between the two clocks.
-    let reading = || {
-        let tries = (0..8).map(|_| (Instant::now(), ticks(), Instant::now()));
-        tries.min_by_key(|(before, _, after)| *after - *before).expect("there are tries")
-    };
-    let (began, first, _) = reading();
-    std::thread::sleep(Duration::from_millis(5));
-    let (ended, last, _) = reading();
-    (last.wrapping_sub(first) as f64 / (ended - began).as_secs_f64() / 1e3) as u64
-});
-
 #[cfg(test)]
 mod tests {
+    use crashfarm_config::settings::Cpu;
     use crashfarm_image::RootImage;
 
     use super::*;

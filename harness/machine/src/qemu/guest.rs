@@ -18,22 +18,12 @@ use super::arguments::BootSpec;
 use super::fuse_bridge;
 use super::process::Qemu;
 use super::qmp::Qmp;
+use crate::arch::board::MISSING_INSTRUCTION_SIGNS;
 use crate::disk::nbd::{Device, Flushing, Refusal};
 use crate::disk::{Recorder, nbd};
 use crate::machine::{Agent, FuseServers, Machine, MachineFailure, MachineKind, Owners};
 
 pub const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
-
-/// What the kernel, shells, glibc's loader and runtimes print about a missing instruction.
-const MISSING_INSTRUCTION_SIGNS: [&str; 7] = [
-    "trap invalid opcode",
-    "illegal instruction",
-    "sigill",
-    "cpu isa level is lower than required",
-    "cpu does not support x86-64-v",
-    "microarchitecture support",
-    "requires a cpu with avx",
-];
 
 /// A guest whose agent is ready. Dropping it kills it.
 pub struct QemuGuest {

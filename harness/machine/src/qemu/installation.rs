@@ -3,11 +3,11 @@
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use crashfarm_image::arch::QEMU;
 use crashfarm_image::{find_program, how_to_install};
 
-pub const QEMU: &str = "qemu-system-x86_64";
-/// The firmware that guests boot with. QEMU looks for it in its own folders.
-pub const FIRMWARE: &str = "qboot.rom";
+use crate::arch::board::MACHINE_TYPE;
+
 const VERSION_MIN: (u32, u32) = (7, 2);
 
 /// Returns QEMU's version line, or an error that says what to install.
@@ -30,8 +30,10 @@ pub fn check() -> Result<String> {
         install()
     );
     ensure!(
-        ask(&["-machine", "help"])?.lines().any(|line| line.starts_with("microvm ")),
-        "{} was built without the machine type microvm, which crashfarm needs; {}",
+        ask(&["-machine", "help"])?
+            .lines()
+            .any(|line| line.split(' ').next() == Some(MACHINE_TYPE)),
+        "{} was built without the machine type {MACHINE_TYPE}, which crashfarm needs; {}",
         program.display(),
         install()
     );

@@ -14,4 +14,3 @@ mod qmp;
 
 pub use arguments::BootSpec;
 pub use backend::QemuBackend;
-pub use installation::QEMU;

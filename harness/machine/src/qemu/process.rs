@@ -12,12 +12,12 @@ use anyhow::{Context, Result};
 use command_fds::{CommandFdExt, FdMapping};
 use crashfarm_config::output::Log;
 use crashfarm_core::text;
+use crashfarm_image::arch::{FIRMWARE, QEMU};
 use parking_lot::Mutex;
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
 use super::arguments;
 use super::arguments::BootSpec;
-use super::installation::{FIRMWARE, QEMU};
 use crate::machine::Starvation;
 
 const SHOWN_LINES: usize = 15;

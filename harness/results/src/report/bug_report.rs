@@ -5,6 +5,7 @@
 use crashfarm_config::settings::{CrashBy, Filesystem, Volume};
 use crashfarm_core::text::count;
 use crashfarm_core::{CacheMode, CrashCase, FileRule, Kind, Needs, Phase, Promise, Violation};
+use crashfarm_image::arch::NAME;
 use crashfarm_scenario as scenario;
 use crashfarm_scenario::Scenario;
 use crashfarm_scenario::target::Access;
@@ -181,8 +182,8 @@ fn what_it_takes(needs: Needs) -> &'static str {
 fn environment(manifest: &Manifest) -> String {
     let scenario = &manifest.scenario;
     let mut lines = vec![match &manifest.kernel_release {
-        Some(release) => format!("Linux {} on x86-64, in a virtual machine", code(release)),
-        None => "Linux on x86-64".to_owned(),
+        Some(release) => format!("Linux {} on {NAME}, in a virtual machine", code(release)),
+        None => format!("Linux on {NAME}"),
     }];
     let volumes = scenario.mount_points().into_iter().zip(scenario.volumes.values());
     lines.extend(volumes.map(|(path, volume)| format!("{}: {}", code(&path), filesystem(volume))));

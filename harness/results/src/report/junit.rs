@@ -5,9 +5,7 @@
 
 use std::time::Duration;
 
-use crashfarm_core::text;
-use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite, XmlString};
-
+use super::markup::{Element, tag};
 use super::overview::{
     IndexedRun, Overview, Severity, Totals, cause_line, known_line, novelty_word,
 };
@@ -21,31 +19,44 @@ const NOTE_BYTES_MAX: u64 = 4 << 10;
 pub fn render(overview: &Overview<'_>, attachments: &Attachments) -> String {
     // A diff and an explanation go with one run of each signature, which keeps the file of a long night small.
     let examples = overview.example_runs();
-    let mut report = Report::new("crashfarm");
-    report.set_time(duration(Totals::of(&overview.summary.scenarios).seconds));
-    for group in &overview.groups {
+    let mut suites = Vec::from_iter(overview.groups.iter().map(|group| {
         let cases =
             group.runs.iter().map(|&run| case(run, attachments, examples.contains(&run.index)));
-        let mut suite = TestSuite::new(xml(group.name()));
-        suite.set_time(duration(Totals::of(group.entries()).seconds)).add_test_cases(cases);
-        report.add_test_suite(suite);
-    }
+        let seconds = Totals::of(group.entries()).seconds;
+        counted("testsuite", group.name(), seconds, cases.collect())
+    }));
     let mut gaps = overview.gaps();
     if gaps.is_empty() && overview.groups.is_empty() {
         gaps.push("No run has finished.");
     }
     if let Some(first) = gaps.first() {
-        let error = problem(NonSuccessKind::Error, "incomplete", first, &gaps.join("\n"));
-        let mut case = TestCase::new("all runs finished", error);
-        case.set_classname("crashfarm");
-        let mut suite = TestSuite::new("crashfarm");
-        suite.set_time(Duration::ZERO).add_test_case(case);
-        report.add_test_suite(suite);
+        let case = tag("testcase").set("name", "all runs finished").set("classname", "crashfarm");
+        let error = problem("error", "incomplete", first, &gaps.join("\n"));
+        let case = Tests { element: case.lines([error]), severities: vec![Severity::Unsure] };
+        suites.push(counted("testsuite", "crashfarm", 0.0, vec![case]));
     }
-    report.to_string().expect("writing to a string cannot fail")
+    let report =
+        counted("testsuites", "crashfarm", Totals::of(&overview.summary.scenarios).seconds, suites);
+    format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{}\n", report.element)
 }
 
-fn case(run: IndexedRun<'_>, attachments: &Attachments, with_diffs: bool) -> TestCase {
+/// An element, with how each of the test cases in it has ended.
+struct Tests {
+    element: Element,
+    severities: Vec<Severity>,
+}
+
+fn counted(kind: &'static str, name: &str, seconds: f64, parts: Vec<Tests>) -> Tests {
+    let severities: Vec<Severity> = parts.iter().flat_map(|it| it.severities.clone()).collect();
+    let count = |severity| severities.iter().filter(|&&it| it == severity).count();
+    let element = tag(kind).set("name", name).set("tests", severities.len());
+    let element =
+        element.set("failures", count(Severity::Bad)).set("errors", count(Severity::Unsure));
+    let element = element.set("time", time(seconds)).lines(parts.into_iter().map(|it| it.element));
+    Tests { element, severities }
+}
+
+fn case(run: IndexedRun<'_>, attachments: &Attachments, with_diffs: bool) -> Tests {
     let entry = run.entry;
     let mut lines = vec![headline(entry)];
     lines.extend(entry.faults.iter().map(fault_line));
@@ -55,32 +66,24 @@ fn case(run: IndexedRun<'_>, attachments: &Attachments, with_diffs: bool) -> Tes
     lines.extend(entry.reasons.iter().cloned());
     lines.extend(entry.notes.iter().map(|note| format!("note: {note}")));
     let (body, word) = (lines.join("\n"), run.status().word());
-    let (status, output) = match run.status().severity() {
-        Severity::Bad => (problem(NonSuccessKind::Failure, word, &run.remark(), &body), None),
-        Severity::Unsure => (problem(NonSuccessKind::Error, word, &run.remark(), &body), None),
-        Severity::Good => (TestCaseStatus::success(), Some(xml(&body))),
+    let severity = run.status().severity();
+    let content = match severity {
+        Severity::Bad => problem("failure", word, &run.remark(), &body),
+        Severity::Unsure => problem("error", word, &run.remark(), &body),
+        Severity::Good => tag("system-out").text(body),
     };
-    let mut case = TestCase::new(xml(&format!("{} (seed {})", entry.name, entry.seed)), status);
-    case.set_classname(xml(&entry.name)).set_time(duration(entry.seconds.total));
-    case.system_out = output;
-    case
+    let case = tag("testcase").set("name", format_args!("{} (seed {})", entry.name, entry.seed));
+    let case = case.set("classname", &entry.name).set("time", time(entry.seconds.total));
+    Tests { element: case.lines([content]), severities: vec![severity] }
 }
 
-fn problem(kind: NonSuccessKind, word: &str, message: &str, body: &str) -> TestCaseStatus {
-    let mut status = TestCaseStatus::non_success(kind);
-    status.set_type(word).set_message(xml(message)).set_description(xml(body));
-    status
+fn problem(kind: &'static str, word: &str, message: &str, body: &str) -> Element {
+    tag(kind).set("message", message).set("type", word).text(body)
 }
 
-/// Spells out the characters that XML forbids, and those that the library would drop, such as tabs.
-fn xml(text: &str) -> XmlString {
-    let spell_out = |text: String, it: char| text.replace(it, &it.escape_unicode().to_string());
-    ['\t', '\u{fffe}', '\u{ffff}'].into_iter().fold(text::printable(text), spell_out).into()
-}
-
-/// Converts seconds from a journal, which may have been edited. Impossible ones become zero.
-fn duration(seconds: f64) -> Duration {
-    Duration::try_from_secs_f64(seconds).unwrap_or_default()
+/// Seconds from a journal, which may have been edited. Impossible ones become zero.
+fn time(seconds: f64) -> String {
+    format!("{:.3}", Duration::try_from_secs_f64(seconds).unwrap_or_default().as_secs_f64())
 }
 
 fn describe(

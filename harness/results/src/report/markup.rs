@@ -1,4 +1,4 @@
-//! Elements of HTML and SVG.
+//! Elements of HTML, SVG and XML.
 //!
 //! Names and raw content are `'static`, and all else is escaped on the way in, so nothing that a
 //! guest or a stored file says can become markup.
@@ -23,7 +23,7 @@ pub fn tag(name: &'static str) -> Element {
 
 impl Element {
     pub fn set(mut self, name: &'static str, value: impl Display) -> Element {
-        let value = escape(&value.to_string()).replace('\n', "&#10;");
+        let value = escape(&value.to_string()).replace('\n', "&#10;").replace('\t', "&#9;");
         let _ = write!(self.attributes, " {name}=\"{value}\"");
         self
     }

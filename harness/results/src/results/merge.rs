@@ -38,8 +38,8 @@ impl Shards {
                     );
                 }
             }
-            if let Some((twin, _)) = by_index.insert(shard.index, (path.to_owned(), past)) {
-                bail!("shard {shard} is there twice: {} and {}", twin.display(), path.display());
+            if let Some((other, _)) = by_index.insert(shard.index, (path.to_owned(), past)) {
+                bail!("shard {shard} is there twice: {} and {}", other.display(), path.display());
             }
         }
         let (_, first) = by_index.values().next().context("there is nothing to merge")?;

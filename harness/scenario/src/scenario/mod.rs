@@ -23,7 +23,7 @@ use crashfarm_config::yaml::{Cursor, Error, Node, Place, Set, Source, Value, mat
 use document::Document;
 pub use document::{Builtin, builtins};
 pub use model::Scenario;
-pub use own_setup::SetupKind;
+pub use own_setup::{SetupKind, setup_kind};
 pub use schema::schema;
 
 /// What `crashfarm init` writes: a commented scenario that passes with only the guest's own tools.
@@ -41,7 +41,7 @@ pub fn load(arguments: &[String], sets: &[String]) -> Result<Vec<Scenario>, Erro
     load_and_warn(arguments, sets, |_| ())
 }
 
-/// Loads as `load` does, and tells `warn` once of each thing that is valid and may be a slip.
+/// Loads as `load` does, and tells `warn` once of each thing that is valid and may be a mistake.
 pub fn load_and_warn(
     arguments: &[String],
     sets: &[String],

@@ -43,53 +43,50 @@ struct Command {
     outputs: Vec<String>,
 }
 
-impl Scenario {
-    pub fn setup_kind(&self) -> SetupKind {
-        let mut texts = self.target.shell_texts();
-        texts.extend(self.workload.shell_texts());
-        let (setup, others): (Vec<_>, Vec<_>) = texts.into_iter().partition(|it| it.0 == "setup");
-        // The workload's tables are made after `setup`, and a recording of it would lack them.
-        let Some((_, text)) = setup.first().filter(|_| self.workload.schema().is_empty()) else {
-            return SetupKind::Glue;
-        };
-        let volumes = self.mount_points();
-        let may_be_on_volume = |path: &String| {
-            !path.starts_with('/')
-                || path.contains('$')
-                || volumes.iter().any(|it| Path::new(path).starts_with(it))
-        };
-        let (mut programs, mut has_fixture) = (Vec::new(), false);
-        for Command { words, outputs } in commands_in(text) {
-            let mut words =
-                words.iter().skip_while(|it| it.contains('=') || PREFIXES.contains(&it.as_str()));
-            has_fixture |= outputs.iter().any(may_be_on_volume);
-            match words.next().map(|path| (path, path.rsplit('/').next().unwrap_or(path))) {
-                None | Some((_, "for")) => {}
-                Some((_, name)) if HARMLESS.contains(&name) => {}
-                Some((_, name)) if WRITERS.contains(&name) => {
-                    has_fixture |= words.any(|it| !it.starts_with('-') && may_be_on_volume(it))
-                }
-                Some((path, name)) => programs.push((path.clone(), name.to_owned())),
+pub fn setup_kind(scenario: &Scenario) -> SetupKind {
+    let mut texts = scenario.target.shell_texts();
+    texts.extend(scenario.workload.shell_texts());
+    let (setup, others): (Vec<_>, Vec<_>) = texts.into_iter().partition(|it| it.0 == "setup");
+    // The workload's tables are made after `setup`, and a recording of it would lack them.
+    let Some((_, text)) = setup.first().filter(|_| scenario.workload.schema().is_empty()) else {
+        return SetupKind::Glue;
+    };
+    let volumes = scenario.mount_points();
+    let may_be_on_volume = |path: &String| {
+        !path.starts_with('/')
+            || path.contains('$')
+            || volumes.iter().any(|it| Path::new(path).starts_with(it))
+    };
+    let (mut programs, mut has_fixture) = (Vec::new(), false);
+    for Command { words, outputs } in commands_in(text) {
+        let mut words =
+            words.iter().skip_while(|it| it.contains('=') || PREFIXES.contains(&it.as_str()));
+        has_fixture |= outputs.iter().any(may_be_on_volume);
+        match words.next().map(|path| (path, path.rsplit('/').next().unwrap_or(path))) {
+            None | Some((_, "for")) => {}
+            Some((_, name)) if HARMLESS.contains(&name) => {}
+            Some((_, name)) if WRITERS.contains(&name) => {
+                has_fixture |= words.any(|it| !it.starts_with('-') && may_be_on_volume(it))
             }
+            Some((path, name)) => programs.push((path.clone(), name.to_owned())),
         }
-        let is_own = |(path, name): &(String, String)| {
-            let is_in =
-                |text: &str| text.split(|c: char| !is_name_letter(c)).any(|word| word == name);
-            let brought = self
-                .guest
-                .programs
-                .iter()
-                .map(Path::new)
-                .chain(self.guest.files.keys().map(|it| &**it));
-            brought.into_iter().any(|it| it.ends_with(name) || Path::new(path).starts_with(it))
-                && !SHELLS.contains(&name.as_str())
-                && others.iter().any(|(_, text)| is_in(text))
-        };
-        match programs[..] {
-            [] => SetupKind::Glue,
-            _ if !has_fixture && programs.iter().all(is_own) => SetupKind::Own,
-            _ => SetupKind::Mixed,
-        }
+    }
+    let is_own = |(path, name): &(String, String)| {
+        let is_in = |text: &str| text.split(|c: char| !is_name_letter(c)).any(|word| word == name);
+        let brought = scenario
+            .guest
+            .programs
+            .iter()
+            .map(Path::new)
+            .chain(scenario.guest.files.keys().map(|it| &**it));
+        brought.into_iter().any(|it| it.ends_with(name) || Path::new(path).starts_with(it))
+            && !SHELLS.contains(&name.as_str())
+            && others.iter().any(|(_, text)| is_in(text))
+    };
+    match programs[..] {
+        [] => SetupKind::Glue,
+        _ if !has_fixture && programs.iter().all(is_own) => SetupKind::Own,
+        _ => SetupKind::Mixed,
     }
 }
 

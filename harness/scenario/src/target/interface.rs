@@ -42,7 +42,7 @@ pub struct Abilities<'a> {
     pub has_repeatable_setup: bool,
     /// Whether its check is the user's own, which might change the data.
     pub has_users_check: bool,
-    /// Whether it is crashfarm that knows how to run and read it. If the scenario says how, a slip
+    /// Whether it is crashfarm that knows how to run and read it. If the scenario says how, a mistake
     /// there can look like a bug.
     pub is_built_in: bool,
 }

@@ -21,7 +21,7 @@ pub struct Visit<'a> {
 /// A failure of the target, and for how long it may pass.
 pub struct Setback {
     pub failure: anyhow::Error,
-    pub patience: RetryWindow,
+    pub retry_window: RetryWindow,
 }
 
 #[derive(Clone, Copy)]
@@ -43,12 +43,12 @@ impl Visit<'_> {
         let timeout = self.session.timeouts.start.0;
         let [brief, full] = [timeout / BRIEF_SHARE, timeout].map(|it| self.session.deadline(it));
         loop {
-            let Setback { failure, patience } = match attempt()? {
+            let Setback { failure, retry_window } = match attempt()? {
                 Ok(value) => return Ok(value),
                 Err(setback) => setback,
             };
             self.running.check_alive(self.session)?;
-            match patience {
+            match retry_window {
                 _ if self.running.servers.is_empty() => return Err(failure),
                 RetryWindow::Brief if !brief.has_passed() => {}
                 RetryWindow::Full if !full.has_passed() => {}

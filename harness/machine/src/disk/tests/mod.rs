@@ -80,7 +80,7 @@ fn planned_states_are_legal_and_distinct() {
             let treatment = [Keep, Drop, Reorder, Tear].into_iter().find(gives).unwrap();
             *mildest.entry(treatment.name()).or_default() += 1;
             has_change |= !recorded.oracle.allows(recorded.first_cut, Keep, &disks);
-            assert!(seen.insert(disks), "seed {seed}: {state:?} has a twin");
+            assert!(seen.insert(disks), "seed {seed}: {state:?} is there twice");
         }
         assert_eq!(says_it_has_change, has_change, "seed {seed}");
     }
@@ -116,7 +116,7 @@ fn sampled_states_are_legal_distinct_and_new() {
         let mut seen = HashSet::from([bases]);
         for state in &states {
             let disks = recorded.assert_legal(state, &allowed, seed);
-            assert!(seen.insert(disks), "seed {seed}: {state:?} has a twin");
+            assert!(seen.insert(disks), "seed {seed}: {state:?} is there twice");
         }
         total += states.len();
     }

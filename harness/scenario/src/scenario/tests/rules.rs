@@ -1,6 +1,7 @@
 //! A well-formed scenario is refused if it cannot run or cannot be judged.
 
 use super::*;
+use crate::target::command::CommandConfig;
 
 const REQUESTS: &str = "target: {command: {start: s, dump: d}}
 workload: {requests: {port: 1, send: '{key} {value}', ack: ok}}";
@@ -192,4 +193,22 @@ fn crashes_faults_and_steps() {
         &format!("{MINIDB}crash: {{by: process}}"),
         &[("crash.unflushed=tear", "only `keep`"), ("faults=crash_in_recovery", "by: process")],
     );
+}
+
+#[test]
+fn a_scenario_that_is_built_in_code_meets_the_same_rules() {
+    use crate::target::TargetChoice;
+    use crate::workload::{Requests, WorkloadChoice};
+
+    let target = CommandConfig { dump: Some("cat /data/db".to_owned()), ..Default::default() };
+    let requests = Requests::to_command("store".to_owned(), "{key} {value}", "ok");
+    let built = crate::Scenario::new(
+        "s",
+        TargetChoice::Command(target),
+        WorkloadChoice::Requests(requests),
+    );
+    let mut scenario = built.validated().unwrap();
+    scenario.crash.states = 0;
+    let refusal = scenario.validated().unwrap_err().to_string();
+    assert!(refusal.starts_with("the scenario: crash.states: "), "{refusal}");
 }

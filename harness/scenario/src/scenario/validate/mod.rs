@@ -121,9 +121,9 @@ fn check_faults(scenario: &Scenario, at: &Cursor) -> Result<()> {
         if let Some(volume) = fault.volume() {
             common.check_volume_exists(volume, &at.at("volume"))?;
         }
-        let is_twin =
+        let is_same =
             |other: &FaultChoice| (other.name(), other.volume()) == (fault.name(), fault.volume());
-        if let Some(why) = fault.why_only_once().filter(|_| faults[..index].iter().any(is_twin)) {
+        if let Some(why) = fault.why_only_once().filter(|_| faults[..index].iter().any(is_same)) {
             return Err(at.error(why));
         }
         fault.validate(common, &at)?;

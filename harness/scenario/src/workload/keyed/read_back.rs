@@ -51,7 +51,7 @@ impl Reader<'_> {
                 );
                 let summary = "`get` finds a key that was never written";
                 let failure = TargetFailure::new(Symptom::Inconsistent, summary, evidence).into();
-                return Ok(Err(Setback { failure, patience: RetryWindow::Brief }));
+                return Ok(Err(Setback { failure, retry_window: RetryWindow::Brief }));
             }
             Err(setback) => return Ok(Err(setback)),
         }
@@ -81,14 +81,14 @@ impl Reader<'_> {
             self.connection = self.protocol.connect(self.visit.session, self.visit.member)?;
             reply = self.connection.ask(&request, deadline);
         }
-        let if_first = |patience| if is_first { patience } else { RetryWindow::None };
-        let (symptom, cause, patience) = match reply {
+        let if_first = |retry_window| if is_first { retry_window } else { RetryWindow::None };
+        let (symptom, cause, retry_window) = match reply {
             Ok(Reply::Value(value)) => return Ok(Ok(value)),
             Ok(Reply::Done) => anyhow::bail!("a read was answered as a write is"),
             Ok(Reply::Refused(refusal)) => {
-                let patience =
+                let retry_window =
                     if refusal.is_busy { RetryWindow::Full } else { if_first(RetryWindow::Brief) };
-                (Symptom::Error, refusal.text, patience)
+                (Symptom::Error, refusal.text, retry_window)
             }
             Err(Silence::Broken(cause)) => {
                 let has_port = self.visit.member.port.is_some();
@@ -103,7 +103,7 @@ impl Reader<'_> {
                 (Symptom::TimedOut, cause, RetryWindow::None)
             }
         };
-        self.setback(symptom, key, &cause, patience).map(Err)
+        self.setback(symptom, key, &cause, retry_window).map(Err)
     }
 
     fn setback(
@@ -111,7 +111,7 @@ impl Reader<'_> {
         symptom: Symptom,
         key: &str,
         cause: &str,
-        patience: RetryWindow,
+        retry_window: RetryWindow,
     ) -> Result<Setback> {
         let session = self.visit.session;
         session.drain()?;
@@ -119,6 +119,6 @@ impl Reader<'_> {
         let summary =
             if symptom == Symptom::TimedOut { "`get` has no answer" } else { "`get` fails" };
         let failure = TargetFailure::new(symptom, summary, evidence.trim_end()).into();
-        Ok(Setback { failure, patience })
+        Ok(Setback { failure, retry_window })
     }
 }

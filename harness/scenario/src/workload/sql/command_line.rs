@@ -59,7 +59,7 @@ impl<'a> SqlCommand<'a> {
         let mut client = visit.patiently(|| {
             Ok(SqlCommand::start(session, visit.member, text)?.map_err(|error| Setback {
                 failure: error.into_failure(session, "starting the SQL client"),
-                patience: RetryWindow::Brief,
+                retry_window: RetryWindow::Brief,
             }))
         })?;
         let result = work(&mut client);

@@ -27,7 +27,7 @@ pub fn release(image: &[u8]) -> Result<String> {
     };
     banner
         .and_then(|at| str::from_utf8(c_string(image, at)?).ok()?.split(' ').next())
-        .filter(|release| super::is_word(release))
+        .filter(|release| crate::host::is_word(release))
         .map(str::to_owned)
         .context("it is not an x86-64 Linux kernel; give a vmlinuz or a kernel .deb")
 }
