@@ -10,7 +10,7 @@ fn kind_of(setup: &str) -> SetupKind {
 target: {{command: {{setup: {setup:?}, dump: cp /data/db /tmp; store dump}}}}
 workload: {{script: {{run: /bin/store write}}}}"
     );
-    one(scenario, &[]).setup_kind()
+    crate::setup_kind(&one(scenario, &[]))
 }
 
 #[test]
