@@ -11,7 +11,7 @@ use crashfarm_image::find_program;
 use crashfarm_results::stored;
 use serde_json::{Value, json};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.finding");
 const CRASHED_DISK_BLAKE3: &str =
@@ -19,15 +19,15 @@ const CRASHED_DISK_BLAKE3: &str =
 
 /// The fixture as a folder that a test may damage.
 struct Fixture {
-    sandbox: Sandbox,
+    here: TestFolder,
     dir: PathBuf,
 }
 
 impl Fixture {
     fn new() -> Fixture {
-        let sandbox = Sandbox::new();
-        tar::Archive::new(fs::File::open(FIXTURE).unwrap()).unpack(sandbox.path()).unwrap();
-        Fixture { dir: sandbox.path().join("finding"), sandbox }
+        let here = TestFolder::new();
+        tar::Archive::new(fs::File::open(FIXTURE).unwrap()).unpack(here.path()).unwrap();
+        Fixture { dir: here.path().join("finding"), here }
     }
 
     fn envelope(&self) -> Value {
@@ -68,7 +68,7 @@ impl Fixture {
 
     #[track_caller]
     fn is_refused(&self, why: &str) -> Ran {
-        self.sandbox.crashfarm(&["replay", "finding"]).exits(2).says(why)
+        self.here.crashfarm(&["replay", "finding"]).exits(2).says(why)
     }
 }
 
@@ -79,20 +79,20 @@ fn output_of(program: &str, arguments: &[&str], image: &Path) -> String {
 
 #[test]
 fn the_fixture_opens() {
-    let sandbox = Sandbox::new();
-    let explained = sandbox.crashfarm(&["explain", FIXTURE]).exits(0).says("no guest was booted");
+    let here = TestFolder::new();
+    let explained = here.crashfarm(&["explain", FIXTURE]).exits(0).says("no guest was booted");
     explained.says("lost-ack").says("k1: expected \"yes\"").says("/data/k1");
-    sandbox.crashfarm(&["replay", FIXTURE]).exits(2).says("lacks its kernel or its root image");
+    here.crashfarm(&["replay", FIXTURE]).exits(2).says("lacks its kernel or its root image");
 
-    sandbox.crashfarm(&["export", "--raw", FIXTURE, "raw"]).exits(0);
-    let image = sandbox.path().join("raw/data.img");
+    here.crashfarm(&["export", "--raw", FIXTURE, "raw"]).exits(0);
+    let image = here.path().join("raw/data.img");
     assert_eq!(blake3::hash(&fs::read(&image).unwrap()).to_string(), CRASHED_DISK_BLAKE3);
     output_of("e2fsck", &["-y", "-E", "journal_only"], &image);
     assert_eq!(output_of("debugfs", &["-R", "cat /log"], &image), "k1 yes\n");
-    sandbox.crashfarm(&["export", "--raw", FIXTURE, "raw"]).exits(2).says("already exists");
+    here.crashfarm(&["export", "--raw", FIXTURE, "raw"]).exits(2).says("already exists");
 
     let fixture = Fixture::new();
-    fixture.sandbox.crashfarm(&["export", "finding", "again"]).exits(0);
+    fixture.here.crashfarm(&["export", "finding", "again"]).exits(0);
     let members = |export: &Path| -> Vec<(PathBuf, Vec<u8>)> {
         let mut archive = tar::Archive::new(fs::File::open(export).unwrap());
         let members = archive.entries().unwrap().map(Result::unwrap).map(|mut member| {
@@ -102,16 +102,16 @@ fn the_fixture_opens() {
         });
         members.collect()
     };
-    assert!(members(&fixture.sandbox.path().join("again")) == members(FIXTURE.as_ref()));
-    fixture.sandbox.crashfarm(&["export", "finding", "again"]).exits(2).says("already exists");
+    assert!(members(&fixture.here.path().join("again")) == members(FIXTURE.as_ref()));
+    fixture.here.crashfarm(&["export", "finding", "again"]).exits(2).says("already exists");
 }
 
 #[test]
 fn a_damaged_export_is_refused() {
-    let (sandbox, whole) = (Sandbox::new(), fs::read(FIXTURE).unwrap());
+    let (here, whole) = (TestFolder::new(), fs::read(FIXTURE).unwrap());
     let refused = |bytes: &[u8], why| {
-        fs::write(sandbox.path().join("file"), bytes).unwrap();
-        sandbox.crashfarm(&["replay", "file"]).exits(2).says(why);
+        fs::write(here.path().join("file"), bytes).unwrap();
+        here.crashfarm(&["replay", "file"]).exits(2).says(why);
     };
     for length in [100, 512, whole.len() / 2, whole.len() - 1] {
         refused(&whole[..length], "truncated");
@@ -122,7 +122,7 @@ fn a_damaged_export_is_refused() {
         refused(&altered, "altered");
     }
     refused(b"", "not a file that `crashfarm export` wrote");
-    sandbox.crashfarm(&["replay", "."]).exits(2).says("no finding.json");
+    here.crashfarm(&["replay", "."]).exits(2).says("no finding.json");
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_damaged_or_newer_folder_is_refused() {
     Fixture::new().edit_envelope(|all| all["finding"]["seed"] = json!(2)).is_refused("altered");
 
     let fixture = Fixture::new();
-    let (path, elsewhere) = (fixture.part("payloads"), fixture.sandbox.path().join("elsewhere"));
+    let (path, elsewhere) = (fixture.part("payloads"), fixture.here.path().join("elsewhere"));
     let whole = fs::read(&path).unwrap();
     fs::rename(&path, &elsewhere).unwrap();
     fixture.is_refused("is missing");
@@ -157,7 +157,7 @@ fn a_finding_stays_within_its_limit_and_its_folder() {
     Fixture::new().edit(hash).is_refused("hex");
 
     let fixture = Fixture::new();
-    let outside = fixture.sandbox.path().join("outside");
+    let outside = fixture.here.path().join("outside");
     let fixture = fixture.edit(|finding| {
         let part = &finding["recording"]["history"];
         finding["guest"] = json!({"kernel": {outside.to_str().unwrap(): part}, "root": [part]});
@@ -168,7 +168,7 @@ fn a_finding_stays_within_its_limit_and_its_folder() {
     let volume = |finding: &mut Value| finding["scenario"]["volumes"] = json!({"../x": {}});
     Fixture::new().edit(volume).is_refused("a volume's name");
     let name = |finding: &mut Value| finding["scenario"]["name"] = json!("\x1b[2Jname");
-    let explained = Fixture::new().edit(name).sandbox.crashfarm(&["explain", "finding"]);
+    let explained = Fixture::new().edit(name).here.crashfarm(&["explain", "finding"]);
     assert!(!explained.said.contains('\x1b'), "{:?}", explained.said);
 }
 
@@ -198,7 +198,7 @@ fn a_case_that_does_not_fit_together_is_refused() {
 
 #[test]
 fn a_replay_cannot_change_the_recorded_disks() {
-    let ran = Sandbox::new().crashfarm(&["replay", FIXTURE, "--set", "volumes.data.size=1GiB"]);
+    let ran = TestFolder::new().crashfarm(&["replay", FIXTURE, "--set", "volumes.data.size=1GiB"]);
     ran.exits(2).says("a replay cannot change a volume");
 }
 
@@ -208,7 +208,7 @@ fn copies_share_their_parts_until_the_last_is_gone() {
     let fixture = Fixture::new().edit(|finding| {
         finding["guest"] = json!({"kernel": {}, "root": [finding["recording"]["history"]]});
     });
-    let results = fixture.sandbox.path().join("results");
+    let results = fixture.here.path().join("results");
     let parts = || fs::read_dir(results.join("findings/shared")).unwrap().count();
     for name in ["findings/a", "findings/b"] {
         stored::copy(&fixture.dir, &results, name).unwrap();
@@ -219,7 +219,7 @@ fn copies_share_their_parts_until_the_last_is_gone() {
 
     fs::remove_dir_all(results.join("findings/a")).unwrap();
     assert_eq!(stored::remove_unused_shared(&results).unwrap(), 0);
-    fixture.sandbox.crashfarm(&["export", "--raw", "results/findings/b", "raw"]).exits(0);
+    fixture.here.crashfarm(&["export", "--raw", "results/findings/b", "raw"]).exits(0);
     fs::write(results.join("findings/b/finding.json"), "{\"format\": 2}").unwrap();
     assert!(stored::remove_unused_shared(&results).is_err());
     assert_eq!(parts(), 4);

@@ -7,5 +7,5 @@ mod reports;
 mod snapshots;
 
 #[allow(dead_code, reason = "the tests with guests use the rest")]
-#[path = "../support/sandbox.rs"]
-mod sandbox;
+#[path = "../support/folder.rs"]
+mod folder;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
 
@@ -121,9 +121,9 @@ struct Folder {
 
 impl Folder {
     /// The export `name`, as the folder `finding` of the sandbox.
-    fn unpack(name: &str, sandbox: &Sandbox) -> Folder {
-        tar::Archive::new(File::open(export(name)).unwrap()).unpack(sandbox.path()).unwrap();
-        let dir = sandbox.path().join("finding");
+    fn unpack(name: &str, here: &TestFolder) -> Folder {
+        tar::Archive::new(File::open(export(name)).unwrap()).unpack(here.path()).unwrap();
+        let dir = here.path().join("finding");
         Folder { shared: dir.join("shared"), dir }
     }
 
@@ -253,8 +253,8 @@ fn the_findings_hold_every_variant() {
     assert_eq!(fs::read_dir(fixture("findings")).unwrap().count(), FINDINGS.len());
     let mut seen = VariantsSeen::default();
     for known in &FINDINGS {
-        let sandbox = Sandbox::new();
-        let folder = Folder::unpack(known.name, &sandbox);
+        let here = TestFolder::new();
+        let folder = Folder::unpack(known.name, &here);
         let (finding, timeline) = (folder.read("finding"), folder.read("timeline"));
         seen.note("version", variant(&finding["crashfarm_version"]));
         seen.note("phase", variant(&finding["phase"]));
@@ -330,9 +330,8 @@ fn has_numbers(line: &str, numbers: &[u64]) -> bool {
 }
 
 #[track_caller]
-fn assert_explained(sandbox: &Sandbox, path: &str, known: &Known) {
-    let ran =
-        sandbox.crashfarm(&["explain", "--no-guest", "--disk", path]).exits(0).says(known.kind);
+fn assert_explained(here: &TestFolder, path: &str, known: &Known) {
+    let ran = here.crashfarm(&["explain", "--no-guest", "--disk", path]).exits(0).says(known.kind);
     for state in known.states {
         let is_told = ran.said.lines().any(|line| has_numbers(line, state));
         assert!(is_told, "no line has {state:?} in:\n{}", ran.said);
@@ -342,9 +341,9 @@ fn assert_explained(sandbox: &Sandbox, path: &str, known: &Known) {
 
 /// Runs `export --raw`, and compares its images with those listed under `name` in `images.b3`.
 #[track_caller]
-fn assert_same_images(sandbox: &Sandbox, arguments: &[&str], name: &str) {
-    sandbox.crashfarm(&[&["export", "--raw"], arguments, &[name]].concat()).exits(0);
-    let dir = sandbox.path().join(name);
+fn assert_same_images(here: &TestFolder, arguments: &[&str], name: &str) {
+    here.crashfarm(&[&["export", "--raw"], arguments, &[name]].concat()).exits(0);
+    let dir = here.path().join(name);
     let written = fs::read_dir(&dir).unwrap().map(|image| {
         let image = image.unwrap();
         let hash = blake3::hash(&fs::read(image.path()).unwrap());
@@ -361,31 +360,31 @@ fn assert_same_images(sandbox: &Sandbox, arguments: &[&str], name: &str) {
 #[test]
 fn each_finding_is_explained() {
     for known in &FINDINGS {
-        assert_explained(&Sandbox::new(), &export(known.name), known);
+        assert_explained(&TestFolder::new(), &export(known.name), known);
     }
 }
 
 #[test]
 fn each_finding_gives_the_disks_that_it_gave_at_first() {
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     for known in &FINDINGS {
-        assert_same_images(&sandbox, &[&export(known.name)], known.name);
+        assert_same_images(&here, &[&export(known.name)], known.name);
     }
-    assert_same_images(&sandbox, &["--original", &export("torn")], "torn-original");
+    assert_same_images(&here, &["--original", &export("torn")], "torn-original");
 }
 
 #[test]
 fn findings_of_posix_volumes_give_their_cause_and_their_files() {
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     for (name, cause, file, content) in [
         ("posix", "<- lost: its folder was never synced", "pairs", "k1 v1\nk2 v2\n"),
         ("rot", "bit 4 of byte 31", "log", "k1 v1\nk2 v2\nk3 v3\nk4 v4\nk5 v5\nk& v6\n"),
         ("check", "Call 2 was made by sed", "app.conf", ""),
     ] {
         let finding = format!("{FIXTURES}-posix/findings/{name}.finding");
-        sandbox.crashfarm(&["explain", "--no-guest", &finding]).exits(0).says(cause);
-        sandbox.crashfarm(&["export", "--raw", &finding, name]).exits(0);
-        let dir = sandbox.path().join(name);
+        here.crashfarm(&["explain", "--no-guest", &finding]).exits(0).says(cause);
+        here.crashfarm(&["export", "--raw", &finding, name]).exits(0);
+        let dir = here.path().join(name);
         tar::Archive::new(File::open(dir.join("data.tar")).unwrap()).unpack(&dir).unwrap();
         assert_eq!(fs::read_to_string(dir.join(file)).unwrap(), content);
     }
@@ -399,16 +398,16 @@ fn results_with_proven_causes_are_a_baseline() {
         assert_eq!(summary["scenarios"][0]["name"], name);
         let (first, second) = (fixture("results/passing-1"), fixture("results/passing-2"));
         let merge = ["merge", &first, &second, "--baseline", &baseline, "--out", "all"];
-        Sandbox::new().crashfarm(&merge).exits(0);
+        TestFolder::new().crashfarm(&merge).exits(0);
     }
 }
 
 #[test]
 fn the_scenario_file_of_each_finding_is_still_valid() {
     for known in &FINDINGS {
-        let sandbox = Sandbox::new();
-        Folder::unpack(known.name, &sandbox);
-        sandbox.crashfarm(&["validate", "finding/scenario.yaml"]).exits(0).says(known.name);
+        let here = TestFolder::new();
+        Folder::unpack(known.name, &here);
+        here.crashfarm(&["validate", "finding/scenario.yaml"]).exits(0).says(known.name);
     }
 }
 
@@ -426,9 +425,9 @@ fn copy_tree(from: &Path, to: &Path) {
 }
 
 /// Merges the two shards of the night against the baseline, into the folder `merged`.
-pub fn merge_night(sandbox: &Sandbox) -> Ran {
+pub fn merge_night(here: &TestFolder) -> Ran {
     for (shard, finding) in [("shard-1", "caught-1"), ("shard-2", "violation-1")] {
-        let copy = sandbox.path().join(shard);
+        let copy = here.path().join(shard);
         copy_tree(Path::new(&fixture(&format!("results/{shard}"))), &copy);
         let findings = copy.join("findings");
         let folder = Folder { dir: findings.join(finding), shared: findings.join("shared") };
@@ -438,7 +437,7 @@ pub fn merge_night(sandbox: &Sandbox) -> Ran {
         });
     }
     let baseline = fixture("results/baseline");
-    sandbox.crashfarm(&["merge", "shard-2", "shard-1", "--baseline", &baseline, "--out", "merged"])
+    here.crashfarm(&["merge", "shard-2", "shard-1", "--baseline", &baseline, "--out", "merged"])
 }
 
 /// Fails unless `new` has all that `old` has. Fields may have been added.
@@ -462,9 +461,9 @@ fn assert_keeps(new: &Value, old: &Value, at: &str) {
 
 #[test]
 fn old_shards_merge_to_the_summary_that_they_gave_at_first() {
-    let sandbox = Sandbox::new();
-    merge_night(&sandbox).exits(1);
-    let summary = read_json(sandbox.path().join("merged/summary.json"));
+    let here = TestFolder::new();
+    merge_night(&here).exits(1);
+    let summary = read_json(here.path().join("merged/summary.json"));
     assert_keeps(&summary, &read_json(fixture("results/merged/summary.json")), "summary.json");
 
     let runs = items(&summary["scenarios"]);
@@ -480,33 +479,32 @@ fn old_shards_merge_to_the_summary_that_they_gave_at_first() {
 
 #[test]
 fn old_shards_merge_with_their_findings_and_details() {
-    let sandbox = Sandbox::new();
-    merge_night(&sandbox).exits(1);
+    let here = TestFolder::new();
+    merge_night(&here).exits(1);
     for name in ["caught-1", "violation-1"] {
-        assert_same_images(&sandbox, &[&format!("merged/findings/{name}")], name);
+        assert_same_images(&here, &[&format!("merged/findings/{name}")], name);
     }
     // A detail or a close-up that cannot be read is left out of the report without a word.
-    let report = fs::read_to_string(sandbox.path().join("merged/report.html")).unwrap();
+    let report = fs::read_to_string(here.path().join("merged/report.html")).unwrap();
     assert_eq!(report.matches("class=\"timeline\"").count(), 8);
     assert_eq!(report.matches("class=\"close-up\"").count(), 2);
 }
 
 #[test]
 fn old_shards_that_passed_merge_to_a_pass() {
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     let (first, second) = (fixture("results/passing-1"), fixture("results/passing-2"));
     let earlier = fixture("results/merged");
-    let ran =
-        sandbox.crashfarm(&["merge", &first, &second, "--baseline", &earlier, "--out", "all"]);
+    let ran = here.crashfarm(&["merge", &first, &second, "--baseline", &earlier, "--out", "all"]);
     ran.exits(0);
     let passed =
         |seed: u64| json!({"name": "safe", "seed": seed, "verdict": "pass", "states_checked": 3});
     let expected =
         json!({"finished": true, "gaps": [], "gone": [], "scenarios": [passed(1), passed(2)]});
-    assert_keeps(&read_json(sandbox.path().join("all/summary.json")), &expected, "summary.json");
+    assert_keeps(&read_json(here.path().join("all/summary.json")), &expected, "summary.json");
 
-    sandbox.crashfarm(&["merge", &first, "--out", "half"]).exits(2).says("2/2");
-    sandbox.crashfarm(&["merge", &first, &fixture("results/shard-2"), "--out", "mixed"]).exits(2);
+    here.crashfarm(&["merge", &first, "--out", "half"]).exits(2).says("2/2");
+    here.crashfarm(&["merge", &first, &fixture("results/shard-2"), "--out", "mixed"]).exits(2);
 }
 
 /// Adds a field to the map at each of `pointers`, in a fresh copy each time. Such a field may be
@@ -515,11 +513,11 @@ fn old_shards_that_passed_merge_to_a_pass() {
 fn assert_unknown_fields_are_refused(name: &str, document: &str, pointers: &[String]) {
     let mut wrong = Vec::new();
     for pointer in pointers {
-        let sandbox = Sandbox::new();
-        let folder = Folder::unpack(name, &sandbox);
+        let here = TestFolder::new();
+        let folder = Folder::unpack(name, &here);
         // The edit itself does no harm, so only the field can be what is refused.
         folder.edit(document, |_| ());
-        sandbox.crashfarm(&["explain", "--no-guest", "finding"]).exits(0);
+        here.crashfarm(&["explain", "--no-guest", "finding"]).exits(0);
 
         folder.edit(document, |value| {
             let map = value.pointer_mut(pointer).and_then(Value::as_object_mut);
@@ -528,7 +526,7 @@ fn assert_unknown_fields_are_refused(name: &str, document: &str, pointers: &[Str
         for command in
             [&["explain", "--no-guest", "finding"][..], &["export", "--raw", "finding", "raw"]]
         {
-            let Ran { code, said, .. } = sandbox.crashfarm(command);
+            let Ran { code, said, .. } = here.crashfarm(command);
             if code != Some(2) || !said.contains("does not understand") {
                 let first_line = said.lines().next().unwrap_or_default();
                 wrong.push(format!("{pointer}: {} gave {code:?}: {first_line}", command[0]));
@@ -553,8 +551,8 @@ fn an_unknown_field_in_the_phase_is_refused() {
 
 /// For each of `places`, the pointer to it in the first entry of the timeline that has a map there.
 fn first_in_timeline(name: &str, places: &[&str]) -> Vec<String> {
-    let sandbox = Sandbox::new();
-    let timeline = Folder::unpack(name, &sandbox).read("timeline");
+    let here = TestFolder::new();
+    let timeline = Folder::unpack(name, &here).read("timeline");
     let first = |place: &&str| {
         let has_it = |entry: &Value| entry.pointer(place).is_some_and(Value::is_object);
         format!("/{}{place}", items(&timeline).iter().position(has_it).unwrap())
@@ -600,11 +598,11 @@ fn an_unknown_field_in_an_operation_is_refused() {
 /// Changes one value of the minidb finding's scenario, which must then be explained as before.
 #[track_caller]
 fn assert_opens_with(pointer: &str, value: Value) {
-    let sandbox = Sandbox::new();
-    Folder::unpack("minidb", &sandbox)
+    let here = TestFolder::new();
+    Folder::unpack("minidb", &here)
         .edit("finding", |finding| *finding["scenario"].pointer_mut(pointer).unwrap() = value);
     let known = FINDINGS.iter().find(|known| known.name == "minidb").unwrap();
-    assert_explained(&sandbox, "finding", known);
+    assert_explained(&here, "finding", known);
 }
 
 #[test]

@@ -13,17 +13,17 @@ use crashfarm_scenario as scenario;
 use crashfarm_scenario::RunOutcome;
 use insta::assert_snapshot;
 
+use crate::folder::TestFolder;
 use crate::released::{export, fixture, merge_night};
-use crate::sandbox::Sandbox;
 
-fn open(name: &str, sandbox: &Sandbox) -> StoredFinding {
-    StoredFinding::open(export(name).as_ref(), "1GiB".parse().unwrap(), sandbox.path()).unwrap()
+fn open(name: &str, here: &TestFolder) -> StoredFinding {
+    StoredFinding::open(export(name).as_ref(), "1GiB".parse().unwrap(), here.path()).unwrap()
 }
 
 #[test]
 fn a_finding_from_another_recording_gets_its_own_timeline_and_notes_are_listed() {
-    let sandbox = Sandbox::new();
-    let stored = open("torn", &sandbox);
+    let here = TestFolder::new();
+    let stored = open("torn", &here);
     let (found, mut results) = (&stored.manifest.found, RunResults::default());
     let first = stored.case(found);
     let second = CrashCase { history: Arc::new((*first.history).clone()), ..first.clone() };
@@ -36,11 +36,11 @@ fn a_finding_from_another_recording_gets_its_own_timeline_and_notes_are_listed()
     let (scenario, total_time) = (stored.manifest.scenario.clone(), Duration::ZERO);
     let outcome =
         RunOutcome { scenario, seed: Seed(1), root: vec![], machine: None, total_time, results };
-    sandbox.write("detail.json", &serde_json::to_string(&Detail::new(&outcome)).unwrap());
+    here.write("detail.json", &serde_json::to_string(&Detail::new(&outcome)).unwrap());
     let entry = RunEntry { detail: Some("detail.json".to_owned()), ..RunEntry::new(&outcome) };
     let summary = Summary { scenarios: vec![entry], ..Summary::default() };
 
-    let [markdown, _, html] = report::render(&summary, &Attachments::new(sandbox.path()).unwrap());
+    let [markdown, _, html] = report::render(&summary, &Attachments::new(here.path()).unwrap());
     let (of_run, of_finding) = html.split_once("Timeline of its own recording").unwrap();
     assert!(of_run.contains("0 of 1 failed") && of_finding.contains("1 of 1 failed"));
     assert!(markdown.contains("- `torn`, seed 1: `values had to be <small>`"), "{markdown}");
@@ -48,15 +48,15 @@ fn a_finding_from_another_recording_gets_its_own_timeline_and_notes_are_listed()
 
 #[test]
 fn the_reports_and_a_later_merge_follow_a_revised_finding() {
-    let sandbox = Sandbox::new();
-    merge_night(&sandbox).exits(1);
-    sandbox.write("merged/findings/violation-1/explanation.txt", "a better explanation");
+    let here = TestFolder::new();
+    merge_night(&here).exits(1);
+    here.write("merged/findings/violation-1/explanation.txt", "a better explanation");
     let change = |entry: &mut FindingEntry| entry.summary = "a smaller loss".to_owned();
-    revise_finding(&sandbox.path().join("merged/findings/violation-1"), change, report::render)
+    revise_finding(&here.path().join("merged/findings/violation-1"), change, report::render)
         .unwrap();
 
-    sandbox.crashfarm(&["merge", "merged", "--out", "again"]).exits(1).says("5 of 8 runs");
-    let read = |name| fs::read_to_string(sandbox.path().join(name)).unwrap();
+    here.crashfarm(&["merge", "merged", "--out", "again"]).exits(1).says("5 of 8 runs");
+    let read = |name| fs::read_to_string(here.path().join(name)).unwrap();
     for name in ["merged/summary.json", "merged/summary.md", "again/summary.json"] {
         assert_eq!(read(name).matches("a smaller loss").count(), 1, "{name}");
     }
@@ -66,19 +66,19 @@ fn the_reports_and_a_later_merge_follow_a_revised_finding() {
 
 #[test]
 fn old_runs_are_known_to_an_old_baseline_but_never_pass_by_that() {
-    let sandbox = Sandbox::new();
-    merge_night(&sandbox).exits(1);
+    let here = TestFolder::new();
+    merge_night(&here).exits(1);
     let baseline = fixture("results/merged");
     let gated = ["merge", "merged", "--baseline", &baseline, "--fail-on", "new", "--out", "gated"];
-    sandbox.crashfarm(&gated).exits(1).says("known: phantom in violation");
-    let markdown = fs::read_to_string(sandbox.path().join("gated/summary.md")).unwrap();
+    here.crashfarm(&gated).exits(1).says("known: phantom in violation");
+    let markdown = fs::read_to_string(here.path().join("gated/summary.md")).unwrap();
     assert!(markdown.contains("❌ violation | `violation`"), "{markdown}");
 }
 
 #[test]
 fn a_bug_report_stands_alone_and_foreign_text_stays_text() {
-    let sandbox = Sandbox::new();
-    let mut stored = open("recovery", &sandbox);
+    let here = TestFolder::new();
+    let mut stored = open("recovery", &here);
     assert_snapshot!("bug-report", report::bug_report(&stored, "The cause.\nThe fix."));
 
     let markup = "````\n# @all <img> [x](y)";
@@ -90,8 +90,8 @@ fn a_bug_report_stands_alone_and_foreign_text_stays_text() {
 
 #[test]
 fn the_command_to_record_again_says_what_it_needs_of_the_machine() {
-    let sandbox = Sandbox::new();
-    let mut stored = open("torn", &sandbox);
+    let here = TestFolder::new();
+    let mut stored = open("torn", &here);
     let guest = &mut stored.manifest.scenario.guest;
     guest.programs = vec!["sqlite3".to_owned(), "/theirs/a\nreboot".to_owned()];
     guest.files.insert("/etc/a.conf".into(), "/theirs/a.conf".into());

@@ -15,8 +15,8 @@ use crashfarm_results::{Attachments, RunEntry, Summary, report};
 use crashfarm_scenario::RunOutcome;
 use insta::assert_snapshot;
 
+use crate::folder::TestFolder;
 use crate::released::{export, fixture, merge_night};
-use crate::sandbox::Sandbox;
 
 fn night() -> Summary {
     serde_json::from_slice(&fs::read(fixture("results/merged/summary.json")).unwrap()).unwrap()
@@ -24,27 +24,27 @@ fn night() -> Summary {
 
 /// Returns summary.md and junit.xml, for a folder that holds no finding.
 fn render(summary: &Summary) -> (String, String) {
-    let sandbox = Sandbox::new();
-    let [markdown, xml, _] = report::render(summary, &Attachments::new(sandbox.path()).unwrap());
-    (markdown, xml.replace(sandbox.path().to_str().unwrap(), "[folder]"))
+    let here = TestFolder::new();
+    let [markdown, xml, _] = report::render(summary, &Attachments::new(here.path()).unwrap());
+    (markdown, xml.replace(here.path().to_str().unwrap(), "[folder]"))
 }
 
 #[test]
 fn a_night_with_every_ending() {
-    let sandbox = Sandbox::new();
-    let read = |name| fs::read_to_string(sandbox.path().join("merged").join(name)).unwrap();
-    assert_snapshot!("night-terminal", merge_night(&sandbox).exits(1).said);
+    let here = TestFolder::new();
+    let read = |name| fs::read_to_string(here.path().join("merged").join(name)).unwrap();
+    assert_snapshot!("night-terminal", merge_night(&here).exits(1).said);
     assert_snapshot!("night-markdown", read("summary.md"));
     assert_snapshot!("night-junit", read("junit.xml"));
 }
 
 #[test]
 fn a_night_that_passed() {
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     let (first, second) = (fixture("results/passing-1"), fixture("results/passing-2"));
-    let ran = sandbox.crashfarm(&["merge", &first, &second, "--out", "all"]).exits(0);
+    let ran = here.crashfarm(&["merge", &first, &second, "--out", "all"]).exits(0);
     assert_snapshot!("passed-terminal", ran.said);
-    let markdown = fs::read_to_string(sandbox.path().join("all/summary.md")).unwrap();
+    let markdown = fs::read_to_string(here.path().join("all/summary.md")).unwrap();
     assert_snapshot!("passed-markdown", markdown);
 }
 
@@ -59,8 +59,8 @@ fn results_that_are_unfinished() {
 
 /// Returns as much of a run's outcome as the terminal needs besides its entry: a stored finding.
 fn outcome_with(finding: &str) -> RunOutcome {
-    let (sandbox, limit) = (Sandbox::new(), "1GiB".parse().unwrap());
-    let stored = StoredFinding::open(fixture(finding).as_ref(), limit, sandbox.path()).unwrap();
+    let (here, limit) = (TestFolder::new(), "1GiB".parse().unwrap());
+    let stored = StoredFinding::open(fixture(finding).as_ref(), limit, here.path()).unwrap();
     let manifest = &stored.manifest;
     let mut results = RunResults::default();
     let (case, violation) = (stored.case(&manifest.found), manifest.found.violation.clone());
@@ -93,15 +93,16 @@ fn each_ending_of_a_run() {
 #[test]
 fn explanations() {
     for name in ["disk-full", "minidb", "torn", "trace-hole", "volumes"] {
-        let ran =
-            Sandbox::new().crashfarm(&["explain", "--no-guest", "--disk", &export(name)]).exits(0);
+        let ran = TestFolder::new()
+            .crashfarm(&["explain", "--no-guest", "--disk", &export(name)])
+            .exits(0);
         assert_snapshot!(format!("explain-{name}"), ran.said);
     }
 }
 
 #[test]
 fn the_help_names_each_command() {
-    assert_snapshot!("help", Sandbox::new().crashfarm(&["--help"]).exits(0).said);
+    assert_snapshot!("help", TestFolder::new().crashfarm(&["--help"]).exits(0).said);
 }
 
 #[test]
@@ -130,14 +131,14 @@ fn markup_and_control_characters_stay_text_in_junit() {
 /// A junit.xml counts as crashfarm's by the journal beside it, whatever its form.
 #[test]
 fn the_junit_file_of_another_tool_is_never_replaced() {
-    let sandbox = Sandbox::new();
-    sandbox.write("junit.xml", "<testsuites name=\"pytest\"/>");
+    let here = TestFolder::new();
+    here.write("junit.xml", "<testsuites name=\"pytest\"/>");
     let (first, second) = (fixture("results/passing-1"), fixture("results/passing-2"));
-    let merge = |out| sandbox.crashfarm(&["merge", &first, &second, "--out", out]);
+    let merge = |out| here.crashfarm(&["merge", &first, &second, "--out", out]);
     merge(".").exits(2).says("move its junit.xml away");
-    assert!(fs::read_to_string(sandbox.path().join("junit.xml")).unwrap().contains("pytest"));
+    assert!(fs::read_to_string(here.path().join("junit.xml")).unwrap().contains("pytest"));
 
     merge("ours").exits(0);
     merge("ours").exits(2).says("--resume");
-    sandbox.crashfarm(&["merge", "ours/junit.xml", "--out", "again"]).exits(0);
+    here.crashfarm(&["merge", "ours/junit.xml", "--out", "again"]).exits(0);
 }

@@ -1,6 +1,6 @@
 //! The built-in scenarios end as they expect. One invocation runs several, to share warm guests.
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 /// A scenario that passes checks all its states; one that is caught stops there.
 fn accept(scenarios: &[&str]) -> Ran {
@@ -9,7 +9,7 @@ fn accept(scenarios: &[&str]) -> Ran {
 
 fn accept_with(scenarios: &[&str], sets: &[&str]) -> Ran {
     let sets: Vec<&str> = sets.iter().flat_map(|set| ["--set", set]).collect();
-    let ran = Sandbox::new()
+    let ran = TestFolder::new()
         .run(&[scenarios, &sets, &["--fail-fast", "--shrink", "0s"]].concat())
         .exits(0);
     let verdicts =
@@ -20,8 +20,8 @@ fn accept_with(scenarios: &[&str], sets: &[&str]) -> Ran {
 
 #[test]
 fn the_demo_passes_and_then_catches() {
-    let sandbox = Sandbox::new();
-    let ran = sandbox.run(&[]).exits(0).says("PASS minidb-safe").says("CAUGHT minidb-lost-fsync");
+    let here = TestFolder::new();
+    let ran = here.run(&[]).exits(0).says("PASS minidb-safe").says("CAUGHT minidb-lost-fsync");
     let entries = ran.entries();
     assert_eq!(entries[0]["states_checked"], 100);
     assert!(entries[0]["acks_checked"].as_u64().unwrap() > 300);
@@ -66,7 +66,7 @@ fn postgres_is_caught_with_unsafe_settings() {
 #[ignore = "slow: `make test-slow` runs it"]
 fn postgres_under_faults() {
     let few = ["postgres-data-full", "postgres-crash-in-recovery", "--set", "crash.states=4"];
-    Sandbox::new()
+    TestFolder::new()
         .run(&few)
         .exits(0)
         .says("No space left on device")
@@ -92,5 +92,5 @@ fn redis_git_and_a_shell_script() {
 #[test]
 fn a_lying_disk_turns_a_pass_into_a_violation() {
     let lie = ["script-replace-file", "--set", "volumes.data.cache=ignores-flush", "--fail-fast"];
-    Sandbox::new().run(&[&lie[..], &["--shrink", "0s"]].concat()).exits(1).says("VIOLATION");
+    TestFolder::new().run(&[&lie[..], &["--shrink", "0s"]].concat()).exits(1).says("VIOLATION");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 /// Each line has a checksum. `$ON_DAMAGE` runs for a wrong one, and `$ON_ERROR` for a failed read.
 /// Nothing reads the file `unread`.
@@ -30,10 +30,10 @@ faults: [bit_rot: {how: [flip, junk, read-error]}]
 crash: {states: 12}
 "#;
 
-fn run(sandbox: &Sandbox, sets: &[&str]) -> Ran {
-    sandbox.write("log.yaml", LOG);
+fn run(here: &TestFolder, sets: &[&str]) -> Ran {
+    here.write("log.yaml", LOG);
     let sets = sets.iter().flat_map(|set| ["--set", set]);
-    sandbox.run(&Vec::from_iter(["log.yaml"].into_iter().chain(sets)))
+    here.run(&Vec::from_iter(["log.yaml"].into_iter().chain(sets)))
 }
 
 fn table(entry: &Value) -> &Value {
@@ -43,9 +43,8 @@ fn table(entry: &Value) -> &Value {
 #[test]
 fn an_error_passes_and_only_what_is_read_is_damaged() {
     for fs in ["volumes.data.fs=posix", "volumes.data.fs=ext4"] {
-        let sandbox = Sandbox::new();
-        let entry =
-            run(&sandbox, &[fs]).exits(0).says("right  detected  silently wrong").entry("log");
+        let here = TestFolder::new();
+        let entry = run(&here, &[fs]).exits(0).says("right  detected  silently wrong").entry("log");
         assert_eq!(Vec::from_iter(table(&entry).as_object().unwrap().keys()), ["/data/log"]);
         assert!(table(&entry)["/data/log"]["detected"].as_u64() >= Some(10), "{entry}");
     }
@@ -53,10 +52,10 @@ fn an_error_passes_and_only_what_is_read_is_damaged() {
 
 #[test]
 fn wrong_and_missing_rows_are_told_apart() {
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     for (on_damage, outcome) in [("true", "silently-wrong"), ("continue", "silently-lost")] {
         let sets = ["volumes.data.fs=posix", &format!("env.ON_DAMAGE={on_damage}")];
-        let entry = run(&sandbox, &sets).exits(1).entry("log");
+        let entry = run(&here, &sets).exits(1).entry("log");
         assert!(table(&entry)["/data/log"][outcome].as_u64() > Some(0), "{entry}");
         let [finding] = &entry["findings"].as_array().unwrap()[..] else { panic!("{entry}") };
         let cause = json!({"type": "damage-unnoticed", "path": "/data/log", "proven": true});
@@ -67,11 +66,11 @@ fn wrong_and_missing_rows_are_told_apart() {
 #[test]
 fn an_ignored_read_error_is_caught_and_replays() {
     for fs in ["volumes.data.fs=posix", "volumes.data.fs=ext4"] {
-        let sandbox = Sandbox::new();
+        let here = TestFolder::new();
         let sets = [fs, "env.ON_ERROR=true", "faults=[bit_rot: {how: read-error}]"];
-        let ran = run(&sandbox, &sets).exits(1).says("of /data/log cannot be read");
+        let ran = run(&here, &sets).exits(1).says("of /data/log cannot be read");
         let finding = ran.out.join(ran.entry("log")["findings"][0]["path"].as_str().unwrap());
-        sandbox.crashfarm(&["replay", finding.to_str().unwrap()]).exits(1);
+        here.crashfarm(&["replay", finding.to_str().unwrap()]).exits(1);
     }
 }
 
@@ -84,22 +83,24 @@ fn a_read_that_is_tried_without_end_is_a_hang() {
         "crash.states=1",
         "timeouts.check=2s",
     ];
-    run(&Sandbox::new(), &sets).exits(1).says("Fix: stop with an error when a read keeps failing");
+    run(&TestFolder::new(), &sets)
+        .exits(1)
+        .says("Fix: stop with an error when a read keeps failing");
 }
 
 #[test]
 fn a_path_that_nothing_reads_is_no_pass() {
     let sets = ["volumes.data.fs=posix", "faults=[bit_rot: {path: /data/unread}]"];
-    run(&Sandbox::new(), &sets).exits(3).says("found nothing to damage");
+    run(&TestFolder::new(), &sets).exits(3).says("found nothing to damage");
 }
 
 #[test]
 fn checksums_make_the_difference_in_minidb_and_in_postgresql() {
     let names =
         ["minidb-rot", "minidb-rot-no-page-checksum", "postgres-rot", "postgres-rot-no-checksums"];
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     let sets = ["--set", "volumes.data.fs=posix", "--set", "volumes.wal.fs=posix"];
-    let entries = sandbox.run(&[&names[..], &sets].concat()).exits(0).entries();
+    let entries = here.run(&[&names[..], &sets].concat()).exits(0).entries();
     let count = |entry: &Value, outcome: &str| -> u64 {
         table(entry).as_object().unwrap().values().filter_map(|it| it[outcome].as_u64()).sum()
     };

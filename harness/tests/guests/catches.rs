@@ -1,13 +1,13 @@
 //! Every fault and every way to crash catches a bug, and passes a control that lacks one of the two.
 
-use crate::sandbox::Sandbox;
+use crate::folder::TestFolder;
 
 /// Runs a scenario, which must be caught, and its control, which must pass.
 fn catches(scenario: &str, kind: &str, control: &str) {
-    let sandbox = Sandbox::new();
-    sandbox.write("bug.yaml", &format!("{scenario}\nexpect: [{kind}]"));
-    sandbox.write("control.yaml", &format!("extends: bug.yaml\nexpect: pass\n{control}"));
-    let ran = sandbox.run(&["bug.yaml", "control.yaml", "--fail-fast", "--shrink", "0s"]).exits(0);
+    let here = TestFolder::new();
+    here.write("bug.yaml", &format!("{scenario}\nexpect: [{kind}]"));
+    here.write("control.yaml", &format!("extends: bug.yaml\nexpect: pass\n{control}"));
+    let ran = here.run(&["bug.yaml", "control.yaml", "--fail-fast", "--shrink", "0s"]).exits(0);
     assert_eq!(ran.entry("bug")["verdict"], "violation");
     assert_eq!(ran.entry("control")["verdict"], "pass");
 }
@@ -84,15 +84,17 @@ fn crash_in_recovery_catches_a_recovery_that_rewrites_its_log_in_place() {
 
 #[test]
 fn neighbour_fsync_catches_a_rename_that_reaches_the_disk_before_its_data() {
-    let scenario = "
+    let scenario = r#"
 target: {command: {check: 'test ! -e /data/new || test -s /data/new'}}
-workload: {script: {run: 'echo @try a 1; echo 1 > /data/t; mv /data/t /data/new; sleep 1; echo @ack'}}
+workload:
+  script:
+    run: |
+      commits() { head -1 /proc/fs/jbd2/*/info; }
+      echo @try a 1; echo 1 > /data/t; $SYNC; mv /data/t /data/new
+      before=$(commits); until [ "$(commits)" != "$before" ]; do touch /data/other; done
+      echo @ack
 promise: consistent
 faults: [neighbour_fsync]
-crash: {states: 12}";
-    catches(
-        scenario,
-        "corrupt",
-        "workload: {script: {run: 'echo @try a 1; echo 1 > /data/t; sync; mv /data/t /data/new; sleep 1; echo @ack'}}",
-    );
+crash: {states: 12}"#;
+    catches(scenario, "corrupt", "env: {SYNC: sync}");
 }

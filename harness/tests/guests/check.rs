@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Command;
 
+use crate::folder::{Ran, TestFolder};
 use crate::posix::{assert_finds, first_finding};
-use crate::sandbox::{Ran, Sandbox};
 use crate::sandbox_machine::{OpenFolder, User, WITHOUT_FUSE, finish, in_mount_namespace};
 
 const CONF: &str = "echo old > conf";
@@ -12,12 +12,12 @@ const SED: &str = "sed -i s/old/new/ conf";
 
 /// A folder `work` that no check may change, and room beside it for programs and results.
 pub struct Watched {
-    pub around: Sandbox,
+    pub around: TestFolder,
 }
 
 impl Watched {
     pub fn new(setup: &str) -> Watched {
-        let around = Sandbox::new();
+        let around = TestFolder::new();
         around.shell(&format!("mkdir work; cd work; {setup}"));
         Watched { around }
     }
@@ -275,7 +275,7 @@ fn a_name_cannot_start_a_line() {
 
 #[test]
 fn results_merge_and_a_log_that_grows_meanwhile_loses_no_finding() {
-    let around = Sandbox::new();
+    let around = TestFolder::new();
     around.shell("mkdir work; cd work; echo old > conf; echo 0 > app.log");
     let mut growing = Command::new("sh");
     growing.args([

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 const STORE: &str = "
 guest: {programs: [./store]}
@@ -30,18 +30,18 @@ crash: {states: 6, background: quiet}
 "#;
 
 /// Runs each named change to a base scenario until its first finding. They share warm guests.
-fn run(sandbox: &Sandbox, base: &str, cases: &[(&str, &str)]) -> Ran {
-    sandbox.write("base.yaml", base).shell("mkdir cases");
+fn run(here: &TestFolder, base: &str, cases: &[(&str, &str)]) -> Ran {
+    here.write("base.yaml", base).shell("mkdir cases");
     for (name, change) in cases {
-        sandbox.write(&format!("cases/{name}.yaml"), &format!("extends: ../base.yaml\n{change}"));
+        here.write(&format!("cases/{name}.yaml"), &format!("extends: ../base.yaml\n{change}"));
     }
-    sandbox.run(&["cases", "--fail-fast", "--shrink", "0s"])
+    here.run(&["cases", "--fail-fast", "--shrink", "0s"])
 }
 
-fn with_store() -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.compile("store", include_str!("programs/store.rs"));
-    sandbox
+fn with_store() -> TestFolder {
+    let here = TestFolder::new();
+    here.compile("store", include_str!("programs/store.rs"));
+    here
 }
 
 /// Checks the verdict of a run, and that its entry or its first finding holds some evidence.
@@ -65,8 +65,8 @@ env: {BUG: overwrite}
 volumes: {data: {size: 320MiB}}
 crash: {states: 12}
 matrix: {volumes.data.fs: [ext4, xfs, btrfs]}";
-    let sandbox = with_store();
-    let ran = run(&sandbox, STORE, &[("overwrite", overwrite)]);
+    let here = with_store();
+    let ran = run(&here, STORE, &[("overwrite", overwrite)]);
     for fs in ["ext4", "xfs", "btrfs"] {
         assert_ends(&ran, fs, "violation", "lost-ack");
     }
@@ -82,17 +82,17 @@ workload:
     run: for n in 1 2 3; do echo "@try n $n"; sed -i "s/ .*/ $n/" /data/n; sync; echo @ack; done
 crash: {states: 24}
 "#;
-    let sandbox = Sandbox::new();
-    assert_ends(&run(&sandbox, sed, &[("sed", "")]), "sed", "violation", "lost-ack");
+    let here = TestFolder::new();
+    assert_ends(&run(&here, sed, &[("sed", "")]), "sed", "violation", "lost-ack");
 }
 
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn the_bugs_of_a_store_are_caught_and_the_correct_one_passes() {
     let any_size = "workload: {requests: {value_size: null}}";
-    let sandbox = with_store();
+    let here = with_store();
     let ran = run(
-        &sandbox,
+        &here,
         STORE,
         &[
             ("correct", any_size),
@@ -117,9 +117,9 @@ fn the_bugs_of_a_store_are_caught_and_the_correct_one_passes() {
 
 #[test]
 fn a_trap_that_recovery_leaves_is_caught_by_more_writes_and_replays() {
-    let sandbox = with_store();
+    let here = with_store();
     let ran = run(
-        &sandbox,
+        &here,
         STORE,
         &[
             ("lock", "env: {BUG: stale-lock}\ncrash: {background: quiet}"),
@@ -133,8 +133,7 @@ fn a_trap_that_recovery_leaves_is_caught_by_more_writes_and_replays() {
     assert_ends(&ran, "sequence", "violation", "written to after recovery");
     let entry = assert_ends(&ran, "tail", "violation", "written to after recovery");
     let finding = ran.out.join(entry["findings"][0]["path"].as_str().unwrap());
-    sandbox
-        .crashfarm(&["replay", finding.to_str().unwrap()])
+    here.crashfarm(&["replay", finding.to_str().unwrap()])
         .exits(1)
         .says("written to after recovery");
 }
@@ -158,8 +157,8 @@ workload:
   script:
     run: touch /data/busy; echo @try n 1; echo n 1 > /data/log; sync; echo @ack; rm /data/busy
 "#;
-    let sandbox = Sandbox::new();
-    let ran = run(&sandbox, SHELL_LOG, &[("dies", dies)]);
+    let here = TestFolder::new();
+    let ran = run(&here, SHELL_LOG, &[("dies", dies)]);
     assert_ends(&ran, "dies", "violation", "bad record");
 }
 
@@ -192,15 +191,15 @@ workload:
     value_size: 16
 crash: {states: 6, background: quiet}
 "#;
-    let sandbox = Sandbox::new();
-    let ran = run(&sandbox, base, &[("killed", "faults: [restart]"), ("control", "")]);
+    let here = TestFolder::new();
+    let ran = run(&here, base, &[("killed", "faults: [restart]"), ("control", "")]);
     let entry = assert_ends(&ran, "killed", "violation", "lost-ack");
     assert_eq!(entry["faults"][0]["effect"], "lost-data");
     assert_eq!(ran.entry("control")["verdict"], "pass", "{}", ran.said);
 }
 
 #[test]
-fn a_slip_in_the_scenario_is_named_and_gives_neither_a_pass_nor_a_finding() {
+fn a_mistake_in_the_scenario_is_named_and_gives_neither_a_pass_nor_a_finding() {
     let piped = r#"
 workload:
   script:
@@ -214,8 +213,8 @@ target:
   command:
     dump: awk '{ last[$1] = $2 } END { for (key in last) print key "|" last[key] }' /data/log"#;
     let cases = [("piped", piped), ("greeting", greeting), ("separator", separator)];
-    let sandbox = Sandbox::new();
-    let ran = run(&sandbox, SHELL_LOG, &cases);
+    let here = TestFolder::new();
+    let ran = run(&here, SHELL_LOG, &cases);
     assert_ends(&ran, "piped", "inconclusive", "arrived in bursts");
     assert_ends(&ran, "greeting", "inconclusive", "1 surplus line");
     assert_ends(&ran, "separator", "inconclusive", "puts `|` between key and value");
@@ -229,8 +228,8 @@ workload:
     run: while read line; do { seq 9000 >> /data/pad && echo $line >> /data/log; } && echo ok || echo no; done
     fail: 'no'
 faults: [{disk_full: {free: 128KiB, then: free}}]";
-    let sandbox = Sandbox::new();
-    let ran = run(&sandbox, SHELL_LOG, &[("careless", careless)]);
+    let here = TestFolder::new();
+    let ran = run(&here, SHELL_LOG, &[("careless", careless)]);
     let entry = assert_ends(&ran, "careless", "violation", "lost-ack");
     assert_eq!(entry["faults"][0]["effect"], "refused-cleanly");
 }
@@ -247,7 +246,7 @@ workload:
 target: {command: {setup: echo n 0 > /data/log}}
 faults: [{disk_full: {free: 4MiB}}]
 crash: {states: 2}"#;
-    let sandbox = Sandbox::new();
-    let ran = run(&sandbox, SHELL_LOG, &[("limited", limited)]);
+    let here = TestFolder::new();
+    let ran = run(&here, SHELL_LOG, &[("limited", limited)]);
     assert_ends(&ran, "limited", "inconclusive", "disk_full never fired");
 }

@@ -1,6 +1,6 @@
 //! A run that proves nothing exits with 3 and says why; a target that misbehaves gets a verdict.
 
-use crate::sandbox::Sandbox;
+use crate::folder::TestFolder;
 
 const BASE: &str = r#"
 target:
@@ -18,15 +18,15 @@ const ONE_WRITE: &str = "echo @try n 1; echo 1 1<> /data/n; sync; echo @ack";
 
 /// Runs each change to the base scenario, and checks its verdict and what is said of it.
 fn check(code: i32, verdict: &str, cases: &[(&str, &str)]) {
-    let sandbox = Sandbox::new();
-    sandbox.write("base.yaml", BASE).shell("mkdir cases");
+    let here = TestFolder::new();
+    here.write("base.yaml", BASE).shell("mkdir cases");
     for (index, (change, _)) in cases.iter().enumerate() {
-        sandbox.write(
+        here.write(
             &format!("cases/case-{index:02}.yaml"),
             &format!("extends: ../base.yaml\n{change}"),
         );
     }
-    let ran = sandbox.run(&["cases", "--fail-fast", "--shrink", "0s"]);
+    let ran = here.run(&["cases", "--fail-fast", "--shrink", "0s"]);
     assert_ne!(ran.code, Some(2), "{}", ran.said);
     for (index, (change, reason)) in cases.iter().enumerate() {
         let entry = ran.entry(&format!("case-{index:02}"));
@@ -116,11 +116,11 @@ fn odd_but_legal_output_passes() {
 }
 
 /// Runs a scenario on posix volumes.
-fn run_on_posix(scenario: &str, sets: &[&str]) -> crate::sandbox::Ran {
-    let sandbox = Sandbox::new();
+fn run_on_posix(scenario: &str, sets: &[&str]) -> crate::folder::Ran {
+    let here = TestFolder::new();
     let sets = sets.iter().flat_map(|set| ["--set", set]);
     let arguments = ["s.yaml", "--set", "volumes.data.fs=posix"].into_iter().chain(sets);
-    sandbox.write("s.yaml", scenario).run(&Vec::from_iter(arguments))
+    here.write("s.yaml", scenario).run(&Vec::from_iter(arguments))
 }
 
 const THREE_WRITES: &str = r#"

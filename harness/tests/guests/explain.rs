@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 /// Replaces a file, with one of the two syncs that this needs.
 const REPLACE: &str = r#"
@@ -49,8 +49,8 @@ expect: [corrupt]
 "#;
 
 /// Runs a scenario that expects a violation, and returns the proven cause of each finding.
-fn causes(sandbox: &Sandbox, run: &[&str]) -> (Ran, Vec<String>) {
-    let ran = sandbox.run(run).exits(0);
+fn causes(here: &TestFolder, run: &[&str]) -> (Ran, Vec<String>) {
+    let ran = here.run(run).exits(0);
     let cause = |finding: &Value| {
         let cause = &finding["cause"];
         assert_eq!(cause["proven"], true, "{}", ran.said);
@@ -63,10 +63,10 @@ fn causes(sandbox: &Sandbox, run: &[&str]) -> (Ran, Vec<String>) {
 }
 
 fn replace_a_file(filesystem: &str, synced: &str) -> Vec<String> {
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     let sets = [format!("volumes.data.fs={filesystem}"), format!("env.SYNCED={synced}")];
-    sandbox.write("replace.yaml", REPLACE);
-    causes(&sandbox, &["replace.yaml", "--set", &sets[0], "--set", &sets[1]]).1
+    here.write("replace.yaml", REPLACE);
+    causes(&here, &["replace.yaml", "--set", &sets[0], "--set", &sets[1]]).1
 }
 
 #[test]
@@ -84,18 +84,19 @@ fn two_missing_syncs_on_xfs_are_told_apart() {
 #[test]
 fn sqlite_does_not_sync_the_unlink_of_its_journal() {
     let small = "workload.requests={ops: 12, value_size: 16}";
-    let (ran, causes) = causes(&Sandbox::new(), &["sqlite-default", "--fail-fast", "--set", small]);
+    let (ran, causes) =
+        causes(&TestFolder::new(), &["sqlite-default", "--fail-fast", "--set", small]);
     assert_eq!(causes, ["name-not-synced /data/db-journal"]);
     ran.says("Fix: fsync the folder /data after call ");
 }
 
 #[test]
 fn a_torn_write_is_placed_in_its_file_and_proven_by_trial() {
-    let sandbox = Sandbox::new();
-    sandbox.write("overwrite.yaml", OVERWRITE);
-    let (ran, causes) = causes(&sandbox, &["overwrite.yaml", "--fail-fast"]);
+    let here = TestFolder::new();
+    here.write("overwrite.yaml", OVERWRITE);
+    let (ran, causes) = causes(&here, &["overwrite.yaml", "--fail-fast"]);
     assert_eq!(causes, ["not-atomic /data/page"]);
-    let explained = sandbox
+    let explained = here
         .crashfarm(&["explain", ran.out.to_str().unwrap(), "--disk", "--shrink", "0s"])
         .says("The state passes with that write whole")
         .says("torn: /data/page within bytes ");

@@ -1,6 +1,6 @@
 //! Faults fire, combine, and are counted; a correct target survives them.
 
-use crate::sandbox::Sandbox;
+use crate::folder::TestFolder;
 
 const SMALL: &str = "
 target: {minidb: {}}
@@ -31,12 +31,12 @@ fn minidb_survives_each_fault_and_their_combinations() {
             format!("{bulk}\nfaults: [{full}]\ncrash: {{by: kill, states: 2, unflushed: [drop]}}"),
         ),
     ];
-    let sandbox = Sandbox::new();
-    sandbox.write("small.yaml", SMALL).shell("mkdir cases");
+    let here = TestFolder::new();
+    here.write("small.yaml", SMALL).shell("mkdir cases");
     for (name, change) in &cases {
-        sandbox.write(&format!("cases/{name}.yaml"), &format!("extends: ../small.yaml\n{change}"));
+        here.write(&format!("cases/{name}.yaml"), &format!("extends: ../small.yaml\n{change}"));
     }
-    let ran = sandbox.run(&["cases"]).exits(0);
+    let ran = here.run(&["cases"]).exits(0);
     for (name, _) in cases {
         let entry = ran.entry(name);
         let faults = entry["faults"].as_array().unwrap();
@@ -61,8 +61,8 @@ workload:
 faults: [{io_error: {on: read, path: /data/source, times: 2}}]
 crash: {states: 4}
 "#;
-    let sandbox = Sandbox::new();
-    let ran = sandbox.write("read.yaml", scenario).run(&["read.yaml"]).exits(0);
+    let here = TestFolder::new();
+    let ran = here.write("read.yaml", scenario).run(&["read.yaml"]).exits(0);
     assert_eq!(ran.entry("read")["faults"][0]["fired"], 2);
 }
 
@@ -77,10 +77,9 @@ workload: {script: {run: echo @try n 1; echo 1 > /data/n; sync; echo @ack}}
 promise: consistent
 crash: {states: 30}
 ";
-    let sandbox = Sandbox::new();
-    sandbox.write("setup.yaml", scenario).run(&["setup.yaml"]).exits(0);
-    sandbox
-        .run(&["setup.yaml", "--set", "crash.during_setup=true", "--fail-fast", "--shrink", "0s"])
+    let here = TestFolder::new();
+    here.write("setup.yaml", scenario).run(&["setup.yaml"]).exits(0);
+    here.run(&["setup.yaml", "--set", "crash.during_setup=true", "--fail-fast", "--shrink", "0s"])
         .exits(1)
         .says("corrupt");
 }
@@ -95,8 +94,8 @@ steps: [{after_ops: 20, sql: alter system set fsync = on}]
 matrix: {steps.0.promise_starts: [true, false]}
 crash: {states: 20}
 ";
-    let sandbox = Sandbox::new();
-    let ran = sandbox
+    let here = TestFolder::new();
+    let ran = here
         .write("switch.yaml", scenario)
         .run(&["switch.yaml", "--fail-fast", "--shrink", "0s"])
         .exits(1);
@@ -115,11 +114,11 @@ promise: consistent
 faults: [{disk_full: {free: 3584KiB, then: free}}]
 crash: {states: 2}
 ";
-    let sandbox = Sandbox::new();
-    sandbox.write("indirect.c", include_str!("programs/indirect.c"));
-    sandbox.write("full.yaml", scenario).shell("gcc -o indirect indirect.c");
-    sandbox.write("ways.yaml", "{extends: full.yaml, matrix: {env.WAY: [io_uring, aio, mmap]}}");
-    let ran = sandbox.run(&["ways.yaml"]).exits(0);
+    let here = TestFolder::new();
+    here.write("indirect.c", include_str!("programs/indirect.c"));
+    here.write("full.yaml", scenario).shell("gcc -o indirect indirect.c");
+    here.write("ways.yaml", "{extends: full.yaml, matrix: {env.WAY: [io_uring, aio, mmap]}}");
+    let ran = here.run(&["ways.yaml"]).exits(0);
     for way in ["io_uring", "aio", "mmap"] {
         assert_eq!(ran.entry(way)["faults"][0]["effect"], "refused-cleanly", "{way}");
     }
@@ -128,8 +127,7 @@ crash: {states: 2}
                      echo 1 1<> /data/a; sync; echo @ack";
     // It overwrites a block that it already has, so the volume never refuses it anything.
     let setup = "target.command.setup=echo 0 > /data/a";
-    sandbox
-        .run(&["full.yaml", "--set", elsewhere, "--set", setup])
+    here.run(&["full.yaml", "--set", elsewhere, "--set", setup])
         .exits(3)
         .says("disk_full never fired");
 }
@@ -146,8 +144,8 @@ steps: [{after_ops: 25, run: "test $(($(stat -f -c '%b * %S' /data) >> 20)) -gt 
 faults: [{disk_full: {free: 256KiB, then: grow}}]
 crash: {states: 3}
 "#;
-    let sandbox = Sandbox::new();
-    let ran = sandbox.write("grow.yaml", scenario).run(&["grow.yaml"]).exits(0);
+    let here = TestFolder::new();
+    let ran = here.write("grow.yaml", scenario).run(&["grow.yaml"]).exits(0);
     assert!(ran.entries().iter().all(|entry| entry["faults"][0]["fired"] == 1), "{}", ran.said);
 }
 
@@ -164,7 +162,11 @@ faults: [{disk_full: {free: 256KiB}}]
 crash: {states: 1}
 ";
     let args = ["run", "last.yaml", "--seed", "1", "--seeds", "100", "--jobs", "8"];
-    Sandbox::new().write("last.yaml", scenario).crashfarm(&args).exits(0).says("100 of 100 runs");
+    TestFolder::new()
+        .write("last.yaml", scenario)
+        .crashfarm(&args)
+        .exits(0)
+        .says("100 of 100 runs");
 }
 
 /// All clients have sent an operation before the first of them is written.
@@ -180,8 +182,8 @@ target:
 workload:
   requests:
     run: |
-      sleep 0.5
       while read line; do
+        touch /tmp/sent-$$; until [ $(ls /tmp/sent-* | wc -l) -ge 6 ]; do :; done
         flock /tmp sh -c "! [ -e /tmp/failed ] && echo $line >> /data/log && sync /data/log ||
           ! touch /tmp/failed" || exit
         echo ok
@@ -194,5 +196,5 @@ workload:
 faults: [io_error]
 crash: {states: 2, during_setup: false, write_after: false}
 "#;
-    Sandbox::new().write("s.yaml", scenario).run(&["s.yaml"]).exits(0).says("fired 1 time");
+    TestFolder::new().write("s.yaml", scenario).run(&["s.yaml"]).exits(0).says("fired 1 time");
 }

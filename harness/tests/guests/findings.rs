@@ -12,7 +12,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use serde_json::Value;
 
-use crate::sandbox::Sandbox;
+use crate::folder::TestFolder;
 
 /// The log is synced and the markers are not, so only a dump that reads the log keeps the promise.
 const MARKERS: &str = r#"
@@ -32,9 +32,9 @@ workload:
 const READS_MARKERS: &str = "#!/bin/sh\nls /data | sed -n 's/^k.*/& yes/p'\n";
 const READS_LOG: &str = "#!/bin/sh\ncat /data/log\n";
 
-fn write_program(sandbox: &Sandbox, name: &str, text: &str) {
-    sandbox.write(name, text);
-    fs::set_permissions(sandbox.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
+fn write_program(here: &TestFolder, name: &str, text: &str) {
+    here.write(name, text);
+    fs::set_permissions(here.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 fn manifest(finding: &Path) -> Value {
@@ -54,7 +54,7 @@ fn contents(dir: &Path) -> Vec<(PathBuf, blake3::Hash)> {
 
 #[test]
 fn a_finding_is_shrunk_moved_replayed_fixed_and_entered() {
-    let home = Sandbox::new();
+    let home = TestFolder::new();
     write_program(home.write("markers.yaml", MARKERS), "dump.sh", READS_MARKERS);
     let ran = home.run(&["markers.yaml", "--fail-fast", "--shrink", "10m"]).exits(1);
     let relative = ran.entries()[0]["findings"][0]["path"].as_str().unwrap().to_owned();
@@ -69,7 +69,7 @@ fn a_finding_is_shrunk_moved_replayed_fixed_and_entered() {
     home.crashfarm(&["validate", &format!("{finding}/scenario.yaml")]).exits(0);
 
     // Elsewhere, with an empty cache, and without the file that the scenario names.
-    let away = Sandbox::new();
+    let away = TestFolder::new();
     let export = away.path().join("bug.finding");
     home.crashfarm(&["export", &finding, export.to_str().unwrap()]).exits(0);
     fs::remove_file(home.path().join("dump.sh")).unwrap();
@@ -91,7 +91,7 @@ fn a_finding_is_shrunk_moved_replayed_fixed_and_entered() {
     assert_eq!(contents(&moved), before);
 }
 
-fn drive_the_shell(sandbox: &Sandbox, finding: &str) {
+fn drive_the_shell(here: &TestFolder, finding: &str) {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = File::from(openpt(flags).unwrap());
     unlockpt(&master).unwrap();
@@ -101,7 +101,7 @@ fn drive_the_shell(sandbox: &Sandbox, finding: &str) {
     };
     resize(31, 151);
     let stream = || peer.try_clone().unwrap();
-    let mut command = sandbox.command(&["shell", finding]);
+    let mut command = here.command(&["shell", finding]);
     let mut shell = command.stdin(stream()).stdout(stream()).stderr(stream()).spawn().unwrap();
 
     let mut terminal = Terminal::new(&master);
@@ -117,8 +117,8 @@ fn drive_the_shell(sandbox: &Sandbox, finding: &str) {
     assert!(tcgetattr(&peer).unwrap().local_modes.contains(LocalModes::ICANON | LocalModes::ECHO));
 }
 
-fn pipe_to_the_shell(sandbox: &Sandbox, finding: &str) {
-    let mut command = sandbox.command(&["shell", finding]);
+fn pipe_to_the_shell(here: &TestFolder, finding: &str) {
+    let mut command = here.command(&["shell", finding]);
     let mut shell = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     shell.stdin.take().unwrap().write_all(b"head -1 /data/log\nprintf '\\033\\377'\n").unwrap();
     assert_eq!(shell.wait_with_output().unwrap().stdout, b"k1 yes\n\x1b\xff");
@@ -191,14 +191,14 @@ expect: [corrupt]
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn a_torn_page_shrinks_on_demand_to_one_write() {
-    let sandbox = Sandbox::new();
-    let ran = sandbox.write("pages.yaml", PAGES_IN_PLACE).run(&["pages.yaml", "--fail-fast"]);
+    let here = TestFolder::new();
+    let ran = here.write("pages.yaml", PAGES_IN_PLACE).run(&["pages.yaml", "--fail-fast"]);
     let ran = ran.exits(0);
     let finding = ran.out.join(ran.entries()[0]["findings"][0]["path"].as_str().unwrap());
     assert_eq!(manifest(&finding)["is_minimal"], false);
 
     let explain = ["explain", finding.to_str().unwrap(), "--shrink", "10m"];
-    let explained = sandbox.crashfarm(&explain).exits(0).says("/data/pages");
+    let explained = here.crashfarm(&explain).exits(0).says("/data/pages");
     let shrunk = explained.said.lines().find(|line| line.starts_with("Shrunk:")).unwrap();
     assert!(shrunk.ends_with("with 0 dropped writes and 1 torn write"), "{}", explained.said);
     assert_eq!(manifest(&finding)["is_minimal"], true);
@@ -206,13 +206,13 @@ fn a_torn_page_shrinks_on_demand_to_one_write() {
 
 #[test]
 fn a_finding_meets_a_new_minidb() {
-    let sandbox = Sandbox::new();
-    let ran = sandbox.run(&["minidb-bug-skip-wal-fsync", "--fail-fast"]).exits(0);
+    let here = TestFolder::new();
+    let ran = here.run(&["minidb-bug-skip-wal-fsync", "--fail-fast"]).exits(0);
     let finding = ran.out.join(ran.entries()[0]["findings"][0]["path"].as_str().unwrap());
 
-    write_program(&sandbox, "minidb", "#!/bin/sh\necho this is the new minidb; exit 7\n");
+    write_program(&here, "minidb", "#!/bin/sh\necho this is the new minidb; exit 7\n");
     let new_minidb = "guest.files./usr/local/bin/minidb=minidb";
     let replay = ["replay", finding.to_str().unwrap(), "--set", new_minidb];
-    let replayed = sandbox.crashfarm(&replay).exits(1);
+    let replayed = here.crashfarm(&replay).exits(1);
     replayed.says("this is the new minidb").says("run minidb-bug-skip-wal-fsync --seed 1");
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 /// One file a key. `BUG=dir` forgets the directory's fsync, and `BUG=all` syncs nothing.
 const STORE: &str = r#"
@@ -32,16 +32,16 @@ crash: {states: 10, write_after: false}
 "#;
 const KNOWN: &str = "known.0={cause: name-not-synced, path: /data/kv/*, why: see issue <7>}";
 
-fn store() -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.write("store.yaml", STORE);
-    sandbox
+fn store() -> TestFolder {
+    let here = TestFolder::new();
+    here.write("store.yaml", STORE);
+    here
 }
 
 /// Runs crashfarm with its results in `out`. The arguments are divided by spaces.
-fn crashfarm(sandbox: &Sandbox, arguments: &str, out: &str) -> Ran {
+fn crashfarm(here: &TestFolder, arguments: &str, out: &str) -> Ran {
     let arguments: Vec<&str> = arguments.split(' ').chain(["--out", out]).collect();
-    Ran { out: sandbox.path().join(out), ..sandbox.crashfarm(&arguments) }
+    Ran { out: here.path().join(out), ..here.crashfarm(&arguments) }
 }
 
 fn read(ran: &Ran, name: &str) -> String {
@@ -67,9 +67,9 @@ fn ends(ran: Ran, code: i32) -> Ran {
 
 #[test]
 fn a_second_cause_is_new_to_a_baseline_and_the_first_is_known_on_another_seed() {
-    let sandbox = store();
+    let here = store();
     let run = |arguments: &str, out| {
-        crashfarm(&sandbox, &format!("run store.yaml --jobs 1 {arguments}"), out)
+        crashfarm(&here, &format!("run store.yaml --jobs 1 {arguments}"), out)
     };
     let first = ends(run("--seed 1 --fail-on new", "first"), 1).says("there is no --baseline");
     assert_eq!(first.entry("store")["findings"].as_array().unwrap().len(), 1);
@@ -84,22 +84,22 @@ fn a_second_cause_is_new_to_a_baseline_and_the_first_is_known_on_another_seed() 
     worse.says("VIOLATION store").says("\n  new: ").says("(seed 3): not-synced, /data/kv/");
 
     // The journal knows nothing of the gate, so each later command applies its own.
-    ends(crashfarm(&sandbox, "merge again --baseline first", "strict"), 1);
-    ends(crashfarm(&sandbox, &format!("merge first {gate}"), "lenient"), 0);
-    ends(crashfarm(&sandbox, &format!("merge worse {gate}"), "still-worse"), 1);
+    ends(crashfarm(&here, "merge again --baseline first", "strict"), 1);
+    ends(crashfarm(&here, &format!("merge first {gate}"), "lenient"), 0);
+    ends(crashfarm(&here, &format!("merge worse {gate}"), "still-worse"), 1);
     let resumed = ends(run(&format!("--resume {gate}"), "first"), 0);
     assert!(!resumed.said.contains("checked in"), "{}", resumed.said);
     run("--baseline no-such-night --fail-on new", "none").exits(2).says("no-such-night");
 
     ends(run("--seed 1 --fail-fast", "hasty"), 1);
-    let hasty = ends(crashfarm(&sandbox, &format!("merge hasty {gate}"), "hasty-merged"), 3);
+    let hasty = ends(crashfarm(&here, &format!("merge hasty {gate}"), "hasty-merged"), 3);
     assert!(read(&hasty, "summary.md").contains("--fail-fast ended the run"));
 }
 
 #[test]
 fn a_known_cause_passes_and_every_report_shows_it() {
-    let sandbox = store();
-    let ran = ends(sandbox.run(&["store.yaml", "--set", KNOWN, "--fail-fast"]), 0);
+    let here = store();
+    let ran = ends(here.run(&["store.yaml", "--set", KNOWN, "--fail-fast"]), 0);
     let ran = ran.says("known to the scenario: see issue <7>").says("Fix: ").says("and lost: k");
     let entry = ran.entry("store");
     let finding = &entry["findings"][0];
@@ -117,14 +117,14 @@ fn a_known_cause_passes_and_every_report_shows_it() {
     assert!(html.contains("<dt>setup</dt><dd><pre>mkdir /data/kv</pre>") && !html.contains("<7>"));
     assert!(html.contains("<dt>workload</dt><dd><pre>while read k v; do"));
 
-    let report = sandbox.crashfarm(&["explain", "--markdown", "--no-guest", "out-1"]).exits(0);
+    let report = here.crashfarm(&["explain", "--markdown", "--no-guest", "out-1"]).exits(0);
     report.says("```text\nmkdir /data/kv\n```").says("## What was promised").says("Fix: ");
 }
 
 #[test]
 fn known_hides_neither_another_cause_nor_a_doubt_nor_that_it_is_fixed() {
-    let sandbox = store();
-    let run = |set| sandbox.run(&["store.yaml", "--set", KNOWN, "--set", set]);
+    let here = store();
+    let run = |set| here.run(&["store.yaml", "--set", KNOWN, "--set", set]);
     ends(run("env.BUG=all"), 1).says("\n  new: ");
     let never_fires = "faults=[{io_error: {path: '**/nothing'}}]";
     ends(run(never_fires), 3).says("INCONCLUSIVE store").says("\n  known: ").says("never fired");
@@ -135,12 +135,12 @@ fn known_hides_neither_another_cause_nor_a_doubt_nor_that_it_is_fixed() {
 
 #[test]
 fn a_promise_that_ignores_acks_counts_none_and_the_targets_error_is_quoted() {
-    let sandbox = store();
+    let here = store();
     let check = r#"target.command.check=for f in /data/kv/k*; do [ ! -e $f ] || [ -s $f ] || { echo "fatal:$f is blank"; exit 1; }; done"#;
     let sets =
         ["promise=consistent", "env.BUG=all", "expect=corrupt", "crash.write_after=true", check];
     let sets = sets.iter().flat_map(|set| ["--set", set]);
-    let ran = ends(sandbox.run(&["store.yaml"].into_iter().chain(sets).collect::<Vec<_>>()), 0);
+    let ran = ends(here.run(&["store.yaml"].into_iter().chain(sets).collect::<Vec<_>>()), 0);
     let ran = ran.says(": 10 states checked in").says("is blank").says("Fix: ");
     let (markdown, html) = (read(&ran, "summary.md"), read(&ran, "report.html"));
     assert!(
@@ -176,11 +176,10 @@ crash: {states: 30, write_after: false}
 
 #[test]
 fn a_sync_that_another_call_lacks_for_the_same_file_is_new() {
-    let sandbox = Sandbox::new();
-    sandbox.write("log.yaml", LOG);
-    let run = |arguments: &str, out| {
-        crashfarm(&sandbox, &format!("run log.yaml --jobs 1 {arguments}"), out)
-    };
+    let here = TestFolder::new();
+    here.write("log.yaml", LOG);
+    let run =
+        |arguments: &str, out| crashfarm(&here, &format!("run log.yaml --jobs 1 {arguments}"), out);
     run("--seed 1", "main").exits(1);
     run("--seed 2 --baseline main --fail-on new", "same").exits(0);
     let worse = run("--seed 3 --baseline main --fail-on new --set env.BUGS=compact+put", "worse");
@@ -191,7 +190,7 @@ fn a_sync_that_another_call_lacks_for_the_same_file_is_new() {
 
 #[test]
 fn a_rare_bug_among_many_known_states_is_new() {
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     let scenario = r#"
 volumes: {data: {fs: posix}}
 target:
@@ -210,13 +209,13 @@ promise: consistent
 crash: {states: 200, write_after: false}
 known: [{cause: not-atomic, path: /data/kv/*}]
 "#;
-    sandbox.write("rare.yaml", scenario).run(&["rare.yaml"]).exits(0).says("KNOWN");
-    sandbox.run(&["rare.yaml", "--set=env.RARE=25"]).exits(1).says("not-atomic, /data/meta");
+    here.write("rare.yaml", scenario).run(&["rare.yaml"]).exits(0).says("KNOWN");
+    here.run(&["rare.yaml", "--set=env.RARE=25"]).exits(1).says("not-atomic, /data/meta");
 }
 
 #[test]
 fn a_baseline_of_an_unknown_format_is_refused() {
-    let sandbox = store();
-    sandbox.write("later.json", r#"{"format": 2, "scenarios": []}"#);
-    sandbox.run(&["store.yaml", "--baseline", "later.json"]).exits(2).says("is in format 2");
+    let here = store();
+    here.write("later.json", r#"{"format": 2, "scenarios": []}"#);
+    here.run(&["store.yaml", "--baseline", "later.json"]).exits(2).says("is in format 2");
 }

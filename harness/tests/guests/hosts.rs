@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
-use crate::sandbox::Sandbox;
+use crate::folder::TestFolder;
 
 const QEMU: &str = "qemu-system-x86_64";
 
@@ -31,11 +31,11 @@ done
 exec "$REAL" -L "$HERE/firmware" "${arguments[@]}"
 "#;
 
-fn with_seabios(tail: u32) -> Sandbox {
-    let mut sandbox = Sandbox::new();
-    sandbox.shell("mkdir firmware; cp /usr/share/seabios/bios-microvm.bin firmware");
-    sandbox.wrap(QEMU, &format!("TAIL={tail}\n{SEABIOS}"));
-    sandbox
+fn with_seabios(tail: u32) -> TestFolder {
+    let mut here = TestFolder::new();
+    here.shell("mkdir firmware; cp /usr/share/seabios/bios-microvm.bin firmware");
+    here.wrap(QEMU, &format!("TAIL={tail}\n{SEABIOS}"));
+    here
 }
 
 #[test]
@@ -56,35 +56,35 @@ fn a_qemu_that_cannot_serve_is_refused_with_what_to_install() {
         (r#"exec "$REAL" "${@/qboot.rom/no/qboot.rom}""#, "lacks its firmware qboot.rom"),
     ];
     for (script, complaint) in cases {
-        let mut sandbox = Sandbox::new();
-        sandbox.wrap(QEMU, script);
-        sandbox.crashfarm(&["doctor", "--accel", "tcg"]).exits(3).says(complaint).says("install");
-        sandbox.run(&["script-replace-file", "--accel", "tcg"]).exits(3).says(complaint);
+        let mut here = TestFolder::new();
+        here.wrap(QEMU, script);
+        here.crashfarm(&["doctor", "--accel", "tcg"]).exits(3).says(complaint).says("install");
+        here.run(&["script-replace-file", "--accel", "tcg"]).exits(3).says(complaint);
     }
 }
 
 #[test]
 fn a_failed_boot_shows_the_error_of_the_agent() {
-    let mut sandbox = Sandbox::new();
+    let mut here = TestFolder::new();
     // Another device in place of the network card, which the agent then cannot bring up.
-    sandbox.wrap(QEMU, r#"exec "$REAL" "${@/virtio-net-device,netdev=net/virtio-rng-device}""#);
-    let ran = sandbox.crashfarm(&["doctor", "--accel", "tcg"]).exits(3);
+    here.wrap(QEMU, r#"exec "$REAL" "${@/virtio-net-device,netdev=net/virtio-rng-device}""#);
+    let ran = here.crashfarm(&["doctor", "--accel", "tcg"]).exits(3);
     ran.says("agent: setting up the network").says("Kernel panic");
 }
 
 #[test]
 fn doctor_says_why_kvm_is_unused_and_results_name_their_machine() {
-    let mut sandbox = Sandbox::new();
-    sandbox.wrap(QEMU, r#"[[ "$*" != *"-accel kvm"* ]] && exec "$REAL" "$@""#);
-    let doctor = sandbox.crashfarm(&["doctor"]).exits(0).says("booted by tcg");
+    let mut here = TestFolder::new();
+    here.wrap(QEMU, r#"[[ "$*" != *"-accel kvm"* ]] && exec "$REAL" "$@""#);
+    let doctor = here.crashfarm(&["doctor"]).exits(0).says("booted by tcg");
     let line = doctor.said.lines().find(|line| line.starts_with("unused  kvm")).unwrap();
     assert!(line.contains("/dev/kvm") || line.contains("a trial boot failed"), "{line}");
 
     let small = "workload.requests={ops: 5, value_size: 16}";
     let flags = ["--fail-fast", "--machine", "vm", "--shrink", "0s", "--set", small];
-    let ran = sandbox.run(&[&["sqlite-default"][..], &flags].concat());
+    let ran = here.run(&[&["sqlite-default"][..], &flags].concat());
     let entry = ran.exits(0).entry("sqlite");
-    let finding = sandbox.path().join("out-1").join(entry["findings"][0]["path"].as_str().unwrap());
+    let finding = here.path().join("out-1").join(entry["findings"][0]["path"].as_str().unwrap());
     let manifest: Value =
         serde_json::from_slice(&fs::read(finding.join("finding.json")).unwrap()).unwrap();
     assert_eq!([&entry["machine"], &manifest["finding"]["machine"]], ["tcg", "tcg"]);
@@ -93,17 +93,17 @@ fn doctor_says_why_kvm_is_unused_and_results_name_their_machine() {
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn a_program_that_needs_avx_is_told_so_and_can_run() {
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     let program = |instruction: &str| {
         format!("fn main() {{ unsafe {{ std::arch::asm!({instruction:?}) }} }}")
     };
-    sandbox.compile("avx", &program("vpaddd ymm0, ymm0, ymm0"));
-    sandbox.compile("ud2", &program("ud2"));
-    sandbox.write("avx.yaml", &format!("{ONE_WRITE}guest: {{programs: [./avx, ./ud2]}}"));
+    here.compile("avx", &program("vpaddd ymm0, ymm0, ymm0"));
+    here.compile("ud2", &program("ud2"));
+    here.write("avx.yaml", &format!("{ONE_WRITE}guest: {{programs: [./avx, ./ud2]}}"));
     let run = |sets: &[&str]| {
         let sets = sets.iter().flat_map(|set| ["--set", set]);
         let fixed = ["avx.yaml", "--accel", "tcg", "--fail-fast", "--shrink", "0s"];
-        sandbox.run(&Vec::from_iter(fixed.into_iter().chain(sets)))
+        here.run(&Vec::from_iter(fixed.into_iter().chain(sets)))
     };
     run(&["env.WORK=avx"]).exits(3).says("such as one of AVX").says("--set guest.cpu=max");
     run(&["env.WORK=avx", "guest.cpu=max"]).exits(0);
@@ -133,13 +133,13 @@ fn a_guest_that_is_starved_of_processor_time_does_not_time_out() {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();
     let core = allowed.trim().split([',', '-']).next().unwrap();
-    let mut sandbox = Sandbox::new();
-    sandbox.wrap(QEMU, &format!(r#"exec taskset -c {core} "$REAL" "$@""#));
+    let mut here = TestFolder::new();
+    here.wrap(QEMU, &format!(r#"exec taskset -c {core} "$REAL" "$@""#));
     let work = "env: {WORK: 'dd if=/dev/zero of=/dev/null bs=1 count=150000'}\ntimeouts: {op: 3s}";
-    sandbox.write("slow.yaml", &format!("{ONE_WRITE}{work}"));
+    here.write("slow.yaml", &format!("{ONE_WRITE}{work}"));
     // The guest boots while it prepares the volumes of this scenario, before the load begins.
-    let setup = format!("target.command.setup=echo 0 > /data/n; true {:?}", sandbox.path());
-    let command = sandbox.command(&["run", "slow.yaml", "--jobs=1", "--out=out", "--set", &setup]);
+    let setup = format!("target.command.setup=echo 0 > /data/n; true {:?}", here.path());
+    let command = here.command(&["run", "slow.yaml", "--jobs=1", "--out=out", "--set", &setup]);
     let mut running = crate::nightly::Background::start(command);
     running.await_line("recording");
     let hog = |_| {
@@ -149,24 +149,24 @@ fn a_guest_that_is_starved_of_processor_time_does_not_time_out() {
     let load = Load((0..8).map(hog).collect());
     running.await_line("checking");
     drop(load);
-    running.finish(&sandbox.path().join("out")).exits(0);
+    running.finish(&here.path().join("out")).exits(0);
 }
 
 #[test]
 fn a_postgres_without_amcheck_is_refused_before_it_runs() {
-    let sandbox = Sandbox::new();
-    sandbox.shell(
+    let here = TestFolder::new();
+    here.shell(
         "mkdir -p pg/bin pg/lib; touch pg/lib/plpgsql.so
          for program in postgres initdb; do cp /bin/true pg/bin/$program; done",
     );
     let validate = ["validate", "postgres-safe", "--set", "target.postgres.bindir=pg/bin"];
-    sandbox.crashfarm(&validate).exits(2).says("lacks the module amcheck").says("install");
-    sandbox.shell("touch pg/lib/amcheck.so");
-    sandbox.crashfarm(&validate).exits(0);
+    here.crashfarm(&validate).exits(2).says("lacks the module amcheck").says("install");
+    here.shell("touch pg/lib/amcheck.so");
+    here.crashfarm(&validate).exits(0);
 }
 
 #[test]
 fn a_git_that_lacks_the_setting_is_inconclusive_and_not_a_violation() {
     let newer = ["git-fsync", "--set", "env.GIT_CONFIG_KEY_0=core.fsyncOfTheFuture"];
-    Sandbox::new().run(&newer).exits(3).says("needs Git 2.36 or later");
+    TestFolder::new().run(&newer).exits(3).says("needs Git 2.36 or later");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::sandbox::Sandbox;
+use crate::folder::TestFolder;
 
 const WORKLOAD: &str = r#"
 workload:
@@ -27,7 +27,7 @@ target:
 promise: consistent
 crash: {states: 6}
 "#;
-    Sandbox::new()
+    TestFolder::new()
         .write("leaks.yaml", &format!("{check}{WORKLOAD}"))
         .run(&["leaks.yaml"])
         .exits(0)
@@ -38,7 +38,7 @@ crash: {states: 6}
 fn a_server_on_the_guests_loopback_is_reached() {
     let local = "target.command.start=redis-server --bind 127.0.0.1 --dir /data --appendonly yes --appendfsync always";
     let sets = ["--set", local, "--set", "target.command.ready=null", "--set", "crash.states=3"];
-    let sandbox = Sandbox::new();
-    let ran = sandbox.run(&[&["redis-always"][..], &sets].concat()).exits(0);
+    let here = TestFolder::new();
+    let ran = here.run(&[&["redis-always"][..], &sets].concat()).exits(0);
     assert_eq!(ran.entry("redis")["acks_checked"], Value::from(100));
 }

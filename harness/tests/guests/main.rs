@@ -22,13 +22,12 @@ mod probe;
 mod recorder;
 mod released;
 mod reports;
-#[path = "sandbox.rs"]
-mod sandbox_machine;
+mod sandbox;
 mod servers;
 mod sql;
 mod sync_methods;
 mod userland;
 mod warm_and_cold;
 
-#[path = "../support/sandbox.rs"]
-mod sandbox;
+#[path = "../support/folder.rs"]
+mod folder;

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 const POSIX: &str = "--set=volumes.data.fs=posix";
 
@@ -76,10 +76,10 @@ pub fn first_finding(ran: &Ran) -> String {
     ran.out.join(path).to_str().unwrap().to_owned()
 }
 
-fn run(scenario: &str, sets: &[&str]) -> (Ran, Sandbox) {
-    let (sandbox, sets) = (Sandbox::new(), sets.iter().flat_map(|set| ["--set", set]));
+fn run(scenario: &str, sets: &[&str]) -> (Ran, TestFolder) {
+    let (here, sets) = (TestFolder::new(), sets.iter().flat_map(|set| ["--set", set]));
     let arguments = Vec::from_iter(["store.yaml"].into_iter().chain(sets));
-    (sandbox.write("store.yaml", scenario).run(&arguments), sandbox)
+    (here.write("store.yaml", scenario).run(&arguments), here)
 }
 
 /// One test for each planted bug: it is caught, and each file that is blamed is the right one.
@@ -88,10 +88,10 @@ macro_rules! catches {
         #[test]
         fn $bug() {
             let name = format!("minidb-bug-{}", stringify!($bug).replace('_', "-"));
-            let sandbox = Sandbox::new();
+            let here = TestFolder::new();
             // It stops at the first finding, so spare states cost nothing.
             let flags = [POSIX, "--set=crash.states=480", "--fail-fast", "--shrink=10m"];
-            let ran = sandbox.run(&[&[&*name], &flags[..]].concat()).exits(0);
+            let ran = here.run(&[&[&*name], &flags[..]].concat()).exits(0);
             let entry = ran.entry(&name);
             let is_right = |it: &Value| [$($to_blame),+].iter().any(|glob| blames(it, glob));
             assert!(findings(&entry).iter().any(is_right), "{entry:#}");
@@ -122,13 +122,13 @@ mod planted {
 
 #[test]
 fn correct_minidb_survives_every_fault() {
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     let bugs = ["ignore-short-write", "retry-failed-fsync", "recovery-drops-wal-early"];
     let names = bugs.map(|bug| format!("minidb-bug-{bug}"));
     let mended = ["--set=target.minidb.bug=none", "--set=expect=pass", "--set=crash.states=20"];
-    sandbox.write("restart.yaml", "{extends: minidb-safe, faults: [restart]}");
+    here.write("restart.yaml", "{extends: minidb-safe, faults: [restart]}");
     let names = names.iter().map(|it| &**it).chain(["restart.yaml", POSIX]).chain(mended);
-    let entries = sandbox.run(&Vec::from_iter(names)).exits(0).entries();
+    let entries = here.run(&Vec::from_iter(names)).exits(0).entries();
     assert_eq!(entries.len(), 4);
     for entry in entries {
         assert!(entry["faults"][0]["fired"].as_u64() > Some(0), "{entry}");
@@ -151,8 +151,8 @@ fn a_rewrite_in_place_needs_only_a_kill() {
 
 #[test]
 fn a_store_to_a_mapping_is_blamed_and_a_harmless_log_is_not() {
-    let sandbox = Sandbox::new();
-    sandbox.write("mapped.c", include_str!("programs/mapped.c")).shell("gcc -o mapped mapped.c");
+    let here = TestFolder::new();
+    here.write("mapped.c", include_str!("programs/mapped.c")).shell("gcc -o mapped mapped.c");
     let scenario = r#"
 guest: {programs: [./mapped]}
 volumes: {data: {fs: posix}}
@@ -163,11 +163,11 @@ target:
 workload: {requests: {run: mapped $FLAG, send: '{key} {value}', ack: ok, ops: 12, value_size: 16}}
 crash: {states: 12}
 "#;
-    let ran = sandbox.write("mapped.yaml", scenario).run(&["mapped.yaml"]);
+    let ran = here.write("mapped.yaml", scenario).run(&["mapped.yaml"]);
     assert_finds(&ran, "power-cut", "not-synced", "/data/db");
     assert!(!findings(&ran.entry("mapped")).iter().any(|it| blames(it, "*debug.log")));
     for machine in ["--machine=sandbox", "--machine=vm"] {
-        sandbox.run(&["mapped.yaml", "--set=env.FLAG=msync", machine]).exits(0);
+        here.run(&["mapped.yaml", "--set=env.FLAG=msync", machine]).exits(0);
     }
 }
 
@@ -203,16 +203,16 @@ fn restart_catches_a_start_that_trusts_what_was_never_synced() {
 
 #[test]
 fn a_finding_is_shown_shrunk_exported_and_replayed() {
-    let sandbox = Sandbox::new();
-    let ran = sandbox.write("store.yaml", FILE_FOR_EACH_KEY).run(&["store.yaml", "--shrink=0s"]);
+    let here = TestFolder::new();
+    let ran = here.write("store.yaml", FILE_FOR_EACH_KEY).run(&["store.yaml", "--shrink=0s"]);
     let (page, finding) = (fs::read_to_string(ran.out.join("report.html")), first_finding(&ran));
     assert!(page.unwrap().contains("create /data/kv/k"), "the timeline names no file");
 
-    sandbox.crashfarm(&["shrink", &finding]).exits(0).says("with 1 lost call");
-    sandbox.crashfarm(&["export", &finding, "store.finding"]).exits(0);
+    here.crashfarm(&["shrink", &finding]).exits(0).says("with 1 lost call");
+    here.crashfarm(&["export", &finding, "store.finding"]).exits(0);
     fs::remove_dir_all(&ran.out).unwrap();
-    sandbox.crashfarm(&["explain", "--no-guest", "store.finding"]).exits(0).says("/data/kv/k");
-    sandbox.crashfarm(&["replay", "store.finding"]).exits(1).says("REPRODUCED");
+    here.crashfarm(&["explain", "--no-guest", "store.finding"]).exits(0).says("/data/kv/k");
+    here.crashfarm(&["replay", "store.finding"]).exits(1).says("REPRODUCED");
 }
 
 #[test]
@@ -223,7 +223,7 @@ target: {command: {dump: 'test ! -e /data/k || echo k $(cat /data/k)'}}
 workload: {script: {run: 'echo @try k v; echo v > /data/k; echo @ack'}}
 crash: {write_after: false}
 "#;
-    let ran = Sandbox::new().write("two.yaml", scenario).run(&["two.yaml"]).exits(1);
+    let ran = TestFolder::new().write("two.yaml", scenario).run(&["two.yaml"]).exits(1);
     let findings = ran.said.lines().filter(|line| line.contains("Cause: /data/k"));
     let causes = findings.collect::<String>();
     assert!(causes.contains("not synced") && causes.contains("not atomic"), "{}", ran.said);

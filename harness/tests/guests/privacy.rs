@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 const SECRET: &str = "MADE_UP_";
 
@@ -18,16 +18,15 @@ crash: {states: 4, write_after: false, background: quiet}
 "#;
 
 /// A user with a home, a cache and a TMPDIR of their own. The home's `work` has a file `a`.
-struct User(Sandbox);
+struct User(TestFolder);
 
 impl User {
     fn new(setup: &str) -> User {
-        let sandbox = Sandbox::new();
-        sandbox.shell("umask 022; mkdir -p home/work/app tmp; cd home/work; echo old > a; echo 1 > app/settings");
-        sandbox
-            .write("home/work/store.yaml", STORE)
+        let here = TestFolder::new();
+        here.shell("umask 022; mkdir -p home/work/app tmp; cd home/work; echo old > a; echo 1 > app/settings");
+        here.write("home/work/store.yaml", STORE)
             .shell(&format!("umask 022; cd home/work; {setup}"));
-        User(sandbox)
+        User(here)
     }
 
     fn path(&self, path: &str) -> PathBuf {

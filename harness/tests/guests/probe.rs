@@ -1,6 +1,6 @@
 //! `crashfarm probe` tells the durable ways to write from the others, by real crashes.
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 const DURABLE: [&str; 4] = ["fdatasync", "fsync", "O_DSYNC", "O_SYNC"];
 const NOT_DURABLE: [&str; 3] = ["sync_file_range", "O_DIRECT", "none"];
@@ -13,7 +13,7 @@ struct Row {
 }
 
 fn probe(arguments: &[&str]) -> Ran {
-    let ran = Sandbox::new().crashfarm(&[&["probe", "--seconds", "0.05"], arguments].concat());
+    let ran = TestFolder::new().crashfarm(&[&["probe", "--seconds", "0.05"], arguments].concat());
     ran.exits(0).says("rates are those of the virtual disk")
 }
 
@@ -72,6 +72,6 @@ fn wrong_arguments_are_named() {
         ("--cache", "none", "ignores-flush"),
         ("--method", "msync", "sync_file_range"),
     ] {
-        Sandbox::new().crashfarm(&["probe", option, value]).exits(2).says(option).says(hint);
+        TestFolder::new().crashfarm(&["probe", option, value]).exits(2).says(option).says(hint);
     }
 }

@@ -7,18 +7,18 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
 
 /// Runs some of the fixtures' scenarios anew, each until it shows the violation that it expects.
-fn run_anew(sandbox: &Sandbox, scenarios: &[&str], more: &[&str]) -> Ran {
+fn run_anew(here: &TestFolder, scenarios: &[&str], more: &[&str]) -> Ran {
     let paths: Vec<String> =
         scenarios.iter().map(|name| format!("{FIXTURES}/scenarios/{name}.yaml")).collect();
     let paths: Vec<&str> = paths.iter().map(String::as_str).collect();
     // Guests are not deterministic, so the few states that found it once may not find it again.
     let until_found = ["--set", "crash.states=60", "--fail-fast", "--shrink", "0s"];
-    sandbox.run(&[&paths, &until_found[..], more].concat()).exits(0)
+    here.run(&[&paths, &until_found[..], more].concat()).exits(0)
 }
 
 fn envelope(finding: &Path) -> Value {
@@ -46,8 +46,8 @@ fn graft(name: &str, donor: &Path, dir: &Path) {
 
 #[test]
 fn old_findings_replay() {
-    let sandbox = Sandbox::new();
-    let fresh = run_anew(&sandbox, &["night/caught"], &[]);
+    let here = TestFolder::new();
+    let fresh = run_anew(&here, &["night/caught"], &[]);
     let donor = fresh.out.join(fresh.entry("caught")["findings"][0]["path"].as_str().unwrap());
     for (name, kind, mention) in [
         ("torn", "partial", "\"3\""),
@@ -57,8 +57,8 @@ fn old_findings_replay() {
         ("posix", "lost-ack", "k3"),
         ("rot", "phantom", "v6"),
     ] {
-        graft(name, &donor, &sandbox.path().join(name));
-        let ran = sandbox.crashfarm(&["replay", &format!("{name}/finding")]);
+        graft(name, &donor, &here.path().join(name));
+        let ran = here.crashfarm(&["replay", &format!("{name}/finding")]);
         ran.exits(1).says("REPRODUCED").says(kind).says(mention);
     }
 }
@@ -68,10 +68,9 @@ fn old_findings_replay() {
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn what_an_old_baseline_holds_is_known() {
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     let baseline = format!("{FIXTURES}/results/baseline");
-    let ran =
-        run_anew(&sandbox, &["night/caught", "setup", "recovery"], &["--baseline", &baseline]);
+    let ran = run_anew(&here, &["night/caught", "setup", "recovery"], &["--baseline", &baseline]);
     for (name, kind) in [("caught", "lost-ack"), ("setup", "corrupt"), ("recovery", "no-start")] {
         let finding = &ran.entry(name)["findings"][0];
         assert_eq!(finding["kind"], kind, "{finding}");
@@ -83,8 +82,8 @@ fn what_an_old_baseline_holds_is_known() {
 fn a_baseline_without_sites_excuses_its_causes() {
     let folder = format!("{FIXTURES}-posix");
     let (scenarios, baseline) = (format!("{folder}/scenarios"), format!("{folder}/results/night"));
-    let sandbox = Sandbox::new();
-    let ran = sandbox.run(&[&scenarios, "--baseline", &baseline, "--fail-on", "new"]).exits(0);
+    let here = TestFolder::new();
+    let ran = here.run(&[&scenarios, "--baseline", &baseline, "--fail-on", "new"]).exits(0);
     for name in ["posix", "rot"] {
         assert_eq!(ran.entry(name)["findings"][0]["excused"], true, "{name}");
     }

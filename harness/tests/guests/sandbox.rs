@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::process::geteuid;
 use tempfile::TempDir;
 
-use crate::sandbox::{Ran, Sandbox as Folder};
+use crate::folder::{Ran, TestFolder as Folder};
 
 /// A correct store, whose workload also runs `$WORK`.
 const STORE: &str = r#"

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 /// What keeps these runs short.
 const QUICK: &str = "
@@ -67,35 +67,34 @@ workload:
 timeouts: {check: 3s}
 "#;
 
-fn folder(scenario: &str) -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.write("s.yaml", &format!("{scenario}{QUICK}"));
-    sandbox.write("store.py", include_str!("programs/http_store.py"));
-    sandbox
+fn folder(scenario: &str) -> TestFolder {
+    let here = TestFolder::new();
+    here.write("s.yaml", &format!("{scenario}{QUICK}"));
+    here.write("store.py", include_str!("programs/http_store.py"));
+    here
 }
 
-fn run(sandbox: &Sandbox, sets: &[&str]) -> Ran {
+fn run(here: &TestFolder, sets: &[&str]) -> Ran {
     let sets = sets.iter().flat_map(|set| ["--set", set]);
-    sandbox.run(
+    here.run(
         &["s.yaml", "--fail-fast", "--shrink", "0s"].into_iter().chain(sets).collect::<Vec<_>>(),
     )
 }
 
 #[test]
 fn http_passes_a_sound_store_and_catches_a_lost_delete() {
-    let sandbox = folder(HTTP);
-    run(&sandbox, &["crash.write_after=true"]).exits(0);
-    run(&sandbox, &["env.BUG=delete", "crash.states=40"])
+    let here = folder(HTTP);
+    run(&here, &["crash.write_after=true"]).exits(0);
+    run(&here, &["env.BUG=delete", "crash.states=40"])
         .exits(1)
         .says("expected to be absent, found");
 }
 
 #[test]
 fn a_value_that_was_read_is_promised_unless_the_scenario_says_otherwise() {
-    let (sandbox, sets) =
-        (folder(HTTP), ["env.BUG=read", "crash.states=20", "workload.http.ops=12"]);
-    run(&sandbox, &sets).exits(1).says("1 operation returned by a read and then lost");
-    run(&sandbox, &[&sets[..], &["workload.http.promise_reads=false"]].concat()).exits(0);
+    let (here, sets) = (folder(HTTP), ["env.BUG=read", "crash.states=20", "workload.http.ops=12"]);
+    run(&here, &sets).exits(1).says("1 operation returned by a read and then lost");
+    run(&here, &[&sets[..], &["workload.http.promise_reads=false"]].concat()).exits(0);
 }
 
 #[test]
@@ -133,7 +132,7 @@ workload:
 
 #[test]
 fn a_checkpoint_after_recovery_meets_what_an_earlier_one_has_left() {
-    let sandbox = folder(
+    let here = folder(
         r#"
 guest: {rootfs: host, files: {/log_store.py: log_store.py}}
 env: {BUG: none}
@@ -150,11 +149,10 @@ workload:
     value_size: 20
 "#,
     );
-    sandbox.write("log_store.py", include_str!("programs/log_store.py"));
+    here.write("log_store.py", include_str!("programs/log_store.py"));
     let sets = ["crash.write_after=true", "crash.states=60"];
-    run(&sandbox, &sets).exits(0);
-    sandbox
-        .run(&["s.yaml", "--set", sets[0], "--set", sets[1], "--set=env.BUG=stale"])
+    run(&here, &sets).exits(0);
+    here.run(&["s.yaml", "--set", sets[0], "--set", sets[1], "--set=env.BUG=stale"])
         .exits(1)
         .says("when written to after recovery")
         .says("Fix: have recovery remove or repair it");
@@ -162,7 +160,7 @@ workload:
 
 #[test]
 fn a_script_announces_its_reads() {
-    let sandbox = folder(
+    let here = folder(
         "guest: {rootfs: host}
 env: {READ: '@read:b'}
 target: {command: {setup: echo 0 > /data/n, dump: echo n $(cat /data/n)}}
@@ -170,8 +168,8 @@ workload:
   script:
     run: echo @try:a n 1; echo 1 1<> /data/n; echo $READ n $(cat /data/n); sync /data/n; echo @ack:a",
     );
-    run(&sandbox, &[]).exits(1).says("returned by a read and then lost");
-    run(&sandbox, &["env.READ=saw"]).exits(0);
+    run(&here, &[]).exits(1).says("returned by a read and then lost");
+    run(&here, &["env.READ=saw"]).exits(0);
 }
 
 #[test]
@@ -206,23 +204,23 @@ fn redis_is_caught_with_no_dump() {
 
 #[test]
 fn bank_runs_through_the_client_of_sqlite() {
-    let sandbox = folder(
+    let here = folder(
         "guest: {rootfs: host}
 env: {SYNC: extra, MODE: -list}
 target: command
 workload:
   bank: {client: 'sqlite3 $MODE -cmd \"pragma synchronous=$SYNC\" /data/db', ops: 12}",
     );
-    run(&sandbox, &["crash.write_after=true"]).exits(0);
-    run(&sandbox, &["env={SYNC: 'off', MODE: -box}"]).exits(1);
-    run(&sandbox, &["env.MODE=-readonly"]).exits(3).says("making the workload's tables");
+    run(&here, &["crash.write_after=true"]).exits(0);
+    run(&here, &["env={SYNC: 'off', MODE: -box}"]).exits(1);
+    run(&here, &["env.MODE=-readonly"]).exits(3).says("making the workload's tables");
 }
 
 #[test]
 fn every_member_of_a_cluster_is_read_back() {
-    let sandbox = folder(CLUSTER);
-    run(&sandbox, &[]).exits(0);
-    run(&sandbox, &["env.SYNCED=1 2"]).exits(1).says("member 3 (found) disagrees with member 1");
+    let here = folder(CLUSTER);
+    run(&here, &[]).exits(0);
+    run(&here, &["env.SYNCED=1 2"]).exits(1).says("member 3 (found) disagrees with member 1");
 }
 
 #[test]
@@ -236,41 +234,37 @@ fn each_member_of_a_cluster_has_its_port() {
 
 #[test]
 fn what_the_guest_lacks_is_named_at_once() {
-    let sandbox = folder(HTTP);
+    let here = folder(HTTP);
     // Polled until its timeout, this would take an hour.
-    run(&sandbox, &["target.command.ready=kurl localhost | grep up", "timeouts.start=1h"])
+    run(&here, &["target.command.ready=kurl localhost | grep up", "timeouts.start=1h"])
         .exits(3)
         .says("the guest has no `kurl`");
-    run(&sandbox, &["target.command.start=python3 /app.py"])
+    run(&here, &["target.command.start=python3 /app.py"])
         .exits(3)
         .says("add `/app.py: HOST_PATH` to `guest.files`");
-    run(&sandbox, &["guest.rootfs=null", "target.command.setup=cat /etc/os-release"])
+    run(&here, &["guest.rootfs=null", "target.command.setup=cat /etc/os-release"])
         .exits(3)
         .says("add `/etc/os-release: /etc/os-release` to `guest.files`");
 }
 
 #[test]
 fn what_ready_prints_is_shown_only_if_it_never_succeeds() {
-    let sandbox = folder(REDIS);
+    let here = folder(REDIS);
     let complain = "echo 'FATAL cannot connect' >&2; false";
     let ready = format!(
         "target.command.ready=test -e /tmp/asked && redis-cli ping || (touch /tmp/asked; {complain})"
     );
-    let ran = run(&sandbox, &[&ready, "env.FSYNC=no", "crash.states=2"]).exits(1);
+    let ran = run(&here, &[&ready, "env.FSYNC=no", "crash.states=2"]).exits(1);
     assert!(!ran.said.contains("cannot connect"), "{}", ran.said);
     let never = format!("target.command.ready={complain}");
-    run(&sandbox, &[&never, "timeouts.start=3s"]).exits(3).says("cannot connect");
+    run(&here, &[&never, "timeouts.start=3s"]).exits(3).says("cannot connect");
 }
 
 #[test]
 fn a_scenario_opens_a_shell_where_its_setup_would_run() {
-    let sandbox = folder(CLUSTER);
-    let mut command = sandbox.command(&[
-        "shell",
-        "s.yaml",
-        "--set",
-        "target.command.setup=touch /data$MEMBER/made",
-    ]);
+    let here = folder(CLUSTER);
+    let mut command =
+        here.command(&["shell", "s.yaml", "--set", "target.command.setup=touch /data$MEMBER/made"]);
     let mut shell = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let script = b"ls /data1; echo $SYNCED; sh -ec \"$CRASHFARM_SETUP\"; ls /data1\n";
     shell.stdin.take().unwrap().write_all(script).unwrap();
@@ -283,10 +277,10 @@ fn a_scenario_opens_a_shell_where_its_setup_would_run() {
 #[test]
 fn each_template_passes_and_fails_as_its_comment_says() {
     for template in ["library", "server", "http"] {
-        let sandbox = Sandbox::new();
-        sandbox.crashfarm(&["init", "s.yaml", "--template", template]).exits(0);
-        run(&sandbox, &["crash.states=3"]).exits(0);
-        sandbox.shell("sed -i 's/= EXTRA/= OFF/' s.yaml");
-        run(&sandbox, &["crash.states=3"]).exits(1);
+        let here = TestFolder::new();
+        here.crashfarm(&["init", "s.yaml", "--template", template]).exits(0);
+        run(&here, &["crash.states=3"]).exits(0);
+        here.shell("sed -i 's/= EXTRA/= OFF/' s.yaml");
+        run(&here, &["crash.states=3"]).exits(1);
     }
 }

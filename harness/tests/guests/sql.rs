@@ -1,6 +1,6 @@
 //! The sql workload, on a real PostgreSQL.
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 const POSIX: &str = "{data: {fs: posix, fsync_saves_name: true}}";
 
@@ -10,30 +10,29 @@ fn kinds(ran: &Ran) -> Vec<String> {
     findings.map(|finding| finding["kind"].as_str().unwrap().to_owned()).collect()
 }
 
-fn with_folder(files: &[(&str, &str)]) -> Sandbox {
-    let sandbox = Sandbox::new();
+fn with_folder(files: &[(&str, &str)]) -> TestFolder {
+    let here = TestFolder::new();
     let scenario =
         format!("extends: postgres-sql\nworkload: {{sql: {{files: [sql]}}}}\nvolumes: {POSIX}");
-    sandbox.write("own.yaml", &scenario);
-    std::fs::create_dir(sandbox.path().join("sql")).unwrap();
+    here.write("own.yaml", &scenario);
+    std::fs::create_dir(here.path().join("sql")).unwrap();
     for (name, text) in files {
-        sandbox.write(&format!("sql/{name}"), text);
+        here.write(&format!("sql/{name}"), text);
     }
-    sandbox
+    here
 }
 
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn the_built_in_set_survives() {
-    Sandbox::new().run(&["postgres-sql", "--set", "crash.states=2"]).exits(0).says("2 states");
+    TestFolder::new().run(&["postgres-sql", "--set", "crash.states=2"]).exits(0).says("2 states");
 }
 
 #[test]
 fn the_dump_diff_catches_fsync_off() {
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     let posix = format!("--set=volumes={POSIX}");
-    let ran =
-        sandbox.run(&["postgres-sql-fsync-off", &posix, "--fail-fast", "--shrink=0s"]).exits(0);
+    let ran = here.run(&["postgres-sql-fsync-off", &posix, "--fail-fast", "--shrink=0s"]).exits(0);
     assert!(kinds(&ran).contains(&"lost-ack".to_owned()));
     ran.says("1 operation acknowledged and lost");
 }
@@ -53,8 +52,8 @@ fn own_files_are_held_to_their_check_and_only_to_what_is_promised() {
             END IF;
         END $$;
         BEGIN; DELETE FROM kept;";
-    let sandbox = with_folder(&[("2.sql", second), ("1.sql", first), ("notes", "DROP TABLE kept")]);
-    let ran = sandbox
+    let here = with_folder(&[("2.sql", second), ("1.sql", first), ("notes", "DROP TABLE kept")]);
+    let ran = here
         .run(&["own.yaml", "--fail-fast", "--shrink", "0s"])
         .exits(1)
         .says("only 1 row is left");
@@ -69,26 +68,26 @@ fn amcheck_finds_an_index_that_lacks_a_row() {
             AS $$ BEGIN RETURN n + (SELECT count(*) FROM public.scratch); END $$;
         CREATE TABLE kept AS SELECT 1 AS n;
         CREATE INDEX lying ON kept (shifted(n));";
-    let sandbox = with_folder(&[("index.sql", sql)]);
-    let ran = sandbox.run(&["own.yaml", "--fail-fast", "--shrink", "0s"]).exits(1);
+    let here = with_folder(&[("index.sql", sql)]);
+    let ran = here.run(&["own.yaml", "--fail-fast", "--shrink", "0s"]).exits(1);
     assert_eq!(kinds(&ran), ["corrupt"]);
     ran.says("amcheck: heap tuple").says("lying");
 }
 
 #[test]
 fn sql_that_leaves_nothing_is_no_pass() {
-    let sandbox = with_folder(&[]);
-    sandbox.run(&["own.yaml"]).exits(2).says("holds no .sql file");
-    sandbox.write("sql/typo.sql", "CRATE TABLE t (n int);");
-    sandbox.run(&["own.yaml"]).exits(3).says("left nothing that pg_dump shows");
+    let here = with_folder(&[]);
+    here.run(&["own.yaml"]).exits(2).says("holds no .sql file");
+    here.write("sql/typo.sql", "CRATE TABLE t (n int);");
+    here.run(&["own.yaml"]).exits(3).says("left nothing that pg_dump shows");
 }
 
 #[test]
 fn the_output_is_kept_and_a_file_that_quits_is_named() {
     let quits = "CREATE TABLE t AS SELECT 1;\nSELECT 'it' || ' ran';\n\\quit\nDROP TABLE t;";
-    let sandbox = with_folder(&[("early.sql", quits), ("whole.sql", "SELECT 2")]);
+    let here = with_folder(&[("early.sql", quits), ("whole.sql", "SELECT 2")]);
     let ran =
-        sandbox.run(&["own.yaml", "--set=crash.states=1"]).exits(0).says("early.sql quit before");
+        here.run(&["own.yaml", "--set=crash.states=1"]).exits(0).says("early.sql quit before");
     assert!(!ran.said.contains("whole.sql"), "{}", ran.said);
     let detail = ran.out.join(ran.entries()[0]["detail"].as_str().unwrap());
     assert!(std::fs::read_to_string(detail.with_extension("log")).unwrap().contains("it ran"));

@@ -1,6 +1,6 @@
 //! Small programs, each right or wrong in one way, and which kind of crash shows it.
 
-use crate::sandbox::Sandbox;
+use crate::folder::TestFolder;
 
 const SCENARIO: &str = "
 guest: {files: {/usr/local/bin/writer: writer}}
@@ -14,15 +14,15 @@ crash: {states: 16}
 
 /// Runs the writer in each of the ways, and returns the ways that were caught.
 fn caught(ways: &[&str], sets: &[&str]) -> Vec<String> {
-    let sandbox = Sandbox::new();
-    sandbox.compile("writer", include_str!("programs/writer.rs"));
+    let here = TestFolder::new();
+    here.compile("writer", include_str!("programs/writer.rs"));
     let runs: Vec<String> = ways.iter().map(|way| format!("writer {way}")).collect();
-    sandbox.write(
+    here.write(
         "ways.yaml",
         &format!("{SCENARIO}matrix: {{workload.script.run: [{}]}}", runs.join(", ")),
     );
     let sets = sets.iter().flat_map(|set| ["--set", set]);
-    let ran = sandbox.run(
+    let ran = here.run(
         &["ways.yaml", "--fail-fast", "--shrink", "0s"].into_iter().chain(sets).collect::<Vec<_>>(),
     );
     let is_caught = |way: &&&str| match ran.entry(&format!("writer {way}]"))["verdict"].as_str() {

@@ -1,12 +1,12 @@
 //! Programs that bring a world of their own: a root filesystem, or a Python environment.
 
-use crate::sandbox::Sandbox;
+use crate::folder::TestFolder;
 
 #[test]
 fn a_program_runs_from_a_rootfs_tar() {
-    let sandbox = Sandbox::new();
-    sandbox.compile("writer", include_str!("programs/writer.rs"));
-    sandbox.shell(
+    let here = TestFolder::new();
+    here.compile("writer", include_str!("programs/writer.rs"));
+    here.shell(
         r#"mkdir -p image/opt image/etc && cp writer image/opt/ && echo 'from the tar' > image/etc/origin
            for library in $(ldd writer | grep -o '/[^ ]*'); do cp --parents -L "$library" image; done
            tar -C image -cf image.tar ."#,
@@ -20,7 +20,7 @@ target:
 workload: {script: {run: /opt/writer rename}}
 crash: {states: 6}
 ";
-    sandbox.write("tar.yaml", scenario).run(&["tar.yaml"]).exits(0).says("6 states and 12 acks");
+    here.write("tar.yaml", scenario).run(&["tar.yaml"]).exits(0).says("6 states and 12 acks");
 }
 
 #[test]
@@ -46,9 +46,9 @@ target: {command: {dump: python -m store dump}}
 workload: {script: {run: python -m store write}}
 crash: {states: 3}
 ";
-    let sandbox = Sandbox::new();
-    sandbox.write("store.py", module).shell(
+    let here = TestFolder::new();
+    here.write("store.py", module).shell(
         "/usr/bin/python3 -m venv --without-pip venv; mv store.py venv/lib/*/site-packages/",
     );
-    sandbox.write("venv.yaml", scenario).run(&["venv.yaml"]).exits(0).says("3 states and 3 acks");
+    here.write("venv.yaml", scenario).run(&["venv.yaml"]).exits(0).says("3 states and 3 acks");
 }

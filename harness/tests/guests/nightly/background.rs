@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::sandbox::Ran;
+use crate::folder::Ran;
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 

@@ -8,15 +8,14 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Signal, kill_process};
 
 use super::background::{Background, eventually, is_running};
-use super::{crashfarm, runs, sandbox, summary, words};
-use crate::sandbox::Sandbox;
+use super::{crashfarm, prepared, runs, summary, words};
+use crate::folder::TestFolder;
 
 #[test]
 fn a_signal_to_the_controller_leaves_no_guest_and_loses_no_result() {
-    let sandbox = sandbox();
-    let (work, out) = ("run good.yaml --jobs 1 --seeds 5", sandbox.path().join("out"));
-    let start =
-        |more| Background::start(sandbox.command(&words(&format!("{work} --out out {more}"))));
+    let here = prepared();
+    let (work, out) = ("run good.yaml --jobs 1 --seeds 5", here.path().join("out"));
+    let start = |more| Background::start(here.command(&words(&format!("{work} --out out {more}"))));
     let mut first_entry = None;
     for (signal, more, cue, code) in [
         (Signal::KILL, "--seed 1", "(seed 2): recording", None),
@@ -35,7 +34,7 @@ fn a_signal_to_the_controller_leaves_no_guest_and_loses_no_result() {
         assert_eq!(ran.entries()[0], *first_entry.get_or_insert(ran.entries()[0].clone()));
     }
 
-    let run = |line: &str| crashfarm(&sandbox, line, "out");
+    let run = |line: &str| crashfarm(&here, line, "out");
     run(work).exits(2).says("already holds results");
     run(&format!("{work} --resume --seed 2")).exits(2).says("--seed 1, not --seed 2");
     run(&format!("{work} --resume --set crash.states=9")).exits(2).says("another `good`");
@@ -53,33 +52,33 @@ fn a_signal_to_the_controller_leaves_no_guest_and_loses_no_result() {
 
 #[test]
 fn under_nohup_a_hangup_changes_nothing() {
-    let sandbox = sandbox();
+    let here = prepared();
     let mut command = Command::new("nohup");
     command.arg(env!("CARGO_BIN_EXE_crashfarm")).args(words("run good.yaml --jobs 1 --out out"));
-    command.current_dir(sandbox.path()).stdin(Stdio::null());
+    command.current_dir(here.path()).stdin(Stdio::null());
     let mut background = Background::start(command);
     background.await_line("recording");
     background.signal(Signal::HUP);
-    background.finish(&sandbox.path().join("out")).exits(0).says("PASS good");
+    background.finish(&here.path().join("out")).exits(0).says("PASS good");
 }
 
 #[test]
 fn a_plan_of_a_million_states_does_not_hold_up_the_first_or_a_signal() {
-    let sandbox = sandbox();
+    let here = prepared();
     let line = "run minidb-safe --jobs 1 --set crash.states=1000000 --set crash.background=quiet \
                 --set workload.bank.ops=100 --out out";
-    let mut background = Background::start(sandbox.command(&words(line)));
+    let mut background = Background::start(here.command(&words(line)));
     // Only a plan that has not been drawn to its end can still hope for that many.
     background.await_line("checking 1000000 crash states");
     background.signal(Signal::TERM);
-    background.finish(&sandbox.path().join("out")).exits(3).says("cut short");
+    background.finish(&here.path().join("out")).exits(3).says("cut short");
 }
 
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn a_finding_that_does_not_fit_leaves_the_disk_to_the_rest_of_the_night() {
-    let sandbox = sandbox();
-    let disk = SmallDisk::mount(&sandbox, "1m");
+    let here = prepared();
+    let disk = SmallDisk::mount(&here, "1m");
     let work = "run bad.yaml good.yaml --jobs 2 --seed 1 --seeds 2 --fail-fast --out disk/out";
     let out = disk.path.join("out");
     let ran = Background::start(disk.command(work)).finish(&out);
@@ -90,9 +89,9 @@ fn a_finding_that_does_not_fit_leaves_the_disk_to_the_rest_of_the_night() {
 
 #[test]
 fn a_dead_guest_is_replaced_and_many_make_no_pass() {
-    let sandbox = sandbox();
+    let here = prepared();
     let work = "run good.yaml --jobs 1 --seed 1 --seeds 2";
-    let mut background = Background::start(sandbox.command(&words(&format!("{work} --out out"))));
+    let mut background = Background::start(here.command(&words(&format!("{work} --out out"))));
     background.await_line("(seed 1): checking");
     kill_process(background.await_guests()[0], Signal::KILL).unwrap();
     background.await_line("(seed 2): preparing");
@@ -100,11 +99,11 @@ fn a_dead_guest_is_replaced_and_many_make_no_pass() {
         background.guests().into_iter().for_each(|guest| _ = kill_process(guest, Signal::KILL));
         background.has_ended().then_some(())
     });
-    let ran = background.finish(&sandbox.path().join("out")).exits(3);
+    let ran = background.finish(&here.path().join("out")).exits(3);
     assert_eq!(runs(&ran), ["good 1 pass", "good 2 inconclusive"]);
     assert_eq!(ran.entries()[0]["states_checked"], 6);
 
-    let ran = crashfarm(&sandbox, &format!("{work} --resume"), "out").exits(0);
+    let ran = crashfarm(&here, &format!("{work} --resume"), "out").exits(0);
     assert_eq!(runs(&ran), ["good 1 pass", "good 2 pass"]);
     assert!(ran.entries()[1]["retries"].as_u64().unwrap() > 0, "the trouble is still counted");
 }
@@ -112,9 +111,9 @@ fn a_dead_guest_is_replaced_and_many_make_no_pass() {
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn a_full_results_disk_is_exit_3_until_there_is_room() {
-    let sandbox = sandbox();
-    sandbox.write("also.yaml", "extends: good.yaml");
-    let disk = SmallDisk::mount(&sandbox, "96m");
+    let here = prepared();
+    here.write("also.yaml", "extends: good.yaml");
+    let disk = SmallDisk::mount(&here, "96m");
     let (out, ballast) = (disk.path.join("out"), disk.path.join("ballast"));
     let work = "run good.yaml also.yaml bad.yaml --jobs 1 --seed 1 --out disk/out --resume";
 
@@ -151,10 +150,10 @@ struct SmallDisk {
 }
 
 impl SmallDisk {
-    fn mount(sandbox: &Sandbox, size: &str) -> SmallDisk {
+    fn mount(here: &TestFolder, size: &str) -> SmallDisk {
         let script = "mkdir disk && mount -t tmpfs -o size=$0 tmpfs disk && echo mounted && cat";
         let mut holder = Command::new("unshare");
-        holder.args(["-Urm", "sh", "-c", script, size]).current_dir(sandbox.path());
+        holder.args(["-Urm", "sh", "-c", script, size]).current_dir(here.path());
         let mut holder = holder.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let said = BufReader::new(holder.stdout.take().unwrap()).lines().next();
         let cure = "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0";

@@ -9,7 +9,7 @@ use std::path::Path;
 pub use background::Background;
 use serde_json::{Value, json};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::folder::{Ran, TestFolder};
 
 const GOOD: &str = r#"
 target:
@@ -28,10 +28,10 @@ crash: {states: 6}
 
 const BAD: &str = "{extends: good.yaml, env: {SYNC: 'true'}, expect: [lost-ack]}";
 
-fn sandbox() -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.write("good.yaml", GOOD).write("bad.yaml", BAD);
-    sandbox
+fn prepared() -> TestFolder {
+    let here = TestFolder::new();
+    here.write("good.yaml", GOOD).write("bad.yaml", BAD);
+    here
 }
 
 fn words(line: &str) -> Vec<&str> {
@@ -39,9 +39,9 @@ fn words(line: &str) -> Vec<&str> {
 }
 
 /// Runs a command line whose results go to `out`.
-fn crashfarm(sandbox: &Sandbox, line: &str, out: &str) -> Ran {
-    let ran = sandbox.crashfarm(&words(&format!("{line} --out {out}")));
-    Ran { out: sandbox.path().join(out), ..ran }
+fn crashfarm(here: &TestFolder, line: &str, out: &str) -> Ran {
+    let ran = here.crashfarm(&words(&format!("{line} --out {out}")));
+    Ran { out: here.path().join(out), ..ran }
 }
 
 fn summary(out: &Path) -> Value {
@@ -56,8 +56,8 @@ fn runs(ran: &Ran) -> Vec<String> {
 
 #[test]
 fn shards_merge_to_the_whole_and_nothing_less() {
-    let sandbox = sandbox();
-    let run = |line: &str, out: &str| crashfarm(&sandbox, line, out);
+    let here = prepared();
+    let run = |line: &str, out: &str| crashfarm(&here, line, out);
     let work = "run good.yaml bad.yaml --jobs 1 --seed 7 --seeds 2";
     let first = run(&format!("{work} --shard 1/2"), "one").exits(0);
     assert_eq!(runs(&first), ["good 7 pass", "bad 7 violation"]);
@@ -81,8 +81,8 @@ fn shards_merge_to_the_whole_and_nothing_less() {
     let mut earlier = summary(&first.out);
     earlier["scenarios"][0]["findings"] = earlier["scenarios"][1]["findings"].clone();
     earlier["scenarios"][0]["findings"][0]["signature"] = json!("mended");
-    fs::create_dir(sandbox.path().join("last")).unwrap();
-    sandbox.write("last/summary.json", &earlier.to_string());
+    fs::create_dir(here.path().join("last")).unwrap();
+    here.write("last/summary.json", &earlier.to_string());
     let all = run("merge two one --baseline last", "all").exits(0).says("gone: lost-ack in good");
     assert_eq!(runs(&all), ["good 7 pass", "good 8 pass", "bad 7 violation", "bad 8 violation"]);
     let lost_ack = |entry: &Value| {
@@ -95,26 +95,26 @@ fn shards_merge_to_the_whole_and_nothing_less() {
     assert_eq!(lost_ack(&fresh.entries()[2])["novelty"], "new");
 
     // A shard that died before its last line.
-    let journal = fs::read_to_string(sandbox.path().join("two/journal.jsonl")).unwrap();
-    sandbox.write("two/journal.jsonl", journal.trim_end());
+    let journal = fs::read_to_string(here.path().join("two/journal.jsonl")).unwrap();
+    here.write("two/journal.jsonl", journal.trim_end());
     let part = run("merge one two", "part").exits(3).says("shard 2/2 in two is not finished");
     assert_eq!(summary(&part.out)["finished"], false);
 
     for shard in ["one", "two"] {
-        fs::remove_dir_all(sandbox.path().join(shard)).unwrap();
+        fs::remove_dir_all(here.path().join(shard)).unwrap();
     }
     let last = &all.entries()[3];
     assert!(all.out.join(last["detail"].as_str().unwrap()).is_file());
     let finding = format!("all/{}", lost_ack(last)["path"].as_str().unwrap());
-    sandbox.crashfarm(&["replay", &finding]).exits(1);
+    here.crashfarm(&["replay", &finding]).exits(1);
 }
 
 #[test]
 fn a_broken_scenario_does_not_take_the_night() {
-    let sandbox = sandbox();
-    sandbox.write("broken.yaml", "{extends: good.yaml, target: {command: {setup: exit 1}}}");
+    let here = prepared();
+    here.write("broken.yaml", "{extends: good.yaml, target: {command: {setup: exit 1}}}");
     let line = "run broken.yaml good.yaml --jobs 2 --seed 1 --seeds 4 --budget 1h";
-    let ran = crashfarm(&sandbox, &format!("{line} --set crash.states=3"), "out");
+    let ran = crashfarm(&here, &format!("{line} --set crash.states=3"), "out");
     let ran = ran.exits(3).says("broken was set aside");
     let (broken, good): (Vec<_>, Vec<_>) =
         runs(&ran).into_iter().partition(|run| run.contains("broken"));
@@ -124,11 +124,10 @@ fn a_broken_scenario_does_not_take_the_night() {
 
 #[test]
 fn the_budget_ends_a_run_that_would_never_end() {
-    let sandbox = sandbox();
+    let here = prepared();
     let endless = "{extends: good.yaml, env: {SYNC: sleep 9999}, timeouts: {op: 3h, start: 3h}}";
-    sandbox.write("endless.yaml", endless);
-    let ran =
-        crashfarm(&sandbox, "run endless.yaml good.yaml --jobs 1 --seed 1 --budget 2s", "out");
+    here.write("endless.yaml", endless);
+    let ran = crashfarm(&here, "run endless.yaml good.yaml --jobs 1 --seed 1 --budget 2s", "out");
     let ran = ran.exits(3).says("endless had no run").says("good had no run");
     assert_eq!(runs(&ran), [""; 0]);
     assert_eq!(summary(&ran.out)["finished"], true);
@@ -137,17 +136,17 @@ fn the_budget_ends_a_run_that_would_never_end() {
 
 #[test]
 fn clean_removes_litter_and_the_cache_but_no_result() {
-    let sandbox = sandbox();
-    let out = crashfarm(&sandbox, "run good.yaml --budget 0s", "results/dead").exits(3).out;
+    let here = prepared();
+    let out = crashfarm(&here, "run good.yaml --budget 0s", "results/dead").exits(3).out;
     for dir in ["findings/good-1", "findings/shared", "findings/my-copy"] {
         fs::create_dir_all(out.join(dir)).unwrap();
     }
     fs::write(out.join("findings/shared/.tmpAbC"), "half a part").unwrap();
-    let cache = crashfarm_image::Cache::at(&sandbox.path().join("cache")).unwrap();
+    let cache = crashfarm_image::Cache::at(&here.path().join("cache")).unwrap();
     let image = cache.entry("root", &crashfarm_image::Key::new(), |_| Ok(())).unwrap();
     drop(cache);
 
-    let cleaned = sandbox.command(&["clean"]).env("CRASHFARM_CACHE", "cache").output().unwrap();
+    let cleaned = here.command(&["clean"]).env("CRASHFARM_CACHE", "cache").output().unwrap();
     assert!(cleaned.status.success(), "{cleaned:?}");
     let kept = ["findings/good-1", "findings/shared/.tmpAbC", "findings/my-copy", "summary.json"];
     assert_eq!(kept.map(|name| out.join(name).exists()), [false, false, true, true]);
@@ -156,17 +155,17 @@ fn clean_removes_litter_and_the_cache_but_no_result() {
 
 #[test]
 fn results_of_another_build_are_neither_resumed_nor_merged() {
-    let sandbox = sandbox();
+    let here = prepared();
     let scenario = "{extends: good.yaml, guest: {files: {/opt/store: store}}}";
-    sandbox.write("built.yaml", scenario).write("store", "first build");
-    let run = |line: &str, out: &str| crashfarm(&sandbox, line, out);
+    here.write("built.yaml", scenario).write("store", "first build");
+    let run = |line: &str, out: &str| crashfarm(&here, line, out);
     let work = "run built.yaml --seed 1 --seeds 2 --budget 0s";
     run(&format!("{work} --shard 1/2"), "one").exits(3);
 
     // The same bytes, written anew, are the same build.
-    sandbox.shell("cp store copy; mv copy store");
+    here.shell("cp store copy; mv copy store");
     run(&format!("{work} --shard 1/2 --resume"), "one").exits(3);
-    sandbox.write("store", "second build");
+    here.write("store", "second build");
     let other = "another build of what `built` tests";
     run(&format!("{work} --shard 1/2 --resume"), "one").exits(2).says(other);
     run(&format!("{work} --shard 2/2"), "two").exits(3);
@@ -179,13 +178,13 @@ fn results_of_another_build_are_neither_resumed_nor_merged() {
 
 #[test]
 fn one_missed_seed_does_not_fail_the_night_and_all_of_them_do() {
-    let sandbox = sandbox();
-    let run = |line: &str, out: &str| crashfarm(&sandbox, line, out);
+    let here = prepared();
+    let run = |line: &str, out: &str| crashfarm(&here, line, out);
     let night =
         run("run bad.yaml --jobs 1 --seed 1 --seeds 2 --fail-fast --shrink 0s", "night").exits(0);
     night.says("bad was caught on 2 of 2 seeds");
     let miss = |seeds: &[u64], out: &str| {
-        let journal = fs::read_to_string(sandbox.path().join("night/journal.jsonl")).unwrap();
+        let journal = fs::read_to_string(here.path().join("night/journal.jsonl")).unwrap();
         let edited = journal.lines().map(|line| {
             let mut line: Value = serde_json::from_str(line).unwrap();
             let run = line["event"].get_mut("run");
@@ -195,7 +194,7 @@ fn one_missed_seed_does_not_fail_the_night_and_all_of_them_do() {
             }
             format!("{line}\n")
         });
-        sandbox.write("night/journal.jsonl", &edited.collect::<String>());
+        here.write("night/journal.jsonl", &edited.collect::<String>());
         run("merge night/summary.json", out)
     };
     let one = miss(&[1], "one").exits(0).says("bad was caught on 1 of 2 seeds");
@@ -208,8 +207,8 @@ fn one_missed_seed_does_not_fail_the_night_and_all_of_them_do() {
 
 #[test]
 fn results_are_found_by_any_of_their_paths_and_deleted_findings_are_made_again() {
-    let sandbox = sandbox();
-    let run = |line: &str, out: &str| crashfarm(&sandbox, line, out);
+    let here = prepared();
+    let run = |line: &str, out: &str| crashfarm(&here, line, out);
     let work = "run bad.yaml --jobs 1 --seed 1 --set crash.states=1 --shrink 0s --resume";
     let out = run(work, "out").exits(0).out;
     for part in ["findings", "findings/shared"] {
@@ -219,12 +218,12 @@ fn results_are_found_by_any_of_their_paths_and_deleted_findings_are_made_again()
         assert!(out.join(path).join("finding.json").is_file() && out.join(part).is_dir());
     }
 
-    sandbox.crashfarm(&["replay", "out"]).exits(1).says("REPRODUCED");
+    here.crashfarm(&["replay", "out"]).exits(1).says("REPRODUCED");
     for path in ["out/summary.json", "out/findings", "out/findings/bad-1/finding.json"] {
-        sandbox.crashfarm(&["explain", "--no-guest", path]).exits(0).says("lost-ack");
+        here.crashfarm(&["explain", "--no-guest", path]).exits(0).says("lost-ack");
     }
-    sandbox.shell("cp -r out/findings/bad-1 out/findings/bad-7; cp out/summary.json last.json");
-    sandbox.crashfarm(&["replay", "out"]).exits(2).says("give one of them").says("findings/bad-7");
+    here.shell("cp -r out/findings/bad-1 out/findings/bad-7; cp out/summary.json last.json");
+    here.crashfarm(&["replay", "out"]).exits(2).says("give one of them").says("findings/bad-7");
     for (index, baseline) in ["out/summary.json", "last.json", "out/report.html"].iter().enumerate()
     {
         let merged = run(&format!("merge out --baseline {baseline}"), &format!("merged-{index}"));
@@ -234,11 +233,10 @@ fn results_are_found_by_any_of_their_paths_and_deleted_findings_are_made_again()
 
 #[test]
 fn the_files_of_another_tool_are_never_replaced() {
-    let sandbox = sandbox();
+    let here = prepared();
     for name in ["junit.xml", "report.html", "summary.md", "summary.json", "journal.jsonl"] {
-        sandbox.shell(&format!("mkdir in-{name}; printf theirs > in-{name}/{name}"));
-        let out =
-            crashfarm(&sandbox, "run good.yaml", &format!("in-{name}")).exits(2).says(name).out;
+        here.shell(&format!("mkdir in-{name}; printf theirs > in-{name}/{name}"));
+        let out = crashfarm(&here, "run good.yaml", &format!("in-{name}")).exits(2).says(name).out;
         assert_eq!(fs::read_to_string(out.join(name)).unwrap(), "theirs");
         assert_eq!(fs::read_dir(out).unwrap().count(), 1);
     }
@@ -246,10 +244,10 @@ fn the_files_of_another_tool_are_never_replaced() {
 
 #[test]
 fn output_that_cannot_be_written_is_no_success() {
-    let sandbox = sandbox();
+    let here = prepared();
     for line in ["schema", "list", "--help", "completions bash", "validate good.yaml"] {
         let full = fs::File::create("/dev/full").unwrap();
-        let output = sandbox.command(&words(line)).stdout(full).output().unwrap();
+        let output = here.command(&words(line)).stdout(full).output().unwrap();
         assert_eq!(output.status.code(), Some(3), "{line}");
         assert!(String::from_utf8_lossy(&output.stderr).contains("writing to standard output"));
     }

@@ -10,7 +10,7 @@ use browser::Browser;
 use crashfarm_results::{Attachments, REPORTS, Summary};
 use serde_json::{Value, json};
 
-use crate::sandbox::Sandbox;
+use crate::folder::TestFolder;
 
 const MARKUP: &str = r#""></pre></script><img/src=x/onerror=window.owned=1>]]>&amp;|`"#;
 
@@ -59,11 +59,11 @@ const JUNIT_COUNTS: &str =
 
 #[test]
 fn a_real_finding_is_shown_and_its_text_stays_text() {
-    let sandbox = Sandbox::new();
+    let here = TestFolder::new();
     let markup = json!(MARKUP);
     let scenario =
         format!("name: {markup}\ndescription: {markup}\nenv: {{KEY: {markup}}}{HOSTILE}");
-    let ran = sandbox.write("hostile.yaml", &scenario).run(&["hostile.yaml", "--shrink", "0s"]);
+    let ran = here.write("hostile.yaml", &scenario).run(&["hostile.yaml", "--shrink", "0s"]);
     let ran = ran.exits(1);
     let entry = &ran.entries()[0];
     let finding = entry["findings"][0]["path"].as_str().unwrap();
@@ -115,8 +115,8 @@ fn a_real_finding_is_shown_and_its_text_stays_text() {
 
 #[test]
 fn a_night_of_2000_runs_with_10000_states_each_stays_small_and_the_worst_comes_first() {
-    let sandbox = Sandbox::new();
-    let folder = sandbox.path();
+    let here = TestFolder::new();
+    let folder = here.path();
     write_all(folder, &night::store(folder)).unwrap();
     for (name, kib) in [("detail.json", 16), ("report.html", 2048), ("summary.md", 16)] {
         assert!(read(folder, name).len() < kib << 10, "{name}");
@@ -175,8 +175,8 @@ fn a_night_of_2000_runs_with_10000_states_each_stays_small_and_the_worst_comes_f
 
 #[test]
 fn incomplete_results_are_never_green() {
-    let sandbox = Sandbox::new();
-    let folder = sandbox.path();
+    let here = TestFolder::new();
+    let folder = here.path();
     let mut passes = night::store(folder);
     passes.scenarios.truncate(2);
     let is_green = |summary: &Summary| {
@@ -197,13 +197,13 @@ fn incomplete_results_are_never_green() {
 
 #[test]
 fn files_that_are_damaged_or_outside_the_folder_are_left_out() {
-    let sandbox = Sandbox::new();
-    let folder = &sandbox.write("diff.txt", "private words").path().join("results");
+    let here = TestFolder::new();
+    let folder = &here.write("diff.txt", "private words").path().join("results");
     fs::create_dir(folder).unwrap();
     let mut summary = night::store(folder);
     summary.scenarios.retain(|entry| entry.name == "scenario-0" && entry.seed < 3);
     summary.scenarios[0].findings[0].path = "..".to_owned();
-    summary.scenarios[1].findings[0].path = sandbox.path().to_str().unwrap().to_owned();
+    summary.scenarios[1].findings[0].path = here.path().to_str().unwrap().to_owned();
     std::os::unix::fs::symlink("../../../diff.txt", folder.join("findings/one/diff.txt")).unwrap();
     fs::write(folder.join("detail.json"), &read(folder, "detail.json")[..100]).unwrap();
 

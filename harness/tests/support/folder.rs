@@ -9,7 +9,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub struct Sandbox {
+pub struct TestFolder {
     dir: TempDir,
     runs: Cell<u32>,
     env: Vec<(&'static str, OsString)>,
@@ -22,23 +22,23 @@ pub struct Ran {
     pub out: PathBuf,
 }
 
-impl Sandbox {
-    pub fn new() -> Sandbox {
+impl TestFolder {
+    pub fn new() -> TestFolder {
         let dir =
             tempfile::Builder::new().prefix("a test, é ").tempdir_in(env!("CARGO_TARGET_TMPDIR"));
-        Sandbox { dir: dir.unwrap(), runs: Cell::new(0), env: Vec::new() }
+        TestFolder { dir: dir.unwrap(), runs: Cell::new(0), env: Vec::new() }
     }
 
     pub fn path(&self) -> &Path {
         self.dir.path()
     }
 
-    pub fn write(&self, name: &str, text: &str) -> &Sandbox {
+    pub fn write(&self, name: &str, text: &str) -> &TestFolder {
         fs::write(self.path().join(name), text).unwrap();
         self
     }
 
-    /// Compiles a Rust program of one file into the sandbox.
+    /// Compiles a Rust program of one file into the folder.
     pub fn compile(&self, name: &str, source: &str) {
         self.write(&format!("{name}.rs"), source);
         let arguments = ["--edition=2024", "-O", "-Cstrip=symbols", &format!("{name}.rs")];
@@ -65,7 +65,7 @@ impl Sandbox {
         self.env = vec![("PATH", std::env::join_paths(folders).unwrap())];
     }
 
-    /// Runs shell text on the host, in the sandbox.
+    /// Runs shell text on the host, in the folder.
     pub fn shell(&self, text: &str) {
         let status = Command::new("sh").args(["-ec", text]).current_dir(self.path()).status();
         assert!(status.unwrap().success(), "{text}");
