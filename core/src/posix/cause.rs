@@ -3,18 +3,14 @@
 use std::sync::Arc;
 
 use super::durability::VolumeRules;
+use super::failures::{self, Experiment};
+use super::groups::{losing_alike, trigger};
 use super::recording::CallRecording;
-use super::{failures, groups};
 use crate::call::Action;
 use crate::cause::{CauseKind, Needs};
 use crate::minimise::leading_run;
 use crate::state::{CrashState, Loss, LostCalls};
 use crate::timeline::{Event, Position};
-
-/// Says whether a state of a recording fails. With a position, it is judged as if no operation had
-/// been answered after that. `None` means that no more states can be checked.
-pub type Experiment<'a> =
-    &'a mut dyn FnMut(&Arc<CallRecording>, &CrashState, Option<Position>) -> Option<bool>;
 
 /// What is wrong with the calls, each with the position of the call to blame.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -125,28 +121,6 @@ pub(crate) fn needs(
     let shows_on_linux = lenient.check(state).is_ok()
         || experiment(recording, &losing_alike(&lenient, state, state.cut), None)?;
     Some(if shows_on_linux { Needs::PowerCut } else { Needs::StrictPosix })
-}
-
-/// The state at `cut` that loses every call which is like one that `state` loses.
-pub(super) fn losing_alike(
-    recording: &CallRecording,
-    state: &CrashState,
-    cut: Position,
-) -> CrashState {
-    let lost: Vec<_> = state
-        .lost_calls()
-        .keys()
-        .map(|&at| groups::likeness(recording, recording.call(at)))
-        .collect();
-    recording.risks(cut).losing_all(|risk| lost.contains(&groups::likeness(recording, risk.call)))
-}
-
-/// The last change or answer before a state's cut. In a shrunk state, it completes the violation.
-pub(crate) fn trigger(recording: &CallRecording, state: &CrashState) -> Option<Position> {
-    let is_answer = |at: Position| {
-        matches!(recording.entries()[at.0].event, Event::Ack { .. } | Event::Nack { .. })
-    };
-    (0..state.cut.0).map(Position).rfind(|&at| is_answer(at) || recording.change(at).is_some())
 }
 
 /// A kill keeps the stores to a mapping, which are on the timeline only as of each ack.

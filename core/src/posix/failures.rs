@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
-use super::cause::Experiment;
+use super::groups;
 use super::groups::Moment;
 use super::recording::CallRecording;
-use super::{cause, groups};
 use crate::call::{Action, Call, SyncScope};
 use crate::state::{CrashState, LostCalls};
 use crate::text::pattern;
 use crate::timeline::{Event, Position};
 use crate::words::IoKind;
+
+/// Says whether a state of a recording fails. With a position, it is judged as if no operation had
+/// been answered after that. `None` means that no more states can be checked.
+pub type Experiment<'a> =
+    &'a mut dyn FnMut(&Arc<CallRecording>, &CrashState, Option<Position>) -> Option<bool>;
 
 /// A violation is looked for at this many like moments from before the first failure.
 const EARLIER_MOMENTS: usize = 3;
@@ -41,7 +45,7 @@ pub(crate) fn alike_before_failure(
     state: &CrashState,
 ) -> Vec<CrashState> {
     let Some((end, trigger)) =
-        last_sound_cut(recording, state.cut).zip(cause::trigger(recording, state))
+        last_sound_cut(recording, state.cut).zip(groups::trigger(recording, state))
     else {
         return Vec::new();
     };
@@ -49,7 +53,10 @@ pub(crate) fn alike_before_failure(
     let wanted = moment(trigger).unwrap_or(Moment::Promise);
     let earlier = (recording.first_cut().0..end.0).rev().map(Position);
     let alike = earlier.filter(|&at| moment(at).as_ref() == Some(&wanted));
-    alike.take(EARLIER_MOMENTS).map(|at| cause::losing_alike(recording, state, at.next())).collect()
+    alike
+        .take(EARLIER_MOMENTS)
+        .map(|at| groups::losing_alike(recording, state, at.next()))
+        .collect()
 }
 
 /// Whether a shrunk state fails because of a failed call, given that no like state from before
@@ -60,7 +67,7 @@ pub(super) fn depends_on_failure(
     is_fault_blamed: bool,
 ) -> bool {
     let Some((last, trigger)) =
-        failures(recording, state.cut).last().zip(cause::trigger(recording, state))
+        failures(recording, state.cut).last().zip(groups::trigger(recording, state))
     else {
         return false;
     };
@@ -109,7 +116,7 @@ pub(super) fn fails_if_heeded(
 /// The first failure of the file whose change completes the violation.
 fn failure_of_trigger(recording: &CallRecording, state: &CrashState) -> Option<Position> {
     let file = |at| (recording.call(at).volume, recording.call(at).inode);
-    let trigger = cause::trigger(recording, state).filter(|&at| recording.change(at).is_some())?;
+    let trigger = groups::trigger(recording, state).filter(|&at| recording.change(at).is_some())?;
     failures(recording, state.cut).find(|&at| file(at) == file(trigger))
 }
 
@@ -136,7 +143,7 @@ pub(super) fn unheeded_failure(
     }
     // The state before the trigger passes. If it does without a file's writes too, recovery
     // has no need of that file.
-    let passing = cause::trigger(recording, state).filter(|&at| recording.may_cut(at));
+    let passing = groups::trigger(recording, state).filter(|&at| recording.may_cut(at));
     let Some(passing) = passing.map(|at| CrashState::of_calls(at, LostCalls::new())) else {
         return Some(None);
     };

@@ -7,6 +7,7 @@ use std::mem::Discriminant;
 use super::durability::Change;
 use super::recording::CallRecording;
 use crate::call::{Action, Call, Caller, Inode};
+use crate::state::CrashState;
 use crate::text::pattern;
 use crate::timeline::{Event, Mark, Position};
 
@@ -123,4 +124,23 @@ pub(super) fn groups(recording: &CallRecording) -> Vec<Group> {
         }
     }
     groups
+}
+
+/// The state at `cut` that loses every call which is like one that `state` loses.
+pub(super) fn losing_alike(
+    recording: &CallRecording,
+    state: &CrashState,
+    cut: Position,
+) -> CrashState {
+    let lost: Vec<_> =
+        state.lost_calls().keys().map(|&at| likeness(recording, recording.call(at))).collect();
+    recording.risks(cut).losing_all(|risk| lost.contains(&likeness(recording, risk.call)))
+}
+
+/// The last change or answer before a state's cut. In a shrunk state, it completes the violation.
+pub(crate) fn trigger(recording: &CallRecording, state: &CrashState) -> Option<Position> {
+    let is_answer = |at: Position| {
+        matches!(recording.entries()[at.0].event, Event::Ack { .. } | Event::Nack { .. })
+    };
+    (0..state.cut.0).map(Position).rfind(|&at| is_answer(at) || recording.change(at).is_some())
 }

@@ -7,7 +7,7 @@ use super::cause::Flaw;
 use super::durability::FileId;
 use super::labels::Step;
 use super::recording::CallRecording;
-use super::{cause, steps};
+use super::{groups, steps};
 use crate::state::CrashState;
 use crate::timeline::Position;
 
@@ -46,7 +46,7 @@ pub(super) fn sync_point(
 ) -> Option<Position> {
     let mut later = (lost.0 + 1..state.cut.0).map(Position);
     let trigger =
-        cause::trigger(recording, state).filter(|&at| at > lost && at >= recording.first_cut());
+        groups::trigger(recording, state).filter(|&at| at > lost && at >= recording.first_cut());
     trigger.or_else(|| later.rfind(|&at| steps::step(recording, at).is_some_and(Step::is_promise)))
 }
 

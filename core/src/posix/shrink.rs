@@ -4,7 +4,7 @@
 //! one change or answer earlier. It stays with the failure that it began with: an earlier state that
 //! fails for another reason is no simpler form of this one.
 
-use super::cause;
+use super::groups;
 use super::recording::CallRecording;
 use crate::minimise::{leading_run, minimise};
 use crate::state::{CrashState, Loss, LostCalls, Oracle, ShrinkLimits};
@@ -63,7 +63,7 @@ impl Search<'_, '_> {
         let Some(&lost) = self.best.lost_calls().keys().next() else { return Some(()) };
         let file = |at| (recording.call(at).volume, recording.call(at).inode);
         let previous = recording.changes.iter().map(|it| it.at).rfind(|&at| at < lost);
-        let is_same_failure = cause::trigger(recording, &self.best) == Some(lost)
+        let is_same_failure = groups::trigger(recording, &self.best) == Some(lost)
             || previous.map(file) == Some(file(lost));
         if is_same_failure && self.limits.may_move_cut && recording.may_cut(lost) {
             self.attempt(lost, &LostCalls::new())?;

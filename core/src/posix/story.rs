@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::cause;
 use super::cause::Flaw;
+use super::groups;
 use super::recording::CallRecording;
 use super::tree::{Body, Tree};
 use crate::call::{Action, Call, Entry, SyncScope};
@@ -176,7 +176,7 @@ impl Story<'_> {
         let mut shown: BTreeSet<Position> =
             recording.root_losses(self.state).into_keys().take(LOSSES_SHOWN).collect();
         let trigger =
-            cause::trigger(recording, self.state).filter(|_| !matches!(flaw, Flaw::FailedSync(_)));
+            groups::trigger(recording, self.state).filter(|_| !matches!(flaw, Flaw::FailedSync(_)));
         shown.extend(trigger.filter(|&at| at >= recording.first_cut()));
         if let Some(culprit) = flaw.culprit() {
             let file = |call: &Call| (call.volume, call.inode);
@@ -220,7 +220,7 @@ impl Story<'_> {
             Some(_) if action.changes_name() => "lost: its folder was never synced",
             Some(_) if is_synced_later() => "lost: synced too late",
             Some(_) => "lost: never synced",
-            None if cause::trigger(self.recording, self.state) == Some(at) => "kept",
+            None if groups::trigger(self.recording, self.state) == Some(at) => "kept",
             None => return None,
         })
     }

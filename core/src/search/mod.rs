@@ -131,7 +131,7 @@ impl CauseSearch<'_> {
 
 /// Whether a shrunk state fails only because a read came before a sync.
 fn has_early_read(case: &CrashCase) -> bool {
-    cause::trigger(calls_of(case), &case.state).is_some_and(|at| case.is_early_read(at))
+    groups::trigger(calls_of(case), &case.state).is_some_and(|at| case.is_early_read(at))
 }
 
 fn calls_of(case: &CrashCase) -> &Arc<CallRecording> {

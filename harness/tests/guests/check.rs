@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::folder::{Ran, TestFolder};
 use crate::posix::{assert_finds, first_finding};
-use crate::sandbox_machine::{OpenFolder, User, WITHOUT_FUSE, finish, in_mount_namespace};
+use crate::sandbox::{OpenFolder, User, WITHOUT_FUSE, finish, in_mount_namespace};
 
 const CONF: &str = "echo old > conf";
 const SED: &str = "sed -i s/old/new/ conf";

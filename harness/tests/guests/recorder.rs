@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::check::Watched;
 use crate::posix::assert_finds;
-use crate::sandbox_machine::in_mount_namespace;
+use crate::sandbox::in_mount_namespace;
 
 const WAYS_C: &str = include_str!("programs/ways.c");
 const TWO_FILES: &str = "seq 9999 | head -c 8192 > db; yes new | head -c 4096 > new";

@@ -17,7 +17,7 @@ fn every_builtin_is_described() {
 
 #[test]
 fn the_committed_schema_is_current() {
-    let committed = fs::read_to_string("../scenario.schema.json").unwrap();
+    let committed = fs::read_to_string("../../scenario.schema.json").unwrap();
     assert!(committed == schema(), "run `crashfarm schema > scenario.schema.json`");
 }
 
@@ -29,7 +29,7 @@ fn the_schema_takes_good_files_and_flags_typos() {
         matches(&as_an_editor_reads(&tree), &schema, &schema)
     };
     for builtin in builtins() {
-        let text = fs::read_to_string(format!("../scenarios/{}.yaml", builtin.name)).unwrap();
+        let text = fs::read_to_string(format!("../../scenarios/{}.yaml", builtin.name)).unwrap();
         assert!(accepts(&text), "{}", builtin.name);
     }
     for good in [

@@ -128,7 +128,7 @@ fn a_folder_gives_its_scenarios_in_order() {
 
 #[test]
 fn names_are_unique() {
-    let twice = load(&strings(&["minidb-safe", "../scenarios/minidb-safe.yaml"]), &[]);
+    let twice = load(&strings(&["minidb-safe", "../../scenarios/minidb-safe.yaml"]), &[]);
     assert_eq!(names(&twice.unwrap()), ["minidb-safe"]);
 
     let folder = Folder::new();
