@@ -14,7 +14,7 @@ crash: {states: 24}
 
 /// A log that a shell keeps, correctly.
 const SHELL_LOG: &str = r#"
-volumes: {data: {size: 16MiB}}
+volumes: {data: {fs: posix, size: 16MiB}}
 target:
   command:
     setup: touch /data/log
@@ -173,7 +173,7 @@ env:
     cd /data
     if ! tail -n $(wc -l < log) table | cmp -s - log; then cat log >> table; sync table; fi
     true > log; sync log
-volumes: {data: {size: 16MiB}}
+volumes: {data: {fs: posix}}
 target:
   command:
     setup: touch /data/log /data/table

@@ -10,6 +10,7 @@ target:
 workload:
   script:
     run: for n in 1 2; do echo "@try n $n"; echo $n 1<> /data/n; sync; echo @ack; done
+volumes: {data: {fs: posix}}
 crash: {states: 4}
 timeouts: {op: 10m, check: 10m}
 "#;
@@ -71,7 +72,7 @@ fn a_run_that_proves_nothing_is_inconclusive() {
             (&command("start", "echo no such option; exit 2"), "no such option"),
             (&command("setup", "false"), "`setup` exited with status 1"),
             (
-                &(command("check", "echo 9 > /data/n") + "crash: {by: process}"),
+                &(command("check", "echo 9 > /data/n") + "crash: {by: process}\nvolumes: {data: {fs: ext4}}"),
                 "changes what `dump` shows",
             ),
             (&in_memory, "changed no file"),
@@ -83,7 +84,6 @@ fn a_run_that_proves_nothing_is_inconclusive() {
 }
 
 #[test]
-#[ignore = "slow: `make test-slow` runs it"]
 fn a_target_that_fails_only_after_a_crash_is_a_finding() {
     // Between the two syncs, the marker is durable and the work unfinished.
     let marked = script(&format!("touch /data/busy; sync; {ONE_WRITE}; rm /data/busy"))

@@ -8,12 +8,12 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Signal, kill_process};
 
 use super::background::{Background, eventually, is_running};
-use super::{crashfarm, prepared, runs, summary, words};
+use super::{crashfarm, prepared_for_guests, runs, summary, words};
 use crate::folder::TestFolder;
 
 #[test]
 fn a_signal_to_the_controller_leaves_no_guest_and_loses_no_result() {
-    let here = prepared();
+    let here = prepared_for_guests();
     let (work, out) = ("run good.yaml --jobs 1 --seeds 5", here.path().join("out"));
     let start = |more| Background::start(here.command(&words(&format!("{work} --out out {more}"))));
     let mut first_entry = None;
@@ -52,7 +52,7 @@ fn a_signal_to_the_controller_leaves_no_guest_and_loses_no_result() {
 
 #[test]
 fn under_nohup_a_hangup_changes_nothing() {
-    let here = prepared();
+    let here = prepared_for_guests();
     let mut command = Command::new("nohup");
     command.arg(env!("CARGO_BIN_EXE_crashfarm")).args(words("run good.yaml --jobs 1 --out out"));
     command.current_dir(here.path()).stdin(Stdio::null());
@@ -64,7 +64,7 @@ fn under_nohup_a_hangup_changes_nothing() {
 
 #[test]
 fn a_plan_of_a_million_states_does_not_hold_up_the_first_or_a_signal() {
-    let here = prepared();
+    let here = prepared_for_guests();
     let line = "run minidb-safe --jobs 1 --set crash.states=1000000 --set crash.background=quiet \
                 --set workload.bank.ops=100 --out out";
     let mut background = Background::start(here.command(&words(line)));
@@ -77,7 +77,7 @@ fn a_plan_of_a_million_states_does_not_hold_up_the_first_or_a_signal() {
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn a_finding_that_does_not_fit_leaves_the_disk_to_the_rest_of_the_night() {
-    let here = prepared();
+    let here = prepared_for_guests();
     let disk = SmallDisk::mount(&here, "1m");
     let work = "run bad.yaml good.yaml --jobs 2 --seed 1 --seeds 2 --fail-fast --out disk/out";
     let out = disk.path.join("out");
@@ -89,7 +89,7 @@ fn a_finding_that_does_not_fit_leaves_the_disk_to_the_rest_of_the_night() {
 
 #[test]
 fn a_dead_guest_is_replaced_and_many_make_no_pass() {
-    let here = prepared();
+    let here = prepared_for_guests();
     let work = "run good.yaml --jobs 1 --seed 1 --seeds 2";
     let mut background = Background::start(here.command(&words(&format!("{work} --out out"))));
     background.await_line("(seed 1): checking");
@@ -111,7 +111,7 @@ fn a_dead_guest_is_replaced_and_many_make_no_pass() {
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn a_full_results_disk_is_exit_3_until_there_is_room() {
-    let here = prepared();
+    let here = prepared_for_guests();
     here.write("also.yaml", "extends: good.yaml");
     let disk = SmallDisk::mount(&here, "96m");
     let (out, ballast) = (disk.path.join("out"), disk.path.join("ballast"));
@@ -142,7 +142,7 @@ fn a_full_results_disk_is_exit_3_until_there_is_room() {
     assert!(out.join(finding.as_str().unwrap()).join("finding.json").is_file());
 }
 
-/// A tmpfs on the sandbox's `disk`, in namespaces that last as long as their holder.
+/// A tmpfs on the folder's `disk`, in namespaces that last as long as their holder.
 struct SmallDisk {
     holder: Child,
     /// Where it is seen from outside.

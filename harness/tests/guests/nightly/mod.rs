@@ -23,6 +23,7 @@ workload:
         echo @ack
       done
 env: {SYNC: sync}
+volumes: {data: {fs: posix}}
 crash: {states: 6}
 "#;
 
@@ -31,6 +32,13 @@ const BAD: &str = "{extends: good.yaml, env: {SYNC: 'true'}, expect: [lost-ack]}
 fn prepared() -> TestFolder {
     let here = TestFolder::new();
     here.write("good.yaml", GOOD).write("bad.yaml", BAD);
+    here
+}
+
+/// The same scenarios on a real filesystem, in guests.
+fn prepared_for_guests() -> TestFolder {
+    let here = prepared();
+    here.write("good.yaml", &GOOD.replace("fs: posix", "fs: ext4"));
     here
 }
 
