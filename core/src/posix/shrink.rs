@@ -30,7 +30,7 @@ pub fn shrink(
     oracle: Oracle<'_>,
 ) -> CrashState {
     let answers = vec![(start.clone(), true)];
-    let mut search = Search { recording: recording, limits, oracle, answers, best: start };
+    let mut search = Search { recording, limits, oracle, answers, best: start };
     loop {
         let before = search.best.clone();
         if search.take_steps().is_none() || search.best == before {
