@@ -11,7 +11,7 @@ use crashfarm_scenario::{RunOutcome, Scenario};
 use parking_lot::Mutex;
 
 use crate::check::{Checked, Checker};
-use crate::controls::{Excuse, Excuses, blame_faults, with_advice};
+use crate::controls::{Excuse, Excuses, FaultSuspects, blame_faults, with_advice};
 use crate::prepared::{Boot, Engine};
 use crate::recover::Task;
 use crate::run::{Observer, Run, RunLimits, RunLog, Variation, in_parallel};
@@ -53,7 +53,7 @@ pub fn conduct(
         let prepared = &checker.prepared;
         let base = log.with_retries(|| base_volumes(prepared))?;
         let run = Run { checker, prepared, scenario, seed, limits, variation, log, base };
-        end(catch_panic(|| check_all(&run).and_then(|()| blame_faults(&run))));
+        end(catch_panic(|| blame_faults(&run, check_all(&run)?)));
         explain(&run, began.elapsed());
         Ok(())
     });
@@ -69,6 +69,7 @@ struct Checking<'a> {
     /// Why the source can give no more states.
     failure: Mutex<Option<anyhow::Error>>,
     excuses: Excuses,
+    suspects: Mutex<FaultSuspects>,
     /// It is held while a cold boot confirms something, so that other workers need not boot too.
     confirming: Mutex<()>,
 }
@@ -80,15 +81,15 @@ struct Staged {
     checked: Result<Option<Checked>>,
 }
 
-fn check_all(run: &Run<'_>) -> Result<()> {
+fn check_all(run: &Run<'_>) -> Result<FaultSuspects> {
     let source = states::source(run)?;
     let Outlook { states, workers, may_run_ahead } = source.outlook(run);
     let has_sandbox = run.prepared.machines.engine.sandbox_for(run.scenario).is_some();
     let runs_ahead = may_run_ahead && has_sandbox && run.checker.needs_guest;
     run.log.tell(RunEvent::Planned(states));
 
-    let (began, (failure, excuses, confirming)) = (Instant::now(), Default::default());
-    let checking = Checking { run, source: source.into(), failure, excuses, confirming };
+    let (began, (failure, excuses, suspects, confirming)) = (Instant::now(), Default::default());
+    let checking = Checking { run, source: source.into(), failure, excuses, suspects, confirming };
     in_parallel(workers, || {
         let mut staged = std::iter::from_fn(|| checking.stage_next());
         if !runs_ahead {
@@ -100,9 +101,11 @@ fn check_all(run: &Run<'_>) -> Result<()> {
             handed.into_iter().take_while(|_| !run.is_stopped()).for_each(|it| checking.finish(it));
         });
     });
-    let (time, is_exhaustive) = (began.elapsed(), checking.source.into_inner().finish(run));
-    run.log.tell(RunEvent::Searched { time, is_exhaustive: matches!(is_exhaustive, Ok(true)) });
-    checking.failure.into_inner().map_or(is_exhaustive.map(drop), Err)
+    let (time, finished) = (began.elapsed(), checking.source.into_inner().finish(run));
+    // A run that is over may have dropped states that its source gave.
+    let is_exhaustive = matches!(finished, Ok(true)) && !run.is_stopped() && !run.limits.is_spent();
+    run.log.tell(RunEvent::Searched { time, is_exhaustive });
+    checking.failure.into_inner().map_or(finished.map(|_| checking.suspects.into_inner()), Err)
 }
 
 impl Checking<'_> {
@@ -159,6 +162,9 @@ impl Checking<'_> {
         }
         run.log.tell(RunEvent::Checked(case.clone(), checked.judged.clone().into()));
         drop(confirming);
+        for violation in checked.violations() {
+            self.suspects.lock().add(run.scenario, &case, violation);
+        }
         self.source.lock().learn(run, &case, &checked, excuse)
     }
 

@@ -72,7 +72,8 @@ fn a_run_that_proves_nothing_is_inconclusive() {
             (&command("start", "echo no such option; exit 2"), "no such option"),
             (&command("setup", "false"), "`setup` exited with status 1"),
             (
-                &(command("check", "echo 9 > /data/n") + "crash: {by: process}\nvolumes: {data: {fs: ext4}}"),
+                &(command("check", "echo 9 > /data/n")
+                    + "crash: {by: process}\nvolumes: {data: {fs: ext4}}"),
                 "changes what `dump` shows",
             ),
             (&in_memory, "changed no file"),

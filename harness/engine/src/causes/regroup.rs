@@ -6,8 +6,8 @@ use anyhow::Result;
 use crashfarm_config::panic::catch_panic;
 use crashfarm_core::text::count;
 use crashfarm_core::{
-    Activity, Diagnosis, Expect, FailingCase, Finding, JudgedState, Kind, Logs, Reason, RunEvent,
-    Seed, regroup, signature,
+    Activity, Diagnosis, Expect, FailingCase, Finding, JudgedState, Kind, Logs, RunEvent, Seed,
+    regroup, signature,
 };
 
 use super::experiments::{Experiments, RunFacts};
@@ -69,10 +69,11 @@ pub fn find(run: &Run<'_>, run_time: Duration) {
         }
         let untraced: u64 = findings.iter().map(|it| it.untraced).sum();
         if untraced > 0 && experiments.facts.traces_until.is_some() {
+            let states = count(untraced, "state");
             run.log.note(format!(
-"the counts include {} that only look like the others, and were not traced to a cause",
-count(untraced, "state")
-));
+                "the counts include {states} that only look like the others, and were not traced \
+                 to a cause"
+            ));
         }
     }
     let doubt = |error: anyhow::Error| run.log.tell(RunEvent::Doubted(error.into()));
@@ -88,8 +89,11 @@ fn confirm(checker: &Checker<'_>, finding: &mut Finding) -> Result<()> {
     let suspected = std::slice::from_ref(&finding.violation);
     let JudgedState { violations, logs, .. } =
         checker.confirm_in_guest(&finding.case, suspected)?.judged;
-    let vanished = || Reason::HangVanished(finding.violation.text());
-    finding.violation = violations.into_iter().next().ok_or_else(vanished)?;
+    let (kind, text) = (finding.violation.kind, finding.violation.text());
+    let same = violations.into_iter().find(|it| it.kind == kind);
+    finding.violation = same.ok_or_else(|| {
+        checker.disagreement(format!("only the sandbox shows this {kind}: {text}"))
+    })?;
     (finding.logs, finding.awaits_guest) = (logs, false);
     Ok(())
 }

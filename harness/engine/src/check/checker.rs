@@ -1,5 +1,7 @@
 //! Checking one crash state, and confirming what it shows.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::{Result, bail, ensure};
 use crashfarm_config::cancel::Cancel;
 use crashfarm_config::settings::Cpu;
@@ -124,6 +126,7 @@ impl<'a> Checker<'a> {
         }
         checked.keep_logs(&session)?;
         timed(&mut checked.judged.times.clean_up, || self.prepared.machines.close(session))?;
+        recovery.is_sound.store(true, Ordering::Relaxed);
         Ok(checked)
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use crashfarm_config::settings::CrashBy;
-use crashfarm_core::{Activity, CrashCase, Event, FailingCase, Kind, Phase, PlanRequest, RunEvent};
+use crashfarm_core::{Activity, CrashCase, Event, Kind, Phase, PlanRequest, RunEvent, Violation};
 use crashfarm_scenario::Scenario;
 
 use super::dry_run::record_checked;
@@ -22,13 +22,7 @@ const LATE_NOTICE_ACKS: usize = 3;
 const STATES: usize = 12;
 
 /// Gives the blame for lost data to the faults without which the run's violations do not show.
-pub fn blame_faults(run: &Run<'_>) -> Result<()> {
-    let (mut suspects, results) = (FaultSuspects::default(), run.log.results());
-    let mut examples = Vec::from_iter(results.findings.iter().flat_map(|it| &it.examples));
-    examples.retain(|(_, it)| it.case.phase == Phase::Workload && !run.scenario.faults.is_empty());
-    examples.sort_by_key(|(number, _)| *number);
-    examples.into_iter().for_each(|(_, failing)| suspects.add(run.scenario, failing));
-    drop(results);
+pub fn blame_faults(run: &Run<'_>, mut suspects: FaultSuspects) -> Result<()> {
     if let Some(example) = suspects.example.take().filter(|_| !suspects.left().is_empty()) {
         run.log.tell(RunEvent::Doing(Activity::TryingWithoutFaults));
         check_without_faults(run, &example, &mut suspects)?;
@@ -70,8 +64,9 @@ fn check_without_faults(
     Ok(())
 }
 
+/// The faults that may be to blame for the violations so far.
 #[derive(Default)]
-struct FaultSuspects {
+pub struct FaultSuspects {
     /// For each kind of violation, the faults that had fired before a state showed it, by index.
     faults: BTreeMap<Kind, BTreeSet<usize>>,
     /// The kinds that have shown with no fault.
@@ -81,7 +76,10 @@ struct FaultSuspects {
 }
 
 impl FaultSuspects {
-    fn add(&mut self, scenario: &Scenario, FailingCase { case, violation }: &FailingCase) {
+    pub fn add(&mut self, scenario: &Scenario, case: &CrashCase, violation: &Violation) {
+        if case.phase != Phase::Workload || scenario.faults.is_empty() {
+            return;
+        }
         let mut later_acks = 0;
         let until_soon_after = case.recording.events().take_while(|(at, event)| {
             later_acks += usize::from(*at >= case.state.cut && matches!(event, Event::Ack { .. }));

@@ -6,6 +6,7 @@ use anyhow::Result;
 use crashfarm_core::{Activity, CrashCase, Phase, Reason, RunEvent, text};
 
 use super::clean_restart::{CleanRestart, RepeatedSetup, try_clean_restart};
+use super::missing::with_advice;
 use crate::check::Checked;
 use crate::record::WorkloadOptions;
 use crate::run::Run;
@@ -34,7 +35,7 @@ impl Excuses {
         let abandon = |reason| (Excuse::RunAbandoned, RunEvent::Abandoned(reason));
         let needs_more_writes = checked.violations().iter().any(|it| it.needs_more_writes);
         let (excuse, event) = match self.0.get_or_init(|| Ok(clean_restart(run, case)?)) {
-            Err(reason) => abandon(reason.clone()),
+            Err(reason) => abandon(with_advice(run.scenario, reason.clone())),
             Ok(CleanRestart { second_run: Some(failure), .. }) if needs_more_writes => {
                 let note = format!(
                     "nothing was written after recoveries, since the workload cannot run a second \

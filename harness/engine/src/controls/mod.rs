@@ -11,7 +11,7 @@ mod sandbox_trial;
 mod survivors;
 mod value_sizes;
 
-pub use blame::blame_faults;
+pub use blame::{FaultSuspects, blame_faults};
 pub use dry_run::{Uncrashed, dry_run, learn_checks, record_checked, record_then};
 pub use excuses::{Excuse, Excuses};
 pub use missing::with_advice;

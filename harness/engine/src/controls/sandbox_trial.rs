@@ -17,12 +17,11 @@ use crate::run::Run;
 /// Decides it for this many states, unless an earlier run has. `uncrashed` is the end of a recording.
 pub fn choose_machine(run: &Run<'_>, states: u64, uncrashed: &CrashCase) {
     let (engine, model) = (run.prepared.machines.engine, models::of(run.scenario));
-    let Some(spec) = model.sandbox(run.prepared, states).filter(|_| !engine.options.cold) else {
+    if engine.options.cold || !model.pays_to_copy(run.prepared, states) {
         return;
-    };
+    }
     let choice = engine.choice_of(run.scenario).unwrap_or_else(|| {
-        let tried = spec.and_then(|spec| try_sandbox(run, &*model, spec, uncrashed));
-        let choice = tried.map_err(|why| format!("{why:#}"));
+        let choice = try_sandbox(run, &*model, uncrashed).map_err(|why| format!("{why:#}"));
         engine.choose(run.scenario, choice.clone());
         choice
     });
@@ -36,22 +35,15 @@ pub fn choose_machine(run: &Run<'_>, states: u64, uncrashed: &CrashCase) {
     }
 }
 
-/// Returns `spec` if the state does in such a sandbox as it does on its own volumes.
-fn try_sandbox(
-    run: &Run<'_>,
-    model: &dyn Model,
-    spec: MachineSpec,
-    uncrashed: &CrashCase,
-) -> Result<MachineSpec> {
+/// Returns the spec of a sandbox in which the state does as it does on its own volumes.
+fn try_sandbox(run: &Run<'_>, model: &dyn Model, uncrashed: &CrashCase) -> Result<MachineSpec> {
+    let spec = model.sandbox(run.prepared)?;
+    let files = match run.log.with_retries(|| model.files_of(run.prepared, uncrashed))? {
+        Copying::Done(files) => Some(files),
+        Copying::Refused(why) => bail!("their files cannot be brought out: {why}"),
+    };
     let task = || Task::new(uncrashed.clone(), Boot::Warm);
-    let mut copied = Task { sandbox: Some(spec.clone()), ..task() };
-    run.log.with_retries(|| run.checker.stage(&mut copied))?;
-    if copied.files.is_none()
-        && let Copying::Refused(why) = model.files_of(run.prepared, uncrashed)?
-    {
-        bail!("their files cannot be brought out: {why}");
-    }
-    let checked = run.checker.finish(&mut copied)?;
+    let checked = run.checker.check_task(Task { sandbox: Some(spec.clone()), files, ..task() })?;
     let Some(violation) = checked.violations().first() else { return Ok(spec) };
     // The target may have a bug that needs no lost write.
     let signatures = |checked: &Checked| {

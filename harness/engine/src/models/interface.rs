@@ -21,9 +21,11 @@ pub trait Model: Send + Sync {
     /// Whether a guest has to mount a state before its files can be copied.
     fn needs_guest(&self) -> bool;
 
-    /// The spec of a sandbox that could recover copies of this many states, or why there is none.
-    /// `None` if copies would not pay.
-    fn sandbox(&self, prepared: &PreparedScenario<'_>, states: u64) -> Option<Result<MachineSpec>>;
+    /// Whether this many states would be checked faster on copies of their files.
+    fn pays_to_copy(&self, prepared: &PreparedScenario<'_>, states: u64) -> bool;
+
+    /// The spec of a sandbox that could recover such copies, or why there is none.
+    fn sandbox(&self, prepared: &PreparedScenario<'_>) -> Result<MachineSpec>;
 
     /// The files of a crash state.
     fn files_of(&self, prepared: &PreparedScenario<'_>, case: &CrashCase) -> Result<Copying>;

@@ -32,11 +32,14 @@ impl Model for Trees {
         false
     }
 
-    fn sandbox(&self, prepared: &PreparedScenario<'_>, _: u64) -> Option<Result<MachineSpec>> {
+    fn pays_to_copy(&self, prepared: &PreparedScenario<'_>, _: u64) -> bool {
         let kind = prepared.machines.engine.machine_kind(prepared.scenario);
         // One command reads little, and FUSE spares it a copy of its whole folder.
-        let pays = kind == Some(MachineKind::Sandbox) && !prepared.scenario.is_one_command();
-        pays.then(|| Ok(prepared.machines.spec.clone()))
+        kind == Some(MachineKind::Sandbox) && !prepared.scenario.is_one_command()
+    }
+
+    fn sandbox(&self, prepared: &PreparedScenario<'_>) -> Result<MachineSpec> {
+        Ok(prepared.machines.spec.clone())
     }
 
     fn files_of(&self, prepared: &PreparedScenario<'_>, case: &CrashCase) -> Result<Copying> {

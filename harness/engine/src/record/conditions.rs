@@ -55,9 +55,10 @@ pub fn plan_recordings(scenario: &Scenario) -> Vec<RecordingPlan> {
     // Without disks, the second recording is still worth its large values and its setup.
     if scenario.is_posix() {
         plans[1].background = Background::Quiet;
+        plans.remove(2);
+        plans.dedup();
     }
     plans.retain(|plan| scenario.backgrounds().contains(&plan.background));
-    plans.dedup();
     if asked == Start::SyncedSetup {
         plans[0].start = asked;
     }

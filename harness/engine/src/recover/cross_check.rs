@@ -28,7 +28,7 @@ impl<R: Recoverer> Recoverer for CrossChecks<R> {
         if !task.may_cross_check || task.files.is_none() {
             return Ok(());
         }
-        let turn = self.staged.fetch_add(1, Ordering::Relaxed);
+        let turn = *task.turn.get_or_insert_with(|| self.staged.fetch_add(1, Ordering::Relaxed));
         if prepared.machines.engine.options.cross_checks_all || turn % SAMPLE_EVERY == 1 {
             let in_guest = Task::new(task.case.clone(), Boot::Warm);
             let Recovery { session, started, .. } = self.inner.recover(prepared, &in_guest)?;

@@ -1,6 +1,7 @@
 //! What a recoverer is given, and what it returns.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use crashfarm_core::{CrashCase, Observation};
@@ -36,6 +37,8 @@ pub struct Task {
     pub may_reuse: bool,
     /// Whether it may be one of the sample that both machines recover.
     pub may_cross_check: bool,
+    /// Its number among those that may be, once it has been staged. A retry keeps it.
+    pub turn: Option<u64>,
     /// Its files, once it has been staged for the sandbox.
     pub files: Option<StateFiles>,
     /// What a guest saw, once it has been staged as one of the sample.
@@ -45,18 +48,17 @@ pub struct Task {
 impl Task {
     /// A task that is recovered on its own volumes.
     pub fn new(case: CrashCase, boot: Boot) -> Task {
-        let (is_recorded, reads, sandbox, may_reuse, may_cross_check, files, seen_in_guest) =
-            Default::default();
         Task {
             case,
             boot,
-            is_recorded,
-            reads,
-            sandbox,
-            may_reuse,
-            may_cross_check,
-            files,
-            seen_in_guest,
+            is_recorded: false,
+            reads: None,
+            sandbox: None,
+            may_reuse: false,
+            may_cross_check: false,
+            turn: None,
+            files: None,
+            seen_in_guest: None,
         }
     }
 
@@ -75,4 +77,6 @@ pub struct Recovery {
     pub started: Started,
     /// Whether `setup` was run again after the crash, and failed.
     pub has_setup_failed: bool,
+    /// It is set when the session has closed with no trouble. Until then, nothing may rest on this.
+    pub is_sound: Arc<AtomicBool>,
 }

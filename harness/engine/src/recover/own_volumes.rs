@@ -55,7 +55,7 @@ pub fn recover_in(
             seen: Observation { failure, ..Observation::default() },
             times,
         };
-        return Ok(Recovery { session: Some(session), started, has_setup_failed: false });
+        return Ok(Recovery { session: Some(session), started, ..Recovery::default() });
     }
     let start = || {
         let has_setup_failed = case.phase == Phase::Setup && !prepared.set_up_again(&session)?;
@@ -66,7 +66,7 @@ pub fn recover_in(
         start().map_err(|error| session.diagnose("checking a crash state", error))?;
     started.times =
         StateTimes { recover: started.times.recover, dump: started.times.dump, ..times };
-    Ok(Recovery { session: Some(session), started, has_setup_failed })
+    Ok(Recovery { session: Some(session), started, has_setup_failed, ..Recovery::default() })
 }
 
 /// Only a disk that ignores flushes may break its filesystem. Otherwise the error is ours.

@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use anyhow::Result;
@@ -35,6 +36,7 @@ struct Known {
     /// Each file that it opened, by its place in [`FilesKey::files`], with a hash of its sources.
     opened: Vec<(usize, u128)>,
     dump: Option<Dump>,
+    is_sound: Arc<AtomicBool>,
     bytes: usize,
     /// The hashes hold these stores' addresses, which must not be given to others.
     _stores: Vec<Weak<dyn Payloads>>,
@@ -108,12 +110,7 @@ impl<R: Recoverer> Recoverer for Reuse<R> {
         }
         let recovery = self.inner.recover(prepared, task)?;
         if recovery.started.seen.failure.is_none() {
-            let copy = recovery.session.as_ref().filter(|session| session.is_copied);
-            self.add(
-                &key,
-                copy.and_then(|it| it.machine().opened_files()),
-                &recovery.started.seen.dump,
-            );
+            self.add(&key, &recovery);
         }
         Ok(recovery)
     }
@@ -130,13 +127,18 @@ impl<R> Reuse<R> {
         let mut is_same = |&(file, hash): &(usize, u128)| {
             *hashes.entry(file).or_insert_with(|| key.hash_of(file)) == hash
         };
-        let mut alike = known.iter().rev().filter(|it| it.shape == key.shape);
+        let mut alike = known
+            .iter()
+            .rev()
+            .filter(|it| it.shape == key.shape && it.is_sound.load(Ordering::Relaxed));
         alike.find(|it| it.opened.iter().all(&mut is_same)).map(|it| it.dump.clone())
     }
 
-    /// `opened` has the files of each volume that the recovery opened. Without it, all count.
-    fn add(&self, key: &FilesKey<'_>, opened: Option<Vec<Vec<Inode>>>, dump: &Option<Dump>) {
-        let opened = opened.map(|mut all| {
+    fn add(&self, key: &FilesKey<'_>, recovery: &Recovery) {
+        let (dump, is_sound) = (&recovery.started.seen.dump, recovery.is_sound.clone());
+        // Only a copy can tell which files were opened. Without one, all count.
+        let copy = recovery.session.as_ref().filter(|session| session.is_copied);
+        let opened = copy.and_then(|it| it.machine().opened_files()).map(|mut all| {
             all.iter_mut().for_each(|inodes| inodes.sort_unstable());
             all
         });
@@ -150,7 +152,8 @@ impl<R> Reuse<R> {
             return;
         }
         let _stores = key.trees.iter().flat_map(Tree::stores).map(Arc::downgrade).collect();
-        let recovery = Known { shape: key.shape, opened, dump: dump.clone(), bytes, _stores };
+        let recovery =
+            Known { shape: key.shape, opened, dump: dump.clone(), is_sound, bytes, _stores };
         let mut known = self.known.lock();
         known.push_back(recovery);
         while known.len() > RECOVERIES_MAX

@@ -21,15 +21,13 @@ pub struct Recoveries {
     pending: Vec<Draw>,
     /// How many more states may be given. Rounds, and the states of their recoveries, have no limit.
     quota: u64,
-    /// How many recoveries have been crashed.
-    crashed: u64,
 }
 
 impl Recoveries {
     pub fn new(run: &Run<'_>, inner: Box<dyn StateSource>) -> Recoveries {
         let crash = &run.scenario.crash;
         let quota = if crash.by == CrashBy::PowerCut { crash.states } else { u64::MAX };
-        Recoveries { inner, pending: Vec::new(), quota, crashed: 0 }
+        Recoveries { inner, pending: Vec::new(), quota }
     }
 
     /// Plans the states of the recovery from `parent`. The recovery from the first is crashed too,
@@ -38,8 +36,8 @@ impl Recoveries {
         let depth = if let Phase::Recovery { depth, .. } = parent.phase { depth + 1 } else { 1 };
         let phase = Phase::Recovery { depth, workload_cut: parent.history_cut() };
         let request = PlanRequest::without_acks(&run.scenario.crash.unflushed, STATES_PER_RECOVERY);
-        let states = recording
-            .plan(request, &mut run.seed.rng(format_args!("recovery {}", self.crashed)))?;
+        let mut rng = run.seed.rng(format_args!("recovery {} {depth}", parent.state.cut.0));
+        let states = recording.plan(request, &mut rng)?;
         let first = self.pending.len();
         for (child, state) in states.enumerate() {
             let case =
@@ -47,7 +45,7 @@ impl Recoveries {
             let is_recorded = child == 0 && depth < run.scenario.recovery_depth();
             self.pending.insert(first, Draw { is_recorded, ..case.into() });
         }
-        self.crashed += 1;
+
         Ok(())
     }
 }

@@ -60,8 +60,12 @@ impl Model for Disks {
         true
     }
 
-    fn sandbox(&self, prepared: &PreparedScenario<'_>, states: u64) -> Option<Result<MachineSpec>> {
-        sandbox::pays(prepared, states).then(|| sandbox::spec(prepared))
+    fn pays_to_copy(&self, prepared: &PreparedScenario<'_>, states: u64) -> bool {
+        sandbox::pays(prepared, states)
+    }
+
+    fn sandbox(&self, prepared: &PreparedScenario<'_>) -> Result<MachineSpec> {
+        sandbox::spec(prepared)
     }
 
     fn files_of(&self, prepared: &PreparedScenario<'_>, case: &CrashCase) -> Result<Copying> {

@@ -21,7 +21,7 @@ use super::interface::{Draw, Outlook, StateSource};
 use super::queue::CaseQueue;
 use super::recordings::enter;
 use crate::check::Checker;
-use crate::controls::choose_machine;
+use crate::controls::{choose_machine, with_advice};
 use crate::record::Recorded;
 use crate::run::{Run, Variation};
 use crate::volumes::base_volumes;
@@ -75,8 +75,13 @@ impl CommandStates {
             || !ops[0].writes.is_empty()
             || observed.changed.iter().any(|path| start.contains_key(path));
         let is_idle = !queue.has_change || !is_at_stake;
-        let growing_calls = (fills_disk && !is_idle).then_some(observed.growing_calls);
+        let growing_calls = fills_disk.then_some(observed.growing_calls);
         Ok(CommandStates { queue, plain, growing_calls, taken: 0, is_idle, is_exhaustive: true })
+    }
+
+    /// Whether there is anything to test: a change that is judged, or else a finding.
+    fn has_substance(&self, run: &Run<'_>) -> bool {
+        !self.is_idle || !run.log.results().findings.is_empty()
     }
 
     fn fill_disk(&mut self, run: &Run<'_>, growing_calls: u64) -> Result<()> {
@@ -97,15 +102,18 @@ impl StateSource for CommandStates {
     fn outlook(&self, run: &Run<'_>) -> Outlook {
         let states = self.queue.remaining();
         let affordable = EVENTS_IN_MEMORY_MAX / self.plain.recording.entries().len().max(1);
-        let workers =
-            run.workers_for(states + self.growing_calls.unwrap_or(0)).min(affordable.max(1));
-        Outlook { states, workers, may_run_ahead: true }
+        // An idle command's disk is filled only after a finding, so no state may still be under way.
+        let waits = self.is_idle && self.growing_calls.is_some();
+        let most = if waits { 1 } else { affordable.max(1) };
+        let workers = run.workers_for(states + self.growing_calls.unwrap_or(0)).min(most);
+        Outlook { states, workers, may_run_ahead: !waits }
     }
 
     fn next(&mut self, run: &Run<'_>) -> Result<Option<Draw>> {
         let mut case = self.queue.next();
         if case.is_none()
             && let Some(growing_calls) = self.growing_calls.take()
+            && self.has_substance(run)
             && !run.is_over()
         {
             self.fill_disk(run, growing_calls)?;
@@ -116,9 +124,8 @@ impl StateSource for CommandStates {
     }
 
     fn finish(&mut self, run: &Run<'_>) -> Result<bool> {
-        let has_finding = !run.log.results().findings.is_empty();
         ensure!(
-            !self.is_idle || has_finding,
+            self.has_substance(run),
             Reason::CommandChangedNothing(run.scenario.mount_points().concat())
         );
         Ok(self.is_exhaustive && self.queue.is_exhaustive())
@@ -166,7 +173,8 @@ fn observe_on_posix(run: &Run<'_>) -> Result<Observed> {
     let (engine, scenario) = (run.prepared.machines.engine, &run.scenario.on_posix(false));
     let checker =
         &Checker::new(engine, scenario, vec![engine.root_of(scenario)?], &run.limits.cancel);
-    let (prepared, base) = (&checker.prepared, base_volumes(&checker.prepared)?);
+    let (prepared, base) =
+        (&checker.prepared, run.log.with_retries(|| base_volumes(&checker.prepared))?);
     let variation = Variation::default();
     observe(&Run { checker, prepared, scenario, base, variation, ..*run }).map(|it| it.0).or_else(
         |error| {
@@ -174,7 +182,7 @@ fn observe_on_posix(run: &Run<'_>) -> Result<Observed> {
             let why = format!(
                 "on a posix volume, where crashfarm learns what the command reads: {reason}"
             );
-            run.log.tell(RunEvent::Doubted(Reason::Harness(why)));
+            run.log.tell(RunEvent::Doubted(with_advice(scenario, Reason::Harness(why))));
             Ok(Observed::default())
         },
     )
