@@ -87,19 +87,28 @@ pub fn indent(text: &str, spaces: usize) -> String {
     text.lines().map(|line| format!("{:spaces$}{line}\n", "")).collect()
 }
 
-/// A path with `#` for each word that holds a digit, and for each folder that is named by one byte
-/// in hex, as in a store of hashes.
+/// A path with `#` for each word that holds a digit or is part of a UUID, and for each folder that is
+/// named by one byte in hex, as in a store of hashes.
 pub fn pattern(path: &str) -> String {
     let of_part = |part: &str| -> String {
         let letters: Vec<char> = part.chars().collect();
         let words = letters.chunk_by(|one, next| one.is_alphanumeric() && next.is_alphanumeric());
-        words
-            .flat_map(|word| if word.iter().any(char::is_ascii_digit) { &['#'] } else { word })
-            .collect()
+        let has_uuid = letters.windows(UUID_SHAPE.len()).any(is_uuid);
+        let is_number = |word: &[char]| {
+            word.iter().any(char::is_ascii_digit)
+                || has_uuid && word.len() >= 4 && word.iter().all(char::is_ascii_hexdigit)
+        };
+        words.flat_map(|word| if is_number(word) { &['#'] } else { word }).collect()
     };
     let mut parts: Vec<&str> = path.split('/').collect();
     parts.iter_mut().rev().skip(1).filter(|part| is_byte(part)).for_each(|part| *part = "#");
     parts.into_iter().map(of_part).collect::<Vec<_>>().join("/")
+}
+
+const UUID_SHAPE: &str = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+
+fn is_uuid(letters: &[char]) -> bool {
+    letters.iter().map(|&it| if it.is_ascii_hexdigit() { 'x' } else { it }).eq(UUID_SHAPE.chars())
 }
 
 /// Whether a name is one byte in hex.
@@ -119,6 +128,15 @@ mod tests {
     #[test]
     fn colours_are_removed_and_other_sequences_are_not() {
         assert_eq!(without_colours("\x1b[1;31mmad\x1b[m 2m\x1b[2J\x1b["), "mad 2m\x1b[2J\x1b[");
+    }
+
+    #[test]
+    fn a_uuid_has_one_pattern_though_a_part_of_it_lacks_digits() {
+        assert_eq!(
+            pattern("feed/s-3f2a9c1e-abcd-4e5f-beef-0123456789ab.db"),
+            "feed/s-#-#-#-#-#.db"
+        );
+        assert_eq!(pattern("feed-1.db"), "feed-#.db");
     }
 
     #[test]

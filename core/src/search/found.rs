@@ -82,6 +82,13 @@ impl FoundCause {
         self.suspects.iter().any(|it| matches!(it.flaw, Flaw::Torn(_)))
     }
 
+    /// The other files for which a state has failed with this cause.
+    pub fn other_paths(&self) -> Vec<String> {
+        let paths = self.suspects.iter().flat_map(|it| &it.path);
+        let others = paths.filter(|&it| Some(it) != self.diagnosis.cause.path.as_ref());
+        Vec::from_iter(BTreeSet::from_iter(others.cloned()))
+    }
+
     /// Whether one mistake explains this flaw too.
     pub(super) fn includes(&self, new: &Suspect) -> bool {
         self.suspects.iter().any(|own| {

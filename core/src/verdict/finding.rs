@@ -35,6 +35,8 @@ pub struct Finding {
     pub diagnosis: Option<Diagnosis>,
     /// The calls that have the flaw of its proven cause.
     pub sites: Vec<Site>,
+    /// The files, besides that of its proven cause, that have the same flaw.
+    pub other_paths: Vec<String>,
     /// How many of its states no experiment has put down to that cause.
     pub untraced: u64,
     /// Whether only the sandbox has shown this state of a disk, so that a guest has yet to.
@@ -61,6 +63,7 @@ impl Finding {
             is_minimal: false,
             diagnosis: None,
             sites: Vec::new(),
+            other_paths: Vec::new(),
             untraced: 0,
             awaits_guest: false,
         }

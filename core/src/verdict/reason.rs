@@ -102,6 +102,11 @@ pub enum Reason {
     )]
     LinkLeadsOut(String, String),
     #[error(
+        "the command reads and removes {0}, and what may take its place, such as {1}, is not \
+         watched\nname a folder that holds both with `--dir`"
+    )]
+    MovedOut(String, String),
+    #[error(
         "after a full disk, {0} was neither as before nor as with enough space, but it differs from \
      run to run, so nothing tells whether it is whole\njudge by `--verify`"
     )]

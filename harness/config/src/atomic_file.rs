@@ -1,8 +1,8 @@
 //! Writing a file so that a crash, or a full disk, leaves either the old one or the new one.
 
-use std::fs::{DirBuilder, File, Permissions};
+use std::fs::{DirBuilder, File};
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -10,9 +10,15 @@ use anyhow::{Context, Result};
 /// What the name of a half-written file starts with.
 pub const STAGED_PREFIX: &str = ".tmp-crashfarm-";
 
-/// Writes a report, which whoever the umask allows may read.
+/// Makes a folder for its owner alone, with those above it that are missing.
+pub fn make_private_folder(path: &Path) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.with_context(|| format!("making {}", path.display()))
+}
+
+/// Replaces a file by these bytes, as [`write_atomically`] does.
 pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    write_with_mode(path, 0o666, |out| Ok(out.write_all(bytes)?))
+    write_atomically(path, |out| Ok(out.write_all(bytes)?))
 }
 
 /// Replaces a file by what `fill` writes, for its owner alone. It never writes through a link.
@@ -20,26 +26,9 @@ pub fn write_atomically(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    write_with_mode(path, 0o600, fill)
-}
-
-/// Makes a folder for its owner alone, with those above it that are missing.
-pub fn make_private_folder(path: &Path) -> Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    made.with_context(|| format!("making {}", path.display()))
-}
-
-fn write_with_mode(
-    path: &Path,
-    mode: u32,
-    fill: impl FnOnce(&mut dyn Write) -> Result<()>,
-) -> Result<()> {
     let write = || -> Result<()> {
         let dir = path.parent().filter(|dir| *dir != Path::new("")).unwrap_or(Path::new("."));
-        let staged = tempfile::Builder::new()
-            .prefix(STAGED_PREFIX)
-            .permissions(Permissions::from_mode(mode))
-            .tempfile_in(dir)?;
+        let staged = tempfile::Builder::new().prefix(STAGED_PREFIX).tempfile_in(dir)?;
         let mut out = BufWriter::with_capacity(1 << 18, staged.as_file());
         fill(&mut out)?;
         out.flush()?;

@@ -22,6 +22,9 @@ use serde_json::Value;
 pub const MASK: &str = "***";
 /// A shorter value would also match ordinary text and data.
 const VALUE_BYTES_MIN: usize = 6;
+/// A torn write can cut a secret in two. A part is masked from this length, below which it could be an
+/// ordinary word.
+const PART_CHARS_MIN: usize = 10;
 const CHUNK_BYTES: usize = 1 << 20;
 
 /// Each secret's value, by its name.
@@ -94,9 +97,22 @@ fn mask_secrets(text: &str) -> String {
     masked_values().iter().fold(text.to_owned(), |text, value| text.replace(value, MASK))
 }
 
+/// Masks each start and each end of a secret.
+fn mask_parts(mut text: String, secret: &str) -> String {
+    let cuts = Vec::from_iter(secret.char_indices().map(|(at, _)| at).chain([secret.len()]));
+    let starts = Vec::from_iter(cuts.iter().skip(PART_CHARS_MIN).map(|&at| &secret[..at]));
+    let ends = Vec::from_iter(cuts.iter().rev().skip(PART_CHARS_MIN).map(|&at| &secret[at..]));
+    for parts in [starts, ends] {
+        let present = parts.partition_point(|part| text.contains(part));
+        text = parts[..present].iter().rev().fold(text, |text, part| text.replace(part, MASK));
+    }
+    text
+}
+
 /// Masks the secrets and the credentials in text for people.
 pub fn mask(text: &str) -> String {
-    let text = HEADER.replace_all(&mask_secrets(text), format!("${{1}}{MASK}")).into_owned();
+    let text = SECRETS.read().values().map(|it| it.trim_end()).fold(mask_secrets(text), mask_parts);
+    let text = HEADER.replace_all(&text, format!("${{1}}{MASK}")).into_owned();
     CREDENTIALS.read().iter().rev().fold(text, |text, value| text.replace(value, MASK))
 }
 
@@ -209,6 +225,12 @@ mod tests {
             let pieces = [&text[..cut], &text[cut..], b""].map(|it| mask.push(it).into_owned());
             assert_eq!(pieces.concat(), b"a *** b ***\nMADE");
         }
+    }
+
+    #[test]
+    fn both_parts_of_a_torn_secret_are_masked() {
+        let text = "MADE_UP_é0123\0 \0é0123456789ab MADE_UP_é0 MADE_UP";
+        assert_eq!(mask_parts(text.into(), "MADE_UP_é0123456789ab"), "***\0 \0*** *** MADE_UP");
     }
 
     #[test]

@@ -238,6 +238,7 @@ fn input_children_and_links_are_not_overlooked() {
         .says("left sleep running");
     watched.check(&[], &format!("{safe}; echo new > link")).exits(3).says("through the link link");
     watched.check(&[], &format!("{safe}; echo new > ../dotfile")).exits(0).says("/dotfile outside");
+    watched.check(&[], "mv conf ../moved").exits(3).says("reads and removes conf");
 }
 
 #[test]

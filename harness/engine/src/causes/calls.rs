@@ -58,7 +58,7 @@ pub fn with_cause(
     let Diagnosis { cause, text, .. } = &found.diagnosis;
     if cause.proven {
         finding.signature = cause_signature(&scenario.name, cause.kind, &found.family);
-        finding.sites = found.sites.clone();
+        (finding.sites, finding.other_paths) = (found.sites.clone(), found.other_paths());
     }
     if (cause.kind, found.diagnosis.needs) == (CauseKind::Unknown, Some(Needs::Kill)) {
         let why = "It shows even when the crash loses nothing, so no fsync can help. Look at \

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::Read;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -60,8 +60,13 @@ impl Journal {
     /// Opens or makes the journal of a folder, and changes nothing in it.
     pub fn open(folder: &Path) -> Result<(Journal, Option<JournalContents>)> {
         let path = folder.join(JOURNAL);
-        let opened =
-            File::options().read(true).write(true).create(true).truncate(false).open(&path);
+        let opened = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(&path);
         let mut file = opened.with_context(|| format!("opening {}", path.display()))?;
         // Some cluster filesystems have no locks, which is no reason to refuse them.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {

@@ -193,6 +193,9 @@ pub struct FindingEntry {
     /// `None` if no cause was looked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
+    /// The files, besides that of its proven cause, for which a state has failed with the same flaw.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_paths: Vec<String>,
     /// The calls that have the flaw of its proven cause. A cause that is no call's has none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sites: Vec<Site>,
@@ -387,6 +390,7 @@ impl RunEntry {
                 .diagnosis
                 .as_ref()
                 .map(|it| Cause { path: mask_fields(it.cause.path.clone()), ..it.cause }),
+            other_paths: mask_fields(finding.other_paths.clone()),
             sites: mask_fields(finding.sites.clone()),
             new_sites: Vec::new(),
         };

@@ -149,7 +149,8 @@ fn observe(run: &Run<'_>) -> Result<(Observed, Recorded)> {
     let calls = observed::calls_of(&command.recorded.report.case)
         .context("the volume is not a posix one")?;
     let (folder, outside) = (scenario.mount_points().concat(), &command.changed_outside);
-    let escape = observed::escape(folder.as_ref(), calls, &command.looks, outside);
+    let escape = observed::escape(folder.as_ref(), calls, &command.looks, outside)
+        .or_else(|| observed::moved_out(calls, &command.looks, outside));
     escape.into_iter().for_each(|reason| run.log.tell(RunEvent::Doubted(reason)));
     let is_old = |path: &&String| {
         scenario.guest.has_host_root() && Path::new(path).symlink_metadata().is_ok()

@@ -77,6 +77,22 @@ pub fn escape(
     })
 }
 
+/// The reason why a check is no pass, if a file was read and removed, and nothing but the `changed`
+/// paths outside the folder can have its data.
+pub fn moved_out(calls: &CallRecording, looks: &Looks, changed: &[String]) -> Option<Reason> {
+    let (start, end, outside) = (&calls.bases()[0], &calls.ends()[0], changed.last()?);
+    let is_kept = |inode| !end.node(inode).names().is_empty();
+    let writes = calls.calls().filter(|(_, it)| it.action.changes_data() && is_kept(it.inode));
+    let last_write = writes.map(|(at, _)| at).last();
+    let is_old_file =
+        |inode| inode < start.next_inode() && matches!(start.node(inode).body, Body::File(_));
+    let moved = looks.first_reads.iter().filter(|&(&inode, &read)| {
+        is_old_file(inode) && !is_kept(inode) && last_write < Some(read)
+    });
+    let path = moved.map(|(&inode, _)| start.path(inode)).min()?;
+    Some(Reason::MovedOut(text::one_line(&path), text::one_line(outside)))
+}
+
 /// A path with the host's links followed, as far as it exists.
 fn real_path(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut real, part| {

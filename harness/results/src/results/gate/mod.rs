@@ -9,7 +9,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 use crashfarm_config::settings::KnownBug;
-use crashfarm_core::{Expect, Verdict};
+use crashfarm_core::{Cause, Expect, Verdict, text};
 use crashfarm_scenario::Scenario;
 
 use super::baseline::Baseline;
@@ -51,7 +51,20 @@ impl Gate {
             self.baseline.is_some() || self.fail_on == FailOn::New || !bugs.is_empty();
         for finding in &mut entry.findings {
             let was_seen = self.baseline.as_ref().is_some_and(|it| it.has(&entry.name, finding));
-            finding.known = bugs.iter().find(|bug| is_match(bug, finding)).cloned();
+            let causes = causes_by_file(finding);
+            let bug_of = |cause| bugs.iter().find(|bug| bug.matches(cause));
+            let (listed, unlisted): (Vec<_>, Vec<_>) =
+                causes.iter().partition(|it| bug_of(it).is_some());
+            finding.known =
+                listed.first().filter(|_| unlisted.is_empty()).and_then(|it| bug_of(it)).cloned();
+            if !listed.is_empty() && !unlisted.is_empty() {
+                let paths = Vec::from_iter(unlisted.iter().flat_map(|it| &it.path));
+                let note = format!(
+                    "`known` lists only some of a finding's files, and not {}",
+                    text::list(&paths)
+                );
+                entry.notes.extend(Some(note).filter(|it| !entry.notes.contains(it)));
+            }
             let is_tolerated = was_seen && finding.is_proven() && self.fail_on == FailOn::New;
             finding.excused = finding.known.is_some() || is_tolerated;
             let compared = self
@@ -107,7 +120,10 @@ impl Gate {
                 cause: old.cause.clone(),
             }));
             // A finding with no proven cause could be any of them.
-            let may_show = |bug| found.iter().any(|it| !it.is_proven() || is_match(bug, it));
+            let may_show = |bug: &KnownBug| {
+                let is_match = |it| causes_by_file(it).iter().any(|cause| bug.matches(cause));
+                found.iter().any(|it| !it.is_proven() || is_match(it))
+            };
             let missing = bugs.iter().filter(|bug| !bug.rare && !may_show(bug));
             known_gone
                 .extend(missing.map(|bug| GoneBug { name: name.clone(), known: bug.clone() }));
@@ -126,8 +142,12 @@ impl Gate {
     }
 }
 
-fn is_match(bug: &KnownBug, finding: &FindingEntry) -> bool {
-    finding.cause.as_ref().is_some_and(|cause| bug.matches(cause))
+/// A finding's cause, once for each file that has its flaw.
+fn causes_by_file(finding: &FindingEntry) -> Vec<Cause> {
+    let Some(cause) = &finding.cause else { return Vec::new() };
+    let others =
+        finding.other_paths.iter().map(|it| Cause { path: Some(it.clone()), ..cause.clone() });
+    [cause.clone()].into_iter().chain(others).collect()
 }
 
 /// Whether a run that the budget has cut short is left out, as if it had never begun. It may have had

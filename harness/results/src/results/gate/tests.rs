@@ -114,6 +114,23 @@ fn known_excuses_only_a_proven_cause_of_its_type_and_path() {
 }
 
 #[test]
+fn known_must_list_every_file_of_a_finding() {
+    let mut both = run(1, &["/table:lost"]);
+    both.findings[0].other_paths = vec!["/index".into()];
+    for (globs, passes) in [
+        (&["/table"][..], false),
+        (&["/index"], false),
+        (&["/index", "/table"], true),
+        (&["/*"], true),
+    ] {
+        let summary = summary(&Gate::default(), globs, vec![both.clone()]);
+        let run = &summary.scenarios[0];
+        assert_eq!((run.as_expected, run.notes.is_empty()), (passes, passes), "{globs:?}");
+        assert!(summary.known_gone.is_empty(), "{globs:?}");
+    }
+}
+
+#[test]
 fn a_run_with_only_known_findings_and_a_doubt_is_inconclusive() {
     let ending = |findings, doubts| {
         let run = RunEntry { doubts, ..run(1, findings) };
