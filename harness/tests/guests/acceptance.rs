@@ -52,8 +52,15 @@ fn minidb_survives_full_disks() {
 
 #[test]
 fn postgres_keeps_its_promises() {
-    let sets = ["crash.states=12", "workload.bank.ops=150"];
+    let sets = ["crash.states=12", "workload.bank.ops=150", "volumes.data.fs=posix"];
     accept_with(&["postgres-safe", "postgres-async-commit"], &sets).says("12 states");
+}
+
+#[test]
+#[ignore = "slow: `make test-slow` runs it"]
+fn postgres_keeps_its_promises_on_ext4() {
+    accept_with(&["postgres-safe"], &["crash.states=12", "workload.bank.ops=150"])
+        .says("12 states");
 }
 
 #[test]

@@ -120,10 +120,10 @@ fn a_trap_that_recovery_leaves_is_caught_by_more_writes_and_replays() {
     let here = with_store();
     let ran = run(
         &here,
-        STORE,
+        &STORE.replace("size: 32MiB", "fs: posix"),
         &[
-            ("lock", "env: {BUG: stale-lock}\ncrash: {background: quiet}"),
-            ("tail", "env: {BUG: torn-tail}\ncrash: {background: quiet}"),
+            ("lock", "env: {BUG: stale-lock}"),
+            ("tail", "env: {BUG: torn-tail}\nworkload: {requests: {value_size: null}}"),
             ("sequence", "env: {BUG: old-wins}\ncrash: {states: 4}"),
             ("unwritten", "env: {BUG: stale-lock}\ncrash: {states: 4, write_after: false}"),
         ],

@@ -74,6 +74,7 @@ target:
     setup: if mkdir /data/store; then sync; echo 1 > /data/store/version; fi
     check: test -s /data/store/version
 workload: {script: {run: echo @try n 1; echo 1 > /data/n; sync; echo @ack}}
+volumes: {data: {fs: posix}}
 promise: consistent
 crash: {states: 30}
 ";
@@ -90,6 +91,7 @@ fn no_cut_lies_before_the_step_that_starts_the_promise() {
     let scenario = "
 target: {minidb: {settings: {fsync: off}}}
 workload: {append: {ops: 24}}
+volumes: {data: {fs: posix}}
 steps: [{after_ops: 20, sql: alter system set fsync = on}]
 matrix: {steps.0.promise_starts: [true, false]}
 crash: {states: 20}

@@ -100,8 +100,8 @@ fn no_command_leaves_a_file_that_nothing_read() {
         user.types(&format!("crashfarm explain --markdown --no-guest {finding}")).exits(0);
         user.types(&format!("crashfarm export {finding} ../../out/{name}.finding")).exits(0);
         user.types(&format!("crashfarm export --raw {finding} ../../out/{name}.raw")).exits(0);
-        for path in [format!("{name}/findings"), format!("{name}.finding"), format!("{name}.raw")] {
-            assert_private(&user.path("out").join(path));
+        for ending in ["/findings", "/report.html", "/journal.jsonl", ".finding", ".raw"] {
+            assert_private(&user.path("out").join(format!("{name}{ending}")));
         }
     }
     user.types("crashfarm replay ../../out/run.finding").exits(1).says("REPRODUCED");
