@@ -84,9 +84,11 @@ pub enum Action {
 /// What a sync makes durable.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SyncScope {
-    /// A file's bytes and size, or a folder's names.
+    /// A file's bytes and size, or a folder's names, and the mode and time of either.
     Inode,
-    /// These bytes of a file, as after a write with `O_DSYNC`.
+    /// The same but for the mode and time, as with `fdatasync`.
+    Data,
+    /// These bytes of a file, as with `msync` or a write with `O_DSYNC`.
     Bytes(Range<u64>),
     Volume,
 }
@@ -105,6 +107,10 @@ impl Action {
 
     pub fn changes_name(&self) -> bool {
         self.entries().next().is_some()
+    }
+
+    pub fn changes_attributes(&self) -> bool {
+        matches!(self, Action::SetAttributes { .. })
     }
 
     pub fn changes_data(&self) -> bool {

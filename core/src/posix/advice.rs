@@ -15,6 +15,9 @@ use crate::words::IoKind;
 
 const REPLACE: &str = "Fix: write a new file, fsync it, and rename it into place; or have recovery handle that state.";
 
+const SET_FIRST: &str =
+    "Fix: set the mode and the time once, on a new file, and then rename that into place.";
+
 const CUT_OFF: &str = "Fix: give each record a checksum, and have recovery cut off a damaged last one before it appends.";
 
 /// Whether a write only adds to the end of a file that had something in it.
@@ -47,6 +50,9 @@ impl Story<'_> {
                 let (what, outcome) = (self.to_sync(at, &call), outcome(trial, others));
                 let elsewhere = self.other_places(syncs, (before, at));
                 format!("Fix: fsync {what} before {}{elsewhere}. {outcome}", name(before))
+            }
+            (Flaw::BadMoment(_), _) if action.changes_attributes() => {
+                format!("The change is not atomic, so no fsync can help.\n{SET_FIRST}")
             }
             (Flaw::BadMoment(_), _) => {
                 format!("The change is not atomic, so no fsync can help.\n{REPLACE}")

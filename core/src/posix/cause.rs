@@ -1,5 +1,6 @@
 //! The flaw that a shrunk state shows: it is what is left.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::durability::VolumeRules;
@@ -123,13 +124,20 @@ pub(crate) fn needs(
     Some(if shows_on_linux { Needs::PowerCut } else { Needs::StrictPosix })
 }
 
-/// A kill keeps the stores to a mapping, which are on the timeline only as of each ack.
+/// A kill keeps the stores to a mapping, which are on the timeline only as of each ack. So a store
+/// that comes between the cut and the next ack may have been made before the cut, if its file was there.
 fn is_exactly_a_kill(recording: &CallRecording, state: &CrashState) -> bool {
     let is_at_ack = trigger(recording, state).is_some_and(|at| recording.change(at).is_none());
+    let later = recording.entries()[state.cut.0..].iter().map(|entry| &entry.event);
+    let until_ack = later.take_while(|event| !matches!(event, Event::Ack { .. }));
+    let mut newer_files = HashSet::new();
     is_at_ack
-        || !recording
-            .calls()
-            .any(|(_, call)| matches!(call.action, Action::Write { mapped: true, .. }))
+        || until_ack.filter_map(Event::as_call).all(|call| {
+            let file = (call.volume, call.inode);
+            newer_files.extend(matches!(call.action, Action::Create { .. }).then_some(file));
+            !matches!(call.action, Action::Write { mapped: true, .. })
+                || newer_files.contains(&file)
+        })
 }
 
 /// The change after an ack with which a kill no longer loses what was acknowledged, if any.

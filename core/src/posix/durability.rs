@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
+use super::blocks::BlockSet;
 use super::content::blocks_of;
 use super::tree::{Tree, check};
 use crate::call::{Action, Call, Entry, Inode, SyncScope};
@@ -37,13 +38,28 @@ pub struct Change {
     pub size_after: u64,
     /// The blocks of which it makes a new version.
     pub blocks: Range<u64>,
-    /// For a change of name, the indexes of those that cannot be lost while it is kept.
+    /// The blocks of a write that syncs of a range have saved before the rest, each with its sync.
+    pub saved_parts: Vec<(Position, Range<u64>)>,
+    /// For a change of name, mode or time, the indexes of those that cannot be lost while it is kept.
     pub follows: Vec<usize>,
 }
 
 impl Change {
     pub fn grows(&self) -> bool {
         self.size_after > self.size_before
+    }
+
+    /// Notes that the sync at `at` has saved some of its blocks. Returns whether that is all of it.
+    fn save_part(&mut self, blocks: &Range<u64>, at: Position) -> bool {
+        let part = self.blocks.start.max(blocks.start)..self.blocks.end.min(blocks.end);
+        // A truncation is whole or absent.
+        if part == self.blocks || self.size_after < self.size_before {
+            return true;
+        }
+        self.saved_parts.push((at, part));
+        self.size_durable_at = self.size_durable_at.min(at);
+        let saved = BlockSet::of(self.saved_parts.iter().map(|(_, part)| part.clone()));
+        saved.gaps_in(&self.blocks).is_empty()
     }
 }
 
@@ -77,13 +93,23 @@ struct Replay<'a> {
     changes: Vec<Change>,
     /// What a sync of each file or folder would save, oldest first.
     unsynced: HashMap<FileId, Vec<usize>>,
+    /// The same for changes of mode and time, which only a full sync saves.
+    unsynced_attributes: HashMap<FileId, Vec<usize>>,
     /// The writes of each file that a failed sync gave up on, until its next sync.
     abandoned: HashMap<FileId, Vec<usize>>,
     /// The latest change of each name. `None` stands for any move of a folder to another folder:
     /// out of order, two of those could leave each folder inside the other.
     latest: HashMap<(usize, Option<Entry>), usize>,
-    /// The change that gave a new file its first name, and the folder of that name.
-    first_names: HashMap<FileId, (usize, Inode)>,
+    first_names: HashMap<FileId, FirstName>,
+}
+
+/// The change that gave a new file or folder its first name.
+#[derive(Clone, Copy)]
+struct FirstName {
+    change: usize,
+    folder: Inode,
+    /// Whether the file had existed with no name, as after `O_TMPFILE`.
+    is_link: bool,
 }
 
 impl Replay<'_> {
@@ -108,6 +134,12 @@ impl Replay<'_> {
                 self.abandon_writes(file);
                 return Ok(());
             }
+            Action::SetAttributes { .. } => {
+                let unsynced = self.unsynced_attributes.entry(file).or_default();
+                let follows = Vec::from_iter(unsynced.last().copied());
+                unsynced.push(self.changes.len());
+                (0..0, follows)
+            }
             action if action.changes_name() => (0..0, self.note_names(call, had_name, removed)),
             _ => return Ok(()),
         };
@@ -122,6 +154,7 @@ impl Replay<'_> {
             size_before,
             size_after,
             blocks,
+            saved_parts: Vec::new(),
             follows,
         });
         Ok(())
@@ -133,7 +166,9 @@ impl Replay<'_> {
         for Entry { folder, .. } in call.action.entries() {
             self.unsynced.entry((volume, *folder)).or_default().push(index);
             if !had_name && self.rules[volume].fsync_saves_name {
-                self.first_names.insert((volume, call.inode), (index, *folder));
+                let is_link = matches!(call.action, Action::Link { .. });
+                let first = FirstName { change: index, folder: *folder, is_link };
+                self.first_names.insert((volume, call.inode), first);
             }
         }
         let is_folder = |inode| self.trees[volume].node(inode).is_folder();
@@ -151,7 +186,11 @@ impl Replay<'_> {
     fn sync(&mut self, file: FileId, scope: &SyncScope, began: Position, at: Position) {
         let mut files = vec![file];
         if *scope == SyncScope::Volume {
-            let known = self.unsynced.keys().chain(self.abandoned.keys());
+            let known = self
+                .unsynced
+                .keys()
+                .chain(self.abandoned.keys())
+                .chain(self.unsynced_attributes.keys());
             files = known.copied().filter(|other| other.0 == file.0).collect();
         }
         let blocks =
@@ -163,27 +202,39 @@ impl Replay<'_> {
         };
         // Ordered appends leave no gap before the bytes that are saved.
         let is_ordered = self.rules[file.0].ordered_appends;
-        let saves = |it: &Change| covers(it) || (is_ordered && it.grows() && it.at < began);
+        let is_in_order = |it: &Change| is_ordered && it.grows() && it.at < began;
+        let is_full = matches!(scope, SyncScope::Inode | SyncScope::Volume);
         let mut saved = Vec::new();
         for file in files {
-            saved.extend(take_from(&mut self.unsynced, file, |it| saves(&self.changes[it])));
+            saved.extend(take_from(&mut self.unsynced, file, |it| {
+                let change = &mut self.changes[it];
+                let is_whole = |change: &mut Change| {
+                    blocks.as_ref().is_none_or(|blocks| change.save_part(blocks, at))
+                };
+                is_in_order(change) || covers(change) && is_whole(change)
+            }));
+            let is_due = |it: usize| is_full && self.changes[it].at < began;
+            saved.extend(take_from(&mut self.unsynced_attributes, file, is_due));
             for write in take_from(&mut self.abandoned, file, |it| covers(&self.changes[it])) {
-                self.changes[write].size_durable_at = at;
+                let size_durable_at = &mut self.changes[write].size_durable_at;
+                *size_durable_at = at.min(*size_durable_at);
             }
         }
         // A name is of no use without those of the new folders above it.
         let mut named = file;
-        while let Some((naming, folder)) = self.first_names.get(&named).copied()
-            && self.changes[naming].at < began
+        while let Some(FirstName { change, folder, is_link }) =
+            self.first_names.get(&named).copied()
+            && self.changes[change].at < began
+            && (is_full || !is_link)
         {
             self.first_names.remove(&named);
-            saved.push(naming);
+            saved.push(change);
             named.1 = folder;
         }
         while let Some(index) = saved.pop() {
             let change = &mut self.changes[index];
             if change.durable_at == Position::END {
-                (change.durable_at, change.size_durable_at) = (at, at);
+                (change.durable_at, change.size_durable_at) = (at, change.size_durable_at.min(at));
                 saved.extend(&change.follows);
             }
         }
@@ -201,7 +252,7 @@ impl Replay<'_> {
 fn take_from(
     lists: &mut HashMap<FileId, Vec<usize>>,
     file: FileId,
-    picks: impl Fn(usize) -> bool,
+    mut picks: impl FnMut(usize) -> bool,
 ) -> Vec<usize> {
     let list = lists.remove(&file).unwrap_or_default();
     let (taken, left): (Vec<usize>, Vec<usize>) = list.into_iter().partition(|&it| picks(it));

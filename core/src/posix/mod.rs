@@ -4,9 +4,11 @@
 //! # Fault model
 //!
 //! 1. A sync of a file makes its bytes and its size durable, as they were when the call began, once
-//!    it has returned. `O_DSYNC` does so for its own bytes, and `sync` for everything.
+//!    it has returned. `O_DSYNC` and `msync` do so for their own blocks, and `sync` for everything.
+//!    Only `fsync` and `sync` save a mode or a time, whose changes keep their order.
 //! 2. A change of name is durable once its folder is synced. For a rename between two folders,
-//!    either will do. With `fsync_saves_name`, a new file's sync also saves its name.
+//!    either will do. With `fsync_saves_name`, a new file's sync also saves its name, but only `fsync`
+//!    saves one that a link gave it.
 //! 3. A rename is whole or absent. Changes to one name keep their order.
 //! 4. Each unsynced 4 KiB block holds one of its versions since the last sync, or zeroes if it had
 //!    none. The size is one that the file has had, or a block boundary on the way. Bytes outside a

@@ -24,7 +24,7 @@ pub struct Risks<'a> {
 pub struct Risk<'a> {
     pub change: &'a Change,
     pub call: &'a Call,
-    /// The blocks of which a later version is durable. That version includes this call's bytes.
+    /// The blocks of which this version is durable, or a later one, which includes this call's bytes.
     saved: BlockSet,
 }
 
@@ -36,6 +36,9 @@ impl CallRecording {
         for change in issued[unsynced.unwrap_or(issued.len())..].iter().rev() {
             let call = self.call(change.at);
             let file = (call.volume, call.inode);
+            for (_, part) in change.saved_parts.iter().take_while(|(at, _)| *at < cut) {
+                saved_by_file.entry(file).or_default().insert(part.clone());
+            }
             let saved = saved_by_file.get(&file).map(|it| it.within(&change.blocks));
             let saved = saved.unwrap_or_default();
             let is_saved = match call.action {

@@ -15,6 +15,7 @@ use crate::words::IoKind;
 /// Of the calls on the culprit's file, this many before it are shown, and as many after it.
 const NEIGHBOURS: usize = 2;
 const LOSSES_SHOWN: usize = 6;
+const PERMISSION_BITS: u32 = 0o7777;
 
 /// Tells of one crash state of a recording.
 pub struct Story<'a> {
@@ -77,25 +78,39 @@ impl Story<'_> {
         self.tell(&BTreeSet::from([at])).remove(&at)
     }
 
-    /// Puts into words the calls at these positions. One that only sets a mode or a time has none.
+    /// Says which calls are told of. Changes of mode and time are only if one of them matters.
+    fn is_told(&self) -> impl Fn(&Call) -> bool + use<> {
+        let lost = self.state.lost_calls().keys().copied();
+        let mut at_fault = lost.chain(groups::trigger(self.recording, self.state));
+        let tells_all = at_fault.any(|at| {
+            let call = self.recording.entries()[at.0].event.as_call();
+            call.is_some_and(|it| it.action.changes_attributes())
+        });
+        move |call| tells_all || !call.action.changes_attributes()
+    }
+
+    /// Puts into words those of the calls at these positions that are told of.
     pub fn tell(&self, wanted: &BTreeSet<Position>) -> BTreeMap<Position, ToldCall> {
         let (mut trees, mut told, mut number) =
             (self.recording.bases().to_vec(), BTreeMap::new(), 0);
+        let is_told = self.is_told();
         for (at, call) in self.recording.calls().take_while(|(at, _)| Some(at) <= wanted.last()) {
+            let sets_mode = matches!(call.action, Action::SetAttributes { mode, .. }
+                if (mode ^ trees[call.volume].node(call.inode).mode) & PERMISSION_BITS != 0);
             trees[call.volume].change(call.inode, &call.action, call.unix_nanos);
             if is_told(call) {
                 number += 1;
                 told.extend(
                     wanted
                         .contains(&at)
-                        .then(|| (at, self.words(number, call, &trees[call.volume]))),
+                        .then(|| (at, self.words(number, call, &trees[call.volume], sets_mode))),
                 );
             }
         }
         told
     }
 
-    fn words(&self, number: usize, call: &Call, tree: &Tree) -> ToldCall {
+    fn words(&self, number: usize, call: &Call, tree: &Tree, sets_mode: bool) -> ToldCall {
         let entry = |entry: &Entry| self.path(call.volume, &tree.path_of_entry(entry));
         let (path, body) =
             (self.path(call.volume, &tree.path(call.inode)), &tree.node(call.inode).body);
@@ -129,11 +144,19 @@ impl Story<'_> {
                 ("truncate", format!("{path} to {}", count(size, "byte")))
             }
             (Action::Sync { scope: SyncScope::Volume, .. }, _) => ("sync", "everything".to_owned()),
+            (Action::Sync { scope: SyncScope::Data, .. }, _) => ("fdatasync", path.clone()),
+            (Action::Sync { scope: SyncScope::Bytes(bytes), .. }, _) => {
+                let length = count(bytes.end - bytes.start, "byte");
+                ("sync", format!("{path}, only {length} at {}", bytes.start))
+            }
             (Action::Sync { .. } | Action::Fail { kind: IoKind::Flush }, _) => {
                 ("fsync", path.clone())
             }
             (Action::Fail { kind }, _) => (kind.name(), path.clone()),
-            (Action::SetAttributes { .. }, _) => ("chmod", path.clone()),
+            (Action::SetAttributes { mode, .. }, _) if sets_mode => {
+                ("chmod", format!("{path} to {:o}", mode & PERMISSION_BITS))
+            }
+            (Action::SetAttributes { .. }, _) => ("touch", path.clone()),
         };
         ToldCall { number, verb, object: one_line(&object) }
     }
@@ -172,7 +195,7 @@ impl Story<'_> {
 
     /// The positions of the calls and acks that matter.
     pub(super) fn shown(&self, flaw: Flaw) -> BTreeSet<Position> {
-        let (recording, cut) = (self.recording, self.state.cut);
+        let (recording, cut, is_told) = (self.recording, self.state.cut, self.is_told());
         let mut shown: BTreeSet<Position> =
             recording.root_losses(self.state).into_keys().take(LOSSES_SHOWN).collect();
         let trigger =
@@ -188,12 +211,13 @@ impl Story<'_> {
             shown.extend(earlier.iter().rev().take(NEIGHBOURS + 1));
             shown.extend(later.iter().filter(|&&at| at < cut).rev().take(NEIGHBOURS));
             if let Flaw::BadMoment(_) = flaw {
-                let next_change = recording.changes.iter().map(|it| it.at).find(|&at| at >= cut);
+                let mut later = recording.changes.iter().map(|it| it.at).filter(|&at| at >= cut);
+                let next_change = later.find(|&at| is_told(recording.call(at)));
                 shown.extend(next_change);
             }
         }
         let is_event_told =
-            |event: &Event| event.as_call().map_or(matches!(event, Event::Ack { .. }), is_told);
+            |event: &Event| event.as_call().map_or(matches!(event, Event::Ack { .. }), &is_told);
         shown.retain(|at| is_event_told(&recording.entries()[at.0].event));
         shown
     }
@@ -224,8 +248,4 @@ impl Story<'_> {
             None => return None,
         })
     }
-}
-
-fn is_told(call: &Call) -> bool {
-    !matches!(call.action, Action::SetAttributes { .. })
 }

@@ -17,6 +17,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::arch::FILE_CALLS;
+use crate::procfs::{Mapping, hex};
 
 /// The size of a slot of the stack.
 pub const WORD_BYTES: usize = 8;
@@ -47,6 +48,8 @@ pub struct Snapshot {
 /// The top of a thread's stack. Its slots are counted in words from the stack pointer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stack {
+    /// How many bytes the thread's call is to write, if it is a `write` or a `pwrite`.
+    pub write_bytes: Option<u64>,
     pub files: Vec<Arc<MappedFile>>,
     /// Where the thread will go on when its system call returns.
     pub next_instruction: CodeAddress,
@@ -144,9 +147,10 @@ impl Process {
     }
 }
 
-/// The two registers that the kernel shows of a blocked thread.
+/// What the kernel shows of a blocked thread's registers.
 #[derive(Clone, Copy)]
 struct Registers {
+    write_bytes: Option<u64>,
     stack_pointer: u64,
     next_instruction: u64,
 }
@@ -166,12 +170,16 @@ impl Registers {
 
     fn parse(line: &str) -> Option<Registers> {
         let fields: Vec<&str> = line.split_whitespace().collect();
-        let [call, _, second_argument, .., stack_pointer, next_instruction] = fields[..] else {
+        let [call, _, second_argument, third_argument, .., stack_pointer, next_instruction] =
+            fields[..]
+        else {
             return None;
         };
         let call = call.parse().ok()?;
         let submits_to_ring = call == libc::SYS_io_uring_enter && hex(second_argument)? > 0;
         (submits_to_ring || FILE_CALLS.contains(&call)).then_some(Registers {
+            write_bytes: hex(third_argument)
+                .filter(|_| [libc::SYS_write, libc::SYS_pwrite64].contains(&call)),
             stack_pointer: hex(stack_pointer)?,
             next_instruction: hex(next_instruction)?,
         })
@@ -276,7 +284,8 @@ impl Layout {
             .collect();
         let files = used.iter().map(|&index| self.code[index].file_if_still_mapped(memory));
         let files = files.collect::<Option<_>>()?;
-        Some(Stack { files, next_instruction, return_addresses, frame_pointers })
+        let write_bytes = registers.write_bytes;
+        Some(Stack { write_bytes, files, next_instruction, return_addresses, frame_pointers })
     }
 
     /// The code that an address points to. `used` gathers the indexes of all that has been found.
@@ -299,27 +308,6 @@ impl Code {
     }
 }
 
-/// A line of /proc/PID/maps.
-struct Mapping<'a> {
-    addresses: Range<u64>,
-    permissions: &'a str,
-    offset: u64,
-    path: &'a str,
-}
-
-impl Mapping<'_> {
-    fn parse(line: &str) -> Option<Mapping<'_>> {
-        let mut fields = line.splitn(6, ' ');
-        let (start, end) = fields.next()?.split_once('-')?;
-        Some(Mapping {
-            addresses: hex(start)?..hex(end)?,
-            permissions: fields.next()?,
-            offset: hex(fields.next()?)?,
-            path: fields.nth(2).unwrap_or_default().trim_start(),
-        })
-    }
-}
-
 fn digest_at(memory: &File, address: u64) -> Option<u64> {
     let mut header = [0; HEADER_BYTES];
     memory.read_exact_at(&mut header, address).ok()?;
@@ -331,8 +319,4 @@ fn read_short(path: &Path) -> Option<String> {
     let mut bytes = [0; 4096];
     let length = File::open(path).ok()?.read(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes[..length]).into_owned())
-}
-
-fn hex(text: &str) -> Option<u64> {
-    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
 }

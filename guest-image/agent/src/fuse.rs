@@ -10,6 +10,7 @@ use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use crashfarm_core::SyncScope;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags};
 use serde::{Deserialize, Serialize};
@@ -101,5 +102,48 @@ pub(crate) fn unmount(path: &str) -> Result<()> {
             }
             result => return result.with_context(|| format!("unmounting {path}")),
         }
+    }
+}
+
+/// A sync that the agent asks for in a program's place, by an ioctl on the root of a posix volume.
+///
+/// FUSE is told of no `sync`, and of no range of an `msync`. And it locks a file for the whole of an
+/// `fsync`, so that no write could overtake one. An ioctl takes no lock.
+#[derive(Debug, PartialEq)]
+pub struct SyncRequest {
+    pub thread: u32,
+    /// As `stat` gives it.
+    pub inode_number: u64,
+    pub scope: SyncScope,
+}
+
+/// A [`SyncRequest`] as the ioctl carries it. The thread comes first.
+type SyncWords = [[u8; 8]; 5];
+
+impl SyncRequest {
+    pub const IOCTL: u32 = rustix::ioctl::opcode::write::<SyncWords>(b'c', 0xf5);
+
+    pub fn send(&self, root: &File) -> Result<(), Errno> {
+        let (kind, start, end) = match &self.scope {
+            SyncScope::Inode => (0, 0, 0),
+            SyncScope::Data => (1, 0, 0),
+            SyncScope::Bytes(bytes) => (2, bytes.start, bytes.end),
+            SyncScope::Volume => (3, 0, 0),
+        };
+        let words: SyncWords =
+            [self.thread.into(), self.inode_number, kind, start, end].map(u64::to_le_bytes);
+        // SAFETY: the opcode says that the kernel reads this type, and writes nothing.
+        unsafe {
+            rustix::ioctl::ioctl(root, rustix::ioctl::Setter::<{ Self::IOCTL }, _>::new(words))
+        }
+    }
+
+    pub fn parse(bytes: &[u8]) -> Option<SyncRequest> {
+        let words = SyncWords::try_from(bytes.as_chunks().0).ok()?;
+        let [thread, inode_number, kind, start, end] = words.map(u64::from_le_bytes);
+        let scopes =
+            [SyncScope::Inode, SyncScope::Data, SyncScope::Bytes(start..end), SyncScope::Volume];
+        let scope = scopes.into_iter().nth(kind as usize)?;
+        Some(SyncRequest { thread: thread as u32, inode_number, scope })
     }
 }

@@ -21,7 +21,7 @@ pub struct HeldCall {
     result: Option<Result<(), Errno>>,
     pub number: c_long,
     pub thread: u32,
-    pub first_argument: u64,
+    pub arguments: [u64; 6],
 }
 
 impl HeldCall {
@@ -93,7 +93,7 @@ fn receive(listener: Arc<OwnedFd>, hold: impl Fn(HeldCall)) {
                 result: None,
                 number: call.data.nr.into(),
                 thread: call.pid,
-                first_argument: call.data.args[0],
+                arguments: call.data.args,
             });
         }
     }

@@ -1,25 +1,40 @@
-//! Telling posix volumes what FUSE does not: of `sync`, of `syncfs`, and of stores to mappings.
+//! Telling posix volumes of syncs, and of stores to mappings.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use anyhow::{Context, Result};
-use rustix::fs::{XattrFlags, fsetxattr, fstatfs, syncfs};
+use crashfarm_core::SyncScope;
+use rustix::fs::{fstatfs, syncfs};
 use rustix::io::Errno;
 
 use crate::arch::{I386_SYNC, I386_SYNCFS};
 use crate::filter::{Action, Filter};
+use crate::fuse::SyncRequest;
 use crate::intercept::HeldCall;
-use crate::protocol::{Mount, SYNC_ATTRIBUTE};
+use crate::procfs::Mapping;
+use crate::protocol::Mount;
+
+const PAGE_BYTES: u64 = 4096;
 
 /// The posix volumes of the current session, if it is recorded. Any thread may use them.
 #[derive(Clone, Default)]
 pub struct PosixVolumes(Arc<RwLock<Vec<Volume>>>);
 
+/// What a held call is to sync: a device, the number of an inode on it, and how much of that.
+type Wanted = (u64, u64, SyncScope);
+
 struct Volume {
     root: File,
     device: u64,
+}
+
+/// Has a filter hold every sync, for [`PosixVolumes::answer`].
+pub fn holding_syncs(filter: Filter) -> Filter {
+    on_syncs(filter, Action::Hold)
+        .on(&[libc::SYS_fsync, libc::SYS_fdatasync], Action::Hold)
+        .on_flags(libc::SYS_msync, 2, libc::MS_SYNC as u32, Action::Hold)
 }
 
 /// Adds a rule for `sync` and `syncfs` to a filter.
@@ -60,20 +75,42 @@ impl PosixVolumes {
 
     pub fn sync(&self) {
         // As with sync(2), nobody hears of an error.
-        self.all().iter().for_each(|volume| _ = volume.sync());
+        self.all().iter().for_each(|volume| _ = volume.sync_all());
     }
 
-    /// Does the work of a call that [`on_syncs`] has held, and answers it.
+    /// Does the work of a call that [`holding_syncs`] has held, and answers it.
     pub fn answer(&self, call: HeldCall) {
+        if [libc::SYS_fsync, libc::SYS_fdatasync, libc::SYS_msync].contains(&call.number) {
+            // Other threads' calls, and their syncs, go on meanwhile.
+            let volumes = self.clone();
+            return drop(std::thread::spawn(move || volumes.sync_files(call)));
+        }
         if ![libc::SYS_syncfs, I386_SYNCFS].contains(&call.number) {
             self.sync();
             return call.answer(Ok(()));
         }
-        let file = format!("/proc/{}/fd/{}", call.thread, call.first_argument as i32);
-        let result = fs::metadata(file).or(Err(Errno::BADF)).and_then(|file| {
-            self.all().iter().filter(|it| it.device == file.dev()).try_for_each(Volume::sync)
+        let result = fs::metadata(file_of(&call)).or(Err(Errno::BADF)).and_then(|file| {
+            self.all().iter().filter(|it| it.device == file.dev()).try_for_each(Volume::sync_all)
         });
         call.answer(result);
+    }
+
+    /// A call that concerns no volume, or that the kernel would refuse, is left to run.
+    fn sync_files(&self, call: HeldCall) {
+        let wanted = match call.number {
+            libc::SYS_msync => mapped_ranges(&call),
+            libc::SYS_fdatasync => opened_file(&call, SyncScope::Data),
+            _ => opened_file(&call, SyncScope::Inode),
+        };
+        let (volumes, thread) = (self.all(), call.thread);
+        let mut results =
+            wanted.into_iter().flatten().filter_map(|(device, inode_number, scope)| {
+                let volume = volumes.iter().find(|it| it.device == device)?;
+                Some(volume.sync(&SyncRequest { thread, inode_number, scope }))
+            });
+        if let Some(first) = results.next() {
+            call.answer(results.fold(first, Result::and));
+        }
     }
 
     fn all(&self) -> RwLockReadGuard<'_, Vec<Volume>> {
@@ -89,8 +126,44 @@ impl Volume {
         let _ = fstatfs(&self.root);
     }
 
-    fn sync(&self) -> Result<(), Errno> {
+    fn sync(&self, request: &SyncRequest) -> Result<(), Errno> {
         self.push_mappings();
-        fsetxattr(&self.root, SYNC_ATTRIBUTE, b"1", XattrFlags::empty())
+        request.send(&self.root)
     }
+
+    fn sync_all(&self) -> Result<(), Errno> {
+        self.sync(&SyncRequest { thread: 0, inode_number: 1, scope: SyncScope::Volume })
+    }
+}
+
+/// The link to the file whose descriptor is a call's first argument.
+fn file_of(call: &HeldCall) -> String {
+    format!("/proc/{}/fd/{}", call.thread, call.arguments[0] as i32)
+}
+
+fn opened_file(call: &HeldCall, scope: SyncScope) -> Option<Vec<Wanted>> {
+    let (link, file) =
+        (fs::symlink_metadata(file_of(call)).ok()?, fs::metadata(file_of(call)).ok()?);
+    // The link of a descriptor with `O_PATH` allows neither reading nor writing.
+    let can_be_synced = link.mode() & 0o600 != 0 && (file.is_file() || file.is_dir());
+    can_be_synced.then(|| vec![(file.dev(), file.ino(), scope)])
+}
+
+/// The parts of files that lie in the range of an `msync`.
+fn mapped_ranges(call: &HeldCall) -> Option<Vec<Wanted>> {
+    let [start, length, flags, ..] = call.arguments;
+    let is_valid = start % PAGE_BYTES == 0 && flags as i32 & !libc::MS_INVALIDATE == libc::MS_SYNC;
+    let end =
+        start.checked_add(length.checked_next_multiple_of(PAGE_BYTES)?).filter(|_| is_valid)?;
+    let maps = fs::read(format!("/proc/{}/maps", call.thread)).ok()?;
+    let maps = String::from_utf8_lossy(&maps);
+    let shared = maps.lines().filter_map(Mapping::parse).filter(|it| it.permissions.ends_with('s'));
+    let ranges =
+        shared.filter_map(|Mapping { addresses, offset, device, inode_number, .. }| {
+            let (from, to) = (start.max(addresses.start), end.min(addresses.end));
+            let in_file = |address| offset + (address - addresses.start);
+            (from < to)
+                .then(|| (device, inode_number, SyncScope::Bytes(in_file(from)..in_file(to))))
+        });
+    Some(ranges.collect())
 }

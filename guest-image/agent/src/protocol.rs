@@ -21,10 +21,6 @@ pub const PATH: &str =
 /// The guest's address on QEMU's user network.
 pub const GUEST_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 15);
 
-/// FUSE is told of no `sync` or `syncfs`. In their place, the agent sets this extended attribute
-/// on the root of a posix volume.
-pub const SYNC_ATTRIBUTE: &str = "user.crashfarm.sync";
-
 /// The `filesystem` of a [`Mount`] that the controller serves by FUSE.
 pub const POSIX: &str = "posix";
 

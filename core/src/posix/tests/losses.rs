@@ -57,6 +57,30 @@ fn a_sync_saves_nothing_that_came_after_it_began_or_lies_outside_its_range() {
 }
 
 #[test]
+fn a_sync_of_a_range_saves_only_that_part_of_a_longer_write() {
+    let mut program = Program::with_files(&["a"], 0);
+    let file = program.inode("a");
+    program.write("a", 0..12_288).act(file, sync(SyncScope::Bytes(4096..4100), 0));
+    let recording = program.recording();
+    let worst = recording.risks(Position(2)).losing_all(|_| true);
+    assert_eq!(worst.lost_calls()[&Position(0)], crate::Loss::Blocks(vec![0..1, 2..3]));
+    program.act(file, sync(SyncScope::Bytes(0..4096), 0));
+    assert_eq!(at_risk(&program), [0]);
+    assert_eq!(at_risk(program.act(file, sync(SyncScope::Bytes(8192..12_288), 0))), [0; 0]);
+}
+
+#[test]
+fn only_fsync_saves_a_mode_and_modes_keep_their_order() {
+    let mut program = Program::with_files(&["a"], 5);
+    let (file, chmod) =
+        (program.inode("a"), |mode| Action::SetAttributes { mode, modified_nanos: 0 });
+    program.act(file, chmod(0o600)).act(file, chmod(0o400)).write("a", 0..5);
+    assert_eq!(at_risk(program.act(file, sync(SyncScope::Data, 0))), [0, 1]);
+    assert_eq!((check(&program, &[1]), check(&program, &[0])), (Ok(()), out_of_order(1)));
+    assert_eq!(at_risk(program.fsync("a")), [0; 0]);
+}
+
+#[test]
 fn a_sync_of_either_folder_saves_a_rename() {
     for (synced, left) in [("d", &[][..]), ("e", &[]), ("", &[0]), ("e/a", &[0])] {
         let mut program = Program::with_files(&["d/", "e/", "d/a"], 5);

@@ -77,7 +77,7 @@ impl ForcedSyncs {
 
     /// The file that a call's first argument stands for, if it is one to sync.
     fn wanted_file(&self, call: &HeldCall) -> Option<File> {
-        let link = format!("/proc/{}/fd/{}", call.thread, call.first_argument);
+        let link = format!("/proc/{}/fd/{}", call.thread, call.arguments[0]);
         let path = fs::read_link(&link).ok().filter(|path| path.is_file())?;
         let is_wanted = self.roots.iter().enumerate().any(|(volume, root)| {
             let within = path.strip_prefix(root).map(|within| within.to_string_lossy());

@@ -34,7 +34,7 @@ use session::Session;
 
 use crate::account::Account;
 use crate::caller::Snapshots;
-use crate::filter::{Action, Filter};
+use crate::filter::Filter;
 use crate::fuse::{HOST_MOUNT, Served};
 use crate::link::Link;
 use crate::listing::Listing;
@@ -151,8 +151,7 @@ impl Machine for Guest {
             command.uid(user.uid).gid(user.gid);
         }
         if self.volumes.are_recorded() {
-            let (filter, volumes) =
-                (posix::on_syncs(Filter::default(), Action::Hold), self.volumes.clone());
+            let (filter, volumes) = (posix::holding_syncs(Filter::default()), self.volumes.clone());
             return intercept::spawn(command, &filter, move |call| volumes.answer(call));
         }
         match &self.busy_machine {

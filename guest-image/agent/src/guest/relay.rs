@@ -20,11 +20,14 @@ const OPERATION_AT: usize = 4;
 const THREAD_AT: usize = 32;
 /// The flags of an `OPEN` follow the header.
 const OPEN_FLAGS_AT: usize = 40;
+/// The offset of an ioctl's argument.
+const ARGUMENT_AT: usize = 72;
 
 /// A snapshot costs as much as the call itself, so later changes go without one.
 const SNAPSHOTS_MAX: usize = 20_000;
 
 const OPEN: u32 = 14;
+const IOCTL: u32 = 39;
 /// The other FUSE operations that change or sync something.
 const CHANGING_OPERATIONS: [u32; 17] = [
     4,  // SETATTR
@@ -112,6 +115,7 @@ fn send_requests(device: &File, mut port: &File, mut snapshots: Option<Snapshots
 fn changing_thread(request: &[u8]) -> Option<u32> {
     let word = |at: usize| Some(u32::from_le_bytes(*request.get(at..)?.first_chunk()?));
     let changes = match word(OPERATION_AT)? {
+        IOCTL => return Some(fuse::SyncRequest::parse(request.get(ARGUMENT_AT..)?)?.thread),
         OPEN => word(OPEN_FLAGS_AT)? & libc::O_TRUNC as u32 != 0,
         operation => CHANGING_OPERATIONS.contains(&operation),
     };

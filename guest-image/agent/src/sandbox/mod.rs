@@ -103,8 +103,11 @@ impl Machine for Sandbox {
     fn start(&self, command: &mut Command, user: Option<&Account>) -> io::Result<Child> {
         confine::run_as(command, user);
         // A real `sync` would wait for the host's disks.
-        let syncs = if self.volumes.are_recorded() { Action::Hold } else { Action::Succeed };
-        let (filter, volumes) = (posix::on_syncs(confine::filter(), syncs), self.volumes.clone());
+        let filter = match self.volumes.are_recorded() {
+            true => posix::holding_syncs(confine::filter()),
+            false => posix::on_syncs(confine::filter(), Action::Succeed),
+        };
+        let volumes = self.volumes.clone();
         intercept::spawn(command, &filter, move |call| volumes.answer(call))
     }
 

@@ -184,7 +184,7 @@ impl Medium {
     fn log(&self) -> Option<(Calling, Option<Inode>)> {
         let tree = PosixVolumes::of(&self.0)?.tree(0).unwrap();
         Some((
-            Calling { recorder: self.0.clone(), volume: 0, caller: None },
+            Calling { recorder: self.0.clone(), volume: 0, caller: None, write_bytes: None },
             tree.lookup(Inode::ROOT, b"log"),
         ))
     }

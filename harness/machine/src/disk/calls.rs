@@ -26,6 +26,8 @@ pub struct Calling {
     pub recorder: Arc<Recorder>,
     pub volume: usize,
     pub caller: Option<Arc<Caller>>,
+    /// How many bytes its system call is to write in all, if that is known.
+    pub write_bytes: Option<u64>,
 }
 
 /// A sync that has begun. It saves only what was written before that.
@@ -73,10 +75,13 @@ impl Calling {
             Action::Write { ref bytes, payload: None, .. } => live.release(inode, bytes.clone()),
             _ => {}
         }
-        if call.action.changes_name() || call.action.changes_data() {
+        if call.action.changes_name()
+            || call.action.changes_data()
+            || call.action.changes_attributes()
+        {
             live.is_changed = live.is_changed.map(|_| true);
         }
-        if !log.last_call().is_some_and(|last| join_split_write(last, &call)) {
+        if !log.last_call().is_some_and(|last| join_split_write(last, &call, self.write_bytes)) {
             log.push(Event::Call(Box::new(call)));
         }
         Ok(())
@@ -205,7 +210,7 @@ impl Calling {
 
 /// If a write starts in the middle of a block that is not cached, the kernel sends that block by
 /// itself. This adds the rest to it, and returns whether `next` was such a rest.
-fn join_split_write(last: &mut Call, next: &Call) -> bool {
+fn join_split_write(last: &mut Call, next: &Call, write_bytes: Option<u64>) -> bool {
     let is_same_source =
         (last.volume, last.inode, &last.caller) == (next.volume, next.inode, &next.caller);
     let Action::Write { bytes: head, payload: Some(stored), mapped: false } = &mut last.action
@@ -215,6 +220,7 @@ fn join_split_write(last: &mut Call, next: &Call) -> bool {
     let Action::Write { bytes: rest, payload, mapped: false } = &next.action else { return false };
     let length = head.end - head.start;
     let is_rest = is_same_source
+        && write_bytes.is_none_or(|all| all >= length + (rest.end - rest.start))
         && length < BLOCK_BYTES
         && head.end.is_multiple_of(BLOCK_BYTES)
         && (rest.start, *payload) == (head.end, Some(*stored + length));

@@ -63,7 +63,11 @@ impl EventsBeforeCut {
                     Moment::Write(volume, sectors.byte_count(), *write_fate)
                 }
                 Event::Call(ref call) => match &call.action {
-                    Action::SetAttributes { .. } => return None,
+                    Action::SetAttributes { .. }
+                        if !case.state.lost_calls().contains_key(&Position(at)) =>
+                    {
+                        return None;
+                    }
                     Action::Sync { .. } => Moment::Flush(call.volume),
                     Action::Fail { .. } => Moment::Error(call.volume),
                     action => {

@@ -90,7 +90,8 @@ impl Oracle<'_> {
 
 impl Sync<'_> {
     fn covers_all_of(&self, inode: Inode) -> bool {
-        *self.scope == SyncScope::Volume || (*self.scope == SyncScope::Inode && self.inode == inode)
+        let is_of_file = matches!(self.scope, SyncScope::Inode | SyncScope::Data);
+        *self.scope == SyncScope::Volume || (is_of_file && self.inode == inode)
     }
 }
 

@@ -35,7 +35,7 @@ pub fn order_of_files(calls: &CallRecording, looks: &Looks) -> CommandFacts {
 /// The names that the calls make, remove, or change the file of.
 fn changed_names(calls: &CallRecording) -> HashSet<&Entry> {
     let names = calls.calls().flat_map(|(_, Call { inode, action, .. })| {
-        let is_of_file = action.changes_data() || matches!(action, Action::SetAttributes { .. });
+        let is_of_file = action.changes_data() || action.changes_attributes();
         action
             .entries()
             .chain(calls.ends()[0].node(*inode).names().iter().filter(move |_| is_of_file))

@@ -33,7 +33,8 @@ pub struct Connection {
 /// Answers requests until the volume is unmounted, or its machine is gone.
 pub fn serve(recorder: Arc<Recorder>, volume: usize, connection: Connection) -> io::Result<()> {
     let Connection { device, transfer_bytes_max, owner, snapshot } = connection;
-    let volume = Volume::new(Calling { recorder, volume, caller: None }, owner, snapshot);
+    let volume =
+        Volume::new(Calling { recorder, volume, caller: None, write_bytes: None }, owner, snapshot);
     let server = Server { volume, transfer_bytes_max, listings: Default::default() };
     fuser::Session::from_fd(server, device, fuser::SessionACL::All, fuser::Config::default())?.run()
 }

@@ -9,14 +9,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crashfarm_agent::protocol::SYNC_ATTRIBUTE;
+use crashfarm_agent::fuse::SyncRequest;
 use crashfarm_core::posix::{BLOCK_BYTES, Body, Tree};
-use crashfarm_core::{FileName, Inode};
+use crashfarm_core::{FileName, Inode, SyncScope};
 use fuser::{
     BsdFileFlags, Errno, FileAttr, FileHandle, Filesystem, FopenFlags, Generation, INodeNo,
-    InitFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate,
-    ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite,
-    Request, TimeOrNow, WriteFlags,
+    InitFlags, IoctlFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr,
+    ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyOpen,
+    ReplyStatfs, ReplyWrite, Request, TimeOrNow, WriteFlags,
 };
 use parking_lot::Mutex;
 
@@ -138,8 +138,16 @@ impl Filesystem for Server {
             TimeOrNow::SpecificTime(time) => unix_nanos(time),
             TimeOrNow::Now => unix_nanos(SystemTime::now()),
         });
-        let resized = size.map_or(Ok(()), |size| volume.resize(request.pid(), inode, size));
-        let changed = resized.and_then(|()| volume.set_attributes(inode, mode, modified_nanos));
+        let resized = size.map_or(Ok(false), |size| volume.resize(request.pid(), inode, size));
+        let changed = resized.and_then(|is_resized| {
+            // A truncation sets the time by itself.
+            volume.set_attributes(
+                request.pid(),
+                inode,
+                mode,
+                modified_nanos.filter(|_| !is_resized),
+            )
+        });
         answer_attributes(reply, changed.and_then(|()| volume.attributes(inode)));
     }
 
@@ -325,10 +333,21 @@ impl Filesystem for Server {
         );
     }
 
-    /// Where nobody watches, "not implemented" has the kernel skip all further syncs.
-    fn fsync(&self, request: &Request, number: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+    /// The syncs that the agent does not hold: those of io_uring, of AIO, and after a synced write.
+    /// Where nobody watches, "not implemented" has the kernel skip all further ones.
+    fn fsync(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        _: FileHandle,
+        data_only: bool,
+        reply: ReplyEmpty,
+    ) {
+        let (thread, inode) = (request.pid(), inode(number));
+        let whole = if data_only { SyncScope::Data } else { SyncScope::Inode };
+        let scope = self.volume.take_synced_write(thread, inode).map_or(whole, SyncScope::Bytes);
         match self.volume.is_watched() {
-            true => self.volume.sync_file(request.pid(), inode(number), reply),
+            true => self.volume.sync(thread, inode, scope, |result| answer(reply, result)),
             false => reply.error(Errno::ENOSYS),
         }
     }
@@ -344,21 +363,31 @@ impl Filesystem for Server {
         self.fsync(request, number, handle, data_only, reply);
     }
 
-    fn setxattr(
+    fn ioctl(
         &self,
         _: &Request,
         _: INodeNo,
-        name: &OsStr,
-        _: &[u8],
-        _: i32,
+        _: FileHandle,
+        _: IoctlFlags,
+        command: u32,
+        argument: &[u8],
         _: u32,
-        reply: ReplyEmpty,
+        reply: ReplyIoctl,
     ) {
-        if name == SYNC_ATTRIBUTE {
-            self.volume.sync_all(reply)
-        } else {
-            reply.error(Errno::EOPNOTSUPP)
-        }
+        let is_known = |it: &SyncRequest| {
+            let inodes = self.volume.anyone.look(|live| u64::from(live.tree.next_inode().0));
+            command == SyncRequest::IOCTL
+                && inodes.is_ok_and(|all| (1..=all).contains(&it.inode_number))
+        };
+        let Some(SyncRequest { thread, inode_number, scope }) =
+            SyncRequest::parse(argument).filter(is_known)
+        else {
+            return reply.error(Errno::ENOSYS);
+        };
+        self.volume.sync(thread, inode(INodeNo(inode_number)), scope, |result| match result {
+            Ok(()) => reply.ioctl(0, &[]),
+            Err(error) => reply.error(error),
+        });
     }
 
     fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {

@@ -14,7 +14,7 @@ use crashfarm_core::{Action, Entry, FileName, Inode, SyncScope};
 use fuser::{Errno, FileAttr, FileType, INodeNo, RenameFlags, ReplyEmpty};
 use parking_lot::Mutex;
 
-use crate::disk::calls::{Calling, Syncing};
+use crate::disk::calls::Calling;
 
 pub const NAME_BYTES_MAX: usize = 255;
 /// Following a stack costs as much as the call itself, so later calls go without a caller.
@@ -69,8 +69,10 @@ impl Volume {
         let (take, taken) = &mut *self.snapshot.lock();
         *taken = taken.saturating_add(1);
         let watch = self.anyone.recorder.call_watch.get().filter(|_| *taken <= SNAPSHOTS_MAX);
-        let caller = watch.and_then(|watch| take(thread).map(|it| watch.callers.lock().name(&it)));
-        Calling { caller, ..self.anyone.clone() }
+        let snapshot = watch.and_then(|_| take(thread));
+        let caller = watch.zip(snapshot.as_ref()).map(|(watch, it)| watch.callers.lock().name(it));
+        let write_bytes = snapshot.and_then(|it| it.stack?.write_bytes);
+        Calling { caller, write_bytes, ..self.anyone.clone() }
     }
 
     pub fn attributes(&self, inode: Inode) -> Result<FileAttr, Errno> {
@@ -162,20 +164,23 @@ impl Volume {
         self.by(thread).change(decide).map(drop)
     }
 
-    pub fn resize(&self, thread: u32, inode: Inode, size: u64) -> Result<(), Errno> {
+    /// Returns whether the file had another size.
+    pub fn resize(&self, thread: u32, inode: Inode, size: u64) -> Result<bool, Errno> {
         if self.attributes(inode)?.size == size {
-            return Ok(());
+            return Ok(false);
         }
-        self.by(thread).change(|_| Ok((inode, Action::Resize { size }))).map(drop)
+        self.by(thread).change(|_| Ok((inode, Action::Resize { size }))).map(|_| true)
     }
 
     pub fn set_attributes(
         &self,
+        thread: u32,
         inode: Inode,
         mode: Option<u32>,
         modified_nanos: Option<i64>,
     ) -> Result<(), Errno> {
-        if mode.is_none() && modified_nanos.is_none() {
+        let old_mode = self.anyone.look(|live| live.tree.node(inode).mode)?;
+        if mode.is_none_or(|mode| mode == old_mode) && modified_nanos.is_none() {
             return Ok(());
         }
         let decide = |tree: &Tree| {
@@ -184,7 +189,7 @@ impl Volume {
                 (mode.unwrap_or(node.mode), modified_nanos.unwrap_or(node.modified_nanos));
             Ok((inode, Action::SetAttributes { mode, modified_nanos }))
         };
-        self.anyone.change(decide).map(drop)
+        self.by(thread).change(decide).map(drop)
     }
 
     /// `flags` are those of `open`, with any that this one write adds.
@@ -196,17 +201,11 @@ impl Volume {
         data: &[u8],
         flags: i32,
     ) -> Result<usize, Errno> {
-        let calling = self.by(thread);
-        let written = calling.write(inode, start, data, false)?;
-        let bytes = start..start + written as u64;
-        match (flags & libc::O_DSYNC != 0, flags & libc::O_DIRECT != 0) {
-            // If it is asynchronous, no sync follows.
-            (true, true) => calling.begin_sync(inode, SyncScope::Bytes(bytes))?.finish()?,
-            (true, false) => {
-                self.synced_writes.lock().entry(thread).or_insert((inode, bytes.clone())).1.end =
-                    bytes.end
-            }
-            (false, _) => {}
+        let written = self.by(thread).write(inode, start, data, false)?;
+        if flags & libc::O_DSYNC != 0 {
+            let bytes = start..start + written as u64;
+            self.synced_writes.lock().entry(thread).or_insert((inode, bytes.clone())).1.end =
+                bytes.end;
         }
         Ok(written)
     }
@@ -237,21 +236,23 @@ impl Volume {
         Ok(())
     }
 
-    pub fn sync_file(&self, thread: u32, inode: Inode, reply: ReplyEmpty) {
-        let written = self.synced_writes.lock().remove(&thread).filter(|(file, _)| *file == inode);
-        let scope = written.map_or(SyncScope::Inode, |(_, bytes)| SyncScope::Bytes(bytes));
-        self.answer_sync(self.by(thread).begin_sync(inode, scope), reply);
-    }
-
-    pub fn sync_all(&self, reply: ReplyEmpty) {
-        self.answer_sync(self.anyone.clone().begin_sync(Inode::ROOT, SyncScope::Volume), reply);
+    /// The bytes that a thread has just written to this file with `O_DSYNC`, if it has.
+    pub fn take_synced_write(&self, thread: u32, inode: Inode) -> Option<Range<u64>> {
+        let written = self.synced_writes.lock().remove(&thread);
+        written.filter(|(file, _)| *file == inode).map(|(_, bytes)| bytes)
     }
 
     /// A sync that must wait does so on a thread of its own, so that other calls can overtake it.
-    fn answer_sync(&self, begun: Result<Syncing, Errno>, reply: ReplyEmpty) {
-        let syncing = match begun {
+    pub fn sync(
+        &self,
+        thread: u32,
+        inode: Inode,
+        scope: SyncScope,
+        reply: impl FnOnce(Result<(), Errno>) + Send + 'static,
+    ) {
+        let syncing = match self.by(thread).begin_sync(inode, scope) {
             Ok(syncing) => syncing,
-            Err(error) => return reply.error(error),
+            Err(error) => return reply(Err(error)),
         };
         let recorder = self.anyone.recorder.clone();
         let must_wait = !syncing.hold.is_zero()
@@ -265,7 +266,7 @@ impl Volume {
                 .and_then(|it| it.drain.get())
                 .into_iter()
                 .for_each(|drain| drain());
-            answer(reply, syncing.finish());
+            reply(syncing.finish());
         };
         if must_wait { drop(std::thread::spawn(finish)) } else { finish() }
     }
