@@ -4,6 +4,7 @@
 //! modules that each feature needs, in load order. It may come from another machine, so a name in
 //! the manifest is only ever a word, and no file in it may be a link.
 
+mod bzimage;
 mod modules;
 mod packages;
 mod source;
@@ -201,7 +202,7 @@ fn build(source: &Source, dir: &Path, inputs: &mut Inputs) -> Result<()> {
     let write = |path: PathBuf, bytes: &[u8]| {
         fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))
     };
-    write(dir.join(IMAGE), &crate::arch::bzimage::bootable(host::read(&source.image)?)?)?;
+    write(dir.join(IMAGE), &bzimage::bootable(host::read(&source.image)?)?)?;
     for (name, bytes) in modules.used() {
         write(module_file(dir, name), bytes)?;
     }

@@ -1,7 +1,5 @@
 //! All of building that is particular to x86-64.
 
-pub mod bzimage;
-
 /// What messages call the architecture.
 pub const NAME: &str = "x86-64";
 pub const ELF_MACHINE: u16 = goblin::elf::header::EM_X86_64;
