@@ -107,6 +107,11 @@ pub enum Reason {
     )]
     MovedOut(String, String),
     #[error(
+        "the command changes {0} in place through a mapping, so a kill can come between two stores, \
+         which crashfarm cannot see\nwrite a new file and rename it into place, or judge by `--verify`"
+    )]
+    EditedThroughMapping(String),
+    #[error(
         "after a full disk, {0} was neither as before nor as with enough space, but it differs from \
      run to run, so nothing tells whether it is whole\njudge by `--verify`"
     )]

@@ -207,7 +207,7 @@ fn a_torn_page_shrinks_on_demand_to_one_write() {
 #[test]
 fn a_finding_meets_a_new_minidb() {
     let here = TestFolder::new();
-    let ran = here.run(&["minidb-bug-skip-wal-fsync", "--fail-fast"]).exits(0);
+    let ran = here.run(&["minidb-bug-skip-wal-fsync", "--fail-fast", "--shrink", "0s"]).exits(0);
     let finding = ran.out.join(ran.entries()[0]["findings"][0]["path"].as_str().unwrap());
 
     write_program(&here, "minidb", "#!/bin/sh\necho this is the new minidb; exit 7\n");

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use crate::check::Watched;
+use crate::folder::TestFolder;
 use crate::posix::assert_finds;
 use crate::sandbox::in_mount_namespace;
 
@@ -48,8 +49,65 @@ fn mappings() {
 }
 
 #[test]
+fn an_edit_through_a_mapping_is_not_taken_for_atomic() {
+    let ran = with_ways("").check_by(Command::new("env"), &[], &["../ways", "msync", "right"]);
+    ran.exits(3).says("changes db in place through a mapping");
+}
+
+#[test]
 fn direct_and_synced_writes() {
     assert_tells_apart("", &["direct", "direct_dsync", "dsync", "pwritev2"]);
+}
+
+#[test]
+fn a_sync_saves_only_its_range_and_none_that_is_refused() {
+    let ways = ["long_write_and_dsync", "write_and_direct_dsync", "write_and_msync", "path_only"];
+    assert_tells_apart("", &ways);
+}
+
+#[test]
+fn a_write_can_overtake_a_sync_of_its_file() {
+    let scenario = "
+guest: {programs: [./group_commit]}
+volumes: {data: {fs: posix, ordered_appends: true}}
+target: {command: {setup: touch /data/log, dump: grep -a ' v$' /data/log || true}}
+workload: {script: {run: group_commit $BUG}}
+crash: {states: 60, write_after: false}";
+    let here = TestFolder::new();
+    here.write("group_commit.c", include_str!("programs/group_commit.c"));
+    here.write("log.yaml", scenario).shell("gcc -pthread -o group_commit group_commit.c");
+    here.run(&["log.yaml"]).exits(0);
+    here.run(&["log.yaml", "--set=env.BUG=yes", "--shrink=0s"]).exits(1).says("lost-ack");
+}
+
+#[test]
+fn a_mode_can_be_lost_and_a_crash_can_come_after_it() {
+    let watched = Watched::new("echo k > key; chmod 600 key; echo 1 > n");
+    let flags = ["--durable", "--dump=stat -c %a key"];
+    for sync in ["true", "sync --data key"] {
+        let ran = watched.check(&flags, &format!("chmod 400 key; {sync}"));
+        assert_finds(&ran.says("chmod  "), "power-cut", "not-synced", "key");
+    }
+    watched.check(&flags, "chmod 400 key; sync key").exits(0);
+    let window = "chmod 644 key; chmod 600 key; sync key; echo 2 > t; sync t; mv t n";
+    let ran = watched.check(&["--verify=cat n; [ $(stat -c %a key) = 600 ]"], window);
+    assert_finds(&ran.says("key to 644"), "kill", "not-atomic", "key");
+}
+
+#[test]
+fn two_writes_stay_two_though_they_meet_at_the_end_of_a_block() {
+    let append =
+        "python3 -Sc 'import os; [os.write(1, it) for it in (b\"key=\", b\"value\")]' >> log";
+    let ran = Watched::new("head -c 4092 /dev/zero > log").check(&[], append);
+    assert_finds(&ran, "kill", "not-atomic", "log");
+}
+
+#[test]
+fn a_mapping_of_a_later_file_does_not_turn_a_kill_into_a_power_cut() {
+    let watched = Watched::new("sqlite3 db 'pragma journal_mode=wal; create table t(k)' > conf");
+    let ran =
+        watched.check(&["--ignore=db*"], "echo new > conf; sqlite3 db 'insert into t values(1)'");
+    assert_finds(&ran, "kill", "not-atomic", "conf");
 }
 
 #[test]

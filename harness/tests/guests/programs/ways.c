@@ -79,6 +79,35 @@ static void by_dsync(void) {
     MUST(pread(db, block, BLOCK, BLOCK) == BLOCK && pwrite(synced, block, BLOCK, BLOCK) == BLOCK);
 }
 
+// Each of these three has an unsynced write beside a sync of a range. The wrong range is the second block.
+static void by_long_write_and_dsync(void) {
+    static char both[2 * BLOCK];
+    MUST(pread(db, both, sizeof both, 0) == sizeof both);
+    memcpy(both, block, BLOCK);
+    MUST(pwrite(db, both, sizeof both, 0) == sizeof both);
+    int at = is_right ? 0 : BLOCK;
+    MUST(pwritev2(db, &(struct iovec){both + at, 1}, 1, at, RWF_DSYNC) == 1);
+}
+
+static void by_write_and_direct_dsync(void) {
+    int at = is_right ? 0 : BLOCK;
+    put(db);
+    MUST(pread(db, block, BLOCK, at) == BLOCK);
+    MUST(pwrite(opened("db", O_WRONLY | O_DIRECT | O_DSYNC), block, BLOCK, at) == BLOCK);
+}
+
+static void by_write_and_msync(void) {
+    char *map = mmap(0, 2 * BLOCK, PROT_READ | PROT_WRITE, MAP_SHARED, db, 0);
+    put(db);
+    MUST(!msync(map + (is_right ? 0 : BLOCK), 1, MS_SYNC));
+}
+
+// The kernel refuses to sync a descriptor with O_PATH.
+static void by_path_only(void) {
+    put(db);
+    MUST(!fsync(opened("db", is_right ? O_RDONLY : O_PATH)) == is_right);
+}
+
 static void by_pwritev2(void) {
     MUST(pwritev2(db, &(struct iovec){block, BLOCK}, 1, 0, is_right ? RWF_DSYNC : 0) == BLOCK);
 }
@@ -177,6 +206,7 @@ int main(int argc, char **argv) {
     MUST(pread(source, block, BLOCK, 0) == BLOCK);
     WAY(thread); WAY(child); WAY(msync); WAY(mapping_and_fsync); WAY(direct); WAY(direct_dsync);
     WAY(dsync); WAY(pwritev2); WAY(io_uring); WAY(aio); WAY(tmpfile); WAY(hard_link); WAY(fallocate);
-    WAY(exchange); WAY(copy_file_range); WAY(sendfile); WAY(sync); WAY(syncfs);
+    WAY(exchange); WAY(copy_file_range); WAY(sendfile); WAY(sync); WAY(syncfs); WAY(path_only);
+    WAY(long_write_and_dsync); WAY(write_and_direct_dsync); WAY(write_and_msync);
     return 2;
 }

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use crashfarm_core::{
-    Activity, Background, CommandFacts, CrashCase, History, Reason, RunEvent, text,
+    Activity, Background, CommandFacts, CrashCase, FileRule, History, Reason, RunEvent, text,
 };
 use crashfarm_scenario::workload::WorkloadChoice;
 use recording::CommandRun;
@@ -70,11 +70,18 @@ impl CommandStates {
         choose_machine(run, queue.remaining(), &plain);
 
         // A file that is written again as it was is at stake too, as is the data of a compaction.
-        let History { start, ops, .. } = &*plain.history;
+        let History { start, ops, file_rule, .. } = &*plain.history;
         let is_at_stake = scenario.target.sole_judge(scenario.promise).is_some()
             || !ops[0].writes.is_empty()
             || observed.changed.iter().any(|path| start.contains_key(path));
         let is_idle = !queue.has_change || !is_at_stake;
+        let must_be_whole = |path: &&String| {
+            file_rule.is_some_and(|it| it != FileRule::Anything)
+                && ops[0].writes.get(*path).is_some_and(Option::is_some)
+        };
+        if let Some(path) = observed.mapped.iter().find(must_be_whole) {
+            run.log.tell(RunEvent::Doubted(Reason::EditedThroughMapping(text::one_line(path))));
+        }
         let growing_calls = fills_disk.then_some(observed.growing_calls);
         Ok(CommandStates { queue, plain, growing_calls, taken: 0, is_idle, is_exhaustive: true })
     }
@@ -138,6 +145,8 @@ struct Observed {
     order: CommandFacts,
     /// The paths of the old files that it changed.
     changed: BTreeSet<String>,
+    /// Those of them that it changed through a mapping.
+    mapped: BTreeSet<String>,
     /// How many of its calls needed more space.
     growing_calls: u64,
 }
@@ -164,6 +173,7 @@ fn observe(run: &Run<'_>) -> Result<(Observed, Recorded)> {
     let observed = Observed {
         order: observed::order_of_files(calls, &command.looks),
         changed: observed::changed_old_files(calls),
+        mapped: observed::mapped_old_files(calls),
         growing_calls: command.growing_calls,
     };
     command.with_history(run, &observed.order, None).map(|recorded| (observed, recorded))

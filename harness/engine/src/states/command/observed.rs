@@ -51,6 +51,16 @@ pub fn changed_old_files(calls: &CallRecording) -> BTreeSet<String> {
     changed_names(calls).into_iter().filter(is_old).map(|it| start.path_of_entry(it)).collect()
 }
 
+/// The paths of the old files that are changed through a mapping.
+pub fn mapped_old_files(calls: &CallRecording) -> BTreeSet<String> {
+    let start = &calls.bases()[0];
+    let stores =
+        calls.calls().filter(|(_, it)| matches!(it.action, Action::Write { mapped: true, .. }));
+    let old =
+        BTreeSet::from_iter(stores.map(|(_, it)| it.inode).filter(|&it| it < start.next_inode()));
+    old.into_iter().map(|inode| start.path(inode)).collect()
+}
+
 /// Whether programs that have looked at this could have seen any of the calls' work.
 pub fn could_see_changes(calls: &CallRecording, looks: &Looks) -> bool {
     let is_seen =
