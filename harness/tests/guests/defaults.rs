@@ -120,10 +120,10 @@ fn a_trap_that_recovery_leaves_is_caught_by_more_writes_and_replays() {
     let here = with_store();
     let ran = run(
         &here,
-        &STORE.replace("size: 32MiB", "fs: posix"),
+        STORE,
         &[
-            ("lock", "env: {BUG: stale-lock}"),
-            ("tail", "env: {BUG: torn-tail}\nworkload: {requests: {value_size: null}}"),
+            ("lock", "env: {BUG: stale-lock}\ncrash: {background: quiet}"),
+            ("tail", "env: {BUG: torn-tail}\ncrash: {background: quiet}"),
             ("sequence", "env: {BUG: old-wins}\ncrash: {states: 4}"),
             ("unwritten", "env: {BUG: stale-lock}\ncrash: {states: 4, write_after: false}"),
         ],
@@ -152,7 +152,7 @@ target:
     ready: test -s /tmp/pid
     dump: |
       cat /data/log; touch /tmp/dumped
-      while test -e /tmp/doomed -a -e /proc/$(cat /tmp/pid)/exe; do sleep 0.1; done
+      while test -e /tmp/doomed && kill -0 $(cat /tmp/pid); do sleep 0.1; done
 workload:
   script:
     run: touch /data/busy; echo @try n 1; echo n 1 > /data/log; sync; echo @ack; rm /data/busy
@@ -238,6 +238,7 @@ faults: [{disk_full: {free: 128KiB, then: free}}]";
 fn enospc_from_a_call_that_needs_no_disk_is_not_a_full_disk() {
     let limited = r#"
 guest: {programs: [ipcmk]}
+volumes: {data: {fs: ext4}}
 workload:
   script:
     run: |
