@@ -83,6 +83,7 @@ fn crash_in_recovery_catches_a_recovery_that_rewrites_its_log_in_place() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn neighbour_fsync_catches_a_rename_that_reaches_the_disk_before_its_data() {
     let scenario = r#"
 target: {command: {check: 'test ! -e /data/new || test -s /data/new'}}

@@ -73,6 +73,7 @@ matrix: {volumes.data.fs: [ext4, xfs, btrfs]}";
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn sed_in_place_is_caught_on_xfs() {
     let sed = r#"
 volumes: {data: {fs: xfs}}
@@ -116,6 +117,7 @@ fn the_bugs_of_a_store_are_caught_and_the_correct_one_passes() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_trap_that_recovery_leaves_is_caught_by_more_writes_and_replays() {
     let here = with_store();
     let ran = run(

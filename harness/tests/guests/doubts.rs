@@ -85,6 +85,7 @@ fn a_run_that_proves_nothing_is_inconclusive() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_target_that_fails_only_after_a_crash_is_a_finding() {
     // Between the two syncs, the marker is durable and the work unfinished.
     let marked = script(&format!("touch /data/busy; sync; {ONE_WRITE}; rm /data/busy"))

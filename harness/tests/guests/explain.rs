@@ -82,6 +82,7 @@ fn two_missing_syncs_on_xfs_are_told_apart() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn sqlite_does_not_sync_the_unlink_of_its_journal() {
     let small = "workload.requests={ops: 12, value_size: 16}";
     let (ran, causes) =
@@ -91,6 +92,7 @@ fn sqlite_does_not_sync_the_unlink_of_its_journal() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_torn_write_is_placed_in_its_file_and_proven_by_trial() {
     let here = TestFolder::new();
     here.write("overwrite.yaml", OVERWRITE);

@@ -106,6 +106,7 @@ crash: {states: 20}
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_full_disk_is_noticed_however_the_program_writes_and_only_then() {
     let scenario = "
 guest: {programs: [./indirect]}

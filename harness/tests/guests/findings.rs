@@ -53,6 +53,7 @@ fn contents(dir: &Path) -> Vec<(PathBuf, blake3::Hash)> {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_finding_is_shrunk_moved_replayed_fixed_and_entered() {
     let home = TestFolder::new();
     write_program(home.write("markers.yaml", MARKERS), "dump.sh", READS_MARKERS);

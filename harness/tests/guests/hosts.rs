@@ -73,6 +73,7 @@ fn a_failed_boot_shows_the_error_of_the_agent() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn doctor_says_why_kvm_is_unused_and_results_name_their_machine() {
     let mut here = TestFolder::new();
     here.wrap(QEMU, r#"[[ "$*" != *"-accel kvm"* ]] && exec "$REAL" "$@""#);
@@ -129,6 +130,7 @@ impl Drop for Load {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_guest_that_is_starved_of_processor_time_does_not_time_out() {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();

@@ -45,6 +45,7 @@ fn what_only_the_sandbox_shows_is_no_finding() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_cross_check_shows_what_only_a_guest_meets() {
     let also = "case $(wc -l < /data/log) in 1 | 3) test ! -b /dev/vda;; esac";
     let here = TestFolder::new();

@@ -134,6 +134,7 @@ fn a_disk_holds_only_the_files_that_were_read() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_private_file_that_was_read_is_only_named() {
     let user = User::new("echo MADE_UP_1 > app/settings; chmod 600 app/settings");
     user.types("crashfarm run store.yaml --jobs 1 --out ../../out").exits(1);

@@ -44,6 +44,7 @@ fn four_methods_are_durable_and_three_are_not() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn nothing_is_durable_on_a_lying_disk_however_often_it_is_flushed() {
     let ran = probe(&["--pattern", "1x8k", "--cache", "ignores-flush"]);
     for method in DURABLE.into_iter().chain(NOT_DURABLE) {
@@ -53,6 +54,7 @@ fn nothing_is_durable_on_a_lying_disk_however_often_it_is_flushed() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn only_ftruncate_leaves_a_file_without_its_space() {
     let ran = probe(&["--method", "fdatasync", "--pattern", "write,fallocate,ftruncate"]);
     for (growth, later) in

@@ -45,6 +45,7 @@ fn graft(name: &str, donor: &Path, dir: &Path) {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn old_findings_replay() {
     let here = TestFolder::new();
     let fresh = run_anew(&here, &["night/caught"], &[]);

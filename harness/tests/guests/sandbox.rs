@@ -310,6 +310,7 @@ fn a_guest_sees_the_host_root_as_its_user() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_finding_replays_in_a_guest_once_the_hosts_files_are_gone() {
     let folder = Folder::new();
     let here = folder.path().display();

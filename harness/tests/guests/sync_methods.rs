@@ -64,6 +64,7 @@ fn a_write_through_disk_needs_no_flush() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn killing_the_process_misses_them_all() {
     assert_eq!(caught(&WRONG, &["crash.by=process", "crash.states=2"]), [""; 0]);
 }

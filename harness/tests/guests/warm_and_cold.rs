@@ -70,6 +70,7 @@ fn agree(name: &str, sets: &[&str]) {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn on_minidb() {
     agree("minidb-bug-skip-wal-fsync", &["workload.bank.ops=60"]);
 }

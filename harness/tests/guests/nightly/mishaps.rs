@@ -63,6 +63,7 @@ fn under_nohup_a_hangup_changes_nothing() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_plan_of_a_million_states_does_not_hold_up_the_first_or_a_signal() {
     let here = prepared_for_guests();
     let line = "run minidb-safe --jobs 1 --set crash.states=1000000 --set crash.background=quiet \
@@ -88,6 +89,7 @@ fn a_finding_that_does_not_fit_leaves_the_disk_to_the_rest_of_the_night() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_dead_guest_is_replaced_and_many_make_no_pass() {
     let here = prepared_for_guests();
     let work = "run good.yaml --jobs 1 --seed 1 --seeds 2";

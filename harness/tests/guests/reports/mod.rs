@@ -58,6 +58,7 @@ const JUNIT_COUNTS: &str =
     ['testcase', 'failure', 'error'].map(name => xml.querySelectorAll(name).length)]";
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_real_finding_is_shown_and_its_text_stays_text() {
     let here = TestFolder::new();
     let markup = json!(MARKUP);

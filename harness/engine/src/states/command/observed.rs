@@ -93,7 +93,7 @@ pub fn moved_out(calls: &CallRecording, looks: &Looks, changed: &[String]) -> Op
     let (start, end, outside) = (&calls.bases()[0], &calls.ends()[0], changed.last()?);
     let is_kept = |inode| !end.node(inode).names().is_empty();
     let writes = calls.calls().filter(|(_, it)| it.action.changes_data() && is_kept(it.inode));
-    let last_write = writes.map(|(at, _)| at).last();
+    let last_write = writes.map(|(at, _)| at).next_back();
     let is_old_file =
         |inode| inode < start.next_inode() && matches!(start.node(inode).body, Body::File(_));
     let moved = looks.first_reads.iter().filter(|&(&inode, &read)| {
