@@ -106,16 +106,6 @@ impl CrashCase {
         }
     }
 
-    /// Whether the read at `at` promised a write that would have been whole and durable by its own ack.
-    pub(crate) fn is_early_read(&self, at: Position) -> bool {
-        let op = self.history.ops.iter().find(|op| op.read_at == Some(at));
-        let Some((end, calls)) = op.and_then(|op| op.end).zip(self.recording.as_posix()) else {
-            return false;
-        };
-        !self.state.lost_calls().is_empty()
-            && calls.risks(end.at).losing(self.state.lost_calls()).lost_calls().is_empty()
-    }
-
     /// A state of a quiet recording of the workload, with no further checks.
     pub fn new(recording: Recording, history: Arc<History>, state: CrashState) -> CrashCase {
         let (conditions, checks, has_run_again) = Default::default();

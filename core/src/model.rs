@@ -3,6 +3,7 @@
 //! In the block model an event is a disk request, and a state gives the bytes of each disk. In the
 //! posix model an event is a file call, and a state gives a tree of files.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -13,8 +14,10 @@ use rand_chacha::ChaCha8Rng;
 use crate::block::plan::{self, DiskPlan};
 use crate::block::{DiskRecording, Fate, Image, Shrinker};
 use crate::payloads::Payloads;
-use crate::posix::{CallPlan, CallRecording, Tree, build, shrink};
-use crate::state::{CrashState, FateCounts, LostCalls, Oracle, PlanRequest, ShrinkLimits};
+use crate::posix::{CallPlan, CallRecording, Story, ToldCall, Tree, build, shrink};
+use crate::state::{
+    CrashState, FateCounts, Loss, LostCalls, Oracle, PlanRequest, ShrinkLimits, WriteFate,
+};
 use crate::timeline::{Position, Timeline};
 use crate::words::UnflushedPolicy;
 use crate::{Action, Event};
@@ -173,11 +176,56 @@ impl Recording {
         }
     }
 
-    pub fn count_fates(&self, state: &CrashState) -> FateCounts {
+    /// What became of each write or call that was at risk.
+    pub fn fates(&self, state: &CrashState) -> BTreeMap<Position, WriteFate> {
         match self {
-            Recording::Block(disks) => state.count_fates(disks, |_| true),
-            Recording::Posix(calls) => calls.count_fates(state),
+            Recording::Block(disks) => {
+                let of_write = |(volume, write, fate): (usize, usize, Fate)| {
+                    let fate = match fate {
+                        Fate::Kept => WriteFate::Kept,
+                        Fate::Dropped => WriteFate::Dropped,
+                        Fate::Torn(_) => WriteFate::Torn,
+                    };
+                    (disks.volume_logs()[volume].writes()[write].at, fate)
+                };
+                state.fates(disks).map(of_write).collect()
+            }
+            Recording::Posix(calls) => {
+                let of_call = |at| match state.lost_calls().get(&at) {
+                    None => (at, WriteFate::Kept),
+                    Some(Loss::Whole) => (at, WriteFate::Dropped),
+                    Some(Loss::Blocks(_)) => (at, WriteFate::Torn),
+                };
+                calls.at_risk(state.cut).into_iter().map(of_call).collect()
+            }
         }
+    }
+
+    pub fn count_fates(&self, state: &CrashState) -> FateCounts {
+        let fates = self.fates(state);
+        let [kept, dropped, torn] = [WriteFate::Kept, WriteFate::Dropped, WriteFate::Torn]
+            .map(|fate| fates.values().filter(|it| **it == fate).count() as u64);
+        FateCounts { kept, dropped, torn }
+    }
+
+    /// What a reader is told that a state has lost whole.
+    pub fn dropped_noun(&self) -> &'static str {
+        match self {
+            Recording::Block(_) => "dropped write",
+            Recording::Posix(_) => "lost call",
+        }
+    }
+
+    /// Those of these events that can be put into words, which is no request to a disk. `roots` are
+    /// what the paths of each volume begin with.
+    pub fn tell(
+        &self,
+        state: &CrashState,
+        roots: &[String],
+        events: &BTreeSet<Position>,
+    ) -> BTreeMap<Position, ToldCall> {
+        let story = |recording| Story { recording, state, roots, ack: "" };
+        self.as_posix().map(|calls| story(calls).tell(events)).unwrap_or_default()
     }
 
     /// Plans as many states as are asked for, or all that can be found if there are fewer.

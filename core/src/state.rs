@@ -44,6 +44,16 @@ pub enum Loss {
     Blocks(Vec<Range<u64>>),
 }
 
+/// What became of a write or a call in a crash state.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WriteFate {
+    Durable,
+    Kept,
+    Dropped,
+    Torn,
+}
+
 /// How many of the writes or calls that were at risk met each fate.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct FateCounts {

@@ -9,7 +9,7 @@ use super::content::BLOCK_BYTES;
 use super::durability::{Change, FileId};
 use super::recording::CallRecording;
 use crate::call::{Action, Call};
-use crate::state::{CrashState, FateCounts, Loss, LostCalls};
+use crate::state::{CrashState, Loss, LostCalls};
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
 
@@ -80,14 +80,6 @@ impl CallRecording {
     /// The mildest treatment that gives this state. `None` if no call was at risk.
     pub fn treatment(&self, state: &CrashState) -> Option<UnflushedPolicy> {
         self.risks(state.cut).treatment(state)
-    }
-
-    pub fn count_fates(&self, state: &CrashState) -> FateCounts {
-        let lost = state.lost_calls().len() as u64;
-        let dropped =
-            state.lost_calls().values().filter(|loss| **loss == Loss::Whole).count() as u64;
-        let kept = (self.risks(state.cut).all.len() as u64).saturating_sub(lost);
-        FateCounts { kept, dropped, torn: lost - dropped }
     }
 
     /// The losses of a state from which all its others follow.

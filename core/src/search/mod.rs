@@ -129,9 +129,14 @@ impl CauseSearch<'_> {
     }
 }
 
-/// Whether a shrunk state fails only because a read came before a sync.
+/// Whether a shrunk state fails only because a read promised a write that would have been whole and
+/// durable by its own ack.
 fn has_early_read(case: &CrashCase) -> bool {
-    groups::trigger(calls_of(case), &case.state).is_some_and(|at| case.is_early_read(at))
+    let (calls, lost) = (calls_of(case), case.state.lost_calls());
+    let read = groups::trigger(calls, &case.state);
+    let op = case.history.ops.iter().find(|op| read.is_some() && op.read_at == read);
+    let is_safe_at = |at| calls.risks(at).losing(lost).lost_calls().is_empty();
+    !lost.is_empty() && op.and_then(|op| op.end).is_some_and(|end| is_safe_at(end.at))
 }
 
 fn calls_of(case: &CrashCase) -> &Arc<CallRecording> {

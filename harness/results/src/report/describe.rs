@@ -30,14 +30,13 @@ fn describe_size(stored: &StoredFinding, failing_state: &FailingState) -> String
         return format!("all is synced, and {rot}");
     }
     let FateCounts { dropped, torn, .. } = case.recording.count_fates(&case.state);
-    let dropped_noun =
-        if case.recording.as_posix().is_some() { "lost call" } else { "dropped write" };
+
     format!(
         "a cut at event {} of {}, after {}, with {} and {}",
         case.state.cut.0,
         case.recording.entries().len(),
         count(case.history.acks_before(case.history_cut()), "ack"),
-        count(dropped, dropped_noun),
+        count(dropped, case.recording.dropped_noun()),
         count(torn, "torn write")
     )
 }

@@ -2,12 +2,8 @@
 //!
 //! It is kept with the finding and not with the run, since shrinking changes the state.
 
-use std::collections::BTreeMap;
-
-use crashfarm_core::posix::{Story, ToldCall};
-use crashfarm_core::{
-    Action, CrashCase, Event, Fate, FateCounts, Loss, Position, Recording, Violation,
-};
+use crashfarm_core::posix::ToldCall;
+use crashfarm_core::{Action, CrashCase, Event, FateCounts, Position, Violation, WriteFate};
 use crashfarm_scenario::Scenario;
 use serde::{Deserialize, Serialize};
 
@@ -41,100 +37,54 @@ pub enum Moment {
     Ack(bool),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum WriteFate {
-    Durable,
-    Kept,
-    Dropped,
-    Torn,
-}
-
 impl EventsBeforeCut {
     pub fn new(scenario: &Scenario, case: &CrashCase, violation: &Violation) -> EventsBeforeCut {
         let ops: Vec<usize> = violation.differences.iter().flat_map(|row| row.op).collect();
         let recording = &case.recording;
-        let unflushed = fates(case);
+        let unflushed = recording.fates(&case.state);
         let before = recording.entries()[..case.state.cut.0].iter().enumerate().rev();
         let moments = before.filter_map(|(at, entry)| {
+            let fate = *unflushed.get(&Position(at)).unwrap_or(&WriteFate::Durable);
             let moment = match entry.event {
                 Event::Write { volume, sectors, .. } => {
-                    let write_fate = unflushed.get(&Position(at)).unwrap_or(&WriteFate::Durable);
-                    Moment::Write(volume, sectors.byte_count(), *write_fate)
+                    Moment::Write(volume, sectors.byte_count(), fate)
                 }
                 Event::Call(ref call) => match &call.action {
-                    Action::SetAttributes { .. }
-                        if !case.state.lost_calls().contains_key(&Position(at)) =>
-                    {
-                        return None;
-                    }
+                    Action::SetAttributes { .. } if fate != WriteFate::Dropped => return None,
                     Action::Sync { .. } => Moment::Flush(call.volume),
                     Action::Fail { .. } => Moment::Error(call.volume),
-                    action => {
-                        let size = if let Action::Write { bytes, .. } = action {
-                            bytes.end - bytes.start
-                        } else {
-                            0
-                        };
-                        Moment::Write(
-                            call.volume,
-                            size,
-                            *unflushed.get(&Position(at)).unwrap_or(&WriteFate::Durable),
-                        )
+                    Action::Write { bytes, .. } => {
+                        Moment::Write(call.volume, bytes.end - bytes.start, fate)
                     }
+                    _ => Moment::Write(call.volume, 0, fate),
                 },
                 Event::Flush { volume, .. } => Moment::Flush(volume),
-                Event::Failed { volume, .. } if !scenario.is_posix() => Moment::Error(volume),
+                Event::Failed { volume, .. } => Moment::Error(volume),
                 Event::Ack { op } => Moment::Ack(ops.contains(&op)),
                 _ => return None,
             };
             Some((Position(at), entry.micros, moment))
         });
-        let latest: Vec<_> = moments.take(EVENTS_MAX).collect();
+        let mut latest: Vec<_> = moments.take(EVENTS_MAX).collect();
+        // A fault that fails a call is on the timeline too, just before it.
+        latest
+            .dedup_by(|earlier, later| matches!(later.2, Moment::Error(_)) && earlier.2 == later.2);
         let earlier_by =
             |&(_, micros, moment): &(_, u64, Moment)| (latest[0].1.saturating_sub(micros), moment);
-        let roots = scenario.shown_roots();
-        let calls = recording.as_posix().map(|recording| {
-            let story = Story { recording, state: &case.state, roots: &roots, ack: "" };
-            let told = story.tell(&latest.iter().map(|(at, ..)| *at).collect());
-            let words =
-                |at| told.get(at).map(|call: &ToldCall| format!("{} {}", call.verb, call.object));
-            latest.iter().rev().map(|(at, ..)| words(at).unwrap_or_default()).collect()
-        });
+        let drawn = latest.iter().map(|(at, ..)| *at).collect();
+        let told = recording.tell(&case.state, &scenario.shown_roots(), &drawn);
+        let words = |at| told.get(at).map(|it: &ToldCall| format!("{} {}", it.verb, it.object));
+        let calls =
+            drawn.iter().filter(|_| !told.is_empty()).map(|at| words(at).unwrap_or_default());
         let FateCounts { kept, dropped, torn } = recording.count_fates(&case.state);
         EventsBeforeCut {
             phase: PhaseV1::of(&case.phase),
             volumes: scenario.volumes.keys().cloned().collect(),
             events: latest.iter().rev().map(earlier_by).collect(),
-            calls: calls.unwrap_or_default(),
+            calls: calls.collect(),
             kept,
             dropped,
             torn,
-        }
-    }
-}
-
-/// What became of each write or call that was at risk.
-fn fates(CrashCase { recording, state, .. }: &CrashCase) -> BTreeMap<Position, WriteFate> {
-    match recording {
-        Recording::Block(disks) => {
-            let of_write = |(volume, write, fate): (usize, usize, Fate)| {
-                let fate = match fate {
-                    Fate::Kept => WriteFate::Kept,
-                    Fate::Dropped => WriteFate::Dropped,
-                    Fate::Torn(_) => WriteFate::Torn,
-                };
-                (disks.volume_logs()[volume].writes()[write].at, fate)
-            };
-            state.fates(disks).map(of_write).collect()
-        }
-        Recording::Posix(calls) => {
-            let of_call = |at| match state.lost_calls().get(&at) {
-                None => (at, WriteFate::Kept),
-                Some(Loss::Whole) => (at, WriteFate::Dropped),
-                Some(Loss::Blocks(_)) => (at, WriteFate::Torn),
-            };
-            calls.at_risk(state.cut).into_iter().map(of_call).collect()
         }
     }
 }

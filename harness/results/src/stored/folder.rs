@@ -4,32 +4,22 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use crashfarm_config::atomic_file::{make_private_folder, write_atomically};
-use crashfarm_core::{CrashCase, Finding, History, Payloads, Volumes};
+use crashfarm_core::Finding;
 use crashfarm_image::{Cache, Kernel};
-use crashfarm_machine::disk::tree_file;
 use crashfarm_scenario::RunOutcome;
-use serde::Serializer;
 
-use super::format::{HistoryV1, Stored as _, TimedEventV1};
-use super::manifest::{FailingState, MANIFEST, Manifest, RecordingParts};
+use super::manifest::{FailingState, MANIFEST, Manifest};
 use super::part::Part;
+use super::recording::{self, Contents};
 use super::source::FindingSource;
-use super::{SHARED, guest, notes, part, sparse};
+use super::{SHARED, guest, notes, part};
 
 pub const FINDINGS: &str = "findings";
-const COPY_BYTES: u64 = 1 << 20;
-
-/// What a finding keeps of the start of its recording.
-pub struct Contents {
-    pub volumes: Volumes,
-    pub history: Arc<History>,
-}
 
 /// Stores a finding of a run at `relative_path` in the results, which is `findings/NAME`.
 pub fn create(
@@ -56,51 +46,12 @@ pub fn create(
         shrunk: finding.shrunk.clone().map(|(state, violation)| FailingState { state, violation }),
         is_minimal: finding.is_minimal,
         diagnosis: finding.diagnosis.clone(),
-        recording: put_recording(case, contents, &shared)?,
+        recording: recording::put(case, contents, &shared)?,
         guest: guest::pack(cache, kernel, &outcome.root, &shared)?,
     };
     notes::write_scenario(&dir, &outcome.scenario)?;
     notes::write_evidence(&dir, finding.least_violation(), &finding.logs)?;
     manifest.write(&dir).map(|()| manifest)
-}
-
-fn put_recording(case: &CrashCase, contents: Contents, shared: &Path) -> Result<RecordingParts> {
-    let put_disk = |image| {
-        let image = sparse::disguised(image, shared)?;
-        Part::put(shared, |out| sparse::write(&image, out))
-    };
-    let bases: Result<_> = match contents.volumes {
-        Volumes::Disks(images) => images.into_iter().map(put_disk).collect(),
-        Volumes::Trees(trees) => trees
-            .iter()
-            .map(|it| Part::put_disguised(shared, |out| tree_file::write(it, out)))
-            .collect(),
-    };
-    let events = || case.recording.entries().iter().map(TimedEventV1::of);
-    let history = serde_json::to_vec(&HistoryV1::of(&contents.history))?;
-    Ok(RecordingParts {
-        history: Part::put_disguised(shared, |out| out.write_all(&history))?,
-        timeline: Part::put_disguised(shared, |out| {
-            let mut out = io::BufWriter::new(out);
-            serde_json::Serializer::new(&mut out).collect_seq(events())?;
-            out.flush()
-        })?,
-        payloads: put_payloads(&**case.recording.store(), shared)?,
-        bases: bases?,
-    })
-}
-
-fn put_payloads(store: &dyn Payloads, shared: &Path) -> Result<Part> {
-    // The session that made the recording may still be appending.
-    let length = store.byte_count();
-    Part::put_disguised(shared, |out| {
-        let mut buffer = vec![0; COPY_BYTES as usize];
-        (0..length).step_by(buffer.len()).try_for_each(|offset| {
-            let piece = &mut buffer[..COPY_BYTES.min(length - offset) as usize];
-            store.read(offset, piece)?;
-            out.write_all(piece)
-        })
-    })
 }
 
 /// Makes and returns the finding's own folder, and that of the shared parts.

@@ -22,17 +22,19 @@ pub mod notes;
 mod open;
 mod part;
 mod private;
+mod recording;
 mod source;
 mod sparse;
 mod tree_tar;
 
 pub use archive::TOP;
-pub use before_cut::{EventsBeforeCut, Moment, WriteFate};
-pub use folder::{Contents, FINDINGS, copy, create, is_complete, remove_unused_shared};
+pub use before_cut::{EventsBeforeCut, Moment};
+pub use folder::{FINDINGS, copy, create, is_complete, remove_unused_shared};
 pub use format::{MarkV1, PhaseV1, Stored};
 pub use guest::Unpacked;
 pub use manifest::{FailingState, MANIFEST, Manifest};
 pub use open::StoredFinding;
+pub use recording::Contents;
 
 /// The folder of parts, beside the findings that use them or inside the only one that does.
 const SHARED: &str = "shared";

@@ -1,28 +1,23 @@
 //! A finding that has been opened and checked.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::{self};
 use std::io::{Read, Seek};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use crashfarm_config::atomic_file::make_private_folder;
 use crashfarm_config::secrets;
-use crashfarm_config::settings::Volume;
 use crashfarm_config::yaml::Size;
-use crashfarm_core::posix::CallRecording;
-use crashfarm_core::{CrashCase, DiskRecording, History, Payloads, Recording, Volumes, text};
+use crashfarm_core::{CrashCase, History, Recording, text};
 use crashfarm_image::Cache;
-use crashfarm_machine::disk::{PayloadFile, image_file, tree_file};
 use crashfarm_scenario as scenario;
 
-use super::format::{HistoryV1, Stored as _, TimedEventV1};
+use super::format::{HistoryV1, Stored as _};
 use super::guest::Unpacked;
 use super::manifest::{FailingState, MANIFEST, Manifest};
 use super::source::FindingSource;
-use super::{SHARED, archive, check, guest, notes, sparse, tree_tar};
+use super::{SHARED, archive, check, guest, notes, recording};
 
 const LOG_BYTES_MAX: u64 = 4 << 20;
 
@@ -57,7 +52,7 @@ impl StoredFinding {
                 manifest.recording.history.get_json(&source, scratch).map(HistoryV1::into_live);
             let stored = StoredFinding {
                 history: Arc::new(history.context("reading its history")?),
-                recording: read_recording(&manifest, &source, scratch)?,
+                recording: recording::read(&manifest, &source, scratch)?,
                 path: path.to_owned(),
                 manifest,
                 source,
@@ -172,63 +167,10 @@ impl StoredFinding {
     /// Writes each crashed volume to `dir`: a disk as a sparse `NAME.img`, and a posix volume as a
     /// `NAME.tar`. Replaces no file.
     pub fn export_raw(&self, failing_state: &FailingState, dir: &Path) -> Result<Vec<PathBuf>> {
-        let scenario = &self.manifest.scenario;
-        let extension = if scenario.is_posix() { "tar" } else { "img" };
-        let paths: Vec<PathBuf> =
-            scenario.volumes.keys().map(|name| dir.join(format!("{name}.{extension}"))).collect();
-        for path in &paths {
-            ensure!(fs::symlink_metadata(path).is_err(), "{} already exists", path.display());
-        }
-        make_private_folder(dir)?;
-        let volumes = self.recording.volumes_in(&failing_state.state)?;
-        for (index, path) in paths.iter().enumerate() {
-            let failed = || format!("writing {}", path.display());
-            let file = File::options().write(true).create_new(true).mode(0o600).open(path);
-            let file = file.with_context(failed)?;
-            let saved = match &volumes {
-                Volumes::Disks(images) => image_file::save(&images[index], &file),
-                Volumes::Trees(trees) => tree_tar::write(&trees[index], &file),
-            };
-            // Half a volume would pass for a whole one.
-            saved.inspect_err(|_| drop(fs::remove_file(path))).with_context(failed)?;
-        }
-        Ok(paths)
+        recording::export(
+            &self.manifest.scenario,
+            &self.recording.volumes_in(&failing_state.state)?,
+            dir,
+        )
     }
-}
-
-fn read_recording(
-    manifest: &Manifest,
-    source: &FindingSource,
-    scratch: &Path,
-) -> Result<Recording> {
-    let (parts, volumes) = (&manifest.recording, &manifest.scenario.volumes);
-    let entries: Vec<TimedEventV1> =
-        parts.timeline.get_json(source, scratch).context("reading its timeline")?;
-    let entries = entries.into_live();
-    check::timeline(&entries, parts.payloads.bytes)?;
-    let payloads = tempfile::tempfile_in(scratch)?;
-    parts.payloads.get_into(source, &payloads).context("reading its writes")?;
-    ensure!(parts.bases.len() == volumes.len(), "the number of its volumes is wrong");
-    let payloads: Arc<dyn Payloads> = PayloadFile::from_file(payloads)?;
-    let bases = parts.bases.iter().zip(volumes);
-    let reading = |name: &str| format!("reading its volume {name}");
-    if manifest.scenario.is_posix() {
-        let trees = bases.map(|(part, (name, _))| {
-            let file = tempfile::tempfile_in(scratch)?;
-            part.get_into(source, &file)
-                .and_then(|()| tree_file::open(file))
-                .with_context(|| reading(name))
-        });
-        let rules = volumes.values().map(Volume::posix_rules).collect();
-        return Ok(
-            CallRecording::new(rules, trees.collect::<Result<_>>()?, payloads, entries)?.into()
-        );
-    }
-    let images = bases.map(|(part, (name, volume))| {
-        part.get(source, |stream| sparse::read(stream, volume.disk_bytes(), scratch))
-            .with_context(|| reading(name))
-    });
-    let disks: Vec<_> = volumes.values().map(Volume::disk_model).collect();
-    Ok(DiskRecording::from_parts(&disks, images.collect::<Result<_>>()?, &payloads, entries)?
-        .into())
 }

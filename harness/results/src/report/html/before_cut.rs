@@ -1,9 +1,11 @@
 //! The picture of a finding: the last events before the cut, one by one, and the fate of each write.
 
+use crashfarm_core::WriteFate;
+
 use super::parts::{GUTTER, PLOT, caption, lane_name, legend, note, path, picture, rule};
 use crate::report::markup::{Element, tag};
 use crate::report::units::{bytes, micros, number};
-use crate::stored::{EventsBeforeCut, Moment, PhaseV1, WriteFate};
+use crate::stored::{EventsBeforeCut, Moment, PhaseV1};
 
 /// Each CSS class of an event, with what the legend calls it.
 const KEYS: [(&str, &str); 8] = [

@@ -4,10 +4,13 @@ use crashfarm_config::settings::{CrashBy, Filesystem, Volume};
 use crashfarm_config::yaml::{Cursor, Result};
 
 use crate::scenario::model::Scenario;
+use crate::workload::WorkloadChoice;
 
 pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
     if !scenario.is_posix() {
-        return Ok(());
+        let fills_disk = matches!(&scenario.workload, WorkloadChoice::Command(it) if it.disk_full);
+        let at = root.at("workload").at("command").at("disk_full");
+        return at.ensure(!fills_disk, "needs `fs: posix`");
     }
     let plain = Volume::default();
     for (name, volume) in &scenario.volumes {

@@ -42,9 +42,7 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
     if access == Access::PgDump {
         return check_one_operation(scenario, root);
     }
-    if let WorkloadChoice::Command(command) = workload {
-        at.at("disk_full")
-            .ensure(!command.disk_full || scenario.is_posix(), "needs `fs: posix`")?;
+    if let WorkloadChoice::Command(_) = workload {
         let is_plain = scenario.faults.is_empty() && scenario.steps.is_empty();
         let is_plain = is_plain && scenario.crash.by == CrashBy::PowerCut;
         return at
