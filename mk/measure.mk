@@ -1,6 +1,6 @@
 # Long runs that measure crashfarm itself. None is part of `make test`.
 
-.PHONY: calibrate endurance endurance-posix compare-models check-memory bench
+.PHONY: calibrate endurance endurance-posix compare-models check-memory bench litmus
 
 calibrate endurance: build
 	$(call install,python3)
@@ -23,3 +23,10 @@ check-memory: build
 bench: build
 	$(call install,python3 postgresql sqlite3 util-linux $(if $(LAZYFS),fuse3))
 	python3 tools/bench.py $(CRASHFARM) $(if $(LAZYFS),--lazyfs '$(abspath $(LAZYFS))') $(ARGS)
+
+# make litmus [SEED=7] [PROGRAMS=5000] [STATES=50000] [JOBS=2]
+litmus:
+	$(call install,$(RUN_PACKAGES) xfsprogs btrfs-progs)
+	LITMUS_SEED=$(or $(SEED),$(shell date +%s)) LITMUS_JOBS=$(or $(JOBS),$(shell nproc)) \
+	LITMUS_PROGRAMS=$(or $(PROGRAMS),5000) LITMUS_STATES=$(or $(STATES),50000) \
+		cargo test --locked --release --workspace --test guests litmus::random -- --nocapture

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::text::pattern;
-use crate::words::IoKind;
 
 /// A file, a folder or a link of one volume, whatever its names are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,23 +69,37 @@ pub enum Action {
         mode: u32,
         modified_nanos: i64,
     },
+    /// An extended attribute is set or, without a value, removed.
+    SetExtended {
+        name: FileName,
+        value: Option<Arc<[u8]>>,
+    },
     /// A sync that has returned. The last `events_meanwhile` events came after it began.
     Sync {
         scope: SyncScope,
         events_meanwhile: usize,
     },
-    /// A call that a fault refused, or the part of a write that it cut off. A flush is a sync.
+    /// A call that a fault refused, or the part of a write that it cut off.
     Fail {
-        kind: IoKind,
+        kind: FailedCall,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FailedCall {
+    Write,
+    /// A sync.
+    Flush,
+    Read,
+    Close,
 }
 
 /// What a sync makes durable.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SyncScope {
-    /// A file's bytes and size, or a folder's names, and the mode and time of either.
+    /// A file's bytes and size, or a folder's names, and the attributes of either.
     Inode,
-    /// The same but for the mode and time, as with `fdatasync`.
+    /// The same but for the attributes, as with `fdatasync`.
     Data,
     /// These bytes of a file, as with `msync` or a write with `O_DSYNC`.
     Bytes(Range<u64>),
@@ -109,8 +122,18 @@ impl Action {
         self.entries().next().is_some()
     }
 
+    /// Whether it changes a mode, a time or an extended attribute.
     pub fn changes_attributes(&self) -> bool {
-        matches!(self, Action::SetAttributes { .. })
+        matches!(self, Action::SetAttributes { .. } | Action::SetExtended { .. })
+    }
+
+    /// Whether it is the error that tells of a file's unsynced writes having been given up.
+    pub fn abandons_writes(&self) -> bool {
+        matches!(self, Action::Fail { kind: FailedCall::Flush | FailedCall::Close })
+    }
+
+    pub fn is_store(&self) -> bool {
+        matches!(self, Action::Write { mapped: true, .. })
     }
 
     pub fn changes_data(&self) -> bool {

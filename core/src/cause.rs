@@ -30,8 +30,8 @@ word_enum! {
         /// A crash between two calls, or within a write, leaves what recovery cannot handle.
         NotAtomic = "not-atomic",
         /// The ack came before the call that makes it true.
-AckedEarly = "acked-early",
-/// A short or failed write or sync of the file went unheeded.
+        AckedEarly = "acked-early",
+        /// A short or failed write or sync of the file went unheeded.
         ErrorIgnored = "error-ignored",
         /// The file was damaged on the disk, and was used with no error.
         DamageUnnoticed = "damage-unnoticed",

@@ -94,6 +94,11 @@ impl Recording {
         }
     }
 
+    /// Whether stores to a mapping follow a file call that they may have come before.
+    pub fn has_stores_after_call(&self) -> bool {
+        self.as_posix().is_some_and(|calls| calls.has_stores_after_call())
+    }
+
     /// The payloads of all volumes.
     pub fn store(&self) -> &Arc<dyn Payloads> {
         match self {
@@ -194,7 +199,7 @@ impl Recording {
                 let of_call = |at| match state.lost_calls().get(&at) {
                     None => (at, WriteFate::Kept),
                     Some(Loss::Whole) => (at, WriteFate::Dropped),
-                    Some(Loss::Blocks(_)) => (at, WriteFate::Torn),
+                    Some(Loss::Part { .. }) => (at, WriteFate::Torn),
                 };
                 calls.at_risk(state.cut).into_iter().map(of_call).collect()
             }

@@ -40,8 +40,26 @@ pub type LostCalls = BTreeMap<Position, Loss>;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Loss {
     Whole,
-    /// What a write put in these 4 KiB blocks of its file.
-    Blocks(Vec<Range<u64>>),
+    /// What a write or a truncation did to these bytes of its file, which are whole sectors. `size` is
+    /// the size that it leaves. Without one, the file reaches to the last block with a byte that survives.
+    Part {
+        bytes: Vec<Range<u64>>,
+        size: Option<u64>,
+    },
+}
+
+impl Loss {
+    pub fn of_bytes(runs: impl IntoIterator<Item = Range<u64>>) -> Loss {
+        Loss::Part { bytes: runs.into_iter().collect(), size: None }
+    }
+
+    /// The bytes of its file that the call does not change, as far as it would have.
+    pub fn bytes(&self) -> Vec<Range<u64>> {
+        match self {
+            Loss::Whole => Vec::from([Range { start: 0, end: u64::MAX }]),
+            Loss::Part { bytes, .. } => bytes.clone(),
+        }
+    }
 }
 
 /// What became of a write or a call in a crash state.

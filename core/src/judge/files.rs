@@ -105,11 +105,9 @@ impl FileJudge {
         let damaged = files.damaged(self.rule);
         if !damaged.is_empty() {
             let hint = files.journal_beside(damaged[0]).map(|journal| {
-            format!(
-                "{} lies beside it. If the program recovers from that, judge by `--dump` or `--verify`.",
-                text::one_line(journal)
-            )
-        });
+                let cure = "If the program recovers from that, judge by `--dump` or `--verify`.";
+                format!("{} lies beside it. {cure}", text::one_line(journal))
+            });
             let violation = files.violation(Kind::Partial, &damaged, "");
             return Some(Violation { detail: hint.unwrap_or_default(), ..violation });
         }

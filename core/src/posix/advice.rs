@@ -3,26 +3,24 @@
 use std::collections::BTreeSet;
 
 use super::cause::Flaw;
-use super::durability::Change;
+use super::change::Change;
+use super::repair;
 use super::repair::{FixResult, MissingSync};
 use super::story::Story;
-use super::{BLOCK_BYTES, repair};
-use crate::call::Action;
 use crate::text;
 use crate::text::{count, one_line};
 use crate::timeline::{Event, Position};
-use crate::words::IoKind;
 
 const REPLACE: &str = "Fix: write a new file, fsync it, and rename it into place; or have recovery handle that state.";
 
 const SET_FIRST: &str =
-    "Fix: set the mode and the time once, on a new file, and then rename that into place.";
+    "Fix: set the attributes once, on a new file, and then rename that into place.";
 
 const CUT_OFF: &str = "Fix: give each record a checksum, and have recovery cut off a damaged last one before it appends.";
 
 /// Whether a write only adds to the end of a file that had something in it.
 fn is_append(write: &Change) -> bool {
-    write.size_before > 0 && write.blocks.start == write.size_before / BLOCK_BYTES && write.grows()
+    write.size_before > 0 && write.appended() == write.bytes
 }
 
 impl Story<'_> {
@@ -58,7 +56,7 @@ impl Story<'_> {
                 format!("The change is not atomic, so no fsync can help.\n{REPLACE}")
             }
             (Flaw::Torn(_), _) => format!(
-                "A write of several blocks can survive in part, so no fsync can help.\n{}",
+                "A write can survive in part, or as zeroes, so no fsync can help.\n{}",
                 if self.recording.change(at).is_some_and(is_append) { CUT_OFF } else { REPLACE }
             ),
             (Flaw::FailedSync(_), _) => format!(
@@ -66,7 +64,7 @@ impl Story<'_> {
                  handle a file whose unsynced bytes are old, or zeroes where it has grown."
             ),
             (Flaw::Late(_), _) => format!("Fix: make {call}, and sync it, before {}.", self.ack),
-            (Flaw::Unheeded(_), _) if *action == (Action::Fail { kind: IoKind::Flush }) => format!(
+            (Flaw::Unheeded(_), _) if action.abandons_writes() => format!(
                 "Fix: when {call} fails, count the unsynced data as lost. Another fsync does not \
                  save it."
             ),

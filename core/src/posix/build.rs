@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 
-use super::content::BLOCK_BYTES;
-use super::durability::{Change, FileId};
+use super::change::{Change, Remains};
+use super::durability::FileId;
+use super::ranges::RangeSet;
 use super::recording::CallRecording;
-use super::risk::lost_blocks;
 use super::tree::Tree;
 use crate::call::{Action, Call};
-use crate::state::{CrashState, Loss};
+use crate::state::CrashState;
 
 /// The volumes after the crash. No payload is copied.
 pub fn trees(recording: &CallRecording, state: &CrashState) -> Result<Vec<Tree>> {
@@ -18,8 +18,7 @@ pub fn trees(recording: &CallRecording, state: &CrashState) -> Result<Vec<Tree>>
     Ok(build(recording, state))
 }
 
-/// A file that has lost some data ends with the last byte that survives, unless a sync or a
-/// call of its own set a larger size.
+/// A file that has lost some data gets its size last, from the latest call that still sets one.
 pub(super) fn build(recording: &CallRecording, state: &CrashState) -> Vec<Tree> {
     let mut trees = recording.bases().to_vec();
     let mut sizes: HashMap<FileId, (u64, i64)> = HashMap::new();
@@ -32,9 +31,10 @@ pub(super) fn build(recording: &CallRecording, state: &CrashState) -> Vec<Tree> 
                 let change = recording.change(at).expect("a change of data is listed");
                 let before = (change.size_before, tree.node(call.inode).modified_nanos);
                 let size = sizes.entry(file).or_insert(before);
-                let reached = apply_what_survives(tree, call, change, loss);
-                let is_synced = change.size_durable_at < state.cut;
-                if let Some(new) = is_synced.then_some(change.size_after).or(reached) {
+                let Remains { lost, size: own } = change.remains(loss);
+                apply_what_survives(tree, call, change, &lost);
+                let new = own.max(change.saved_size(state.cut).unwrap_or(0));
+                if new != change.size_before {
                     *size = (new, call.unix_nanos);
                 }
             }
@@ -56,29 +56,16 @@ pub(super) fn build(recording: &CallRecording, state: &CrashState) -> Vec<Tree> 
     trees
 }
 
-/// Returns the size that this gives the file, if it changes the size.
-fn apply_what_survives(
-    tree: &mut Tree,
-    call: &Call,
-    change: &Change,
-    loss: Option<&Loss>,
-) -> Option<u64> {
-    let Action::Write { bytes, payload, mapped } = &call.action else {
-        // Growing changes no byte, not even one that a lost truncation has left behind.
-        if loss.is_none() && !change.blocks.is_empty() {
-            tree.change(call.inode, &call.action, call.unix_nanos);
-        }
-        let is_new = loss.is_none() && change.size_after != change.size_before;
-        return is_new.then_some(change.size_after);
+fn apply_what_survives(tree: &mut Tree, call: &Call, change: &Change, lost: &RangeSet) {
+    let (bytes, payload) = match &call.action {
+        Action::Write { bytes, payload, .. } => (bytes.clone(), *payload),
+        // A truncation zeroes what it cuts off. Growing changes no byte, not even one that a lost
+        // truncation has left behind.
+        _ => (change.size_after..change.size_before, None),
     };
-    let lost = loss.map(|loss| lost_blocks(change, loss)).unwrap_or_default();
-    let mut end = 0;
-    for run in lost.gaps_in(&change.blocks).runs() {
-        let start = bytes.start.max(run.start * BLOCK_BYTES);
-        end = bytes.end.min(run.end * BLOCK_BYTES);
-        let payload = payload.map(|offset| offset + (start - bytes.start));
-        let part = Action::Write { bytes: start..end, payload, mapped: *mapped };
+    for run in lost.gaps_in(&bytes).runs() {
+        let payload = payload.map(|offset| offset + (run.start - bytes.start));
+        let part = Action::Write { bytes: run.clone(), payload, mapped: false };
         tree.change(call.inode, &part, call.unix_nanos);
     }
-    (end > change.size_before).then_some(end)
 }

@@ -1,6 +1,5 @@
 //! The flaw that a shrunk state shows: it is what is left.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::durability::VolumeRules;
@@ -87,7 +86,7 @@ pub(crate) fn flaws(
             first_cure(recording, state.cut, experiment)?.map_or(Flaw::Unknown, Flaw::Late)
         }
         ([], _) => Flaw::Unknown,
-        ([(at, Loss::Blocks(_))], _) if trigger == Some(*at) => Flaw::Torn(*at),
+        ([(at, Loss::Part { .. })], _) if trigger == Some(*at) => Flaw::Torn(*at),
         _ => return Some(roots.iter().map(|(at, _)| Flaw::Unsynced(*at)).collect()),
     };
     Some(vec![flaw])
@@ -111,33 +110,13 @@ pub(crate) fn needs(
         return Some(Needs::Fault);
     }
     if state.lost_calls().is_empty() {
-        return Some(if is_exactly_a_kill(recording, state) {
-            Needs::Kill
-        } else {
-            Needs::PowerCut
-        });
+        return Some(if recording.parts_stores(state.cut) { Needs::PowerCut } else { Needs::Kill });
     }
     let lenient = recording.rules.iter().map(|&it| VolumeRules { fsync_saves_name: true, ..it });
     let lenient = recording.supposing(lenient.collect(), recording.added_syncs.clone());
     let shows_on_linux = lenient.check(state).is_ok()
         || experiment(recording, &losing_alike(&lenient, state, state.cut), None)?;
     Some(if shows_on_linux { Needs::PowerCut } else { Needs::StrictPosix })
-}
-
-/// A kill keeps the stores to a mapping, which are on the timeline only as of each ack. So a store
-/// that comes between the cut and the next ack may have been made before the cut, if its file was there.
-fn is_exactly_a_kill(recording: &CallRecording, state: &CrashState) -> bool {
-    let is_at_ack = trigger(recording, state).is_some_and(|at| recording.change(at).is_none());
-    let later = recording.entries()[state.cut.0..].iter().map(|entry| &entry.event);
-    let until_ack = later.take_while(|event| !matches!(event, Event::Ack { .. }));
-    let mut newer_files = HashSet::new();
-    is_at_ack
-        || until_ack.filter_map(Event::as_call).all(|call| {
-            let file = (call.volume, call.inode);
-            newer_files.extend(matches!(call.action, Action::Create { .. }).then_some(file));
-            !matches!(call.action, Action::Write { mapped: true, .. })
-                || newer_files.contains(&file)
-        })
 }
 
 /// The change after an ack with which a kill no longer loses what was acknowledged, if any.

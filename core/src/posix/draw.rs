@@ -8,7 +8,7 @@ use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
-use super::durability::Change;
+use super::change::Change;
 use super::groups;
 use super::groups::{Exposure, Group};
 use super::recording::CallRecording;
@@ -20,7 +20,7 @@ use crate::timeline::{Event, Mark, Position};
 const EXPOSED_GROUPS_MAX: usize = 12;
 const FAULTS_MAX: usize = 3;
 const EARLY_RENAMES_MAX: usize = 6;
-const LONG_WRITE_BLOCKS: u64 = 8;
+const LONG_WRITE_UNITS: u64 = 8;
 
 /// A way to make a state around one change.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +34,8 @@ enum Way {
     /// Of all unsynced data, only that of the change's file is kept.
     FileAlone,
     Torn,
+    /// The file has grown, and what it grew by is lost.
+    Zeroed,
     Subset,
 }
 
@@ -146,6 +148,7 @@ impl Candidates {
         let (all, changes) = (&self.groups[group].changes, &self.recording.changes);
         let is_telling = |&index: &usize| match way {
             Way::Torn => can_tear(&changes[index]),
+            Way::Zeroed => !changes[index].appended().is_empty(),
             // Otherwise the state is that of an earlier cut.
             Way::FileLeftOut => self.is_overtaken[index],
             _ => true,
@@ -155,7 +158,7 @@ impl Candidates {
     }
 
     fn ways_for(&self, group: &Group) -> Vec<Way> {
-        let mut changes = group.changes.iter().map(|&it| &self.recording.changes[it]);
+        let changes = group.changes.iter().map(|&it| &self.recording.changes[it]);
         let action = &self.recording.call(self.recording.changes[group.changes[0]].at).action;
         let mut ways = vec![Way::Kill, Way::NothingUnsynced, Way::CallLeftOut, Way::Subset];
         ways.extend(match action.changes_name() {
@@ -165,9 +168,10 @@ impl Candidates {
         if action.changes_data() && group.changes.iter().any(|&it| self.is_overtaken[it]) {
             ways.push(Way::FileLeftOut);
         }
-        if matches!(action, Action::Write { .. }) && changes.any(can_tear) {
+        if changes.clone().any(can_tear) {
             ways.extend([Way::Torn; 2]);
         }
+        ways.extend(changes.clone().any(|it| !it.appended().is_empty()).then_some(Way::Zeroed));
         ways
     }
 
@@ -179,7 +183,7 @@ impl Candidates {
         let is_early = match way {
             Way::Kill | Way::FileAlone => true,
             Way::NamesOnly => call.action.changes_name(),
-            Way::Torn => rng.random(),
+            Way::Torn | Way::Zeroed => rng.random(),
             _ => false,
         };
         let cut = if is_early {
@@ -203,6 +207,10 @@ impl Candidates {
                 risk.call.action.changes_data() && is_its_file == (way == Way::FileLeftOut)
             }),
             Way::Torn => risks.losing(&LostCalls::from([(change.at, tear(change, rng))])),
+            Way::Zeroed => {
+                let (bytes, size) = (Vec::from([change.appended()]), Some(change.size_after));
+                risks.losing(&LostCalls::from([(change.at, Loss::Part { bytes, size })]))
+            }
             Way::Subset => {
                 let share = rng.random_range(0.05..0.6);
                 risks.choose(|risk| match rng.random_bool(share) {
@@ -227,19 +235,31 @@ fn overtaken(recording: &CallRecording) -> Vec<bool> {
 }
 
 fn can_tear(change: &Change) -> bool {
-    change.blocks.end - change.blocks.start > 1
+    match change.shrinks() {
+        true => change.freed() != change.bytes,
+        false => change.bytes.end - change.bytes.start > change.sector_bytes,
+    }
 }
 
-/// Loses the end of a write, its start, or one block.
+/// Loses the end of a write, its start, or one block or sector. A truncation loses its size or its
+/// zeroes.
 fn tear(change: &Change, rng: &mut ChaCha8Rng) -> Loss {
-    let std::ops::Range { start, end } = change.blocks;
-    // A long write is often mostly unchanged or padding, behind a checksum in its first block.
-    let splits_off_first = end - start > LONG_WRITE_BLOCKS && rng.random();
+    if change.shrinks() {
+        let zeroes = change.bytes.start..change.size_after.next_multiple_of(change.block_bytes());
+        let size_only = Loss::Part { bytes: Vec::new(), size: Some(change.size_before) };
+        return if rng.random() { Loss::of_bytes([zeroes]) } else { size_only };
+    }
+    let in_units = |unit: u64| change.bytes.start / unit..change.bytes.end.div_ceil(unit);
+    let is_by_blocks = in_units(change.block_bytes()).nth(1).is_some() && rng.random();
+    let unit = if is_by_blocks { change.block_bytes() } else { change.sector_bytes };
+    let std::ops::Range { start, end } = in_units(unit);
+    // A long write is often mostly unchanged or padding, behind a checksum at its start.
+    let splits_off_first = end - start > LONG_WRITE_UNITS && rng.random();
     let split = if splits_off_first { start + 1 } else { rng.random_range(start + 1..end) };
     let lost = match rng.random_range(0..4) {
         0 => start..split,
         1 => split..split + 1,
         _ => split..end,
     };
-    Loss::Blocks(Vec::from([lost]))
+    Loss::of_bytes(std::iter::once(lost.start * unit..lost.end * unit))
 }

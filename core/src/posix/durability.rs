@@ -5,19 +5,26 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use super::blocks::BlockSet;
-use super::content::blocks_of;
+use super::change::{Change, sectors_of};
 use super::tree::{Tree, check};
 use crate::call::{Action, Call, Entry, Inode, SyncScope};
+use crate::sectors::SECTOR_BYTES;
 use crate::timeline::{Position, Timeline};
-use crate::words::IoKind;
 
 /// What a volume guarantees beyond fsync(2).
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct VolumeRules {
     pub fsync_saves_name: bool,
-    /// What is appended to a file survives only from its start, with no gap.
+    /// What is appended to a file survives only from its start, with no gap and no zeroes after it.
     pub ordered_appends: bool,
+    /// The unit in which a write tears.
+    pub sector_bytes: u64,
+}
+
+impl Default for VolumeRules {
+    fn default() -> VolumeRules {
+        VolumeRules { fsync_saves_name: false, ordered_appends: false, sector_bytes: SECTOR_BYTES }
+    }
 }
 
 /// An inode with the number of its volume.
@@ -25,43 +32,6 @@ pub type FileId = (usize, Inode);
 
 /// Syncs that the program did not make. Each returns just before the event at its position.
 pub type AddedSyncs = Vec<(Position, FileId)>;
-
-/// A call that a crash can undo, with what the calls around it mean for it.
-#[derive(Clone, Debug)]
-pub struct Change {
-    pub at: Position,
-    /// The event that made it durable, or else [`Position::END`].
-    pub durable_at: Position,
-    /// The same for the file's size, which a later sync saves even if it gave up on the bytes.
-    pub size_durable_at: Position,
-    pub size_before: u64,
-    pub size_after: u64,
-    /// The blocks of which it makes a new version.
-    pub blocks: Range<u64>,
-    /// The blocks of a write that syncs of a range have saved before the rest, each with its sync.
-    pub saved_parts: Vec<(Position, Range<u64>)>,
-    /// For a change of name, mode or time, the indexes of those that cannot be lost while it is kept.
-    pub follows: Vec<usize>,
-}
-
-impl Change {
-    pub fn grows(&self) -> bool {
-        self.size_after > self.size_before
-    }
-
-    /// Notes that the sync at `at` has saved some of its blocks. Returns whether that is all of it.
-    fn save_part(&mut self, blocks: &Range<u64>, at: Position) -> bool {
-        let part = self.blocks.start.max(blocks.start)..self.blocks.end.min(blocks.end);
-        // A truncation is whole or absent.
-        if part == self.blocks || self.size_after < self.size_before {
-            return true;
-        }
-        self.saved_parts.push((at, part));
-        self.size_durable_at = self.size_durable_at.min(at);
-        let saved = BlockSet::of(self.saved_parts.iter().map(|(_, part)| part.clone()));
-        saved.gaps_in(&self.blocks).is_empty()
-    }
-}
 
 /// Replays a timeline. Returns its changes, and the trees at its end.
 pub fn changes(
@@ -93,7 +63,7 @@ struct Replay<'a> {
     changes: Vec<Change>,
     /// What a sync of each file or folder would save, oldest first.
     unsynced: HashMap<FileId, Vec<usize>>,
-    /// The same for changes of mode and time, which only a full sync saves.
+    /// The same for changes of attributes, which only a full sync saves.
     unsynced_attributes: HashMap<FileId, Vec<usize>>,
     /// The writes of each file that a failed sync gave up on, until its next sync.
     abandoned: HashMap<FileId, Vec<usize>>,
@@ -122,19 +92,19 @@ impl Replay<'_> {
         let removed = check::removed_by(tree, &call.action);
         tree.apply(call)?;
         let size_after = tree.node(call.inode).size();
-        let (blocks, follows) = match &call.action {
-            Action::Write { bytes, .. } => (blocks_of(bytes), Vec::new()),
-            Action::Resize { .. } => (blocks_of(&(size_after..size_before)), Vec::new()),
+        let (bytes, follows) = match &call.action {
+            Action::Write { bytes, .. } => (bytes.clone(), Vec::new()),
+            Action::Resize { .. } => (size_after..size_before, Vec::new()),
             Action::Sync { scope, events_meanwhile } => {
                 ensure!(*events_meanwhile <= at.0, "it began before the timeline");
                 self.sync(file, scope, Position(at.0 - events_meanwhile), at);
                 return Ok(());
             }
-            Action::Fail { kind: IoKind::Flush } => {
+            action if action.abandons_writes() => {
                 self.abandon_writes(file);
                 return Ok(());
             }
-            Action::SetAttributes { .. } => {
+            action if action.changes_attributes() => {
                 let unsynced = self.unsynced_attributes.entry(file).or_default();
                 let follows = Vec::from_iter(unsynced.last().copied());
                 unsynced.push(self.changes.len());
@@ -146,15 +116,16 @@ impl Replay<'_> {
         if call.action.changes_data() {
             self.unsynced.entry(file).or_default().push(self.changes.len());
         }
-        let (durable_at, size_durable_at) = (Position::END, Position::END);
+        let sector_bytes = self.rules[call.volume].sector_bytes;
         self.changes.push(Change {
             at,
-            durable_at,
-            size_durable_at,
+            durable_at: Position::END,
             size_before,
             size_after,
-            blocks,
+            bytes: sectors_of(&bytes, sector_bytes),
+            sector_bytes,
             saved_parts: Vec::new(),
+            saved_sizes: Vec::new(),
             follows,
         });
         Ok(())
@@ -193,32 +164,15 @@ impl Replay<'_> {
                 .chain(self.unsynced_attributes.keys());
             files = known.copied().filter(|other| other.0 == file.0).collect();
         }
-        let blocks =
-            if let SyncScope::Bytes(bytes) = scope { Some(blocks_of(bytes)) } else { None };
-        let covers = |change: &Change| {
-            let overlaps =
-                |it: &Range<u64>| it.start < change.blocks.end && change.blocks.start < it.end;
-            change.at < began && blocks.as_ref().is_none_or(overlaps)
-        };
-        // Ordered appends leave no gap before the bytes that are saved.
-        let is_ordered = self.rules[file.0].ordered_appends;
-        let is_in_order = |it: &Change| is_ordered && it.grows() && it.at < began;
         let is_full = matches!(scope, SyncScope::Inode | SyncScope::Volume);
         let mut saved = Vec::new();
         for file in files {
-            saved.extend(take_from(&mut self.unsynced, file, |it| {
-                let change = &mut self.changes[it];
-                let is_whole = |change: &mut Change| {
-                    blocks.as_ref().is_none_or(|blocks| change.save_part(blocks, at))
-                };
-                is_in_order(change) || covers(change) && is_whole(change)
-            }));
+            saved.extend(match scope {
+                SyncScope::Bytes(bytes) => self.sync_range(file, bytes, began, at),
+                _ => self.sync_whole(file, began, at),
+            });
             let is_due = |it: usize| is_full && self.changes[it].at < began;
             saved.extend(take_from(&mut self.unsynced_attributes, file, is_due));
-            for write in take_from(&mut self.abandoned, file, |it| covers(&self.changes[it])) {
-                let size_durable_at = &mut self.changes[write].size_durable_at;
-                *size_durable_at = at.min(*size_durable_at);
-            }
         }
         // A name is of no use without those of the new folders above it.
         let mut named = file;
@@ -234,16 +188,56 @@ impl Replay<'_> {
         while let Some(index) = saved.pop() {
             let change = &mut self.changes[index];
             if change.durable_at == Position::END {
-                (change.durable_at, change.size_durable_at) = (at, change.size_durable_at.min(at));
+                change.durable_at = at;
                 saved.extend(&change.follows);
             }
         }
     }
 
+    /// Returns the changes that a sync of a whole file or folder saves.
+    fn sync_whole(&mut self, file: FileId, began: Position, at: Position) -> Vec<usize> {
+        for write in take_from(&mut self.abandoned, file, |it| self.changes[it].at < began) {
+            self.changes[write].save_size(u64::MAX, at);
+        }
+        take_from(&mut self.unsynced, file, |it| self.changes[it].at < began)
+    }
+
+    /// Saves what was written to a range, and a size that reaches it. Returns the changes that are
+    /// whole then.
+    fn sync_range(
+        &mut self,
+        file: FileId,
+        bytes: &Range<u64>,
+        began: Position,
+        at: Position,
+    ) -> Vec<usize> {
+        let VolumeRules { ordered_appends, sector_bytes, .. } = self.rules[file.0];
+        let (bytes, mut written_end) = (sectors_of(bytes, sector_bytes), 0);
+        let mut whole = take_from(&mut self.unsynced, file, |it| {
+            let change = &mut self.changes[it];
+            let part = change.bytes.start.max(bytes.start)..change.bytes.end.min(bytes.end);
+            let is_covered = change.at < began && !part.is_empty();
+            if is_covered && change.is_write() {
+                written_end = written_end.max(part.end);
+            }
+            // Ordered appends leave no gap before the bytes that are saved.
+            ordered_appends && change.grows() && change.at < began
+                || is_covered && change.save_part(part, at)
+        });
+        whole.extend(take_from(&mut self.unsynced, file, |it| {
+            let change = &mut self.changes[it];
+            if change.at < began {
+                change.save_size(written_end, at);
+            }
+            change.bytes.is_empty() && !change.saved_sizes.is_empty()
+        }));
+        let abandoned = self.abandoned.get(&file).into_iter().flatten();
+        abandoned.for_each(|&write| self.changes[write].save_size(written_end, at));
+        whole
+    }
+
     fn abandon_writes(&mut self, file: FileId) {
-        let is_write =
-            |change: &Change| !change.blocks.is_empty() && change.size_after >= change.size_before;
-        let writes = take_from(&mut self.unsynced, file, |it| is_write(&self.changes[it]));
+        let writes = take_from(&mut self.unsynced, file, |it| self.changes[it].is_write());
         self.abandoned.entry(file).or_default().extend(writes);
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::groups;
 use super::groups::Moment;
 use super::recording::CallRecording;
+use crate::call::FailedCall;
 use crate::call::{Action, Call, SyncScope};
 use crate::state::{CrashState, LostCalls};
 use crate::text::pattern;
 use crate::timeline::{Event, Position};
-use crate::words::IoKind;
 
 /// Says whether a state of a recording fails. With a position, it is judged as if no operation had
 /// been answered after that. `None` means that no more states can be checked.
@@ -36,7 +36,7 @@ pub(super) fn is_cut_off(recording: &CallRecording, at: Position) -> bool {
     let mut calls = recording.entries()[at.0..].iter().filter_map(|entry| entry.event.as_call());
     matches!((recording.change(at), calls.next(), calls.next()), (Some(_), Some(call), Some(next))
             if (call.volume, call.inode) == (next.volume, next.inode)
-                && next.action == Action::Fail { kind: IoKind::Write })
+                && next.action == Action::Fail { kind: FailedCall::Write })
 }
 
 /// States like this one from before the first failure, the latest first.
@@ -78,7 +78,7 @@ pub(super) fn depends_on_failure(
         || (is_same_operation || failure_of_trigger(recording, state).is_some()) && has_control()
 }
 
-/// The sync that gave up on a write, if one did before the cut.
+/// The sync or close that gave up on a write, if one did before the cut.
 pub(super) fn failed_sync_of(
     recording: &CallRecording,
     write: Position,
@@ -89,8 +89,8 @@ pub(super) fn failed_sync_of(
         failures(recording, cut).filter(|&at| at > write && written.action.changes_data());
     failures.find(|&at| {
         let call = recording.call(at);
-        (call.volume, call.inode, &call.action)
-            == (written.volume, written.inode, &Action::Fail { kind: IoKind::Flush })
+        (call.volume, call.inode) == (written.volume, written.inode)
+            && call.action.abandons_writes()
     })
 }
 

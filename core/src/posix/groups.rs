@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::mem::Discriminant;
 
-use super::durability::Change;
+use super::change::Change;
 use super::recording::CallRecording;
 use crate::call::{Action, Call, Caller, Inode};
 use crate::state::CrashState;

@@ -4,25 +4,27 @@
 //! # Fault model
 //!
 //! 1. A sync of a file makes its bytes and its size durable, as they were when the call began, once
-//!    it has returned. `O_DSYNC` and `msync` do so for their own blocks, and `sync` for everything.
-//!    Only `fsync` and `sync` save a mode or a time, whose changes keep their order.
+//!    it has returned. `O_DSYNC` and `msync` do so for their own sectors, and `sync` for everything.
+//!    Only `fsync` and `sync` save a mode, a time or an extended attribute, whose changes keep their
+//!    order.
 //! 2. A change of name is durable once its folder is synced. For a rename between two folders,
 //!    either will do. With `fsync_saves_name`, a new file's sync also saves its name, but only `fsync`
 //!    saves one that a link gave it.
 //! 3. A rename is whole or absent. Changes to one name keep their order.
-//! 4. Each unsynced 4 KiB block holds one of its versions since the last sync, or zeroes if it had
-//!    none. The size is one that the file has had, or a block boundary on the way. Bytes outside a
-//!    write never change.
+//! 4. Each unsynced sector holds one of its versions since the last sync, or zeroes if it had none.
+//!    Whatever they hold, the size is one that the file has had, or a block boundary on the way of a
+//!    write. A truncation frees whole blocks only together with its size. Bytes outside a write never
+//!    change.
 //! 5. Killing a process makes nothing durable, and loses nothing that a call has handed over.
-//! 6. After a failed sync, only what is written again can become durable.
+//! 6. After a failed sync or close, only what is written again can become durable.
 //!
 //! A state is a cut and a list of lost calls. [`CallRecording::check`] is this model as code, and
 //! no state is built without passing it.
 
 mod advice;
-mod blocks;
 pub(crate) mod build;
 pub(crate) mod cause;
+mod change;
 mod content;
 mod draw;
 mod durability;
@@ -32,6 +34,7 @@ pub(crate) mod groups;
 mod labels;
 mod names;
 mod plan;
+mod ranges;
 mod recording;
 pub(crate) mod repair;
 mod risk;
@@ -41,15 +44,17 @@ mod story;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod witness;
 
-pub use blocks::BlockSet;
 pub(crate) use cause::Flaw;
 pub use content::{BLOCK_BYTES, Content, blocks_of};
 pub use durability::VolumeRules;
 pub use forced::{ForcedSync, NameChange};
 pub(crate) use labels::Step;
 pub(crate) use plan::CallPlan;
+pub use ranges::RangeSet;
 pub use recording::CallRecording;
 pub(crate) use repair::{FixResult, MissingSync};
 pub use story::{Story, ToldCall};
-pub use tree::{Body, FOLDER_MODE, Node, NodeParts, Tree};
+pub use tree::{Body, Extended, FOLDER_MODE, Node, NodeParts, Tree};
+pub use witness::WantedBytes;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::durability::{self, AddedSyncs, Change, VolumeRules};
+use super::change::Change;
+use super::durability::{self, AddedSyncs, VolumeRules};
 use super::labels::Labels;
 use super::tree::Tree;
 use crate::call::{Action, Call, Entry, Inode};
@@ -145,6 +146,23 @@ impl CallRecording {
         self.changes.get(self.changes.binary_search_by_key(&at, |change| change.at).ok()?)
     }
 
+    /// Whether a cut lies between two pages of one writeback of mappings. Their stores were made in an
+    /// order that nobody has seen, so no kill need leave that.
+    pub(super) fn parts_stores(&self, cut: Position) -> bool {
+        let is_store =
+            |entry: &TimedEvent| entry.event.as_call().is_some_and(|it| it.action.is_store());
+        let around = self.entries().get(cut.0.wrapping_sub(1)..cut.0.saturating_add(1));
+        around.is_some_and(|two| two.iter().all(is_store))
+    }
+
+    /// Whether stores to a mapping follow a call that they may have come before.
+    pub fn has_stores_after_call(&self) -> bool {
+        let actions = || self.calls().map(|(_, call)| &call.action);
+        actions().zip(actions().skip(1)).any(|(call, next)| {
+            next.is_store() && !call.is_store() && !matches!(call, Action::Sync { .. })
+        })
+    }
+
     /// The cuts before `end` that can differ from the one before them: the first, and each that
     /// follows a change, a sync or an answer.
     pub(super) fn telling_cuts(&self, end: Position) -> Vec<Position> {
@@ -156,7 +174,7 @@ impl CallRecording {
         };
         let later = self.events().skip(self.first_cut().0).filter(matters).map(|(at, _)| at.next());
         let cuts = std::iter::once(self.first_cut()).chain(later);
-        cuts.filter(|&cut| cut < end && self.may_cut(cut)).collect()
+        cuts.filter(|&cut| cut < end && self.may_cut(cut) && !self.parts_stores(cut)).collect()
     }
 
     /// The path, within its volume, that a call's file had just after it.

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 
-use super::blocks::BlockSet;
-use super::content::BLOCK_BYTES;
-use super::durability::{Change, FileId};
+use super::change::{Change, Remains};
+use super::durability::FileId;
+use super::ranges::RangeSet;
 use super::recording::CallRecording;
-use crate::call::{Action, Call};
+use crate::call::Call;
 use crate::state::{CrashState, Loss, LostCalls};
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
@@ -24,31 +24,32 @@ pub struct Risks<'a> {
 pub struct Risk<'a> {
     pub change: &'a Change,
     pub call: &'a Call,
-    /// The blocks of which this version is durable, or a later one, which includes this call's bytes.
-    saved: BlockSet,
+    /// The bytes of which this version is durable, or a later one, which includes this call's work.
+    saved: RangeSet,
 }
 
 impl CallRecording {
     pub(crate) fn risks(&self, cut: Position) -> Risks<'_> {
         let issued = &self.changes[..self.changes.partition_point(|change| change.at < cut)];
         let unsynced = issued.iter().position(|change| change.durable_at >= cut);
-        let (mut all, mut saved_by_file) = (Vec::new(), HashMap::<FileId, BlockSet>::new());
+        let (mut all, mut saved_by_file) = (Vec::new(), HashMap::<FileId, RangeSet>::new());
         for change in issued[unsynced.unwrap_or(issued.len())..].iter().rev() {
             let call = self.call(change.at);
             let file = (call.volume, call.inode);
             for (_, part) in change.saved_parts.iter().take_while(|(at, _)| *at < cut) {
                 saved_by_file.entry(file).or_default().insert(part.clone());
             }
-            let saved = saved_by_file.get(&file).map(|it| it.within(&change.blocks));
+            if let Some(saved) =
+                saved_by_file.get_mut(&file).filter(|it| it.touches(&change.freed()))
+            {
+                saved.insert(change.freed());
+            }
+            let saved = saved_by_file.get(&file).map(|it| it.within(&change.bytes));
             let saved = saved.unwrap_or_default();
-            let is_saved = match call.action {
-                Action::Write { .. } => saved.runs() == [change.blocks.clone()],
-                _ => !saved.is_empty(),
-            };
-            if change.durable_at >= cut && !is_saved {
+            if change.durable_at >= cut && saved.runs() != [change.bytes.clone()] {
                 all.push(Risk { change, call, saved });
-            } else if !change.blocks.is_empty() {
-                saved_by_file.entry(file).or_default().insert(change.blocks.clone());
+            } else if !change.bytes.is_empty() {
+                saved_by_file.entry(file).or_default().insert(change.bytes.clone());
             }
         }
         all.reverse();
@@ -60,11 +61,16 @@ impl CallRecording {
         self.risks(cut).all.iter().map(|risk| risk.change.at).collect()
     }
 
+    /// The state that loses as much of `wanted` as is at risk, and all that cannot outlive that.
+    pub fn losing(&self, cut: Position, wanted: &LostCalls) -> CrashState {
+        self.risks(cut).losing(wanted)
+    }
+
     /// Fails unless a filesystem that obeys the fault model could be in this state.
     pub fn check(&self, state: &CrashState) -> Result<()> {
         ensure!(state.cut <= self.last_cut(), "the cut lies after the recording");
         ensure!(state.volumes().is_empty(), "a posix volume has no disk");
-        let nearest = self.risks(state.cut).losing(state.lost_calls());
+        let nearest = self.losing(state.cut, state.lost_calls());
         let possible = nearest.lost_calls();
         for at in state.lost_calls().keys().chain(possible.keys()) {
             ensure!(possible.contains_key(at), "it loses event {}, which was not at risk", at.0);
@@ -96,7 +102,7 @@ impl CallRecording {
 }
 
 impl Risks<'_> {
-    /// The state that loses as much of `wanted` as is at risk, and all that cannot outlive that.
+    /// As [`CallRecording::losing`].
     pub fn losing(&self, wanted: &LostCalls) -> CrashState {
         self.choose(|risk| wanted.get(&risk.change.at).cloned())
     }
@@ -122,7 +128,7 @@ impl Risks<'_> {
         let is_torn = || lost.values().any(|loss| *loss != Loss::Whole);
         match lost.len() {
             _ if self.all.is_empty() => None,
-            0 => Some(UnflushedPolicy::Keep),
+            0 if !self.recording.parts_stores(self.cut) => Some(UnflushedPolicy::Keep),
             count if count == self.all.len() && *state == self.losing_all(|_| true) => {
                 Some(UnflushedPolicy::Drop)
             }
@@ -136,8 +142,8 @@ impl Risks<'_> {
 struct Losing<'a> {
     recording: &'a CallRecording,
     lost: LostCalls,
-    /// The blocks that have lost a version, and so can have no later one.
-    stale: HashMap<FileId, BlockSet>,
+    /// The sectors that have lost a version, and so can have no later one.
+    stale: HashMap<FileId, RangeSet>,
     /// The files that have lost part of an append, on volumes that keep appends in order.
     cut_short: HashSet<FileId>,
 }
@@ -149,58 +155,56 @@ impl<'a> Losing<'a> {
     }
 
     /// What is lost of a call, given the earlier losses and what is `wanted` of this one.
-    fn loss_of(
-        &self,
-        Risk { change, call, saved }: &Risk<'_>,
-        wanted: Option<&Loss>,
-    ) -> Option<Loss> {
-        let file = (call.volume, call.inode);
-        let mut blocks =
-            self.stale.get(&file).map(|it| it.within(&change.blocks)).unwrap_or_default();
-        if !matches!(call.action, Action::Write { .. }) {
+    fn loss_of(&self, risk: &Risk<'_>, wanted: Option<&Loss>) -> Option<Loss> {
+        let Risk { change, call, saved } = risk;
+        if !call.action.changes_data() {
             let is_lost =
                 |&earlier: &usize| self.lost.contains_key(&self.recording.changes[earlier].at);
-            let leaves_gap = call.action.changes_data() && self.cut_short.contains(&file);
-            let must_go = !blocks.is_empty() || leaves_gap || change.follows.iter().any(is_lost);
-            return (must_go || wanted.is_some()).then_some(Loss::Whole);
+            return (wanted.is_some() || change.follows.iter().any(is_lost)).then_some(Loss::Whole);
         }
-        wanted.into_iter().for_each(|loss| blocks.extend(&lost_blocks(change, loss)));
-        if self.recording.rules[call.volume].ordered_appends {
-            let appended = appended_blocks(change);
-            let first_lost = blocks.within(&appended).runs().first().map(|run| run.start);
-            let from =
-                if self.cut_short.contains(&file) { Some(appended.start) } else { first_lost };
-            from.into_iter().for_each(|from| blocks.insert(from..appended.end));
+        let file = (call.volume, call.inode);
+        let stale = self.stale.get(&file).map(|it| it.within(&change.bytes)).unwrap_or_default();
+        let is_cut_short = self.cut_short.contains(&file);
+        // A truncation is torn only on request.
+        let must_go = !change.is_write() && (is_cut_short || wanted.is_none() && !stale.is_empty());
+        let wanted = if must_go { Some(&Loss::Whole) } else { wanted };
+        let Remains { mut lost, size } = change.remains(wanted);
+        lost.extend(&stale);
+        let freed = change.freed();
+        if lost.touches(&freed) || size != change.size_after {
+            lost.insert(freed.clone());
         }
-        match blocks.intersection(&saved.gaps_in(&change.blocks)).runs() {
-            [] => None,
-            [run] if *run == change.blocks => Some(Loss::Whole),
-            runs => Some(Loss::Blocks(runs.to_vec())),
+        let is_ordered = self.recording.rules[call.volume].ordered_appends && change.is_write();
+        if is_ordered {
+            let appended = change.appended();
+            let first_lost = lost.within(&appended).runs().first().map(|run| run.start);
+            let from = if is_cut_short { Some(0) } else { first_lost };
+            let block = from.map(|from| from - from % change.block_bytes());
+            block
+                .into_iter()
+                .for_each(|block| lost.insert(block.max(appended.start)..appended.end));
         }
+        let lost = lost.intersection(&saved.gaps_in(&change.bytes));
+        let usual = change.usual_size(&lost);
+        let size = match wanted {
+            None | Some(Loss::Part { size: None, .. }) => usual,
+            _ if !freed.is_empty() => usual,
+            _ if is_ordered => size.min(usual),
+            _ => size,
+        };
+        change.loss(Remains { lost, size })
     }
 
     fn add(&mut self, Risk { change, call, .. }: &Risk<'_>, loss: &Loss) {
-        let (file, blocks) = ((call.volume, call.inode), lost_blocks(change, loss));
+        let (file, Remains { lost, size }) =
+            ((call.volume, call.inode), change.remains(Some(loss)));
         let is_ordered = self.recording.rules[call.volume].ordered_appends;
-        if is_ordered && !blocks.within(&appended_blocks(change)).is_empty() {
+        if is_ordered && change.is_write() && size < change.size_after {
             self.cut_short.insert(file);
         }
-        if !blocks.is_empty() {
-            self.stale.entry(file).or_default().extend(&blocks);
+        if !lost.is_empty() {
+            self.stale.entry(file).or_default().extend(&lost);
         }
         self.lost.insert(change.at, loss.clone());
     }
-}
-
-pub fn lost_blocks(change: &Change, loss: &Loss) -> BlockSet {
-    match loss {
-        Loss::Whole => BlockSet::of([change.blocks.clone()]),
-        Loss::Blocks(runs) => BlockSet::of(runs.iter().cloned()),
-    }
-}
-
-/// The blocks of a write in which the file grew.
-fn appended_blocks(change: &Change) -> std::ops::Range<u64> {
-    let first = (change.size_before / BLOCK_BYTES).max(change.blocks.start);
-    if change.grows() { first..change.blocks.end } else { 0..0 }
 }

@@ -54,6 +54,7 @@ impl WriteStyles {
             Action::Rename { .. } => "rename to",
             Action::Fail { .. } => "fail on",
             Action::SetAttributes { .. } => "set the mode or time of",
+            Action::SetExtended { .. } => "set an attribute of",
             Action::Sync { .. } => return None,
             _ if self.temporary.contains(&file) => "write the next",
             _ if self.emptied.contains(&file) => "rewrite",

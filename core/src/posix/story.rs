@@ -6,11 +6,11 @@ use super::cause::Flaw;
 use super::groups;
 use super::recording::CallRecording;
 use super::tree::{Body, Tree};
+use crate::call::FailedCall;
 use crate::call::{Action, Call, Entry, SyncScope};
 use crate::state::{CrashState, Loss};
-use crate::text::{count, one_line, pattern};
+use crate::text::{count, decode, one_line, pattern};
 use crate::timeline::{Event, Position};
-use crate::words::IoKind;
 
 /// Of the calls on the culprit's file, this many before it are shown, and as many after it.
 const NEIGHBOURS: usize = 2;
@@ -78,7 +78,7 @@ impl Story<'_> {
         self.tell(&BTreeSet::from([at])).remove(&at)
     }
 
-    /// Says which calls are told of. Changes of mode and time are only if one of them matters.
+    /// Says which calls are told of. Changes of attributes are only if one of them matters.
     fn is_told(&self) -> impl Fn(&Call) -> bool + use<> {
         let lost = self.state.lost_calls().keys().copied();
         let mut at_fault = lost.chain(groups::trigger(self.recording, self.state));
@@ -149,10 +149,16 @@ impl Story<'_> {
                 let length = count(bytes.end - bytes.start, "byte");
                 ("sync", format!("{path}, only {length} at {}", bytes.start))
             }
-            (Action::Sync { .. } | Action::Fail { kind: IoKind::Flush }, _) => {
+            (Action::Sync { .. } | Action::Fail { kind: FailedCall::Flush }, _) => {
                 ("fsync", path.clone())
             }
-            (Action::Fail { kind }, _) => (kind.name(), path.clone()),
+            (Action::Fail { kind: FailedCall::Write }, _) => ("write", path.clone()),
+            (Action::Fail { kind: FailedCall::Read }, _) => ("read", path.clone()),
+            (Action::Fail { kind: FailedCall::Close }, _) => ("close", path.clone()),
+            (Action::SetExtended { name, value }, _) => {
+                let verb = if value.is_some() { "setxattr" } else { "removexattr" };
+                (verb, format!("{path}, {}", decode(name)))
+            }
             (Action::SetAttributes { mode, .. }, _) if sets_mode => {
                 ("chmod", format!("{path} to {:o}", mode & PERMISSION_BITS))
             }
@@ -222,6 +228,15 @@ impl Story<'_> {
         shown
     }
 
+    fn is_zeroed(&self, at: Position, loss: &Loss) -> bool {
+        self.recording.change(at).is_some_and(|change| {
+            let (left, appended) = (change.remains(Some(loss)), change.appended());
+            left.size > change.size_before
+                && change.is_write()
+                && left.lost.gaps_in(&appended).is_empty()
+        })
+    }
+
     fn remark(&self, at: Position, flaw: Flaw) -> Option<&'static str> {
         let (action, cut) = (&self.recording.call(at).action, self.state.cut);
         let is_synced_later = || {
@@ -236,7 +251,8 @@ impl Story<'_> {
             _ if matches!(action, Action::Fail { .. }) => "failed",
             _ if flaw == Flaw::BadMoment(at) => "the crash comes after this",
             _ if at >= cut => "not reached",
-            Some(Loss::Blocks(_)) => "lost in part",
+            Some(loss) if self.is_zeroed(at, loss) => "lost, but for the size: it reads as zeroes",
+            Some(Loss::Part { .. }) => "lost in part",
             Some(_) if flaw != Flaw::Unsynced(at) => "lost",
             Some(_) if action.changes_name() && is_synced_later() => {
                 "lost: its folder was synced too late"

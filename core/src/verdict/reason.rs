@@ -15,8 +15,8 @@ pub enum Reason {
     #[error("the run ended at the hang, since each further one would take a whole timeout")]
     EndedAtHang,
     #[error(
-    "no experiment has shown the cause of {}, so a known finding may hide a new one\nif the time \
-     ran out, allow more with `--shrink`, as in `--shrink 10m`",
+        "no experiment has shown the cause of {}, so a known finding may hide a new one\nif the \
+         time ran out, allow more with `--shrink`, as in `--shrink 10m`",
     count(.0, "failing state")
 )]
     StatesUntraced(u64),
@@ -69,8 +69,8 @@ pub enum Reason {
     )]
     HangVanished(String),
     #[error(
-        "`start` leaves no server running, and the scenario has no `dump` or `check`, so nothing was \
-     judged after a crash\nrun the server in the foreground, or add a command that reads its data"
+        "`start` leaves no server running, and the scenario has no `dump` or `check`, so nothing \
+         was judged after a crash\nrun the server in the foreground, or add a command that reads its data"
     )]
     NothingToJudge,
     #[error(
@@ -93,12 +93,12 @@ pub enum Reason {
     CommandChangedNothing(String),
     #[error(
         "{0} never looked at a file that the command changes, so it could not have noticed a \
-     loss\nhave it read the data that matters"
+         loss\nhave it read the data that matters"
     )]
     JudgeIsBlind(&'static str),
     #[error(
-        "through the link {0}, the command changed {1}, which is not watched\nname a folder that holds \
-     both with `--dir`"
+        "through the link {0}, the command changed {1}, which is not watched\nname a folder that \
+         holds both with `--dir`"
     )]
     LinkLeadsOut(String, String),
     #[error(
@@ -112,8 +112,8 @@ pub enum Reason {
     )]
     EditedThroughMapping(String),
     #[error(
-        "after a full disk, {0} was neither as before nor as with enough space, but it differs from \
-     run to run, so nothing tells whether it is whole\njudge by `--verify`"
+        "after a full disk, {0} was neither as before nor as with enough space, but it differs \
+         from run to run, so nothing tells whether it is whole\njudge by `--verify`"
     )]
     VariesAfterFullDisk(String),
     #[error("the workload ended before the step after {0} operations")]

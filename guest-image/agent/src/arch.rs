@@ -78,7 +78,22 @@ pub const CHANGING_CALLS: [c_long; 17] = [
     libc::SYS_fallocate,
 ];
 
-/// The calls that change one only with `O_CREAT` or `O_TRUNC`, and which argument has the flags.
+/// The calls that can change a mode, a time or an extended attribute.
+#[rustfmt::skip]
+pub const ATTRIBUTE_CALLS: &[c_long] = {
+    use libc::*;
+    &[
+        SYS_chmod, SYS_fchmod, SYS_fchmodat, SYS_fchmodat2,
+        SYS_utime, SYS_utimes, SYS_futimesat, SYS_utimensat,
+        SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr,
+        SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
+    ]
+};
+
+/// The calls that rename. All but the first take a folder's descriptor before each path.
+pub const RENAMING_CALLS: [c_long; 3] = [libc::SYS_rename, libc::SYS_renameat, libc::SYS_renameat2];
+
+/// The calls that change a name or a size only with `O_CREAT` or `O_TRUNC`, and which argument has the flags.
 pub const OPENING_CALLS: [(c_long, u32); 2] = [(libc::SYS_open, 1), (libc::SYS_openat, 2)];
 
 /// What a call may do to a name.

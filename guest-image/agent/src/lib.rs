@@ -11,6 +11,7 @@ mod background;
 mod btrfs;
 pub mod caller;
 pub mod descriptors;
+mod file_calls;
 mod files;
 mod filter;
 pub mod fuse;

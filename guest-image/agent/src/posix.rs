@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use anyhow::{Context, Result};
@@ -9,7 +10,8 @@ use crashfarm_core::SyncScope;
 use rustix::fs::{fstatfs, syncfs};
 use rustix::io::Errno;
 
-use crate::arch::{I386_SYNC, I386_SYNCFS};
+use crate::arch::{ATTRIBUTE_CALLS, I386_SYNC, I386_SYNCFS};
+use crate::file_calls;
 use crate::filter::{Action, Filter};
 use crate::fuse::SyncRequest;
 use crate::intercept::HeldCall;
@@ -20,7 +22,11 @@ const PAGE_BYTES: u64 = 4096;
 
 /// The posix volumes of the current session, if it is recorded. Any thread may use them.
 #[derive(Clone, Default)]
-pub struct PosixVolumes(Arc<RwLock<Vec<Volume>>>);
+pub struct PosixVolumes {
+    volumes: Arc<RwLock<Vec<Volume>>>,
+    /// Whether stores are pushed before every file call. That slows each, so it is asked for.
+    orders_stores: Arc<AtomicBool>,
+}
 
 /// What a held call is to sync: a device, the number of an inode on it, and how much of that.
 type Wanted = (u64, u64, SyncScope);
@@ -28,13 +34,6 @@ type Wanted = (u64, u64, SyncScope);
 struct Volume {
     root: File,
     device: u64,
-}
-
-/// Has a filter hold every sync, for [`PosixVolumes::answer`].
-pub fn holding_syncs(filter: Filter) -> Filter {
-    on_syncs(filter, Action::Hold)
-        .on(&[libc::SYS_fsync, libc::SYS_fdatasync], Action::Hold)
-        .on_flags(libc::SYS_msync, 2, libc::MS_SYNC as u32, Action::Hold)
 }
 
 /// Adds a rule for `sync` and `syncfs` to a filter.
@@ -54,13 +53,29 @@ impl PosixVolumes {
                 volumes.push(Volume { root: File::open(path)?, device });
             }
         }
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = volumes;
+        *self.volumes.write().unwrap_or_else(PoisonError::into_inner) = volumes;
         Ok(())
     }
 
     /// Lets go of the volumes, so that they can be unmounted.
     pub fn close(&self) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).clear();
+        self.volumes.write().unwrap_or_else(PoisonError::into_inner).clear();
+        self.orders_stores.store(false, Ordering::SeqCst);
+    }
+
+    pub fn order_stores(&self) {
+        self.orders_stores.store(true, Ordering::SeqCst);
+    }
+
+    /// Has a filter hold the calls that [`Self::answer`] has work for.
+    pub fn holding(&self, filter: Filter) -> Filter {
+        let filter = on_syncs(filter, Action::Hold)
+            .on(&[libc::SYS_fsync, libc::SYS_fdatasync], Action::Hold)
+            .on_flags(libc::SYS_msync, 2, libc::MS_SYNC as u32, Action::Hold);
+        match self.orders_stores.load(Ordering::SeqCst) {
+            true => file_calls::holding(filter.on(ATTRIBUTE_CALLS, Action::Hold), false),
+            false => filter,
+        }
     }
 
     pub fn are_recorded(&self) -> bool {
@@ -78,16 +93,23 @@ impl PosixVolumes {
         self.all().iter().for_each(|volume| _ = volume.sync_all());
     }
 
-    /// Does the work of a call that [`holding_syncs`] has held, and answers it.
+    /// Does the work of a held call if it is a sync, and answers it. Any other goes on.
     pub fn answer(&self, call: HeldCall) {
         if [libc::SYS_fsync, libc::SYS_fdatasync, libc::SYS_msync].contains(&call.number) {
             // Other threads' calls, and their syncs, go on meanwhile.
             let volumes = self.clone();
             return drop(std::thread::spawn(move || volumes.sync_files(call)));
         }
-        if ![libc::SYS_syncfs, I386_SYNCFS].contains(&call.number) {
+        // A 32-bit program's call has the number of another, which is never held.
+        if [libc::SYS_sync, I386_SYNC].contains(&call.number) {
             self.sync();
             return call.answer(Ok(()));
+        }
+        if ![libc::SYS_syncfs, I386_SYNCFS].contains(&call.number) {
+            if self.orders_stores.load(Ordering::SeqCst) {
+                self.push_mappings();
+            }
+            return;
         }
         let result = fs::metadata(file_of(&call)).or(Err(Errno::BADF)).and_then(|file| {
             self.all().iter().filter(|it| it.device == file.dev()).try_for_each(Volume::sync_all)
@@ -114,7 +136,7 @@ impl PosixVolumes {
     }
 
     fn all(&self) -> RwLockReadGuard<'_, Vec<Volume>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
+        self.volumes.read().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

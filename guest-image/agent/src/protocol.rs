@@ -105,6 +105,9 @@ pub enum Request {
     /// Holds the processes that start from now on at their file calls, until `Close`. That is
     /// what paces `EarlyWriteback` and `CommitJournal`. It may come before `Open`.
     HoldCalls,
+    /// Has the stores to mappings reach posix volumes before each file call of the processes that
+    /// start from now on, until `Close`.
+    OrderStores,
     /// Kills every process and unmounts the volumes.
     Close,
     Spawn(Spawn),

@@ -133,6 +133,7 @@ impl<M: Machine> Agent<M> {
             Request::Signal { process, signal } => self.processes.signal(process, signal)?,
             Request::KillAll => self.processes.kill_all()?,
             Request::TerminateAll { timeout } => self.processes.terminate_all(timeout)?,
+            Request::OrderStores => self.volumes.order_stores(),
             Request::Drain => self.processes.drain(),
             Request::Remove { path } => match fs::remove_file(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}

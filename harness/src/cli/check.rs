@@ -181,7 +181,9 @@ impl Arguments {
         let stored =
             STORED_VARIABLES.iter().filter_map(|&name| Some((name, std::env::var(name).ok()?)));
         let here = std::env::current_dir()?.to_string_lossy().into_owned();
-        let env = stored.chain([("PWD", here)]).map(|(name, value)| (name.to_owned(), Word(value)));
+        // The folder becomes a mount, at which Git would stop looking for its repository.
+        let own = [("PWD", here), ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".to_owned())];
+        let env = stored.chain(own).map(|(name, value)| (name.to_owned(), Word(value)));
         let uid = rustix::process::getuid();
         let size = Size((2 * folder_bytes + SPARE_BYTES).next_multiple_of(1 << 20));
         let volume = Volume { fs, size, copy_of: Some(dir.to_owned()), ..Volume::default() };

@@ -343,6 +343,35 @@ fn an_ordinary_user_gets_the_same_verdict_and_no_results_in_the_folder() {
 }
 
 #[test]
+fn what_the_user_cannot_read_is_refused_to_the_command_and_stops_no_check() {
+    let folder = OpenFolder::new();
+    let script = format!(
+        "mkdir -p work/closed; cd work; {CONF}; touch closed/file; chmod 0 closed
+         trap 'chmod 700 closed' EXIT; ../crashfarm check -- sh -ec '! ls closed; {SED}'"
+    );
+    let mut command = OpenFolder::as_user(User::Ordinary);
+    command.args(["sh", "-ec", &script]).env("CRASHFARM_CACHE", folder.path().join("cache"));
+    finish(command.current_dir(folder.path()), folder.path()).exits(1).says("conf empty");
+}
+
+#[test]
+fn git_finds_its_repository_above_the_folder() {
+    let watched =
+        Watched::new(&format!("{CONF}; git init -q ..; git add conf; echo changed > conf"));
+    watched.check(&[], "git checkout conf").exits(1).says("conf");
+}
+
+#[test]
+fn a_folder_outside_the_watched_one_can_be_renamed() {
+    let watched =
+        Watched::new(&format!("{CONF}; mkdir -p ../old/below; echo new > ../old/below/file"));
+    let text = r#"/usr/bin/python3 -Sc 'import os; os.rename("../old/", "../moved")'
+                  cp ../moved/below/file t; sync t; [ ! -e ../old ]; mv t conf"#;
+    watched.check(&[], text).exits(0);
+    assert!(watched.around.path().join("old/below/file").exists());
+}
+
+#[test]
 fn without_fuse_a_guest_finds_the_same() {
     let (watched, sed) = (Watched::new(CONF), Vec::from_iter(SED.split(' ')));
     let check = |flag| watched.check_by(in_mount_namespace(WITHOUT_FUSE), &[flag], &sed);

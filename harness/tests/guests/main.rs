@@ -13,6 +13,7 @@ mod findings;
 mod gate;
 mod hosts;
 mod isolation;
+mod litmus;
 mod native;
 mod nightly;
 mod posix;

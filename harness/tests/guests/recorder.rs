@@ -155,8 +155,94 @@ fn the_blamed_call_has_its_function_and_line() {
 
 #[test]
 fn a_call_that_is_not_recorded_fails() {
-    let label = "python3 -Sc 'import os; os.setxattr(\"db\", \"user.label\", b\"new\")'";
-    Watched::new(TWO_FILES).check(&[], label).exits(3).says("Operation not supported");
+    let ran = Watched::new(TWO_FILES).check(&[], "cp --reflink=always new db");
+    ran.exits(3).says("failed to clone");
+}
+
+#[test]
+fn a_write_tears_within_a_block_and_a_lost_tail_reads_as_zeroes() {
+    let watched =
+        Watched::new("yes old | head -c 4096 > page; yes new | head -c 4096 > new; echo a > log");
+    let ran =
+        watched.check(&[], "dd if=new of=page bs=4096 conv=notrunc,fsync").says("lost in part");
+    assert_finds(&ran, "power-cut", "not-atomic", "page");
+    let has_no_zeroes = r"--verify=[ $(tr -cd '\0' < log | wc -c) = 0 ]";
+    let ran = watched.check(&[has_no_zeroes], "echo b >> log; sync log").says("reads as zeroes");
+    assert_finds(&ran, "power-cut", "not-atomic", "log");
+}
+
+#[test]
+fn a_store_comes_before_the_call_that_follows_it() {
+    let scenario = r#"
+guest: {rootfs: host}
+volumes: {data: {fs: posix}}
+env: {FIRST: store, THEN: count}
+target:
+  command:
+    setup: head -c 4096 /dev/zero > /data/heap; touch /data/count
+    dump: head -c $((8 * $(wc -c < /data/count))) /data/heap | tr '\0' '?'
+workload:
+  script:
+    run: |
+      exec /usr/bin/python3 -uSc '
+      import mmap, os
+      heap, counter = mmap.mmap(os.open("/data/heap", os.O_RDWR), 0), open("/data/count", "ab", 0)
+      store, count = lambda: heap.write(b"k%d v%03d\n" % (n, n)), lambda: counter.write(b".")
+      for n in range(6):
+          print("@try k%d v%03d" % (n, n))
+          [globals()[os.environ[it]]() for it in ("FIRST", "THEN")]
+          print("@ack")'
+crash: {unflushed: keep, write_after: false}"#;
+    let here = TestFolder::new();
+    for machine in ["--machine=sandbox", "--machine=vm"] {
+        here.write("heap.yaml", scenario).run(&["heap.yaml", machine]).exits(0);
+    }
+    let ran = here.run(&["heap.yaml", "--set=env={FIRST: count, THEN: store}"]);
+    assert_finds(&ran, "kill", "not-atomic", "/data/count");
+}
+
+#[test]
+fn extended_attributes_are_kept_and_lost_as_modes_are() {
+    let python = |text: &str| format!("/usr/bin/python3 -Sc 'import os; {text}'");
+    let set = |value| python(&format!("os.setxattr(\"db\", \"user.sum\", b\"{value}\")"));
+    let watched = Watched::new(&format!("touch db; {}", set("old")));
+    let show = python("print(os.listxattr(\"db\"), os.getxattr(\"db\", \"user.sum\"))");
+    let flags = ["--durable", &format!("--dump={show}")];
+    watched.check(&flags, &format!("{}; sync db", set("new"))).exits(0);
+    let ran = watched.check(&flags, &format!("{}; sync --data db", set("new")));
+    assert_finds(&ran.says("setxattr"), "power-cut", "not-synced", "db");
+    watched.around.crashfarm(&["replay", "out/findings/check-posix-1"]).says("b'old'");
+}
+
+#[test]
+fn a_full_disk_may_show_only_at_the_close_or_the_sync() {
+    let watched = Watched::new("echo old > conf");
+    watched.check(&["--disk-full"], "seq 9000 > t; sync; mv t conf").exits(0);
+    // The shell heeds the write of its own `echo`, and not the close.
+    watched.check(&["--disk-full"], "echo new > t; sync t; mv t conf").exits(0);
+    let ran = watched.check(&["--disk-full"], "echo new > t; sync; mv t conf").says("close");
+    assert_finds(&ran, "fault", "error-ignored", "conf");
+}
+
+#[test]
+fn a_failed_write_may_show_at_the_close() {
+    let scenario = "
+guest: {rootfs: host}
+volumes: {data: {fs: posix, delayed_errors: true}}
+target: {command: {dump: 'cat /data/k* 2> /dev/null || true'}}
+workload:
+  requests:
+    run: while read key value; do $ECHO $key $value > /data/t && sync && mv /data/t /data/$key && sync && echo ok || echo no; rm -f /data/t; done
+    send: '{key} {value}'
+    ack: ok
+    fail: 'no'
+    ops: 12
+    value_size: 16
+faults: [io_error]
+crash: {states: 30, write_after: false}";
+    let here = TestFolder::new();
+    here.write("close.yaml", scenario).run(&["close.yaml", "--set=env.ECHO=/bin/echo"]).exits(0);
+    here.run(&["close.yaml", "--set=env.ECHO=echo"]).exits(1).says("close");
 }
 
 #[test]

@@ -8,8 +8,9 @@ use super::program::Program;
 use super::{listings, plan};
 use crate::posix::{ForcedSync, NameChange};
 use crate::{
-    CauseKind, CauseSearch, CrashCase, CrashState, Event, FailingCase, FoundCause, History, IoKind,
-    Kind, Needs, Op, OpEnd, OpOutcome, Position, Recording, Seed, UnflushedPolicy, Violation,
+    CauseKind, CauseSearch, CrashCase, CrashState, Event, FailedCall, FailingCase, FoundCause,
+    History, Kind, Needs, Op, OpEnd, OpOutcome, Position, Recording, Seed, UnflushedPolicy,
+    Violation,
 };
 
 const STATES: usize = 100;
@@ -222,7 +223,7 @@ Fix: make call 1, and sync it, before the ack.",
 #[test]
 fn a_failed_sync_that_is_only_tried_again() {
     assert_told(
-        with_old_file().write("a", 0..4).fail("a", IoKind::Flush).fsync("a").ack(),
+        with_old_file().write("a", 0..4).fail("a", FailedCall::Flush).fsync("a").ack(),
         (CauseKind::ErrorIgnored, Needs::Fault),
         "
   1  write  a, 4 bytes    <- lost
@@ -236,7 +237,7 @@ Fix: when call 2 fails, count the unsynced data as lost. Another fsync does not 
 #[test]
 fn a_failed_sync_that_is_heeded_is_not_called_ignored() {
     let mut program = with_old_file();
-    program.write("a", 4..8).fail("a", IoKind::Flush).fsync("a").create("index").fsync("");
+    program.write("a", 4..8).fail("a", FailedCall::Flush).fsync("a").create("index").fsync("");
     let ends_in_zeroes = |files: &Listing, _| bytes(files, "a").unwrap().ends_with(&[0; 4]);
     let found = causes_by(&program, &ends_in_zeroes, true);
     assert_eq!(named(&found), [(CauseKind::NotAtomic, "a", Needs::Fault)]);
@@ -263,7 +264,7 @@ fn a_log_that_recovery_never_reads_is_not_blamed() {
 fn of_two_files_on_a_full_disk_the_one_that_recovery_needs_is_blamed() {
     let mut program = Program::with_files(&["a", "debug.log"], 0);
     program.write("debug.log", 0..4).write("a", 0..4).fsync("a").ack();
-    program.fail("a", IoKind::Write).fail("debug.log", IoKind::Write).fsync("a").ack();
+    program.fail("a", FailedCall::Write).fail("debug.log", FailedCall::Write).fsync("a").ack();
     let found = causes_by(&program, &lacks_records, false);
     assert_eq!(named(&found), [(CauseKind::ErrorIgnored, "a", Needs::Fault)]);
 }
@@ -271,7 +272,7 @@ fn of_two_files_on_a_full_disk_the_one_that_recovery_needs_is_blamed() {
 #[test]
 fn a_bug_that_needs_no_fault_does_not_hide_one_that_does() {
     let mut program = Program::with_files(&["a"], 0);
-    program.write("a", 0..4).ack().write("a", 4..6).fail("a", IoKind::Write).ack();
+    program.write("a", 0..4).ack().write("a", 4..6).fail("a", FailedCall::Write).ack();
     let found = causes_by(&program, &lacks_records, false);
     let found = named(&found);
     assert!(found.contains(&(CauseKind::NotSynced, "a", Needs::PowerCut)), "{found:?}");
@@ -282,7 +283,7 @@ fn a_bug_that_needs_no_fault_does_not_hide_one_that_does() {
 #[test]
 fn a_failure_that_only_came_earlier_is_not_blamed() {
     let mut program = Program::with_files(&["a", "debug.log"], 4);
-    program.truncate("a", 0).write("a", 0..4).fsync("a").fail("debug.log", IoKind::Write);
+    program.truncate("a", 0).write("a", 0..4).fsync("a").fail("debug.log", FailedCall::Write);
     program.truncate("a", 0).write("a", 0..4).fsync("a");
     let found = causes_by(&program, &|files, _| bytes(files, "a").unwrap().is_empty(), true);
     assert_eq!(named(&found), [(CauseKind::NotAtomic, "a", Needs::Kill)]);
@@ -291,7 +292,7 @@ fn a_failure_that_only_came_earlier_is_not_blamed() {
 #[test]
 fn a_short_write_in_place_needs_the_fault() {
     let mut program = with_old_file();
-    program.write("a", 0..2).fail("a", IoKind::Write);
+    program.write("a", 0..2).fail("a", FailedCall::Write);
     let old =
         listings(&program.recording(), &CrashState::of_calls(Position(0), Default::default()));
     let found = causes_by(&program, &|files, _| *files != old[0], false);

@@ -73,8 +73,8 @@ fn each_kind_of_impossible_state_is_refused() {
     let recording =
         Program::with_files(&["a"], 5).write("a", 0..9000).unlink("a").ack().recording();
     let losing = |at, loss| CrashState::of_calls(Position(3), [(Position(at), loss)].into());
-    let blocks = |start, end| Loss::Blocks(Vec::from([Range { start, end }]));
-    assert!(recording.check(&losing(0, blocks(1, 2))).is_ok());
+    let bytes = |start, end| Loss::of_bytes([Range { start, end }]);
+    assert!(recording.check(&losing(0, bytes(512, 1024))).is_ok());
     for state in [
         keeping_all(Position(4)),
         keeping_all(Position::END),
@@ -82,11 +82,13 @@ fn each_kind_of_impossible_state_is_refused() {
         CrashState::of_calls(Position(1), losing(1, Loss::Whole).lost_calls().clone()),
         losing(2, Loss::Whole),
         losing(usize::MAX, Loss::Whole),
-        losing(1, blocks(0, 1)),
-        losing(0, blocks(1, u64::MAX)),
-        losing(0, blocks(2, 1)),
-        losing(0, Loss::Blocks(Vec::new())),
-        losing(0, Loss::Blocks(vec![2..3, 0..1])),
+        losing(1, bytes(0, 512)),
+        losing(0, bytes(512, u64::MAX)),
+        losing(0, bytes(512, 600)),
+        losing(0, bytes(1024, 512)),
+        losing(0, Loss::of_bytes([])),
+        losing(0, Loss::of_bytes([1024..1536, 0..512])),
+        losing(0, Loss::Part { bytes: Vec::new(), size: Some(5000) }),
     ] {
         assert!(
             recording.check(&state).is_err() && build::trees(&recording, &state).is_err(),
@@ -113,7 +115,9 @@ fn damage(call: &mut Call, rng: &mut ChaCha8Rng) {
         Action::Write { bytes, payload, .. } => (*bytes, *payload) = (one..other, None),
         Action::Resize { size } => *size = one,
         Action::Sync { scope, .. } => *scope = SyncScope::Bytes(one..other),
-        Action::SetAttributes { .. } | Action::Fail { .. } => call.volume = one as usize,
+        Action::SetAttributes { .. } | Action::SetExtended { .. } | Action::Fail { .. } => {
+            call.volume = one as usize
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::listings;
 use super::program::Program;
-use crate::{Action, CrashState, Inode, IoKind, Loss, LostCalls, Position, SyncScope};
+use crate::{Action, CrashState, FailedCall, Inode, Loss, LostCalls, Position, SyncScope};
 
 fn at_risk(program: &Program) -> Vec<usize> {
     program.recording().at_risk(program.end()).into_iter().map(|at| at.0).collect()
@@ -63,10 +63,53 @@ fn a_sync_of_a_range_saves_only_that_part_of_a_longer_write() {
     program.write("a", 0..12_288).act(file, sync(SyncScope::Bytes(4096..4100), 0));
     let recording = program.recording();
     let worst = recording.risks(Position(2)).losing_all(|_| true);
-    assert_eq!(worst.lost_calls()[&Position(0)], crate::Loss::Blocks(vec![0..1, 2..3]));
-    program.act(file, sync(SyncScope::Bytes(0..4096), 0));
+    assert_eq!(worst.lost_calls()[&Position(0)].bytes(), [0..4096, 4608..12_288]);
+    assert_eq!(listings(&recording, &worst)[0]["a"].1.as_ref().unwrap().len(), 8192);
+    program.act(file, sync(SyncScope::Bytes(0..8192), 0));
     assert_eq!(at_risk(&program), [0]);
     assert_eq!(at_risk(program.act(file, sync(SyncScope::Bytes(8192..12_288), 0))), [0; 0]);
+}
+
+/// The bytes of the file `a` after a crash at the end in which the first call has this loss.
+fn bytes_left(program: &Program, loss: Loss) -> Vec<u8> {
+    let recording = program.recording();
+    let state = recording.losing(program.end(), &[(Position(0), loss)].into());
+    program.assert_allows(&recording, &state, 0);
+    listings(&recording, &state)[0]["a"].1.clone().unwrap()
+}
+
+fn zeroes_in(bytes: &[u8]) -> (usize, usize) {
+    (bytes.iter().filter(|&&it| it == 0).count(), bytes.len())
+}
+
+#[test]
+fn a_write_tears_at_a_sector_and_a_lost_tail_can_read_as_zeroes() {
+    let mut program = Program::with_files(&["a"], 100);
+    program.write("a", 100..2000);
+    let second_sector = || Loss::of_bytes(std::iter::once(512..1024));
+    let tail = || Loss::Part { bytes: Loss::Whole.bytes(), size: Some(2000) };
+    assert_eq!(zeroes_in(&bytes_left(&program, second_sector())), (512, 2000));
+    assert_eq!(zeroes_in(&bytes_left(&program, tail())), (1900, 2000));
+    program.rules[0].sector_bytes = 4096;
+    assert_eq!(zeroes_in(&bytes_left(&program, second_sector())), (0, 100));
+    program.rules[0].ordered_appends = true;
+    assert_eq!(zeroes_in(&bytes_left(&program, tail())), (0, 100));
+}
+
+#[test]
+fn a_truncation_can_zero_its_last_block_and_leave_the_size() {
+    let mut program = Program::with_files(&["a"], 9000);
+    program.truncate("a", 4000);
+    let size_only = Loss::Part { bytes: Vec::new(), size: Some(9000) };
+    assert_eq!(zeroes_in(&bytes_left(&program, size_only)), (96, 9000));
+}
+
+#[test]
+fn a_synced_write_saves_no_size_beyond_its_own_block() {
+    let mut program = Program::with_files(&["a"], 4096);
+    let file = program.inode("a");
+    program.write("a", 4096..9000).write("a", 0..4).act(file, sync(SyncScope::Bytes(0..4), 0));
+    assert_eq!(bytes_left(&program, Loss::Whole).len(), 4096);
 }
 
 #[test]
@@ -91,7 +134,7 @@ fn a_sync_of_either_folder_saves_a_rename() {
 #[test]
 fn after_a_failed_sync_only_what_is_written_again_is_saved() {
     let mut program = Program::with_files(&["a"], 9000);
-    program.write("a", 0..5).write("a", 5000..5005).fail("a", IoKind::Flush).fsync("a");
+    program.write("a", 0..5).write("a", 5000..5005).fail("a", FailedCall::Flush).fsync("a");
     assert_eq!(at_risk(&program), [0, 1]);
     assert_eq!(at_risk(program.write("a", 0..5).fsync("a")), [1]);
 }
@@ -146,7 +189,7 @@ fn the_oracle_refuses_what_no_filesystem_could_hold() {
         program.oracles(Position(cut)).all(|it| it.allows(&paths.iter().map(file).collect()))
     };
     assert!(allows(2, &["a"], &[&old[..4096], &new[4096..8192]]));
-    assert!(!allows(2, &["a"], &[&old[..100], &new[100..]]), "a torn block");
+    assert!(!allows(2, &["a"], &[&old[..100], &new[100..]]), "a torn sector");
     assert!(!allows(2, &["a"], &[&new[..6000]]), "a size that it never had");
     assert!(!allows(2, &["a"], &[&new[..4096]]), "less than its synced size");
     assert!(!allows(2, &["a"], &[&[0; 4096], &new[4096..]]), "zeroes for synced bytes");

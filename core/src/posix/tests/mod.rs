@@ -8,6 +8,7 @@ mod oracle;
 mod plans;
 mod program;
 mod random;
+mod reach;
 mod rot;
 mod shrinking;
 mod states;

@@ -119,7 +119,7 @@ fn a_long_write_is_soon_torn_behind_its_first_block() {
     let bytes = 256 * 4096;
     let recording = Program::with_files(&["db"], bytes).write("db", 0..bytes).recording();
     let parts_first_block =
-        |loss| matches!(loss, Loss::Blocks(runs) if runs[0].end == 1 || runs[0].start == 1);
+        |loss: Loss| loss.bytes().iter().any(|it| it.end <= 4096 || (1..=4096).contains(&it.start));
     for seed in 0..20 {
         let states = plan(&recording, 20, &mut Seed(seed).rng("plan"));
         let mut losses = states.flat_map(|state| state.lost_calls().clone().into_values());

@@ -7,7 +7,7 @@ use super::listings;
 use super::oracle::{Files, Oracle};
 use crate::posix::{CallRecording, Tree, VolumeRules};
 use crate::{
-    Action, Call, CrashState, Entry, Event, Inode, IoKind, Position, SyncScope, TimedEvent,
+    Action, Call, CrashState, Entry, Event, FailedCall, Inode, Position, SyncScope, TimedEvent,
 };
 
 pub const FILE: u32 = 0o100_644;
@@ -136,7 +136,7 @@ impl Program {
         self.act(self.inode(path), Action::Sync { scope: SyncScope::Inode, events_meanwhile: 0 })
     }
 
-    pub fn fail(&mut self, path: &str, kind: IoKind) -> &mut Program {
+    pub fn fail(&mut self, path: &str, kind: FailedCall) -> &mut Program {
         self.act(self.inode(path), Action::Fail { kind })
     }
 

@@ -8,10 +8,10 @@ use rand_chacha::ChaCha8Rng;
 
 use super::program::{FILE, Program};
 use crate::posix::VolumeRules;
-use crate::{Action, Inode, IoKind, Seed, SyncScope};
+use crate::{Action, FailedCall, Inode, Seed, SyncScope};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
-const OFFSETS: [u64; 10] = [0, 0, 10, 4000, 4096, 4100, 6000, 8192, 9000, 12_288];
+const OFFSETS: [u64; 11] = [0, 0, 10, 700, 4000, 4096, 4100, 6000, 8192, 9000, 12_288];
 const EVENTS_MAX: usize = 14;
 
 /// A kind of call.
@@ -60,7 +60,11 @@ pub fn trials(seeds: Range<u64>) -> impl Iterator<Item = (u64, Program, ChaCha8R
 
 pub fn program(steps: &[Step], rng: &mut ChaCha8Rng) -> Program {
     let volumes = if rng.random_bool(0.2) { 2 } else { 1 };
-    let rules = |_| VolumeRules { fsync_saves_name: rng.random(), ordered_appends: rng.random() };
+    let rules = |_| VolumeRules {
+        fsync_saves_name: rng.random(),
+        ordered_appends: rng.random(),
+        sector_bytes: if rng.random_bool(0.7) { 512 } else { 4096 },
+    };
     let mut program = Program::new((0..volumes).map(rules).collect());
     for volume in 0..volumes {
         program.volume = volume;
@@ -115,7 +119,7 @@ fn take(step: Step, program: &mut Program, rng: &mut ChaCha8Rng) -> Option<()> {
         SyncFolder => (to.folder, sync(SyncScope::Inode)),
         SyncBytes => (file?, sync(SyncScope::Bytes(bytes))),
         SyncVolume => (Inode::ROOT, sync(SyncScope::Volume)),
-        FailSync => (file?, Action::Fail { kind: IoKind::Flush }),
+        FailSync => (file?, Action::Fail { kind: FailedCall::Flush }),
     };
     let is_possible = files.clone().change_names(&program.call(inode, action.clone()));
     is_possible.then(|| _ = program.act(inode, action))

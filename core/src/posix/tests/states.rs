@@ -10,9 +10,10 @@ use crate::posix::build;
 use crate::{CrashState, Loss, LostCalls, Position};
 
 fn random_loss(rng: &mut ChaCha8Rng) -> Loss {
-    let first = rng.random_range(0..4);
-    let blocks = first..first + rng.random_range(1..3);
-    if rng.random() { Loss::Whole } else { Loss::Blocks(Vec::from([blocks])) }
+    let first = rng.random_range(0..26);
+    let bytes = first * 512..(first + rng.random_range(0..12)) * 512;
+    let size = rng.random_bool(0.4).then(|| rng.random_range(0..14_000));
+    if rng.random_bool(0.4) { Loss::Whole } else { Loss::Part { bytes: Vec::from([bytes]), size } }
 }
 
 #[test]

@@ -41,6 +41,11 @@ impl Tree {
                 node.mode = node.mode & TYPE_BITS | mode & !TYPE_BITS;
                 node.modified_nanos = *modified_nanos;
             }
+            Action::SetExtended { name, value } => {
+                let extended = &mut self.node_mut(inode).extended;
+                extended.remove(name);
+                extended.extend(value.clone().map(|value| (name.clone(), value)));
+            }
             Action::Sync { .. } | Action::Fail { .. } => {}
         }
         action.entries().for_each(|it| self.node_mut(it.folder).modified_nanos = unix_nanos);
@@ -56,8 +61,10 @@ impl Tree {
         self.change_content(inode, unix_nanos, |it| it.write(bytes, Some((index, offset))));
     }
 
-    /// Turns a file's bytes into zeroes. Its size and its time stay as they are.
+    /// Turns a file's bytes into zeroes, and empties the values of its extended attributes. Its size and
+    /// its time stay as they are.
     pub fn blank(&mut self, inode: Inode) {
+        self.node_mut(inode).extended.values_mut().for_each(|value| *value = Arc::default());
         let unix_nanos = self.node(inode).modified_nanos;
         self.change_content(inode, unix_nanos, |it| it.write(0..it.size(), None));
     }
@@ -90,7 +97,7 @@ impl Tree {
         }
     }
 
-    fn node_mut(&mut self, inode: Inode) -> &mut Node {
+    pub(super) fn node_mut(&mut self, inode: Inode) -> &mut Node {
         Arc::make_mut(&mut self.nodes[inode.0 as usize])
     }
 }

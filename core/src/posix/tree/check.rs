@@ -54,6 +54,7 @@ pub(super) fn check(tree: &Tree, Call { inode, action, .. }: &Call) -> Result<()
         Action::Resize { size } => node.content().is_some() && *size <= FILE_BYTES_MAX,
         Action::Create { .. }
         | Action::SetAttributes { .. }
+        | Action::SetExtended { .. }
         | Action::Sync { .. }
         | Action::Fail { .. } => true,
     };

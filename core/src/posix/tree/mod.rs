@@ -12,7 +12,7 @@ use std::io;
 use std::sync::Arc;
 
 use node::TYPE_BITS;
-pub use node::{Body, FOLDER_MODE, Node};
+pub use node::{Body, Extended, FOLDER_MODE, Node};
 pub use parts::NodeParts;
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -119,7 +119,7 @@ impl Tree {
         while let Some(inode) = pending.pop() {
             let node = self.node(inode);
             hasher.write_u32(node.mode);
-            node.body.hash(&mut hasher);
+            (&node.extended, &node.body).hash(&mut hasher);
             pending.extend(node.children().map(|(_, child)| child));
         }
         hasher.digest128()

@@ -11,11 +11,16 @@ pub const FOLDER_MODE: u32 = 0o040_000;
 const FILE_MODE: u32 = 0o100_000;
 const LINK_MODE: u32 = 0o120_000;
 
+/// Extended attributes: each value by its name.
+pub type Extended = BTreeMap<FileName, Arc<[u8]>>;
+
 #[derive(Clone, Debug)]
 pub struct Node {
     /// Its type and its permissions, as in `st_mode`.
     pub mode: u32,
     pub modified_nanos: i64,
+    /// Its extended attributes.
+    pub extended: Extended,
     pub body: Body,
     /// Its names, oldest first. If it has none, the last that it had.
     pub(super) names: Vec<Entry>,
@@ -39,7 +44,8 @@ impl Node {
             (LINK_MODE, target) => Body::Link(target.unwrap_or_default()),
             _ => Body::Special,
         };
-        Arc::new(Node { mode, modified_nanos, body, names: Vec::new(), has_name: false })
+        let (extended, names) = Default::default();
+        Arc::new(Node { mode, modified_nanos, extended, body, names, has_name: false })
     }
 
     pub fn size(&self) -> u64 {

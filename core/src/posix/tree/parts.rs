@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Node, Tree, check};
+use super::{Extended, Node, Tree, check};
 use crate::call::{Action, Call, Entry, FileName, Inode};
 use crate::payloads::Payloads;
 
@@ -14,6 +14,7 @@ use crate::payloads::Payloads;
 pub struct NodeParts {
     pub mode: u32,
     pub modified_nanos: i64,
+    pub extended: Extended,
     pub link_target: Option<FileName>,
     pub size: u64,
     /// The runs of a file's bytes that are not holes.
@@ -40,6 +41,7 @@ impl NodeParts {
                 unix_nanos: part.modified_nanos,
                 caller: None,
             };
+            tree.node_mut(inode).extended.clone_from(&part.extended);
             for bytes in &part.data_runs {
                 tree.apply(&call(Action::Write {
                     bytes: bytes.clone(),

@@ -10,10 +10,10 @@ use std::thread::JoinHandle;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::file_calls;
 use super::forced_syncs::ForcedSyncs;
 use super::journal::Journal;
 use super::writeback::EarlyWriteback;
+use crate::file_calls;
 use crate::filter::Filter;
 use crate::intercept::HeldCall;
 use crate::link::Link;
@@ -66,7 +66,7 @@ impl BusyMachine {
 
     /// The calls at which a program that starts now must be held.
     pub fn filter(&self) -> Filter {
-        file_calls::filter(self.forces_syncs)
+        file_calls::holding(Filter::default(), self.forces_syncs)
     }
 
     /// Returns where to hand held calls.

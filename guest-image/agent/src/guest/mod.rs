@@ -3,7 +3,6 @@
 pub(crate) mod boot;
 mod busy_machine;
 mod disk;
-mod file_calls;
 mod forced_syncs;
 mod journal;
 mod kernel_log;
@@ -38,7 +37,7 @@ use crate::filter::Filter;
 use crate::fuse::{HOST_MOUNT, Served};
 use crate::link::Link;
 use crate::listing::Listing;
-use crate::posix::{self, PosixVolumes};
+use crate::posix::PosixVolumes;
 use crate::protocol::{self, AGENT_PORT, Answer, GUEST_ADDRESS, Mount, RELAY_PORT, Request, Setup};
 use crate::root::Root;
 use crate::serve::{Agent, Handled, Machine, MountOf};
@@ -63,7 +62,7 @@ fn run() -> Result<Infallible> {
         let port = Arc::new(boot::open_port(&Served::Host.port_name())?);
         Relay::mount(Served::Host, HOST_MOUNT, port, (0, 0), None)?;
     }
-    let root = Root::new(boot::mount_layers(&disks)?, &setup, &[])?;
+    let root = Root::new(boot::mount_layers(&disks)?, &setup, &["redirect_dir=on"])?;
     let volumes = PosixVolumes::default();
     if let Some(port) = setup.relayed_port {
         network::relay_all(TcpListener::bind((GUEST_ADDRESS, RELAY_PORT))?, port, volumes.clone());
@@ -151,7 +150,7 @@ impl Machine for Guest {
             command.uid(user.uid).gid(user.gid);
         }
         if self.volumes.are_recorded() {
-            let (filter, volumes) = (posix::holding_syncs(Filter::default()), self.volumes.clone());
+            let (filter, volumes) = (self.volumes.holding(Filter::default()), self.volumes.clone());
             return intercept::spawn(command, &filter, move |call| volumes.answer(call));
         }
         match &self.busy_machine {

@@ -7,6 +7,7 @@ mod base;
 mod confine;
 mod keeper;
 mod memory;
+mod renames;
 mod room;
 
 use std::convert::Infallible;
@@ -21,6 +22,7 @@ use memory::KillLog;
 pub use room::room_of;
 
 use crate::account::Account;
+use crate::arch::RENAMING_CALLS;
 use crate::filter::Action;
 use crate::fuse::{self, DIRECT_BYTES_MAX, HOST_MOUNT, Served};
 use crate::link::Link;
@@ -104,11 +106,14 @@ impl Machine for Sandbox {
         confine::run_as(command, user);
         // A real `sync` would wait for the host's disks.
         let filter = match self.volumes.are_recorded() {
-            true => posix::holding_syncs(confine::filter()),
+            true => self.volumes.holding(confine::filter()),
             false => posix::on_syncs(confine::filter(), Action::Succeed),
         };
         let volumes = self.volumes.clone();
-        intercept::spawn(command, &filter, move |call| volumes.answer(call))
+        intercept::spawn(command, &filter.on(&RENAMING_CALLS, Action::Hold), move |call| {
+            renames::prepare(&call);
+            volumes.answer(call);
+        })
     }
 
     fn handle(&mut self, request: Request) -> Result<Handled> {

@@ -96,10 +96,14 @@ pub struct Volume {
     /// With `fs: posix`: the fsync of a new file also saves its name, as on Linux's filesystems.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub fsync_saves_name: bool,
-    /// With `fs: posix`: what is appended to a file survives only from its start, with no gap, as
-    /// on ext4.
+    /// With `fs: posix`: what is appended to a file survives only from its start, with no gap and
+    /// no zeroes after it. Linux does not promise that.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ordered_appends: bool,
+    /// With `fs: posix`: a write that meets a full disk or an I/O error succeeds, and its file's `close`
+    /// and next sync fail, as on NFS.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub delayed_errors: bool,
     /// A folder of the host. The volume starts as a copy of it, and is mounted at the same path.
     /// Needs `guest.rootfs: host`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,6 +123,7 @@ impl Volume {
         VolumeRules {
             fsync_saves_name: self.fsync_saves_name,
             ordered_appends: self.ordered_appends,
+            sector_bytes: self.sector_size.0,
         }
     }
 }
@@ -135,6 +140,7 @@ impl Default for Volume {
             sector_size: Size(512),
             fsync_saves_name: false,
             ordered_appends: false,
+            delayed_errors: false,
             copy_of: None,
         }
     }

@@ -6,6 +6,7 @@ use crashfarm_config::settings::{CrashBy, Volume};
 use crashfarm_core::{Checks, History, Position, Promise, Reason, RunEvent, judge};
 use crashfarm_machine::Session;
 use crashfarm_scenario::Scenario;
+use std::sync::atomic::Ordering;
 
 use super::mismatch;
 use crate::observe::{self, passes, without_crash};
@@ -37,6 +38,7 @@ pub fn dry_run(run: &Run<'_>, options: WorkloadOptions<'_>) -> Result<Uncrashed>
 }
 
 /// Records the workload on a new machine's volumes, and goes on to `then` while the target still runs.
+/// If it turns out that stores to mappings have to be put in order, it records again with that.
 pub fn record_then<T>(
     run: &Run<'_>,
     options: WorkloadOptions<'_>,
@@ -45,18 +47,31 @@ pub fn record_then<T>(
 ) -> Result<T> {
     let (prepared, forced_syncs) = (run.prepared, run.variation.forced_syncs);
     let options = WorkloadOptions { forced_syncs, ..options };
-    run.log.with_retries(|| {
+    let try_once = || {
         let images = match options.start {
             Start::AfterSetup => run.base.clone(),
             Start::SyncedSetup | Start::UnsyncedSetup => volumes_before_setup(prepared)?,
         };
         prepared.machines.with_session("recording the workload", &images, true, |session| {
+            let orders_stores = prepared.mixes_stores_and_calls.load(Ordering::SeqCst);
+            if orders_stores {
+                session.order_stores()?;
+            }
             before(session)?;
             let mut ready = record::begin(prepared, session, &options)?;
             let recorded = record::record(prepared, session, &mut ready, options)?;
-            then(session, &mut ready, recorded)
+            if !orders_stores && recorded.report.case.recording.has_stores_after_call() {
+                prepared.mixes_stores_and_calls.store(true, Ordering::SeqCst);
+                return Ok(None);
+            }
+            then(session, &mut ready, recorded).map(Some)
         })
-    })
+    };
+    loop {
+        if let Some(done) = run.log.with_retries(try_once)? {
+            return Ok(done);
+        }
+    }
 }
 
 /// Records the workload, and checks the target at the end, unless a fault may have harmed it or it

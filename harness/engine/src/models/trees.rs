@@ -86,8 +86,9 @@ impl Model for Trees {
         let calls = needed.recording.events().filter_map(|(_, event)| event.as_call());
         let written = calls.filter(|call| call.volume == volume && call.action.changes_data());
         let mut kept: HashSet<Inode> = written.map(|call| call.inode).collect();
-        let mut files: Vec<_> =
-            tree.walk().filter(|&(_, inode)| tree.sources(inode).next().is_some()).collect();
+        let has_content =
+            |inode| tree.sources(inode).next().is_some() || !tree.node(inode).extended.is_empty();
+        let mut files: Vec<_> = tree.walk().filter(|&(_, inode)| has_content(inode)).collect();
         let is_needed = |(path, inode): &&(String, Inode)| {
             needed.compared.contains(&**path) || needed.reads.has_file(volume, *inode)
         };

@@ -7,6 +7,7 @@ use crashfarm_image::RootImage;
 use crashfarm_machine::{Session, Shell};
 use crashfarm_scenario::Scenario;
 use crashfarm_scenario::target::Target;
+use std::sync::atomic::AtomicBool;
 
 use super::engine::Engine;
 use super::machines::Machines;
@@ -18,6 +19,8 @@ pub struct PreparedScenario<'a> {
     pub scenario: &'a Scenario,
     pub machines: Machines<'a>,
     pub(crate) target: Box<dyn Target>,
+    /// Whether a recording has shown that its programs store to mappings between their file calls.
+    pub(crate) mixes_stores_and_calls: AtomicBool,
 }
 
 impl<'a> PreparedScenario<'a> {
@@ -30,7 +33,8 @@ impl<'a> PreparedScenario<'a> {
         cancel: &Cancel,
     ) -> Self {
         let target = scenario.target.build(scenario.common(), scenario.workload.access());
-        Self { scenario, machines: Machines::new(engine, scenario, root, cancel), target }
+        let machines = Machines::new(engine, scenario, root, cancel);
+        Self { scenario, machines, target, mixes_stores_and_calls: AtomicBool::new(false) }
     }
 
     /// What runs the scenario's commands: for a cluster, those of its first member.

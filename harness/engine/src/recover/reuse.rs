@@ -61,7 +61,7 @@ impl<'a> FilesKey<'a> {
             let mut pending = vec![Inode::ROOT];
             while let Some(inode) = pending.pop() {
                 let node = tree.node(inode);
-                (node.mode, node.modified_nanos, node.size()).hash(&mut hasher);
+                (node.mode, node.modified_nanos, &node.extended, node.size()).hash(&mut hasher);
                 match &node.body {
                     Body::Folder(entries) => {
                         hasher.write_usize(entries.len());

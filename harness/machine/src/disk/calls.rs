@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use crashfarm_core::FailedCall;
 use crashfarm_core::posix::{BLOCK_BYTES, Tree};
 use crashfarm_core::{
     Action, Call, Caller, Event, Inode, IoKind, Mark, Payloads, SECTOR_BYTES, SyncScope,
@@ -99,9 +100,16 @@ impl Calling {
     }
 
     pub fn read(&self, inode: Inode, start: u64, length: usize) -> Result<Vec<u8>, Errno> {
-        self.ask_fault_hooks(inode, IoKind::Read, Some(start..start + length as u64))?;
-        self.note_read(inode)?;
+        self.begin_read(inode, start..start + length as u64)?;
         self.serve(|log| log.trees[self.volume].tree.read(inode, start, length))
+    }
+
+    /// Notes that a program reads from a file, unless a fault refuses that.
+    pub fn begin_read(&self, inode: Inode, bytes: Range<u64>) -> Result<(), Errno> {
+        if self.is_refused(inode, IoKind::Read, Some(bytes)) {
+            return self.fail(inode, FailedCall::Read, Errno::EIO);
+        }
+        self.note_read(inode)
     }
 
     pub fn note_read(&self, inode: Inode) -> Result<(), Errno> {
@@ -113,7 +121,7 @@ impl Calling {
     }
 
     /// Writes as many of the bytes as there is space for, and returns how many that is. The
-    /// writeback of a mapping has nobody to tell, and always fits.
+    /// writeback of a mapping has nobody to tell, and always fits. So does a write whose error is delayed.
     pub fn write(
         &self,
         inode: Inode,
@@ -121,10 +129,14 @@ impl Calling {
         data: &[u8],
         mapped: bool,
     ) -> Result<usize, Errno> {
-        let written = self.serve(|log| {
+        let (written, is_short) = self.serve(|log| {
             let live = &mut log.trees[self.volume];
             let fitting = live.take_space(inode, &(start..start + data.len() as u64)) - start;
-            let data = if mapped { data } else { &data[..fitting as usize] };
+            let is_short = !mapped && fitting < data.len() as u64;
+            if is_short && live.delays_errors {
+                live.delayed_errors.insert(inode, (Errno::ENOSPC, live.opens));
+            }
+            let data = if mapped || live.delays_errors { data } else { &data[..fitting as usize] };
             if !data.is_empty() {
                 *live.unsynced_bytes.entry(inode).or_default() += data.len() as u64;
                 log.counts.written_bytes += data.len() as u64;
@@ -132,10 +144,10 @@ impl Calling {
                     (start..start + data.len() as u64, Some(log.store.append(data)?));
                 self.push(log, inode, Action::Write { bytes, payload, mapped })?;
             }
-            Ok(data.len())
+            Ok((data.len(), is_short))
         })?;
-        if written < data.len() {
-            self.refuse_space(inode)?;
+        if is_short {
+            self.run_out_of_space((written < data.len()).then_some(inode))?;
         }
         if written == 0 && !data.is_empty() { Err(Errno::ENOSPC) } else { Ok(written) }
     }
@@ -143,31 +155,55 @@ impl Calling {
     /// Sets space aside, so that later writes of these bytes cannot run out.
     pub fn reserve(&self, inode: Inode, bytes: &Range<u64>) -> Result<(), Errno> {
         if self.look(|live| live.take_space(inode, bytes))? < bytes.end {
-            return self.refuse_space(inode).and(Err(Errno::ENOSPC));
+            return self.run_out_of_space(Some(inode)).and(Err(Errno::ENOSPC));
         }
         Ok(())
     }
 
-    fn refuse_space(&self, inode: Inode) -> Result<(), Errno> {
+    /// `refused` is the file whose call fails at once.
+    fn run_out_of_space(&self, refused: Option<Inode>) -> Result<(), Errno> {
         self.serve(|log| {
             // What comes before a planned refusal is the same as in a recording without one.
             if log.trees[self.volume].fills_at_call.take().is_some() {
                 log.push(Event::Mark(Mark::PromiseStarts));
                 log.push(Event::Mark(Mark::OutOfSpace { volume: self.volume }));
             }
-            self.push(log, inode, Action::Fail { kind: IoKind::Write })
+            let failure = Action::Fail { kind: FailedCall::Write };
+            refused.map_or(Ok(()), |inode| self.push(log, inode, failure))
         })?;
         self.recorder.call_watch.get().into_iter().for_each(|it| (it.on_refusal)(self.volume));
+        Ok(())
+    }
+
+    /// Closes a file that was opened for writing, as the open of this number, where errors are
+    /// delayed. As on Linux, that leaves an error for the next sync too.
+    pub fn close(&self, inode: Inode, open: u64) -> Result<(), Errno> {
+        self.write_back(inode)?;
+        match self.look(|live| live.delayed_errors.get(&inode).copied())? {
+            Some((error, opens)) if open <= opens => self.fail(inode, FailedCall::Close, error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Has the disk take a file's unsynced bytes, which a fault may refuse.
+    fn write_back(&self, inode: Inode) -> Result<(), Errno> {
+        if self.look(|live| live.unsynced_bytes.contains_key(&inode))?
+            && self.is_refused(inode, IoKind::Write, None)
+        {
+            self.look(|live| live.delayed_errors.insert(inode, (Errno::EIO, live.opens)))?;
+        }
         Ok(())
     }
 
     /// As on Linux, it is the sync that learns of a write that the disk has refused.
     pub fn begin_sync(self, inode: Inode, scope: SyncScope) -> Result<Syncing, Errno> {
         if scope != SyncScope::Volume {
-            if self.look(|live| live.unsynced_bytes.contains_key(&inode))? {
-                self.ask_fault_hooks(inode, IoKind::Write, None)?;
+            self.write_back(inode)?;
+            let delayed = self.look(|live| live.delayed_errors.remove(&inode))?.map(|(it, _)| it);
+            let refused = || self.is_refused(inode, IoKind::Flush, None).then_some(Errno::EIO);
+            if let Some(error) = delayed.or_else(refused) {
+                self.fail(inode, FailedCall::Flush, error)?;
             }
-            self.ask_fault_hooks(inode, IoKind::Flush, None)?;
         }
         let (began, hold) = self.serve(|log| {
             log.trees[self.volume].unsynced_bytes.remove(&inode);
@@ -176,15 +212,8 @@ impl Calling {
         Ok(Syncing { calling: self, inode, scope, began, hold })
     }
 
-    /// Fails the program's read of these bytes, or else its sync, if a fault wants the disk to fail
-    /// `request`.
-    fn ask_fault_hooks(
-        &self,
-        inode: Inode,
-        request: IoKind,
-        read: Option<Range<u64>>,
-    ) -> Result<(), Errno> {
-        let call = if read.is_some() { IoKind::Read } else { IoKind::Flush };
+    /// Whether a fault wants the disk to fail a request for a file, such as a read of these bytes.
+    fn is_refused(&self, inode: Inode, request: IoKind, read: Option<Range<u64>>) -> bool {
         let asked = self.recorder.ask_fault_hooks(|log| {
             let live = &log.trees[self.volume];
             let filled = live.unsynced_bytes.get(&inode).map_or(0, |bytes| bytes / SECTOR_BYTES);
@@ -195,16 +224,18 @@ impl Calling {
                 ..PendingRequest::new(self.volume, request)
             })
         });
-        asked.or_else(|_| {
-            self.serve(|log| {
-                log.trees[self.volume].unsynced_bytes.remove(&inode);
-                if log.lists_failure(call) {
-                    self.push(log, inode, Action::Fail { kind: call })?;
-                }
-                Ok(())
-            })?;
-            Err(Errno::EIO)
-        })
+        asked.is_err()
+    }
+
+    /// Puts a call that fails on the timeline, and returns its error.
+    fn fail(&self, inode: Inode, kind: FailedCall, error: Errno) -> Result<(), Errno> {
+        self.serve(|log| {
+            log.trees[self.volume].unsynced_bytes.remove(&inode);
+            if kind != FailedCall::Read || log.lists_failure(IoKind::Read) {
+                self.push(log, inode, Action::Fail { kind })?;
+            }
+            Ok(Err(error))
+        })?
     }
 }
 

@@ -11,11 +11,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use crashfarm_core::posix::{NodeParts, Tree};
+use crashfarm_core::posix::{Extended, NodeParts, Tree};
 use crashfarm_core::{Inode, Payloads};
+use rustix::fs::{Access, access, lgetxattr, llistxattr};
 
 const FILES_MAX: usize = 200_000;
 const GIB_MAX: u64 = 4;
+/// The most that Linux allows for an extended attribute, and for all of a file's names of them.
+const ATTRIBUTE_BYTES_MAX: usize = 64 << 10;
 
 /// The bytes of a folder's files, as if they lay one after the other.
 #[derive(Default)]
@@ -37,12 +40,13 @@ fn version(metadata: &Metadata) -> (u64, i64) {
 }
 
 /// Returns the tree, and the bytes of its files in all. A folder that is too large is refused as
-/// soon as that shows. The folder `left_out` is crashfarm's own.
+/// soon as that shows. The folder `left_out` is crashfarm's own. What this user cannot read gets no
+/// permissions, so that programs are refused as they would be.
 pub fn scan(root: &Path, left_out: &Path) -> Result<(Tree, u64)> {
     let cannot_read = |path: &Path| format!("cannot read {}", path.display());
     let metadata = fs::metadata(root).with_context(|| cannot_read(root))?;
     ensure!(metadata.is_dir(), "{} is not a folder", root.display());
-    let (mut nodes, mut store) = (vec![node(&metadata)], HostFiles::default());
+    let (mut nodes, mut store) = (vec![node(root, &metadata)], HostFiles::default());
     let (mut pending, mut hard_links) = (vec![(root.to_owned(), 0)], HashMap::new());
     while let Some((folder, parent)) = pending.pop() {
         for entry in fs::read_dir(&folder).with_context(|| cannot_read(&folder))? {
@@ -61,8 +65,12 @@ pub fn scan(root: &Path, left_out: &Path) -> Result<(Tree, u64)> {
             if index < nodes.len() {
                 continue;
             }
-            nodes.push(node(&metadata));
-            if metadata.is_dir() {
+            nodes.push(node(&path, &metadata));
+            let needed =
+                if metadata.is_dir() { Access::READ_OK | Access::EXEC_OK } else { Access::READ_OK };
+            if !metadata.is_symlink() && access(&path, needed).is_err() {
+                nodes[index].mode &= libc::S_IFMT;
+            } else if metadata.is_dir() {
                 pending.push((path, index));
             } else if metadata.is_symlink() {
                 nodes[index].link_target =
@@ -88,9 +96,24 @@ pub fn scan(root: &Path, left_out: &Path) -> Result<(Tree, u64)> {
     Ok((NodeParts::assemble(&nodes, Arc::new(store), 0)?, byte_count))
 }
 
-fn node(metadata: &Metadata) -> NodeParts {
-    let (size, modified_nanos) = version(metadata);
-    NodeParts { mode: metadata.mode(), modified_nanos, size, ..NodeParts::default() }
+fn node(path: &Path, metadata: &Metadata) -> NodeParts {
+    let ((size, modified_nanos), extended) = (version(metadata), extended(path));
+    NodeParts { mode: metadata.mode(), modified_nanos, extended, size, ..NodeParts::default() }
+}
+
+/// The extended attributes of the user that can be read.
+fn extended(path: &Path) -> Extended {
+    if !llistxattr(path, &mut [0_u8; 0]).is_ok_and(|length| length > 0) {
+        return Extended::new();
+    }
+    let (mut names, mut value) = (vec![0_u8; ATTRIBUTE_BYTES_MAX], vec![0_u8; ATTRIBUTE_BYTES_MAX]);
+    let length = llistxattr(path, &mut names[..]).unwrap_or(0);
+    let names = names[..length].split(|&byte| byte == 0).filter(|it| it.starts_with(b"user."));
+    let read = |name: &[u8]| {
+        let length = lgetxattr(path, name, &mut value[..]).ok()?;
+        Some((name.into(), value[..length].into()))
+    };
+    names.filter_map(read).collect()
 }
 
 impl Payloads for HostFiles {

@@ -6,8 +6,10 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use crashfarm_core::posix::{BLOCK_BYTES, BlockSet, Tree, blocks_of};
+use crashfarm_config::settings::Volume;
+use crashfarm_core::posix::{BLOCK_BYTES, RangeSet, Tree, blocks_of};
 use crashfarm_core::{Entry, Inode, Payloads, Position};
+use fuser::Errno;
 
 pub struct LiveTree {
     /// The files as they were when the timeline began.
@@ -19,12 +21,18 @@ pub struct LiveTree {
     /// What a fault has taken away.
     ballast_blocks: u64,
     /// The blocks of each file that has grown or shrunk.
-    held: HashMap<Inode, BlockSet>,
+    held: HashMap<Inode, RangeSet>,
     /// How many calls have needed more space, and the one at which a fault takes it all.
     pub growing_calls: u64,
     pub fills_at_call: Option<u64>,
     /// How many bytes of each file have been written since its last sync.
     pub unsynced_bytes: HashMap<Inode, u64>,
+    /// Whether a write that fails succeeds all the same, and leaves its error to later calls.
+    pub delays_errors: bool,
+    /// For each file, the error that its next sync reports, and how many opens had come before it.
+    pub delayed_errors: HashMap<Inode, (Errno, u64)>,
+    /// How many times files have been opened for writing, if errors are delayed.
+    pub opens: u64,
     /// Whether a call has changed it since that was last asked. `None` until the first time.
     pub is_changed: Option<bool>,
     pub looks: Looks,
@@ -40,17 +48,20 @@ pub struct Looks {
 }
 
 impl LiveTree {
-    pub fn new(base: Tree, store: Arc<dyn Payloads>, size_bytes: u64) -> LiveTree {
+    pub fn new(base: Tree, store: Arc<dyn Payloads>, volume: &Volume) -> LiveTree {
         LiveTree {
             tree: base.clone().writing_to(store),
             base,
-            size_blocks: size_bytes / BLOCK_BYTES,
+            size_blocks: volume.size.0 / BLOCK_BYTES,
             free_blocks: None,
             ballast_blocks: 0,
             held: HashMap::new(),
             growing_calls: 0,
             fills_at_call: None,
             unsynced_bytes: HashMap::new(),
+            delays_errors: volume.delayed_errors,
+            delayed_errors: HashMap::new(),
+            opens: 0,
             is_changed: None,
             looks: Looks::default(),
         }
@@ -64,7 +75,7 @@ impl LiveTree {
         })
     }
 
-    fn held(&mut self, inode: Inode) -> &mut BlockSet {
+    fn held(&mut self, inode: Inode) -> &mut RangeSet {
         self.held.entry(inode).or_insert_with(|| blocks_in(&self.base, inode))
     }
 
@@ -119,8 +130,8 @@ impl LiveTree {
 }
 
 /// The blocks that a file takes in a tree, if it has a name there.
-fn blocks_in(tree: &Tree, inode: Inode) -> BlockSet {
+fn blocks_in(tree: &Tree, inode: Inode) -> RangeSet {
     let node = (inode < tree.next_inode()).then(|| tree.node(inode));
     let content = node.filter(|node| !node.names().is_empty()).and_then(|node| node.content());
-    BlockSet::of(content.into_iter().flat_map(|it| it.data_runs()).map(|run| blocks_of(&run)))
+    RangeSet::of(content.into_iter().flat_map(|it| it.data_runs()).map(|run| blocks_of(&run)))
 }

@@ -44,6 +44,11 @@ impl<'a> PosixVolumes<'a> {
         self.with_tree(volume, |live| live.fills_at_call = Some(call))
     }
 
+    /// Does for one session what the volume's key `delayed_errors` does. No file may have been opened.
+    pub fn delay_errors(&self, volume: usize) -> Result<()> {
+        self.with_tree(volume, |live| live.delays_errors = true)
+    }
+
     /// Does, on posix volumes, what an agent does on real filesystems. `None` leaves the request
     /// to the agent.
     pub fn answer(&self, request: &Request) -> Result<Option<Answer>> {

@@ -119,7 +119,7 @@ impl LiveLog {
             }
             Volumes::Trees(bases) => {
                 let sized = bases.into_iter().zip(volumes);
-                trees.extend(sized.map(|(base, it)| LiveTree::new(base, store.clone(), it.size.0)));
+                trees.extend(sized.map(|(base, it)| LiveTree::new(base, store.clone(), it)));
             }
         }
         LiveLog {
@@ -294,8 +294,8 @@ impl Recorder {
         );
         log.counts.frozen = old.counts.frozen;
         for (new, old) in log.trees.iter_mut().zip(old.trees) {
-            (new.is_changed, new.looks, new.growing_calls) =
-                (old.is_changed, old.looks, old.growing_calls);
+            (new.is_changed, new.looks, new.growing_calls, new.opens) =
+                (old.is_changed, old.looks, old.growing_calls, old.opens);
         }
         self.health()?;
         Ok(recording)

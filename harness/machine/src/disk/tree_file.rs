@@ -1,7 +1,7 @@
 //! A tree of files as one file, for the cache and for findings.
 //!
 //! It is the length of a header as eight little-endian bytes, that header, and the files' data. The
-//! header is JSON, and lists the nodes by inode. Findings hold this format, so it never changes.
+//! header is JSON, and lists the nodes by inode. Findings hold this format, so it only ever gains keys.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -43,6 +43,8 @@ impl StoredName {
 struct StoredNode {
     mode: u32,
     modified_nanos: i64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    extended: Vec<(StoredName, StoredName)>,
     link_target: Option<StoredName>,
     size: u64,
     data_runs: Vec<Range<u64>>,
@@ -57,6 +59,9 @@ pub fn write(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
         nodes[inode.0 as usize] = Some(Box::new(StoredNode {
             mode: node.mode,
             modified_nanos: node.modified_nanos,
+            extended: (node.extended.iter())
+                .map(|(name, value)| (StoredName::new(name), StoredName::new(value)))
+                .collect(),
             link_target: if let Body::Link(target) = &node.body {
                 Some(StoredName::new(target))
             } else {
@@ -97,12 +102,21 @@ pub fn open(file: File) -> Result<Tree> {
     store.read(length.len() as u64, &mut header)?;
     let parts =
         serde_json::from_slice::<Vec<Option<StoredNode>>>(&header)?.into_iter().map(|node| {
-            let StoredNode { mode, modified_nanos, link_target, size, data_runs, children } =
-                node.unwrap_or_default();
+            let StoredNode {
+                mode,
+                modified_nanos,
+                extended,
+                link_target,
+                size,
+                data_runs,
+                children,
+            } = node.unwrap_or_default();
             let children =
                 children.into_iter().map(|(name, it)| (name.into_name(), Inode(it))).collect();
             let link_target = link_target.map(StoredName::into_name);
-            NodeParts { mode, modified_nanos, link_target, size, data_runs, children }
+            let extended =
+                extended.into_iter().map(|(name, it)| (name.into_name(), it.into_name())).collect();
+            NodeParts { mode, modified_nanos, extended, link_target, size, data_runs, children }
         });
     NodeParts::assemble(&parts.collect::<Vec<_>>(), store, length.len() as u64 + header_bytes)
 }

@@ -99,6 +99,12 @@ impl Session {
         self.tell("holding file calls", Request::HoldCalls)
     }
 
+    /// Puts the stores to mappings on the timeline before each file call of the processes that start
+    /// from now on.
+    pub fn order_stores(&self) -> Result<()> {
+        self.tell("ordering stores to mappings", Request::OrderStores)
+    }
+
     /// Makes syncs that the programs lack, between their held calls.
     pub fn force_syncs(&self, syncs: &[ForcedSync]) -> Result<()> {
         self.tell("forcing syncs", Request::ForceSyncs(syncs.to_vec()))

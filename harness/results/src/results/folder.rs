@@ -121,7 +121,7 @@ impl ResultsFolder {
             inherited_note =
                 past.plan.scenarios.iter().any(PlannedScenario::is_of_first_release).then(|| {
                     "an earlier crashfarm began these results, so only the names of its scenarios \
-                 could be compared, and not their files or the programs under test"
+                     could be compared, and not their files or the programs under test"
                         .to_owned()
                 });
             forget_missing_files(path, &mut past.entries);

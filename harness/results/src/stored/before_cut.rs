@@ -50,7 +50,11 @@ impl EventsBeforeCut {
                     Moment::Write(volume, sectors.byte_count(), fate)
                 }
                 Event::Call(ref call) => match &call.action {
-                    Action::SetAttributes { .. } if fate != WriteFate::Dropped => return None,
+                    Action::SetAttributes { .. } | Action::SetExtended { .. }
+                        if fate != WriteFate::Dropped =>
+                    {
+                        return None;
+                    }
                     Action::Sync { .. } => Moment::Flush(call.volume),
                     Action::Fail { .. } => Moment::Error(call.volume),
                     Action::Write { bytes, .. } => {

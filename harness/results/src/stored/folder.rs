@@ -32,6 +32,7 @@ pub fn create(
     let (dir, shared) = make_folders(results, relative_path)?;
     let Finding { case, violation, .. } = finding;
     let manifest = Manifest {
+        has_sizes: case.recording.as_posix().is_some(),
         crashfarm_version: env!("CARGO_PKG_VERSION").to_owned(),
         kernel_release: kernel.map(|kernel| kernel.release.clone()),
         machine: outcome.machine,

@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use crashfarm_core::FailedCall;
+use crashfarm_core::posix::BLOCK_BYTES;
 use crashfarm_core::{
     Action, Background, BlockHome, Call, Caller, Checks, CommandFacts, Conditions, CrashState,
     Difference, Entry, Event, FileBlock, FileName, FileRule, Harm, History, Inode, IoKind, Kind,
@@ -89,6 +91,40 @@ pub struct InodeV1(u32);
 /// Each lost call after its position.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LostCallsV1(Vec<(PositionV1, LossV1)>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum LossV1 {
+    Whole,
+    /// It is read, and no longer written.
+    Blocks(Vec<Range<u64>>),
+    Part {
+        bytes: Vec<Range<u64>>,
+        size: Option<u64>,
+    },
+}
+
+impl Stored for LossV1 {
+    type Live = Loss;
+
+    fn of(live: &Loss) -> Self {
+        match live.clone() {
+            Loss::Whole => LossV1::Whole,
+            Loss::Part { bytes, size } => LossV1::Part { bytes, size },
+        }
+    }
+
+    fn into_live(self) -> Loss {
+        let byte = |block: u64| block.saturating_mul(BLOCK_BYTES);
+        match self {
+            LossV1::Whole => Loss::Whole,
+            LossV1::Blocks(runs) => {
+                Loss::of_bytes(runs.iter().map(|it| byte(it.start)..byte(it.end)))
+            }
+            LossV1::Part { bytes, size } => Loss::Part { bytes, size },
+        }
+    }
+}
 
 impl LostCallsV1 {
     fn is_empty(&self) -> bool {
@@ -251,7 +287,7 @@ stored! {
     enum FileRuleV1 => FileRule { Anything, NoLoss, Atomic }
     enum BlockHomeV1 => BlockHome { File(inode: InodeV1), Disk(sectors: SectorsV1) }
     enum HarmV1 => Harm { Flip { bit: usize }, Zero, Junk { seed: u64 }, Stale { cut: PositionV1 }, ReadError }
-    enum LossV1 => Loss { Whole, Blocks(runs: Vec<Range<u64>>) }
+    enum FailedCallV1 => FailedCall { Write, Flush, Read, Close }
     enum SyncScopeV1 => SyncScope { Inode, Data, Bytes(bytes: Range<u64>), Volume }
     enum ActionV1 => Action {
         Create { at: Option<EntryV1>, mode: u32, link_target: Option<StoredName> },
@@ -261,7 +297,8 @@ stored! {
         Write { bytes: Range<u64>, payload: Option<u64>, mapped: bool },
         Resize { size: u64 },
         SetAttributes { mode: u32, modified_nanos: i64 },
+        SetExtended { name: StoredName, value: Option<StoredName> },
         Sync { scope: SyncScopeV1, events_meanwhile: usize },
-        Fail { kind: IoKindV1 }
+        Fail { kind: FailedCallV1 }
     }
 }

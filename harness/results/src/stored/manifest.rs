@@ -46,6 +46,9 @@ pub struct Manifest {
     pub conditions: Conditions,
     #[serde(default, serialize_with = "ChecksV1::save", deserialize_with = "ChecksV1::load")]
     pub checks: Checks,
+    /// Whether its lost calls say which sizes they leave. Those of an earlier release are migrated.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_sizes: bool,
     /// The failing state as the run found it.
     pub found: FailingState,
     pub shrunk: Option<FailingState>,
@@ -160,9 +163,9 @@ impl Manifest {
             envelope.format > 0 && envelope.checksum == checksum(&envelope.finding),
             "{MANIFEST} has been altered: its checksum is wrong"
         );
-        let mut manifest: Manifest = serde_json::from_value(envelope.finding).with_context(|| {
-format!("this crashfarm does not understand {MANIFEST}, which a newer one may have written")
-})?;
+        let mut manifest: Manifest = serde_json::from_value(envelope.finding).context(format!(
+            "this crashfarm does not understand {MANIFEST}, which a newer one may have written"
+        ))?;
         for failing in manifest.shrunk.iter_mut().chain([&mut manifest.found]) {
             failing.violation.needs_more_writes = manifest.checks.write_after;
         }

@@ -36,7 +36,7 @@ impl StoredFinding {
     pub fn open(path: &Path, limit: Size, scratch: &Path) -> Result<StoredFinding> {
         let open = || -> Result<StoredFinding> {
             let source = FindingSource::open(path)?;
-            let manifest = Manifest::read(&source)?;
+            let mut manifest = Manifest::read(&source)?;
             let bytes = manifest.parts().fold(0_u64, |sum, part| sum.saturating_add(part.bytes));
             ensure!(
                 bytes <= limit.0,
@@ -50,13 +50,11 @@ impl StoredFinding {
             manifest.scenario.secrets.iter().for_each(|name| drop(secrets::admit(name)));
             let history =
                 manifest.recording.history.get_json(&source, scratch).map(HistoryV1::into_live);
-            let stored = StoredFinding {
-                history: Arc::new(history.context("reading its history")?),
-                recording: recording::read(&manifest, &source, scratch)?,
-                path: path.to_owned(),
-                manifest,
-                source,
-            };
+            let history = Arc::new(history.context("reading its history")?);
+            let recording = recording::read(&manifest, &source, scratch)?;
+            recording::migrate_states(&mut manifest, &recording)?;
+            let stored =
+                StoredFinding { history, recording, path: path.to_owned(), manifest, source };
             for failing_state in
                 std::iter::once(&stored.manifest.found).chain(&stored.manifest.shrunk)
             {

@@ -10,6 +10,9 @@ use anyhow::{Context, Result, ensure};
 use crashfarm_config::atomic_file::make_private_folder;
 use crashfarm_config::settings::Volume;
 use crashfarm_core::posix::CallRecording;
+use crashfarm_core::posix::RangeSet;
+use crashfarm_core::posix::blocks_of;
+use crashfarm_core::{Action, CrashState, Loss, Position, SyncScope};
 use crashfarm_core::{CrashCase, DiskRecording, History, Payloads, Recording, Volumes};
 use crashfarm_machine::disk::{PayloadFile, image_file, tree_file};
 use crashfarm_scenario::Scenario;
@@ -99,6 +102,43 @@ pub fn read(manifest: &Manifest, source: &FindingSource, scratch: &Path) -> Resu
     let disks: Vec<_> = volumes.values().map(Volume::disk_model).collect();
     Ok(DiskRecording::from_parts(&disks, images.collect::<Result<_>>()?, &payloads, entries)?
         .into())
+}
+
+/// Gives the states of a finding whose losses name no sizes the files that they had. Writes then tore
+/// at whole blocks, and a synced write saved the size that it had met.
+pub fn migrate_states(manifest: &mut Manifest, recording: &Recording) -> Result<()> {
+    let Some(calls) = recording.as_posix().filter(|_| !manifest.has_sizes) else { return Ok(()) };
+    manifest.has_sizes = true;
+    for state in manifest.shrunk.iter_mut().chain([&mut manifest.found]).map(|it| &mut it.state) {
+        let (mut lost, at_risk) = (state.lost_calls().clone(), calls.at_risk(state.cut));
+        for (at, loss) in &mut lost {
+            ensure!(at_risk.contains(at), "it loses event {}, which was not at risk", at.0);
+            if has_later_synced_write(calls, *at, state) {
+                *loss = Loss::Part { bytes: loss.bytes(), size: Some(u64::MAX) };
+            }
+        }
+        *state = calls.losing(state.cut, &lost).with_rot(state.rot.take());
+    }
+    Ok(())
+}
+
+/// Whether a sync of a range has touched this change of data, or a later write of its file.
+fn has_later_synced_write(calls: &CallRecording, at: Position, state: &CrashState) -> bool {
+    let mut later = calls.calls().filter(|(it, _)| (at..state.cut).contains(it)).peekable();
+    let Some(&(_, lost)) = later.peek().filter(|(_, it)| it.action.changes_data()) else {
+        return false;
+    };
+    let mut written = RangeSet::default();
+    later.filter(|(_, it)| (it.volume, it.inode) == (lost.volume, lost.inode)).any(|(_, call)| {
+        match &call.action {
+            Action::Write { bytes, .. } => written.insert(blocks_of(bytes)),
+            Action::Sync { scope: SyncScope::Bytes(bytes), .. } => {
+                return written.touches(&blocks_of(bytes));
+            }
+            _ => {}
+        }
+        false
+    })
 }
 
 /// Writes each volume to a new file in `dir`, and returns their paths.

@@ -131,13 +131,14 @@ impl Scenario {
         self.workload.access() == Access::Files
     }
 
-    /// The same scenario on posix volumes that keep the rules of Linux's own filesystems.
+    /// The same scenario on posix volumes on which an fsync saves a new file's name, as on Linux.
     pub fn on_posix(&self, ordered_appends: bool) -> Scenario {
         let mut other = Scenario { name: format!("{} on posix", self.name), ..self.clone() };
         for volume in other.volumes.values_mut() {
             *volume = Volume {
                 fs: Filesystem::Posix,
                 size: volume.size,
+                sector_size: volume.sector_size,
                 copy_of: volume.copy_of.take(),
                 fsync_saves_name: true,
                 ordered_appends,

@@ -42,8 +42,14 @@ fn add_default_volumes(scenario: &mut Scenario, tree: &Node) -> Result<()> {
         if written.iter().all(|entry| entry.key != name) {
             // One `fs: posix` is enough for a database, whose other volume is not written out.
             let volume = match scenario.volumes.values().find(|it| it.fs == Filesystem::Posix) {
-                Some(&Volume { fs, fsync_saves_name, ordered_appends, .. }) => {
-                    Volume { fs, fsync_saves_name, ordered_appends, ..Volume::default() }
+                Some(&Volume { fs, fsync_saves_name, ordered_appends, sector_size, .. }) => {
+                    Volume {
+                        fs,
+                        fsync_saves_name,
+                        ordered_appends,
+                        sector_size,
+                        ..Volume::default()
+                    }
                 }
                 None => Volume::default(),
             };

@@ -2,6 +2,10 @@
 
 use std::ops::Range;
 
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use rand_chacha::ChaCha8Rng;
+
 use super::Oracle;
 use super::files::change_bytes;
 use crate::{Action, Inode, SyncScope};
@@ -12,31 +16,56 @@ const BLOCK: usize = 4096;
 #[derive(Default)]
 struct Version {
     bytes: Vec<u8>,
-    /// What the change wrote, or cut off.
-    changed: Range<usize>,
+    is_write: bool,
     /// The part of a write that lies past the former end. A failed sync frees it from its order.
     appended: Range<usize>,
+    /// The whole blocks that a truncation gives back.
+    freed: Range<usize>,
     /// The parts of the change that a sync has saved.
     saved: Vec<Range<usize>>,
     has_saved_size: bool,
 }
 
 impl Oracle<'_> {
-    pub(super) fn allows_bytes(&self, inode: Inode, found: &[u8]) -> bool {
+    pub fn allows_bytes(&self, inode: Inode, found: &[u8]) -> bool {
         let versions = self.versions(inode);
         let oldest_size = versions.iter().rposition(|it| it.has_saved_size).unwrap_or(0);
         let has_size_of = |&index: &usize| {
-            let size = versions[index].bytes.len();
-            let before = versions[index.saturating_sub(1).max(oldest_size)].bytes.len();
-            let is_on_the_way = (before.min(size)..before.max(size)).contains(&found.len());
-            found.len() == size || (is_on_the_way && found.len().is_multiple_of(BLOCK))
+            let (size, before) =
+                (versions[index].bytes.len(), versions[index.max(1) - 1].bytes.len());
+            let is_on_the_way = index > oldest_size && (before + 1..size).contains(&found.len());
+            found.len() == size
+                || (versions[index].is_write && is_on_the_way && found.len().is_multiple_of(BLOCK))
         };
-        let has_blocks = |sized: usize| {
-            let mut blocks = (0..).step_by(BLOCK).zip(found.chunks(BLOCK));
-            blocks.all(|(start, block)| self.allows_block(&versions, sized, start, block))
+        let longest = versions.iter().map(|it| it.bytes.len()).max().unwrap_or(0);
+        let has_sectors = |sized: usize| {
+            // A bit for each version, which says whether it has freed its blocks.
+            let may_free = (0..=sized).filter(|&it| !versions[it].freed.is_empty());
+            let subsets = may_free.fold(vec![0], |sets: Vec<u32>, it| {
+                sets.iter().flat_map(|set| [*set, set | 1 << it]).collect()
+            });
+            subsets.into_iter().any(|freeing| {
+                let mut starts = (0..longest).step_by(self.sector());
+                starts.all(|start| self.allows_sector(&versions, (sized, freeing), start, found))
+            })
         };
         found.len() >= least_size(&versions)
-            && (oldest_size..versions.len()).filter(has_size_of).any(has_blocks)
+            && (oldest_size..versions.len()).filter(has_size_of).any(has_sectors)
+    }
+
+    /// Bytes that are made of a file's versions, and that a crash may or may not be able to leave.
+    pub fn mix_bytes(&self, inode: Inode, has_last_size: bool, rng: &mut ChaCha8Rng) -> Vec<u8> {
+        let versions = self.versions(inode);
+        let sized = if has_last_size { versions.last() } else { versions.choose(rng) };
+        let mut size = sized.unwrap().bytes.len();
+        size -= if !has_last_size && rng.random_bool(0.2) { size % BLOCK } else { 0 };
+        let (mut bytes, mut version) = (Vec::new(), versions.choose(rng).unwrap());
+        for start in (0..size).step_by(self.sector()) {
+            version = if rng.random_bool(0.15) { versions.choose(rng).unwrap() } else { version };
+            bytes.extend(version.bytes.iter().skip(start).take(self.sector()));
+            bytes.resize(size.min(start + self.sector()), 0);
+        }
+        bytes
     }
 
     /// Whether a sync of the whole file has saved the change at this position.
@@ -46,19 +75,34 @@ impl Oracle<'_> {
         })
     }
 
+    fn sector(&self) -> usize {
+        self.rules.sector_bytes as usize
+    }
+
     /// `sized` is the version from which the file has its size.
-    fn allows_block(&self, versions: &[Version], sized: usize, start: usize, found: &[u8]) -> bool {
-        let touches = |bytes: &Range<usize>| !common(bytes, &(start..start + BLOCK)).is_empty();
+    fn allows_sector(
+        &self,
+        versions: &[Version],
+        (sized, freeing): (usize, u32),
+        start: usize,
+        file: &[u8],
+    ) -> bool {
+        let found = &file[start.min(file.len())..file.len().min(start + self.sector())];
+        let touches =
+            |bytes: &Range<usize>| !common(bytes, &(start..start + self.sector())).is_empty();
         let is_needed = |(index, version): (usize, &Version)| {
-            let is_within_size = index <= sized && version.appended.start < start + found.len();
+            let is_within_size = index <= sized && version.appended.start.max(start) < file.len();
             version.saved.iter().any(touches)
                 || (self.rules.ordered_appends && is_within_size && touches(&version.appended))
         };
         let oldest = versions.iter().enumerate().rposition(is_needed).unwrap_or(0);
-        versions[oldest..].iter().any(|version| {
-            let mut block = version.bytes.get(start..).unwrap_or_default().to_vec();
-            block.resize(found.len(), 0);
-            block == found
+        (oldest..versions.len()).any(|index| {
+            let mut truncations = (0..versions.len()).filter(|&it| touches(&versions[it].freed));
+            let bytes = versions[index].bytes.get(start..).unwrap_or_default();
+            let (known, zeroes) = found.split_at(bytes.len().min(found.len()));
+            truncations.all(|it| (it <= index) == (freeing & 1 << it != 0))
+                && bytes.starts_with(known)
+                && zeroes.iter().all(|&it| it == 0)
         })
     }
 
@@ -68,33 +112,43 @@ impl Oracle<'_> {
         let mut versions = vec![first];
         for &(at, call) in self.calls.iter().filter(|(_, call)| call.inode == inode) {
             let former = bytes.len();
-            let changed = match &call.action {
-                Action::Write { bytes, .. } => bytes.start as usize..bytes.end as usize,
-                Action::Resize { size } => *size as usize..former,
+            let (changed, is_write) = match &call.action {
+                Action::Write { bytes, .. } => (bytes.start as usize..bytes.end as usize, true),
+                Action::Resize { size } => (*size as usize..former, false),
                 _ => continue,
             };
             change_bytes(&mut bytes, &call.action, self.store);
             let is_abandoned = self.has_failed_sync(inode, at..usize::MAX);
             versions.push(Version {
-                bytes: bytes.clone(),
+                is_write,
                 appended: if is_abandoned {
                     0..0
                 } else {
                     common(&changed, &(former..bytes.len()))
                 },
-                saved: self.saved_parts(at, inode, &changed),
-                has_saved_size: bytes.len() != former && self.is_write_saved(at, inode),
-                changed,
+                freed: bytes.len().next_multiple_of(BLOCK)..former,
+                saved: self.saved_parts((at, is_write), inode, &changed),
+                has_saved_size: bytes.len() != former
+                    && self.syncs_after(at).any(|sync| sync.covers_all_of(inode)),
+                bytes: bytes.clone(),
             });
         }
         versions
     }
 
-    fn saved_parts(&self, at: usize, inode: Inode, changed: &Range<usize>) -> Vec<Range<usize>> {
-        let syncs = self.syncs_after(at).filter(|it| !self.has_failed_sync(inode, at..it.span.end));
+    fn saved_parts(
+        &self,
+        (at, is_write): (usize, bool),
+        inode: Inode,
+        changed: &Range<usize>,
+    ) -> Vec<Range<usize>> {
+        let syncs = self.syncs_after(at);
+        let syncs = syncs.filter(|it| !is_write || !self.has_failed_sync(inode, at..it.span.end));
         let parts = syncs.filter_map(|sync| match sync.scope {
             SyncScope::Bytes(bytes) if sync.inode == inode => {
-                Some(common(changed, &(bytes.start as usize..bytes.end as usize)))
+                let (start, end) = (bytes.start as usize, bytes.end as usize);
+                let sectors = start - start % self.sector()..end.next_multiple_of(self.sector());
+                Some(common(changed, &sectors))
             }
             _ => sync.covers_all_of(inode).then(|| changed.clone()),
         });
@@ -106,9 +160,8 @@ impl Oracle<'_> {
 fn least_size(versions: &[Version]) -> usize {
     let mut least = versions[0].bytes.len();
     for version in versions {
-        let saved_ends = version.saved.iter().map(|part| part.end);
-        let is_write = version.changed.end <= version.bytes.len();
-        least = saved_ends.filter(|_| is_write).fold(least, usize::max).min(version.bytes.len());
+        let saved_ends = version.saved.iter().map(|part| part.end).filter(|_| version.is_write);
+        least = saved_ends.fold(least, usize::max).min(version.bytes.len());
     }
     least
 }

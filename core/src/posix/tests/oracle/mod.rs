@@ -14,7 +14,7 @@ use files::makes_file;
 pub use files::{Files, Listing};
 
 use crate::posix::VolumeRules;
-use crate::{Action, Call, Inode, IoKind, SyncScope};
+use crate::{Action, Call, FailedCall, Inode, SyncScope};
 
 /// What happened to one volume before a cut.
 pub struct Oracle<'a> {
@@ -82,7 +82,7 @@ impl Oracle<'_> {
     }
 
     fn has_failed_sync(&self, inode: Inode, span: Range<usize>) -> bool {
-        let failure = Action::Fail { kind: IoKind::Flush };
+        let failure = Action::Fail { kind: FailedCall::Flush };
         let mut calls = self.calls.iter();
         calls.any(|(at, call)| span.contains(at) && call.inode == inode && call.action == failure)
     }

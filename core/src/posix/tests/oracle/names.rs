@@ -2,11 +2,11 @@
 
 use super::files::makes_file;
 use super::{Files, Oracle};
-use crate::Call;
+use crate::{Action, Call};
 
 impl Oracle<'_> {
     /// The names after each allowed subset of the changes, the least subset first.
-    pub(super) fn possible_names(&self) -> impl Iterator<Item = Files> {
+    pub fn possible_names(&self) -> impl Iterator<Item = Files> {
         let changes = Vec::from_iter(self.calls.iter().filter(|it| it.1.action.changes_name()));
         // Each subset is a flag for each change so far.
         let mut subsets = vec![Vec::new()];
@@ -14,7 +14,7 @@ impl Oracle<'_> {
             let may_lose = !self.is_name_saved(at, call);
             let extend = |subset: Vec<bool>| {
                 let mut earlier = subset.iter().zip(&changes);
-                let may_keep = earlier.all(|(kept, it)| *kept || !share_a_name(it.1, call));
+                let may_keep = earlier.all(|(kept, it)| *kept || !must_precede(it.1, call));
                 let fates = [may_lose.then_some(false), may_keep.then_some(true)];
                 fates.into_iter().flatten().map(move |fate| [&subset[..], &[fate]].concat())
             };
@@ -36,6 +36,9 @@ impl Oracle<'_> {
     }
 }
 
-fn share_a_name(one: &Call, other: &Call) -> bool {
-    one.action.entries().any(|entry| other.action.entries().any(|it| it == entry))
+/// Whether two changes share a name, or the later one removes the folder of the earlier.
+fn must_precede(earlier: &Call, later: &Call) -> bool {
+    let removes = |folder| matches!(later.action, Action::Unlink { .. }) && later.inode == folder;
+    let mut entries = earlier.action.entries();
+    entries.any(|entry| removes(entry.folder) || later.action.entries().any(|it| it == entry))
 }

@@ -1,10 +1,11 @@
-//! Running a command again and again, with the disk filling up at each of its writes.
+//! Running a command again and again, with the disk filling up at each of its writes. For each file,
+//! it is also run with that error delayed until the file is closed or synced.
 //!
 //! Such a run cannot say what "new" is, since it may have written half a file. Two runs with enough
 //! space say that: one before it and one after, so that a time in a file differs between them if it
 //! can differ at all. A file that differs so is judged by its calls, or else the check is inconclusive.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -15,7 +16,7 @@ use crashfarm_core::{
 use rand::seq::IteratorRandom;
 
 use super::observed::{calls_of, order_of_files};
-use super::recording::CommandRun;
+use super::recording::{CommandRun, Filling};
 use crate::record::Recorded;
 use crate::run::Run;
 
@@ -39,14 +40,21 @@ pub fn record(run: &Run<'_>, plain: &CrashCase, growing_calls: u64) -> Result<Ve
     } else if affordable < growing_calls {
         run.log.note(format!("the disk filled at {affordable} of {growing_calls} writes; more --states would try more"));
     }
-    let record = |fills_at| CommandRun::record(run, Background::Quiet, fills_at);
+    let record = |filling| CommandRun::record(run, Background::Quiet, filling);
     let complete = |command: CommandRun| {
         let order =
             calls_of(&command.recorded.report.case).map(|it| order_of_files(it, &command.looks));
         command.with_history(run, &order.unwrap_or_default(), Some(plain))
     };
-    let full = calls.into_iter().map(|call| complete(record(Some(call))?.ended()?));
-    let full: Vec<Recorded> = full.collect::<Result<_>>()?;
+    let fill =
+        |at_call, is_delayed| complete(record(Some(Filling { at_call, is_delayed }))?.ended()?);
+    let (mut full, mut refused_files) = (Vec::new(), HashSet::new());
+    for call in calls {
+        let at_once = fill(call, false)?;
+        let is_new = refused_files.insert(refused_file(&at_once.report.case));
+        full.push(at_once);
+        full.extend(is_new.then(|| fill(call, true)).transpose()?);
+    }
     let again = complete(record(None)?.succeeded()?)?.report.case;
     let mut recordings = Vec::new();
     for mut recorded in full {
@@ -72,6 +80,12 @@ pub fn record(run: &Run<'_>, plain: &CrashCase, growing_calls: u64) -> Result<Ve
         }
     }
     Ok(recordings)
+}
+
+/// The file whose call the full disk refused first.
+fn refused_file(case: &CrashCase) -> Option<Inode> {
+    let mut calls = calls_of(case)?.calls().map(|(_, call)| call);
+    calls.find(|call| matches!(call.action, Action::Fail { .. })).map(|call| call.inode)
 }
 
 /// What the target shows at the end of a command's own history.

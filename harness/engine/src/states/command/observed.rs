@@ -54,8 +54,7 @@ pub fn changed_old_files(calls: &CallRecording) -> BTreeSet<String> {
 /// The paths of the old files that are changed through a mapping.
 pub fn mapped_old_files(calls: &CallRecording) -> BTreeSet<String> {
     let start = &calls.bases()[0];
-    let stores =
-        calls.calls().filter(|(_, it)| matches!(it.action, Action::Write { mapped: true, .. }));
+    let stores = calls.calls().filter(|(_, it)| it.action.is_store());
     let old =
         BTreeSet::from_iter(stores.map(|(_, it)| it.inode).filter(|&it| it < start.next_inode()));
     old.into_iter().map(|inode| start.path(inode)).collect()

@@ -31,6 +31,15 @@ pub struct CommandRun {
     pub changed_outside: Vec<String>,
 }
 
+/// When the volume fills up, and how the command hears of it.
+#[derive(Clone, Copy)]
+pub struct Filling {
+    /// Which of the calls that need more space meets it.
+    pub at_call: u64,
+    /// Whether the write succeeds, and its file's close and next sync fail.
+    pub is_delayed: bool,
+}
+
 /// What the target shows of volumes that no crash has touched.
 #[derive(Clone)]
 struct Shown {
@@ -40,17 +49,21 @@ struct Shown {
 }
 
 impl CommandRun {
-    /// With `fills_at`, the volume fills up at that one of the calls that need more space.
     pub fn record(
         run: &Run<'_>,
         background: Background,
-        fills_at: Option<u64>,
+        filling: Option<Filling>,
     ) -> Result<CommandRun> {
         let mut options = WorkloadOptions::new(run.seed, Purpose::Recording);
         options.conditions.background = background;
         let fill = |session: &Session| {
-            let filling = session.posix_volumes().zip(fills_at);
-            filling.map_or(Ok(()), |(volumes, call)| volumes.fill_at_call(0, call))
+            let Some((volumes, filling)) = session.posix_volumes().zip(filling) else {
+                return Ok(());
+            };
+            if filling.is_delayed {
+                volumes.delay_errors(0)?;
+            }
+            volumes.fill_at_call(0, filling.at_call)
         };
         record_then(run, options, fill, |session, _, recorded| {
             let growing_calls = session.posix_volumes().map_or(Ok(0), |it| it.growing_calls(0))?;

@@ -1,7 +1,7 @@
 //! The FUSE requests, each passed on to the volume.
 //!
 //! A request that is not listed is answered with "not implemented", and the kernel then does it by
-//! itself: locks, seeking, and `copy_file_range` as reads and writes. There are no extended attributes.
+//! itself: locks, seeking, and `copy_file_range` as reads and writes.
 
 use std::ffi::OsStr;
 use std::io;
@@ -16,7 +16,7 @@ use fuser::{
     BsdFileFlags, Errno, FileAttr, FileHandle, Filesystem, FopenFlags, Generation, INodeNo,
     InitFlags, IoctlFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr,
     ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyOpen,
-    ReplyStatfs, ReplyWrite, Request, TimeOrNow, WriteFlags,
+    ReplyStatfs, ReplyWrite, ReplyXattr, Request, TimeOrNow, WriteFlags,
 };
 use parking_lot::Mutex;
 
@@ -49,11 +49,20 @@ fn answer_attributes(reply: ReplyAttr, result: Result<FileAttr, Errno>) {
     }
 }
 
-fn answer_created(reply: ReplyCreate, result: Result<FileAttr, Errno>) {
+/// With no room for the bytes, the kernel asks how many they are.
+fn answer_extended(reply: ReplyXattr, room: u32, result: Result<impl AsRef<[u8]>, Errno>) {
     match result {
-        Ok(it) => {
-            reply.created(&CACHE_TIME, &it, GENERATION, FileHandle(0), FopenFlags::FOPEN_KEEP_CACHE)
-        }
+        Ok(bytes) if room == 0 => reply.size(bytes.as_ref().len() as u32),
+        Ok(bytes) if bytes.as_ref().len() > room as usize => reply.error(Errno::ERANGE),
+        Ok(bytes) => reply.data(bytes.as_ref()),
+        Err(error) => reply.error(error),
+    }
+}
+
+fn answer_created(reply: ReplyCreate, open: Option<u64>, result: Result<FileAttr, Errno>) {
+    let handle = FileHandle(open.unwrap_or(0));
+    match result {
+        Ok(it) => reply.created(&CACHE_TIME, &it, GENERATION, handle, FopenFlags::FOPEN_KEEP_CACHE),
         Err(error) => reply.error(error),
     }
 }
@@ -88,6 +97,8 @@ impl Server {
 
 impl Filesystem for Server {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
+        // Without this, the kernel asks for a file's capabilities before each write.
+        let _ = config.add_capabilities(InitFlags::FUSE_HANDLE_KILLPRIV_V2);
         // The writeback of a mapping must not wait in the kernel, where a later sync could pass it.
         let is_accepted = config.set_max_write(self.transfer_bytes_max).is_ok()
             && config.set_max_background(u16::MAX).is_ok()
@@ -193,12 +204,13 @@ impl Filesystem for Server {
         name: &OsStr,
         mode: u32,
         _: u32,
-        _: i32,
+        flags: i32,
         _: bool,
         _: Owner,
         reply: ReplyCreate,
     ) {
-        answer_created(reply, self.make(request, folder, name, libc::S_IFREG | mode));
+        let made = self.make(request, folder, name, libc::S_IFREG | mode);
+        answer_created(reply, self.volume.open(flags), made);
     }
 
     fn tmpfile(
@@ -207,12 +219,13 @@ impl Filesystem for Server {
         _: INodeNo,
         mode: u32,
         _: u32,
-        _: i32,
+        flags: i32,
         _: bool,
         _: Owner,
         reply: ReplyCreate,
     ) {
-        answer_created(reply, self.volume.create(request.pid(), None, libc::S_IFREG | mode, None));
+        let made = self.volume.create(request.pid(), None, libc::S_IFREG | mode, None);
+        answer_created(reply, self.volume.open(flags), made);
     }
 
     fn symlink(
@@ -276,9 +289,55 @@ impl Filesystem for Server {
         answer(reply, rename());
     }
 
-    /// This answer tells the kernel to open and close files without asking.
-    fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
-        reply.error(Errno::ENOSYS);
+    /// "Not implemented" tells the kernel to open and close files without asking.
+    fn open(&self, _: &Request, _: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        match self.volume.open(flags.0) {
+            Some(number) => reply.opened(FileHandle(number), FopenFlags::FOPEN_KEEP_CACHE),
+            None => reply.error(Errno::ENOSYS),
+        }
+    }
+
+    fn flush(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        open: FileHandle,
+        _: LockOwner,
+        reply: ReplyEmpty,
+    ) {
+        answer(reply, self.volume.close(request.pid(), inode(number), open.0));
+    }
+
+    fn setxattr(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        name: &OsStr,
+        value: &[u8],
+        flags: i32,
+        _: u32,
+        reply: ReplyEmpty,
+    ) {
+        answer(
+            reply,
+            self.volume.set_extended(request.pid(), inode(number), (name, Some(value)), flags),
+        );
+    }
+
+    fn removexattr(&self, request: &Request, number: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        answer(reply, self.volume.set_extended(request.pid(), inode(number), (name, None), 0));
+    }
+
+    fn getxattr(&self, _: &Request, number: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
+        answer_extended(reply, room, self.volume.extended(inode(number), name));
+    }
+
+    fn listxattr(&self, _: &Request, number: INodeNo, room: u32, reply: ReplyXattr) {
+        let names = self.volume.anyone.look(|live| {
+            let names = live.tree.node(inode(number)).extended.keys();
+            Vec::from_iter(names.flat_map(|name| name.iter().copied().chain([0])))
+        });
+        answer_extended(reply, room, names);
     }
 
     fn read(

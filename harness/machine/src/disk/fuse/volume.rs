@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crashfarm_agent::caller::Snapshot;
@@ -190,6 +191,52 @@ impl Volume {
             Ok((inode, Action::SetAttributes { mode, modified_nanos }))
         };
         self.by(thread).change(decide).map(drop)
+    }
+
+    /// Sets or removes an extended attribute. `flags` are those of setxattr(2).
+    pub fn set_extended(
+        &self,
+        thread: u32,
+        inode: Inode,
+        (name, value): (&OsStr, Option<&[u8]>),
+        flags: i32,
+    ) -> Result<(), Errno> {
+        let decide = |tree: &Tree| match tree.node(inode).extended.contains_key(name.as_bytes()) {
+            _ if !name.as_bytes().starts_with(b"user.") => Err(Errno::ENOTSUP),
+            true if flags & libc::XATTR_CREATE != 0 => Err(Errno::EEXIST),
+            false if flags & libc::XATTR_REPLACE != 0 || value.is_none() => Err(Errno::ENODATA),
+            _ => {
+                let (name, value) = (name.as_bytes().into(), value.map(Arc::from));
+                Ok((inode, Action::SetExtended { name, value }))
+            }
+        };
+        self.by(thread).change(decide).map(drop)
+    }
+
+    pub fn extended(&self, inode: Inode, name: &OsStr) -> Result<Arc<[u8]>, Errno> {
+        let value =
+            self.anyone.look(|live| live.tree.node(inode).extended.get(name.as_bytes()).cloned());
+        let value = value?.ok_or(Errno::ENODATA)?;
+        self.anyone.begin_read(inode, 0..1).map(|()| value)
+    }
+
+    /// The number of an open for writing, from 1, or else 0. Where errors are not delayed, opens
+    /// do not matter, and have none.
+    pub fn open(&self, flags: i32) -> Option<u64> {
+        let is_writing = flags & libc::O_ACCMODE != libc::O_RDONLY;
+        let number = self.anyone.look(|live| {
+            live.opens += u64::from(is_writing);
+            live.delays_errors.then_some(if is_writing { live.opens } else { 0 })
+        });
+        number.ok().flatten()
+    }
+
+    pub fn close(&self, thread: u32, inode: Inode, open: u64) -> Result<(), Errno> {
+        match open {
+            _ if !self.anyone.look(|live| live.delays_errors)? => Err(Errno::ENOSYS),
+            0 => Ok(()),
+            _ => self.by(thread).close(inode, open),
+        }
     }
 
     /// `flags` are those of `open`, with any that this one write adds.

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use crashfarm_config::settings::Volume;
+use crashfarm_config::yaml::Size;
 use crashfarm_core::posix::BLOCK_BYTES as BLOCK;
 use crashfarm_core::{Action, Call, Entry, Inode};
 
@@ -17,7 +19,11 @@ fn volume() -> LiveTree {
     fs::write(folder.path().join("a"), [1; 2 * BLOCK as usize + 1]).unwrap();
     fs::hard_link(folder.path().join("a"), folder.path().join("b")).unwrap();
     let (base, _) = host_folder::scan(folder.path(), "".as_ref()).unwrap();
-    LiveTree::new(base, PayloadFile::scratch(folder.path()).unwrap(), 10 * BLOCK)
+    LiveTree::new(
+        base,
+        PayloadFile::scratch(folder.path()).unwrap(),
+        &Volume { size: Size(10 * BLOCK), ..Volume::default() },
+    )
 }
 
 #[test]

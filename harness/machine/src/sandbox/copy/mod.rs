@@ -15,7 +15,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use crashfarm_core::posix::{BlockSet, Body, Node, Tree};
+use crashfarm_core::posix::{Body, Node, RangeSet, Tree};
 use crashfarm_core::{FileName, Inode, Source};
 use rustix::fs::{
     AtFlags, FileType, Mode, OFlags, chmod, chmodat, linkat, mkdirat, mknodat, symlinkat, utimensat,
@@ -44,12 +44,14 @@ struct Held {
     children: BTreeMap<FileName, Held>,
 }
 
-/// Whether a tree is small enough to be copied.
+/// Whether a tree can be copied. A tmpfs takes no extended attributes before Linux 6.6.
 pub fn fits(tree: &Tree) -> bool {
     let nodes = tree.next_inode().0;
-    let named = (0..nodes).map(Inode).filter(|&inode| !tree.node(inode).names().is_empty());
-    let runs = named.flat_map(|inode| tree.sources(inode));
-    nodes <= NODES_MAX && runs.map(|it| it.bytes.end - it.bytes.start).sum::<u64>() <= BYTES_MAX
+    let named = || (0..nodes).map(Inode).filter(|&inode| !tree.node(inode).names().is_empty());
+    let runs = named().flat_map(|inode| tree.sources(inode));
+    nodes <= NODES_MAX
+        && runs.map(|it| it.bytes.end - it.bytes.start).sum::<u64>() <= BYTES_MAX
+        && named().chain([Inode::ROOT]).all(|inode| tree.node(inode).extended.is_empty())
 }
 
 impl VolumeCopy {
@@ -184,11 +186,10 @@ impl Update<'_> {
         }
         let file = File::from(files::open(self.root, path, OFlags::WRONLY)?);
         file.set_len(new.size())?;
-        let data = BlockSet::of(self.new.sources(inode).map(|source| source.bytes));
+        let data = RangeSet::of(self.new.sources(inode).map(|source| source.bytes));
         let holes = data.gaps_in(&(0..new.size()));
         holes.runs().iter().try_for_each(|hole| files::punch_hole(&file, hole))?;
-        // The sets are of bytes here, and not of blocks.
-        let mut intact = HashMap::<_, BlockSet>::new();
+        let mut intact = HashMap::<_, RangeSet>::new();
         for source in self.old.sources(was).filter(|_| !is_changed) {
             intact.entry(source.origin()).or_default().insert(source.bytes);
         }

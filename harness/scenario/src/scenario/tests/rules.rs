@@ -59,7 +59,7 @@ fn posix_volumes() {
             ("volumes.data.mount_options=sync", "has no disk"),
             ("volumes.data.mkfs_options=-q", "has no disk"),
             ("volumes.data.cache=write-through", "has no disk"),
-            ("volumes.data.sector_size=4096", "has no disk"),
+            ("volumes.data.cache=write-through", "has no disk"),
             ("volumes.data.size=512K", "posix needs at least 1MiB"),
             ("volumes.data.copy_of=/usr", "needs `guest.rootfs: host`"),
             ("crash.by=kill", "no machine to kill"),

@@ -8,6 +8,10 @@ use crate::workload::WorkloadChoice;
 
 pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
     if !scenario.is_posix() {
+        for (name, volume) in &scenario.volumes {
+            let at = root.at("volumes").at(name).at("delayed_errors");
+            at.key().ensure(!volume.delayed_errors, "needs `fs: posix`")?;
+        }
         let fills_disk = matches!(&scenario.workload, WorkloadChoice::Command(it) if it.disk_full);
         let at = root.at("workload").at("command").at("disk_full");
         return at.ensure(!fills_disk, "needs `fs: posix`");
@@ -19,7 +23,6 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
             ("mount_options", volume.mount_options.is_empty()),
             ("mkfs_options", volume.mkfs_options.is_empty()),
             ("cache", volume.cache == plain.cache),
-            ("sector_size", volume.sector_size == plain.sector_size),
         ];
         for (key, is_default) in is_default {
             at.at(key)

@@ -1,14 +1,14 @@
-//! Sets of a file's blocks.
+//! Sets of a file's bytes, or of its blocks.
 
 use std::ops::Range;
 
-/// Block numbers, as runs that are in order and do not touch.
+/// Numbers, as runs that are in order and do not touch.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct BlockSet(Vec<Range<u64>>);
+pub struct RangeSet(Vec<Range<u64>>);
 
-impl BlockSet {
-    pub fn of(runs: impl IntoIterator<Item = Range<u64>>) -> BlockSet {
-        let mut set = BlockSet::default();
+impl RangeSet {
+    pub fn of(runs: impl IntoIterator<Item = Range<u64>>) -> RangeSet {
+        let mut set = RangeSet::default();
         runs.into_iter().for_each(|run| set.insert(run));
         set
     }
@@ -37,26 +37,30 @@ impl BlockSet {
         self.0.splice(first..end, [run]);
     }
 
-    pub fn extend(&mut self, other: &BlockSet) {
+    pub fn extend(&mut self, other: &RangeSet) {
         other.0.iter().for_each(|run| self.insert(run.clone()));
     }
 
-    /// The blocks of `run` that are in the set.
-    pub fn within(&self, run: &Range<u64>) -> BlockSet {
+    /// The parts of `run` that are in the set.
+    pub fn within(&self, run: &Range<u64>) -> RangeSet {
         let later = &self.0[self.0.partition_point(|other| other.end <= run.start)..];
         let touched = later.iter().take_while(|other| other.start < run.end);
-        BlockSet::of(touched.map(|other| other.start.max(run.start)..other.end.min(run.end)))
+        RangeSet::of(touched.map(|other| other.start.max(run.start)..other.end.min(run.end)))
     }
 
-    /// The blocks of `run` that are not in the set.
-    pub fn gaps_in(&self, run: &Range<u64>) -> BlockSet {
+    /// The parts of `run` that are not in the set.
+    pub fn gaps_in(&self, run: &Range<u64>) -> RangeSet {
         let within = self.within(run).0;
         let starts = std::iter::once(run.start).chain(within.iter().map(|it| it.end));
         let ends = within.iter().map(|it| it.start).chain([run.end]);
-        BlockSet::of(starts.zip(ends).map(|(start, end)| start..end))
+        RangeSet::of(starts.zip(ends).map(|(start, end)| start..end))
     }
 
-    pub fn intersection(&self, other: &BlockSet) -> BlockSet {
-        BlockSet::of(other.0.iter().flat_map(|run| self.within(run).0))
+    pub fn touches(&self, run: &Range<u64>) -> bool {
+        !self.within(run).is_empty()
+    }
+
+    pub fn intersection(&self, other: &RangeSet) -> RangeSet {
+        RangeSet::of(other.0.iter().flat_map(|run| self.within(run).0))
     }
 }

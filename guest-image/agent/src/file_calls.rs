@@ -1,4 +1,4 @@
-//! The system calls at which a guest's programs are held, so that the agent can act between two.
+//! The system calls at which programs are held, so that the agent can act between two.
 
 use libc::c_long;
 
@@ -26,8 +26,9 @@ const FOLLOWING_CALLS: [c_long; 14] = [
 /// The calls by which a server may acknowledge, other than writes.
 const SENDING_CALLS: [c_long; 2] = [libc::SYS_sendto, libc::SYS_sendmsg];
 
-pub fn filter(holds_sends: bool) -> Filter {
-    let filter = Filter::default().on(&CHANGING_CALLS, Action::Hold);
+/// Has a filter hold them.
+pub fn holding(filter: Filter, holds_sends: bool) -> Filter {
+    let filter = filter.on(&CHANGING_CALLS, Action::Hold);
     let filter = filter.on(&FOLLOWING_CALLS, Action::Hold);
     let filter = if holds_sends { filter.on(&SENDING_CALLS, Action::Hold) } else { filter };
     OPENING_CALLS.into_iter().fold(filter, |filter, (call, argument)| {
