@@ -65,6 +65,11 @@ pub enum Action {
     Resize {
         size: u64,
     },
+    /// Space is set aside, with no change that a program could see but of the time. `size` is the size
+    /// that this asks for at least, which the file has already.
+    Reserve {
+        size: u64,
+    },
     SetAttributes {
         mode: u32,
         modified_nanos: i64,

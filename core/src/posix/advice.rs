@@ -7,6 +7,7 @@ use super::change::Change;
 use super::repair;
 use super::repair::{FixResult, MissingSync};
 use super::story::Story;
+use crate::call::Entry;
 use crate::text;
 use crate::text::{count, one_line};
 use crate::timeline::{Event, Position};
@@ -98,11 +99,16 @@ impl Story<'_> {
 
     /// What must be synced to make the call at this position durable. `call` is its name.
     fn to_sync(&self, at: Position, call: &str) -> String {
-        let (volume, inode) = repair::to_sync_for(self.recording, at);
-        let known = self.known_path(at);
-        if self.recording.call(at).action.changes_name() {
-            let folder = self.path(volume, &self.recording.ends()[volume].path(inode));
-            format!("the folder {} after {call} and", one_line(&folder))
+        let (made, known) = (self.recording.call(at), self.known_path(at));
+        let (volume, end) = (made.volume, &self.recording.ends()[made.volume]);
+        let folder = |entry: &Entry| one_line(&self.path(volume, &end.path(entry.folder)));
+        let folders = Vec::from_iter(made.action.entries().map(folder));
+        if let [old, new] = &folders[..]
+            && old != new
+        {
+            format!("the folders {new} and {old} after {call} and")
+        } else if let Some(folder) = folders.first() {
+            format!("the folder {folder} after {call} and")
         } else if self.path(volume, &self.recording.path_then(at)) == known {
             one_line(&known)
         } else {

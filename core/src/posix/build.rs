@@ -45,6 +45,11 @@ pub(super) fn build(recording: &CallRecording, state: &CrashState) -> Vec<Tree> 
                     Action::Create { at: None, mode: *mode, link_target: link_target.clone() };
                 tree.change(call.inode, &nameless, call.unix_nanos);
             }
+            (Action::Rename { to, .. }, Some(_))
+                if recording.change(at).is_some_and(|it| it.has_new_name(state.cut)) =>
+            {
+                tree.change(call.inode, &Action::Link { at: to.clone() }, call.unix_nanos);
+            }
             (_, Some(_)) => {}
         }
     }

@@ -22,8 +22,32 @@ pub struct Change {
     pub saved_parts: Vec<(Position, Range<u64>)>,
     /// The same for the size. A sync saves that even where it has given up on the bytes.
     pub saved_sizes: Vec<(Position, u64)>,
-    /// For a change of name or attributes, the indexes of those that cannot be lost while it is kept.
-    pub follows: Vec<usize>,
+    /// The sizes on the way of a write at which a later `fallocate` or direct write ends. ext4 saves
+    /// those ahead of the write.
+    pub stops: Vec<u64>,
+    /// For a change of name or attributes, those that cannot be lost while it is kept.
+    pub follows: Vec<Piece>,
+    /// For the move of a file to another folder, the half that a sync of only that folder saves.
+    pub new_name: Option<NewName>,
+}
+
+/// A change by its index, or only the new name that it gives.
+#[derive(Clone, Copy, Debug)]
+pub struct Piece {
+    pub change: usize,
+    pub is_new_name: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct NewName {
+    pub durable_at: Position,
+    pub follows: Vec<Piece>,
+}
+
+impl Piece {
+    pub fn whole(change: usize) -> Piece {
+        Piece { change, is_new_name: false }
+    }
 }
 
 /// What is left of a change of data.
@@ -48,6 +72,11 @@ impl Change {
 
     pub fn shrinks(&self) -> bool {
         self.size_after < self.size_before
+    }
+
+    /// Whether it is a rename of which only the removal of the old name can still be lost.
+    pub fn has_new_name(&self, cut: Position) -> bool {
+        self.new_name.as_ref().is_some_and(|it| it.durable_at < cut)
     }
 
     pub fn is_write(&self) -> bool {
@@ -93,6 +122,7 @@ impl Change {
         match self.shrinks() {
             true if wanted <= self.size_after => self.size_after,
             false if wanted >= self.size_after => self.size_after,
+            false if self.stops.contains(&wanted) => wanted,
             false if self.is_write() => {
                 (wanted - wanted % self.block_bytes()).max(self.size_before)
             }
@@ -107,8 +137,16 @@ impl Change {
 
     /// Notes that the sync at `at` has saved the size of the file up to `end`.
     pub fn save_size(&mut self, end: u64, at: Position) {
-        let size = self.size_reaching(end);
-        if self.grows() && self.size_before < end && self.saved_size(Position::END) < Some(size) {
+        let stops = self.stops.iter().copied().filter(|&stop| stop >= end);
+        let size = stops.fold(self.size_reaching(end), u64::min);
+        // ext4 saves no size for the rest of a last block that a write has jumped over.
+        let block_end = self.size_before.next_multiple_of(self.block_bytes());
+        let is_jumped_over = self.is_write() && end <= block_end && block_end <= self.bytes.start;
+        if self.grows()
+            && self.size_before < end
+            && !is_jumped_over
+            && self.saved_size(Position::END) < Some(size)
+        {
             self.saved_sizes.push((at, size));
         }
     }

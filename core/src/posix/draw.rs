@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rand::RngExt;
-use rand::seq::{IndexedRandom, SliceRandom};
+use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
 use super::change::Change;
@@ -208,7 +208,8 @@ impl Candidates {
             }),
             Way::Torn => risks.losing(&LostCalls::from([(change.at, tear(change, rng))])),
             Way::Zeroed => {
-                let (bytes, size) = (Vec::from([change.appended()]), Some(change.size_after));
+                let size = change.stops.iter().chain([&change.size_after]).choose(rng).copied();
+                let bytes = Vec::from([change.appended()]);
                 risks.losing(&LostCalls::from([(change.at, Loss::Part { bytes, size })]))
             }
             Way::Subset => {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use super::change::{Change, sectors_of};
+use super::change::{Change, NewName, Piece, sectors_of};
 use super::tree::{Tree, check};
 use crate::call::{Action, Call, Entry, Inode, SyncScope};
 use crate::sectors::SECTOR_BYTES;
@@ -61,15 +61,19 @@ struct Replay<'a> {
     rules: &'a [VolumeRules],
     trees: Vec<Tree>,
     changes: Vec<Change>,
-    /// What a sync of each file or folder would save, oldest first.
+    /// What a sync of each folder would save, oldest first.
+    unsynced_names: HashMap<FileId, Vec<Piece>>,
+    /// The same for each file.
     unsynced: HashMap<FileId, Vec<usize>>,
     /// The same for changes of attributes, which only a full sync saves.
     unsynced_attributes: HashMap<FileId, Vec<usize>>,
+    /// The writes by which each file has grown to its size, in order.
+    appends: HashMap<FileId, Vec<usize>>,
     /// The writes of each file that a failed sync gave up on, until its next sync.
     abandoned: HashMap<FileId, Vec<usize>>,
     /// The latest change of each name. `None` stands for any move of a folder to another folder:
     /// out of order, two of those could leave each folder inside the other.
-    latest: HashMap<(usize, Option<Entry>), usize>,
+    latest: HashMap<(usize, Option<Entry>), Piece>,
     first_names: HashMap<FileId, FirstName>,
 }
 
@@ -92,12 +96,31 @@ impl Replay<'_> {
         let removed = check::removed_by(tree, &call.action);
         tree.apply(call)?;
         let size_after = tree.node(call.inode).size();
+        let mut new_name = None;
         let (bytes, follows) = match &call.action {
-            Action::Write { bytes, .. } => (bytes.clone(), Vec::new()),
-            Action::Resize { .. } => (size_after..size_before, Vec::new()),
+            Action::Write { bytes, .. } => {
+                if size_after > size_before {
+                    self.appends.entry(file).or_default().push(self.changes.len());
+                } else if bytes.end.is_multiple_of(SECTOR_BYTES) {
+                    // It may be a direct one.
+                    self.note_stop(file, bytes.end);
+                }
+                (bytes.clone(), Vec::new())
+            }
+            Action::Resize { .. } => {
+                let appends = self.appends.entry(file).or_default();
+                appends.truncate(
+                    appends.partition_point(|&it| self.changes[it].size_before < size_after),
+                );
+                (size_after..size_before, Vec::new())
+            }
             Action::Sync { scope, events_meanwhile } => {
                 ensure!(*events_meanwhile <= at.0, "it began before the timeline");
                 self.sync(file, scope, Position(at.0 - events_meanwhile), at);
+                return Ok(());
+            }
+            &Action::Reserve { size } => {
+                self.note_stop(file, size);
                 return Ok(());
             }
             action if action.abandons_writes() => {
@@ -106,11 +129,15 @@ impl Replay<'_> {
             }
             action if action.changes_attributes() => {
                 let unsynced = self.unsynced_attributes.entry(file).or_default();
-                let follows = Vec::from_iter(unsynced.last().copied());
+                let follows = Vec::from_iter(unsynced.last().copied().map(Piece::whole));
                 unsynced.push(self.changes.len());
                 (0..0, follows)
             }
-            action if action.changes_name() => (0..0, self.note_names(call, had_name, removed)),
+            action if action.changes_name() => {
+                let follows;
+                (follows, new_name) = self.note_names(call, had_name, removed);
+                (0..0, follows)
+            }
             _ => return Ok(()),
         };
         if call.action.changes_data() {
@@ -126,32 +153,70 @@ impl Replay<'_> {
             sector_bytes,
             saved_parts: Vec::new(),
             saved_sizes: Vec::new(),
+            stops: Vec::new(),
             follows,
+            new_name,
         });
         Ok(())
     }
 
-    /// Notes the next change as one of names, and returns the changes that it follows.
-    fn note_names(&mut self, call: &Call, had_name: bool, removed: Option<Inode>) -> Vec<usize> {
+    /// Notes a size with the write that has passed it.
+    fn note_stop(&mut self, file: FileId, size: u64) {
+        let appends = self.appends.get(&file).map_or(&[][..], Vec::as_slice);
+        let earlier =
+            &appends[..appends.partition_point(|&it| self.changes[it].size_before < size)];
+        if let Some(write) = earlier.last().map(|&it| &mut self.changes[it])
+            && write.durable_at == Position::END
+            && size < write.size_after
+            && !size.is_multiple_of(write.block_bytes())
+            && !write.stops.contains(&size)
+        {
+            write.stops.push(size);
+        }
+    }
+
+    /// Notes the next change as one of names. Returns the changes that it follows, and its first half
+    /// if it has one.
+    fn note_names(
+        &mut self,
+        call: &Call,
+        had_name: bool,
+        removed: Option<Inode>,
+    ) -> (Vec<Piece>, Option<NewName>) {
         let (volume, index) = (call.volume, self.changes.len());
-        for Entry { folder, .. } in call.action.entries() {
-            self.unsynced.entry((volume, *folder)).or_default().push(index);
+        let is_folder = |inode| self.trees[volume].node(inode).is_folder();
+        let (moves_folder, new_entry) = match &call.action {
+            Action::Rename { from, to, swapped } if from.folder != to.folder => {
+                let moves_folder = is_folder(call.inode) || swapped.is_some_and(is_folder);
+                (moves_folder, Some(to).filter(|_| !moves_folder && swapped.is_none()))
+            }
+            _ => (false, None),
+        };
+        // Only an empty folder can go. Otherwise it would take along what had been moved out of it.
+        let emptied = removed.filter(|&it| is_folder(it));
+        let emptying = emptied.and_then(|folder| self.unsynced_names.get(&(volume, folder)));
+        let (mut follows, mut new_name) = (emptying.cloned().unwrap_or_default(), None);
+        for entry in call.action.entries() {
+            let piece = Piece { change: index, is_new_name: Some(entry) == new_entry };
+            self.unsynced_names.entry((volume, entry.folder)).or_default().push(piece);
+            let earlier = self.latest.insert((volume, Some(entry.clone())), piece);
+            follows.extend(earlier);
+            if piece.is_new_name {
+                new_name =
+                    Some(NewName { durable_at: Position::END, follows: Vec::from_iter(earlier) });
+            }
             if !had_name && self.rules[volume].fsync_saves_name {
                 let is_link = matches!(call.action, Action::Link { .. });
-                let first = FirstName { change: index, folder: *folder, is_link };
+                let first = FirstName { change: index, folder: entry.folder, is_link };
                 self.first_names.insert((volume, call.inode), first);
             }
         }
-        let is_folder = |inode| self.trees[volume].node(inode).is_folder();
-        let moves_folder = matches!(&call.action, Action::Rename { from, to, swapped }
-            if from.folder != to.folder && (is_folder(call.inode) || swapped.is_some_and(is_folder)));
-        let names = call.action.entries().cloned().map(Some).chain(moves_folder.then_some(None));
-        let earlier = names.filter_map(|name| self.latest.insert((volume, name), index));
-        // Only an empty folder can go. Otherwise it would take along what had been moved out of it.
-        let emptying = removed.filter(|&it| is_folder(it));
-        let emptying = emptying.and_then(|folder| self.unsynced.get(&(volume, folder)));
-        let all = earlier.chain(emptying.into_iter().flatten().copied());
-        all.filter(|&it| it < index && self.changes[it].durable_at == Position::END).collect()
+        follows.extend(
+            moves_folder.then(|| self.latest.insert((volume, None), Piece::whole(index))).flatten(),
+        );
+        follows
+            .retain(|it| it.change < index && self.changes[it.change].durable_at == Position::END);
+        (follows, new_name)
     }
 
     fn sync(&mut self, file: FileId, scope: &SyncScope, began: Position, at: Position) {
@@ -160,13 +225,16 @@ impl Replay<'_> {
             let known = self
                 .unsynced
                 .keys()
+                .chain(self.unsynced_names.keys())
                 .chain(self.abandoned.keys())
                 .chain(self.unsynced_attributes.keys());
             files = known.copied().filter(|other| other.0 == file.0).collect();
         }
         let is_full = matches!(scope, SyncScope::Inode | SyncScope::Volume);
-        let mut saved = Vec::new();
+        let (mut saved, mut pieces) = (Vec::new(), Vec::new());
         for file in files {
+            let is_earlier = |it: Piece| self.changes[it.change].at < began;
+            pieces.extend(take_from(&mut self.unsynced_names, file, is_earlier));
             saved.extend(match scope {
                 SyncScope::Bytes(bytes) => self.sync_range(file, bytes, began, at),
                 _ => self.sync_whole(file, began, at),
@@ -185,11 +253,29 @@ impl Replay<'_> {
             saved.push(change);
             named.1 = folder;
         }
-        while let Some(index) = saved.pop() {
-            let change = &mut self.changes[index];
-            if change.durable_at == Position::END {
+        pieces.extend(saved.into_iter().map(Piece::whole));
+        self.save(pieces, at);
+    }
+
+    /// Makes these durable, and with them the whole of each change that they follow.
+    fn save(&mut self, pieces: Vec<Piece>, at: Position) {
+        let mut due = Vec::new();
+        for Piece { change, is_new_name } in pieces {
+            match self.changes[change].new_name.as_mut().filter(|_| is_new_name) {
+                Some(new_name) => {
+                    new_name.durable_at = new_name.durable_at.min(at);
+                    due.extend(&new_name.follows);
+                }
+                None => due.push(Piece::whole(change)),
+            }
+        }
+        while let Some(piece) = due.pop() {
+            let change = &mut self.changes[piece.change];
+            if change.durable_at == Position::END
+                && !(piece.is_new_name && change.has_new_name(at.next()))
+            {
                 change.durable_at = at;
-                saved.extend(&change.follows);
+                due.extend(&change.follows);
             }
         }
     }
@@ -243,13 +329,13 @@ impl Replay<'_> {
 }
 
 /// Takes the changes that `picks` out of a file's list.
-fn take_from(
-    lists: &mut HashMap<FileId, Vec<usize>>,
+fn take_from<T: Copy>(
+    lists: &mut HashMap<FileId, Vec<T>>,
     file: FileId,
-    mut picks: impl FnMut(usize) -> bool,
-) -> Vec<usize> {
+    mut picks: impl FnMut(T) -> bool,
+) -> Vec<T> {
     let list = lists.remove(&file).unwrap_or_default();
-    let (taken, left): (Vec<usize>, Vec<usize>) = list.into_iter().partition(|&it| picks(it));
+    let (taken, left): (Vec<T>, Vec<T>) = list.into_iter().partition(|&it| picks(it));
     lists.extend((!left.is_empty()).then_some((file, left)));
     taken
 }

@@ -7,10 +7,10 @@
 //!    it has returned. `O_DSYNC` and `msync` do so for their own sectors, and `sync` for everything.
 //!    Only `fsync` and `sync` save a mode, a time or an extended attribute, whose changes keep their
 //!    order.
-//! 2. A change of name is durable once its folder is synced. For a rename between two folders,
-//!    either will do. With `fsync_saves_name`, a new file's sync also saves its name, but only `fsync`
+//! 2. A change of name is durable once its folder is synced. If a file is moved to another folder,
+//!    a sync of the old one saves that, and one of the new one only the new name. With `fsync_saves_name`, a new file's sync also saves its name, but only `fsync`
 //!    saves one that a link gave it.
-//! 3. A rename is whole or absent. Changes to one name keep their order.
+//! 3. Otherwise a rename is whole or absent. Changes to one name keep their order.
 //! 4. Each unsynced sector holds one of its versions since the last sync, or zeroes if it had none.
 //!    Whatever they hold, the size is one that the file has had, or a block boundary on the way of a
 //!    write. A truncation frees whole blocks only together with its size. Bytes outside a write never

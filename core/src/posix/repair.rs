@@ -75,10 +75,11 @@ pub(crate) fn missing_sync(
     with_syncs(recording, [&sync]).check(state).is_err().then_some(sync)
 }
 
-/// What must be synced to make a call durable: its file, or the folder of its name.
+/// What must be synced to make a call durable: its file, or the folder of its name. For a rename, that
+/// is the old folder, whose sync saves all of it.
 pub(super) fn to_sync_for(recording: &CallRecording, at: Position) -> FileId {
     let call = recording.call(at);
-    (call.volume, call.action.entries().next_back().map_or(call.inode, |entry| entry.folder))
+    (call.volume, call.action.entries().next().map_or(call.inode, |entry| entry.folder))
 }
 
 /// The same calls, with these syncs added in every place that they fit.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 
-use super::change::{Change, Remains};
+use super::change::{Change, Piece, Remains};
 use super::durability::FileId;
 use super::ranges::RangeSet;
 use super::recording::CallRecording;
@@ -90,7 +90,7 @@ impl CallRecording {
 
     /// The losses of a state from which all its others follow.
     pub(super) fn root_losses(&self, state: &CrashState) -> LostCalls {
-        let (mut losing, mut roots) = (Losing::new(self), LostCalls::new());
+        let (mut losing, mut roots) = (Losing::new(self, state.cut), LostCalls::new());
         for risk in &self.risks(state.cut).all {
             let (at, forced) = (risk.change.at, losing.loss_of(risk, None));
             let loss = state.lost_calls().get(&at);
@@ -114,7 +114,7 @@ impl Risks<'_> {
 
     /// The same, asking for the loss of each call in turn.
     pub fn choose(&self, mut wanted: impl FnMut(&Risk<'_>) -> Option<Loss>) -> CrashState {
-        let mut losing = Losing::new(self.recording);
+        let mut losing = Losing::new(self.recording, self.cut);
         for risk in &self.all {
             if let Some(loss) = losing.loss_of(risk, wanted(risk).as_ref()) {
                 losing.add(risk, &loss);
@@ -141,6 +141,7 @@ impl Risks<'_> {
 /// The losses so far, while the calls at risk are gone through in order.
 struct Losing<'a> {
     recording: &'a CallRecording,
+    cut: Position,
     lost: LostCalls,
     /// The sectors that have lost a version, and so can have no later one.
     stale: HashMap<FileId, RangeSet>,
@@ -149,17 +150,20 @@ struct Losing<'a> {
 }
 
 impl<'a> Losing<'a> {
-    fn new(recording: &'a CallRecording) -> Losing<'a> {
+    fn new(recording: &'a CallRecording, cut: Position) -> Losing<'a> {
         let (lost, stale, cut_short) = Default::default();
-        Losing { recording, lost, stale, cut_short }
+        Losing { recording, cut, lost, stale, cut_short }
     }
 
     /// What is lost of a call, given the earlier losses and what is `wanted` of this one.
     fn loss_of(&self, risk: &Risk<'_>, wanted: Option<&Loss>) -> Option<Loss> {
         let Risk { change, call, saved } = risk;
         if !call.action.changes_data() {
-            let is_lost =
-                |&earlier: &usize| self.lost.contains_key(&self.recording.changes[earlier].at);
+            let is_lost = |piece: &Piece| {
+                let earlier = &self.recording.changes[piece.change];
+                self.lost.contains_key(&earlier.at)
+                    && !(piece.is_new_name && earlier.has_new_name(self.cut))
+            };
             return (wanted.is_some() || change.follows.iter().any(is_lost)).then_some(Loss::Whole);
         }
         let file = (call.volume, call.inode);

@@ -55,7 +55,7 @@ impl WriteStyles {
             Action::Fail { .. } => "fail on",
             Action::SetAttributes { .. } => "set the mode or time of",
             Action::SetExtended { .. } => "set an attribute of",
-            Action::Sync { .. } => return None,
+            Action::Sync { .. } | Action::Reserve { .. } => return None,
             _ if self.temporary.contains(&file) => "write the next",
             _ if self.emptied.contains(&file) => "rewrite",
             Action::Write { .. } | Action::Resize { .. } => "write",

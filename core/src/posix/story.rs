@@ -143,6 +143,7 @@ impl Story<'_> {
             (Action::Resize { size }, _) => {
                 ("truncate", format!("{path} to {}", count(size, "byte")))
             }
+            (Action::Reserve { .. }, _) => ("fallocate", path.clone()),
             (Action::Sync { scope: SyncScope::Volume, .. }, _) => ("sync", "everything".to_owned()),
             (Action::Sync { scope: SyncScope::Data, .. }, _) => ("fdatasync", path.clone()),
             (Action::Sync { scope: SyncScope::Bytes(bytes), .. }, _) => {
@@ -253,6 +254,9 @@ impl Story<'_> {
             _ if at >= cut => "not reached",
             Some(loss) if self.is_zeroed(at, loss) => "lost, but for the size: it reads as zeroes",
             Some(Loss::Part { .. }) => "lost in part",
+            Some(_) if self.recording.change(at).is_some_and(|it| it.has_new_name(cut)) => {
+                "lost in part: the old name stays too"
+            }
             Some(_) if flaw != Flaw::Unsynced(at) => "lost",
             Some(_) if action.changes_name() && is_synced_later() => {
                 "lost: its folder was synced too late"

@@ -46,7 +46,7 @@ impl CallRecording {
     }
 
     /// The losses that leave a file with these bytes. Each change in turn is tried as the last that
-    /// sets a size. With the size given, a sector that is wrong can only go back to an older version.
+    /// sets a size, and so is one that is durable. With the size given, a sector that is wrong can only go back to an older version.
     fn losses_for(
         &self,
         risks: &Risks<'_>,
@@ -57,7 +57,7 @@ impl CallRecording {
             (it.call.volume, it.call.inode) == file && it.call.action.changes_data()
         };
         let changes = Vec::from_iter(risks.all.iter().filter(is_own).map(|it| it.change));
-        for setting in 0..=changes.len() {
+        for setting in 0..=changes.len() + 1 {
             let size = |index: usize, change: &Change| match (index + 1).cmp(&setting) {
                 std::cmp::Ordering::Less => change.size_after,
                 std::cmp::Ordering::Equal => wanted.len() as u64,

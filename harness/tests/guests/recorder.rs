@@ -8,7 +8,8 @@ use crate::posix::assert_finds;
 use crate::sandbox::in_mount_namespace;
 
 const WAYS_C: &str = include_str!("programs/ways.c");
-const TWO_FILES: &str = "seq 9999 | head -c 8192 > db; yes new | head -c 4096 > new";
+/// They differ in one sector, which cannot tear.
+const TWO_FILES: &str = "seq 9999 | head -c 8192 > db; { yes new | head -c 512; tail -c +513 db; } | head -c 4096 > new";
 /// Fails if the recorder has made up or garbled a byte.
 const IS_OLD_OR_NEW: &str = "--verify=cmp -n 4096 db new || seq 9999 | cmp -n 8192 db -";
 
@@ -98,8 +99,8 @@ fn a_mode_can_be_lost_and_a_crash_can_come_after_it() {
 fn two_writes_stay_two_though_they_meet_at_the_end_of_a_block() {
     let append =
         "python3 -Sc 'import os; [os.write(1, it) for it in (b\"key=\", b\"value\")]' >> log";
-    let ran = Watched::new("head -c 4092 /dev/zero > log").check(&[], append);
-    assert_finds(&ran, "kill", "not-atomic", "log");
+    let watched = Watched::new("head -c 4092 /dev/zero > log");
+    assert_finds(&watched.check(&[], append), "kill", "not-atomic", "log");
 }
 
 #[test]
@@ -134,8 +135,8 @@ fn syncs_of_a_whole_filesystem() {
 fn a_punched_hole_is_a_write() {
     let (watched, flags) = (Watched::new(TWO_FILES), ["--durable"]);
     // The command `fallocate` would sync by itself.
-    let punch = "python3 -Sc 'import ctypes, os; os._exit(ctypes.CDLL(None).fallocate(0, 3, 0, 4096))' <> db";
-    watched.check(&flags, &format!("{punch}; cmp -n 4096 db /dev/zero; sync db")).exits(0);
+    let punch = "python3 -Sc 'import ctypes, os; os._exit(ctypes.CDLL(None).fallocate(0, 3, 0, 512))' <> db";
+    watched.check(&flags, &format!("{punch}; cmp -n 512 db /dev/zero; sync db")).exits(0);
     assert_finds(&watched.check(&flags, punch), "power-cut", "not-synced", "db");
 }
 
@@ -169,6 +170,15 @@ fn a_write_tears_within_a_block_and_a_lost_tail_reads_as_zeroes() {
     let has_no_zeroes = r"--verify=[ $(tr -cd '\0' < log | wc -c) = 0 ]";
     let ran = watched.check(&[has_no_zeroes], "echo b >> log; sync log").says("reads as zeroes");
     assert_finds(&ran, "power-cut", "not-atomic", "log");
+}
+
+#[test]
+fn a_sync_of_only_the_new_folder_can_leave_the_old_name_too() {
+    let watched = Watched::new("mkdir new done; echo job > new/1");
+    let check = |syncs| watched.check(&["--durable"], &format!("mv new/1 done/1; sync {syncs}"));
+    let ran = check("done").says("the old name stays").says("fsync the folders done and new");
+    assert_finds(&ran, "power-cut", "name-not-synced", "done/1");
+    check("done new").exits(0);
 }
 
 #[test]

@@ -196,7 +196,7 @@ fn a_write_that_can_tear() {
         (CauseKind::NotAtomic, Needs::PowerCut),
         "
   1  write  a, 9000 bytes    <- lost in part
-A write of several blocks can survive in part, so no fsync can help.
+A write can survive in part, or as zeroes, so no fsync can help.
 Fix: write a new file, fsync it, and rename it into place; or have recovery handle that state.",
     );
 }

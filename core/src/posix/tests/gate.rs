@@ -89,8 +89,10 @@ impl Store<'_> {
 
 /// Returns a run of the store, and the cut at which each operation is complete.
 fn run(bugs: &[Bug], seed: Seed) -> (Program, Vec<Position>) {
-    let program =
+    let mut program =
         Program::with_files(&["log", "blobs/", "etc/", "etc/meta", "etc/index", "etc/count"], 8);
+    // Its log has no checksums, which would be one more bug.
+    program.rules[0].ordered_appends = true;
     let (mut store, mut rng, mut ends) =
         (Store { program, bugs, log_bytes: 8 }, seed.rng("store"), vec![Position(0)]);
     let mut ops = [0, 0, 0, 1, 1, 2, 2, 2, 3, 3, 4, 5];

@@ -113,7 +113,7 @@ fn damage(call: &mut Call, rng: &mut ChaCha8Rng) {
                 (Inode(one as u32), rng.random_bool(0.3).then_some(Inode(other as u32)));
         }
         Action::Write { bytes, payload, .. } => (*bytes, *payload) = (one..other, None),
-        Action::Resize { size } => *size = one,
+        Action::Resize { size } | Action::Reserve { size } => *size = one,
         Action::Sync { scope, .. } => *scope = SyncScope::Bytes(one..other),
         Action::SetAttributes { .. } | Action::SetExtended { .. } | Action::Fail { .. } => {
             call.volume = one as usize

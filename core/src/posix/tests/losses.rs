@@ -105,6 +105,17 @@ fn a_truncation_can_zero_its_last_block_and_leave_the_size() {
 }
 
 #[test]
+fn a_synced_write_can_be_cut_off_in_a_block_that_an_unsynced_one_has_jumped_over() {
+    let mut program = Program::with_files(&["a"], 100);
+    let file = program.inode("a");
+    program
+        .write("a", 9000..9100)
+        .write("a", 700..800)
+        .act(file, sync(SyncScope::Bytes(700..800), 0));
+    assert_eq!(bytes_left(&program, Loss::Whole).len(), 100);
+}
+
+#[test]
 fn a_synced_write_saves_no_size_beyond_its_own_block() {
     let mut program = Program::with_files(&["a"], 4096);
     let file = program.inode("a");
@@ -124,10 +135,29 @@ fn only_fsync_saves_a_mode_and_modes_keep_their_order() {
 }
 
 #[test]
-fn a_sync_of_either_folder_saves_a_rename() {
-    for (synced, left) in [("d", &[][..]), ("e", &[]), ("", &[0]), ("e/a", &[0])] {
+fn a_move_needs_a_sync_of_the_old_folder_and_one_of_the_new_saves_only_the_new_name() {
+    for (synced, left) in
+        [("d", &["e/a"][..]), ("e", &["d/a", "e/a"]), ("", &["d/a"]), ("e/a", &["d/a"])]
+    {
         let mut program = Program::with_files(&["d/", "e/", "d/a"], 5);
-        assert_eq!(at_risk(program.rename("d/a", "e/a").fsync(synced)), left, "{synced}");
+        let recording = program.rename("d/a", "e/a").fsync(synced).recording();
+        let worst = recording.risks(program.end()).losing_all(|_| true);
+        program.assert_allows(&recording, &worst, 0);
+        let paths = listings(&recording, &worst).remove(0).into_keys();
+        assert_eq!(Vec::from_iter(paths.filter(|it| it.ends_with('a'))), left, "{synced}");
+    }
+}
+
+#[test]
+fn a_write_can_stop_at_the_size_that_a_later_fallocate_asks_for() {
+    let mut program = Program::with_files(&["a"], 0);
+    let file = program.inode("a");
+    program.write("a", 0..9000).act(file, Action::Reserve { size: 5000 });
+    let recording = program.recording();
+    for (wanted, size) in [(5000, 5000), (5001, 4096)] {
+        let loss = Loss::Part { bytes: Vec::new(), size: Some(wanted) };
+        let state = recording.losing(program.end(), &[(Position(0), loss)].into());
+        assert_eq!(listings(&recording, &state)[0]["a"].1.as_ref().unwrap().len(), size);
     }
 }
 

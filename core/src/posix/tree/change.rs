@@ -36,6 +36,7 @@ impl Tree {
             Action::Resize { size } => {
                 self.change_content(inode, unix_nanos, |it| it.resize(*size))
             }
+            Action::Reserve { .. } => self.node_mut(inode).modified_nanos = unix_nanos,
             Action::SetAttributes { mode, modified_nanos } => {
                 let node = self.node_mut(inode);
                 node.mode = node.mode & TYPE_BITS | mode & !TYPE_BITS;

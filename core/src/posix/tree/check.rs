@@ -53,6 +53,7 @@ pub(super) fn check(tree: &Tree, Call { inode, action, .. }: &Call) -> Result<()
         }
         Action::Resize { size } => node.content().is_some() && *size <= FILE_BYTES_MAX,
         Action::Create { .. }
+        | Action::Reserve { .. }
         | Action::SetAttributes { .. }
         | Action::SetExtended { .. }
         | Action::Sync { .. }

@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{Dir, StatVfsMountFlags, llistxattr, statvfs};
+use rustix::fs::{Dir, StatVfsMountFlags, llistxattr_query, statvfs};
 use serde_bytes::ByteBuf;
 
 use crate::files::{all_extents, open_quietly};
@@ -73,7 +73,7 @@ impl Lister<'_> {
             let is_ours = metadata.uid() == self.owner || inode == top.ino();
             ensure!(is_ours, "it belongs to another user");
             ensure!(!kind.is_block_device() && !kind.is_char_device(), "it is a device");
-            ensure!(llistxattr(path, &mut [0_u8; 0])? == 0, "it has extended attributes");
+            ensure!(llistxattr_query(path)? == 0, "it has extended attributes");
         }
         let body = match kind {
             _ if kind.is_dir() => ListedBody::Folder(entries(open_quietly(path)?)?),

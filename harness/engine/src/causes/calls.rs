@@ -16,8 +16,8 @@ use crate::course::RunRequest;
 
 /// The fixes are tried on as many states as the run had, within these bounds.
 const TRIAL_STATES: std::ops::RangeInclusive<u64> = 20..=60;
-const STRICT_RULE: &str = "fsync(2) allows this loss. Linux's own filesystems hide it: there, the \
-    fsync of a new file also saves its name.";
+const STRICT_RULE: &str = "fsync(2) allows this loss. ext4 hides it: there, the fsync \
+    of a new file also saves its name.";
 
 /// A cause, with the states of the run that fail for it.
 pub struct Traced {

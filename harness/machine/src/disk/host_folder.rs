@@ -13,7 +13,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use crashfarm_core::posix::{Extended, NodeParts, Tree};
 use crashfarm_core::{Inode, Payloads};
-use rustix::fs::{Access, access, lgetxattr, llistxattr};
+use rustix::fs::{Access, access, lgetxattr, llistxattr, llistxattr_query};
 
 const FILES_MAX: usize = 200_000;
 const GIB_MAX: u64 = 4;
@@ -103,7 +103,7 @@ fn node(path: &Path, metadata: &Metadata) -> NodeParts {
 
 /// The extended attributes of the user that can be read.
 fn extended(path: &Path) -> Extended {
-    if !llistxattr(path, &mut [0_u8; 0]).is_ok_and(|length| length > 0) {
+    if !llistxattr_query(path).is_ok_and(|length| length > 0) {
         return Extended::new();
     }
     let (mut names, mut value) = (vec![0_u8; ATTRIBUTE_BYTES_MAX], vec![0_u8; ATTRIBUTE_BYTES_MAX]);

@@ -296,6 +296,7 @@ stored! {
         Rename { from: EntryV1, to: EntryV1, swapped: Option<InodeV1> },
         Write { bytes: Range<u64>, payload: Option<u64>, mapped: bool },
         Resize { size: u64 },
+        Reserve { size: u64 },
         SetAttributes { mode: u32, modified_nanos: i64 },
         SetExtended { name: StoredName, value: Option<StoredName> },
         Sync { scope: SyncScopeV1, events_meanwhile: usize },

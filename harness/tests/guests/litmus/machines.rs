@@ -61,6 +61,8 @@ pub struct Shown {
     /// For each program, whether each call has failed.
     pub failures: Vec<Vec<bool>>,
     pub mounts: usize,
+    /// How many trees were seen, equal ones included.
+    pub states: usize,
 }
 
 /// A program on a posix volume.
@@ -193,6 +195,7 @@ impl Machines {
             outcomes: BTreeSet::new(),
             failures: vec![Vec::new(); programs.len()],
             mounts: 0,
+            states: 0,
         };
         order.iter().zip(failed).for_each(|(it, has_failed)| shown.failures[it.2].push(has_failed));
 
@@ -206,7 +209,7 @@ impl Machines {
                 let calls_done = order[..acks].iter().filter(|it| it.2 == program).count();
                 shown.outcomes.insert(Outcome { program, calls_done, tree });
             }
-            shown.mounts += 1;
+            (shown.mounts, shown.states) = (shown.mounts + 1, shown.states + begun);
         }
         shown
     }

@@ -30,8 +30,10 @@ struct Tally {
     batches: u64,
     programs: u64,
     mounts: u64,
-    /// The different trees that were compared, each with how far its program had come.
+    /// A state is what one mount shows of one program.
     states: u64,
+    /// Those that differ in their tree, or in how far their program had come.
+    different_states: u64,
     counterexamples: Vec<String>,
 }
 
@@ -43,7 +45,7 @@ fn compare(
     tally: &mut Tally,
 ) -> Vec<(Program, Outcome)> {
     let shown = machines.on_disk(programs, sharing);
-    tally.mounts += shown.mounts as u64;
+    (tally.mounts, tally.states) = (shown.mounts as u64, shown.states as u64);
     let (mut outcomes, mut counterexamples) = (shown.outcomes.into_iter().peekable(), Vec::new());
     for (index, program) in programs.iter().enumerate() {
         let modelled = machines.on_posix(program);
@@ -54,7 +56,7 @@ fn compare(
         );
         let own = Vec::from_iter(std::iter::from_fn(|| outcomes.next_if(|it| it.program == index)));
         tally.programs += u64::from(!own.is_empty());
-        tally.states += own.len() as u64;
+        tally.different_states += own.len() as u64;
         let recording = modelled.under(rules);
         let is_allowed = |it: &Outcome| {
             RealTree::parse(&it.tree).is_allowed(&recording, modelled.cuts[it.calls_done])
@@ -117,9 +119,10 @@ fn random_programs_leave_only_trees_that_the_model_allows() {
             let (batch, mut all) = (run_batch(&machines, Seed(seed), number), all.lock().unwrap());
             (all.programs, all.mounts) = (all.programs + batch.programs, all.mounts + batch.mounts);
             all.states += batch.states;
+            all.different_states += batch.different_states;
+            let Tally { programs, mounts, states, different_states, .. } = *all;
             println!(
-                "seed {seed}: {} programs, {} mounts, {} states",
-                all.programs, all.mounts, all.states
+                "seed {seed}: {programs} programs, {mounts} mounts, {states} states, {different_states} different"
             );
             batch.counterexamples.iter().for_each(|it| println!("{it}"));
             all.counterexamples.extend(batch.counterexamples);

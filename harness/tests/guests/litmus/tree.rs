@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crashfarm_core::posix::{CallRecording, Tree, WantedBytes};
-use crashfarm_core::{Inode, Position};
+use crashfarm_core::{Action, Inode, Position};
 
 /// A time below this was set by a program. Any other is the clock's.
 const SET_SECONDS_MAX: i64 = 256;
@@ -96,7 +96,8 @@ impl RealTree {
 /// need not. So such times are not compared.
 fn gets_times_from_clock(recording: &CallRecording, inode: Inode) -> bool {
     recording.calls().any(|(_, call)| {
-        call.inode == inode && call.action.changes_data()
+        call.inode == inode
+            && (call.action.changes_data() || matches!(call.action, Action::Reserve { .. }))
             || call.action.entries().any(|entry| entry.folder == inode)
     })
 }

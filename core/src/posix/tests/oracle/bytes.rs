@@ -19,6 +19,8 @@ struct Version {
     is_write: bool,
     /// The part of a write that lies past the former end. A failed sync frees it from its order.
     appended: Range<usize>,
+    /// The rest of the former last block, if a write begins after it.
+    skipped: Range<usize>,
     /// The whole blocks that a truncation gives back.
     freed: Range<usize>,
     /// The parts of the change that a sync has saved.
@@ -126,6 +128,9 @@ impl Oracle<'_> {
                 } else {
                     common(&changed, &(former..bytes.len()))
                 },
+                skipped: Some(former..former.next_multiple_of(BLOCK))
+                    .filter(|it| is_write && it.end <= changed.start)
+                    .unwrap_or_default(),
                 freed: bytes.len().next_multiple_of(BLOCK)..former,
                 saved: self.saved_parts((at, is_write), inode, &changed),
                 has_saved_size: bytes.len() != former
@@ -156,11 +161,13 @@ impl Oracle<'_> {
     }
 }
 
-/// The file reaches to its last saved byte, unless that was cut off afterwards.
+/// The file reaches to its last saved byte, unless that was cut off afterwards, or had been skipped.
 fn least_size(versions: &[Version]) -> usize {
     let mut least = versions[0].bytes.len();
     for version in versions {
         let saved_ends = version.saved.iter().map(|part| part.end).filter(|_| version.is_write);
+        let saved_ends =
+            saved_ends.filter(|&end| !versions.iter().any(|it| it.skipped.contains(&(end - 1))));
         least = saved_ends.fold(least, usize::max).min(version.bytes.len());
     }
     least

@@ -8,23 +8,43 @@ impl Oracle<'_> {
     /// The names after each allowed subset of the changes, the least subset first.
     pub fn possible_names(&self) -> impl Iterator<Item = Files> {
         let changes = Vec::from_iter(self.calls.iter().filter(|it| it.1.action.changes_name()));
-        // Each subset is a flag for each change so far.
-        let mut subsets = vec![Vec::new()];
+        // Each subset has what is kept of each change so far: nothing, a link, or the call itself.
+        let mut subsets: Vec<Vec<Option<Call>>> = vec![Vec::new()];
         for &&(at, call) in &changes {
-            let may_lose = !self.is_name_saved(at, call);
-            let extend = |subset: Vec<bool>| {
-                let mut earlier = subset.iter().zip(&changes);
-                let may_keep = earlier.all(|(kept, it)| *kept || !must_precede(it.1, call));
-                let fates = [may_lose.then_some(false), may_keep.then_some(true)];
-                fates.into_iter().flatten().map(move |fate| [&subset[..], &[fate]].concat())
+            let link = self.new_name_of(call);
+            let is_saved = |call: &Call| self.is_name_saved(at, call);
+            let least = match &link {
+                Some(link) if !is_saved(&old_name_of(call)) => Some(link.clone()).filter(is_saved),
+                _ => Some(call.clone()).filter(is_saved),
+            };
+            let mut fates = vec![least, Some(call.clone())];
+            fates.dedup();
+            let extend = |subset: Vec<Option<Call>>| {
+                let may_keep = |own: &Call| {
+                    subset.iter().zip(&changes).all(|(kept, (_, earlier))| match kept {
+                        Some(kept) if kept == *earlier => true,
+                        Some(_) => !must_precede(&old_name_of(earlier), own),
+                        None => !must_precede(earlier, own),
+                    })
+                };
+                let possible = fates.iter().filter(|fate| fate.as_ref().is_none_or(may_keep));
+                Vec::from_iter(
+                    possible.map(|fate| [&subset[..], std::slice::from_ref(fate)].concat()),
+                )
             };
             subsets = subsets.into_iter().flat_map(extend).collect();
         }
         subsets.into_iter().filter_map(move |subset| {
             let mut files = Files { names: self.base.names.clone(), ..Files::default() };
-            let mut kept = changes.iter().zip(subset).filter(|(_, kept)| *kept);
-            kept.all(|((_, call), _)| files.change_names(call)).then_some(files)
+            subset.iter().flatten().all(|call| files.change_names(call)).then_some(files)
         })
+    }
+
+    /// The first half of a call that moves a file to another folder.
+    fn new_name_of(&self, call: &Call) -> Option<Call> {
+        let Action::Rename { from, to, swapped: None } = &call.action else { return None };
+        let link = Call { action: Action::Link { at: to.clone() }, ..call.clone() };
+        (from.folder != to.folder && self.is_file(call.inode)).then_some(link)
     }
 
     fn is_name_saved(&self, at: usize, call: &Call) -> bool {
@@ -34,6 +54,12 @@ impl Oracle<'_> {
                 || (self.rules.fsync_saves_name && is_new_file && sync.covers_all_of(call.inode))
         })
     }
+}
+
+/// The second half of a rename.
+fn old_name_of(rename: &Call) -> Call {
+    let at = rename.action.entries().next().unwrap().clone();
+    Call { action: Action::Unlink { at }, ..rename.clone() }
 }
 
 /// Whether two changes share a name, or the later one removes the folder of the earlier.

@@ -277,10 +277,13 @@ impl Volume {
         if mode & libc::FALLOC_FL_PUNCH_HOLE == 0 {
             calling.reserve(inode, &bytes)?;
         }
-        if mode & libc::FALLOC_FL_KEEP_SIZE == 0 && bytes.end > size {
-            calling.change(|_| Ok((inode, Action::Resize { size: bytes.end })))?;
-        }
-        Ok(())
+        let least = if mode & libc::FALLOC_FL_KEEP_SIZE == 0 { bytes.end } else { 0 };
+        let action = if least > size {
+            Action::Resize { size: least }
+        } else {
+            Action::Reserve { size: least }
+        };
+        calling.change(|_| Ok((inode, action))).map(drop)
     }
 
     /// The bytes that a thread has just written to this file with `O_DSYNC`, if it has.

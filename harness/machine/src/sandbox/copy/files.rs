@@ -13,7 +13,7 @@ use crashfarm_core::Source;
 use crashfarm_core::posix::Node;
 use rustix::fs::{
     AtFlags, Dir, FallocateFlags, Mode, OFlags, ResolveFlags, Timespec, Timestamps, chmod,
-    fallocate, fchmod, flistxattr, fremovexattr, futimens, openat2, unlinkat,
+    fallocate, fchmod, flistxattr, flistxattr_query, fremovexattr, futimens, openat2, unlinkat,
 };
 use rustix::io::Errno;
 
@@ -96,7 +96,7 @@ pub fn set_attributes(file: impl AsFd, node: &Node) -> io::Result<()> {
 
 /// Takes away the extended attributes that a program may have set. A security module's stay.
 pub fn clear_extended_attributes(file: impl AsFd) -> io::Result<()> {
-    if flistxattr(&file, &mut [0_u8; 0])? == 0 {
+    if flistxattr_query(&file)? == 0 {
         return Ok(());
     }
     let mut names = vec![0_u8; ATTRIBUTE_NAMES_BYTES];
