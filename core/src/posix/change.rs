@@ -137,11 +137,12 @@ impl Change {
 
     /// Notes that the sync at `at` has saved the size of the file up to `end`.
     pub fn save_size(&mut self, end: u64, at: Position) {
-        let stops = self.stops.iter().copied().filter(|&stop| stop >= end);
+        // ext4 saves no size for a write into a block in which the file on the disk already ends.
+        let block_end = |size: u64| size.next_multiple_of(self.block_bytes());
+        let stops = self.stops.iter().copied().filter(|&stop| end <= block_end(stop));
         let size = stops.fold(self.size_reaching(end), u64::min);
-        // ext4 saves no size for the rest of a last block that a write has jumped over.
-        let block_end = self.size_before.next_multiple_of(self.block_bytes());
-        let is_jumped_over = self.is_write() && end <= block_end && block_end <= self.bytes.start;
+        let is_jumped_over =
+            self.is_write() && (end..=self.bytes.start).contains(&block_end(self.size_before));
         if self.grows()
             && self.size_before < end
             && !is_jumped_over

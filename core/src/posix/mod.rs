@@ -57,4 +57,4 @@ pub use recording::CallRecording;
 pub(crate) use repair::{FixResult, MissingSync};
 pub use story::{Story, ToldCall};
 pub use tree::{Body, Extended, FOLDER_MODE, Node, NodeParts, Tree};
-pub use witness::WantedBytes;
+pub use witness::{WantedBytes, find_state};

@@ -173,9 +173,9 @@ guest: {programs: [sync]}
 env:
   RECOVER: |
     cd /data
-    if ! tail -n $(wc -l < log) table | cmp -s - log; then cat log >> table; sync table; fi
+    while read line; do grep -qxF "$line" table || { cat log >> table; sync table; }; done < log
     true > log; sync log
-volumes: {data: {fs: posix}}
+volumes: {data: {fs: posix, ordered_appends: true}}
 target:
   command:
     setup: touch /data/log /data/table

@@ -22,7 +22,7 @@ volumes: {data: {fs: posix}}
 target:
   command:
     setup: mkdir /data/kv
-    dump: cd /data/kv; for f in k*; do [ ! -s $f ] || echo "$f $(cat $f)"; done
+    dump: cd /data/kv; for f in k*; do ! grep -qs v $f || echo "$f $(cat $f)"; done
 workload:
   script:
     run: |

@@ -11,7 +11,7 @@ const SECRET: &str = "MADE_UP_";
 /// It never syncs, and reads its settings when it starts.
 const STORE: &str = r#"
 guest: {files: {/app: app}}
-volumes: {data: {fs: posix}}
+volumes: {data: {fs: posix, ordered_appends: true}}
 target: {command: {setup: touch /data/log, dump: cat /app/settings > /dev/null; cat /data/log}}
 workload: {script: {run: 'for n in 1 2 3; do echo "@try k$n v"; echo "k$n v" >> /data/log; echo @ack; done'}}
 crash: {states: 4, write_after: false, background: quiet}

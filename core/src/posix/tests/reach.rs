@@ -5,7 +5,7 @@ use rand::seq::IteratorRandom;
 use super::listing;
 use super::program::Program;
 use super::random::trials;
-use crate::posix::{Tree, VolumeRules};
+use crate::posix::{Tree, VolumeRules, find_state};
 use crate::{Action, Event, SyncScope};
 
 fn without_extra_rules(program: &mut Program) {
@@ -30,7 +30,7 @@ fn each_mix_of_versions_that_the_rules_allow_is_left_by_a_state_and_no_other() {
         for _ in 0..6 {
             let bytes = oracle.mix_bytes(inode, has_last_size, &mut rng);
             let wanted = |_: &[Tree]| Some([((0, inode), &bytes[..])].into());
-            let is_reached = recording.find_state(program.end(), wanted).unwrap().is_some();
+            let is_reached = find_state(&recording, program.end(), wanted).unwrap().is_some();
             let size = bytes.len();
             assert_eq!(
                 is_reached,
@@ -62,7 +62,7 @@ fn each_set_of_names_that_the_rules_allow_is_left_by_a_state() {
                 let paths = listing(&trees[0]).into_iter().map(|(path, it)| (path, it.0));
                 paths.eq(names.paths()).then(Default::default)
             };
-            let state = recording.find_state(program.end(), wanted).unwrap();
+            let state = find_state(&recording, program.end(), wanted).unwrap();
             assert!(state.is_some(), "seed {seed}: {:?} after {oracle}", names.paths());
             tried += 1;
         }

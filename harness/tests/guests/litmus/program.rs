@@ -24,6 +24,8 @@ const NAMES: &[&str] = &[
 const ATTRIBUTES: &[&str] = &["chmod", "chmod", "touch", "setxattr", "setxattr", "removexattr"];
 const SYNCS: &[&str] = &["fsync", "fsync", "fsync", "fdatasync", "fdatasync"];
 
+const ON_NAMELESS: &[&str] = &["append", "fsync", "fdatasync", "link", "link"];
+
 /// The files with which every program starts.
 pub const SETUP: &str = "mkdir d; mkdir e; create a; write a . 0 6000; create b; write b . 0 100; \
                          create d/a; write d/a . 0 8192";
@@ -70,15 +72,20 @@ impl Program {
         let mut existing = BTreeSet::from(["a", "b", "d", "d/a", "e"]);
         let mut last_file = "a";
         for _ in 0..rng.random_range(4..=10) {
-            let verb =
-                if last_file == "T" && rng.random() { "link" } else { verbs.choose(rng).unwrap() };
+            let may_sync = calls.last().is_some_and(|it| !SYNCS.contains(&&*it.verb));
+            let verbs = match last_file {
+                "T" => ON_NAMELESS,
+                _ if may_sync && rng.random_bool(0.2) => SYNCS,
+                _ => verbs,
+            };
+            let verb = *verbs.choose(rng).unwrap();
             let takes_folder = ["remove", "rename", "exchange", "chmod", "fsync", "fdatasync"];
             let is_folder = verb == "mkdir" || takes_folder.contains(&verb) && rng.random_bool(0.3);
             let names = if is_folder { &FOLDERS[..] } else { &FILES[..] };
             let old = names.iter().copied().filter(|it| existing.contains(it)).choose(rng);
             let (any, other) = (*names.choose(rng).unwrap(), *names.choose(rng).unwrap());
             let path = match verb {
-                "tmpfile" => "T",
+                _ if verb == "tmpfile" || last_file == "T" && !is_folder => "T",
                 "create" | "mkdir" | "symlink" => any,
                 "fsync" | "fdatasync" if is_folder && rng.random() => ".",
                 _ if !is_folder && rng.random_bool(0.7) => last_file,

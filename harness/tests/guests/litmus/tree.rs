@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crashfarm_core::posix::{CallRecording, Tree, WantedBytes};
+use crashfarm_core::posix::{CallRecording, Tree, WantedBytes, find_state};
 use crashfarm_core::{Action, Inode, Position};
 
 /// A time below this was set by a program. Any other is the clock's.
@@ -65,7 +65,7 @@ impl RealTree {
     pub fn is_allowed(&self, recording: &CallRecording, first_cut: Position) -> bool {
         let mut cuts = (first_cut.0..=recording.last_cut().0).map(Position);
         let fits = |trees: &[Tree]| self.bytes_if_alike(recording, &trees[0]);
-        cuts.any(|cut| recording.find_state(cut, fits).unwrap().is_some())
+        cuts.any(|cut| find_state(recording, cut, fits).unwrap().is_some())
     }
 
     /// The bytes that the files of a tree must have, if it is the same in all else.
