@@ -154,7 +154,7 @@ fn a_promise_that_ignores_acks_counts_none_and_the_targets_error_is_quoted() {
 const LOG: &str = r#"
 guest: {rootfs: host}
 env: {BUGS: compact}
-volumes: {data: {fs: posix}}
+volumes: {data: {fs: posix, ordered_appends: true}}
 target: {command: {setup: touch /data/log, dump: "awk '{v[$1]=$2} END {for (k in v) print k, v[k]}' /data/log"}}
 workload:
   requests:
