@@ -108,6 +108,8 @@ pub enum SyncScope {
     Data,
     /// These bytes of a file, as with `msync` or a write with `O_DSYNC`.
     Bytes(Range<u64>),
+    /// The same with the file's attributes, as with `O_SYNC`.
+    BytesAndAttributes(Range<u64>),
     Volume,
 }
 

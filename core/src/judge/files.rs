@@ -6,8 +6,11 @@
 //!   only once all that is written after that read is whole.
 //! - One that it removes unread may be gone only once every new file is whole.
 //! - A file whose old content is whole under another name is not lost.
+//!
+//! Under `durable`, the path with a slash after it is a key too, and stands for the attributes.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::Hash;
 use std::io;
 
 use xxhash_rust::xxh3::Xxh3Default;
@@ -15,6 +18,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::interface::Judge;
 use super::violation::{Difference, Violation};
 use crate::history::{CommandFacts, Dump, FileRule, History, Op};
+use crate::posix::{Extended, PERMISSION_BITS};
 use crate::text;
 use crate::text::pattern;
 use crate::timeline::Position;
@@ -30,6 +34,19 @@ const WITHHELD: &str = "not stored, file ";
 pub const FOLDER_VALUE: &str = "a folder";
 /// The value of a socket, a FIFO or a device.
 pub const SPECIAL_VALUE: &str = "a special file";
+
+/// The key of a path's mode and extended attributes, and their value.
+pub fn attributes_row(path: &str, mode: u32, extended: &Extended) -> (String, String) {
+    let (mut hasher, mode) = (Xxh3Default::new(), mode & PERMISSION_BITS);
+    extended.hash(&mut hasher);
+    let hash = (!extended.is_empty()).then(|| format!(", attributes {:016x}", hasher.digest()));
+    (format!("{path}/"), format!("mode {mode:o}{}", hash.unwrap_or_default()))
+}
+
+/// Whether a key is a path, and not the key of its attributes.
+pub fn is_path(key: &str) -> bool {
+    !key.ends_with('/')
+}
 
 pub fn link_value(target: &[u8]) -> String {
     format!("a link to {}", text::decode(target))
@@ -67,8 +84,9 @@ pub fn withhold(history: &mut History, paths: &[String]) {
 /// The paths of the files that a command makes, other than folders.
 pub fn new_files(history: &History) -> Vec<&str> {
     let writes = history.ops.iter().flat_map(|op| &op.writes);
-    let made = writes
-        .filter(|(path, value)| !history.start.contains_key(*path) && !is_folder(value.as_ref()));
+    let made = writes.filter(|(path, value)| {
+        is_path(path) && !history.start.contains_key(*path) && !is_folder(value.as_ref())
+    });
     made.map(|(path, _)| &**path).collect()
 }
 
@@ -116,7 +134,8 @@ impl FileJudge {
         let stale: Vec<&str> = files
             .paths()
             .chain(passing)
-            .filter(|path| is_promised && !files.is_new(path))
+            .filter(|path| is_promised && is_path(path) && !files.is_new(path))
+            .chain(files.stale_attributes().filter(|_| is_promised))
             .collect();
         (!stale.is_empty())
             .then(|| files.violation(Kind::LostAck, &stale, ", after the command has succeeded"))
@@ -186,7 +205,18 @@ impl<'a> Files<'a> {
     }
 
     fn old_files(&self) -> impl Iterator<Item = &'a str> {
-        self.before.iter().filter(|(_, value)| *value != FOLDER_VALUE).map(|(path, _)| &**path)
+        let files =
+            self.before.iter().filter(|(path, value)| is_path(path) && *value != FOLDER_VALUE);
+        files.map(|(path, _)| &**path)
+    }
+
+    /// The keys of the attributes that are not yet new, of the command's files that are so in all else.
+    fn stale_attributes(&self) -> impl Iterator<Item = &'a str> {
+        self.paths().filter(|key| {
+            let Some(path) = key.strip_suffix('/') else { return false };
+            let is_touched = [key, path].iter().any(|it| self.command.writes.contains_key(*it));
+            is_touched && self.after(key).is_some() && self.is_new(path) && !self.is_new(key)
+        })
     }
 
     fn made(&self) -> impl Iterator<Item = &'a str> {
@@ -214,7 +244,9 @@ impl<'a> Files<'a> {
             return Vec::new();
         }
         let is_unfinished = |path: &&str| {
-            !self.is_new(path) && self.after(path).is_some_and(|it| it != FOLDER_VALUE)
+            is_path(path)
+                && !self.is_new(path)
+                && self.after(path).is_some_and(|it| it != FOLDER_VALUE)
         };
         let unfinished = self.command.writes.keys().map(|it| &**it).filter(is_unfinished);
         let unfinished: Vec<&str> = unfinished
@@ -270,12 +302,16 @@ impl<'a> Files<'a> {
             let mut words = other_name.split(|it: char| !it.is_alphabetic());
             let is_named_so = words.any(|word| JOURNAL_WORDS.contains(&&*word.to_lowercase()));
             other_folder == folder
+                && is_path(other)
                 && other_name != name
                 && (self.is_passing(other) || has_old_content || is_named_so)
         })
     }
 
     fn describe(&self, path: &str) -> String {
+        if let Some((file, value)) = path.strip_suffix('/').zip(self.found.get(path)) {
+            return format!("{} with {value}", text::one_line(file));
+        }
         let state = match self.found.get(path) {
             None => "missing",
             Some(_) if self.is_passing(path) => "still there",

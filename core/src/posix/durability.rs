@@ -230,13 +230,15 @@ impl Replay<'_> {
                 .chain(self.unsynced_attributes.keys());
             files = known.copied().filter(|other| other.0 == file.0).collect();
         }
-        let is_full = matches!(scope, SyncScope::Inode | SyncScope::Volume);
+        let is_full = !matches!(scope, SyncScope::Data | SyncScope::Bytes(_));
         let (mut saved, mut pieces) = (Vec::new(), Vec::new());
         for file in files {
             let is_earlier = |it: Piece| self.changes[it.change].at < began;
             pieces.extend(take_from(&mut self.unsynced_names, file, is_earlier));
             saved.extend(match scope {
-                SyncScope::Bytes(bytes) => self.sync_range(file, bytes, began, at),
+                SyncScope::Bytes(bytes) | SyncScope::BytesAndAttributes(bytes) => {
+                    self.sync_range(file, bytes, began, at)
+                }
                 _ => self.sync_whole(file, began, at),
             });
             let is_due = |it: usize| is_full && self.changes[it].at < began;

@@ -5,7 +5,7 @@
 //!
 //! 1. A sync of a file makes its bytes and its size durable, as they were when the call began, once
 //!    it has returned. `O_DSYNC` and `msync` do so for their own sectors, and `sync` for everything.
-//!    Only `fsync` and `sync` save a mode, a time or an extended attribute, whose changes keep their
+//!    Only `fsync`, `O_SYNC` and `sync` save a mode, a time or an extended attribute, whose changes keep their
 //!    order.
 //! 2. A change of name is durable once its folder is synced. If a file is moved to another folder,
 //!    a sync of the old one saves that, and one of the new one only the new name. With `fsync_saves_name`, a new file's sync also saves its name, but only `fsync`
@@ -56,5 +56,5 @@ pub use ranges::RangeSet;
 pub use recording::CallRecording;
 pub(crate) use repair::{FixResult, MissingSync};
 pub use story::{Story, ToldCall};
-pub use tree::{Body, Extended, FOLDER_MODE, Node, NodeParts, Tree};
+pub use tree::{Body, Extended, FOLDER_MODE, Node, NodeParts, PERMISSION_BITS, Tree};
 pub use witness::{WantedBytes, find_state};

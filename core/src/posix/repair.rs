@@ -104,17 +104,18 @@ pub(super) fn places_for<'a>(
 ) -> Vec<(Position, Position)> {
     let mut waiting: Vec<_> = syncs.into_iter().map(|sync| (sync, BTreeMap::new())).collect();
     let mut places = BTreeMap::new();
+    let durable_at = |call: Position| recording.change(call).map(|it| it.durable_at);
     for (at, step) in steps::steps(recording) {
         for (sync, files) in &mut waiting {
             if sync.before.covers(step) {
                 let due = std::mem::take(files).into_iter();
-                let unsynced = due.filter(|&(_, call)| {
-                    recording.change(call).is_some_and(|it| it.durable_at > at)
-                });
+                let unsynced = due.filter(|&(_, call)| durable_at(call) > Some(at));
                 places.extend(unsynced.map(|(file, call)| ((at, file), call)));
             }
             if sync.of.covers(step) {
-                files.insert(to_sync_for(recording, at), at);
+                // A synced write is durable before the others of its file.
+                let last = files.entry(to_sync_for(recording, at)).or_insert(at);
+                *last = std::cmp::max_by_key(*last, at, |&it| durable_at(it));
             }
         }
     }

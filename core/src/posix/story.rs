@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cause::Flaw;
 use super::groups;
 use super::recording::CallRecording;
-use super::tree::{Body, Tree};
+use super::tree::{Body, PERMISSION_BITS, Tree};
 use crate::call::FailedCall;
 use crate::call::{Action, Call, Entry, SyncScope};
 use crate::state::{CrashState, Loss};
@@ -15,7 +15,6 @@ use crate::timeline::{Event, Position};
 /// Of the calls on the culprit's file, this many before it are shown, and as many after it.
 const NEIGHBOURS: usize = 2;
 const LOSSES_SHOWN: usize = 6;
-const PERMISSION_BITS: u32 = 0o7777;
 
 /// Tells of one crash state of a recording.
 pub struct Story<'a> {
@@ -146,7 +145,13 @@ impl Story<'_> {
             (Action::Reserve { .. }, _) => ("fallocate", path.clone()),
             (Action::Sync { scope: SyncScope::Volume, .. }, _) => ("sync", "everything".to_owned()),
             (Action::Sync { scope: SyncScope::Data, .. }, _) => ("fdatasync", path.clone()),
-            (Action::Sync { scope: SyncScope::Bytes(bytes), .. }, _) => {
+            (
+                Action::Sync {
+                    scope: SyncScope::Bytes(bytes) | SyncScope::BytesAndAttributes(bytes),
+                    ..
+                },
+                _,
+            ) => {
                 let length = count(bytes.end - bytes.start, "byte");
                 ("sync", format!("{path}, only {length} at {}", bytes.start))
             }

@@ -8,6 +8,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use crashfarm_core::attributes_row;
 use crashfarm_core::{FOLDER_VALUE, SPECIAL_VALUE, file_value, link_value, text};
 use globset::GlobBuilder;
 use rustix::fs::Dir;
@@ -43,8 +44,9 @@ pub fn open_quietly(path: &Path) -> io::Result<File> {
 }
 
 /// Each path below `root`, relative to it, with the value by which the judge knows its content.
-pub fn values(root: &str) -> Result<Vec<(String, String)>> {
-    let values = walk(root).into_iter().skip(1).map(|(path, metadata)| {
+pub fn values(root: &str, with_modes: bool) -> Result<Vec<(String, String)>> {
+    let mut values = Vec::new();
+    for (path, metadata) in walk(root).into_iter().skip(1) {
         let value = match metadata.file_type() {
             kind if kind.is_file() => match file_value(open_quietly(&path)?, metadata.len()) {
                 Err(error) if error.raw_os_error() == Some(libc::EIO) => {
@@ -56,9 +58,13 @@ pub fn values(root: &str) -> Result<Vec<(String, String)>> {
             kind if kind.is_symlink() => link_value(path.read_link()?.as_os_str().as_bytes()),
             _ => SPECIAL_VALUE.to_owned(),
         };
-        Ok((text::decode(path.strip_prefix(root)?.as_os_str().as_bytes()), value))
-    });
-    values.collect()
+        let path = text::decode(path.strip_prefix(root)?.as_os_str().as_bytes());
+        values.extend(
+            with_modes.then(|| attributes_row(&path, metadata.mode(), &Default::default())),
+        );
+        values.push((path, value));
+    }
+    Ok(values)
 }
 
 /// Everything at and below `root`, sorted. What vanishes meanwhile is left out.

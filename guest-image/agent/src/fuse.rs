@@ -112,13 +112,14 @@ pub(crate) fn unmount(path: &str) -> Result<()> {
 #[derive(Debug, PartialEq)]
 pub struct SyncRequest {
     pub thread: u32,
+    pub has_other_threads: bool,
     /// As `stat` gives it.
     pub inode_number: u64,
     pub scope: SyncScope,
 }
 
 /// A [`SyncRequest`] as the ioctl carries it. The thread comes first.
-type SyncWords = [[u8; 8]; 5];
+type SyncWords = [[u8; 8]; 6];
 
 impl SyncRequest {
     pub const IOCTL: u32 = rustix::ioctl::opcode::write::<SyncWords>(b'c', 0xf5);
@@ -127,11 +128,20 @@ impl SyncRequest {
         let (kind, start, end) = match &self.scope {
             SyncScope::Inode => (0, 0, 0),
             SyncScope::Data => (1, 0, 0),
-            SyncScope::Bytes(bytes) => (2, bytes.start, bytes.end),
+            SyncScope::Bytes(bytes) | SyncScope::BytesAndAttributes(bytes) => {
+                (2, bytes.start, bytes.end)
+            }
             SyncScope::Volume => (3, 0, 0),
         };
-        let words: SyncWords =
-            [self.thread.into(), self.inode_number, kind, start, end].map(u64::to_le_bytes);
+        let words: SyncWords = [
+            self.thread.into(),
+            self.has_other_threads.into(),
+            self.inode_number,
+            kind,
+            start,
+            end,
+        ]
+        .map(u64::to_le_bytes);
         // SAFETY: the opcode says that the kernel reads this type, and writes nothing.
         unsafe {
             rustix::ioctl::ioctl(root, rustix::ioctl::Setter::<{ Self::IOCTL }, _>::new(words))
@@ -140,10 +150,15 @@ impl SyncRequest {
 
     pub fn parse(bytes: &[u8]) -> Option<SyncRequest> {
         let words = SyncWords::try_from(bytes.as_chunks().0).ok()?;
-        let [thread, inode_number, kind, start, end] = words.map(u64::from_le_bytes);
+        let [thread, others, inode_number, kind, start, end] = words.map(u64::from_le_bytes);
         let scopes =
             [SyncScope::Inode, SyncScope::Data, SyncScope::Bytes(start..end), SyncScope::Volume];
         let scope = scopes.into_iter().nth(kind as usize)?;
-        Some(SyncRequest { thread: thread as u32, inode_number, scope })
+        Some(SyncRequest {
+            thread: thread as u32,
+            has_other_threads: others != 0,
+            inode_number,
+            scope,
+        })
     }
 }

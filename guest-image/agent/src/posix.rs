@@ -1,6 +1,7 @@
 //! Telling posix volumes of syncs, and of stores to mappings.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
@@ -111,7 +112,7 @@ impl PosixVolumes {
             }
             return;
         }
-        let result = fs::metadata(file_of(&call)).or(Err(Errno::BADF)).and_then(|file| {
+        let result = file_of(&call).ok_or(Errno::BADF).and_then(|file| {
             self.all().iter().filter(|it| it.device == file.dev()).try_for_each(Volume::sync_all)
         });
         call.answer(result);
@@ -125,10 +126,13 @@ impl PosixVolumes {
             _ => opened_file(&call, SyncScope::Inode),
         };
         let (volumes, thread) = (self.all(), call.thread);
+        // This folder has a link for each thread, besides the two that any folder has.
+        let has_other_threads =
+            fs::metadata(format!("/proc/{thread}/task")).is_ok_and(|it| it.nlink() > 3);
         let mut results =
             wanted.into_iter().flatten().filter_map(|(device, inode_number, scope)| {
                 let volume = volumes.iter().find(|it| it.device == device)?;
-                Some(volume.sync(&SyncRequest { thread, inode_number, scope }))
+                Some(volume.sync(&SyncRequest { thread, has_other_threads, inode_number, scope }))
             });
         if let Some(first) = results.next() {
             call.answer(results.fold(first, Result::and));
@@ -154,21 +158,29 @@ impl Volume {
     }
 
     fn sync_all(&self) -> Result<(), Errno> {
-        self.sync(&SyncRequest { thread: 0, inode_number: 1, scope: SyncScope::Volume })
+        self.sync(&SyncRequest {
+            thread: 0,
+            has_other_threads: false,
+            inode_number: 1,
+            scope: SyncScope::Volume,
+        })
     }
 }
 
-/// The link to the file whose descriptor is a call's first argument.
-fn file_of(call: &HeldCall) -> String {
-    format!("/proc/{}/fd/{}", call.thread, call.arguments[0] as i32)
+/// The file whose descriptor is a call's first argument, unless that is one with `O_PATH`.
+fn file_of(call: &HeldCall) -> Option<fs::Metadata> {
+    let link = format!("/proc/{}/fd/{}", call.thread, call.arguments[0] as i32);
+    fs::metadata(&link).ok().filter(|_| is_opened_for(&link, libc::S_IRUSR | libc::S_IWUSR))
+}
+
+/// Whether a link in /proc is that of a file which was opened with one of these permissions.
+fn is_opened_for(link: &str, permissions: u32) -> bool {
+    fs::symlink_metadata(link).is_ok_and(|it| it.mode() & permissions != 0)
 }
 
 fn opened_file(call: &HeldCall, scope: SyncScope) -> Option<Vec<Wanted>> {
-    let (link, file) =
-        (fs::symlink_metadata(file_of(call)).ok()?, fs::metadata(file_of(call)).ok()?);
-    // The link of a descriptor with `O_PATH` allows neither reading nor writing.
-    let can_be_synced = link.mode() & 0o600 != 0 && (file.is_file() || file.is_dir());
-    can_be_synced.then(|| vec![(file.dev(), file.ino(), scope)])
+    let file = file_of(call).filter(|it| it.is_file() || it.is_dir())?;
+    Some(vec![(file.dev(), file.ino(), scope)])
 }
 
 /// The parts of files that lie in the range of an `msync`.
@@ -179,7 +191,13 @@ fn mapped_ranges(call: &HeldCall) -> Option<Vec<Wanted>> {
         start.checked_add(length.checked_next_multiple_of(PAGE_BYTES)?).filter(|_| is_valid)?;
     let maps = fs::read(format!("/proc/{}/maps", call.thread)).ok()?;
     let maps = String::from_utf8_lossy(&maps);
-    let shared = maps.lines().filter_map(Mapping::parse).filter(|it| it.permissions.ends_with('s'));
+    // Linux syncs no mapping of a file that was opened only for reading.
+    let is_of_writer = |Mapping { addresses: Range { start, end }, .. }: &Mapping<'_>| {
+        is_opened_for(&format!("/proc/{}/map_files/{start:x}-{end:x}", call.thread), libc::S_IWUSR)
+    };
+    let shared = maps.lines().filter_map(Mapping::parse).filter(|it| {
+        it.permissions.ends_with('s') && (it.permissions.contains('w') || is_of_writer(it))
+    });
     let ranges =
         shared.filter_map(|Mapping { addresses, offset, device, inode_number, .. }| {
             let (from, to) = (start.max(addresses.start), end.min(addresses.end));

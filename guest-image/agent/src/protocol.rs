@@ -215,6 +215,7 @@ pub enum Request {
     },
     /// Asks for each path within a volume, with a value that stands for its content.
     FileValues {
+        with_modes: bool,
         volume: usize,
     },
     /// Asks for the files of every volume, which no process may be using. For each volume,

@@ -150,11 +150,11 @@ impl<M: Machine> Agent<M> {
                 let is_settled = port.map_or_else(settled::is_idle, settled::is_listening);
                 return Ok(Handled::Now(Answer::IsSettled(is_settled)));
             }
-            Request::FileValues { volume } => {
+            Request::FileValues { volume, with_modes } => {
                 let root = self.session.as_ref().context("no session is open")?.mounts[volume]
                     .path
                     .clone();
-                return Ok(Handled::Now(Answer::FileValues(files::values(&root)?)));
+                return Ok(Handled::Now(Answer::FileValues(files::values(&root, with_modes)?)));
             }
             Request::Usage => {
                 let session = self.session.as_mut().context("no session is open")?;

@@ -96,6 +96,61 @@ fn a_mode_can_be_lost_and_a_crash_can_come_after_it() {
 }
 
 #[test]
+fn durable_covers_modes_and_a_set_time_tells_states_apart() {
+    let watched = Watched::new("echo k > key");
+    let ran = watched.check(&["--durable"], "chmod 600 key").says("key with mode 644");
+    assert_finds(&ran, "power-cut", "not-synced", "key");
+    watched.around.crashfarm(&["replay", "out"]).says("REPRODUCED");
+    watched.check(&["--durable"], "chmod 600 key; sync key").exits(0);
+    let is_stamped = "--verify=grep k key || [ $(stat -c %Y key) = 7 ]";
+    let replace = |sync| {
+        watched
+            .check(&[is_stamped], &format!("echo n > t; sync t; touch -d @7 t; {sync}; mv t key"))
+    };
+    assert_finds(&replace("true"), "power-cut", "not-synced", "key");
+    replace("sync t").exits(0);
+}
+
+/// Runs Python between the write of a new file `t`, which it has as `t`, and its rename to `conf`.
+fn replace_after(text: &str, flags: &[&str]) -> Option<i32> {
+    let program = format!(
+        "import ctypes, mmap, os\nt = os.open('t', os.O_RDWR | os.O_CREAT)\n\
+         os.write(t, b'new')\n{text}\nos.rename('t', 'conf')"
+    );
+    let command = ["/usr/bin/python3", "-Sc", &program];
+    Watched::new("echo old > conf").check_by(Command::new("env"), flags, &command).code
+}
+
+#[test]
+fn a_sync_that_linux_refuses_or_skips_saves_nothing() {
+    let msync = "m = mmap.mmap(os.open('t', os.HOW), 0, prot=mmap.PROT_READ)\n\
+                 a = next(int(it.split('-')[0], 16) for it in open('/proc/self/maps') if it.endswith('/t\\n'))\n\
+                 ctypes.CDLL(None).msync(ctypes.c_void_p(a), 3, 4)";
+    let syncfs = "ctypes.CDLL(None).syncfs(os.open('.', os.HOW))";
+    for (text, right, wrong) in [(msync, "O_RDWR", "O_RDONLY"), (syncfs, "O_RDONLY", "O_PATH")] {
+        let codes = [right, wrong].map(|how| replace_after(&text.replace("HOW", how), &[]));
+        assert_eq!(codes, [Some(0), Some(1)], "{text}");
+    }
+}
+
+#[test]
+fn o_sync_saves_a_mode_and_o_dsync_does_not() {
+    let has_mode = ["--verify=grep old conf || [ $(stat -c %a conf) = 604 ]"];
+    let codes = ["O_SYNC", "O_DSYNC"].map(|flag| {
+        let text =
+            format!("os.fchmod(t, 0o604); os.write(os.open('t', os.O_RDWR | os.{flag}), b'N')");
+        replace_after(&text, &has_mode)
+    });
+    assert_eq!(codes, [Some(0), Some(1)]);
+}
+
+#[test]
+fn a_fix_is_tested_though_a_later_write_of_the_file_is_synced() {
+    let text = "echo new > t; echo x | dd of=t bs=1 seek=8192 count=1 oflag=dsync; mv t conf";
+    Watched::new("echo old > conf").check(&[], text).exits(1).says("With that, none of");
+}
+
+#[test]
 fn two_writes_stay_two_though_they_meet_at_the_end_of_a_block() {
     let append =
         "python3 -Sc 'import os; [os.write(1, it) for it in (b\"key=\", b\"value\")]' >> log";

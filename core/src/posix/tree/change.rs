@@ -40,7 +40,10 @@ impl Tree {
             Action::SetAttributes { mode, modified_nanos } => {
                 let node = self.node_mut(inode);
                 node.mode = node.mode & TYPE_BITS | mode & !TYPE_BITS;
-                node.modified_nanos = *modified_nanos;
+                if node.modified_nanos != *modified_nanos {
+                    (node.modified_nanos, node.set_nanos) =
+                        (*modified_nanos, Some(*modified_nanos));
+                }
             }
             Action::SetExtended { name, value } => {
                 let extended = &mut self.node_mut(inode).extended;
@@ -62,10 +65,13 @@ impl Tree {
         self.change_content(inode, unix_nanos, |it| it.write(bytes, Some((index, offset))));
     }
 
-    /// Turns a file's bytes into zeroes, and empties the values of its extended attributes. Its size and
-    /// its time stay as they are.
-    pub fn blank(&mut self, inode: Inode) {
+    /// Empties the values of a node's extended attributes.
+    pub fn blank_extended(&mut self, inode: Inode) {
         self.node_mut(inode).extended.values_mut().for_each(|value| *value = Arc::default());
+    }
+
+    /// Turns a file's bytes into zeroes. Its size and its time stay as they are.
+    pub fn blank(&mut self, inode: Inode) {
         let unix_nanos = self.node(inode).modified_nanos;
         self.change_content(inode, unix_nanos, |it| it.write(0..it.size(), None));
     }

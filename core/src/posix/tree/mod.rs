@@ -12,7 +12,7 @@ use std::io;
 use std::sync::Arc;
 
 use node::TYPE_BITS;
-pub use node::{Body, Extended, FOLDER_MODE, Node};
+pub use node::{Body, Extended, FOLDER_MODE, Node, PERMISSION_BITS};
 pub use parts::NodeParts;
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -113,13 +113,15 @@ impl Tree {
         })
     }
 
-    /// A hash that is the same for trees whose paths lead to the same writes. Times do not count.
+    /// A hash that is the same for trees whose paths lead to the same writes. A time counts only if a
+    /// program has set it.
     pub fn fingerprint(&self) -> u128 {
         let (mut hasher, mut pending) = (Xxh3Default::new(), vec![Inode::ROOT]);
         while let Some(inode) = pending.pop() {
             let node = self.node(inode);
             hasher.write_u32(node.mode);
-            (&node.extended, &node.body).hash(&mut hasher);
+            let set_nanos = node.set_nanos.filter(|&it| it == node.modified_nanos);
+            (set_nanos, &node.extended, &node.body).hash(&mut hasher);
             pending.extend(node.children().map(|(_, child)| child));
         }
         hasher.digest128()

@@ -7,6 +7,7 @@ use crate::call::{Entry, FileName, Inode};
 use crate::posix::content::Content;
 
 pub(super) const TYPE_BITS: u32 = 0o170_000;
+pub const PERMISSION_BITS: u32 = 0o7777;
 pub const FOLDER_MODE: u32 = 0o040_000;
 const FILE_MODE: u32 = 0o100_000;
 const LINK_MODE: u32 = 0o120_000;
@@ -19,6 +20,8 @@ pub struct Node {
     /// Its type and its permissions, as in `st_mode`.
     pub mode: u32,
     pub modified_nanos: i64,
+    /// The last time that a program has set for it. While that is its time, it tells states apart.
+    pub(super) set_nanos: Option<i64>,
     /// Its extended attributes.
     pub extended: Extended,
     pub body: Body,
@@ -44,8 +47,8 @@ impl Node {
             (LINK_MODE, target) => Body::Link(target.unwrap_or_default()),
             _ => Body::Special,
         };
-        let (extended, names) = Default::default();
-        Arc::new(Node { mode, modified_nanos, extended, body, names, has_name: false })
+        let (set_nanos, extended, names) = Default::default();
+        Arc::new(Node { mode, modified_nanos, set_nanos, extended, body, names, has_name: false })
     }
 
     pub fn size(&self) -> u64 {

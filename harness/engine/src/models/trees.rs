@@ -94,7 +94,12 @@ impl Model for Trees {
         };
         kept.extend(files.iter().filter(is_needed).map(|it| it.1));
         files.retain(|(_, inode)| !kept.contains(inode));
-        files.iter().for_each(|&(_, inode)| tree.blank(inode));
+        for (path, inode) in &files {
+            tree.blank(*inode);
+            if !needed.compared.contains(&*format!("{path}/")) {
+                tree.blank_extended(*inode);
+            }
+        }
         Ok(files.into_iter().map(|(path, _)| path).collect())
     }
 }

@@ -77,9 +77,9 @@ impl Session {
         ask!(self, "looking for changed files", Request::Usage => Usage)
     }
 
-    /// Each path on a disk, with a value that stands for its content.
-    pub fn file_values(&self, volume: usize) -> Result<Vec<(String, String)>> {
-        ask!(self, "reading the files", Request::FileValues { volume } => FileValues)
+    /// Each path on a disk, with a value that stands for its content, and on request its mode.
+    pub fn file_values(&self, volume: usize, with_modes: bool) -> Result<Vec<(String, String)>> {
+        ask!(self, "reading the files", Request::FileValues { volume, with_modes } => FileValues)
     }
 
     /// Where the files of a volume lie on its disk.

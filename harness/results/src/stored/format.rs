@@ -288,7 +288,7 @@ stored! {
     enum BlockHomeV1 => BlockHome { File(inode: InodeV1), Disk(sectors: SectorsV1) }
     enum HarmV1 => Harm { Flip { bit: usize }, Zero, Junk { seed: u64 }, Stale { cut: PositionV1 }, ReadError }
     enum FailedCallV1 => FailedCall { Write, Flush, Read, Close }
-    enum SyncScopeV1 => SyncScope { Inode, Data, Bytes(bytes: Range<u64>), Volume }
+    enum SyncScopeV1 => SyncScope { Inode, Data, Bytes(bytes: Range<u64>), BytesAndAttributes(bytes: Range<u64>), Volume }
     enum ActionV1 => Action {
         Create { at: Option<EntryV1>, mode: u32, link_target: Option<StoredName> },
         Link { at: EntryV1 },

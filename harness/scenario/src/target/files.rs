@@ -8,6 +8,7 @@ use anyhow::Result;
 use crashfarm_agent::protocol::Spawn;
 use crashfarm_config::settings::{Common, check_not_blank};
 use crashfarm_config::yaml::{Cursor, Error};
+use crashfarm_core::attributes_row;
 use crashfarm_core::posix::{Body, Tree};
 use crashfarm_core::{
     Dump, FOLDER_VALUE, FileRule, Inode, Promise, SPECIAL_VALUE, Source, file_value, link_value,
@@ -115,6 +116,7 @@ impl TargetConfig for FilesConfig {
             shell: Shell::of_user(common),
             ignored,
             needs_values,
+            needs_attributes: common.promise == Promise::Durable,
             has_copy: common.volumes.values().any(|it| it.copy_of.is_some()),
             first_values: Mutex::default(),
         })
@@ -127,6 +129,8 @@ struct Files {
     ignored: GlobSet,
     /// Whether anything is judged by the files' contents.
     needs_values: bool,
+    /// The same for their modes and extended attributes.
+    needs_attributes: bool,
     /// Whether the volume is a copy of a folder of the host.
     has_copy: bool,
     /// The values of the files that are still as they are in that folder, by their inodes and sizes.
@@ -154,16 +158,21 @@ impl Files {
 
     fn values_in(&self, tree: &Tree) -> Result<Dump> {
         let judged = tree.walk().skip(1).filter(|(path, _)| !self.ignored.is_match(path));
-        let values = judged.map(|(path, inode)| {
-            let value = match &tree.node(inode).body {
+        let mut values = Dump::new();
+        for (path, inode) in judged {
+            let node = tree.node(inode);
+            let value = match &node.body {
                 Body::File(content) => self.value_of(tree, inode, content.size())?,
                 Body::Folder(_) => FOLDER_VALUE.to_owned(),
                 Body::Link(target) => link_value(target),
                 Body::Special => SPECIAL_VALUE.to_owned(),
             };
-            Ok((path, value))
-        });
-        values.collect()
+            values.extend(
+                self.needs_attributes.then(|| attributes_row(&path, node.mode, &node.extended)),
+            );
+            values.insert(path, value);
+        }
+        Ok(values)
     }
 }
 
@@ -200,8 +209,8 @@ impl Target for Files {
         if let Some(volumes) = session.posix_volumes() {
             return self.values_in(&volumes.tree(0)?).map(Some);
         }
-        let all = session.file_values(0)?.into_iter();
-        Ok(Some(all.filter(|(path, _)| !self.ignored.is_match(path)).collect()))
+        let all = session.file_values(0, self.needs_attributes)?.into_iter();
+        Ok(Some(all.filter(|(key, _)| !self.ignored.is_match(key.trim_end_matches('/'))).collect()))
     }
 
     fn check(&self, session: &Session, _: &mut Running) -> Result<()> {

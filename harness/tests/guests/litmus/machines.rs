@@ -41,7 +41,7 @@ pub struct Sharing {
     /// How many programs take turns call by call. Alone, no other's sync saves a program's work. With
     /// others, each mount shows a new state of them all.
     pub width: usize,
-    /// How many crash states of the disk are mounted.
+    /// How many crash states of the disk are drawn.
     pub mounts: usize,
     pub seed: Seed,
 }
@@ -200,7 +200,14 @@ impl Machines {
         order.iter().zip(failed).for_each(|(it, has_failed)| shown.failures[it.2].push(has_failed));
 
         let request = PlanRequest::of_workload(&UnflushedPolicy::ALL, mounts);
-        for state in recording.plan(request, &mut seed.rng("states")).unwrap().map(Result::unwrap) {
+        let planned = recording.plan(request, &mut seed.rng("states")).unwrap().map(Result::unwrap);
+        // What a lesser sync leaves out shows only until the next sync of any program.
+        let acks = recording.events().filter(|(_, event)| matches!(event, Event::Ack { .. }));
+        let lesser_syncs = acks
+            .zip(&order)
+            .filter(|(_, (_, index, it))| width == 1 && programs[*it].0[*index].is_lesser_sync());
+        for state in planned.chain(lesser_syncs.map(|((at, _), _)| recording.losing_all(at.next())))
+        {
             let events = recording.events().take(state.cut.0);
             let acks = events.filter(|(_, event)| matches!(event, Event::Ack { .. })).count();
             let begun =

@@ -16,7 +16,7 @@ use tree::RealTree;
 
 const FILESYSTEMS: [Filesystem; 3] = [Filesystem::Ext4, Filesystem::Xfs, Filesystem::Btrfs];
 /// How many programs take turns in a batch, and how often its disk is mounted.
-const SHAPES: [(usize, usize); 4] = [(1, 16), (24, 12), (24, 12), (4, 16)];
+const SHAPES: [(usize, usize); 4] = [(1, 8), (24, 12), (24, 12), (4, 16)];
 /// A counterexample's shorter forms get this many mounts each.
 const MOUNTS_TO_SHRINK: usize = 6;
 

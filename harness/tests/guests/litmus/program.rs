@@ -43,6 +43,13 @@ pub struct Call {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Program(pub Vec<Call>);
 
+impl Call {
+    /// Whether it syncs less than `fsync` does.
+    pub fn is_lesser_sync(&self) -> bool {
+        self.verb == "fdatasync" || SYNCED_WRITES.contains(&&*self.verb)
+    }
+}
+
 impl Program {
     /// Reads calls as they are displayed. Words that do not matter may be left off the end of each.
     pub fn parse(text: &str) -> Program {
@@ -61,12 +68,14 @@ impl Program {
         Program(text.split(';').map(call).collect())
     }
 
-    /// A third of the programs mostly change data, and a third names. Some calls fail.
+    /// A quarter of the programs mostly change data, a quarter names, and a quarter the rest. Some calls fail.
     pub fn draw(rng: &mut impl Rng) -> Program {
         let mixes = [
             [WRITES, SYNCED_WRITES, NAMES, ATTRIBUTES, SYNCS, SYNCS, &["syncfs"]].concat(),
             [WRITES, SYNCED_WRITES, &["fsync", "fdatasync"]].concat(),
             [NAMES, SYNCS, &["append", "chmod"]].concat(),
+            [ATTRIBUTES, &["tmpfile", "tmpfile", "write", "fdatasync", "fdatasync", "write-sync"]]
+                .concat(),
         ];
         let (verbs, mut calls) = (mixes.choose(rng).unwrap(), Vec::<Call>::new());
         let mut existing = BTreeSet::from(["a", "b", "d", "d/a", "e"]);

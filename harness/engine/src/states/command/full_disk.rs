@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
+use crashfarm_core::is_path;
 use crashfarm_core::{
     Action, Background, CrashCase, Dump, History, Inode, Observation, Op, Position, Reason,
     RunEvent, judge, text,
@@ -113,7 +114,7 @@ fn expected(sound: [&CrashCase; 2], full: &CrashCase) -> Expected {
         .map(|(key, value)| (key.clone(), value.clone()))
         .collect();
     let (has_made_up_names, mut lenient) = (strict.len() < first.len(), strict.clone());
-    for (key, value) in own.iter().filter(|(_, value)| value.is_some()) {
+    for (key, value) in own.iter().filter(|(key, value)| is_path(key) && value.is_some()) {
         let varies = match strict.get(key) {
             Some(usual) => usual.is_some() && second[key] != *usual,
             None => has_made_up_names && !full.history.start.contains_key(key),

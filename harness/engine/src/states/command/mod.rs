@@ -166,7 +166,8 @@ fn observe(run: &Run<'_>) -> Result<(Observed, Recorded)> {
     };
     if let old @ [_, ..] = &Vec::from_iter(outside.iter().filter(is_old))[..] {
         run.log.note(format!(
-            "not judged: the command also changes {} outside the folder; `--dir` names a folder to watch",
+            "not judged: the command also changes {} outside the folder, which no crash state shows; \
+             `--dir` names a folder to watch",
             text::list(old)
         ));
     }

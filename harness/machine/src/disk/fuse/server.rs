@@ -403,10 +403,15 @@ impl Filesystem for Server {
         reply: ReplyEmpty,
     ) {
         let (thread, inode) = (request.pid(), inode(number));
-        let whole = if data_only { SyncScope::Data } else { SyncScope::Inode };
-        let scope = self.volume.take_synced_write(thread, inode).map_or(whole, SyncScope::Bytes);
+        let scope = match (self.volume.take_synced_write(thread, inode), data_only) {
+            (Some(bytes), true) => SyncScope::Bytes(bytes),
+            (Some(bytes), false) => SyncScope::BytesAndAttributes(bytes),
+            (None, true) => SyncScope::Data,
+            (None, false) => SyncScope::Inode,
+        };
+        let sync = SyncRequest { thread, has_other_threads: false, inode_number: number.0, scope };
         match self.volume.is_watched() {
-            true => self.volume.sync(thread, inode, scope, |result| answer(reply, result)),
+            true => self.volume.sync(sync, |result| answer(reply, result)),
             false => reply.error(Errno::ENOSYS),
         }
     }
@@ -438,12 +443,10 @@ impl Filesystem for Server {
             command == SyncRequest::IOCTL
                 && inodes.is_ok_and(|all| (1..=all).contains(&it.inode_number))
         };
-        let Some(SyncRequest { thread, inode_number, scope }) =
-            SyncRequest::parse(argument).filter(is_known)
-        else {
+        let Some(sync) = SyncRequest::parse(argument).filter(is_known) else {
             return reply.error(Errno::ENOSYS);
         };
-        self.volume.sync(thread, inode(INodeNo(inode_number)), scope, |result| match result {
+        self.volume.sync(sync, |result| match result {
             Ok(()) => reply.ioctl(0, &[]),
             Err(error) => reply.error(error),
         });

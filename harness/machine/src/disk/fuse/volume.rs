@@ -7,11 +7,13 @@ use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime};
 
 use crashfarm_agent::caller::Snapshot;
+use crashfarm_agent::fuse::SyncRequest;
 use crashfarm_core::posix::{BLOCK_BYTES, Tree};
-use crashfarm_core::{Action, Entry, FileName, Inode, SyncScope};
+use crashfarm_core::{Action, Entry, FileName, Inode};
 use fuser::{Errno, FileAttr, FileType, INodeNo, RenameFlags, ReplyEmpty};
 use parking_lot::Mutex;
 
@@ -20,6 +22,11 @@ use crate::disk::calls::Calling;
 pub const NAME_BYTES_MAX: usize = 255;
 /// Following a stack costs as much as the call itself, so later calls go without a caller.
 const SNAPSHOTS_MAX: u32 = 20_000;
+
+/// A disk takes milliseconds for a sync, in which other threads go on. A volume's first syncs by
+/// processes that have other threads are held for that long, and later ones only by chance.
+const FIRST_SYNCS_HELD: u32 = 8;
+const FIRST_SYNCS_HOLD: Duration = Duration::from_millis(10);
 
 type TakeSnapshot = Box<dyn FnMut(u32) -> Option<Snapshot> + Send>;
 
@@ -32,6 +39,8 @@ pub struct Volume {
     /// For each thread that is writing with `O_DSYNC`, what it has written. The kernel follows that
     /// with what looks like a sync of the whole file.
     synced_writes: Mutex<HashMap<u32, (Inode, Range<u64>)>>,
+    /// How many syncs there have been by processes that have other threads.
+    threaded_syncs: AtomicU32,
 }
 
 pub fn inode(number: INodeNo) -> Inode {
@@ -58,6 +67,7 @@ impl Volume {
             owner,
             snapshot: Mutex::new((snapshot, 0)),
             synced_writes: Mutex::default(),
+            threaded_syncs: AtomicU32::new(0),
         }
     }
 
@@ -295,15 +305,18 @@ impl Volume {
     /// A sync that must wait does so on a thread of its own, so that other calls can overtake it.
     pub fn sync(
         &self,
-        thread: u32,
-        inode: Inode,
-        scope: SyncScope,
+        SyncRequest { thread, has_other_threads, inode_number, scope }: SyncRequest,
         reply: impl FnOnce(Result<(), Errno>) + Send + 'static,
     ) {
-        let syncing = match self.by(thread).begin_sync(inode, scope) {
+        let mut syncing = match self.by(thread).begin_sync(inode(INodeNo(inode_number)), scope) {
             Ok(syncing) => syncing,
             Err(error) => return reply(Err(error)),
         };
+        if has_other_threads
+            && self.threaded_syncs.fetch_add(1, Ordering::Relaxed) < FIRST_SYNCS_HELD
+        {
+            syncing.hold = syncing.hold.max(FIRST_SYNCS_HOLD);
+        }
         let recorder = self.anyone.recorder.clone();
         let must_wait = !syncing.hold.is_zero()
             || recorder.call_watch.get().is_some_and(|it| it.drain.get().is_some());
