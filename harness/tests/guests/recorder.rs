@@ -151,6 +151,12 @@ fn a_fix_is_tested_though_a_later_write_of_the_file_is_synced() {
 }
 
 #[test]
+fn a_write_that_the_kernel_splits_is_one_call_with_one_time() {
+    let text = "os.pwrite(t, b'x' * 9000, 4100); os.fchmod(t, 0o600); os.fsync(t)";
+    assert_eq!(replace_after(text, &[]), Some(0));
+}
+
+#[test]
 fn two_writes_stay_two_though_they_meet_at_the_end_of_a_block() {
     let append =
         "python3 -Sc 'import os; [os.write(1, it) for it in (b\"key=\", b\"value\")]' >> log";

@@ -93,7 +93,7 @@ pub struct Volume {
     pub cache: CacheMode,
     /// The unit in which a write tears: a power of two from 512 to 64KiB.
     pub sector_size: Size,
-    /// With `fs: posix`: the fsync of a new file also saves its name, as on Linux's filesystems.
+    /// With `fs: posix`: the fsync of a new file also saves its name, as on ext4.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub fsync_saves_name: bool,
     /// With `fs: posix`: what is appended to a file survives only from its start, with no gap and

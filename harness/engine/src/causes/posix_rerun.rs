@@ -1,6 +1,6 @@
 //! Running a scenario again on posix volumes, to learn the causes of what a real filesystem showed.
 //!
-//! Those volumes have the rules that Linux's filesystems keep, so their states include the real ones.
+//! On those volumes an fsync saves a new file's name, as on ext4, so their states include the real ones.
 
 use std::time::Instant;
 

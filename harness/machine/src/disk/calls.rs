@@ -256,7 +256,7 @@ fn join_split_write(last: &mut Call, next: &Call, write_bytes: Option<u64>) -> b
         && head.end.is_multiple_of(BLOCK_BYTES)
         && (rest.start, *payload) == (head.end, Some(*stored + length));
     if is_rest {
-        head.end = rest.end;
+        (head.end, last.unix_nanos) = (rest.end, next.unix_nanos);
     }
     is_rest
 }
