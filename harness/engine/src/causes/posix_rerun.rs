@@ -76,7 +76,7 @@ pub fn causes_on_posix(
     if experiments.facts.is_stored && reads_host {
         return Err("Its workload takes files from the host, so it was not run again.".into());
     }
-    // Appends are nearly always in order there, and a gap in one would be a cause of its own.
+    // A real filesystem seldom leaves a gap in an append, which would be a cause of its own.
     let ordered =
         rerun(experiments, &on_posix(scenario, findings, true), experiments.facts.seed, findings)?;
     if !ordered.is_empty() {
@@ -86,7 +86,7 @@ pub fn causes_on_posix(
         (on_posix(scenario, findings, false), experiments.facts.seed.derive("unordered"));
     Some(rerun(experiments, &variant, seed, findings)?)
         .filter(|causes| !causes.is_empty())
-        .ok_or("The scenario passes on posix volumes, where blocks of 4 KiB do not tear.".into())
+        .ok_or("No state failed when the scenario was run again on posix volumes.".into())
 }
 
 fn rerun(

@@ -2,8 +2,8 @@
 //!
 //! The scenario is recorded again on its own filesystem, while the guest makes the missing syncs: first
 //! all of them, and then all but those of one cause. A state belongs to a cause if its violation then
-//! comes and goes with that sync. Where no sync can help, it must need no torn write that posix
-//! volumes lack. A state that only looks like the one cause that could explain it counts as untraced.
+//! comes and goes with that sync. Where no sync can help, it must fail with no torn write, unless
+//! the cause is one. A state that only looks like the one cause that could explain it counts as untraced.
 
 use std::collections::BTreeSet;
 
