@@ -47,8 +47,10 @@ pub fn setup_kind(scenario: &Scenario) -> SetupKind {
     let mut texts = scenario.target.shell_texts();
     texts.extend(scenario.workload.shell_texts());
     let (setup, others): (Vec<_>, Vec<_>) = texts.into_iter().partition(|it| it.0 == "setup");
-    // The workload's tables are made after `setup`, and a recording of it would lack them.
-    let Some((_, text)) = setup.first().filter(|_| scenario.workload.schema().is_empty()) else {
+    // What is done once the target runs, such as making tables, is missing from a recording of `setup`.
+    let can_be_recorded =
+        scenario.target.abilities().has_repeatable_setup && scenario.workload.schema().is_empty();
+    let Some((_, text)) = setup.first().filter(|_| can_be_recorded) else {
         return SetupKind::Glue;
     };
     let volumes = scenario.mount_points();
