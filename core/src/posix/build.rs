@@ -33,7 +33,10 @@ pub(super) fn build(recording: &CallRecording, state: &CrashState) -> Vec<Tree> 
                 let size = sizes.entry(file).or_insert(before);
                 let Remains { lost, size: own } = change.remains(loss);
                 apply_what_survives(tree, call, change, &lost);
-                let new = own.max(change.saved_size(state.cut).unwrap_or(0));
+                let new = match change.saved_size(state.cut) {
+                    Some(saved) if change.shrinks() => saved,
+                    saved => own.max(saved.unwrap_or(0)),
+                };
                 if new != change.size_before {
                     *size = (new, call.unix_nanos);
                 }

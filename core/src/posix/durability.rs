@@ -69,6 +69,8 @@ struct Replay<'a> {
     unsynced_attributes: HashMap<FileId, Vec<usize>>,
     /// The writes by which each file has grown to its size, in order.
     appends: HashMap<FileId, Vec<usize>>,
+    /// The truncations into the block in which each file ends, with the writes to that block since.
+    last_blocks: HashMap<FileId, Vec<usize>>,
     /// The writes of each file that a failed sync gave up on, until its next sync.
     abandoned: HashMap<FileId, Vec<usize>>,
     /// The latest change of each name. `None` stands for any move of a folder to another folder:
@@ -157,7 +159,46 @@ impl Replay<'_> {
             follows,
             new_name,
         });
+        if call.action.changes_data() {
+            self.note_last_block(file);
+        }
         Ok(())
+    }
+
+    /// Notes what the latest change does to the block in which its file ends. btrfs zeroes the rest of
+    /// that only when the file grows. So if it grows by a hole, what a synced truncation has cut off there
+    /// is at risk again, unless a write to the block has been synced since.
+    fn note_last_block(&mut self, file: FileId) {
+        let index = self.changes.len() - 1;
+        let (new, earlier) = (&self.changes[index], self.last_blocks.entry(file).or_default());
+        if new.shrinks() {
+            let last_block = |it: &Change| it.size_after.div_ceil(it.block_bytes());
+            earlier.retain(|&it| {
+                self.changes[it].shrinks() && last_block(&self.changes[it]) == last_block(new)
+            });
+            return earlier.extend((new.freed() != new.bytes).then_some(index));
+        }
+        let Some(&first) = earlier.first() else { return };
+        let block_end = self.changes[first].size_after.next_multiple_of(new.block_bytes());
+        let block_start = block_end - new.block_bytes();
+        if new.is_write() && new.bytes.start < block_end && block_start < new.bytes.end {
+            return earlier.push(index);
+        } else if !new.grows() {
+            return;
+        }
+        let is_hole = !new.is_write() || new.bytes.start > new.size_before;
+        let earlier = std::mem::take(earlier);
+        let durable = earlier.into_iter().filter(|&it| self.changes[it].durable_at < new.at);
+        let durable = Vec::from_iter(durable.filter(|_| is_hole));
+        if durable.iter().all(|&it| self.changes[it].shrinks()) {
+            for index in durable {
+                let change = &mut self.changes[index];
+                let saved_at = std::mem::replace(&mut change.durable_at, Position::END);
+                change.saved_parts = vec![(saved_at, change.freed())];
+                change.saved_sizes.push((saved_at, change.size_after));
+                self.unsynced.entry(file).or_default().push(index);
+            }
+        }
     }
 
     /// Notes a size with the write that has passed it.

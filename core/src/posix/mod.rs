@@ -13,8 +13,8 @@
 //! 3. Otherwise a rename is whole or absent. Changes to one name keep their order.
 //! 4. Each unsynced sector holds one of its versions since the last sync, or zeroes if it had none.
 //!    Whatever they hold, the size is one that the file has had, or a block boundary on the way of a
-//!    write. A truncation frees whole blocks only together with its size. Bytes outside a write never
-//!    change.
+//!    write. A truncation frees whole blocks only together with its size. If the file next grows by a
+//!    hole, the rest of its last block is zeroed only as that is synced. Bytes outside a write never change.
 //! 5. Killing a process makes nothing durable, and loses nothing that a call has handed over.
 //! 6. After a failed sync or close, only what is written again can become durable.
 //!

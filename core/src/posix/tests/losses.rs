@@ -105,6 +105,24 @@ fn a_truncation_can_zero_its_last_block_and_leave_the_size() {
 }
 
 #[test]
+fn what_a_synced_truncation_cut_off_can_come_back_when_the_file_grows_by_a_hole() {
+    let left = |then: fn(&mut Program) -> &mut Program| {
+        let mut program = Program::with_files(&["a"], 5000);
+        then(program.truncate("a", 700).fsync("a"));
+        let recording = program.recording();
+        let state = recording.losing(program.end(), losing(&program, &[0]).lost_calls());
+        program.assert_allows(&recording, &state, 0);
+        let bytes = listings(&recording, &state)[0]["a"].1.clone().unwrap();
+        (bytes.len(), bytes[700..].iter().filter(|&&it| it != 0).count())
+    };
+    assert_eq!(left(|it| it), (700, 0));
+    assert_eq!(left(|it| it.truncate("a", 8192)), (8192, 4096 - 700));
+    assert_eq!(left(|it| it.truncate("a", 8192).fsync("a")), (8192, 0));
+    assert_eq!(left(|it| it.write("a", 700..800)), (800, 100));
+    assert_eq!(left(|it| it.write("a", 700..800).fsync("a").truncate("a", 8192)), (8192, 100));
+}
+
+#[test]
 fn a_synced_write_can_be_cut_off_in_a_block_that_an_unsynced_one_has_jumped_over() {
     let mut program = Program::with_files(&["a"], 100);
     let file = program.inode("a");

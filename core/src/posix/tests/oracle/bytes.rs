@@ -157,7 +157,26 @@ impl Oracle<'_> {
             }
             _ => sync.covers_all_of(inode).then(|| changed.clone()),
         });
-        parts.filter(|part| !part.is_empty()).collect()
+        let parts = parts.filter(|part| !part.is_empty());
+        let block_end = changed.start.next_multiple_of(BLOCK);
+        match self.hole_after(at, inode, changed.start).filter(|_| !is_write) {
+            Some(hole) if !self.syncs_after(hole).any(|it| it.covers_all_of(inode)) => {
+                parts.map(|it| common(&it, &(block_end..usize::MAX))).collect()
+            }
+            _ => parts.collect(),
+        }
+    }
+
+    /// The position at which a file that was cut to `size` may have grown past a last block that no
+    /// synced write has zeroed.
+    fn hole_after(&self, cut_at: usize, inode: Inode, size: usize) -> Option<usize> {
+        let mut later = self.calls.iter().filter(|(at, call)| *at > cut_at && call.inode == inode);
+        let is_hole = |action: &Action| match action {
+            Action::Resize { .. } => true,
+            Action::Write { bytes, .. } => bytes.start as usize >= size.next_multiple_of(BLOCK),
+            _ => false,
+        };
+        later.rfind(|(_, call)| is_hole(&call.action)).map(|it| it.0)
     }
 }
 
