@@ -1,4 +1,4 @@
-"""Builds a copy of PostgreSQL's source in which any one sync can be switched off.
+"""Builds a copy of PostgreSQL's source in which any one request for a sync can be switched off.
 
 One build serves every mutant: the variable CRASHFARM_MUTANT numbers the call that is left out.
 """
@@ -12,35 +12,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-# Each function that syncs, with what stands in for a call of it. {0} is its first argument.
-NOTHING, SUCCESS = "(void) 0", "0"
-SYNCS = {
-    "durable_rename": "rename({0}, {1})",
-    "durable_rename_excl": "rename({0}, {1})",
-    "durable_unlink": "unlink({0})",
-    "FileSync": SUCCESS,
-    "fsync_fname": NOTHING,
-    "fsync_fname_ext": SUCCESS,
-    "fsync_parent_path": SUCCESS,
-    "fsync_pgdata": NOTHING,
-    "sync_pgdata": NOTHING,
-    "fsync": SUCCESS,
-    "issue_xlog_fsync": NOTHING,
-    "pg_fsync": SUCCESS,
-    "register_dirty_segment": NOTHING,
-    "smgrimmedsync": NOTHING,
-    "smgrdosyncall": NOTHING,
-    "CheckPointTwoPhase": NOTHING,
-    "ProcessSyncRequests": NOTHING,
-    "ResetUnloggedRelations": NOTHING,
-    "SyncDataDirectory": NOTHING,
-    "XLogFlush": NOTHING,
-}
-SOURCES = [
-    "src/backend/**/*.c",
-    "src/common/controldata_utils.c",
-    "src/bin/pg_basebackup/pg_basebackup.c",
+# The functions that ask for a sync. `--audit-syncs` covers those that make one.
+REQUESTS = [
+    "fsync_pgdata",
+    "sync_pgdata",
+    "register_dirty_segment",
+    "smgrimmedsync",
+    "smgrdosyncall",
+    "CheckPointTwoPhase",
+    "ProcessSyncRequests",
+    "ResetUnloggedRelations",
+    "SyncDataDirectory",
+    "XLogFlush",
 ]
+SOURCES = ["src/backend/**/*.c", "src/bin/pg_basebackup/pg_basebackup.c"]
 # Bugs that are not one call: the file, its text, and what that becomes. {} is the switch.
 OTHERS = {
     "sync.c:InitSync:bgwriter": (
@@ -70,7 +55,7 @@ static inline int crashfarm_mutant(int number, const char *mark)
 """
 # In PostgreSQL's style a function's own name begins its line, and a call never does.
 COMMENT_OR_CALL = re.compile(
-    rf'/\*.*?\*/|"(?:[^"\\\n]|\\.)*"|^(?:static|extern) [^\n]*|^(\w+)\(|\b({"|".join(SYNCS)})\(',
+    rf'/\*.*?\*/|"(?:[^"\\\n]|\\.)*"|^(?:static|extern) [^\n]*|^(\w+)\(|\b({"|".join(REQUESTS)})\(',
     re.DOTALL | re.MULTILINE,
 )
 # It leaves every byte as it is.
@@ -84,20 +69,15 @@ class Call(NamedTuple):
     start: int
     end: int
     name: str
-    stand_in: str
 
 
-def arguments(text: str, start: int) -> tuple[list[str], int]:
-    """The arguments that begin at `start`, and where their closing bracket ends."""
-    found, depth = [""], 0
+def end_of_arguments(text: str, start: int) -> int:
+    """Where the closing bracket ends of the arguments that begin at `start`."""
+    depth = 0
     for at in range(start, len(text)):
         depth += (text[at] == "(") - (text[at] == ")")
         if depth < 0:
-            return found, at + 1
-        if text[at] == "," and depth == 0:
-            found.append("")
-        else:
-            found[-1] += text[at]
+            return at + 1
     raise ValueError("a call is not closed")
 
 
@@ -107,9 +87,8 @@ def calls(file: str, text: str) -> Iterator[Call]:
         function = match[1] or function
         if callee := match[2]:
             names.append(name := f"{file}:{function}:{callee}")
-            given, end = arguments(text, match.end())
             number = f":{names.count(name)}" if names.count(name) > 1 else ""
-            yield Call(match.start(), end, name + number, SYNCS[callee].format(*given))
+            yield Call(match.start(), end_of_arguments(text, match.end()), name + number)
 
 
 def add_switches(tree: Path) -> list[str]:
@@ -122,8 +101,8 @@ def add_switches(tree: Path) -> list[str]:
 
     for path in sorted(path for pattern in SOURCES for path in tree.glob(pattern)):
         text, pieces, done = path.read_text(ENCODING), [], 0
-        for start, end, name, stand_in in calls(path.name, text):
-            pieces += [text[done:start], f"({switch(name)} ? {stand_in} : {text[start:end]})"]
+        for start, end, name in calls(path.name, text):
+            pieces += [text[done:start], f"({switch(name)} ? (void) 0 : {text[start:end]})"]
             done = end
         path.write_text("".join(pieces) + text[done:], ENCODING)
     for name, (file, old, new) in OTHERS.items():

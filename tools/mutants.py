@@ -1,4 +1,4 @@
-"""Leaves out one of PostgreSQL's syncs at a time, and prints which scenario catches that."""
+"""Leaves out each of PostgreSQL's requests for a sync, and prints which scenario catches that."""
 
 import argparse
 import fnmatch
@@ -11,7 +11,6 @@ from pathlib import Path
 import mutant_tree
 from runs import Entry, Runner, print_table
 
-CAUGHT_SHARE_MIN = 0.9
 KNOWN = Path(__file__).with_name("mutants.toml")
 SCENARIOS = Path(__file__).parents[1] / "scenarios"
 POSIX = "volumes.data={fs: posix, fsync_saves_name: true}"
@@ -113,7 +112,7 @@ def main() -> int:
     tester = Tester(arguments := parser.parse_args())
     known = tomllib.loads(KNOWN.read_text())
     reached = {trial: tester.reached_by(trial) for trial in TRIALS}
-    rows, caught, missed = [], 0, 0
+    rows, caught, missed, unexplained = [], 0, 0, 0
     for number, name in enumerate(tester.names):
         if not any(fnmatch.fnmatch(name, glob) for glob in arguments.only or ["*"]):
             continue
@@ -124,13 +123,14 @@ def main() -> int:
         is_run = arguments.all or not (harmless or beyond)
         catcher = tester.catch(number, trials) if is_run else None
         caught, missed = caught + bool(catcher), missed + (not catcher and not harmless)
+        unexplained += not (catcher or harmless or beyond)
         why = beyond or ("it survives" if trials else "no scenario reaches it")
         rows.append(
             [f"`{name}`", catcher or (f"harmless: {harmless}" if harmless else f"missed: {why}")]
         )
     print_table(["mutant", "caught by"], rows)
     print(f"{len(rows)} mutants; caught {caught} of the {caught + missed} that may lose data")
-    return int(caught < CAUGHT_SHARE_MIN * (caught + missed))
+    return int(unexplained > 0)
 
 
 if __name__ == "__main__":

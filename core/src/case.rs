@@ -1,5 +1,6 @@
 //! A crash state together with the recording and the history that it is judged against.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -21,6 +22,8 @@ pub struct CrashCase {
     pub checks: Checks,
     /// Whether the workload ran a second time in its recording, on data of its own making.
     pub has_run_again: bool,
+    /// Whether its recording goes on from a crash state of another.
+    pub is_second_crash: bool,
 }
 
 /// A case, and a violation that it has shown.
@@ -71,7 +74,7 @@ impl fmt::Display for Conditions {
 }
 
 /// What the recording of a case shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Phase {
     /// Nothing is promised yet but that the target can be set up again and then works.
     Setup,
@@ -108,7 +111,7 @@ impl CrashCase {
 
     /// A state of a quiet recording of the workload, with no further checks.
     pub fn new(recording: Recording, history: Arc<History>, state: CrashState) -> CrashCase {
-        let (conditions, checks, has_run_again) = Default::default();
+        let (conditions, checks, has_run_again, is_second_crash) = Default::default();
         CrashCase {
             recording,
             state,
@@ -117,6 +120,7 @@ impl CrashCase {
             conditions,
             checks,
             has_run_again,
+            is_second_crash,
         }
     }
 
@@ -129,6 +133,30 @@ impl CrashCase {
     /// What the judge would have missed in it, had that been lost.
     pub fn stakes(&self, promise: Promise, seen: &Observation) -> Stakes {
         Stakes::of(&self.history, self.promise(promise), self.history_cut(), seen.dump.as_ref())
+    }
+
+    /// Whether a command's files would pass whatever bytes those with unsynced data held. `seen` has the
+    /// value of each file.
+    pub fn passes_with_any_data(
+        &self,
+        promise: Promise,
+        seen: &Observation,
+    ) -> anyhow::Result<bool> {
+        let (Some(calls), Some(dump)) = (self.recording.as_posix(), &seen.dump) else {
+            return Ok(false);
+        };
+        let at_risk = calls.at_risk(self.state.cut).into_iter().map(|at| calls.call(at));
+        let unsynced: HashSet<_> =
+            at_risk.filter(|it| it.action.changes_data()).map(|it| it.inode).collect();
+        let mut dump = dump.clone();
+        for (path, inode) in self.volumes()?.into_trees()[0].walk() {
+            if unsynced.contains(&inode) {
+                dump.entry(path).and_modify(|value| *value = format!("any bytes, {}", inode.0));
+            }
+        }
+        Ok(self
+            .judge(promise, &Observation { dump: Some(dump), ..Observation::default() })
+            .is_empty())
     }
 
     /// The same case, with no writes after its recovery.

@@ -192,10 +192,15 @@ impl History {
     /// the recovery. Earlier operations keep their indexes, and the result is judged at its end.
     pub fn continued(&self, cut: Position, more: &History) -> History {
         // The guest's lines lag, so an operation that it announced after the cut may be there too.
-        let earlier = self.ops.iter().take_while(|op| self.reported_by_guest || op.tried < cut);
-        let mut ops: Vec<Op> = earlier.map(|op| op.until(cut)).collect();
-        let last = ops.iter().map(Op::last_event).max();
-        let offset = last.map_or(0, |last| last.next().0);
+        let earlier =
+            if self.reported_by_guest { self.unanswered_after(cut) } else { self.until(cut) };
+        let last = earlier.ops.iter().map(Op::last_event).max();
+        earlier.followed_by(more, last.map_or(Position(0), Position::next))
+    }
+
+    /// These operations, and then those of `more`, whose timeline begins at `start`.
+    pub fn followed_by(mut self, more: &History, Position(offset): Position) -> History {
+        let ops = &mut self.ops;
         ops.extend(more.ops.iter().map(|op| Op {
             client: format!("{} after the recovery at {offset}", op.client),
             writes: op.writes.clone(),
@@ -204,7 +209,18 @@ impl History {
             read_at: op.read_at.map(|at| Position(offset + at.0)),
             saved_at: None,
         }));
-        History { reported_by_guest: false, ..self.with_ops(ops) }
+        History { reported_by_guest: false, ..self }
+    }
+
+    /// The operations that were never promised, and whose writes a dump has shown all the same.
+    pub fn shown_by(&self, dump: &Dump) -> BTreeSet<usize> {
+        let open = self.ops.iter().filter(|op| op.promised_at().is_none());
+        let shown = open.flat_map(|op| op.writes.keys()).filter_map(|key| {
+            let writers = (0..self.ops.len()).filter(|&it| self.ops[it].writes.contains_key(key));
+            let (value, asked) = (dump.get(key).map(String::as_str), Position::END);
+            self.promised_by(KeyRead { key, value, asked }, &Vec::from_iter(writers))
+        });
+        shown.collect()
     }
 
     fn with_ops(&self, ops: Vec<Op>) -> History {

@@ -14,10 +14,11 @@ use rand_chacha::ChaCha8Rng;
 use crate::block::plan::{self, DiskPlan};
 use crate::block::{DiskRecording, Fate, Image, Shrinker};
 use crate::payloads::Payloads;
-use crate::posix::{CallPlan, CallRecording, Story, ToldCall, Tree, build, shrink};
-use crate::state::{
-    CrashState, FateCounts, Loss, LostCalls, Oracle, PlanRequest, ShrinkLimits, WriteFate,
+use crate::plan::{KindKey, PlanRequest, Reach};
+use crate::posix::{
+    CallPlan, CallRecording, Lesson, PlannedState, Story, ToldCall, Tree, build, shrink,
 };
+use crate::state::{CrashState, FateCounts, Loss, LostCalls, Oracle, ShrinkLimits, WriteFate};
 use crate::timeline::{Position, Timeline};
 use crate::words::UnflushedPolicy;
 use crate::{Action, Event};
@@ -36,7 +37,8 @@ pub enum Volumes {
     Trees(Vec<Tree>),
 }
 
-/// The crash states of a recording, drawn as they are needed. Any leading part is a fair sample.
+/// The crash states of a recording, in an order that is good wherever it stops: each kind of window,
+/// the rarest first, and then by the number of losses.
 pub enum StatePlan {
     Block(Box<DiskPlan>),
     Posix(Box<CallPlan>),
@@ -233,20 +235,11 @@ impl Recording {
         self.as_posix().map(|calls| story(calls).tell(events)).unwrap_or_default()
     }
 
-    /// Plans as many states as are asked for, or all that can be found if there are fewer.
     pub fn plan(&self, request: PlanRequest<'_>, rng: &mut ChaCha8Rng) -> io::Result<StatePlan> {
-        let disks = match self {
-            Recording::Block(disks) => disks,
-            Recording::Posix(calls) => {
-                return Ok(StatePlan::Posix(CallPlan::new(calls, request, rng).into()));
-            }
-        };
-        let planner = match request {
-            PlanRequest { skips_start: true, .. } => plan::sample,
-            PlanRequest { is_first: true, .. } => plan::plan,
-            _ => plan::plan_further,
-        };
-        Ok(StatePlan::Block(planner(disks, request.allowed, request.count, rng)?.into()))
+        Ok(match self {
+            Recording::Block(disks) => StatePlan::Block(DiskPlan::new(disks, request, rng)?.into()),
+            Recording::Posix(calls) => StatePlan::Posix(CallPlan::new(calls, request, rng).into()),
+        })
     }
 
     /// Looks for a simpler state than `start` that the oracle also says yes to.
@@ -264,19 +257,52 @@ impl Recording {
 }
 
 impl StatePlan {
-    /// How many states are still to come, at most. For a short plan it is exact.
-    pub fn remaining(&self) -> usize {
+    /// The next state. `None` if there is none, unless the lesson of a watched one leads to more.
+    pub fn take_state(&mut self) -> io::Result<Option<PlannedState>> {
         match self {
-            StatePlan::Block(plan) => plan.remaining(),
-            StatePlan::Posix(plan) => plan.remaining(),
+            StatePlan::Block(plan) => plan.take(),
+            StatePlan::Posix(plan) => plan.take(),
         }
     }
 
-    /// How many of the first states are essential ones, and not drawn by chance.
-    pub fn essential_count(&self) -> usize {
+    /// Takes in what a recovery has shown. No state of a disk is watched.
+    pub fn learn(&mut self, lesson: Lesson) {
+        if let StatePlan::Posix(plan) = self {
+            plan.learn(lesson);
+        }
+    }
+
+    /// Leaves out the states that `other` has too, which is the same recording with more syncs.
+    pub fn narrow_to_beyond(&mut self, other: &Recording) {
+        if let (StatePlan::Posix(plan), Recording::Posix(other)) = (self, other) {
+            plan.narrow_to_beyond(other);
+        }
+    }
+
+    /// The kinds of window that it has and other recordings may have too.
+    pub fn kinds(&self) -> Vec<KindKey> {
         match self {
-            StatePlan::Block(plan) => plan.essential_count,
-            StatePlan::Posix(plan) => plan.essential_count,
+            StatePlan::Block(plan) => plan.kinds().collect(),
+            StatePlan::Posix(plan) => plan.kinds().collect(),
+        }
+    }
+
+    /// A hash that is the same for recordings which put the same calls at risk. Disks have none.
+    pub fn outline(&self) -> Option<u64> {
+        if let StatePlan::Posix(plan) = self { Some(plan.outline()) } else { None }
+    }
+
+    pub fn has_kinds_left(&self) -> bool {
+        match self {
+            StatePlan::Block(plan) => plan.has_kinds_left(),
+            StatePlan::Posix(plan) => plan.has_kinds_left(),
+        }
+    }
+
+    pub fn reach(&self) -> Reach {
+        match self {
+            StatePlan::Block(plan) => plan.reach(),
+            StatePlan::Posix(plan) => plan.reach(),
         }
     }
 
@@ -287,20 +313,13 @@ impl StatePlan {
             StatePlan::Posix(plan) => plan.has_change,
         }
     }
-
-    /// Whether it has given every state of the plain kinds, as only the posix model can.
-    pub fn is_exhaustive(&self) -> bool {
-        matches!(self, StatePlan::Posix(plan) if plan.is_exhaustive())
-    }
 }
 
+/// For a plan that watches no state.
 impl Iterator for StatePlan {
     type Item = io::Result<CrashState>;
 
     fn next(&mut self) -> Option<io::Result<CrashState>> {
-        match self {
-            StatePlan::Block(plan) => plan.next(),
-            StatePlan::Posix(plan) => plan.next().map(Ok),
-        }
+        self.take_state().map(|planned| Some(planned?.state)).transpose()
     }
 }

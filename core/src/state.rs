@@ -80,32 +80,6 @@ pub struct FateCounts {
     pub torn: u64,
 }
 
-/// The states that are wanted of a recording.
-#[derive(Clone, Copy)]
-pub struct PlanRequest<'a> {
-    pub allowed: &'a [UnflushedPolicy],
-    /// At most this many are planned.
-    pub count: usize,
-    /// How many of those will surely be checked, since other recordings get their turns too.
-    pub share: usize,
-    /// Whether this is the first recording of its run. Others leave out what looks alike in all.
-    pub is_first: bool,
-    /// Whether to leave out the volumes as they began, as for a recording with no acks of its own.
-    pub skips_start: bool,
-}
-
-impl PlanRequest<'_> {
-    /// For the only recording of a workload.
-    pub fn of_workload(allowed: &[UnflushedPolicy], count: usize) -> PlanRequest<'_> {
-        PlanRequest { allowed, count, share: count, is_first: true, skips_start: false }
-    }
-
-    /// For the recording of a setup or a recovery.
-    pub fn without_acks(allowed: &[UnflushedPolicy], count: usize) -> PlanRequest<'_> {
-        PlanRequest { skips_start: true, ..PlanRequest::of_workload(allowed, count) }
-    }
-}
-
 /// Says whether a state shows the violation that is being shrunk, or with `None` ends the search.
 pub type Oracle<'a> = &'a mut dyn FnMut(&CrashState) -> Option<bool>;
 

@@ -58,14 +58,14 @@ pub struct ProgressMeter {
 #[derive(Clone)]
 enum Step {
     Doing(String),
-    Planned(u64),
+    Planned(Option<u64>),
     /// With the kind of its violation, if it has one.
     Checked(Option<Kind>),
 }
 
 /// Says how far a run is, whenever nothing has been said for `silence`, until `steps` ends.
 fn break_silences(steps: &Receiver<Step>, silence: Duration, mut say: impl FnMut(&str)) {
-    let (mut doing, mut checked, mut failed, mut planned) = (None, 0, 0, 0);
+    let (mut doing, mut checked, mut failed, mut planned) = (None, 0, 0, None);
     let mut due = Instant::now() + silence;
     loop {
         match steps.recv_timeout(due.saturating_duration_since(Instant::now())) {
@@ -78,7 +78,10 @@ fn break_silences(steps: &Receiver<Step>, silence: Duration, mut say: impl FnMut
             Err(RecvTimeoutError::Disconnected) => return,
         }
         if Instant::now() >= due {
-            let so_far = format!("{checked} of {} checked", count(planned, "crash state"));
+            let so_far = match planned {
+                Some(cap) => format!("{checked} of {} checked", count(cap, "crash state")),
+                None => format!("{} checked", count(checked, "crash state")),
+            };
             say(&match &doing {
                 Some(what) => format!("still {what}"),
                 None if failed > 0 => format!("{so_far}, {failed} with a violation"),
@@ -134,14 +137,18 @@ impl ProgressMeter {
         match (&self.bar, step) {
             (None, _) if !self.is_logged => {}
             (None, Step::Doing(what)) => line(&what),
-            (None, Step::Planned(states)) => {
-                line(&format!("checking {}", count(states, "crash state")))
+            (None, Step::Planned(None)) => line("checking crash states"),
+            (None, Step::Planned(Some(cap))) => {
+                line(&format!("checking up to {}", count(cap, "crash state")))
             }
             (None, Step::Checked(_)) => {}
             (Some(bar), Step::Doing(what)) => bar.set_message(what),
             (Some(bar), Step::Planned(states)) => {
-                bar.set_style(style("{prefix} [{bar:30}] {pos}/{len} states {msg}"));
-                bar.set_length(states);
+                bar.set_style(style(match states {
+                    Some(_) => "{prefix} [{bar:30}] {pos}/{len} states {msg}",
+                    None => "{spinner} {prefix}: {pos} states {msg}",
+                }));
+                bar.set_length(states.unwrap_or(0));
                 bar.set_message("");
             }
             (Some(bar), Step::Checked(kind)) => {
@@ -177,7 +184,7 @@ mod tests {
     fn a_silence_is_broken_with_how_far_the_run_is() {
         let (log, steps) = mpsc::channel();
         let recording = Step::Doing("recording".to_owned());
-        [recording, Step::Planned(9), Step::Checked(Some(Kind::Hang))]
+        [recording, Step::Planned(Some(9)), Step::Checked(Some(Kind::Hang))]
             .into_iter()
             .for_each(|it| log.send(it).unwrap());
         let (mut log, mut said) = (Some(log), Vec::new());

@@ -1,92 +1,69 @@
 //! What a crash does to the writes that are not yet durable.
 
 use rand::RngExt;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 use rand_chacha::ChaCha8Rng;
 
-use super::cuts::{CutChoice, Rewrite};
 use super::recording::{DiskRecording, VolumeLog};
 use super::state::Fate;
 use crate::sectors::Sectors;
 use crate::state::{CrashState, Survivors};
 use crate::timeline::Position;
-use crate::words::UnflushedPolicy;
 
 /// Bounds the size of a state, however large its torn writes are.
 const TEARS_PER_WRITE_MAX: u64 = 64;
 const TORN_WRITES_MAX: usize = 64;
 
-/// Which whole writes of one volume survive.
-#[derive(Clone, Copy)]
-enum Pattern {
-    All,
-    None,
+/// What becomes of the unflushed writes of one volume.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Losses {
+    /// This many are lost whole.
+    Lose(usize),
+    /// All but this many are.
+    Keep(usize),
+    /// All from some write on are.
+    Tail,
     Half,
-    AllBut(usize),
-    Only(usize),
-    Before(usize),
+    /// One is torn, or many are.
+    Torn,
 }
 
-impl Pattern {
-    fn fate(self, write: usize, rng: &mut ChaCha8Rng) -> Fate {
-        let kept = match self {
-            Pattern::All => true,
-            Pattern::None => false,
-            Pattern::Half => rng.random_bool(0.5),
-            Pattern::AllBut(lost) => write != lost,
-            Pattern::Only(kept) => write == kept,
-            Pattern::Before(first_lost) => write < first_lost,
-        };
-        if kept { Fate::Kept } else { Fate::Dropped }
-    }
-}
-
-/// Crashes a recording at a cut. With too few unflushed writes, the outcome may be milder than
-/// the treatment asked for.
+/// Crashes a recording at a cut, with these losses on one volume. What the others lose is drawn.
 pub fn crash(
     recording: &DiskRecording,
-    choice: CutChoice,
-    treatment: UnflushedPolicy,
+    cut: Position,
+    focus: usize,
+    losses: Losses,
     rng: &mut ChaCha8Rng,
 ) -> CrashState {
-    let (cut, volume_logs) = (choice.cut, recording.volume_logs());
-    let at_risk: Vec<usize> = (0..volume_logs.len())
-        .filter(|&volume| !volume_logs[volume].unflushed(cut).is_empty())
-        .collect();
-    let aimed = choice.volume.filter(|volume| at_risk.contains(volume));
-    let focus = match (treatment, aimed.or_else(|| at_risk.choose(rng).copied())) {
-        (UnflushedPolicy::Keep, _) | (_, None) => {
-            return CrashState::uniform(recording, cut, &Fate::Kept);
-        }
-        (UnflushedPolicy::Drop, _) => return CrashState::uniform(recording, cut, &Fate::Dropped),
-        (_, Some(focus)) => focus,
-    };
-    let volumes = volume_logs.iter().enumerate().map(|(volume, log)| {
-        let (patterns, torn) = match treatment {
-            _ if volume != focus => {
-                (vec![Pattern::All, Pattern::None, Pattern::None, Pattern::Half], Vec::new())
-            }
-            UnflushedPolicy::Tear => {
-                (vec![Pattern::All, Pattern::All, Pattern::Half], writes_to_tear(log, cut, rng))
-            }
-            _ => {
-                let one = rng.random_range(log.unflushed(cut));
-                let aimed = [Pattern::AllBut(one), Pattern::Only(one)].repeat(2);
-                (
-                    [aimed, vec![Pattern::Half, Pattern::Half, Pattern::Before(one), Pattern::All]]
-                        .concat(),
-                    Vec::new(),
-                )
-            }
+    const OF_OTHERS: [Losses; 4] =
+        [Losses::Lose(0), Losses::Keep(0), Losses::Keep(0), Losses::Half];
+    let volumes = recording.volume_logs().iter().enumerate().map(|(volume, log)| {
+        let losses = match losses {
+            Losses::Lose(0) => losses,
+            _ if volume == focus => losses,
+            _ => OF_OTHERS[rng.random_range(0..OF_OTHERS.len())],
         };
-        let pattern = patterns[rng.random_range(0..patterns.len())];
+        let picked = match losses {
+            Losses::Lose(count) | Losses::Keep(count) => log.unflushed(cut).sample(rng, count),
+            Losses::Tail | Losses::Half => log.unflushed(cut).sample(rng, 1),
+            Losses::Torn => writes_to_tear(log, cut, rng),
+        };
+        let keeps_others = rng.random_bool(0.7);
         Survivors::choose(log, cut, |write| {
-            if !torn.contains(&write) {
-                return pattern.fate(write, rng);
-            }
-            let tears =
-                if rng.random_bool(0.4) { 1 } else { rng.random_range(2..=TEARS_PER_WRITE_MAX) };
-            tear(log, write, tears, rng)
+            let is_kept = match losses {
+                Losses::Torn if picked.contains(&write) => {
+                    let is_once = rng.random_bool(0.4);
+                    let tears = if is_once { 1 } else { rng.random_range(2..=TEARS_PER_WRITE_MAX) };
+                    return tear(log, write, tears, rng);
+                }
+                Losses::Torn => keeps_others || rng.random_bool(0.5),
+                Losses::Lose(_) => !picked.contains(&write),
+                Losses::Keep(_) => picked.contains(&write),
+                Losses::Tail => write < picked[0],
+                Losses::Half => rng.random_bool(0.5),
+            };
+            if is_kept { Fate::Kept } else { Fate::Dropped }
         })
     });
     CrashState::of_disks(cut, volumes.collect())
@@ -95,10 +72,10 @@ pub fn crash(
 /// Tears a write that changes data in place. Of the others, all are kept, or many are torn too.
 pub fn tear_rewrite(
     recording: &DiskRecording,
-    rewrite: Rewrite,
+    cut: Position,
+    (volume, write): (usize, usize),
     rng: &mut ChaCha8Rng,
 ) -> CrashState {
-    let Rewrite { cut, volume, write, .. } = rewrite;
     let log = &recording.volume_logs()[volume];
     let torn = [writes_to_tear(log, cut, rng), vec![write]].concat();
     let survivors = Survivors::choose(log, cut, |write| {

@@ -15,12 +15,11 @@
 //! [`CrashState::check`] is this model as code, and no state is built without passing it.
 
 mod change;
-mod cuts;
 mod damage;
-mod essential;
 mod fingerprint;
 mod image;
-pub mod plan;
+mod kinds;
+pub(crate) mod plan;
 mod recording;
 mod shrink;
 mod state;

@@ -1,186 +1,184 @@
-//! Choosing the crash states of a recording. The same recording and seed give the same plan.
+//! The order of a recording's crash states. The same recording and seed give the same one.
+//!
+//! The ways to crash take turns, and within each the kinds of window do, the rarest first. Each time
+//! that a kind comes again, another of its windows loses more.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 
-use rand::SeedableRng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::cuts::{CutCandidates, CutChoice};
-use super::damage;
-use super::essential::{essential_states, last_commit_states};
+use super::damage::{self, Losses};
 use super::fingerprint::{Fingerprint, Fingerprints};
+use super::kinds::{Kind, Way, Window, kinds};
 use super::recording::DiskRecording;
 use super::state::Fate;
+use crate::plan::{KindKey, PlanRequest, Reach, Scope};
+use crate::posix::PlannedState;
 use crate::state::CrashState;
-use crate::timeline::Position;
+use crate::timeline::{Event, Position};
 use crate::words::UnflushedPolicy;
 
-/// After this many draws in a row without a new state, the recording has no more to give.
-const FRUITLESS_DRAWS_MAX: u32 = 400;
-/// One state in this many tears a write that changes data in place, if one can be drawn.
-const REWRITE_TURN: usize = 4;
-const REWRITE_DRAWS_MAX: u32 = 8;
-/// States are drawn this many at a time, so that a long plan costs nothing until it is used.
-const BATCH_STATES: usize = 256;
+/// After this many turns in a row without a new state, the recording has no more to give.
+const FRUITLESS_MAX: u32 = 400;
+/// The most disks that are remembered as checked.
+const SEEN_MAX: usize = 200_000;
 
-/// The crash states of a recording, drawn as they are needed. Any leading part is a fair sample.
+/// What becomes of the writes before a flush, each time that its kind comes. Later ones are drawn.
+const LOSSES: [Losses; 8] = [
+    Losses::Lose(1),
+    Losses::Keep(0),
+    Losses::Keep(1),
+    Losses::Lose(0),
+    Losses::Lose(2),
+    Losses::Keep(2),
+    Losses::Tail,
+    Losses::Half,
+];
+
 pub struct DiskPlan {
     recording: Arc<DiskRecording>,
     allowed: Vec<UnflushedPolicy>,
     rng: ChaCha8Rng,
-    candidates: CutCandidates,
+    /// Each way with its kinds, and each kind with how often it has come.
+    turns: VecDeque<(Way, VecDeque<(Kind, usize)>)>,
+    keys: Vec<KindKey>,
+    kinds_given: usize,
+    /// How many more states may be given of kinds that have come before.
+    depth: u64,
     fingerprints: Fingerprints,
-    essential: std::vec::IntoIter<CrashState>,
-    /// The latest cut at which each disk content has been planned.
-    seen: HashMap<Fingerprint, Position>,
-    batch: VecDeque<CrashState>,
-    /// How many more states may be drawn.
-    undrawn: usize,
-    /// How many of the first states are essential ones, and not drawn by chance.
-    pub essential_count: usize,
+    /// The cut just after each ack.
+    acks: Vec<Position>,
+    /// For each content of the disks so far, the most acks that it was held to.
+    seen: HashMap<Fingerprint, usize>,
     /// Whether a state differs from the disks as they were when the promise started.
     pub has_change: bool,
 }
 
-/// Plans `count` states, or all that can be found if there are fewer.
-pub fn plan(
-    recording: &Arc<DiskRecording>,
-    allowed: &[UnflushedPolicy],
-    count: usize,
-    rng: &mut ChaCha8Rng,
-) -> io::Result<DiskPlan> {
-    DiskPlan::new(recording, allowed, count, rng, essential_states(recording, allowed, true))
-}
-
-/// Plans as `plan` does, for a recording that is not the first of its run.
-pub fn plan_further(
-    recording: &Arc<DiskRecording>,
-    allowed: &[UnflushedPolicy],
-    count: usize,
-    rng: &mut ChaCha8Rng,
-) -> io::Result<DiskPlan> {
-    DiskPlan::new(recording, allowed, count, rng, essential_states(recording, allowed, false))
-}
-
 impl DiskPlan {
-    fn new(
+    pub fn new(
         recording: &Arc<DiskRecording>,
-        allowed: &[UnflushedPolicy],
-        count: usize,
+        request: PlanRequest<'_>,
         rng: &mut ChaCha8Rng,
-        essential: Vec<CrashState>,
     ) -> io::Result<DiskPlan> {
-        let candidates = CutCandidates::new(recording)?;
-        let mut plan = DiskPlan {
-            recording: recording.clone(),
-            allowed: allowed.to_vec(),
-            rng: ChaCha8Rng::from_rng(rng),
-            essential: essential.into_iter(),
-            essential_count: 0,
-            candidates,
-            fingerprints: Fingerprints::new(recording)?,
-            seen: HashMap::new(),
-            batch: VecDeque::new(),
-            undrawn: count,
-            has_change: false,
-        };
-        plan.draw_batch()?;
-        let start = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
-        let start = plan.fingerprints.of(&start)?;
-        plan.has_change = plan.seen.keys().any(|fingerprint| *fingerprint != start);
-        Ok(plan)
-    }
-
-    /// How many states are still to come, at most. For a short plan it is exact.
-    pub fn remaining(&self) -> usize {
-        self.batch.len() + self.undrawn
-    }
-
-    /// No two states of a batch have the same bytes. Bytes of an earlier batch come again only
-    /// with a cut that has more acks to honour.
-    fn draw_batch(&mut self) -> io::Result<()> {
-        let mut places: HashMap<Fingerprint, usize> = HashMap::new();
-        let mut fruitless = 0;
-        while self.undrawn > 0 && self.batch.len() < BATCH_STATES {
-            fruitless += 1;
-            if fruitless > FRUITLESS_DRAWS_MAX {
-                self.undrawn = 0;
-                break;
+        let (mut rng, mut turns) = (ChaCha8Rng::from_rng(rng), VecDeque::new());
+        let is_first = request.known_kinds.is_none_or(|known| known.is_empty());
+        for (way, mut kinds) in kinds(recording, is_first || request.scope == Scope::NewKinds)? {
+            let tears = matches!(way, Way::Rewrite(_) | Way::Tear(_));
+            // Under another background, a like window is another test.
+            kinds.retain(|it| {
+                request.scope != Scope::NewKinds || way <= Way::Marked || !request.is_known(it.key)
+            });
+            // The last files that a target creates are those which mark its database as finished.
+            let latest_first = way == Way::Commit && request.skips_start;
+            for Kind { windows, .. } in &mut kinds {
+                if latest_first { windows.reverse() } else { windows.shuffle(&mut rng) }
             }
-            let is_essential = self.essential.len() > 0;
-            let state = self.draw(fruitless);
-            let Some(state) = latest_cut(&self.recording, &self.allowed, state) else { continue };
-            let fingerprint = self.fingerprints.of(&state)?;
-            let earlier = self.seen.get(&fingerprint).copied();
-            if earlier >= Some(state.cut) {
-                continue;
+            if latest_first {
+                kinds.sort_by_key(|it| std::cmp::Reverse(it.windows[0].cut));
             }
-            self.seen.insert(fingerprint, state.cut);
-            let acks = |cut| self.candidates.acks_before(cut);
-            if let Some(&place) = places.get(&fingerprint) {
-                self.batch[place] = state;
-            } else if earlier.is_none_or(|cut| acks(cut) < acks(state.cut)) {
-                places.insert(fingerprint, self.batch.len());
-                self.batch.push_back(state);
-                self.essential_count += usize::from(is_essential);
-                (self.undrawn, fruitless) = (self.undrawn - 1, 0);
+            if !kinds.is_empty() && (!tears || request.allowed.contains(&UnflushedPolicy::Tear)) {
+                turns.push_back((way, VecDeque::from_iter(kinds.into_iter().map(|it| (it, 0)))));
             }
         }
-        Ok(())
-    }
-
-    /// `attempt` counts the draws for one state, from 1.
-    fn draw(&mut self, attempt: u32) -> CrashState {
-        let DiskPlan { recording, allowed, rng, candidates, .. } = self;
-        self.essential.next().unwrap_or_else(|| {
-            // By turns rather than by chance, so that even a short plan has its share.
-            let is_due = allowed.contains(&UnflushedPolicy::Tear)
-                && self.batch.len() % REWRITE_TURN == 2
-                && attempt <= REWRITE_DRAWS_MAX;
-            match is_due.then(|| candidates.draw_rewrite(rng)).flatten() {
-                Some(rewrite) => damage::tear_rewrite(recording, rewrite, rng),
-                None => damage::crash(
-                    recording,
-                    candidates.draw(rng),
-                    draw_treatment(allowed, rng),
-                    rng,
-                ),
-            }
+        let fingerprints = Fingerprints::new(recording)?;
+        let uniform = |cut, fate| fingerprints.of(&CrashState::uniform(recording, cut, &fate));
+        let start = uniform(recording.first_cut(), Fate::Kept)?;
+        let allows_more_than = |one| request.allowed.iter().any(|&it| it != one);
+        let most = if allows_more_than(UnflushedPolicy::Drop) { Fate::Kept } else { Fate::Dropped };
+        let has_change = uniform(recording.last_cut(), most)? != start
+            || allows_more_than(UnflushedPolicy::Keep)
+                && uniform(recording.first_cut(), Fate::Dropped)? != start;
+        let acks = recording.events().filter(|(_, event)| matches!(event, Event::Ack { .. }));
+        Ok(DiskPlan {
+            recording: recording.clone(),
+            allowed: request.allowed.to_vec(),
+            keys: turns.iter().flat_map(|(_, kinds)| kinds).map(|(it, _)| it.key).collect(),
+            kinds_given: 0,
+            depth: request.depth(false),
+            acks: acks.map(|(at, _)| at.next()).collect(),
+            seen: request.skips_start.then_some((start, usize::MAX)).into_iter().collect(),
+            rng,
+            turns,
+            fingerprints,
+            has_change,
         })
     }
-}
 
-impl Iterator for DiskPlan {
-    type Item = io::Result<CrashState>;
-
-    fn next(&mut self) -> Option<io::Result<CrashState>> {
-        if self.batch.is_empty()
-            && let Err(error) = self.draw_batch()
-        {
-            self.undrawn = 0;
-            return Some(Err(error));
-        }
-        self.batch.pop_front().map(Ok)
+    pub fn kinds(&self) -> impl Iterator<Item = KindKey> {
+        self.keys.iter().copied()
     }
-}
 
-/// Up to `count` states of a recording that has no acks of its own, such as that of a recovery.
-/// Each differs from the others, and from the disks before it.
-pub fn sample(
-    recording: &Arc<DiskRecording>,
-    allowed: &[UnflushedPolicy],
-    count: usize,
-    rng: &mut ChaCha8Rng,
-) -> io::Result<DiskPlan> {
-    let start = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
-    let essential = [vec![start], last_commit_states(recording, allowed)].concat();
-    let mut plan = DiskPlan::new(recording, allowed, count + 1, rng, essential)?;
-    plan.batch.pop_front();
-    plan.essential_count = 0;
-    Ok(plan)
+    pub fn has_kinds_left(&self) -> bool {
+        self.kinds_given < self.keys.len()
+    }
+
+    pub fn reach(&self) -> Reach {
+        let (kinds, kinds_given) = (self.keys.len() as u64, self.kinds_given as u64);
+        Reach { kinds, kinds_given, ..Reach::default() }
+    }
+
+    /// The next state. The same disks come again only with more acks to honour.
+    pub fn take(&mut self) -> io::Result<Option<PlannedState>> {
+        let mut fruitless = 0;
+        while (self.has_kinds_left() || fruitless < FRUITLESS_MAX && self.depth > 0)
+            && let Some((way, mut kinds)) = self.turns.pop_front()
+        {
+            let (kind, visits) = kinds.pop_front().expect("no way is empty");
+            let window = kind.windows[visits % kind.windows.len()];
+            let is_drawn = matches!(way, Way::Rewrite(_) | Way::Flush(_) | Way::Tear(_));
+            kinds.extend(
+                (is_drawn || visits + 1 < kind.windows.len()).then_some((kind, visits + 1)),
+            );
+            self.turns.extend((!kinds.is_empty()).then_some((way, kinds)));
+            self.kinds_given += usize::from(visits == 0);
+            fruitless += 1;
+            if visits > 0 && self.depth == 0 {
+                continue;
+            }
+            let state = self.state(way, window, visits);
+            let Some(state) = latest_cut(&self.recording, &self.allowed, state) else { continue };
+            if self.seen.len() >= SEEN_MAX {
+                self.seen.clear();
+            }
+            let disks = self.fingerprints.of(&state)?;
+            let acks = self.acks.partition_point(|&it| it <= state.cut);
+            if self.seen.get(&disks) < Some(&acks) {
+                self.seen.insert(disks, acks);
+                self.depth -= u64::from(visits > 0);
+                return Ok(Some(PlannedState::plain(state, visits == 0)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn state(&mut self, way: Way, Window { cut, write }: Window, visits: usize) -> CrashState {
+        let (recording, rng) = (&*self.recording, &mut self.rng);
+        match way {
+            Way::Rewrite(volume) => damage::tear_rewrite(recording, cut, (volume, write), rng),
+            Way::Tear(volume) => damage::crash(recording, cut, volume, Losses::Torn, rng),
+            Way::Flush(volume) => {
+                let place =
+                    if visits < LOSSES.len() { visits } else { rng.random_range(0..LOSSES.len()) };
+                let log = &recording.volume_logs()[volume];
+                match log.unflushed(cut).choose(rng) {
+                    // An earlier cut gives that with no loss, and `latest_cut` moves it on.
+                    Some(write) if LOSSES[place] == Losses::Tail => {
+                        let cut = log.writes()[write].at.max(recording.first_cut());
+                        CrashState::uniform(recording, cut, &Fate::Kept)
+                    }
+                    _ => damage::crash(recording, cut, volume, LOSSES[place], rng),
+                }
+            }
+            _ if way == Way::Marked || !self.allowed.contains(&UnflushedPolicy::Drop) => {
+                CrashState::uniform(recording, cut, &Fate::Kept)
+            }
+            _ => CrashState::uniform(recording, cut, &Fate::Dropped),
+        }
+    }
 }
 
 /// The state after a power cut at the end of the recording.
@@ -189,17 +187,17 @@ pub fn at_end(
     allowed: &[UnflushedPolicy],
     rng: &mut ChaCha8Rng,
 ) -> CrashState {
-    let choice = CutChoice { cut: recording.last_cut(), volume: None };
-    damage::crash(recording, choice, draw_treatment(allowed, rng), rng)
-}
-
-fn draw_treatment(allowed: &[UnflushedPolicy], rng: &mut ChaCha8Rng) -> UnflushedPolicy {
-    let weight = |treatment: &UnflushedPolicy| match treatment {
-        UnflushedPolicy::Keep => 1,
-        UnflushedPolicy::Drop => 2,
-        UnflushedPolicy::Reorder | UnflushedPolicy::Tear => 3,
-    };
-    allowed.choose_weighted(rng, weight).copied().unwrap_or(UnflushedPolicy::Keep)
+    let (cut, logs) = (recording.last_cut(), recording.volume_logs());
+    let at_risk = Vec::from_iter((0..logs.len()).filter(|&it| !logs[it].unflushed(cut).is_empty()));
+    match allowed.choose(rng).zip(at_risk.choose(rng)) {
+        None | Some((UnflushedPolicy::Keep, _)) => CrashState::uniform(recording, cut, &Fate::Kept),
+        Some((UnflushedPolicy::Drop, _)) => CrashState::uniform(recording, cut, &Fate::Dropped),
+        Some((UnflushedPolicy::Reorder, &volume)) => {
+            let losses = LOSSES[rng.random_range(0..LOSSES.len())];
+            damage::crash(recording, cut, volume, losses, rng)
+        }
+        Some((UnflushedPolicy::Tear, &it)) => damage::crash(recording, cut, it, Losses::Torn, rng),
+    }
 }
 
 /// Moves the cut as late as the same disk content allows, since a later cut has more acks to

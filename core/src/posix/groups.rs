@@ -1,12 +1,10 @@
-//! Sorting a recording's changes into groups that are alike, so that a log's many appends do not
-//! crowd out a checkpoint's one rename.
+//! Which calls, files and moments of a recording are alike.
 
 use std::collections::HashMap;
 use std::mem::Discriminant;
 
-use super::change::Change;
 use super::recording::CallRecording;
-use crate::call::{Action, Call, Caller, Inode};
+use crate::call::{Action, Call, Inode};
 use crate::state::CrashState;
 use crate::text::pattern;
 use crate::timeline::{Event, Mark, Position};
@@ -25,25 +23,6 @@ pub enum Moment {
     /// An ack, or the start of the promise.
     Promise,
     Call(CallPattern),
-}
-
-/// Names with no digits have no pattern in common. After this many groups, names are left aside.
-const PATTERNED_GROUPS_MAX: usize = 1000;
-
-/// How long a change stays at risk.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Exposure {
-    /// It is durable before the next ack.
-    Brief,
-    PastAnAck,
-    /// The program never syncs it.
-    Endless,
-}
-
-pub struct Group {
-    pub exposure: Exposure,
-    /// The indexes of its changes, in order.
-    pub changes: Vec<usize>,
 }
 
 /// A path up to the end of the number that its last part begins with, if that has one.
@@ -95,35 +74,6 @@ pub(crate) fn family(recording: &CallRecording, call: &Call) -> String {
 pub(super) fn cuts_after_acks(recording: &CallRecording) -> Vec<Position> {
     let acks = recording.events().filter(|(_, event)| matches!(event, Event::Ack { .. }));
     acks.map(|(at, _)| at.next()).filter(|&cut| recording.may_cut(cut)).collect()
-}
-
-/// Groups the changes that some cut can lose, by their likeness, call site and exposure.
-pub(super) fn groups(recording: &CallRecording) -> Vec<Group> {
-    let acks = cuts_after_acks(recording);
-    let closing = recording.events().rfind(|(_, event)| **event == Event::Mark(Mark::Sync));
-    let closing = closing.map_or(recording.last_cut(), |(at, _)| at);
-    let exposure = |change: &Change| match acks.get(acks.partition_point(|&it| it <= change.at)) {
-        _ if change.durable_at > closing => Exposure::Endless,
-        Some(&ack) if ack <= change.durable_at => Exposure::PastAnAck,
-        _ => Exposure::Brief,
-    };
-    let mut places: HashMap<(CallPattern, Option<&Caller>, Exposure), usize> = HashMap::new();
-    let mut groups = Vec::new();
-    for (index, change) in recording.changes.iter().enumerate() {
-        if change.durable_at >= recording.first_cut() && change.at < recording.last_cut() {
-            let (call, exposure) = (recording.call(change.at), exposure(change));
-            let mut key = (likeness(recording, call), call.caller.as_deref(), exposure);
-            if groups.len() >= PATTERNED_GROUPS_MAX && !places.contains_key(&key) {
-                key.0.pattern.clear();
-            }
-            let place = *places.entry(key).or_insert_with(|| {
-                groups.push(Group { exposure, changes: Vec::new() });
-                groups.len() - 1
-            });
-            groups[place].changes.push(index);
-        }
-    }
-    groups
 }
 
 /// The state at `cut` that loses every call which is like one that `state` loses.

@@ -25,7 +25,7 @@ pub struct Risk<'a> {
     pub change: &'a Change,
     pub call: &'a Call,
     /// The bytes of which this version is durable, or a later one, which includes this call's work.
-    saved: RangeSet,
+    pub saved: RangeSet,
 }
 
 impl CallRecording {

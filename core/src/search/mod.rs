@@ -20,12 +20,13 @@ use crate::case::{CrashCase, FailingCase, Phase};
 use crate::cause::{Cause, CauseKind, Diagnosis, Needs};
 use crate::judge::Violation;
 use crate::model::Recording;
+use crate::plan::PlanRequest;
 use crate::posix::{
     CallPlan, CallRecording, FixResult, Flaw, MissingSync, Story, cause, failures, forced, groups,
     repair, shrink, steps,
 };
 use crate::seed::Seed;
-use crate::state::{CrashState, PlanRequest, ShrinkLimits};
+use crate::state::{CrashState, ShrinkLimits};
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
 
@@ -424,12 +425,14 @@ impl Search<'_, '_> {
     ) -> Option<Result<usize, (usize, FailingCase)>> {
         let request = PlanRequest {
             skips_start: case.phase != Phase::Workload,
-            ..PlanRequest::of_workload(self.given.treatments, self.given.trial_states)
+            ..PlanRequest::of_workload(self.given.treatments)
         };
-        let plan = CallPlan::new(&Arc::new(mended), request, &mut Seed(0).rng("trial"));
+        let mut plan = CallPlan::new(&Arc::new(mended), request, &mut Seed(0).rng("trial"));
         let mut states = 0;
-        for state in plan {
-            match self.check(&case.with_state(state))? {
+        while states < self.given.trial_states
+            && let Some(planned) = plan.take().ok()?
+        {
+            match self.check(&case.with_state(planned.state))? {
                 Some(failing) => return Some(Err((states, failing))),
                 None => states += 1,
             }

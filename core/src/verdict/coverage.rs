@@ -1,93 +1,79 @@
-//! What the states of a run have put to the test, and whether that is enough for a pass.
+//! How much of what a crash can leave a run has checked, and which of a program's syncs that needed.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Weak};
+use serde::{Deserialize, Serialize};
 
-use super::reason::Reason;
-use crate::case::{CrashCase, Phase};
-use crate::history::History;
-use crate::judge::{Stakes, WritesShown};
-use crate::timeline::Position;
-use crate::words::{Promise, UnflushedPolicy};
+use crate::plan::Reach;
+use crate::word_enum;
 
-#[derive(Default)]
-pub struct Coverage {
-    histories: Vec<HistoryCoverage>,
-    forbids_total_loss: bool,
-    /// Whether the workload is one command, which may rightly be lost at any cut.
-    is_of_command: bool,
-    /// The first file of a command that some state had whole only under another name, in words.
-    pub displaced: Option<String>,
+word_enum! {
+    /// What was checked, of the states that one crash can leave.
+    pub enum Level {
+        /// Less than `bounded`.
+        Sample = "sample",
+        /// Every kind of window, and every state with at most `losses` losses.
+        Bounded = "bounded",
+        /// Every state that the model allows for these recordings.
+        All = "all",
+    }
 }
 
-/// What the states of one recording have covered.
-#[derive(Default)]
-struct HistoryCoverage {
-    history: Weak<History>,
-    /// The most acks that came before one cut.
-    acks_before_cut: u64,
-    acks_at_stake: BTreeSet<usize>,
-    /// Under `prefix`: whether any state showed a write, the first cut at which flushed writes
-    /// alone did, and the last cut at which a state showed none.
-    has_survivor: bool,
-    first_synced: Option<Position>,
-    last_empty: Option<Position>,
+word_enum! {
+    /// The key of `crash` that has ended a run with states still to check.
+    pub enum Limit {
+        States = "states",
+        Budget = "budget",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub level: Level,
+    pub losses: Option<u32>,
+    pub kinds: u64,
+    pub kinds_checked: u64,
+    /// How many states of a first crash were recovered.
+    pub recoveries: u64,
+    /// With the level `all`, how many states those stand for, up to `u64::MAX`, if that is known.
+    pub states: Option<u64>,
+    pub recordings: u64,
+    /// How many states of a second crash were checked.
+    pub second_crashes: u64,
+    pub limit: Option<Limit>,
 }
 
 impl Coverage {
-    pub fn add(&mut self, case: &CrashCase, stakes: Stakes) {
-        let is_ours =
-            |known: &HistoryCoverage| known.history.as_ptr() == Arc::as_ptr(&case.history);
-        let index = self.histories.iter().position(is_ours).unwrap_or_else(|| {
-            let history = Arc::downgrade(&case.history);
-            self.histories.push(HistoryCoverage { history, ..HistoryCoverage::default() });
-            self.histories.len() - 1
-        });
-        let (known, cut) = (&mut self.histories[index], case.history_cut());
-        known.acks_before_cut = known.acks_before_cut.max(case.history.acks_before(cut));
-        known.acks_at_stake.extend(stakes.acks);
-        self.is_of_command |= case.history.file_rule.is_some();
-        self.displaced = self.displaced.take().or(stakes.displaced);
-        self.forbids_total_loss |= stakes.forbids_total_loss;
-
-        let treatment = case.recording.treatment(&case.state);
-        let is_synced = case.phase == Phase::Workload
-            && treatment.is_none_or(|treatment| treatment == UnflushedPolicy::Drop);
-        known.has_survivor |= stakes.survival == Some(WritesShown::Some);
-        match stakes.survival {
-            Some(WritesShown::Some) if is_synced => {
-                known.first_synced = Some(known.first_synced.map_or(cut, |first| first.min(cut)));
-            }
-            Some(WritesShown::None) => known.last_empty = known.last_empty.max(Some(cut)),
-            _ => {}
-        }
-    }
-
-    /// How many acks came before the cut of some state.
-    pub fn acks_before_cuts(&self) -> u64 {
-        self.histories.iter().map(|known| known.acks_before_cut).sum()
-    }
-
-    /// How many acks some state could really have lost.
-    pub fn acks_at_stake(&self) -> u64 {
-        self.histories.iter().map(|known| known.acks_at_stake.len() as u64).sum()
-    }
-
-    /// Why states that all kept the promise would still be no pass.
-    pub fn doubt(&self, promise: Promise) -> Option<Reason> {
-        let forgets = |known: &HistoryCoverage| {
-            known.first_synced.is_some_and(|synced| Some(synced) < known.last_empty)
+    /// `recoveries` and `second_crashes` are left at 0.
+    pub(super) fn of(reach: Reach, limit: Option<Limit>) -> Coverage {
+        let has_kinds = reach.kinds > 0 && reach.kinds_given == reach.kinds;
+        let level = match reach.losses {
+            _ if reach.is_unrepeatable => Level::Sample,
+            _ if reach.is_all && reach.recordings > 0 => Level::All,
+            Some(losses) if has_kinds && losses < u32::MAX => Level::Bounded,
+            _ => Level::Sample,
         };
-        let has_survivor = self.histories.iter().any(|known| known.has_survivor);
-        match promise {
-            _ if self.acks_before_cuts() == 0 => Some(Reason::NoAckChecked),
-            _ if self.is_of_command => None,
-            Promise::Durable if !self.forbids_total_loss => Some(Reason::TotalLossIsLegal),
-            Promise::Prefix if !has_survivor => Some(Reason::NothingSurvives),
-            Promise::Prefix if self.histories.iter().any(forgets) => {
-                Some(Reason::SyncedDataVanishes)
-            }
-            _ => None,
+        Coverage {
+            level,
+            losses: reach.losses.filter(|_| level == Level::Bounded),
+            kinds: reach.kinds,
+            kinds_checked: reach.kinds_given,
+            recoveries: 0,
+            states: reach.states.filter(|_| level == Level::All),
+            recordings: reach.recordings,
+            second_crashes: 0,
+            limit: limit.filter(|_| level != Level::All),
         }
     }
+}
+
+/// The syncs that one place in a program makes of files with like names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AuditedSync {
+    pub path: String,
+    pub site: String,
+    pub calls: u64,
+    /// Whether some state fails without them. `None` if the budget did not settle that.
+    pub needed: Option<bool>,
+    /// What that state shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<String>,
 }

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use super::coverage::{AuditedSync, Limit};
 use super::fault::FaultReport;
 use super::finding::{Finding, Logs};
 use super::reason::Reason;
 use crate::case::CrashCase;
 use crate::judge::{RotOutcome, Stakes, Violation};
+use crate::plan::Reach;
 use crate::word_enum;
 
 pub enum RunEvent {
@@ -16,8 +18,10 @@ pub enum RunEvent {
     Recorded(Box<WorkloadReport>),
     /// The reports are to draw the recording of this case, in place of any other.
     Shown(CrashCase),
-    /// At most this many states are to be checked.
-    Planned(u64),
+    /// Every state of the recording of this case is to be checked, as far as that can be done.
+    Exploring(CrashCase),
+    /// The checking of states begins. With a cap, at most this many are to come.
+    Planned(Option<u64>),
     /// A state has been judged. A violation of a kind that is new has been confirmed.
     Checked(CrashCase, Box<JudgedState>),
     /// A state could not be checked.
@@ -26,7 +30,9 @@ pub enum RunEvent {
     /// file and what the target made of that.
     Fired(usize, Option<(String, RotOutcome)>),
     /// The checking of states has ended.
-    Searched { time: Duration, is_exhaustive: bool },
+    Searched { time: Duration, reach: Reach, limit: Option<Limit> },
+    /// The program's syncs have been left out, site by site.
+    Audited(Vec<AuditedSync>),
     /// The run's violations do not show without the fault with this index.
     Blamed(usize),
     /// These findings, one for each cause, take the place of those that only look alike.
@@ -54,6 +60,7 @@ word_enum! {
         Restarting = "trying a restart with nothing lost",
         Confirming = "confirming a violation on a new machine",
         TryingWithoutFaults = "trying without the faults",
+        AuditingSyncs = "leaving out each sync in turn",
         FindingCauses = "looking for the cause",
         ForcingSyncs = "recording again with the missing syncs",
     }

@@ -1,5 +1,6 @@
 //! The verdict of a run: what its crash states add up to, and whether that may be believed.
 
+mod acks;
 mod coverage;
 mod event;
 mod fault;
@@ -8,14 +9,17 @@ mod operations;
 mod reason;
 mod regroup;
 mod results;
+mod tally;
 #[cfg(test)]
 mod tests;
 
-pub use coverage::Coverage;
+pub use acks::TestedAcks;
+pub use coverage::{AuditedSync, Coverage, Level, Limit};
 pub use event::{Activity, JudgedState, RunEvent, StateTimes, WorkloadReport};
 pub use fault::{Effect, FaultReport, RotTable};
 pub use finding::{Finding, Logs, Shrinking, cause_signature, signature};
 pub use operations::Operations;
 pub use reason::Reason;
 pub use regroup::{Explained, StateOfFinding, regroup};
-pub use results::{CheckedState, EXHAUSTIVE_NOTE, RunResults, Verdict};
+pub use results::{RunResults, Verdict};
+pub use tally::{CheckedState, StateSort, StateTally};

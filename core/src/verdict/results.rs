@@ -1,23 +1,22 @@
 //! The results of one run, added up state by state.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::coverage::Coverage;
-use super::event::{JudgedState, RunEvent, StateTimes, WorkloadReport};
+use super::acks::TestedAcks;
+use super::coverage::{AuditedSync, Coverage};
+use super::event::{JudgedState, RunEvent, WorkloadReport};
 use super::fault::{Effect, FaultReport};
 use super::finding::{Finding, Logs, cause_signature, signature};
 use super::operations::Operations;
 use super::reason::Reason;
-use crate::case::{Checks, CrashCase, FailingCase, Phase};
+use super::tally::StateTally;
+use crate::case::{Checks, CrashCase, FailingCase};
 use crate::cause::CauseKind;
 use crate::harm::Rot;
-use crate::history::History;
 use crate::judge::Violation;
 use crate::text::pattern;
-use crate::timeline::Position;
-use crate::words::{Expect, Kind, Promise, UnflushedPolicy};
+use crate::words::{Expect, Kind, Promise};
 use crate::{text, word_enum};
 
 /// After this many states that could not be checked, the rest are not tried.
@@ -25,9 +24,6 @@ const UNCHECKED_STATES_MAX: u64 = 5;
 
 /// Further signatures are counted with the last finding of their kind.
 const FINDINGS_PER_KIND_MAX: usize = 4;
-
-pub const EXHAUSTIVE_NOTE: &str = "at every cut of the workload, these states were all checked: a kill, \
-    nothing unsynced, names without data, data without names, and each call left out";
 
 word_enum! {
     /// How a run ended.
@@ -41,54 +37,36 @@ word_enum! {
     }
 }
 
-/// One crash state that was recovered and judged.
-#[derive(Clone, Debug)]
-pub struct CheckedState {
-    pub phase: Phase,
-    pub cut: Position,
-    /// It tells which recording the state comes from.
-    pub history: Weak<History>,
-    /// `None` if nothing was unflushed at the cut.
-    pub treatment: Option<UnflushedPolicy>,
-    /// The kinds of its violations; none if it passed.
-    pub kinds: Vec<Kind>,
-    /// Whether it was judged by the recovery of another state, which had the same files.
-    pub is_inferred: bool,
-    pub times: StateTimes,
-}
-
-impl CheckedState {
-    /// Whether it comes from the recording of this case, or from a recovery after a cut in that.
-    pub fn is_of(&self, case: &CrashCase) -> bool {
-        self.history.as_ptr() == Arc::as_ptr(&case.history)
-    }
-}
-
 /// What one scenario has shown with one seed.
 #[derive(Default)]
 pub struct RunResults {
     scenario_name: String,
     promise: Promise,
     expect: Expect,
-    /// In the order in which they were judged.
-    pub states: Vec<CheckedState>,
+    pub states: StateTally,
     pub findings: Vec<Finding>,
     /// One for each of the scenario's faults, once a workload has run.
     pub faults: Vec<FaultReport>,
+    /// Whether one that never fires gets a note, and is no reason against a pass.
+    pub are_faults_optional: bool,
     pub reasons: Vec<Reason>,
     /// What a reader should know, though it does not change the verdict.
     pub notes: Vec<String>,
     pub operations: Operations,
     /// What the workload printed in the first recording, if it is one that keeps that.
     pub workload_output: Vec<u8>,
-    pub coverage: Coverage,
+    pub acks: TestedAcks,
+    /// `None` if it never came to check states.
+    pub coverage: Option<Coverage>,
+    /// A case of each recording whose states were explored.
+    pub explored: Vec<CrashCase>,
+    /// `None` unless they were audited.
+    pub syncs: Option<Vec<AuditedSync>>,
     /// How often work was begun again because a machine failed.
     pub retries: u64,
     /// A case of the workload, for its recording: the first, or that of the last round.
     pub recorded: Option<CrashCase>,
     pub check_time: Duration,
-    /// Whether the states include every one of the posix model's plain kinds.
-    pub is_exhaustive: bool,
     /// Whether `--fail-fast` left states unchecked.
     pub has_failed_fast: bool,
 
@@ -129,9 +107,16 @@ impl RunResults {
             RunEvent::Fired(fault, Some((path, outcome))) => {
                 self.faults[fault].add_rot(&path, outcome)
             }
-            RunEvent::Searched { time, is_exhaustive } => {
-                (self.check_time, self.is_exhaustive) = (time, is_exhaustive)
+            RunEvent::Exploring(case) => self.explored.push(case),
+            RunEvent::Searched { time, reach, limit } => {
+                self.check_time = time;
+                self.coverage = Some(Coverage {
+                    recoveries: self.states.count_of(|it| !it.is_second_crash && !it.is_inferred),
+                    second_crashes: self.states.count_of(|it| it.is_second_crash),
+                    ..Coverage::of(reach, limit)
+                });
             }
+            RunEvent::Audited(syncs) => self.syncs = Some(syncs),
             RunEvent::Blamed(fault) => self.faults[fault].effect = Some(Effect::LostData),
             RunEvent::Explained(findings) => self.findings = findings,
             RunEvent::Doubted(reason) => self.add_reason(reason),
@@ -185,27 +170,13 @@ impl RunResults {
     }
 
     fn add_state(&mut self, case: &CrashCase, judged: JudgedState) {
-        let JudgedState {
-            violations,
-            stakes,
-            logs,
-            is_inferred,
-            has_left_guest,
-            is_confirmed,
-            times,
-        } = judged;
+        self.states.add(case, &judged);
+        let JudgedState { violations, stakes, logs, has_left_guest, is_confirmed, .. } = judged;
         let awaits_guest = has_left_guest && !is_confirmed;
-        self.states.push(CheckedState {
-            phase: case.phase,
-            cut: case.state.cut,
-            history: Arc::downgrade(&case.history),
-            treatment: case.recording.treatment(&case.state),
-            kinds: violations.iter().map(|violation| violation.kind).collect(),
-            is_inferred,
-            times,
-        });
-
-        self.coverage.add(case, stakes);
+        // The acks of a second crash are mostly those of the first, and would count again.
+        if !case.is_second_crash {
+            self.acks.add(case, stakes);
+        }
         self.has_left_guest |= has_left_guest;
         let known = self.findings.len();
         for violation in violations {
@@ -218,7 +189,7 @@ impl RunResults {
         let signature = signature(&self.scenario_name, &violation);
         // A replay must not go on to writes that the run never tried on this state.
         let checks = Checks { write_after: violation.needs_more_writes, ..case.checks };
-        let (kind, number) = (violation.kind, self.states.len() as u64);
+        let (kind, number) = (violation.kind, self.states.count());
         let failing = FailingCase { case: CrashCase { checks, ..case.clone() }, violation };
         let of_kind =
             (0..self.findings.len()).filter(|&it| self.findings[it].violation.kind == kind);
@@ -288,8 +259,11 @@ impl RunResults {
 
     /// Ends the run, and makes sure that a pass is not an empty one.
     pub fn finish(&mut self) {
-        if self.is_exhaustive && self.findings.is_empty() && self.reasons.is_empty() {
-            self.add_note(EXHAUSTIVE_NOTE.to_owned());
+        if self.are_faults_optional {
+            let unfired = self.faults.iter().filter(|it| it.fired == 0);
+            let notes =
+                Vec::from_iter(unfired.map(|it| format!("`{}` could not fire here", it.fault)));
+            notes.into_iter().for_each(|note| self.add_note(note));
         }
         let Operations { tried, failed, unanswered, ref first_refusal, .. } = self.operations;
         if failed + unanswered > 0 {
@@ -313,7 +287,8 @@ impl RunResults {
             .extend(Some(self.untraced_states()).filter(|&it| it > 0).map(Reason::StatesUntraced));
         doubts.extend(self.has_found(Kind::Hang).then_some(Reason::EndedAtHang));
         if doubts.is_empty() {
-            let unfired = self.faults.iter().filter(|report| report.fired == 0);
+            let unfired =
+                self.faults.iter().filter(|it| it.fired == 0 && !self.are_faults_optional);
             doubts.extend(unfired.map(|report| Reason::FaultNeverFired(report.fault)));
             // A finding that a fault caused explains what went wrong after that fault.
             let is_explained = self.blames_fault();
@@ -321,7 +296,7 @@ impl RunResults {
                 self.unexplained.clone().filter(|_| self.findings.is_empty() || !is_explained),
             );
             doubts.extend(self.operations.doubts(self.promise));
-            doubts.extend(self.coverage.doubt(self.promise));
+            doubts.extend(self.acks.doubt(self.promise));
         }
         doubts
     }

@@ -98,7 +98,7 @@ fn a_pass_needs_a_state_that_had_an_ack_to_honour() {
 fn an_ack_counts_once_however_many_states_honour_it() {
     let (mut results, first, second) = (RunResults::default(), case(2), case(2));
     [&first, &first, &second].into_iter().for_each(|case| add(&mut results, case, &[]));
-    assert_eq!((results.coverage.acks_before_cuts(), results.coverage.acks_at_stake()), (2, 2));
+    assert_eq!((results.acks.acks_before_cuts(), results.acks.acks_at_stake()), (2, 2));
 }
 
 /// A case at the end of these acknowledged writes of one key, each announced by a script.
@@ -120,7 +120,7 @@ fn case_after(values: &[Option<&str>]) -> CrashCase {
 fn an_ack_that_was_overwritten_before_the_cut_is_not_at_stake() {
     let mut results = RunResults::default();
     add(&mut results, &case_after(&[Some("1"), Some("2"), Some("3")]), &[]);
-    assert_eq!((results.coverage.acks_before_cuts(), results.coverage.acks_at_stake()), (3, 1));
+    assert_eq!((results.acks.acks_before_cuts(), results.acks.acks_at_stake()), (3, 1));
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn a_script_that_ends_as_it_began_could_lose_everything_and_is_no_pass() {
     [2, 4].into_iter().for_each(|cut| add(&mut results, &at(cut), &[]));
     results.finish();
     assert_eq!(
-        (results.coverage.acks_at_stake(), results.reasons),
+        (results.acks.acks_at_stake(), results.reasons),
         (0, vec![Reason::TotalLossIsLegal])
     );
 }

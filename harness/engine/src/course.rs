@@ -6,16 +6,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use crashfarm_config::panic::catch_panic;
-use crashfarm_core::{Activity, CrashCase, JudgedState, Kind, Reason, RunEvent, Seed};
+use crashfarm_core::{Activity, CrashCase, JudgedState, Kind, Reach, Reason, RunEvent, Seed};
 use crashfarm_scenario::{RunOutcome, Scenario};
 use parking_lot::Mutex;
 
 use crate::check::{Checked, Checker};
-use crate::controls::{Excuse, Excuses, FaultSuspects, blame_faults, with_advice};
+use crate::controls::{Excuse, Excuses, FaultSuspects, blame_faults, is_repeatable, with_advice};
+use crate::feed::{Feed, Open};
 use crate::prepared::{Boot, Engine};
 use crate::recover::Task;
 use crate::run::{Observer, Run, RunLimits, RunLog, Variation, in_parallel};
-use crate::states::{self, Draw, Outlook, StateSource};
+use crate::states::{self, Draw, Outcome, Outlook, StateSource};
 use crate::volumes::base_volumes;
 
 /// How many states may wait between a guest and its sandbox. Each is slow on some of them.
@@ -53,7 +54,8 @@ pub fn conduct(
         let prepared = &checker.prepared;
         let base = log.with_retries(|| base_volumes(prepared))?;
         let run = Run { checker, prepared, scenario, seed, limits, variation, log, base };
-        end(catch_panic(|| blame_faults(&run, check_all(&run)?)));
+        let check = || check_all(&run, states::source(&run)?, &Excuses::default());
+        end(catch_panic(|| blame_faults(&run, check()?)));
         explain(&run, began.elapsed());
         Ok(())
     });
@@ -65,31 +67,34 @@ pub fn conduct(
 /// The checking of a run's states, which its workers share.
 struct Checking<'a> {
     run: &'a Run<'a>,
-    source: Mutex<Box<dyn StateSource>>,
-    /// Why the source can give no more states.
-    failure: Mutex<Option<anyhow::Error>>,
-    excuses: Excuses,
+    feed: &'a Feed,
+    excuses: &'a Excuses,
     suspects: Mutex<FaultSuspects>,
     /// It is held while a cold boot confirms something, so that other workers need not boot too.
     confirming: Mutex<()>,
 }
 
 /// A state on its way from the source to its verdict.
-struct Staged {
+struct Staged<'a> {
     task: Task,
+    ticket: u64,
+    _open: Open<'a>,
     /// What has come of it already, if anything has.
     checked: Result<Option<Checked>>,
 }
 
-fn check_all(run: &Run<'_>) -> Result<FaultSuspects> {
-    let source = states::source(run)?;
-    let Outlook { states, workers, may_run_ahead } = source.outlook(run);
+/// Checks the states of a source, for as long as the run allows.
+pub fn check_all(
+    run: &Run<'_>,
+    source: Box<dyn StateSource>,
+    excuses: &Excuses,
+) -> Result<FaultSuspects> {
+    let Outlook { workers, may_run_ahead } = source.outlook(run);
     let has_sandbox = run.prepared.machines.engine.sandbox_for(run.scenario).is_some();
     let runs_ahead = may_run_ahead && has_sandbox && run.checker.needs_guest;
-    run.log.tell(RunEvent::Planned(states));
-
-    let (began, (failure, excuses, suspects, confirming)) = (Instant::now(), Default::default());
-    let checking = Checking { run, source: source.into(), failure, excuses, suspects, confirming };
+    let (began, feed, (suspects, confirming)) =
+        (Instant::now(), Feed::new(run, source), Default::default());
+    let checking = Checking { run, feed: &feed, excuses, suspects, confirming };
     in_parallel(workers, || {
         let mut staged = std::iter::from_fn(|| checking.stage_next());
         if !runs_ahead {
@@ -101,47 +106,62 @@ fn check_all(run: &Run<'_>) -> Result<FaultSuspects> {
             handed.into_iter().take_while(|_| !run.is_stopped()).for_each(|it| checking.finish(it));
         });
     });
-    let (time, finished) = (began.elapsed(), checking.source.into_inner().finish(run));
-    // A run that is over may have dropped states that its source gave.
-    let is_exhaustive = matches!(finished, Ok(true)) && !run.is_stopped() && !run.limits.is_spent();
-    run.log.tell(RunEvent::Searched { time, is_exhaustive });
-    checking.failure.into_inner().map_or(finished.map(|_| checking.suspects.into_inner()), Err)
+    let (time, suspects) = (began.elapsed(), checking.suspects.into_inner());
+    let (limit, reach) = feed.finish(run);
+    let reach = reach.and_then(|it| with_repeats(run, it));
+    run.log.tell(RunEvent::Searched {
+        time,
+        reach: *reach.as_ref().unwrap_or(&Reach::default()),
+        limit,
+    });
+    reach.map(|_| suspects)
 }
 
-impl Checking<'_> {
+/// Takes back a proof whose recoveries do not repeat themselves.
+fn with_repeats(run: &Run<'_>, mut reach: Reach) -> Result<Reach> {
+    let results = run.log.results();
+    let is_proof =
+        reach.is_all && results.findings.is_empty() && run.scenario.target.runs_programs();
+    let last_state = results.recorded.clone().filter(|_| is_proof);
+    drop(results);
+    if let Some(case) = last_state {
+        reach.is_unrepeatable |= !is_repeatable(run, &case)?;
+    }
+    if reach.is_unrepeatable {
+        run.log.note("recoveries of the same files have differed in what they read or show, so none stands for another state");
+    }
+    Ok(reach)
+}
+
+impl<'a> Checking<'a> {
     /// Takes a state from the source, and does the part of its check that may run ahead.
-    fn stage_next(&self) -> Option<Staged> {
-        let (run, mut failure) = (self.run, self.failure.lock());
-        let next = failure.is_none().then(|| self.source.lock().next(run))?;
-        let Draw { case, is_recorded, checked } = next.map_err(|it| *failure = Some(it)).ok()??;
-        drop(failure);
-        if checked.is_none() && run.is_over() {
-            return None;
-        }
+    fn stage_next(&self) -> Option<Staged<'a>> {
+        let run = self.run;
+        let (Draw { case, ticket, is_watched, checked, .. }, _open) = self.feed.next(run)?;
         let boot = if run.prepared.machines.engine.options.cold { Boot::Cold } else { Boot::Warm };
         let may_cross_check = run.checker.needs_guest;
         let mut task =
-            Task { boot, is_recorded, may_cross_check, ..Task::quick(run.prepared, case) };
+            Task { boot, is_watched, may_cross_check, ..Task::quick(run.prepared, case) };
         let checked = match checked {
             None => run.log.with_retries(|| run.checker.stage(&mut task)).map(|()| None),
             checked => Ok(checked),
         };
-        Some(Staged { task, checked })
+        Some(Staged { task, ticket, _open, checked })
     }
 
     /// Checks a state, and tells the results and the source what has come of it.
-    fn finish(&self, Staged { mut task, checked }: Staged) {
+    fn finish(&self, Staged { mut task, ticket, _open, checked }: Staged<'_>) {
         let run = self.run;
         let checked = checked
             .transpose()
             .unwrap_or_else(|| run.log.with_retries(|| run.checker.finish(&mut task)));
-        let entered = checked.and_then(|checked| self.enter(task.case, checked));
+        let entered = checked.and_then(|checked| self.enter(ticket, task.case, checked));
         entered.unwrap_or_else(|error| {
             run.log.tell(RunEvent::Unchecked(with_advice(run.scenario, error.into())))
         });
     }
 
-    fn enter(&self, case: CrashCase, mut checked: Checked) -> Result<()> {
+    fn enter(&self, ticket: u64, case: CrashCase, mut checked: Checked) -> Result<()> {
         let (run, times) = (self.run, checked.judged.times);
         tracing::debug!(?times, found.is_inferred = checked.judged.is_inferred, "checked a state");
         self.compare_machines(&case, &checked)?;
@@ -165,7 +185,7 @@ impl Checking<'_> {
         for violation in checked.violations() {
             self.suspects.lock().add(run.scenario, &case, violation);
         }
-        self.source.lock().learn(run, &case, &checked, excuse)
+        self.feed.learn(run, &Outcome { ticket, case: &case, checked: &checked, excuse })
     }
 
     fn confirm(&self, case: &CrashCase, suspected: &Checked) -> Result<Checked> {

@@ -5,10 +5,12 @@
 //!
 //! Each module uses only those before it in the table of `ARCHITECTURE.md`.
 
+mod audit;
 pub mod causes;
 mod check;
 mod controls;
 mod course;
+mod feed;
 mod models;
 mod observe;
 mod prepared;
@@ -41,5 +43,8 @@ pub fn run(
     observer: Observer<'_>,
 ) -> RunOutcome {
     let request = course::RunRequest { scenario, variation: Variation::default(), seed, limits };
-    course::conduct(engine, request, observer, causes::find)
+    course::conduct(engine, request, observer, |run, time| {
+        audit::audit(run);
+        causes::find(run, time);
+    })
 }

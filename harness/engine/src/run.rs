@@ -56,6 +56,8 @@ pub struct Variation<'a> {
     pub has_only_small_values: bool,
     /// The syncs that the guest makes on the target's behalf.
     pub forced_syncs: &'a [ForcedSync],
+    /// Whether second crashes get most of the states, or none. By default they get some.
+    pub has_second_crashes: Option<bool>,
     /// Says that the run has shown what it was made for, and may end.
     pub is_enough: Option<&'a (dyn Fn(&RunResults) -> bool + Sync)>,
 }
@@ -68,7 +70,9 @@ pub struct RunLog<'a> {
 
 impl<'a> RunLog<'a> {
     pub fn new(scenario: &Scenario, observer: Observer<'a>) -> RunLog<'a> {
-        let results = RunResults::new(&scenario.name, scenario.promise, scenario.expect.clone());
+        let mut results =
+            RunResults::new(&scenario.name, scenario.promise, scenario.expect.clone());
+        results.are_faults_optional = scenario.is_of_all_faults;
         RunLog { observer, results: results.into() }
     }
 
@@ -100,9 +104,14 @@ impl<'a> RunLog<'a> {
         work()
     }
 
+    /// The results as they are, with no verdict.
+    pub fn take(&self) -> RunResults {
+        std::mem::take(&mut *self.results.lock())
+    }
+
     /// Gives the verdict. Nothing changes the results after that.
     pub fn finish(&self) -> RunResults {
-        let mut results = std::mem::take(&mut *self.results.lock());
+        let mut results = self.take();
         results.finish();
         results
     }
@@ -147,10 +156,11 @@ impl Run<'_> {
         is_done || fails_fast
     }
 
-    /// How many workers this many states are worth.
-    pub fn workers_for(&self, states: u64) -> usize {
+    /// How many workers its states are worth.
+    pub fn workers(&self) -> usize {
         /// A further worker pays for its boot only if it gets about this many states.
         const STATES_PER_WORKER_MIN: u64 = 4;
+        let states = self.scenario.crash.states.unwrap_or(u64::MAX);
         self.limits.workers.min(states.div_ceil(STATES_PER_WORKER_MIN) as usize)
     }
 }

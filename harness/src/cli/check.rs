@@ -66,8 +66,14 @@ pub struct Arguments {
     #[arg(long)]
     disk_full: bool,
     /// Check at most this many crash states on each filesystem
-    #[arg(long, value_name = "N", default_value = "200")]
-    states: NonZeroU64,
+    #[arg(long, value_name = "N")]
+    states: Option<NonZeroU64>,
+    /// The time for checking states on each filesystem [default: 30s, unless --states is given]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    budget: Option<Duration>,
+    /// If it is safe, leave out each sync in turn, and say which were needed
+    #[arg(long)]
+    audit_syncs: bool,
     /// [default: a random one]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -95,7 +101,7 @@ pub fn check(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
     let scenarios = scenarios.collect::<Result<Vec<_>>>().map_err(Failure::Usage)?;
 
     let jobs = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let options = EngineOptions { jobs, ..default_options()? };
+    let options = EngineOptions { jobs, audits_syncs: arguments.audit_syncs, ..default_options()? };
     let mut engine = arguments.host.engine(&scenarios, cache, options)?;
     engine.folders.insert(dir.clone(), tree);
     let planned =
@@ -157,6 +163,10 @@ impl Arguments {
             !self.timeout.is_zero() && self.timeout.as_secs() <= 24 * 60 * 60,
             "--timeout must be more than 0s, and at most a day"
         );
+        ensure!(
+            self.budget.is_none_or(|it| it.as_millis() > 0 && it.as_secs() <= 24 * 60 * 60),
+            "--budget must be more than 0s, and at most a day"
+        );
         let given = self.dir.as_deref().unwrap_or(".".as_ref());
         let dir =
             given.canonicalize().with_context(|| format!("cannot read {}", given.display()))?;
@@ -204,8 +214,11 @@ impl Arguments {
             },
             volumes: BTreeMap::from([("data".to_owned(), volume)]),
             promise: if self.durable { Promise::Durable } else { Promise::Prefix },
-            crash: Crash { states: self.states.get(), ..Crash::default() },
-
+            crash: Crash {
+                states: self.states.map(NonZeroU64::get),
+                budget: self.budget.map(Span),
+                ..Crash::default()
+            },
             timeouts: Timeouts { op: timeout, check: timeout, ..Timeouts::default() },
             ..Scenario::new(&format!("check-{fs}"), TargetChoice::Files(files), workload)
         };

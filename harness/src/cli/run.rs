@@ -64,6 +64,9 @@ pub struct Arguments {
     /// End each run as soon as its verdict is known, unless its findings may be known ones
     #[arg(long)]
     fail_fast: bool,
+    /// After a pass, leave out each sync in turn, and say which were needed
+    #[arg(long)]
+    audit_syncs: bool,
     /// Time for shrinking the findings of each run [default: 30s if it did not end as expected]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     shrink: Option<Duration>,
@@ -108,6 +111,7 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
         cold: arguments.cold,
         cross_checks_all: arguments.cross_check,
         fail_fast: arguments.fail_fast,
+        audits_syncs: arguments.audit_syncs,
         shrink: arguments.shrink,
         with_known_findings: excusable.map(|scenario| scenario.name.clone()).collect(),
         ..default_options()?

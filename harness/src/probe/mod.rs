@@ -79,7 +79,7 @@ impl Probe<'_> {
                 }
                 (Some(violation), _) => Survival::Failed(violation.kind),
                 (None, Some(reason)) => bail!("{reason}"),
-                (None, None) => Survival::Survived(results.states.len()),
+                (None, None) => Survival::Survived(results.states.count() as usize),
             };
         Ok((
             self.on_new_volume(&scenario, true, |session| time(session, sync_case, length))?,
@@ -119,7 +119,7 @@ fn scenario(probe: &Probe<'_>, SyncCase { method, pattern }: SyncCase) -> Result
     };
     let serve = format!("exec {NAME} serve {method} {pattern}");
     let requests = Requests {
-        ops: OPS,
+        ops: Some(OPS),
         value_size: Some(SizeRange { min: VALUE_SIZE, max: VALUE_SIZE }),
         ..Requests::to_command(serve, "{key} {value}", "ok")
     };
@@ -131,7 +131,7 @@ fn scenario(probe: &Probe<'_>, SyncCase { method, pattern }: SyncCase) -> Result
         Volume { fs: probe.fs, cache: probe.cache, ..Volume::default() },
     );
     scenario.crash = Crash {
-        states: STATES,
+        states: Some(STATES),
         background: vec![Background::Quiet],
         write_after: false,
         during_setup: Some(false),

@@ -8,8 +8,8 @@ fn what_init_writes_passes_and_fails_as_its_comment_says() {
     here.crashfarm(&["init"]).exits(0);
     here.crashfarm(&["init"]).exits(2).says("scenario.yaml");
     here.shell("grep -v 'sync /data$' scenario.yaml > careless.yaml");
-    let ran =
-        here.run(&["scenario.yaml", "careless.yaml", "--fail-fast", "--shrink", "0s"]).exits(1);
+    let flags = ["--set", "crash.states=30", "--fail-fast", "--shrink", "0s"];
+    let ran = here.run(&[&["scenario.yaml", "careless.yaml"], &flags[..]].concat()).exits(1);
     assert_eq!(ran.entry("scenario")["verdict"], "pass");
     assert_eq!(ran.entry("careless")["findings"][0]["kind"], "lost-ack");
 }
@@ -64,5 +64,5 @@ fn the_tutorial_goes_from_a_lost_write_to_the_fix() {
         page.lines().skip_while(|line| *line != "```diff").skip(1).take(2).collect();
     let (context, added) = (&diff[0][1..], diff[1].strip_prefix('+').unwrap());
     here.compile("store", &source.replace(context, &format!("{context}\n{added}")));
-    here.run(&["store.yaml"]).exits(0).says("PASS store");
+    here.run(&["store.yaml", "--set", "crash.states=30"]).exits(0).says("PASS store");
 }

@@ -87,7 +87,7 @@ fn one_flaw_in_many_files_is_one_finding_and_two_flaws_are_two() {
 #[test]
 fn a_replacement_is_durable_only_once_its_folder_is_synced() {
     let (watched, replace) = (Watched::new(CONF), "echo new > t; sync t; mv t conf");
-    watched.check(&[], replace).exits(0).says("SAFE").says("tried at every call");
+    watched.check(&[], replace).exits(0).says("SAFE").says("every crash state");
     assert_finds(&watched.check(&["--durable"], replace), "power-cut", "name-not-synced", "conf");
     watched.check(&["--durable"], &format!("{replace}; sync .")).exits(0);
     watched.check(&["--durable"], "echo new > t; sync; mv t conf; sync -f .").exits(0);

@@ -20,6 +20,7 @@ mod posix;
 mod postgres;
 mod privacy;
 mod probe;
+mod proof;
 mod recorder;
 mod released;
 mod reports;

@@ -29,7 +29,7 @@ fn assert_tells_apart(gcc_flags: &str, ways: &[&str]) {
             let flags = ["--durable", IS_OLD_OR_NEW];
             watched.check_by(Command::new("env"), &flags, &["../ways", way, version])
         };
-        check("right").exits(0).says("tried at every call");
+        check("right").exits(0).says("every crash state");
         assert_finds(&check("wrong"), "power-cut", "not-synced", "db");
     }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crashfarm_core::{CrashCase, CrashState, Dump, Event, Fate, Kind, Seed, plan};
+use crashfarm_core::{
+    CrashCase, CrashState, Dump, Event, Fate, Kind, PlanRequest, Recording, Seed,
+};
 use crashfarm_engine::{Boot, Checker, Engine, EngineOptions, RunLimits};
 use crashfarm_image::{Cache, Kernel};
 use crashfarm_machine::qemu::QemuBackend;
@@ -46,12 +48,13 @@ fn agree(name: &str, sets: &[&str]) {
     // A plan starts with the last ack and the least on disk. A journal commit can save that state,
     // but hardly the one at the first ack too.
     let recording = recorded.recording.as_block().unwrap();
-    let planned = plan::plan(recording, &scenario.crash.unflushed, 3, &mut SEED.rng("plan"));
+    let planned = Recording::Block(recording.clone())
+        .plan(PlanRequest::of_workload(&scenario.crash.unflushed), &mut SEED.rng("plan"));
     let untouched = CrashState::uniform(recording, recording.first_cut(), &Fate::Kept);
     let first_ack = recording.events().find(|(_, event)| matches!(event, Event::Ack { .. }));
     let early = CrashState::uniform(recording, first_ack.unwrap().0.next(), &Fate::Dropped);
     let mut all = Vec::new();
-    for state in planned.unwrap().map(Result::unwrap).chain([untouched, early]) {
+    for state in planned.unwrap().take(3).map(Result::unwrap).chain([untouched, early]) {
         let case = recorded.with_state(state);
         all.push((judged(&checker, &case, Boot::Warm), case));
     }

@@ -52,10 +52,11 @@ pub fn causes_beside(
         let is_broken = breaks(&files, case.history.acks_before(case.state.cut));
         Vec::from_iter(is_broken.then(|| Violation::new(Kind::LostAck, "", "")))
     };
-    let failing = plan(&recording, STATES, &mut Seed(1).rng("plan")).filter_map(|state| {
-        let case = CrashCase::new(Recording::Posix(recording.clone()), history.clone(), state);
-        violations(&case).pop().map(|violation| FailingCase { case, violation })
-    });
+    let failing =
+        plan(&recording, STATES, &mut Seed(1).rng("plan")).into_iter().filter_map(|state| {
+            let case = CrashCase::new(Recording::Posix(recording.clone()), history.clone(), state);
+            violations(&case).pop().map(|violation| FailingCase { case, violation })
+        });
     let failing: Vec<FailingCase> = failing.collect();
     let search = CauseSearch {
         treatments: &UnflushedPolicy::ALL,
@@ -237,6 +238,8 @@ Fix: when call 2 fails, count the unsynced data as lost. Another fsync does not 
 #[test]
 fn a_failed_sync_that_is_heeded_is_not_called_ignored() {
     let mut program = with_old_file();
+    // Otherwise a power cut leaves the same zeroes, with no fault.
+    program.rules[0].ordered_appends = true;
     program.write("a", 4..8).fail("a", FailedCall::Flush).fsync("a").create("index").fsync("");
     let ends_in_zeroes = |files: &Listing, _| bytes(files, "a").unwrap().ends_with(&[0; 4]);
     let found = causes_by(&program, &ends_in_zeroes, true);

@@ -1,6 +1,7 @@
 //! Tests of the posix model: properties against an independent oracle, and written-out examples.
 
 mod causes;
+mod exploring;
 mod gate;
 mod impossible;
 mod losses;
@@ -20,9 +21,9 @@ use std::sync::Arc;
 use oracle::Listing;
 use rand_chacha::ChaCha8Rng;
 
-use super::{CallPlan, CallRecording, Tree};
+use super::{CallRecording, Tree};
 use crate::posix::build;
-use crate::{CrashState, PlanRequest, UnflushedPolicy};
+use crate::{CrashState, PlanRequest, Recording, UnflushedPolicy};
 
 fn listing(tree: &Tree) -> Listing {
     let bytes = |inode| {
@@ -36,6 +37,9 @@ fn listings(recording: &CallRecording, state: &CrashState) -> Vec<Listing> {
     build::trees(recording, state).unwrap().iter().map(listing).collect()
 }
 
-fn plan(recording: &Arc<CallRecording>, count: usize, rng: &mut ChaCha8Rng) -> CallPlan {
-    CallPlan::new(recording, PlanRequest::of_workload(&UnflushedPolicy::ALL, count), rng)
+/// The first states of a recording's plan.
+fn plan(recording: &Arc<CallRecording>, count: usize, rng: &mut ChaCha8Rng) -> Vec<CrashState> {
+    let request = PlanRequest::of_workload(&UnflushedPolicy::ALL);
+    let plan = Recording::Posix(recording.clone()).plan(request, rng).unwrap();
+    plan.take(count).map(Result::unwrap).collect()
 }

@@ -6,7 +6,7 @@ use super::listing;
 use super::program::Program;
 use super::random::trials;
 use crate::posix::{Tree, VolumeRules, find_state};
-use crate::{Action, Call, Event, SyncScope};
+use crate::{Action, Event, SyncScope};
 
 fn without_extra_rules(program: &mut Program) {
     for rules in &mut program.rules {
@@ -27,12 +27,8 @@ fn each_mix_of_versions_that_the_rules_allow_is_left_by_a_state_and_no_other() {
             calls.any(|it| matches!(it.action, Action::Sync { scope: SyncScope::Bytes(_), .. }));
         let written = oracle.calls.iter().filter(|it| it.1.action.changes_data());
         let Some(inode) = written.map(|it| it.1.inode).choose(&mut rng) else { continue };
-        // The oracle knows only that a synced truncation may be undone in its last block, and not when.
-        let is_cut = |it: &&(usize, &Call)| matches!(it.1.action, Action::Resize { .. });
-        let first_cut = oracle.calls.iter().filter(|it| it.1.inode == inode).find(is_cut);
-        let is_sync = |it: &(usize, &Call)| matches!(it.1.action, Action::Sync { .. });
-        let is_loose =
-            first_cut.is_some_and(|cut| oracle.calls.iter().any(|it| it.0 > cut.0 && is_sync(it)));
+        // The oracle knows only that such a truncation may be undone in its last block, and not when.
+        let is_loose = oracle.has_hole_after_synced_truncation(inode);
         for _ in 0..6 {
             let bytes = oracle.mix_bytes(inode, has_last_size, &mut rng);
             let wanted = |_: &[Tree]| Some([((0, inode), &bytes[..])].into());

@@ -16,7 +16,8 @@ fn a_shrunk_state_is_legal_and_needs_each_of_its_losses() {
     let mut with_losses = 0;
     for (seed, program, mut rng) in trials(5000..5300) {
         let recording = program.recording();
-        let harmed = plan(&recording, 20, &mut rng).filter(|it| !it.lost_calls().is_empty());
+        let harmed =
+            plan(&recording, 20, &mut rng).into_iter().filter(|it| !it.lost_calls().is_empty());
         let Some(start) = harmed.choose(&mut rng) else { continue };
         let bad = listings(&recording, &start);
         let paths = Vec::from_iter(bad.iter().flat_map(Listing::keys).filter(|_| rng.random()));

@@ -4,14 +4,19 @@ use crashfarm_core::{Background, UnflushedPolicy, word_enum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::yaml::Span;
+
 /// How to crash, and how often.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Crash {
     pub by: CrashBy,
-    /// Crash states to check; other than for power-cut, rounds of work, crash and check.
-    /// Default: 100 for power-cut, else 5.
-    pub states: u64,
+    /// Check at most this many crash states. Other than for power-cut, these are rounds of work, crash
+    /// and check, by default 5.
+    pub states: Option<u64>,
+    /// The time for checking states. Default: 30s, unless `states` is given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Span>,
     /// What becomes of writes that were not flushed. Default: all four for power-cut, else keep.
     pub unflushed: Vec<UnflushedPolicy>,
     /// Crash a command target during its `setup` and its first start too. Default: the first start,
@@ -30,14 +35,15 @@ pub struct Crash {
 impl Crash {
     /// The defaults that go with a way to crash.
     pub fn defaults(by: CrashBy) -> Self {
-        let (states, unflushed) = match by {
-            CrashBy::PowerCut => (100, UnflushedPolicy::ALL.to_vec()),
-            _ => (5, vec![UnflushedPolicy::Keep]),
+        let unflushed = match by {
+            CrashBy::PowerCut => UnflushedPolicy::ALL.to_vec(),
+            _ => vec![UnflushedPolicy::Keep],
         };
         let background = Background::ALL.to_vec();
         Self {
             by,
-            states,
+            states: None,
+            budget: None,
             unflushed,
             during_setup: None,
             sync_setup: None,

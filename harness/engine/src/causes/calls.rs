@@ -77,7 +77,7 @@ pub fn with_cause(
 /// A recording with another seed, in which the program makes up other names.
 fn record_again(experiments: &Experiments<'_>) -> Option<CrashCase> {
     let mut scenario = experiments.scenario.clone();
-    (scenario.crash.states, scenario.crash.write_after) = (1, false);
+    (scenario.crash.states, scenario.crash.write_after) = (Some(1), false);
     let is_enough = |results: &RunResults| results.recorded.is_some();
     let variation = Variation {
         root: Some(experiments.root()),
@@ -109,7 +109,7 @@ pub fn trace(experiments: &Experiments<'_>, alike: &[Finding]) -> Vec<Traced> {
             CrashBy::Process => &[UnflushedPolicy::Keep],
             _ => &scenario.crash.unflushed,
         },
-        trial_states: scenario.crash.states.clamp(*TRIAL_STATES.start(), *TRIAL_STATES.end())
+        trial_states: scenario.usual_states().clamp(*TRIAL_STATES.start(), *TRIAL_STATES.end())
             as usize,
         // A command is checked with a full disk only after it has been without one.
         is_fault_blamed: experiments.facts.is_fault_blamed || is_command,

@@ -16,9 +16,9 @@ use crate::course::RunRequest;
 use crate::{RunLimits, Variation};
 
 /// The run checks at least this many states, and ends once it has shown every kind of violation.
-const STATES_MIN: usize = 16;
+const STATES_MIN: u64 = 16;
 /// After this many it ends if it has shown any.
-const STATES_WITH_VIOLATION_MAX: usize = 120;
+const STATES_WITH_VIOLATION_MAX: u64 = 120;
 const STATES_MAX: u64 = 400;
 
 pub fn examples(findings: &[Finding]) -> impl Iterator<Item = &CrashCase> {
@@ -43,6 +43,10 @@ pub fn narrowed(scenario: &Scenario, findings: &[Finding]) -> Scenario {
     narrow
 }
 
+pub fn has_second_crash(findings: &[Finding]) -> bool {
+    examples(findings).any(|it| it.is_second_crash || matches!(it.phase, Phase::Recovery { .. }))
+}
+
 pub fn is_small_valued(case: &CrashCase) -> bool {
     case.conditions.value_bytes_max.is_none()
 }
@@ -53,7 +57,7 @@ pub fn is_creation(phase: Phase) -> bool {
 
 fn on_posix(scenario: &Scenario, findings: &[Finding], ordered_appends: bool) -> Scenario {
     let mut variant = narrowed(scenario, findings).on_posix(ordered_appends);
-    variant.crash.states = STATES_MAX;
+    variant.crash.states = Some(STATES_MAX);
     // A power cut loses the page cache, whatever becomes of the disk's.
     variant.crash.unflushed = match scenario.crash.by {
         CrashBy::Process => vec![UnflushedPolicy::Keep],
@@ -99,13 +103,14 @@ fn rerun(
         let has_all = findings.iter().all(|finding| results.has_found(finding.violation.kind));
         let wanted = if has_all { STATES_MIN } else { STATES_WITH_VIOLATION_MAX };
         // For a gate, a rare cause must have the chance that it had in the run.
-        let wanted = wanted
-            .max(experiments.facts.traces_until.map_or(0, |_| experiments.facts.checked as usize));
-        !results.findings.is_empty() && results.states.len() >= wanted
+        let wanted =
+            wanted.max(experiments.facts.traces_until.map_or(0, |_| experiments.facts.checked));
+        !results.findings.is_empty() && results.states.count() >= wanted
     };
     let variation = Variation {
         root: experiments.facts.is_stored.then_some(experiments.root()),
         has_only_small_values: examples(findings).all(is_small_valued),
+        has_second_crashes: Some(has_second_crash(findings)),
         is_enough: Some(&is_enough),
         ..Variation::default()
     };

@@ -17,7 +17,7 @@ use crashfarm_core::{
 use super::calls::{Traced, with_cause};
 use super::disk::{fails_with_no_tear, try_disks};
 use super::experiments::Experiments;
-use super::posix_rerun::{examples, is_creation, is_small_valued, narrowed};
+use super::posix_rerun::{examples, has_second_crash, is_creation, is_small_valued, narrowed};
 use crate::Variation;
 use crate::causes::posix_rerun::causes_on_posix;
 use crate::course::RunRequest;
@@ -275,8 +275,8 @@ fn record_with_syncs(
     let forced: Vec<ForcedSync> =
         mended.flat_map(|(_, cause)| cause.found.forced_syncs.clone()).collect();
     let mut scenario = narrowed(experiments.scenario, alike);
-    if experiments.scenario.crash.by != CrashBy::PowerCut || scenario.crash.states > STATES {
-        scenario.crash.states = STATES;
+    if experiments.scenario.crash.by != CrashBy::PowerCut || scenario.usual_states() > STATES {
+        scenario.crash.states = Some(STATES);
     }
     let is_enough = |results: &RunResults| {
         but.is_some() && results.findings.iter().any(|it| !known.contains(&it.violation.kind))
@@ -285,6 +285,7 @@ fn record_with_syncs(
         root: Some(experiments.root()),
         has_only_small_values: records_small_values(experiments, alike),
         forced_syncs: &forced,
+        has_second_crashes: Some(has_second_crash(alike)),
         is_enough: Some(&is_enough),
     };
     let request = RunRequest {

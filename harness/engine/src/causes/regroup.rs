@@ -49,7 +49,7 @@ pub fn find(run: &Run<'_>, run_time: Duration) {
         traces_until: Instant::now()
             .checked_add(tracing_time)
             .filter(|_| run.scenario.expect == Expect::Pass),
-        checked: results.states.len() as u64,
+        checked: results.states.count(),
     };
     let (experiments, mut findings) =
         (Experiments::new(run.checker, facts), results.findings.clone());

@@ -5,9 +5,8 @@ use std::sync::atomic::Ordering;
 use anyhow::{Result, bail, ensure};
 use crashfarm_config::cancel::Cancel;
 use crashfarm_config::settings::Cpu;
-use crashfarm_core::{
-    CrashCase, JudgedState, Kind, Logs, Observation, Reason, Recording, Violation, text,
-};
+use crashfarm_core::posix::Look;
+use crashfarm_core::{CrashCase, JudgedState, Kind, Logs, Observation, Reason, Violation, text};
 use crashfarm_image::RootImage;
 use crashfarm_machine::Session;
 use crashfarm_scenario::Scenario;
@@ -24,8 +23,8 @@ const SHOWN_STDERR_LINES: usize = 4;
 pub struct Checked {
     pub judged: JudgedState,
     pub seen: Observation,
-    /// What its recovery wrote, if that was asked for and the state passed.
-    pub(crate) recording: Option<Recording>,
+    /// What its recovery has looked at, if it was watched.
+    pub(crate) looks: Vec<Look>,
     /// The violations that a guest showed, if the sandbox's verdict is to be compared with them.
     pub(crate) in_guest: Option<Vec<Violation>>,
     /// Whether `setup` was run again after the crash, and failed.
@@ -114,9 +113,7 @@ impl<'a> Checker<'a> {
             task.may_reuse = checked.passes();
             return if checked.passes() { Ok(checked) } else { self.finish(task) };
         };
-        if task.is_recorded && checked.passes() {
-            checked.recording = Some(session.end_recording()?);
-        }
+        checked.looks = recovery.looks;
         let goes_on = task.case.checks.write_after && checked.passes();
         if let Some(running) = recovery.started.running.filter(|_| goes_on) {
             let recovered = (running, checked.seen.dump.clone());

@@ -4,4 +4,4 @@ mod checker;
 mod write_after;
 
 pub use checker::{Checked, Checker};
-pub use write_after::{Batch, MoreWrites, write_more};
+pub use write_after::{MoreWrites, write_more};

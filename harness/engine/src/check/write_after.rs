@@ -10,6 +10,7 @@ use crashfarm_core::{
 };
 use crashfarm_machine::Session;
 use crashfarm_scenario::target::Running;
+use crashfarm_scenario::workload::Batch;
 use crashfarm_scenario::workload::Length;
 
 use crate::observe::{self, Started};
@@ -17,26 +18,12 @@ use crate::prepared::PreparedScenario;
 use crate::record::{Purpose, WorkloadOptions, run_workload};
 
 const OPS: u64 = 6;
+const REWRITES: u64 = 40;
 /// One before the checkpoint, and one after it.
 const CHECKPOINT_OPS: u64 = 2;
 /// A script runs to its end, since a kill could swallow a `@try` whose write went through. This
 /// only stops one that has no end the second time.
 const SCRIPT_OPS_SPARE: u64 = 200;
-
-/// One batch of work after a recovery. The target is restarted and judged after each.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Batch {
-    Writes,
-    /// An old key is deleted, and a checkpoint follows, which may take up the files of one that the
-    /// crash cut short. It comes second, since it would also mend a log that has a torn record.
-    Checkpoint,
-}
-
-impl Batch {
-    pub fn all(has_checkpoint: bool) -> impl Iterator<Item = Batch> {
-        std::iter::once(Batch::Writes).chain(has_checkpoint.then_some(Batch::Checkpoint))
-    }
-}
 
 /// What came of giving a target more writes.
 pub enum MoreWrites {
@@ -58,7 +45,7 @@ pub fn check_more_writes(
     let known_ops = case.history.ops.partition_point(|op| op.tried < cut);
     let (mut history, mut next, mut violations) =
         (case.history.clone(), Some(recovered), Vec::new());
-    for batch in Batch::all(case.checks.checkpoint_after) {
+    for batch in Batch::after_crash(case.checks.checkpoint_after) {
         let Some((mut running, content)) = next.take().filter(|_| violations.is_empty()) else {
             break;
         };
@@ -101,10 +88,11 @@ pub fn write_more(
         first_serial: 2 * earlier_ops + 100,
         ops_max: match batch {
             Batch::Checkpoint => CHECKPOINT_OPS,
-            Batch::Writes if is_script => earlier_ops + SCRIPT_OPS_SPARE,
+            _ if is_script => earlier_ops + SCRIPT_OPS_SPARE,
             Batch::Writes => OPS,
+            Batch::Rewrites => REWRITES,
         },
-        starts_with_checkpoint: batch == Batch::Checkpoint,
+        batch: Some(batch),
         // The same writes in every state, so that a finding replays and shrinks.
         ..WorkloadOptions::new(Seed(batch as u64), purpose)
     };

@@ -47,11 +47,11 @@ fn check_without_faults(
     };
     let case = CrashCase { checks: example.checks, ..record_checked(run, options)?.0.report.case };
     let (request, rng) =
-        (PlanRequest::of_workload(&crash.unflushed, STATES), &mut run.seed.rng("without faults"));
+        (PlanRequest::of_workload(&crash.unflushed), &mut run.seed.rng("without faults"));
     let states = match crash.by {
         // No power is lost there, so only the state that keeps everything is fair.
         CrashBy::Process => vec![case.state.clone()],
-        _ => case.recording.plan(request, rng)?.collect::<Result<_, _>>()?,
+        _ => case.recording.plan(request, rng)?.take(STATES).collect::<Result<_, _>>()?,
     };
     for state in states {
         if suspects.left().is_empty() || run.limits.is_spent() {
@@ -77,7 +77,9 @@ pub struct FaultSuspects {
 
 impl FaultSuspects {
     pub fn add(&mut self, scenario: &Scenario, case: &CrashCase, violation: &Violation) {
-        if case.phase != Phase::Workload || scenario.faults.is_empty() {
+        let is_of_fault =
+            !case.is_second_crash || scenario.faults.iter().any(|it| it.kills_target());
+        if case.phase != Phase::Workload || scenario.faults.is_empty() || !is_of_fault {
             return;
         }
         let mut later_acks = 0;

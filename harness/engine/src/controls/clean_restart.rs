@@ -8,9 +8,10 @@ use crashfarm_core::{Checks, Dump, History, Kind, Position, Reason, Violation, V
 use crashfarm_machine::Session;
 use crashfarm_scenario::Scenario;
 use crashfarm_scenario::target::Running;
+use crashfarm_scenario::workload::Batch;
 
 use super::dry_run::work;
-use crate::check::{Batch, MoreWrites, write_more};
+use crate::check::{MoreWrites, write_more};
 use crate::observe::Started;
 use crate::prepared::PreparedScenario;
 use crate::record::{Purpose, STOP_TIMEOUT, WorkloadOptions};
@@ -70,7 +71,7 @@ pub fn try_clean_restart(
     }
 
     let (mut second_run, mut next) = (None, running.map(|it| (it, content)));
-    for batch in Batch::all(prepared.scenario.workload.has_checkpoint_request()) {
+    for batch in Batch::after_crash(prepared.scenario.workload.has_checkpoint_request()) {
         let Some((mut running, content)) = next.take() else { break };
         match write_more(
             prepared,

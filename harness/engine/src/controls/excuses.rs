@@ -34,7 +34,20 @@ impl Excuses {
         }
         let abandon = |reason| (Excuse::RunAbandoned, RunEvent::Abandoned(reason));
         let needs_more_writes = checked.violations().iter().any(|it| it.needs_more_writes);
+        let is_unasked = case.is_second_crash && run.scenario.recovery_depth() == 0;
+        let no_second_crash = |why: &str| {
+            let why = text::excerpt(why.lines().next().unwrap_or_default());
+            let note =
+                format!("second crashes were given up, since even with none this fails: {why}");
+            (Excuse::RunsOnlyOnce, RunEvent::Noted(note))
+        };
         let (excuse, event) = match self.0.get_or_init(|| Ok(clean_restart(run, case)?)) {
+            Err(reason) if is_unasked => no_second_crash(&reason.to_string()),
+            Ok(CleanRestart { second_run: Some(failure), .. })
+                if is_unasked && case.has_run_again =>
+            {
+                no_second_crash(&failure.text)
+            }
             Err(reason) => abandon(with_advice(run.scenario, reason.clone())),
             Ok(CleanRestart { second_run: Some(failure), .. }) if needs_more_writes => {
                 let note = format!(

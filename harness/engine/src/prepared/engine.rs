@@ -23,6 +23,8 @@ pub struct EngineOptions {
     pub fail_fast: bool,
     /// The names of the scenarios in which a finding may turn out to be known, and not to count.
     pub with_known_findings: BTreeSet<String>,
+    /// Whether a run that finds nothing goes on to leave out each sync.
+    pub audits_syncs: bool,
     /// The `--shrink` argument, of which 0 skips the search for causes.
     pub shrink: Option<Duration>,
     /// Whether states of disks are recovered in the sandbox even where that is no faster.
@@ -42,6 +44,7 @@ impl EngineOptions {
             cold: false,
             fail_fast: false,
             with_known_findings: BTreeSet::new(),
+            audits_syncs: false,
             shrink: None,
             prefers_sandbox: false,
             cross_checks_all: false,

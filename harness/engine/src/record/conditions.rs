@@ -7,6 +7,7 @@
 use anyhow::Result;
 use crashfarm_core::{Background, Promise};
 use crashfarm_machine::Session;
+use crashfarm_scenario::workload::Length;
 use crashfarm_scenario::{Scenario, SetupKind, setup_kind};
 
 use super::options::{Start, WorkloadOptions};
@@ -62,9 +63,14 @@ pub fn plan_recordings(scenario: &Scenario) -> Vec<RecordingPlan> {
     if asked == Start::SyncedSetup {
         plans[0].start = asked;
     }
-    let sets = crash.states.div_ceil(STATES_PER_SET).min(SETS_MAX);
+    // A script gets no seed, so with no disk and no fault it would only do the same again.
+    let is_same_again = scenario.is_posix()
+        && scenario.faults.is_empty()
+        && scenario.workload.length() == Length::SelfPaced;
+    let states = scenario.usual_states();
+    let sets = if is_same_again { 1 } else { states.div_ceil(STATES_PER_SET).min(SETS_MAX) };
     let mut plans = plans.repeat(sets as usize);
-    plans.truncate((crash.states / STATES_PER_RECORDING_MIN).max(1) as usize);
+    plans.truncate((states / STATES_PER_RECORDING_MIN).max(1) as usize);
     plans
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use crashfarm_agent::protocol::Spawn;
@@ -70,6 +70,7 @@ struct WorkloadDriver<'a> {
     steps: VecDeque<&'a Step>,
     faults: FaultSet<'a>,
     crash: RoundCrash,
+    began: Instant,
     /// The errors that the clients had met before the crash gave them cause.
     errors: Vec<String>,
 }
@@ -137,6 +138,7 @@ impl<'a> WorkloadDriver<'a> {
         let (scenario, seed) = (prepared.scenario, options.seed.derive(options.turn));
         let length = scenario.workload.length();
         let (budget, expected_ops) = match length {
+            Length::Ops(ops) if options.duration.is_some() => (u64::MAX, ops),
             Length::Ops(ops) => (ops, ops),
             Length::UntilFault => (OPS_UNTIL_FAULT_MAX, OPS_GUESS),
             Length::SelfPaced => (u64::MAX, options.ops_seen.unwrap_or(OPS_GUESS)),
@@ -144,7 +146,7 @@ impl<'a> WorkloadDriver<'a> {
         let has_faults = options.purpose == Purpose::Recording;
         let faults = if has_faults { &scenario.faults[..] } else { &[] };
         let steps = scenario.steps.iter().filter(|_| options.is_recording()).collect();
-        if options.is_recording() {
+        if options.is_recording() && options.duration.is_none() {
             session.recorder().hold_flushes(seed.derive("holds").0);
             session.watch_dirty_memory()?;
         }
@@ -178,6 +180,7 @@ impl<'a> WorkloadDriver<'a> {
             steps,
             faults,
             crash,
+            began: Instant::now(),
             errors,
         })
     }
@@ -197,7 +200,7 @@ impl<'a> WorkloadDriver<'a> {
             segment,
             value_sizes: self.options.value_sizes(),
             ends_by_kill: self.options.purpose == Purpose::WriteAfterCrash,
-            starts_with_checkpoint: self.options.starts_with_checkpoint,
+            batch: self.options.batch,
         };
         scheduler.set_halted(false);
         self.tick()?;
@@ -225,6 +228,9 @@ impl<'a> WorkloadDriver<'a> {
     fn tick(&mut self) -> Result<()> {
         let done = self.scheduler.done();
         self.run_due_steps()?;
+        if self.options.duration.is_some_and(|it| self.began.elapsed() > it) {
+            self.scheduler.set_remaining(0);
+        }
         match self.crash {
             RoundCrash::Never | RoundCrash::Unarmed => self.faults.tick()?,
             RoundCrash::AtFreeze if self.session.recorder().counts().frozen => self.crash_now()?,
@@ -323,10 +329,20 @@ impl<'a> WorkloadDriver<'a> {
         };
         let (history, promise) = (self.history.history()?, self.prepared.scenario.promise);
         let started = observe::start_again(self.prepared, session, &history, Checks::default())?;
+        let workload = &self.prepared.scenario.workload;
         *running = started.running.unwrap_or_default();
         Ok(match judge(&history, promise, Position::END, &started.seen).first() {
             Some(violation) => Restarted::Broken(Reason::FailedAfterFault(after, violation.text())),
-            None => Restarted::Holds(started.seen.dump.unwrap_or_default()),
+            None => {
+                let is_read = next == AfterSegment::Recover && workload.promises_reads();
+                started
+                    .seen
+                    .dump
+                    .iter()
+                    .filter(|_| is_read)
+                    .for_each(|it| self.history.note_dump(it));
+                Restarted::Holds(started.seen.dump.unwrap_or_default())
+            }
         })
     }
 

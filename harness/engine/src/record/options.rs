@@ -4,7 +4,9 @@ use crashfarm_config::settings::CrashBy;
 use crashfarm_core::posix::ForcedSync;
 use crashfarm_core::{Conditions, Seed};
 use crashfarm_scenario::Scenario;
+use crashfarm_scenario::workload::Batch;
 use crashfarm_scenario::workload::ValueSizes;
+use std::time::Duration;
 
 /// What one run of the workload is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +45,8 @@ pub struct WorkloadOptions<'a> {
     pub first_serial: u64,
     /// The workload is stopped after this many operations, if it has not ended.
     pub ops_max: u64,
+    /// With this, it goes on beyond its own length, for so long or until `ops_max`.
+    pub duration: Option<Duration>,
     /// How many operations a dry run counted.
     pub ops_seen: Option<u64>,
     pub conditions: Conditions,
@@ -51,8 +55,8 @@ pub struct WorkloadOptions<'a> {
     pub forced_syncs: &'a [ForcedSync],
     /// Whether the target is shut down in good order before its recording ends.
     pub stops_target: bool,
-    /// Whether made-up keys begin with the delete of an old one, and a checkpoint.
-    pub starts_with_checkpoint: bool,
+    /// What it is to do, if it follows a recovery.
+    pub batch: Option<Batch>,
 }
 
 impl WorkloadOptions<'_> {
@@ -64,12 +68,13 @@ impl WorkloadOptions<'_> {
             turn: 0,
             first_serial: 0,
             ops_max,
+            duration: None,
             ops_seen: None,
             conditions,
             start: Start::AfterSetup,
             forced_syncs: &[],
             stops_target: false,
-            starts_with_checkpoint: false,
+            batch: None,
         }
     }
 

@@ -19,7 +19,7 @@ impl<R: Recoverer> Recoverer for Copies<R> {
     fn stage(&self, prepared: &PreparedScenario<'_>, task: &mut Task) -> Result<()> {
         if task.sandbox.is_some()
             && task.files.is_none()
-            && !task.is_recorded
+            && !task.is_watched
             && let Copying::Done(files) = self.model.files_of(prepared, &task.case)?
         {
             task.files = Some(files);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
+use crashfarm_core::posix::Look;
 use crashfarm_core::{CrashCase, Observation};
 use crashfarm_machine::disk::ReadLog;
 use crashfarm_machine::{MachineSpec, Session};
@@ -27,8 +28,8 @@ pub trait Recoverer: Send + Sync {
 pub struct Task {
     pub case: CrashCase,
     pub boot: Boot,
-    /// Whether what the recovery writes is recorded, so that it can be crashed in its turn.
-    pub is_recorded: bool,
+    /// Whether to note what the recovery looks at.
+    pub is_watched: bool,
     /// It is told of every read from the volumes.
     pub reads: Option<Arc<ReadLog>>,
     /// The spec of a sandbox that may recover a copy of its files.
@@ -51,7 +52,7 @@ impl Task {
         Task {
             case,
             boot,
-            is_recorded: false,
+            is_watched: false,
             reads: None,
             sandbox: None,
             may_reuse: false,
@@ -75,6 +76,8 @@ pub struct Recovery {
     /// The session, which is still open. `None` if an earlier recovery stands for this one.
     pub session: Option<Session>,
     pub started: Started,
+    /// What it has looked at, if it was watched.
+    pub looks: Vec<Look>,
     /// Whether `setup` was run again after the crash, and failed.
     pub has_setup_failed: bool,
     /// It is set when the session has closed with no trouble. Until then, nothing may rest on this.

@@ -23,10 +23,13 @@ impl Recoverer for OwnVolumes {
     fn recover(&self, prepared: &PreparedScenario<'_>, task: &Task) -> Result<Recovery> {
         let mut times = StateTimes::default();
         let images = timed(&mut times.build, || task.case.volumes())?;
-        let open = || prepared.machines.open(images, task.boot, task.is_recorded);
+        let open = || prepared.machines.open(images, task.boot, false);
         let mut session = timed(&mut times.boot, open)?;
         task.reads.iter().for_each(|reads| session.watch_reads(reads.clone()));
-        recover_in(prepared, (session, Mounting::Due), &task.case, times)
+        session.posix_volumes().filter(|_| task.is_watched).inspect(|it| it.keep_trail());
+        let recovery = recover_in(prepared, (session, Mounting::Due), &task.case, times)?;
+        let volumes = recovery.session.as_ref().and_then(Session::posix_volumes);
+        Ok(Recovery { looks: volumes.map(|it| it.take_trail()).unwrap_or_default(), ..recovery })
     }
 }
 

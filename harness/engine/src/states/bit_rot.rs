@@ -8,16 +8,16 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use crashfarm_core::{
-    Activity, Background, CrashCase, FileBlock, Reason, RotOutcome, RotPlan, RotTargets, RunEvent,
+    Activity, Background, CrashCase, FileBlock, Reach, Reason, RotOutcome, RotPlan, RotTargets,
+    RunEvent,
 };
 use crashfarm_machine::disk::ReadLog;
 use crashfarm_scenario::Scenario;
 use crashfarm_scenario::fault::bit_rot::BitRot;
 
-use super::interface::{Draw, Outlook, StateSource};
+use super::interface::{Draw, Next, Outcome, Outlook, StateSource};
 use super::recordings::record_all;
-use crate::check::Checked;
-use crate::controls::{Excuse, Uncrashed, learn_checks};
+use crate::controls::{Uncrashed, learn_checks};
 use crate::models;
 use crate::prepared::Boot;
 use crate::record::{Purpose, Recorded, RecordingPlan, Start, WorkloadOptions};
@@ -31,7 +31,7 @@ const STATES_FOR_TWO_RECORDINGS: u64 = 8;
 pub struct RotStates {
     /// The recordings take turns.
     plans: VecDeque<(RotPlan, CrashCase)>,
-    /// A state that fails with no damage. It is then the only one.
+    /// A state with no damage. If that fails, it is the only one.
     control: Option<Draw>,
     taken: u64,
 }
@@ -55,6 +55,10 @@ impl RotStates {
             let files = run.log.with_retries(|| targets(run, &case, &reads))?;
             let plan =
                 RotPlan::new(&case.recording, files, run.seed.rng(format_args!("rot {turn}")))?;
+            // With nothing to damage, this one shows that the scenario works.
+            if run.scenario.is_of_all_faults && states.control.is_none() {
+                states.control = Some(Draw { checked: Some(checked), ..case.clone().into() });
+            }
             states.plans.push_back((plan, case));
         }
         Ok(states)
@@ -65,9 +69,10 @@ impl RotStates {
 /// values and ends with a shutdown, so that the data is in the target's main files.
 fn make_recordings(run: &Run<'_>) -> Result<(Vec<Recorded>, Vec<Uncrashed>)> {
     run.log.tell(RunEvent::Doing(Activity::Recording));
-    let Scenario { target, workload, crash, .. } = run.scenario;
+    let Scenario { target, workload, .. } = run.scenario;
     let (has_server, sizes_vary) = (target.abilities().has_server, workload.takes_any_value_size());
-    let has_two = (has_server || sizes_vary) && crash.states >= STATES_FOR_TWO_RECORDINGS;
+    let has_two =
+        (has_server || sizes_vary) && run.scenario.usual_states() >= STATES_FOR_TWO_RECORDINGS;
     let plan = |has_large_values| RecordingPlan {
         background: Background::Quiet,
         has_large_values,
@@ -97,31 +102,24 @@ fn targets(run: &Run<'_>, case: &CrashCase, reads: &ReadLog) -> Result<Vec<RotTa
 
 impl StateSource for RotStates {
     fn outlook(&self, run: &Run<'_>) -> Outlook {
-        let states = run.scenario.crash.states;
-        Outlook { states, workers: run.workers_for(states), may_run_ahead: false }
+        Outlook { workers: run.workers(), may_run_ahead: false }
     }
 
-    fn next(&mut self, run: &Run<'_>) -> Result<Option<Draw>> {
-        while self.taken < run.scenario.crash.states
+    fn next(&mut self, run: &Run<'_>) -> Result<Next> {
+        while self.taken < run.scenario.usual_states()
             && let Some((mut plan, template)) = self.plans.pop_front()
         {
             if let Some(state) = plan.next() {
                 let case = template.with_state(state?);
                 self.plans.push_back((plan, template));
                 self.taken += 1;
-                return Ok(Some(case.into()));
+                return Ok(Draw::from(case).into());
             }
         }
-        Ok(self.control.take())
+        Ok(self.control.take().filter(|_| self.taken == 0).map_or(Next::End, Next::from))
     }
 
-    fn learn(
-        &mut self,
-        run: &Run<'_>,
-        case: &CrashCase,
-        checked: &Checked,
-        _: Option<Excuse>,
-    ) -> Result<()> {
+    fn learn(&mut self, run: &Run<'_>, &Outcome { case, checked, .. }: &Outcome<'_>) -> Result<()> {
         let Some(FileBlock { volume, path, .. }) = case.state.rot.as_ref().map(|it| &it.block)
         else {
             return Ok(());
@@ -134,9 +132,9 @@ impl StateSource for RotStates {
         Ok(())
     }
 
-    fn finish(&mut self, run: &Run<'_>) -> Result<bool> {
+    fn finish(&mut self, run: &Run<'_>) -> Result<Reach> {
         let results = run.log.results();
-        ensure!(!results.states.is_empty() || !results.reasons.is_empty(), Reason::NothingToDamage);
-        Ok(false)
+        ensure!(results.states.count() > 0 || !results.reasons.is_empty(), Reason::NothingToDamage);
+        Ok(Reach::default())
     }
 }

@@ -1,17 +1,22 @@
 //! The sources of a run's crash states. Each makes its own recordings.
 
+mod allowance;
 mod bit_rot;
 mod command;
 mod interface;
+mod long_recording;
 mod power_cuts;
 mod queue;
 mod recordings;
-mod recoveries;
+mod restarts;
 mod rounds;
+mod second_crashes;
 
+pub use allowance::{Allowance, Spent, USUAL_BUDGET};
 use anyhow::Result;
 use crashfarm_config::settings::CrashBy;
-pub use interface::{Draw, Outlook, StateSource};
+pub use interface::{Draw, Next, Outcome, Outlook, StateSource};
+pub use queue::{CaseQueue, Role};
 
 use crate::run::Run;
 
@@ -24,6 +29,5 @@ pub fn source(run: &Run<'_>) -> Result<Box<dyn StateSource>> {
         CrashBy::PowerCut => Box::new(power_cuts::PowerCuts::record(run)?),
         CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => Box::new(rounds::Rounds::new(run)?),
     };
-    let crashes_recoveries = scenario.recovery_depth() > 0;
-    Ok(if crashes_recoveries { Box::new(recoveries::Recoveries::new(run, source)) } else { source })
+    Ok(second_crashes::added_to(run, source))
 }

@@ -1,22 +1,26 @@
 //! `crash.by: power-cut`: make a few recordings, then check many crash states of each.
 
 use anyhow::{Result, ensure};
-use crashfarm_core::{Activity, Checks, CrashCase, Promise, Reason, RunEvent, Seed};
+use crashfarm_core::{Activity, Checks, CrashCase, Promise, Reach, Reason, RunEvent, Seed};
 use crashfarm_scenario::Scenario;
 use crashfarm_scenario::workload::Length;
 
-use super::interface::{Draw, Outlook, StateSource};
+use super::interface::{Next, Outcome, StateSource};
+use super::long_recording;
 use super::queue::CaseQueue;
 use super::recordings::{enter, record_all};
-use crate::check::Checked;
 use crate::controls::{Excuse, choose_machine, dry_run, learn_checks, learn_survivors};
 use crate::record::{Purpose, WorkloadOptions, note_on_setup, plan_recordings};
 use crate::run::Run;
 
-/// One in this many of the first states gets more writes after its recovery, and half as many of
-/// the later ones.
+/// One in this many of the first states gets more writes after its recovery. From each of the numbers
+/// of states on, half as many do.
 const WRITE_AFTER_EVERY: u64 = 3;
-const WRITE_AFTER_EARLY_STATES: u64 = 48;
+const WRITE_AFTER_HALVINGS: [u64; 3] = [48, 600, 2400];
+/// Up to this many kinds of window on posix volumes, the first state of each gets them too.
+const FEW_KINDS: usize = 128;
+/// Under `prefix` with no cap, what has survived is learnt at this many syncs of a recording at most.
+const SURVIVORS_MAX: u64 = 1000;
 /// A script runs whole each time, so a long one runs after fewer states: about this many of its
 /// operations for each state of the run.
 const SCRIPT_OPS_PER_STATE: u64 = 20;
@@ -28,6 +32,7 @@ pub struct PowerCuts {
     checks: Checks,
     /// How often more is written after a recovery. `None` if never, or no longer.
     write_after_every: Option<u64>,
+    has_few_kinds: bool,
 }
 
 impl PowerCuts {
@@ -67,34 +72,31 @@ impl PowerCuts {
             checks: with_writes(scenario, checks, write_after_every.is_some()),
             ..first
         };
+        choose_machine(run, scenario.usual_states(), &trial);
         if scenario.promise == Promise::Prefix {
-            choose_machine(run, scenario.crash.states, &trial);
-            let share = scenario.crash.states as usize / recordings.len();
+            let share =
+                scenario.crash.states.map_or(SURVIVORS_MAX, |it| it / recordings.len() as u64)
+                    as usize;
             recordings
                 .iter_mut()
                 .try_for_each(|it| learn_survivors(run, &mut it.report.case, share))?;
             run.log
                 .tell(RunEvent::Shown(CrashCase { checks, ..recordings[0].report.case.clone() }));
         }
-        let queue = CaseQueue::new(scenario, run.seed, &recordings, scenario.crash.states)?;
-        ensure!(queue.remaining() > 0, Reason::NoStateAllowed);
+        let mut queue = CaseQueue::of(run, &recordings)?;
         if !queue.has_change {
             run.log.tell(RunEvent::Doubted(Reason::NoStateDiffers));
         }
+        long_recording::add(run, &trial, &mut queue)?;
         enter(run, recordings);
-        let has_recoveries = scenario.recovery_depth() > 0;
-        choose_machine(
-            run,
-            if has_recoveries { scenario.crash.states } else { queue.remaining() },
-            &trial,
-        );
-        Ok(PowerCuts { queue, taken: 0, checks, write_after_every })
+        let has_few_kinds = scenario.is_posix() && queue.kinds() <= FEW_KINDS;
+        Ok(PowerCuts { queue, taken: 0, checks, write_after_every, has_few_kinds })
     }
 
     /// One state of each `every` is picked by the seed, so that no recording is always passed over.
     fn is_turn_to_write(&self, seed: Seed, every: u64) -> bool {
         let index = self.taken;
-        let every = if index < WRITE_AFTER_EARLY_STATES { every } else { 2 * every };
+        let every = every << WRITE_AFTER_HALVINGS.partition_point(|&from| from <= index);
         let pick = seed.derive(format_args!("write after {}", index / every)).0 % every;
         // The first state has the last ack, and the most for a recovery to get wrong.
         index % every == if index < every { 0 } else { pick }
@@ -107,36 +109,37 @@ fn with_writes(scenario: &Scenario, checks: Checks, write_after: bool) -> Checks
 }
 
 impl StateSource for PowerCuts {
-    fn outlook(&self, run: &Run<'_>) -> Outlook {
-        let states = self.queue.remaining();
-        Outlook { states, workers: run.workers_for(states), may_run_ahead: true }
+    fn next(&mut self, run: &Run<'_>) -> Result<Next> {
+        let mut next = self.queue.next(run)?;
+        ensure!(self.taken > 0 || !matches!(next, Next::End), Reason::NoStateAllowed);
+        if let Next::State(draw) = &mut next {
+            let is_one_of_few = draw.is_of_new_kind && self.has_few_kinds;
+            let write_after = self.write_after_every.is_some_and(|every| {
+                is_one_of_few && every == WRITE_AFTER_EVERY
+                    || self.is_turn_to_write(run.seed, every)
+            });
+            draw.case.checks = with_writes(run.scenario, self.checks, write_after);
+            self.taken += 1;
+        }
+        Ok(next)
     }
 
-    fn next(&mut self, run: &Run<'_>) -> Result<Option<Draw>> {
-        let write_after =
-            self.write_after_every.is_some_and(|every| self.is_turn_to_write(run.seed, every));
-        let checks = with_writes(run.scenario, self.checks, write_after);
-        self.taken += 1;
-        Ok(self.queue.next().transpose()?.map(|case| CrashCase { checks, ..case }.into()))
+    fn has_kinds_left(&self) -> bool {
+        self.queue.has_kinds_left()
     }
 
-    fn learn(
-        &mut self,
-        _: &Run<'_>,
-        _: &CrashCase,
-        checked: &Checked,
-        excuse: Option<Excuse>,
-    ) -> Result<()> {
+    fn learn(&mut self, run: &Run<'_>, outcome: &Outcome<'_>) -> Result<()> {
+        let Outcome { checked, excuse, .. } = *outcome;
         // Further writes would tell nothing new, and may cost a timeout each time.
         if excuse == Some(Excuse::RunsOnlyOnce)
             || checked.violations().iter().any(|it| it.needs_more_writes)
         {
             self.write_after_every = None;
         }
-        Ok(())
+        self.queue.learn(run, outcome)
     }
 
-    fn finish(&mut self, _: &Run<'_>) -> Result<bool> {
-        Ok(self.queue.is_exhaustive())
+    fn finish(&mut self, run: &Run<'_>) -> Result<Reach> {
+        self.queue.finish(run)
     }
 }

@@ -4,11 +4,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use crashfarm_core::{Conditions, RunEvent};
+use crashfarm_scenario::Scenario;
+use crashfarm_scenario::workload::Length;
 use parking_lot::Mutex;
 
 use crate::controls::{Uncrashed, ValueLimits, record_checked, why_too_large};
 use crate::record::{Recorded, RecordingPlan, Start, WorkloadOptions};
 use crate::run::{Run, in_parallel};
+
+/// A recording that is made only for its setup has this many operations.
+const OPS_AFTER_SETUP: u64 = 12;
 
 /// Makes recordings side by side, each with what its end showed of the uncrashed target. `options`
 /// are those for a turn. If some fail, the error is that of the first.
@@ -23,7 +28,7 @@ pub fn record_all<'a>(
         let may_go_on = |(turn, _): &(u64, _)| *turn == 0 || !run.limits.is_spent();
         plans.lock().next().filter(|_| !has_failed.load(Ordering::SeqCst)).filter(may_go_on)
     };
-    in_parallel(run.workers_for(run.scenario.crash.states), || {
+    in_parallel(run.workers(), || {
         while let Some((turn, plan)) = next() {
             let recorded =
                 record_planned(run, plan, WorkloadOptions { turn, ..options(turn) }, &limits);
@@ -47,6 +52,9 @@ fn record_planned(
     limits: &ValueLimits,
 ) -> Result<(Recorded, Option<Uncrashed>)> {
     options.start = plan.start;
+    if options.turn > 0 && is_only_for_its_setup(run.scenario, plan) {
+        options.ops_max = OPS_AFTER_SETUP;
+    }
     options.conditions = Conditions {
         background: plan.background,
         value_bytes_max: if plan.has_large_values { limits.bytes_max(run)? } else { None },
@@ -63,6 +71,14 @@ fn record_planned(
          {why}; `value_size` sets their size by hand"
     ));
     Ok(recorded)
+}
+
+/// Whether a further recording would otherwise only do the work of the first again.
+fn is_only_for_its_setup(scenario: &Scenario, plan: RecordingPlan) -> bool {
+    scenario.is_posix()
+        && matches!(scenario.workload.length(), Length::Ops(_))
+        && (scenario.faults.is_empty() && scenario.steps.is_empty())
+        && (plan.start != Start::AfterSetup && !plan.has_large_values)
 }
 
 /// Tells the run what the workload and the faults did in these recordings.

@@ -5,11 +5,11 @@
 
 use anyhow::Result;
 use crashfarm_config::settings::CrashBy;
-use crashfarm_core::{Checks, Conditions, CrashCase, RunEvent, StateTimes, WorkloadReport};
+use crashfarm_core::{Checks, Conditions, CrashCase, Reach, RunEvent, StateTimes, WorkloadReport};
 use crashfarm_machine::Session;
 use crashfarm_machine::disk::volume_files;
 
-use super::interface::{Draw, Outlook, StateSource};
+use super::interface::{Draw, Next, Outlook, StateSource};
 use crate::check::Checked;
 use crate::controls::{ValueLimits, dry_run, learn_checks};
 use crate::prepared::Boot;
@@ -42,7 +42,7 @@ impl Rounds {
         let (scenario, round, backgrounds) = (run.scenario, self.round, run.scenario.backgrounds());
         let needs_data = scenario.faults.iter().any(|fault| fault.needs_data());
         // Large values stay, and would slow the dump of every later round.
-        let is_last = round > 0 && round + 1 == scenario.crash.states;
+        let is_last = round > 0 && round + 1 == scenario.usual_states();
         let is_large =
             scenario.workload.takes_any_value_size() && (is_last || needs_data && round == 0);
         Ok(WorkloadOptions {
@@ -116,13 +116,13 @@ fn reboot(run: &Run<'_>, case: &CrashCase, next_round: u64) -> Result<Session> {
 }
 
 impl StateSource for Rounds {
-    fn outlook(&self, run: &Run<'_>) -> Outlook {
-        Outlook { states: run.scenario.crash.states, workers: 1, may_run_ahead: false }
+    fn outlook(&self, _: &Run<'_>) -> Outlook {
+        Outlook { workers: 1, may_run_ahead: false }
     }
 
-    fn next(&mut self, run: &Run<'_>) -> Result<Option<Draw>> {
-        if self.round == run.scenario.crash.states || run.is_over() {
-            return Ok(None);
+    fn next(&mut self, run: &Run<'_>) -> Result<Next> {
+        if self.round == run.scenario.usual_states() || run.is_over() {
+            return Ok(Next::End);
         }
         let options = self.options(run)?;
         let (report, checked) = run.log.with_retries(|| self.play(run, options))?;
@@ -131,11 +131,12 @@ impl StateSource for Rounds {
         self.limits.tell(run);
         run.log.tell(RunEvent::Recorded(report.into()));
         run.log.tell(RunEvent::Shown(case.clone()));
-        Ok(Some(Draw { checked: Some(checked), ..case.into() }))
+        Ok(Draw { checked: Some(checked), ..case.into() }.into())
     }
 
-    fn finish(&mut self, run: &Run<'_>) -> Result<bool> {
+    fn finish(&mut self, run: &Run<'_>) -> Result<Reach> {
         let session = self.recovered.take().map(|(session, _)| session);
-        session.into_iter().try_for_each(|it| run.prepared.machines.close(it)).map(|()| false)
+        session.into_iter().try_for_each(|it| run.prepared.machines.close(it))?;
+        Ok(Reach::default())
     }
 }

@@ -83,6 +83,6 @@ fn the_observer_hears_of_every_state_that_the_results_hold() {
         }
     };
     let results = run_to_causes(&[POSIX], |_| None, hear);
-    assert_eq!(heard.into_inner(), Vec::from_iter(results.states.iter().map(|it| it.cut)));
-    assert_eq!(results.states.len(), 8);
+    assert_eq!(heard.into_inner(), Vec::from_iter(results.states.first.iter().map(|it| it.cut)));
+    assert_eq!(results.states.count(), 8);
 }

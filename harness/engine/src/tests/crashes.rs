@@ -12,7 +12,7 @@ const CACHED: &str = "workload.requests.run=cached";
 fn a_store_that_syncs_passes_with_every_ack_checked() {
     let results = run_plain(&[]);
     assert_passes(&results);
-    assert_eq!((results.states.len(), results.coverage.acks_before_cuts()), (8, 12));
+    assert_eq!((results.states.count(), results.acks.acks_before_cuts()), (8, 12));
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn a_store_that_loses_only_its_tail_keeps_the_promise_of_a_prefix() {
 #[test]
 fn a_prefix_is_broken_by_new_writes_that_bring_back_part_of_a_lost_tail() {
     // The store stops reading at a gap, and leaves what lies behind it for new records to reach.
-    let results = run_plain(&[UNFLUSHED, "promise=prefix"]);
+    let results = run_plain(&[UNFLUSHED, "promise=prefix", "crash.states=30"]);
     assert_eq!(kinds(&results), [Kind::LostAck]);
     let violation = &results.findings[0].violation;
     assert!(violation.needs_more_writes && violation.summary.contains("later ones are there"));
@@ -48,7 +48,7 @@ fn kill_and_sysrq_lose_the_page_cache_and_process_does_not() {
         let by = format!("crash={{by: {by}, states: 3}}");
         let correct = run_plain(&[&by]);
         assert_passes(&correct);
-        assert_eq!(correct.states.len(), 3, "{by}");
+        assert_eq!(correct.states.count(), 3, "{by}");
         assert_eq!(kinds(&run_plain(&[&by, CACHED])).contains(&Kind::LostAck), loses_cache, "{by}");
     }
 }
@@ -75,7 +75,7 @@ fn the_judge_names_each_way_in_which_a_target_fails() {
 #[test]
 fn a_hang_ends_the_run() {
     let results = run_with(&["timeouts.check=500ms"], after_crash("check", Mishap::Hang));
-    assert_eq!((kinds(&results), results.states.len()), (vec![Kind::Hang], 1));
+    assert_eq!((kinds(&results), results.states.count()), (vec![Kind::Hang], 1));
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_full_disk_fires_ends_either_way_and_is_survived() {
         let report = &results.faults[0];
         assert_eq!((report.fired, report.effect), (1, Some(Effect::RefusedCleanly)), "{then}");
         assert!(report.evidence.as_ref().unwrap().contains("No space left"));
-        assert!(results.coverage.acks_before_cuts() > 2, "work goes on when space has come back");
+        assert!(results.acks.acks_before_cuts() > 2, "work goes on when space has come back");
     }
 }
 
@@ -134,8 +134,9 @@ fn a_crash_in_recovery_needs_a_recovery_that_writes() {
 fn no_cut_lies_before_the_step_that_starts_the_promise() {
     let results = run_plain(&["steps=[{after_ops: 10, promise_starts: true}]"]);
     assert_passes(&results);
-    let history = &results.recorded.as_ref().unwrap().history;
-    assert!(results.states.iter().all(|state| history.acks_before(state.cut) >= 10));
+    let case = results.recorded.as_ref().unwrap();
+    let own = results.states.first.iter().filter(|it| it.is_of(case) && it.phase == case.phase);
+    assert_eq!(own.map(|state| case.history.acks_before(state.cut)).min(), Some(10));
 }
 
 #[test]
@@ -143,5 +144,5 @@ fn several_workers_share_the_states() {
     let results =
         super::run_within(&RunLimits { workers: 2, ..RunLimits::default() }, &[], |_| None);
     assert_passes(&results);
-    assert_eq!(results.states.len(), 8);
+    assert_eq!(results.states.count(), 8);
 }

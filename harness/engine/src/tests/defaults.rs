@@ -13,13 +13,17 @@ fn the_states_are_shared_among_several_recordings() {
     for (states, recordings) in [(3, 1), (8, 2), (24, 3)] {
         let results = run_plain(&[ALL_BACKGROUNDS, &format!("crash.states={states}")]);
         assert_passes(&results);
-        assert_eq!((results.states.len(), results.operations.tried), (states, 12 * recordings));
+        assert_eq!((results.states.count(), results.operations.tried), (states, 12 * recordings));
         let of_first = results
             .states
+            .first
             .iter()
             .filter(|state| state.is_of(results.recorded.as_ref().unwrap()))
             .count();
-        assert!(recordings == 1 || (1..states).contains(&of_first), "{of_first} of {states}");
+        assert!(
+            recordings == 1 || (1..states).contains(&(of_first as u64)),
+            "{of_first} of {states}"
+        );
     }
 }
 

@@ -182,7 +182,7 @@ fn a_machine_that_dies_is_replaced_but_not_for_ever() {
     };
     let results = run_with(&[], twice);
     assert_passes(&results);
-    assert_eq!((results.retries, results.states.len()), (2, 8));
+    assert_eq!((results.retries, results.states.count()), (2, 8));
 
     let results = run_with(&[], after_crash("dump", Mishap::Die));
     assert_eq!(results.retries, 10, "five states were each tried on three machines");

@@ -16,7 +16,7 @@ fn after_any_restart(
 #[test]
 fn what_also_fails_after_a_restart_with_nothing_lost_is_no_finding() {
     let results = run_with(&[], after_any_restart("check", Mishap::Fail("not up yet")));
-    assert!(results.states.is_empty());
+    assert!(results.states.count() == 0);
     assert!(
         matches!(reason(results), Reason::FailsAfterRestart(text) if text.contains("not up yet"))
     );

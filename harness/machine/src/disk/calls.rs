@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crashfarm_core::FailedCall;
-use crashfarm_core::posix::{BLOCK_BYTES, Tree};
+use crashfarm_core::posix::{BLOCK_BYTES, Look, Tree};
 use crashfarm_core::{
     Action, Call, Caller, Event, Inode, IoKind, Mark, Payloads, SECTOR_BYTES, SyncScope,
 };
@@ -55,6 +55,23 @@ impl Calling {
         self.serve(|log| Ok(look(&mut log.trees[self.volume])))
     }
 
+    /// Whether what programs look at is noted.
+    pub fn has_trail(&self) -> bool {
+        self.serve(|log| Ok(log.trail.is_some())).unwrap_or(false)
+    }
+
+    /// Notes that a program looks at something. `look` is given the volume's number and its files.
+    pub fn note(&self, look: impl FnOnce(usize, &Tree) -> Option<Look>) {
+        _ = self.serve(|log| {
+            if let Some(trail) = &mut log.trail {
+                look(self.volume, &log.trees[self.volume].tree)
+                    .into_iter()
+                    .for_each(|it| trail.note(it));
+            }
+            Ok(())
+        });
+    }
+
     /// Makes a call, and puts it on the timeline.
     fn push(&self, log: &mut LiveLog, inode: Inode, action: Action) -> io::Result<()> {
         if log.end().0 >= EVENTS_MAX || log.store.byte_count() >> 30 >= STORED_GIB_MAX {
@@ -66,6 +83,7 @@ impl Calling {
         let (volume, caller) = (self.volume, self.caller.clone());
         let call =
             Call { volume, inode, action, unix_nanos: unix_nanos(SystemTime::now()), caller };
+        log.trail.iter_mut().for_each(|trail| trail.note_call(&call));
         let live = &mut log.trees[volume];
         let holders: Vec<Inode> =
             call.action.entries().filter_map(|it| live.tree.lookup(it.folder, &it.name)).collect();
@@ -100,8 +118,12 @@ impl Calling {
     }
 
     pub fn read(&self, inode: Inode, start: u64, length: usize) -> Result<Vec<u8>, Errno> {
-        self.begin_read(inode, start..start + length as u64)?;
-        self.serve(|log| log.trees[self.volume].tree.read(inode, start, length))
+        let bytes = start..start + length as u64;
+        self.begin_read(inode, bytes.clone())?;
+        self.serve(|log| {
+            log.trail.iter_mut().for_each(|trail| trail.note_read(self.volume, inode, &bytes));
+            log.trees[self.volume].tree.read(inode, start, length)
+        })
     }
 
     /// Notes that a program reads from a file, unless a fault refuses that.

@@ -22,8 +22,8 @@ pub struct LiveTree {
     ballast_blocks: u64,
     /// The blocks of each file that has grown or shrunk.
     held: HashMap<Inode, RangeSet>,
-    /// How many calls have needed more space, and the one at which a fault takes it all.
-    pub growing_calls: u64,
+    /// The file of each call that has needed more space, and the call at which a fault takes it all.
+    pub growing_calls: Vec<Inode>,
     pub fills_at_call: Option<u64>,
     /// How many bytes of each file have been written since its last sync.
     pub unsynced_bytes: HashMap<Inode, u64>,
@@ -56,7 +56,7 @@ impl LiveTree {
             free_blocks: None,
             ballast_blocks: 0,
             held: HashMap::new(),
-            growing_calls: 0,
+            growing_calls: Vec::new(),
             fills_at_call: None,
             unsynced_bytes: HashMap::new(),
             delays_errors: volume.delayed_errors,
@@ -85,10 +85,10 @@ impl LiveTree {
         if needed.is_empty() {
             return bytes.end;
         }
-        if self.fills_at_call == Some(self.growing_calls) {
+        if self.fills_at_call == Some(self.growing_calls.len() as u64) {
             self.fill(needed.count() / 2 * BLOCK_BYTES);
         }
-        self.growing_calls += 1;
+        self.growing_calls.push(inode);
         for run in needed.runs() {
             let granted = (run.end - run.start).min(*self.free_blocks());
             *self.free_blocks() -= granted;

@@ -16,6 +16,7 @@ mod requests;
 mod store;
 #[cfg(test)]
 mod tests;
+mod trail;
 pub mod tree_file;
 pub mod volume_files;
 

@@ -3,10 +3,11 @@
 use anyhow::{Result, anyhow, ensure};
 use crashfarm_agent::protocol::{Answer, COPY, Mount, POSIX, Request, VolumeUsage};
 use crashfarm_core::Inode;
-use crashfarm_core::posix::{BLOCK_BYTES, Tree};
+use crashfarm_core::posix::{BLOCK_BYTES, Look, Tree};
 
 use super::live_tree::{LiveTree, Looks};
 use super::recorder::Recorder;
+use super::trail::Trail;
 
 /// The recorder of a session whose volumes are posix ones.
 #[derive(Clone, Copy)]
@@ -24,8 +25,19 @@ impl<'a> PosixVolumes<'a> {
             .map_err(|_| anyhow!("the volumes are frozen"))
     }
 
-    /// The files of a posix volume as they are now.
+    /// Starts to note what programs look at. The volumes may not be mounted yet.
+    pub fn keep_trail(&self) {
+        _ = self.0.serve(|log| Ok(log.trail.replace(Trail::default())));
+    }
+
+    /// What they have looked at since, in order.
+    pub fn take_trail(&self) -> Vec<Look> {
+        self.0.serve(|log| Ok(log.trail.take())).ok().flatten().unwrap_or_default().looks
+    }
+
+    /// The files of a posix volume as they are now, which counts as looking at everything.
     pub fn tree(&self, volume: usize) -> Result<Tree> {
+        _ = self.0.serve(|log| Ok(log.trail.as_mut().map(|it| it.note(Look::Everything))));
         self.with_tree(volume, |live| live.tree.clone())
     }
 
@@ -34,9 +46,9 @@ impl<'a> PosixVolumes<'a> {
         self.with_tree(volume, |live| live.looks.clone())
     }
 
-    /// How many calls have needed more space on a posix volume.
-    pub fn growing_calls(&self, volume: usize) -> Result<u64> {
-        self.with_tree(volume, |live| live.growing_calls)
+    /// The file of each call that has needed more space on a posix volume.
+    pub fn growing_calls(&self, volume: usize) -> Result<Vec<Inode>> {
+        self.with_tree(volume, |live| live.growing_calls.clone())
     }
 
     /// Has a posix volume fill up halfway through one of those calls, counted from 0.

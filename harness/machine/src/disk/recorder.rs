@@ -21,6 +21,7 @@ use rand_chacha::ChaCha8Rng;
 use super::live_tree::LiveTree;
 use super::nbd::Refusal;
 use super::store::PayloadFile;
+use super::trail::Trail;
 use crate::callers::Callers;
 
 /// The share of flushes whose answer is held back, so that an ack sent too early overtakes it.
@@ -96,6 +97,8 @@ pub(super) struct LiveLog {
     /// The volumes are in one of these two, and the other is empty.
     pub layers: Vec<Layer>,
     pub trees: Vec<LiveTree>,
+    /// What programs have looked at on those, if that is asked for.
+    pub trail: Option<Trail>,
     entries: Vec<TimedEvent>,
     /// Where the latest sync began.
     last_moment: Position,
@@ -126,6 +129,7 @@ impl LiveLog {
             began: Instant::now(),
             layers,
             trees,
+            trail: None,
             store,
             entries: Vec::new(),
             last_moment: Position(0),

@@ -5,6 +5,7 @@ use crashfarm_core::text::{self, count};
 use crashfarm_core::{FileRule, Kind, Needs, Promise, Verdict, Violation, new_files};
 use crashfarm_scenario::{RunOutcome, Scenario};
 
+use super::coverage;
 use super::terminal::EndedRun;
 
 /// What one filesystem has shown.
@@ -43,16 +44,18 @@ impl Checked {
             }
         }
         if entry.verdict == Verdict::Pass {
-            let all = if results.is_exhaustive { "tried at every call:" } else { "a sample of" };
-            text += &format!("SAFE: {} ({all} {states})\n", promise(scenario));
+            let extent = entry.coverage.map_or(states, |it| coverage::words(&it, "--"));
+            text += &format!("SAFE: {}\n  checked: {extent}\n", promise(scenario));
             text.extend(unjudged(outcome).map(|line| format!("  not judged: {line}\n")));
         }
         for reason in &entry.reasons {
             let label = if text.is_empty() { "INCONCLUSIVE" } else { "also" };
             text += &format!("{label}: {}\n", text::indent(reason, 2).trim());
         }
-        let notes = entry.notes.iter().filter(|note| *note != crashfarm_core::EXHAUSTIVE_NOTE);
-        text.extend(notes.map(|note| format!("note: {}\n", text::indent(note, 2).trim())));
+        text.extend(entry.syncs.iter().map(|it| coverage::sync_table(it) + "\n"));
+        text.extend(
+            entry.notes.iter().map(|note| format!("note: {}\n", text::indent(note, 2).trim())),
+        );
         let fs = scenario.volumes.values().next().map_or(Filesystem::Posix, |volume| volume.fs);
         Checked { fs, headline: text.lines().next().unwrap_or_default().to_owned(), text }
     }
@@ -70,7 +73,7 @@ fn unjudged(outcome: &RunOutcome) -> impl Iterator<Item = String> {
             text::list(&files)
         )
     });
-    let displaced = results.coverage.displaced.iter();
+    let displaced = results.acks.displaced.iter();
     new_files
         .into_iter()
         .chain(displaced.map(|it| format!("a crash can leave {it}; `--atomic` counts that")))

@@ -9,7 +9,7 @@ use super::markup::{Element, tag};
 use super::overview::{
     IndexedRun, Overview, Severity, Totals, cause_line, known_line, novelty_word,
 };
-use super::terminal::{fault_line, headline};
+use super::terminal::{extent_lines, fault_line, headline};
 use super::units::count;
 use crate::results::{Attachments, FindingEntry, RunEntry};
 use crate::stored::notes;
@@ -59,6 +59,8 @@ fn counted(kind: &'static str, name: &str, seconds: f64, parts: Vec<Tests>) -> T
 fn case(run: IndexedRun<'_>, attachments: &Attachments, with_diffs: bool) -> Tests {
     let entry = run.entry;
     let mut lines = vec![headline(entry)];
+    lines.extend(extent_lines(entry));
+    lines.extend(entry.syncs.as_deref().map(super::coverage::sync_table));
     lines.extend(entry.faults.iter().map(fault_line));
     lines.extend(
         entry.findings.iter().map(|finding| describe(entry, finding, attachments, with_diffs)),

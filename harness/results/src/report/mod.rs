@@ -2,6 +2,7 @@
 
 mod bug_report;
 pub mod check;
+mod coverage;
 mod describe;
 mod html;
 mod junit;

@@ -210,7 +210,11 @@ impl IndexedRun<'_> {
         found.dedup();
         let found = joined(&found, ", ");
         match (self.status(), expect) {
-            (RunStatus::Pass, _) => String::new(),
+            (RunStatus::Pass, _) => self
+                .entry
+                .coverage
+                .map(|it| super::coverage::words(&it, "crash."))
+                .unwrap_or_default(),
             (RunStatus::MissedOnce, _) => "missed on this seed, and caught on another".to_owned(),
             (RunStatus::Known, _) => format!("{found}, known already"),
             (RunStatus::Caught, _) => format!("{found}, as expected"),
@@ -246,7 +250,10 @@ impl<'a> ScenarioRuns<'a> {
     /// Returns the remark of the worst run, and how many runs are like it if not all are.
     pub fn remark(&self) -> String {
         let alike = self.runs.iter().filter(|run| run.status() == self.status()).count();
-        let remark = match self.runs[0].remark() {
+        // Of runs that all pass, the one that has checked least speaks.
+        let level = |run: &&IndexedRun<'_>| run.entry.coverage.map(|it| (it.level, it.losses));
+        let least = self.runs.iter().min_by_key(level).filter(|_| self.status() == RunStatus::Pass);
+        let remark = match least.unwrap_or(&self.runs[0]).remark() {
             remark if alike == self.runs.len() || self.status() == RunStatus::Caught => remark,
             remark => format!("{alike} of {} runs: {remark}", self.runs.len()),
         };

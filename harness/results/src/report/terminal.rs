@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crashfarm_core::text::count;
-use crashfarm_core::{Cause, Conditions, Expect, Verdict, Violation, text};
+use crashfarm_core::{
+    Cause, Conditions, CrashCase, Event, Expect, Mark, Phase, Verdict, Violation, text,
+};
 use crashfarm_scenario::RunOutcome;
 
 use super::overview::{RunStatus, cause_words, known_line, novelty_word};
-use super::rot_table;
+use super::{coverage, rot_table};
 use crate::results::{FaultEntry, FindingEntry, Novelty, RunEntry, Summary};
 
 /// A run that has just been stored.
@@ -21,6 +23,7 @@ pub struct EndedRun<'a> {
 /// Describes a run: its verdict in a line, then each finding with its expected and found rows.
 pub fn outcome(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> String {
     let mut text = format!("{}\n", headline(entry));
+    text.extend(extent_lines(entry).map(|line| text::indent(&line, 2)));
     for fault in &entry.faults {
         text += &text::indent(&fault_line(fault), 2);
     }
@@ -28,7 +31,7 @@ pub fn outcome(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> String {
     findings.sort_by_key(|(_, listed)| listed.kind);
     for (finding, listed) in findings {
         text += &text::indent(&what_was_found(listed, finding.least_violation()), 2);
-        let mut lines = Vec::new();
+        let mut lines = Vec::from_iter(first_crash(&finding.case).map(str::to_owned));
         if finding.case.conditions != Conditions::default() {
             lines.push(format!("recorded with {}", finding.case.conditions));
         }
@@ -50,7 +53,18 @@ pub fn outcome(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> String {
     for note in &entry.notes {
         text += &text::indent(&format!("note: {note}"), 2);
     }
+    text.extend(entry.syncs.iter().map(|it| text::indent(&coverage::sync_table(it), 2)));
     text
+}
+
+/// What came before the crash of a case, if that is a second one.
+fn first_crash(case: &CrashCase) -> Option<&'static str> {
+    let is_after_kill = case.recording.events().any(|it| *it.1 == Event::Mark(Mark::Killed));
+    case.is_second_crash.then_some(match case.phase {
+        _ if is_after_kill => "this is a second crash, after a kill and a restart",
+        Phase::Recovery { .. } => "this is a second crash, within the recovery from the first",
+        _ => "this crash follows a start on existing data",
+    })
 }
 
 /// What is wrong in plain words, then the evidence and the target's own error.
@@ -85,6 +99,26 @@ pub fn headline(entry: &RunEntry) -> String {
         },
         (Verdict::Inconclusive, _) => ("INCONCLUSIVE", String::new()),
     };
+    let extent = covered(entry).filter(|_| entry.verdict == Verdict::Pass);
+    let extent = extent.unwrap_or_else(|| counted(entry));
+    format!("{verdict} {} (seed {}){remark}: {extent}", entry.name, entry.seed)
+}
+
+/// What a run has checked, as far as its headline does not say that.
+pub fn extent_lines(entry: &RunEntry) -> impl Iterator<Item = String> {
+    let other = covered(entry).and_then(|words| match entry.verdict {
+        Verdict::Pass => Some(counted(entry)),
+        Verdict::Violation => Some(format!("covered: {words}")),
+        Verdict::Inconclusive => None,
+    });
+    other.into_iter().chain(coverage::untried_line(&entry.untried))
+}
+
+fn covered(entry: &RunEntry) -> Option<String> {
+    entry.coverage.as_ref().map(|it| coverage::words(it, "crash."))
+}
+
+fn counted(entry: &RunEntry) -> String {
     let states = count(entry.states_checked, "state");
     let acks = entry.acks().map(|acks| format!(" and {}", count(acks, "ack"))).unwrap_or_default();
     let inferred = match entry.states_inferred {
@@ -93,10 +127,7 @@ pub fn headline(entry: &RunEntry) -> String {
             format!(" ({} recovered, {inferred} inferred)", entry.states_checked - inferred)
         }
     };
-    format!(
-        "{verdict} {} (seed {}){remark}: {states}{acks} checked in {:.1} s{inferred}",
-        entry.name, entry.seed, entry.seconds.total
-    )
+    format!("{states}{acks} checked in {:.1} s{inferred}", entry.seconds.total)
 }
 
 pub fn fault_line(fault: &FaultEntry) -> String {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crashfarm_config::settings::{CrashBy, Filesystem};
+use crashfarm_core::StateSort;
 use crashfarm_core::{
     Action, CacheMode, CheckedState, CrashCase, Event, Mark, Phase, Promise, StateTimes,
     UnflushedPolicy, text,
@@ -108,9 +109,9 @@ impl Detail {
     pub fn new(outcome: &RunOutcome) -> Detail {
         let scenario = &outcome.scenario;
         let mut states: BTreeMap<String, Score> = BTreeMap::new();
-        for state in &outcome.results.states {
-            let score = states.entry(class_of(state).to_owned()).or_default();
-            *if state.kinds.is_empty() { &mut score.passed } else { &mut score.failed } += 1;
+        for (sort, count) in &outcome.results.states.counts {
+            let score = states.entry(class_of(sort).to_owned()).or_default();
+            *if sort.has_failed { &mut score.failed } else { &mut score.passed } += count;
         }
         let volumes = scenario.volumes.iter();
         Detail {
@@ -132,8 +133,10 @@ impl Detail {
                 .map(clip)
                 .collect(),
             states,
-            steps: steps(&outcome.results.states),
-            recoveries: histogram(&sorted_micros(&outcome.results.states, |times| times.recover)),
+            steps: steps(&outcome.results.states.first),
+            recoveries: histogram(&sorted_micros(&outcome.results.states.first, |times| {
+                times.recover
+            })),
         }
     }
 }
@@ -171,11 +174,12 @@ fn other_timelines(outcome: &RunOutcome) -> Vec<OtherTimeline> {
     others.into_iter().take(OTHER_TIMELINES_MAX).map(timeline).collect()
 }
 
-fn class_of(state: &CheckedState) -> &'static str {
+fn class_of(state: &StateSort) -> &'static str {
     match (state.phase, state.treatment) {
         (Phase::Setup, _) => "crash in setup",
         (Phase::FirstStart, _) => "crash in the first start",
         (Phase::Recovery { .. }, _) => "crash in recovery",
+        _ if state.is_second_crash => "crash after a restart",
         (Phase::Workload, None) => "nothing unflushed",
         (Phase::Workload, Some(UnflushedPolicy::Keep)) => "unflushed kept",
         (Phase::Workload, Some(UnflushedPolicy::Drop)) => "unflushed dropped",
@@ -209,7 +213,7 @@ impl TimelineChart {
         for entry in entries {
             timeline.add(column(entry.micros), &entry.event);
         }
-        for state in outcome.results.states.iter().filter(|state| state.is_of(case)) {
+        for state in outcome.results.states.first.iter().filter(|state| state.is_of(case)) {
             let cut = match state.phase {
                 Phase::Setup | Phase::FirstStart | Phase::Workload => state.cut,
                 Phase::Recovery { workload_cut, .. } => workload_cut,

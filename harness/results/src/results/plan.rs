@@ -6,6 +6,7 @@ use std::str::FromStr;
 use crashfarm_config::settings::KnownBug;
 use crashfarm_core::Seed;
 use crashfarm_scenario::Scenario;
+use crashfarm_scenario::workload::{Http, Requests, USUAL_OPS, WorkloadChoice};
 use serde::{Deserialize, Serialize};
 
 /// The prefix of the digests that are taken of a scenario's stored form.
@@ -98,10 +99,22 @@ impl fmt::Display for Shard {
     }
 }
 
+/// A scenario with the usual numbers where it gives none. The digests in stored results are of that.
+fn with_numbers(scenario: &Scenario) -> Scenario {
+    let mut full = scenario.clone();
+    full.crash.states = Some(scenario.usual_states());
+    if let WorkloadChoice::Requests(Requests { ops, .. }) | WorkloadChoice::Http(Http { ops, .. }) =
+        &mut full.workload
+    {
+        ops.get_or_insert(USUAL_OPS);
+    }
+    full
+}
+
 impl PlannedScenario {
     pub fn new(scenario: &Scenario, build_hash: Option<String>) -> anyhow::Result<PlannedScenario> {
         let build = build_hash.map(|hash| Build { hash, version: scenario.target.version() });
-        let digest = blake3::hash(&serde_json::to_vec(scenario)?).to_hex();
+        let digest = blake3::hash(&serde_json::to_vec(&with_numbers(scenario))?).to_hex();
         let digest = format!("{DIGEST_MARK}{}", &digest[..16]);
         Ok(PlannedScenario {
             name: scenario.name.clone(),

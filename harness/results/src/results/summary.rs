@@ -6,8 +6,8 @@ use crashfarm_config::secrets::mask_fields;
 use crashfarm_config::settings::KnownBug;
 use crashfarm_core::text::pattern;
 use crashfarm_core::{
-    Cause, Effect, Expect, FaultReport, Finding, Kind, Needs, Promise, Reason, RotTable, Site,
-    Verdict,
+    AuditedSync, Cause, Coverage, Effect, Expect, FaultReport, Finding, Kind, Needs, Promise,
+    Reason, RotTable, Site, Verdict,
 };
 use crashfarm_machine::MachineKind;
 use crashfarm_scenario::RunOutcome;
@@ -106,6 +106,15 @@ pub struct RunEntry {
     /// How many of those were judged by another state's recovery. The rest were recovered.
     #[serde(default)]
     pub states_inferred: u64,
+    /// `None` if it never came to check states, and in the results of earlier releases.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
+    /// Of a pass: the faults that it says nothing of, in words.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untried: Vec<String>,
+    /// `None` unless they were audited.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub syncs: Option<Vec<AuditedSync>>,
     /// How many acks came before the cut of some state, over all recordings.
     pub acks_checked: u64,
     /// How many of those some state could really have lost. The first release did not count them.
@@ -367,11 +376,12 @@ impl RunEntry {
     pub fn new(outcome: &RunOutcome) -> RunEntry {
         let results = &outcome.results;
         let mut treatments = BTreeMap::new();
-        for state in &results.states {
+        for (sort, count) in &results.states.counts {
             let name =
-                state.treatment.map_or("flushed".to_owned(), |treatment| treatment.to_string());
-            *treatments.entry(name).or_default() += 1;
+                sort.treatment.map_or("flushed".to_owned(), |treatment| treatment.to_string());
+            *treatments.entry(name).or_default() += count;
         }
+        let untried = crashfarm_scenario::untried_faults(&outcome.scenario).into_iter();
         let finding = |finding: &Finding| FindingEntry {
             kind: finding.violation.kind,
             count: finding.count(),
@@ -414,10 +424,16 @@ impl RunEntry {
             as_expected: results.is_as_expected(),
             caught_on_other_seed: false,
             machine: results.has_left_guest.then_some(MachineKind::Sandbox).or(outcome.machine),
-            states_checked: results.states.len() as u64,
-            states_inferred: results.states.iter().filter(|it| it.is_inferred).count() as u64,
-            acks_checked: results.coverage.acks_before_cuts(),
-            acks_at_stake: Some(results.coverage.acks_at_stake()),
+            states_checked: results.states.count(),
+            states_inferred: results.states.count_of(|it| it.is_inferred),
+            coverage: results.coverage,
+            untried: untried
+                .filter(|_| results.verdict() == Verdict::Pass)
+                .map(str::to_owned)
+                .collect(),
+            syncs: mask_fields(results.syncs.clone()),
+            acks_checked: results.acks.acks_before_cuts(),
+            acks_at_stake: Some(results.acks.acks_at_stake()),
             ops_failed: results.operations.failed,
             ops_unanswered: results.operations.unanswered,
             treatments,

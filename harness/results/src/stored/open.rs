@@ -74,6 +74,7 @@ impl StoredFinding {
             conditions: self.manifest.conditions,
             checks: self.manifest.checks,
             has_run_again: false,
+            is_second_crash: false,
         }
     }
 

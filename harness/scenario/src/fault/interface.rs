@@ -49,6 +49,11 @@ pub trait FaultConfig: Send + Sync {
     /// Whether work or a crash can follow a check of the target, under this fault.
     fn checks_midway(&self) -> bool;
 
+    /// Whether it kills the target. What that shows after the restart is then promised.
+    fn kills_target(&self) -> bool {
+        false
+    }
+
     /// How many recoveries in a row it crashes.
     fn recovery_depth(&self) -> u32 {
         0

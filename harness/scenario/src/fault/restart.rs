@@ -48,6 +48,10 @@ impl FaultConfig for Restart {
         *event == Event::Mark(Mark::Killed)
     }
 
+    fn kills_target(&self) -> bool {
+        true
+    }
+
     fn checks_midway(&self) -> bool {
         true
     }

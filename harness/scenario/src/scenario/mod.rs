@@ -4,6 +4,7 @@
 //! only the result is given types and validated, so an error points at whichever file or argument
 //! supplied the value. A `Scenario` that leaves this module has passed every rule.
 
+mod all_faults;
 mod commands;
 mod document;
 mod host;
@@ -18,6 +19,7 @@ mod validate;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use all_faults::untried_faults;
 pub use commands::{Command, commands};
 use crashfarm_config::yaml::{Cursor, Error, Node, Place, Set, Source, Value, matrix};
 use document::Document;
@@ -91,13 +93,17 @@ fn load_cells(document: &Document, sets: &[Set]) -> Result<Vec<(Scenario, Vec<Er
         if name.is_null() {
             name.value = Value::Text(document.default_name());
         }
-        let mut scenario =
-            finish(&mut cell.tree, None).map_err(|error| blame(error, &cell.suffix))?;
-        scenario.name += &cell.suffix;
-        let warnings = shell_text::warnings(&scenario, &Cursor::new(&cell.tree));
-        Ok((scenario, warnings))
+        let scenarios = all_faults::expand(&mut cell.tree, |tree| finish(tree, None));
+        let scenarios = scenarios.map_err(|error| blame(error, &cell.suffix))?;
+        let named = scenarios.into_iter().map(|(mut scenario, fault)| {
+            scenario.name += &format!("{}{fault}", cell.suffix);
+            let warnings = shell_text::warnings(&scenario, &Cursor::new(&cell.tree));
+            (scenario, warnings)
+        });
+        Ok(Vec::from_iter(named))
     };
-    cells.into_iter().map(load_cell).collect()
+    let loaded = cells.into_iter().map(load_cell).collect::<Result<Vec<_>, Error>>()?;
+    Ok(loaded.into_iter().flatten().collect())
 }
 
 /// Checks what must hold even of a scenario from a finding. Today's other rules do not apply to

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crashfarm_config::settings::{
-    Common, Crash, Filesystem, Guest, KnownBug, Step, Timeouts, Volume,
+    Common, Crash, CrashBy, Filesystem, Guest, KnownBug, Step, Timeouts, Volume,
 };
 use crashfarm_config::yaml::Word;
 use crashfarm_core::{Background, Expect, Promise};
@@ -45,9 +45,13 @@ pub struct Scenario {
     pub promise: Promise,
     #[serde(default)]
     pub crash: Crash,
-    /// What goes wrong besides the crash.
+    /// What goes wrong besides the crash. `all` tries each fault that suits the scenario, in a run of
+    /// its own.
     #[serde(default)]
     pub faults: Vec<FaultChoice>,
+    /// Whether `faults: all` has made it. Its fault then need not fire.
+    #[serde(skip)]
+    pub is_of_all_faults: bool,
     /// Things to do during the workload, in order.
     #[serde(default)]
     pub steps: Vec<Step>,
@@ -78,6 +82,7 @@ impl Scenario {
             promise,
             crash,
             faults,
+            is_of_all_faults: false,
             steps,
             timeouts,
             expect,
@@ -96,6 +101,15 @@ impl Scenario {
             crash,
             is_read_back: self.workload.reads_back(),
         }
+    }
+
+    /// Its cap on crash states, or else how many a default run checks at least, if there are so many.
+    pub fn usual_states(&self) -> u64 {
+        self.crash.states.unwrap_or(match self.crash.by {
+            CrashBy::PowerCut if self.is_one_command() => 200,
+            CrashBy::PowerCut => 100,
+            CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => 5,
+        })
     }
 
     /// Where each volume is mounted.

@@ -23,12 +23,8 @@ pub fn resolve(tree: &mut Node) -> Result<Scenario> {
         add_room_to_grow(&mut scenario);
     }
 
-    let defaults = Crash::defaults(scenario.crash.by);
-    if tree.get(&["crash", "states"]).is_none() {
-        scenario.crash.states = defaults.states;
-    }
     if tree.get(&["crash", "unflushed"]).is_none() {
-        scenario.crash.unflushed = defaults.unflushed;
+        scenario.crash.unflushed = Crash::defaults(scenario.crash.by).unflushed;
     }
     scenario.target.normalize();
     scenario.workload.normalize();

@@ -66,6 +66,8 @@ fn add_what_types_lack(schema: &mut Value) {
             ],
         });
     }
+    let faults = types["FaultChoice"]["anyOf"][1]["enum"].as_array_mut();
+    faults.expect("the words are a list").push(json!("all"));
 }
 
 /// Returns the key and the schema of one variant of an enum.

@@ -142,6 +142,20 @@ impl Files {
         Ok(session.run(self.shell.command(text), session.timeouts.check.0)?.or_failure(name)?)
     }
 
+    /// The errors of a dump. Those that a second one lacks, with the same output, only told of a
+    /// recovery that has worked.
+    fn lasting_errors(&self, session: &Session, dump: &str, first: &Finished) -> Result<String> {
+        if first.stderr().is_empty() {
+            return Ok(String::new());
+        }
+        let again = session.poll(self.shell.command(dump), session.timeouts.check.0)?;
+        Ok(if again.is_success() && again.stdout == first.stdout {
+            again.stderr()
+        } else {
+            first.stderr()
+        })
+    }
+
     /// A file that no call has written is read only once. It may be one that the host goes on writing.
     fn value_of(&self, tree: &Tree, inode: Inode, size: u64) -> Result<String> {
         let read = || file_value(tree.reader(inode), size);
@@ -192,7 +206,7 @@ impl Target for Files {
     fn dump(&self, session: &Session, running: &mut Running) -> Result<Option<Dump>> {
         if let Some(dump) = &self.config.dump {
             let finished = self.run(session, "--dump", dump)?;
-            running.last_dump.stderr = finished.stderr();
+            running.last_dump.stderr = self.lasting_errors(session, dump, &finished)?;
             let output = finished.stdout;
             let value = file_value(&output[..], output.len() as u64)?;
             let last_line = text::last_lines(&text::decode(&output), 1);

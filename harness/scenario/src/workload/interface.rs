@@ -29,6 +29,16 @@ pub trait Workload: Send + Sync {
 
     fn length(&self) -> Length;
 
+    /// Whether the scenario leaves it to crashfarm how many operations it does.
+    fn is_open_ended(&self) -> bool {
+        false
+    }
+
+    /// Whether a write must survive once a read has shown it.
+    fn promises_reads(&self) -> bool {
+        true
+    }
+
     /// The most operations that a dry run needs, to show that the scenario works.
     fn dry_run_ops(&self) -> u64;
 
@@ -122,8 +132,8 @@ pub struct WorkloadContext<'a> {
     pub value_sizes: ValueSizes,
     /// Whether programs that take its operations are killed at the end, with no chance to tidy up.
     pub ends_by_kill: bool,
-    /// Whether made-up keys begin with the delete of an old one, and a checkpoint.
-    pub starts_with_checkpoint: bool,
+    /// What it is to do, if it follows a recovery.
+    pub batch: Option<Batch>,
 }
 
 impl WorkloadContext<'_> {
@@ -148,5 +158,24 @@ impl WorkloadContext<'_> {
                 client.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             })
         })
+    }
+}
+
+/// Some work that follows a recovery.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Batch {
+    /// A few writes.
+    Writes,
+    /// An old key is deleted, and a checkpoint follows, which may take up the files of one that the
+    /// crash cut short.
+    Checkpoint,
+    /// More writes, many of them to old keys.
+    Rewrites,
+}
+
+impl Batch {
+    /// The checkpoint comes second, since it would also mend a log that has a torn record.
+    pub fn after_crash(has_checkpoint: bool) -> impl Iterator<Item = Batch> {
+        std::iter::once(Batch::Writes).chain(has_checkpoint.then_some(Batch::Checkpoint))
     }
 }

@@ -16,8 +16,9 @@ mod visit;
 
 pub use command::{OneCommand, PipedInput};
 use crashfarm_config::choice;
-pub use interface::{Length, OPS_MAX, Workload, WorkloadContext};
-use keyed::http;
+pub use interface::{Batch, Length, OPS_MAX, Workload, WorkloadContext};
+pub use keyed::USUAL_OPS;
+pub use keyed::http::Http;
 pub use keyed::requests::Requests;
 pub use recorder::{HistoryRecorder, Remarks};
 pub use scheduler::OpScheduler;
@@ -48,7 +49,7 @@ choice! {
         /// Made-up keys and values, sent as lines. For a command target, or postgres.
         Requests(Requests) = "requests",
         /// Made-up keys and values, sent over HTTP. For a command target.
-        Http(http::Http) = "http",
+        Http(Http) = "http",
         /// Your program writes, and prints @try and @ack lines. For a command target, or postgres.
         Script(script::Script) = "script",
         /// One command that changes files, as `crashfarm check` runs it. For a files target.

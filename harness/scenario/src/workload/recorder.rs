@@ -97,6 +97,14 @@ impl HistoryRecorder {
         }
     }
 
+    /// Promises the writes that a dump has shown.
+    pub fn note_dump(&self, dump: &Dump) {
+        let mut history = self.history.lock();
+        for op in history.shown_by(dump) {
+            history.ops[op].read_at = Some(self.recorder.note(Event::Ack { op }));
+        }
+    }
+
     /// A key of each of the newest operations that are not promised yet, and that a read may see.
     pub fn unpromised_keys(&self) -> Vec<String> {
         let history = self.history.lock();

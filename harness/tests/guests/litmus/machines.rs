@@ -199,8 +199,12 @@ impl Machines {
         };
         order.iter().zip(failed).for_each(|(it, has_failed)| shown.failures[it.2].push(has_failed));
 
-        let request = PlanRequest::of_workload(&UnflushedPolicy::ALL, mounts);
-        let planned = recording.plan(request, &mut seed.rng("states")).unwrap().map(Result::unwrap);
+        let request = PlanRequest::of_workload(&UnflushedPolicy::ALL);
+        let planned = recording
+            .plan(request, &mut seed.rng("states"))
+            .unwrap()
+            .take(mounts)
+            .map(Result::unwrap);
         // What a lesser sync leaves out shows only until the next sync of any program.
         let acks = recording.events().filter(|(_, event)| matches!(event, Event::Ack { .. }));
         let lesser_syncs = acks

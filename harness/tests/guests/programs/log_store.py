@@ -19,6 +19,8 @@ def write(path, mode, lines):
     sync(path)
 
 
+# A kill may have left the rename of a compaction unsynced.
+sync("/data")
 with open("/data/log") as log:
     pairs = dict(line.split() for line in log)
 for verb, *words in map(str.split, sys.stdin):

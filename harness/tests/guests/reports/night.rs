@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crashfarm_core::{
     CheckedState, CrashCase, Event, Image, Kind, Phase, Position, RunResults, Sectors, Seed,
-    StateTimes, Volumes,
+    StateSort, StateTally, StateTimes, Volumes,
 };
 use crashfarm_machine::disk::Recorder;
 use crashfarm_results::Summary;
@@ -35,8 +35,6 @@ fn long_run(scratch: &Path) -> RunOutcome {
             phase: Phase::Workload,
             cut: recorder.note(Event::Ack { op }).next(),
             history: Arc::downgrade(&history),
-            treatment: None,
-            is_inferred: false,
             kinds: Vec::from_iter((op % 10 == 0).then_some(Kind::LostAck)),
             times: StateTimes {
                 recover: Duration::from_millis(op as u64 + 1),
@@ -48,7 +46,15 @@ fn long_run(scratch: &Path) -> RunOutcome {
     let state = recording.keeping_all(Position(0));
     let case = CrashCase::new(recording, history, state);
     let mut results = RunResults::default();
-    (results.states, results.recorded) = (states, Some(case));
+    let sort = |has_failed| StateSort {
+        phase: Phase::Workload,
+        is_second_crash: false,
+        treatment: None,
+        has_failed,
+        is_inferred: false,
+    };
+    let counts = [(sort(true), STATES as u64 / 10), (sort(false), STATES as u64 / 10 * 9)].into();
+    (results.states, results.recorded) = (StateTally { first: states, counts }, Some(case));
     RunOutcome {
         scenario,
         seed: Seed(1),

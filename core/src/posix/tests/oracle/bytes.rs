@@ -167,6 +167,16 @@ impl Oracle<'_> {
         }
     }
 
+    pub fn has_hole_after_synced_truncation(&self, inode: Inode) -> bool {
+        self.calls.iter().any(|&(at, call)| match call.action {
+            Action::Resize { size } if call.inode == inode => {
+                self.hole_after(at, inode, size as usize).is_some()
+                    && self.syncs_after(at).count() > 0
+            }
+            _ => false,
+        })
+    }
+
     /// The position at which a file that was cut to `size` may have grown past a last block that no
     /// synced write has zeroed.
     fn hole_after(&self, cut_at: usize, inode: Inode, size: usize) -> Option<usize> {

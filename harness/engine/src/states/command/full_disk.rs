@@ -1,61 +1,126 @@
-//! Running a command again and again, with the disk filling up at each of its writes. For each file,
-//! it is also run with that error delayed until the file is closed or synced.
+//! Running a command again and again, with the disk filling up at each of its writes, each kind of write
+//! first. For each file, it is also run with that error delayed until the file is closed or synced.
 //!
 //! Such a run cannot say what "new" is, since it may have written half a file. Two runs with enough
 //! space say that: one before it and one after, so that a time in a file differs between them if it
 //! can differ at all. A file that differs so is judged by its calls, or else the check is inconclusive.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::Result;
-use crashfarm_core::is_path;
+use crashfarm_core::posix::Tree;
 use crashfarm_core::{
     Action, Background, CrashCase, Dump, History, Inode, Observation, Op, Position, Reason,
     RunEvent, judge, text,
 };
-use rand::seq::IteratorRandom;
+use crashfarm_core::{Reach, in_turns, is_path};
+use parking_lot::Mutex;
+use rand::seq::SliceRandom;
 
 use super::observed::{calls_of, order_of_files};
-use super::recording::{CommandRun, Filling};
+use super::recording::{CommandRun, Filling, workers_for};
 use crate::record::Recorded;
-use crate::run::Run;
+use crate::run::{Run, in_parallel};
 
-/// Each of these runs needs about this many states to be worth its time.
-const STATES_PER_RUN: u64 = 5;
+/// So many runs with a full disk share one with enough space that comes after them.
+const BATCH: usize = 8;
 
 /// The value of a file that was cut off, and that no run with enough space has under its name.
 const WHOLE: &str = "the whole file";
 
 type Writes = BTreeMap<String, Option<String>>;
 
-/// `plain` is a case of the run with enough space, in which `growing_calls` needed more of it.
-pub fn record(run: &Run<'_>, plain: &CrashCase, growing_calls: u64) -> Result<Vec<Recorded>> {
-    let affordable = (run.scenario.crash.states / 2 / STATES_PER_RUN).max(1);
-    let mut calls = (0..growing_calls)
-        .sample(&mut run.seed.rng("full disk"), affordable.min(growing_calls) as usize);
-    calls.sort_unstable();
-    if growing_calls == 0 {
-        run.log.note("no write needed more space, so a full disk changes nothing");
-        return Ok(Vec::new());
-    } else if affordable < growing_calls {
-        run.log.note(format!("the disk filled at {affordable} of {growing_calls} writes; more --states would try more"));
+/// The runs with a full disk that are still to be made.
+#[derive(Default)]
+pub struct Fillings {
+    due: VecDeque<Filling>,
+    /// How many of the first of those are each the first of a kind.
+    new_kinds: usize,
+    writes: usize,
+}
+
+impl Fillings {
+    /// `growing_calls` has the file of each call that needs more space, and `end` the files' paths.
+    /// Calls are of one kind if their files have like names, and both are the first of a file, the last,
+    /// or neither.
+    pub fn new(run: &Run<'_>, growing_calls: &[Inode], end: &Tree) -> Fillings {
+        let mut files: BTreeMap<Inode, Vec<u64>> = BTreeMap::new();
+        growing_calls
+            .iter()
+            .zip(0..)
+            .for_each(|(&file, call)| files.entry(file).or_default().push(call));
+        let mut kinds: BTreeMap<_, Vec<Filling>> = BTreeMap::new();
+        for (file, calls) in files {
+            let name = text::pattern(&end.path(file));
+            for (place, &at_call) in calls.iter().enumerate() {
+                let (is_first, is_last) = (place == 0, place + 1 == calls.len());
+                for is_delayed in [false].into_iter().chain(is_first.then_some(true)) {
+                    let kind = kinds.entry((is_delayed, name.clone(), is_first, is_last));
+                    kind.or_default().push(Filling { at_call, is_delayed });
+                }
+            }
+        }
+        let (mut kinds, rng) =
+            (Vec::from_iter(kinds.into_values()), &mut run.seed.rng("full disk"));
+        kinds.iter_mut().for_each(|it| it.shuffle(rng));
+        kinds.sort_by_key(Vec::len);
+        let (new_kinds, mut due) = (kinds.len(), Vec::from_iter(in_turns(kinds)));
+        // Once each kind has been tried, every write is, before the other delayed errors.
+        due[new_kinds..].sort_by_key(|it| it.is_delayed);
+        Fillings { due: due.into(), new_kinds, writes: growing_calls.len() }
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.due.is_empty()
+    }
+
+    pub fn has_kinds_left(&self) -> bool {
+        self.new_kinds > 0
+    }
+
+    /// Makes the next few. `plain` is a case of the run with enough space.
+    pub fn record(&mut self, run: &Run<'_>, plain: &CrashCase) -> Result<Vec<Recorded>> {
+        let batch = Vec::from_iter(self.due.drain(..BATCH.min(self.due.len())));
+        self.new_kinds = self.new_kinds.saturating_sub(batch.len());
+        record(run, plain, batch)
+    }
+
+    /// Tells the run of the writes that were not tried, and returns what that leaves of its reach.
+    pub fn finish(&self, run: &Run<'_>) -> Reach {
+        let (writes, left) = (self.writes, self.due.iter().filter(|it| !it.is_delayed).count());
+        if writes == 0 {
+            run.log.note("no write needed more space, so a full disk changes nothing");
+        } else if left > 0 {
+            let more = if run.scenario.crash.states.is_some() { "--states" } else { "--budget" };
+            let tried = writes - left;
+            run.log.note(format!(
+                "the disk filled at {tried} of {writes} writes; more {more} would try more"
+            ));
+        }
+        if self.is_empty() {
+            Reach::EMPTY
+        } else {
+            Reach { kinds: self.new_kinds as u64, ..Reach::default() }
+        }
+    }
+}
+
+fn record(run: &Run<'_>, plain: &CrashCase, fillings: Vec<Filling>) -> Result<Vec<Recorded>> {
     let record = |filling| CommandRun::record(run, Background::Quiet, filling);
     let complete = |command: CommandRun| {
         let order =
             calls_of(&command.recorded.report.case).map(|it| order_of_files(it, &command.looks));
         command.with_history(run, &order.unwrap_or_default(), Some(plain))
     };
-    let fill =
-        |at_call, is_delayed| complete(record(Some(Filling { at_call, is_delayed }))?.ended()?);
-    let (mut full, mut refused_files) = (Vec::new(), HashSet::new());
-    for call in calls {
-        let at_once = fill(call, false)?;
-        let is_new = refused_files.insert(refused_file(&at_once.report.case));
-        full.push(at_once);
-        full.extend(is_new.then(|| fill(call, true)).transpose()?);
-    }
+    let (due, made) = (Mutex::new(fillings.into_iter().enumerate()), Mutex::new(BTreeMap::new()));
+    in_parallel(workers_for(run, plain), || {
+        for (place, filling) in std::iter::from_fn(|| due.lock().next()) {
+            let recorded = record(Some(filling)).and_then(CommandRun::ended).and_then(complete);
+            made.lock().insert(place, recorded);
+        }
+    });
+    let full = made.into_inner().into_values().collect::<Result<Vec<_>>>()?;
     let again = complete(record(None)?.succeeded()?)?.report.case;
     let mut recordings = Vec::new();
     for mut recorded in full {
@@ -81,12 +146,6 @@ pub fn record(run: &Run<'_>, plain: &CrashCase, growing_calls: u64) -> Result<Ve
         }
     }
     Ok(recordings)
-}
-
-/// The file whose call the full disk refused first.
-fn refused_file(case: &CrashCase) -> Option<Inode> {
-    let mut calls = calls_of(case)?.calls().map(|(_, call)| call);
-    calls.find(|call| matches!(call.action, Action::Fail { .. })).map(|call| call.inode)
 }
 
 /// What the target shows at the end of a command's own history.

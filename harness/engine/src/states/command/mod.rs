@@ -12,13 +12,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use crashfarm_core::{
-    Activity, Background, CommandFacts, CrashCase, FileRule, History, Reason, RunEvent, text,
+    Activity, Background, CommandFacts, CrashCase, FileRule, History, Reach, Reason, RunEvent, text,
 };
 use crashfarm_scenario::workload::WorkloadChoice;
-use recording::CommandRun;
+use full_disk::Fillings;
+use recording::{CommandRun, workers_for};
 
-use super::interface::{Draw, Outlook, StateSource};
-use super::queue::CaseQueue;
+use super::interface::{Next, Outcome, Outlook, StateSource};
+use super::queue::{CaseQueue, Role};
 use super::recordings::enter;
 use crate::check::Checker;
 use crate::controls::{choose_machine, with_advice};
@@ -26,21 +27,16 @@ use crate::record::Recorded;
 use crate::run::{Run, Variation};
 use crate::volumes::base_volumes;
 
-/// Each worker holds the files of a whole state, so a long recording gets fewer workers.
-const EVENTS_IN_MEMORY_MAX: usize = 200_000;
-
 /// The states of a command with enough space, and then those with a full disk, if that is asked for.
 pub struct CommandStates {
     queue: CaseQueue,
     /// The end of a recording with enough space.
     plain: CrashCase,
-    /// If the disk has yet to be filled, how many of the command's calls needed more space.
-    growing_calls: Option<u64>,
+    fillings: Option<Fillings>,
+    has_filled: bool,
     taken: u64,
     /// Whether the command changed nothing that is judged.
     is_idle: bool,
-    /// Whether no state has been left out before `queue`.
-    is_exhaustive: bool,
 }
 
 impl CommandStates {
@@ -64,10 +60,9 @@ impl CommandStates {
         };
         let plain = recordings[0].report.case.clone();
         run.log.tell(RunEvent::Shown(plain.clone()));
-        let states = scenario.crash.states.div_ceil(if fills_disk { 2 } else { 1 });
-        let queue = CaseQueue::new(scenario, run.seed, &recordings, states)?;
+        let queue = CaseQueue::of(run, &recordings)?;
         enter(run, recordings);
-        choose_machine(run, queue.remaining(), &plain);
+        choose_machine(run, scenario.usual_states(), &plain);
 
         // A file that is written again as it was is at stake too, as is the data of a compaction.
         let History { start, ops, file_rule, .. } = &*plain.history;
@@ -82,8 +77,8 @@ impl CommandStates {
         if let Some(path) = observed.mapped.iter().find(must_be_whole) {
             run.log.tell(RunEvent::Doubted(Reason::EditedThroughMapping(text::one_line(path))));
         }
-        let growing_calls = fills_disk.then_some(observed.growing_calls);
-        Ok(CommandStates { queue, plain, growing_calls, taken: 0, is_idle, is_exhaustive: true })
+        let fillings = fills_disk.then_some(observed.fillings);
+        Ok(CommandStates { queue, plain, fillings, has_filled: false, taken: 0, is_idle })
     }
 
     /// Whether there is anything to test: a change that is judged, or else a finding.
@@ -91,51 +86,58 @@ impl CommandStates {
         !self.is_idle || !run.log.results().findings.is_empty()
     }
 
-    fn fill_disk(&mut self, run: &Run<'_>, growing_calls: u64) -> Result<()> {
-        run.log.tell(RunEvent::Doing(Activity::FillingDisk));
-        let recordings = full_disk::record(run, &self.plain, growing_calls)?;
-        if !recordings.is_empty() {
-            self.is_exhaustive =
-                self.queue.is_exhaustive() && recordings.len() as u64 >= growing_calls;
-            let states = run.scenario.crash.states - self.taken;
-            self.queue = CaseQueue::new(run.scenario, run.seed, &recordings, states)?;
-            run.log.tell(RunEvent::Planned(self.queue.remaining()));
+    /// Makes more recordings with a full disk, and returns whether any were due.
+    fn fill_disk(&mut self, run: &Run<'_>) -> Result<bool> {
+        let has_substance = self.has_substance(run);
+        let Some(fillings) = self.fillings.as_mut().filter(|it| has_substance && !it.is_empty())
+        else {
+            return Ok(false);
+        };
+        if !std::mem::replace(&mut self.has_filled, true) {
+            run.log.tell(RunEvent::Doing(Activity::FillingDisk));
         }
-        Ok(())
+        for recorded in fillings.record(run, &self.plain)? {
+            self.queue.add(run, recorded.report.case, Role::Workload, None)?;
+        }
+        Ok(true)
     }
 }
 
 impl StateSource for CommandStates {
     fn outlook(&self, run: &Run<'_>) -> Outlook {
-        let states = self.queue.remaining();
-        let affordable = EVENTS_IN_MEMORY_MAX / self.plain.recording.entries().len().max(1);
-        // An idle command's disk is filled only after a finding, so no state may still be under way.
-        let waits = self.is_idle && self.growing_calls.is_some();
-        let most = if waits { 1 } else { affordable.max(1) };
-        let workers = run.workers_for(states + self.growing_calls.unwrap_or(0)).min(most);
-        Outlook { states, workers, may_run_ahead: !waits }
+        Outlook { workers: workers_for(run, &self.plain), may_run_ahead: true }
     }
 
-    fn next(&mut self, run: &Run<'_>) -> Result<Option<Draw>> {
-        let mut case = self.queue.next();
-        if case.is_none()
-            && let Some(growing_calls) = self.growing_calls.take()
-            && self.has_substance(run)
-            && !run.is_over()
-        {
-            self.fill_disk(run, growing_calls)?;
-            case = self.queue.next();
+    fn next(&mut self, run: &Run<'_>) -> Result<Next> {
+        // With a low cap, the kinds of window with enough space would leave no state for a full disk.
+        let is_late = !self.has_filled && self.taken >= run.scenario.usual_states().div_ceil(2);
+        if (is_late || !self.queue.has_kinds_left()) && !self.is_idle {
+            self.fill_disk(run)?;
         }
-        self.taken += u64::from(case.is_some());
-        Ok(case.transpose()?.map(Draw::from))
+        Ok(match self.queue.next(run)? {
+            Next::End if self.fill_disk(run)? => Next::Later,
+            next => {
+                self.taken += u64::from(matches!(next, Next::State(_)));
+                next
+            }
+        })
     }
 
-    fn finish(&mut self, run: &Run<'_>) -> Result<bool> {
+    fn has_kinds_left(&self) -> bool {
+        self.queue.has_kinds_left() || self.fillings.as_ref().is_some_and(Fillings::has_kinds_left)
+    }
+
+    fn learn(&mut self, run: &Run<'_>, outcome: &Outcome<'_>) -> Result<()> {
+        self.queue.learn(run, outcome)
+    }
+
+    fn finish(&mut self, run: &Run<'_>) -> Result<Reach> {
         ensure!(
             self.has_substance(run),
             Reason::CommandChangedNothing(run.scenario.mount_points().concat())
         );
-        Ok(self.is_exhaustive && self.queue.is_exhaustive())
+        let unfilled = self.fillings.as_ref().map_or(Reach::EMPTY, |it| it.finish(run));
+        Ok(self.queue.finish(run)?.and(unfilled))
     }
 }
 
@@ -147,8 +149,7 @@ struct Observed {
     changed: BTreeSet<String>,
     /// Those of them that it changed through a mapping.
     mapped: BTreeSet<String>,
-    /// How many of its calls needed more space.
-    growing_calls: u64,
+    fillings: Fillings,
 }
 
 /// Records the command on a posix volume, and tells of its work outside the folder.
@@ -175,7 +176,7 @@ fn observe(run: &Run<'_>) -> Result<(Observed, Recorded)> {
         order: observed::order_of_files(calls, &command.looks),
         changed: observed::changed_old_files(calls),
         mapped: observed::mapped_old_files(calls),
-        growing_calls: command.growing_calls,
+        fillings: Fillings::new(run, &command.growing_calls, &calls.ends()[0]),
     };
     command.with_history(run, &observed.order, None).map(|recorded| (observed, recorded))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use crashfarm_core::{
-    Background, Checks, CommandFacts, CrashCase, Dump, History, Position, Reason, RunEvent,
+    Background, Checks, CommandFacts, CrashCase, Dump, History, Inode, Position, Reason, RunEvent,
     Volumes, error_patterns,
 };
 use crashfarm_machine::Session;
@@ -18,13 +18,21 @@ use crate::controls::record_then;
 use crate::record::{Purpose, Recorded, WorkloadOptions};
 use crate::run::Run;
 
+/// Each worker holds the files of a whole state, so a long recording gets fewer workers.
+const EVENTS_IN_MEMORY_MAX: usize = 200_000;
+
+/// How many workers a command gets, of which this is a case.
+pub fn workers_for(run: &Run<'_>, case: &CrashCase) -> usize {
+    run.workers().min(EVENTS_IN_MEMORY_MAX / case.recording.entries().len().max(1)).max(1)
+}
+
 pub struct CommandRun {
     /// The one operation of its history has no writes yet.
     pub recorded: Recorded,
     /// The end of what it printed as errors, to append to a reason.
     log: String,
-    /// How many of its calls needed more space on a posix volume.
-    pub growing_calls: u64,
+    /// The file of each of its calls that needed more space on a posix volume.
+    pub growing_calls: Vec<Inode>,
     /// What it looked at on a posix volume.
     pub looks: Looks,
     /// The paths outside the volume that it wrote or removed.
@@ -66,7 +74,8 @@ impl CommandRun {
             volumes.fill_at_call(0, filling.at_call)
         };
         record_then(run, options, fill, |session, _, recorded| {
-            let growing_calls = session.posix_volumes().map_or(Ok(0), |it| it.growing_calls(0))?;
+            let growing_calls =
+                session.posix_volumes().map_or(Ok(Vec::new()), |it| it.growing_calls(0))?;
             let looks = looks(session)?;
             let (log, changed_outside) = (session.quote_log(), session.changed_paths()?);
             Ok(CommandRun { recorded, log, growing_calls, looks, changed_outside })

@@ -35,6 +35,6 @@ pub fn serve(recorder: Arc<Recorder>, volume: usize, connection: Connection) -> 
     let Connection { device, transfer_bytes_max, owner, snapshot } = connection;
     let volume =
         Volume::new(Calling { recorder, volume, caller: None, write_bytes: None }, owner, snapshot);
-    let server = Server { volume, transfer_bytes_max, listings: Default::default() };
+    let server = Server::new(volume, transfer_bytes_max);
     fuser::Session::from_fd(server, device, fuser::SessionACL::All, fuser::Config::default())?.run()
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use crashfarm_agent::fuse::SyncRequest;
-use crashfarm_core::posix::{BLOCK_BYTES, Body, Tree};
+use crashfarm_core::posix::{BLOCK_BYTES, Body, Look, Tree};
 use crashfarm_core::{FileName, Inode, SyncScope};
 use fuser::{
     BsdFileFlags, Errno, FileAttr, FileHandle, Filesystem, FopenFlags, Generation, INodeNo,
@@ -28,25 +28,15 @@ const CACHE_TIME: Duration = Duration::from_secs(24 * 60 * 60);
 const GENERATION: Generation = Generation(0);
 
 pub struct Server {
-    pub volume: Volume,
-    pub transfer_bytes_max: u32,
+    volume: Volume,
+    transfer_bytes_max: u32,
+    /// How long the kernel may keep a name or a status without asking again.
+    cache_time: Duration,
+    /// Whether each read comes just as the program has made it, and not as whole pages.
+    has_exact_reads: bool,
     /// For each open folder, its names as they were when it was first read. A program may remove
     /// some between two reads.
-    pub listings: Mutex<Vec<Vec<FileName>>>,
-}
-
-fn answer_entry(reply: ReplyEntry, result: Result<FileAttr, Errno>) {
-    match result {
-        Ok(attributes) => reply.entry(&CACHE_TIME, &attributes, GENERATION),
-        Err(error) => reply.error(error),
-    }
-}
-
-fn answer_attributes(reply: ReplyAttr, result: Result<FileAttr, Errno>) {
-    match result {
-        Ok(attributes) => reply.attr(&CACHE_TIME, &attributes),
-        Err(error) => reply.error(error),
-    }
+    listings: Mutex<Vec<Vec<FileName>>>,
 }
 
 /// With no room for the bytes, the kernel asks how many they are.
@@ -55,14 +45,6 @@ fn answer_extended(reply: ReplyXattr, room: u32, result: Result<impl AsRef<[u8]>
         Ok(bytes) if room == 0 => reply.size(bytes.as_ref().len() as u32),
         Ok(bytes) if bytes.as_ref().len() > room as usize => reply.error(Errno::ERANGE),
         Ok(bytes) => reply.data(bytes.as_ref()),
-        Err(error) => reply.error(error),
-    }
-}
-
-fn answer_created(reply: ReplyCreate, open: Option<u64>, result: Result<FileAttr, Errno>) {
-    let handle = FileHandle(open.unwrap_or(0));
-    match result {
-        Ok(it) => reply.created(&CACHE_TIME, &it, GENERATION, handle, FopenFlags::FOPEN_KEEP_CACHE),
         Err(error) => reply.error(error),
     }
 }
@@ -84,6 +66,44 @@ fn child(tree: &Tree, folder: Inode, name: &[u8]) -> Option<Inode> {
 }
 
 impl Server {
+    pub fn new(volume: Volume, transfer_bytes_max: u32) -> Server {
+        let cache_time = if volume.anyone.has_trail() { Duration::ZERO } else { CACHE_TIME };
+        Server {
+            volume,
+            transfer_bytes_max,
+            cache_time,
+            has_exact_reads: false,
+            listings: Mutex::default(),
+        }
+    }
+
+    fn answer_entry(&self, reply: ReplyEntry, result: Result<FileAttr, Errno>) {
+        match result {
+            Ok(attributes) => reply.entry(&self.cache_time, &attributes, GENERATION),
+            Err(error) => reply.error(error),
+        }
+    }
+
+    fn answer_attributes(&self, reply: ReplyAttr, result: Result<FileAttr, Errno>) {
+        match result {
+            Ok(attributes) => reply.attr(&self.cache_time, &attributes),
+            Err(error) => reply.error(error),
+        }
+    }
+
+    fn answer_created(&self, reply: ReplyCreate, flags: i32, result: Result<FileAttr, Errno>) {
+        let (handle, keep) =
+            (FileHandle(self.volume.open(flags).unwrap_or(0)), FopenFlags::FOPEN_KEEP_CACHE);
+        match result {
+            Ok(it) => reply.created(&self.cache_time, &it, GENERATION, handle, keep),
+            Err(error) => reply.error(error),
+        }
+    }
+
+    fn note_status(&self, number: INodeNo) {
+        self.volume.anyone.note(|volume, _| Some(Look::Status(volume, inode(number))));
+    }
+
     fn make(
         &self,
         request: &Request,
@@ -99,6 +119,13 @@ impl Filesystem for Server {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         // Without this, the kernel asks for a file's capabilities before each write.
         let _ = config.add_capabilities(InitFlags::FUSE_HANDLE_KILLPRIV_V2);
+        if self.cache_time.is_zero() {
+            // Less than a page is none.
+            let _ = config.set_max_readahead(1);
+            // Before Linux 6.6, a file that is read past the cache cannot be mapped.
+            self.has_exact_reads =
+                config.add_capabilities(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP).is_ok();
+        }
         // The writeback of a mapping must not wait in the kernel, where a later sync could pass it.
         let is_accepted = config.set_max_write(self.transfer_bytes_max).is_ok()
             && config.set_max_background(u16::MAX).is_ok()
@@ -108,12 +135,13 @@ impl Filesystem for Server {
 
     fn lookup(&self, _: &Request, folder: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let found = entry(folder, name).and_then(|at| {
+            self.volume.anyone.note(|volume, _| Some(Look::Name(volume, at.clone())));
             self.volume.anyone.look(|live| {
                 live.looks.names.insert(at.clone());
                 holder(&live.tree, &at)
             })?
         });
-        answer_entry(reply, found.and_then(|inode| self.volume.attributes(inode)));
+        self.answer_entry(reply, found.and_then(|inode| self.volume.attributes(inode)));
     }
 
     fn forget(&self, _: &Request, number: INodeNo, _: u64) {
@@ -121,7 +149,8 @@ impl Filesystem for Server {
     }
 
     fn getattr(&self, _: &Request, number: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        answer_attributes(reply, self.volume.attributes(inode(number)));
+        self.note_status(number);
+        self.answer_attributes(reply, self.volume.attributes(inode(number)));
     }
 
     /// Every file has the one owner, so a change of that is accepted and does nothing.
@@ -159,7 +188,7 @@ impl Filesystem for Server {
                 modified_nanos.filter(|_| !is_resized),
             )
         });
-        answer_attributes(reply, changed.and_then(|()| volume.attributes(inode)));
+        self.answer_attributes(reply, changed.and_then(|()| volume.attributes(inode)));
     }
 
     fn readlink(&self, _: &Request, number: INodeNo, reply: ReplyData) {
@@ -181,7 +210,7 @@ impl Filesystem for Server {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        answer_entry(reply, self.make(request, folder, name, mode));
+        self.answer_entry(reply, self.make(request, folder, name, mode));
     }
 
     fn mkdir(
@@ -194,7 +223,7 @@ impl Filesystem for Server {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        answer_entry(reply, self.make(request, folder, name, libc::S_IFDIR | mode));
+        self.answer_entry(reply, self.make(request, folder, name, libc::S_IFDIR | mode));
     }
 
     fn create(
@@ -210,7 +239,7 @@ impl Filesystem for Server {
         reply: ReplyCreate,
     ) {
         let made = self.make(request, folder, name, libc::S_IFREG | mode);
-        answer_created(reply, self.volume.open(flags), made);
+        self.answer_created(reply, flags, made);
     }
 
     fn tmpfile(
@@ -225,7 +254,7 @@ impl Filesystem for Server {
         reply: ReplyCreate,
     ) {
         let made = self.volume.create(request.pid(), None, libc::S_IFREG | mode, None);
-        answer_created(reply, self.volume.open(flags), made);
+        self.answer_created(reply, flags, made);
     }
 
     fn symlink(
@@ -238,7 +267,7 @@ impl Filesystem for Server {
         reply: ReplyEntry,
     ) {
         let (mode, target) = (libc::S_IFLNK | 0o777, Some(target.as_os_str().as_bytes().into()));
-        answer_entry(
+        self.answer_entry(
             reply,
             entry(folder, name)
                 .and_then(|at| self.volume.create(request.pid(), Some(at), mode, target)),
@@ -253,7 +282,7 @@ impl Filesystem for Server {
         name: &OsStr,
         reply: ReplyEntry,
     ) {
-        answer_entry(
+        self.answer_entry(
             reply,
             entry(folder, name).and_then(|at| self.volume.link(request.pid(), inode(number), at)),
         );
@@ -292,6 +321,9 @@ impl Filesystem for Server {
     /// "Not implemented" tells the kernel to open and close files without asking.
     fn open(&self, _: &Request, _: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         match self.volume.open(flags.0) {
+            number if self.has_exact_reads => {
+                reply.opened(FileHandle(number.unwrap_or(0)), FopenFlags::FOPEN_DIRECT_IO)
+            }
             Some(number) => reply.opened(FileHandle(number), FopenFlags::FOPEN_KEEP_CACHE),
             None => reply.error(Errno::ENOSYS),
         }
@@ -333,6 +365,7 @@ impl Filesystem for Server {
     }
 
     fn listxattr(&self, _: &Request, number: INodeNo, room: u32, reply: ReplyXattr) {
+        self.note_status(number);
         let names = self.volume.anyone.look(|live| {
             let names = live.tree.node(inode(number)).extended.keys();
             Vec::from_iter(names.flat_map(|name| name.iter().copied().chain([0])))
@@ -467,6 +500,7 @@ impl Filesystem for Server {
         mut reply: ReplyDirectoryPlus,
     ) {
         let (folder, names) = (inode(number), &mut self.listings.lock()[handle.0 as usize]);
+        self.volume.anyone.note(|volume, _| Some(Look::Listing(volume, folder)));
         let listed = self.volume.anyone.look(|live| {
             live.looks.listed_folders.insert(folder);
             if done == 0 || names.is_empty() {
@@ -477,7 +511,14 @@ impl Filesystem for Server {
             for (next, name) in (done + 1..).zip(names.get(done as usize..).unwrap_or_default()) {
                 let Some(inode) = child(&live.tree, folder, name) else { continue };
                 let it = self.volume.attributes_in(&live.tree, inode);
-                if reply.add(it.ino, next, OsStr::from_bytes(name), &CACHE_TIME, &it, GENERATION) {
+                if reply.add(
+                    it.ino,
+                    next,
+                    OsStr::from_bytes(name),
+                    &self.cache_time,
+                    &it,
+                    GENERATION,
+                ) {
                     break;
                 }
             }

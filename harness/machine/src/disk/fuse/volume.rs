@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use crashfarm_agent::caller::Snapshot;
 use crashfarm_agent::fuse::SyncRequest;
-use crashfarm_core::posix::{BLOCK_BYTES, Tree};
+use crashfarm_core::posix::{BLOCK_BYTES, Look, Tree};
 use crashfarm_core::{Action, Entry, FileName, Inode};
 use fuser::{Errno, FileAttr, FileType, INodeNo, RenameFlags, ReplyEmpty};
 use parking_lot::Mutex;
@@ -145,7 +145,13 @@ impl Volume {
         self.attributes(self.by(thread).change(|_| Ok((inode, Action::Link { at })))?)
     }
 
+    /// Only an empty folder can lose its name, so trying that looks at what it holds.
+    fn note_removal(&self, at: &Entry) {
+        self.anyone.note(|volume, tree| Some(Look::Listing(volume, holder(tree, at).ok()?)));
+    }
+
     pub fn remove(&self, thread: u32, at: Entry) -> Result<(), Errno> {
+        self.note_removal(&at);
         let decide = |tree: &Tree| {
             let inode = holder(tree, &at)?;
             check_removable(tree, inode).map(|()| (inode, Action::Unlink { at }))
@@ -160,6 +166,7 @@ impl Volume {
         to: Entry,
         flags: RenameFlags,
     ) -> Result<(), Errno> {
+        self.note_removal(&to);
         let decide = |tree: &Tree| {
             let swapped = match holder(tree, &to) {
                 _ if flags.contains(RenameFlags::RENAME_WHITEOUT) => return Err(Errno::EINVAL),

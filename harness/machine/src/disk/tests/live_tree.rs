@@ -30,9 +30,9 @@ fn volume() -> LiveTree {
 fn only_blocks_that_a_file_lacks_take_space() {
     let mut live = volume();
     assert_eq!(live.take_space(OLD, &(0..3 * BLOCK)), 3 * BLOCK);
-    assert_eq!((*live.free_blocks(), live.growing_calls), (7, 0));
+    assert_eq!((*live.free_blocks(), live.growing_calls.len()), (7, 0));
     assert_eq!(live.take_space(OLD, &(100 * BLOCK - 1..100 * BLOCK + 1)), 100 * BLOCK + 1);
-    assert_eq!((*live.free_blocks(), live.growing_calls), (5, 1));
+    assert_eq!((*live.free_blocks(), live.growing_calls.len()), (5, 1));
 }
 
 #[test]

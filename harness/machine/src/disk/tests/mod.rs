@@ -13,7 +13,7 @@ use bench::{Bench, Recorded, sectors};
 use crashfarm_config::settings::Volume;
 use crashfarm_config::yaml::Size;
 use crashfarm_core::UnflushedPolicy::{self, Drop, Keep, Reorder, Tear};
-use crashfarm_core::{CrashState, Position, Seed, Survivors, plan};
+use crashfarm_core::{CrashState, PlanRequest, Position, Recording, Seed, StatePlan, Survivors};
 use oracle::Happened;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -35,8 +35,17 @@ fn trials(
     })
 }
 
-fn all(plan: plan::DiskPlan) -> Vec<CrashState> {
-    plan.map(Result::unwrap).collect()
+fn plan(recorded: &Recorded, request: PlanRequest<'_>, rng: &mut ChaCha8Rng) -> StatePlan {
+    Recording::Block(recorded.recording.clone()).plan(request, rng).unwrap()
+}
+
+fn first(
+    count: usize,
+    recorded: &Recorded,
+    allowed: &[UnflushedPolicy],
+    rng: &mut ChaCha8Rng,
+) -> Vec<CrashState> {
+    plan(recorded, PlanRequest::of_workload(allowed), rng).take(count).map(Result::unwrap).collect()
 }
 
 impl Recorded {
@@ -66,10 +75,11 @@ impl Recorded {
 fn planned_states_are_legal_and_distinct() {
     let mut mildest: BTreeMap<&str, usize> = BTreeMap::new();
     for (seed, recorded, allowed, mut rng) in trials(0..120, true) {
-        let plan = plan::plan(&recorded.recording, &allowed, STATES, &mut rng).unwrap();
-        let (says_it_has_change, states) = (plan.has_change, all(plan));
+        let plan = plan(&recorded, PlanRequest::of_workload(&allowed), &mut rng);
+        let (says_it_has_change, states) =
+            (plan.has_change(), Vec::from_iter(plan.take(STATES).map(Result::unwrap)));
         assert!(states.len() <= STATES);
-        let (mut seen, mut has_change) = (HashSet::new(), false);
+        let (mut seen, mut has_change) = (BTreeMap::new(), false);
         for state in &states {
             let disks = recorded.assert_legal(state, &allowed, seed);
             let named = state.treatment(&recorded.recording);
@@ -80,7 +90,10 @@ fn planned_states_are_legal_and_distinct() {
             let treatment = [Keep, Drop, Reorder, Tear].into_iter().find(gives).unwrap();
             *mildest.entry(treatment.name()).or_default() += 1;
             has_change |= !recorded.oracle.allows(recorded.first_cut, Keep, &disks);
-            assert!(seen.insert(disks), "seed {seed}: {state:?} is there twice");
+            let earlier = recorded.recording.events().take(state.cut.0);
+            let acks =
+                earlier.filter(|it| matches!(it.1, crashfarm_core::Event::Ack { .. })).count();
+            assert!(seen.insert(disks, acks) < Some(acks), "seed {seed}: {state:?} is there twice");
         }
         assert_eq!(says_it_has_change, has_change, "seed {seed}");
     }
@@ -96,11 +109,11 @@ fn a_plan_holds_the_last_ack_to_the_least_that_can_be_on_disk() {
         let Some(ack) = cuts.rfind(|&at| matches!(recorded.oracle.log[at], Happened::Ack)) else {
             continue;
         };
-        let plan = plan::plan(&recorded.recording, &UnflushedPolicy::ALL, 4, &mut rng).unwrap();
+        let plan = first(4, &recorded, &UnflushedPolicy::ALL, &mut rng);
         let is_it = |state: &CrashState| {
             state.cut.0 > ack && recorded.oracle.allows(ack + 1, Drop, &recorded.disks(state))
         };
-        assert!(all(plan).iter().any(is_it), "seed {seed}");
+        assert!(plan.iter().any(is_it), "seed {seed}");
         tried += 1;
     }
     assert!(tried >= 30);
@@ -110,7 +123,8 @@ fn a_plan_holds_the_last_ack_to_the_least_that_can_be_on_disk() {
 fn sampled_states_are_legal_distinct_and_new() {
     let mut total = 0;
     for (seed, recorded, allowed, mut rng) in trials(300..360, false) {
-        let states = all(plan::sample(&recorded.recording, &allowed, 5, &mut rng).unwrap());
+        let request = PlanRequest { skips_start: true, ..PlanRequest::of_workload(&allowed) };
+        let states = Vec::from_iter(plan(&recorded, request, &mut rng).take(5).map(Result::unwrap));
         assert!(states.len() <= 5);
         let bases: Vec<_> = recorded.oracle.disks.iter().map(|disk| disk.base.clone()).collect();
         let mut seen = HashSet::from([bases]);
@@ -126,7 +140,7 @@ fn sampled_states_are_legal_distinct_and_new() {
 #[test]
 fn the_state_at_the_end_is_legal() {
     for (seed, recorded, allowed, mut rng) in trials(400..550, true) {
-        let state = plan::at_end(&recorded.recording, &allowed, &mut rng);
+        let state = Recording::Block(recorded.recording.clone()).state_at_end(&allowed, &mut rng);
         assert_eq!(state.cut.0, recorded.last_cut, "seed {seed}");
         recorded.assert_legal(&state, &allowed, seed);
     }
@@ -137,7 +151,7 @@ fn the_seed_fixes_the_plan() {
     let plans = |planner: u64| -> Vec<Vec<CrashState>> {
         let plan = |(_, recorded, ..): (_, Recorded, _, _)| {
             let rng = &mut Seed(planner).rng("plan");
-            all(plan::plan(&recorded.recording, &UnflushedPolicy::ALL, 8, rng).unwrap())
+            first(8, &recorded, &UnflushedPolicy::ALL, rng)
         };
         trials(600..612, true).map(plan).collect()
     };
@@ -151,9 +165,9 @@ fn a_small_recording_gives_every_state_that_it_has() {
     bench.write(0, 16..18, Some(1));
     bench.write(0, 32..33, Some(2));
     bench.flush(0);
-    let recording = bench.finish().recording;
+    let recorded = bench.finish();
     let count = |allowed: &[UnflushedPolicy]| {
-        all(plan::plan(&recording, allowed, 100, &mut Seed(1).rng("plan")).unwrap()).len()
+        first(100, &recorded, allowed, &mut Seed(1).rng("plan")).len()
     };
     assert_eq!([count(&[Drop]), count(&[Keep]), count(&[Keep, Drop, Reorder])], [2, 3, 4]);
     assert_eq!(count(&UnflushedPolicy::ALL), 8);
@@ -164,9 +178,8 @@ fn a_plan_without_end_gives_distinct_states_as_they_are_asked_for() {
     let mut bench = Bench::new(vec![Volume::default()]);
     (0..64).for_each(|index| bench.write(0, 16 + 2 * index..18 + 2 * index, Some(1)));
     let recorded = bench.finish();
-    let plan =
-        plan::plan(&recorded.recording, &UnflushedPolicy::ALL, usize::MAX, &mut Seed(1).rng(0));
-    let disks = plan.unwrap().take(700).map(|state| recorded.disks(&state.unwrap()));
+    let states = first(700, &recorded, &UnflushedPolicy::ALL, &mut Seed(1).rng(0));
+    let disks = states.iter().map(|state| recorded.disks(state));
     assert_eq!(disks.collect::<HashSet<_>>().len(), 700);
 }
 
@@ -176,7 +189,7 @@ fn whatever_passes_the_check_is_legal() {
     let (mut passed, mut refused) = (0, 0);
     for (seed, recorded, _, mut rng) in trials(700..760, false) {
         let recording = &recorded.recording;
-        for state in all(plan::plan(recording, &UnflushedPolicy::ALL, 4, &mut rng).unwrap()) {
+        for state in first(4, &recorded, &UnflushedPolicy::ALL, &mut rng) {
             for _ in 0..8 {
                 let state = mutated(state.clone(), &recorded, &mut rng);
                 if state.check(recording).is_ok() {

@@ -8,6 +8,7 @@ use crashfarm_scenario::Command;
 
 use super::parts::{badge, cell, figure, finding_id, note, novelty, run_id, sum, table};
 use super::{before_cut, timeline, times};
+use crate::report::coverage;
 use crate::report::markup::{Element, tag};
 use crate::report::overview::{IndexedRun, RunStatus, cause_line, known_line};
 use crate::report::terminal::fault_line;
@@ -37,6 +38,8 @@ pub fn render(run: IndexedRun<'_>, attachments: &Attachments) -> Element {
     let unfold_first =
         |(index, listed)| finding(run, listed, detail, attachments).flag("open", index == 0);
     let is_missed = matches!(run.status(), RunStatus::Missed | RunStatus::MissedOnce);
+    let covered = entry.coverage.map(|it| format!("Checked: {}.", coverage::words(&it, "crash.")));
+    let syncs = entry.syncs.as_deref().map(|it| tag("pre").text(coverage::sync_table(it)));
     let faults = entry.faults.iter().map(|fault| tag("pre").text(fault_line(fault)));
     tag("details")
         .class("run")
@@ -45,7 +48,9 @@ pub fn render(run: IndexedRun<'_>, attachments: &Attachments) -> Element {
         .child(detail.map_or_else(|| note("The pictures of this run were not kept."), about))
         .children(is_missed.then(|| tag("pre").class("reason").text(run.remark())))
         .children(entry.reasons.iter().map(|reason| tag("pre").class("reason").text(reason)))
+        .children(covered.into_iter().chain(coverage::untried_line(&entry.untried)).map(note))
         .children(entry.notes.iter().map(note))
+        .children(syncs)
         .children(faults)
         .children(detail.and_then(commands))
         .children(detail.and_then(timeline::of_run))

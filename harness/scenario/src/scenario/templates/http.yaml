@@ -46,5 +46,5 @@ workload:
     # get: {send: "GET /get?key={key}", value: /result/value}
     ops: 40
 
-crash:
-  states: 30   # how many crash states to recover and check
+# A run goes on until it has covered every crash state, or for 30 s. To give it more time:
+# crash: {budget: 5m}

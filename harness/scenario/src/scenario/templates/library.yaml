@@ -40,5 +40,5 @@ workload:
     get: get {key}              # the answer is the value, or nil
     ops: 40
 
-crash:
-  states: 30   # how many crash states to recover and check
+# A run goes on until it has covered every crash state, or for 30 s. To give it more time:
+# crash: {budget: 5m}

@@ -37,7 +37,7 @@ workload:
 # durable: every acknowledged write survives. The others are prefix and consistent.
 promise: durable
 
-crash:
-  states: 30   # how many crash states to recover and check
+# A run goes on until it has covered every crash state, or for 30 s. To give it more time:
+# crash: {budget: 5m}
 
 expect: pass

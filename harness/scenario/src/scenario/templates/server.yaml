@@ -43,5 +43,5 @@ workload:
     clients: 2
     ops: 40
 
-crash:
-  states: 30   # how many crash states to recover and check
+# A run goes on until it has covered every crash state, or for 30 s. To give it more time:
+# crash: {budget: 5m}

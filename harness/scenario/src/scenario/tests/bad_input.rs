@@ -14,7 +14,7 @@ s.yaml:4:3: unknown key `stats`
   |   ^
   |
   = did you mean `states`?
-  = valid here: by, states, unflushed, during_setup, sync_setup, background, write_after";
+  = valid here: by, states, budget, unflushed, during_setup, sync_setup, background, write_after";
     assert_eq!(refusal(format!("{MINIDB}crash:\n  stats: 3\n"), &[]), expected);
 }
 

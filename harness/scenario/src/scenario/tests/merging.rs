@@ -24,9 +24,9 @@ fn default_volumes_follow_the_target() {
 #[test]
 fn crash_defaults_follow_the_way_to_crash() {
     let crash = one(MINIDB, &[]).crash;
-    assert_eq!((crash.states, crash.unflushed), (100, UnflushedPolicy::ALL.to_vec()));
+    assert_eq!((crash.states, crash.unflushed), (None, UnflushedPolicy::ALL.to_vec()));
     let crash = one(MINIDB, &["crash.by=kill"]).crash;
-    assert_eq!((crash.states, crash.unflushed), (5, vec![UnflushedPolicy::Keep]));
+    assert_eq!((crash.states, crash.unflushed), (None, vec![UnflushedPolicy::Keep]));
 }
 
 #[test]
@@ -85,16 +85,16 @@ fn a_matrix_makes_every_combination_and_wins_over_the_file() {
             "s[crash.states=2,env.X=b]"
         ]
     );
-    assert_eq!((all[2].crash.states, &*all[2].env["X"].0), (2, "a"));
+    assert_eq!((all[2].crash.states, &*all[2].env["X"].0), (Some(2), "a"));
 
     for set in ["crash.states=5", "crash={states: 5}"] {
         let collapsed = cells(&file, &[set]);
         assert_eq!(names(&collapsed), ["s[env.X=a]", "s[env.X=b]"]);
-        assert_eq!(collapsed[0].crash.states, 5);
+        assert_eq!(collapsed[0].crash.states, Some(5));
     }
     assert_eq!(cells(&file, &["crash={by: kill}"]).len(), 4);
     assert_eq!(cells(&file, &[r#"matrix."env.X"=[a, b, c]"#]).len(), 6);
-    assert_eq!(one(&file, &["matrix=null"]).crash.states, 9);
+    assert_eq!(one(&file, &["matrix=null"]).crash.states, Some(9));
 }
 
 #[test]

@@ -208,7 +208,7 @@ fn a_scenario_that_is_built_in_code_meets_the_same_rules() {
         WorkloadChoice::Requests(requests),
     );
     let mut scenario = built.validated().unwrap();
-    scenario.crash.states = 0;
+    scenario.crash.states = Some(0);
     let refusal = scenario.validated().unwrap_err().to_string();
     assert!(refusal.starts_with("the scenario: crash.states: "), "{refusal}");
 }

@@ -49,7 +49,8 @@ pub fn validate(scenario: &Scenario, root: &Cursor) -> Result<()> {
 
 fn check_crash(scenario: &Scenario, at: &Cursor) -> Result<()> {
     let crash = &scenario.crash;
-    at.at("states").ensure_within(crash.states, 1, MAX_STATES)?;
+    at.at("states").ensure_within(crash.states.unwrap_or(1), 1, MAX_STATES)?;
+    crash.budget.map(|budget| budget.check(&at.at("budget"))).transpose()?;
 
     let unflushed = at.at("unflushed");
     unflushed

@@ -7,6 +7,7 @@ use rand::seq::{IndexedRandom, index};
 use rand_chacha::ChaCha8Rng;
 
 use super::{Load, Request, Verb};
+use crate::workload::interface::Batch;
 use crate::workload::interface::WorkloadContext;
 use crate::workload::scheduler::OpPermit;
 use crate::workload::values::{ValueSize, ValueSizes};
@@ -42,11 +43,13 @@ impl Chooser {
     /// `index` counts the clients from 0.
     pub fn new(load: Load, context: &WorkloadContext<'_>, index: u32) -> Chooser {
         let ours = context.content.keys().filter(|key| serial_of(key).is_some());
+        let own = ours.clone().skip(index as usize).step_by(load.clients as usize);
+        let keys = own.filter(|_| context.batch == Some(Batch::Rewrites)).cloned().collect();
         let mut recovered = ours.filter(|_| context.ends_by_kill);
         let recovered_key = recovered.nth_back(index as usize).cloned();
         Chooser {
             load,
-            keys: Vec::new(),
+            keys,
             deleted: BTreeSet::new(),
             large_key: None,
             recovered_key,
@@ -57,7 +60,7 @@ impl Chooser {
 
     pub fn next(&mut self, context: &WorkloadContext<'_>, permit: &OpPermit<'_>) -> Request {
         // A checkpoint that was cut short is likeliest to have copied the oldest key.
-        if context.starts_with_checkpoint
+        if context.batch == Some(Batch::Checkpoint)
             && permit.number == 0
             && self.load.has_delete
             && let Some((_, oldest)) =

@@ -5,6 +5,7 @@ use crashfarm_core::{KeyRead, OpOutcome, Position};
 
 use super::choice::Chooser;
 use super::{Connection, Load, Protocol, Reply, Request, Verb};
+use crate::workload::interface::Batch;
 use crate::workload::interface::WorkloadContext;
 use crate::workload::peer::Silence;
 
@@ -75,7 +76,7 @@ impl<'a> Client<'a> {
                     chooser.doubt(&request);
                 }
             });
-            let is_first = self.context.starts_with_checkpoint && permit.number == 0;
+            let is_first = self.context.batch == Some(Batch::Checkpoint) && permit.number == 0;
             if worked.is_ok() && (is_first || self.load.is_checkpoint_after(permit.number)) {
                 worked = self.checkpoint()?;
             }

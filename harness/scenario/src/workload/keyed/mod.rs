@@ -21,6 +21,8 @@ use super::peer::Silence;
 use super::recorder::CLIENTS_MAX;
 use crate::target::Member;
 
+/// The operations of a recording, unless the scenario says.
+pub const USUAL_OPS: u64 = 100;
 const VALUE_SIZE_MAX: Size = Size::mib(8);
 /// Operations between two checkpoints, unless the scenario says. A recording of the usual length
 /// then has three, and some work after the last.

@@ -137,6 +137,10 @@ impl<W: SqlWorkload> Workload for W {
         self.load().ops.map_or(W::LENGTH, Length::Ops)
     }
 
+    fn is_open_ended(&self) -> bool {
+        self.load().ops.is_none() && W::LENGTH != Length::UntilFault
+    }
+
     fn dry_run_ops(&self) -> u64 {
         DRY_RUN_OPS
     }

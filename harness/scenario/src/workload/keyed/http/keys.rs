@@ -31,9 +31,9 @@ pub struct Http {
     pub headers: BTreeMap<String, Word>,
     /// Whether a value that `get` has returned must survive a crash. Default: true.
     pub promise_reads: Option<bool>,
-    /// Operations over all clients, in each round.
-    #[serde(default = "Http::default_ops")]
-    pub ops: u64,
+    /// Operations over all clients, in each round. Default: 100, and in one recording as many more
+    /// as are cheap.
+    pub ops: Option<u64>,
     /// Concurrent clients, 64 at most.
     #[serde(default = "Http::default_clients")]
     pub clients: u32,
@@ -68,10 +68,6 @@ word_enum! {
 }
 
 impl Http {
-    fn default_ops() -> u64 {
-        100
-    }
-
     /// A read needs a second client, and a third keeps the server busy meanwhile.
     fn default_clients() -> u32 {
         3

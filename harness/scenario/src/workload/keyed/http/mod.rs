@@ -110,7 +110,7 @@ impl HttpRequest {
 impl Protocol for Http {
     fn load(&self) -> Load {
         Load {
-            ops: self.ops,
+            ops: self.ops.unwrap_or(super::USUAL_OPS),
             clients: self.clients,
             value_size: self.value_size,
             has_delete: self.delete.is_some(),
@@ -139,11 +139,19 @@ impl Workload for Http {
     }
 
     fn length(&self) -> Length {
-        Length::Ops(self.ops)
+        Length::Ops(self.load().ops)
+    }
+
+    fn is_open_ended(&self) -> bool {
+        self.ops.is_none()
+    }
+
+    fn promises_reads(&self) -> bool {
+        self.promise_reads != Some(false)
     }
 
     fn dry_run_ops(&self) -> u64 {
-        self.ops
+        self.load().ops
     }
 
     fn takes_any_value_size(&self) -> bool {

@@ -37,9 +37,9 @@ pub struct Requests {
     /// Operations between checkpoints; 0 for none. Default: 30.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint_every: Option<u64>,
-    /// Operations over all clients, in each round.
-    #[serde(default = "Requests::default_ops")]
-    pub ops: u64,
+    /// Operations over all clients, in each round. Default: 100, and in one recording as many more
+    /// as are cheap.
+    pub ops: Option<u64>,
     /// Concurrent clients, 64 at most.
     #[serde(default = "Requests::default_clients")]
     pub clients: u32,
@@ -84,7 +84,7 @@ impl Requests {
         let (port, fail, delete, batch, get, promise_reads) = Default::default();
         let (checkpoint, checkpoint_every, value_size) = Default::default();
         let (run, send, ack) = (Some(run), send.to_owned(), TextOr::Text(ack.to_owned()));
-        let (ops, clients) = (Self::default_ops(), Self::default_clients());
+        let (ops, clients) = (None, Self::default_clients());
         Requests {
             port,
             run,
@@ -101,10 +101,6 @@ impl Requests {
             clients,
             value_size,
         }
-    }
-
-    fn default_ops() -> u64 {
-        100
     }
 
     fn default_clients() -> u32 {
