@@ -22,8 +22,11 @@ const FLUSHES_MAX: usize = 3;
 /// Where a crash comes, and what it does. The ways take turns in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Way {
-    /// Nothing unflushed is kept: after a journal commit behind the target's back,
-    Commit,
+    /// Nothing unflushed is kept: after a journal commit that follows this system call. Each call has
+    /// turns of its own, since its number does not tell one file from another,
+    Commit(u32),
+    /// after a commit that comes before any ack,
+    EarlyCommit,
     /// at the last ack, the first, or one next to a fault,
     EdgeAck,
     /// at an ack that has waited for no flush,
@@ -77,10 +80,13 @@ pub fn kinds(recording: &DiskRecording, is_first: bool) -> io::Result<Vec<(Way, 
     note_acks(recording, is_first, &mut census);
     note_rewrites(recording, &mut census)?;
     let events = || recording.events().filter(|&(cut, _)| recording.may_cut(cut));
+    let first_ack = recording.events().find(|it| matches!(it.1, Event::Ack { .. }));
     for (cut, event) in events() {
         match *event {
             Event::Mark(Mark::JournalCommit { after_call }) => {
-                census.note(Way::Commit, 0, after_call, at(cut))
+                let follows_ack = first_ack.is_some_and(|(ack, _)| ack < cut);
+                let way = if follows_ack { Way::Commit(after_call) } else { Way::EarlyCommit };
+                census.note(way, 0, after_call, at(cut))
             }
             Event::Mark(Mark::MustCheck) => census.note(Way::Marked, 0, (), at(cut)),
             _ => {}

@@ -73,7 +73,7 @@ impl DiskPlan {
                 request.scope != Scope::NewKinds || way <= Way::Marked || !request.is_known(it.key)
             });
             // The last files that a target creates are those which mark its database as finished.
-            let latest_first = way == Way::Commit && request.skips_start;
+            let latest_first = way == Way::EarlyCommit && request.skips_start;
             for Kind { windows, .. } in &mut kinds {
                 if latest_first { windows.reverse() } else { windows.shuffle(&mut rng) }
             }

@@ -17,7 +17,7 @@ use crate::run::Run;
 /// of states on, half as many do.
 const WRITE_AFTER_EVERY: u64 = 3;
 const WRITE_AFTER_HALVINGS: [u64; 3] = [48, 600, 2400];
-/// Up to this many kinds of window on posix volumes, the first state of each gets them too.
+/// Up to this many kinds of window, the first state of each gets them too.
 const FEW_KINDS: usize = 128;
 /// Under `prefix` with no cap, what has survived is learnt at this many syncs of a recording at most.
 const SURVIVORS_MAX: u64 = 1000;
@@ -89,7 +89,7 @@ impl PowerCuts {
         }
         long_recording::add(run, &trial, &mut queue)?;
         enter(run, recordings);
-        let has_few_kinds = scenario.is_posix() && queue.kinds() <= FEW_KINDS;
+        let has_few_kinds = queue.kinds() <= FEW_KINDS;
         Ok(PowerCuts { queue, taken: 0, checks, write_after_every, has_few_kinds })
     }
 

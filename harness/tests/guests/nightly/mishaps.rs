@@ -69,8 +69,7 @@ fn a_plan_of_a_million_states_does_not_hold_up_the_first_or_a_signal() {
     let line = "run minidb-safe --jobs 1 --set crash.states=1000000 --set crash.background=quiet \
                 --set workload.bank.ops=100 --out out";
     let mut background = Background::start(here.command(&words(line)));
-    // Only a plan that has not been drawn to its end can still hope for that many.
-    background.await_line("checking 1000000 crash states");
+    background.await_line("checking up to 1000000 crash states");
     background.signal(Signal::TERM);
     background.finish(&here.path().join("out")).exits(3).says("cut short");
 }
