@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::Hash;
 use std::io;
+use std::ops::Range;
 
 use super::change::SectorChanges;
 use super::recording::{DiskRecording, DiskWrite};
@@ -80,12 +81,11 @@ pub fn kinds(recording: &DiskRecording, is_first: bool) -> io::Result<Vec<(Way, 
     note_acks(recording, is_first, &mut census);
     note_rewrites(recording, &mut census)?;
     let events = || recording.events().filter(|&(cut, _)| recording.may_cut(cut));
-    let first_ack = recording.events().find(|it| matches!(it.1, Event::Ack { .. }));
+    let first_ack = acked_stretch(recording).start;
     for (cut, event) in events() {
         match *event {
             Event::Mark(Mark::JournalCommit { after_call }) => {
-                let follows_ack = first_ack.is_some_and(|(ack, _)| ack < cut);
-                let way = if follows_ack { Way::Commit(after_call) } else { Way::EarlyCommit };
+                let way = if first_ack < cut { Way::Commit(after_call) } else { Way::EarlyCommit };
                 census.note(way, 0, after_call, at(cut))
             }
             Event::Mark(Mark::MustCheck) => census.note(Way::Marked, 0, (), at(cut)),
@@ -103,6 +103,13 @@ pub fn kinds(recording: &DiskRecording, is_first: bool) -> io::Result<Vec<(Way, 
     Ok(census.0.into_iter().map(in_order).collect())
 }
 
+/// From the first ack to the closing sync.
+fn acked_stretch(recording: &DiskRecording) -> Range<Position> {
+    let or_end = |found: Option<(Position, _)>| found.map_or(recording.last_cut(), |it| it.0);
+    or_end(recording.events().find(|it| matches!(it.1, Event::Ack { .. })))
+        ..or_end(recording.events().rfind(|it| *it.1 == Event::Mark(Mark::Sync)))
+}
+
 /// What the writes between two flushes look like.
 fn shape_of(writes: &[DiskWrite]) -> KindKey {
     let sectors: u64 = writes.iter().map(|write| write.sectors.count()).sum();
@@ -112,7 +119,7 @@ fn shape_of(writes: &[DiskWrite]) -> KindKey {
 
 fn note_flushes(recording: &DiskRecording, census: &mut Census) {
     let logs = recording.volume_logs();
-    let mut flushed = vec![0; logs.len()];
+    let (mut flushed, acked) = (vec![0; logs.len()], acked_stretch(recording));
     let flushes = recording.events().take(recording.last_cut().0).filter_map(|it| match *it.1 {
         Event::Flush { volume, arrived } => Some((it.0, volume, arrived)),
         _ => None,
@@ -126,8 +133,10 @@ fn note_flushes(recording: &DiskRecording, census: &mut Census) {
         if recording.may_cut(cut) && !covered.is_empty() {
             let can_tear = covered.clone().any(|write| !log.tear_points(write).is_empty());
             let shape = shape_of(&log.writes()[covered]);
-            census.note(Way::Flush(volume), 0, shape, at(cut));
-            can_tear.then(|| census.note(Way::Tear(volume), 0, shape, at(cut)));
+            // The flushes of a start and of the closing sync are rare, but mostly the filesystem's own.
+            let rank = usize::from(!acked.contains(&cut));
+            census.note(Way::Flush(volume), rank, shape, at(cut));
+            can_tear.then(|| census.note(Way::Tear(volume), rank, shape, at(cut)));
         }
     }
 }
@@ -174,7 +183,7 @@ fn note_acks(recording: &DiskRecording, is_first: bool, census: &mut Census) {
 /// Appending to a log rewrites one sector at most, and a tear there harms nothing that was safe.
 fn note_rewrites(recording: &DiskRecording, census: &mut Census) -> io::Result<()> {
     let (first, last) = (recording.first_cut(), recording.last_cut());
-    let closing = recording.events().rfind(|(_, event)| **event == Event::Mark(Mark::Sync));
+    let closing = acked_stretch(recording).end;
     for (volume, log) in recording.volume_logs().iter().enumerate() {
         for (index, write) in log.writes().iter().enumerate() {
             let cut = write.durable_at.map_or(last, |at| at.min(last));
@@ -188,7 +197,7 @@ fn note_rewrites(recording: &DiskRecording, census: &mut Census) -> io::Result<(
             }
             if rewritten > 1 {
                 // What only the closing sync writes is mostly the filesystem's, and in its journal.
-                let rank = usize::from(closing.is_some_and(|(sync, _)| write.at > sync));
+                let rank = usize::from(write.at > closing);
                 let alike = (rank == 0).then_some(rewritten.ilog2());
                 census.note(Way::Rewrite(volume), rank, alike, Window { cut, write: index });
             }
