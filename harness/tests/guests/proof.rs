@@ -107,6 +107,22 @@ fn second_crashes_come_by_default() {
 }
 
 #[test]
+fn a_script_that_makes_each_file_once_is_not_crashed_while_it_makes_them_again() {
+    let here = TestFolder::new();
+    let scenario = r#"
+guest: {programs: [sync]}
+volumes: {data: {fs: posix}}
+target: {command: {setup: "true", dump: 'cd /data; for f in k*; do ! grep -qs v $f || echo $f v; done'}}
+workload:
+  script:
+    run: cd /data; for n in 1 2 3; do echo "@try k$n v"; echo v > k$n; sync k$n .; echo @ack; done
+crash: {budget: 10m}
+"#;
+    let ran = here.write("s.yaml", scenario).run(&["s.yaml", "--set=crash.write_after=true"]);
+    ran.exits(0).says("every crash state");
+}
+
+#[test]
 fn what_a_restart_has_shown_is_promised_only_under_that_fault() {
     let (here, restart) = (store(), "--set=faults=[restart]");
     run(&here, "shows-unsynced", &[]).exits(0);

@@ -46,8 +46,12 @@ struct Restarted<'a> {
     dump: Option<Dump>,
 }
 
-fn takes_more_writes(run: &Run<'_>) -> bool {
-    run.scenario.crash.write_after && run.scenario.workload.access().allows_more_writes()
+/// Whether the work after a restart can be crashed. That of a script cannot: it would repeat what it
+/// may be written to do only once, and nothing tells which of its operations had begun at a kill.
+fn takes_more_writes(run: &Run<'_>, crashed: &CrashCase) -> bool {
+    run.scenario.crash.write_after
+        && run.scenario.workload.access().allows_more_writes()
+        && !crashed.history.reported_by_guest
 }
 
 /// Whether a state has all that its recording has written.
@@ -63,7 +67,7 @@ impl Restarts {
         let is_kill = crashed.state == recording.keeping_all(crashed.state.cut);
         let sequel = match recording.as_posix() {
             _ if !is_kill || run.scenario.recovery_depth() > 0 => Sequel::Recovery,
-            _ if is_at_end(crashed) && takes_more_writes(run) => Sequel::Reopening,
+            _ if is_at_end(crashed) && takes_more_writes(run, crashed) => Sequel::Reopening,
             Some(_) => Sequel::AfterKill,
             None => Sequel::Recovery,
         };
@@ -174,8 +178,7 @@ impl Restarted<'_> {
         let (before, marks) =
             (calls_of(&self.crashed.recording), [Mark::Killed, Mark::PromiseStarts]);
         let mut calls = joined((&before, cut), marks.map(Event::Mark), &*take(self.session)?, 0)?;
-        // Nothing tells which of a script's operations had begun at the kill.
-        if self.crashed.history.reported_by_guest || !takes_more_writes(self.run) {
+        if !takes_more_writes(self.run, self.crashed) {
             return Ok(self.recovery(calls.into()));
         }
         let (mut history, mut acks) = (self.crashed.history.until(cut), Vec::new());
