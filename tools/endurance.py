@@ -12,12 +12,16 @@ SETTINGS = Path(__file__).with_name("minidb-settings.yaml")
 POSIX = ["volumes.data.fs=posix"]
 # Each run has a recording of its own, and one recording has only so many states.
 POSIX_STATES_PER_RUN = 500
+REDIS_KNOWN = (
+    "known=[{cause: not-atomic, path: /data/appendonlydir/*.incr.aof, rare: true,"
+    " why: a second crash can tear the truncation that repairs its log}]"
+)
 # Each program's scenarios, what it relies on beyond fsync(2), and its share of the states.
 # The quicker its recovery, the larger its share.
 POSIX_PROGRAMS = {
     "minidb": (["minidb-safe", "minidb-data-full", "minidb-wal-full"], [], 0.7),
     "SQLite": (["sqlite-wal-sync", "sqlite-extra"], [], 0.2),
-    "Redis": (["redis-always"], [], 0.05),
+    "Redis": (["redis-always"], [REDIS_KNOWN], 0.05),
     "PostgreSQL": (["postgres-safe", "postgres-ddl"], ["volumes.data.fsync_saves_name=true"], 0.05),
 }
 
