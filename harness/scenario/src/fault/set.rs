@@ -136,9 +136,8 @@ impl<'a> FaultSet<'a> {
         let FaultContext { session, history, .. } = &self.context;
         let error = config.error_text().filter(|_| fired > 0);
         let evidence = error.and_then(|error| {
-            let said =
-                text::without_colours(&(session.log().text() + &history.errors().join("\n")));
-            said.lines().find(|line| line.contains(error)).map(text::excerpt)
+            let said = format!("{}\n{}", session.log().text(), history.errors().join("\n"));
+            quote(&text::without_colours(&said), error)
         });
         let effect = match (self.has_stopped_target, history.has_refusals()) {
             _ if fired == 0 || !config.is_harmful() => None,
@@ -157,5 +156,27 @@ impl<'a> FaultSet<'a> {
             evidence,
             files: RotTable::new(),
         }
+    }
+}
+
+/// The first line that has these words, cut short. If they come only far into long lines, as where two
+/// processes log at once, it begins with them.
+fn quote(said: &str, words: &str) -> Option<String> {
+    let lines = || said.lines().filter(|line| line.contains(words));
+    let from_words = || lines().find_map(|line| Some(text::excerpt(&line[line.find(words)?..])));
+    lines().map(text::excerpt).find(|it| it.contains(words)).or_else(from_words)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::quote;
+
+    #[test]
+    fn a_quote_has_its_words_however_long_the_line_is() {
+        let buried = format!("{}ERROR: No space left", "v".repeat(5000));
+        assert_eq!(quote(&buried, "No space").as_deref(), Some("No space left"));
+        let with_short = format!("{buried}\nwrite: No space left");
+        assert_eq!(quote(&with_short, "No space").as_deref(), Some("write: No space left"));
+        assert_eq!(quote(&with_short, "I/O error"), None);
     }
 }
