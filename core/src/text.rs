@@ -76,6 +76,11 @@ pub fn excerpt(line: &str) -> String {
     }
 }
 
+/// The first line of a text, cut short.
+pub fn first_line(text: &str) -> String {
+    excerpt(text.lines().next().unwrap_or_default())
+}
+
 /// Returns the last lines of a text that are not blank, each cut short.
 pub fn last_lines(text: &str, count: usize) -> String {
     let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();

@@ -83,6 +83,12 @@ impl Timeline {
         mark.map_or(self.last_cut, |(at, _)| at)
     }
 
+    /// Where the sync that follows the workload begins, or else the last cut.
+    pub(crate) fn closing_sync(&self) -> Position {
+        let mark = self.events().rfind(|(_, event)| **event == Event::Mark(Mark::Sync));
+        mark.map_or(self.last_cut, |(at, _)| at)
+    }
+
     /// Where a harmful fault first showed, if one did.
     pub fn first_fault(&self) -> Option<Position> {
         self.events().find(|(_, event)| event.is_fault()).map(|(at, _)| at)

@@ -80,9 +80,8 @@ pub fn kinds(recording: &DiskRecording, is_first: bool) -> io::Result<Vec<(Way, 
     note_flushes(recording, &mut census);
     note_acks(recording, is_first, &mut census);
     note_rewrites(recording, &mut census)?;
-    let events = || recording.events().filter(|&(cut, _)| recording.may_cut(cut));
     let first_ack = acked_stretch(recording).start;
-    for (cut, event) in events() {
+    for (cut, event) in recording.events().filter(|&(cut, _)| recording.may_cut(cut)) {
         match *event {
             Event::Mark(Mark::JournalCommit { after_call }) => {
                 let way = if first_ack < cut { Way::Commit(after_call) } else { Way::EarlyCommit };
@@ -105,9 +104,8 @@ pub fn kinds(recording: &DiskRecording, is_first: bool) -> io::Result<Vec<(Way, 
 
 /// From the first ack to the closing sync.
 fn acked_stretch(recording: &DiskRecording) -> Range<Position> {
-    let or_end = |found: Option<(Position, _)>| found.map_or(recording.last_cut(), |it| it.0);
-    or_end(recording.events().find(|it| matches!(it.1, Event::Ack { .. })))
-        ..or_end(recording.events().rfind(|it| *it.1 == Event::Mark(Mark::Sync)))
+    let first_ack = recording.events().find(|it| matches!(it.1, Event::Ack { .. }));
+    first_ack.map_or(recording.last_cut(), |it| it.0)..recording.closing_sync()
 }
 
 /// What the writes between two flushes look like.
@@ -183,7 +181,7 @@ fn note_acks(recording: &DiskRecording, is_first: bool, census: &mut Census) {
 /// Appending to a log rewrites one sector at most, and a tear there harms nothing that was safe.
 fn note_rewrites(recording: &DiskRecording, census: &mut Census) -> io::Result<()> {
     let (first, last) = (recording.first_cut(), recording.last_cut());
-    let closing = acked_stretch(recording).end;
+    let closing = recording.closing_sync();
     for (volume, log) in recording.volume_logs().iter().enumerate() {
         for (index, write) in log.writes().iter().enumerate() {
             let cut = write.durable_at.map_or(last, |at| at.min(last));

@@ -118,8 +118,7 @@ pub fn kinds(
     rng: &mut ChaCha8Rng,
 ) -> Vec<Kind> {
     let mut census = Census { kinds: BTreeMap::new(), rng };
-    let closing = recording.events().rfind(|(_, event)| **event == Event::Mark(Mark::Sync));
-    let end = closing.map(|it| it.0).filter(|&it| recording.may_cut(it));
+    let end = Some(recording.closing_sync()).filter(|&it| recording.may_cut(it));
     let end = end.unwrap_or(recording.last_cut());
     // For each label: its latest call, and until when one of its calls is at risk.
     let mut at_risk: Vec<(Label, Position, Position)> = Vec::new();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::recording::CallRecording;
 use crate::call::{Action, Call, Caller, SyncScope};
 use crate::text::pattern;
-use crate::timeline::{Event, Mark, Position};
+use crate::timeline::Position;
 
 /// The syncs that the same code makes of files with like names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,8 +40,7 @@ fn site_of(
 }
 
 fn work_of(recording: &CallRecording) -> std::ops::Range<Position> {
-    let closing = recording.events().rfind(|(_, event)| **event == Event::Mark(Mark::Sync));
-    recording.workload_start()..closing.map_or(recording.last_cut(), |it| it.0)
+    recording.workload_start()..recording.closing_sync()
 }
 
 /// Each site of a recording, with the path of each of its calls.

@@ -126,7 +126,7 @@ fn rerun(
     });
     if let Some(reason) = results.reasons.first().filter(|_| results.findings.is_empty()) {
         let reason = reason.to_string();
-        let reason = text::excerpt(reason.lines().next().unwrap_or_default());
+        let reason = text::first_line(&reason);
         return Err(format!("A run on posix volumes was inconclusive: {reason}."));
     }
 

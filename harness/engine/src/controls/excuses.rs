@@ -36,7 +36,7 @@ impl Excuses {
         let needs_more_writes = checked.violations().iter().any(|it| it.needs_more_writes);
         let is_unasked = case.is_second_crash && run.scenario.recovery_depth() == 0;
         let no_second_crash = |why: &str| {
-            let why = text::excerpt(why.lines().next().unwrap_or_default());
+            let why = text::first_line(why);
             let note =
                 format!("second crashes were given up, since even with none this fails: {why}");
             (Excuse::RunsOnlyOnce, RunEvent::Noted(note))
@@ -53,7 +53,7 @@ impl Excuses {
                 let note = format!(
                     "nothing was written after recoveries, since the workload cannot run a second \
                      time even with no crash: {}",
-                    text::excerpt(failure.text.lines().next().unwrap_or_default())
+                    text::first_line(&failure.text)
                 );
                 (Excuse::RunsOnlyOnce, RunEvent::Noted(note))
             }

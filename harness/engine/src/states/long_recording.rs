@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use crashfarm_core::text::{count, excerpt};
+use crashfarm_core::text::{count, first_line};
 use crashfarm_core::{CrashCase, Reason};
 
 use super::queue::{CaseQueue, Role};
@@ -54,7 +54,7 @@ pub fn add(run: &Run<'_>, first: &CrashCase, queue: &mut CaseQueue) -> Result<()
         }
         Err(Ok(reason)) => run.log.note(format!(
             "a longer workload was not checked: {}; `ops` sets the length by hand",
-            excerpt(reason.to_string().lines().next().unwrap_or_default())
+            first_line(&reason.to_string())
         )),
         Err(Err(error)) => return Err(error),
     }

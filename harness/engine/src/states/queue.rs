@@ -116,10 +116,11 @@ impl CaseQueue {
             return Ok(0);
         }
         other.into_iter().for_each(|other| plan.narrow_to_beyond(other));
-        self.known[group].extend(plan.kinds());
+        let kinds = plan.kinds();
+        self.known[group].extend(&kinds);
         self.has_change |= role == Role::Workload && plan.has_change();
         self.make_room();
-        let own_kinds = plan.kinds().len() as u64 + u64::from(role != Role::Extra);
+        let own_kinds = kinds.len() as u64 + u64::from(role != Role::Extra);
         self.plans.insert(self.added, Planned { template, plan, role });
         self.turns[group].push_back(self.added);
         self.added += 1;
@@ -131,10 +132,11 @@ impl CaseQueue {
     }
 
     fn is_new(&mut self, template: &CrashCase, plan: &StatePlan) -> bool {
+        let Some(outline) = plan.outline() else { return true };
         let mut hasher = DefaultHasher::new();
-        (template.phase, plan.outline()).hash(&mut hasher);
+        (template.phase, outline).hash(&mut hasher);
         template.history.ops.iter().for_each(|op| op.writes.hash(&mut hasher));
-        plan.outline().is_none() || self.outlines.insert(hasher.finish())
+        self.outlines.insert(hasher.finish())
     }
 
     fn make_room(&mut self) {
@@ -157,7 +159,7 @@ impl CaseQueue {
 
     fn retire(&mut self, number: usize) {
         let Planned { plan, role, .. } = self.plans.remove(&number).expect("it is there");
-        let (own, Reach { kinds, kinds_given, .. }) = (plan.reach(), plan.reach());
+        let own @ Reach { kinds, kinds_given, .. } = plan.reach();
         let reach = match role {
             Role::Workload => Reach { recordings: 1, ..own },
             Role::Creation => own,

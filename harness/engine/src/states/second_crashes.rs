@@ -115,7 +115,7 @@ impl SecondCrashes {
                 Err(error) if self.is_asked => return Err(error),
                 Err(error) => {
                     let reason = error.downcast::<Reason>()?.to_string();
-                    let why = text::excerpt(reason.lines().next().unwrap_or_default());
+                    let why = text::first_line(&reason);
                     run.log.note(format!("no second crash was tried: {why}"));
                     self.is_given_up = true;
                 }

@@ -42,7 +42,6 @@ pub struct CommandStates {
 impl CommandStates {
     pub fn new(run: &Run<'_>) -> Result<CommandStates> {
         let scenario = run.scenario;
-        let fills_disk = matches!(&scenario.workload, WorkloadChoice::Command(it) if it.disk_full);
         run.log.tell(RunEvent::Doing(Activity::Recording));
         let (observed, recordings) = if run.checker.needs_guest {
             let observed = observe_on_posix(run)?;
@@ -77,7 +76,7 @@ impl CommandStates {
         if let Some(path) = observed.mapped.iter().find(must_be_whole) {
             run.log.tell(RunEvent::Doubted(Reason::EditedThroughMapping(text::one_line(path))));
         }
-        let fillings = fills_disk.then_some(observed.fillings);
+        let fillings = fills_disk(run).then_some(observed.fillings);
         Ok(CommandStates { queue, plain, fillings, has_filled: false, taken: 0, is_idle })
     }
 
@@ -152,6 +151,10 @@ struct Observed {
     fillings: Fillings,
 }
 
+fn fills_disk(run: &Run<'_>) -> bool {
+    matches!(&run.scenario.workload, WorkloadChoice::Command(it) if it.disk_full)
+}
+
 /// Records the command on a posix volume, and tells of its work outside the folder.
 fn observe(run: &Run<'_>) -> Result<(Observed, Recorded)> {
     let scenario = run.scenario;
@@ -176,7 +179,10 @@ fn observe(run: &Run<'_>) -> Result<(Observed, Recorded)> {
         order: observed::order_of_files(calls, &command.looks),
         changed: observed::changed_old_files(calls),
         mapped: observed::mapped_old_files(calls),
-        fillings: Fillings::new(run, &command.growing_calls, &calls.ends()[0]),
+        fillings: match fills_disk(run) {
+            true => Fillings::new(run, &command.growing_calls, &calls.ends()[0]),
+            false => Fillings::default(),
+        },
     };
     command.with_history(run, &observed.order, None).map(|recorded| (observed, recorded))
 }
