@@ -45,6 +45,8 @@ pub enum RunEvent {
     Interrupted,
     /// `--fail-fast` leaves states unchecked.
     FailedFast,
+    /// Nothing that has been told so far counts.
+    StartedOver,
     /// Work was begun again because a machine failed.
     Retried,
     /// A reader should know this, though it changes no verdict.

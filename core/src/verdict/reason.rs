@@ -154,6 +154,11 @@ pub enum Reason {
          kernel or the filesystem; `--machine vm` checks every state in a guest"
     )]
     MachinesDisagree(String),
+    #[error(
+        "the quick way to check states does not show what a fresh process does: {0}\nif the driver \
+         has `close`, have that forget all that it has read; `--fresh` takes no such way"
+    )]
+    ShortcutRefuted(String),
 }
 
 /// An error is the reason that it was made from, and otherwise a failure of the harness.

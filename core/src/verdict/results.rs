@@ -126,6 +126,10 @@ impl RunResults {
             }
             RunEvent::Interrupted => self.reasons = vec![Reason::Interrupted],
             RunEvent::FailedFast => self.has_failed_fast = true,
+            RunEvent::StartedOver => {
+                let empty = RunResults::new(&self.scenario_name, self.promise, self.expect.clone());
+                *self = RunResults { are_faults_optional: self.are_faults_optional, ..empty };
+            }
             RunEvent::Retried => self.retries += 1,
             RunEvent::Noted(note) => self.add_note(note),
         }
@@ -186,19 +190,12 @@ impl RunResults {
     }
 
     fn add_violation(&mut self, case: &CrashCase, violation: Violation, logs: &Logs) {
-        let signature = signature(&self.scenario_name, &violation);
+        let (signature, known) =
+            (signature(&self.scenario_name, &violation), self.finding_for(case, &violation));
         // A replay must not go on to writes that the run never tried on this state.
         let checks = Checks { write_after: violation.needs_more_writes, ..case.checks };
         let (kind, number) = (violation.kind, self.states.count());
         let failing = FailingCase { case: CrashCase { checks, ..case.clone() }, violation };
-        let of_kind =
-            (0..self.findings.len()).filter(|&it| self.findings[it].violation.kind == kind);
-        let of_kind: Vec<usize> = of_kind.collect();
-        let same = of_kind.iter().find(|&&it| self.findings[it].signature == signature);
-        let known = match &case.state.rot {
-            Some(rot) => self.finding_of_rot(rot),
-            None => same.or(of_kind.get(FINDINGS_PER_KIND_MAX - 1)).copied(),
-        };
         let index = known.unwrap_or_else(|| {
             let mut finding = Finding::new(signature, failing.clone(), logs.clone());
             if let Some(rot) = &case.state.rot {
@@ -214,6 +211,18 @@ impl RunResults {
             finding.examples.push((number, failing));
         }
         self.kinds.insert(kind);
+    }
+
+    /// The index of the finding with which a violation would be counted, if there is one.
+    pub fn finding_for(&self, case: &CrashCase, violation: &Violation) -> Option<usize> {
+        if let Some(rot) = &case.state.rot {
+            return self.finding_of_rot(rot);
+        }
+        let signature = signature(&self.scenario_name, violation);
+        let findings = self.findings.iter().enumerate();
+        let mut of_kind = findings.filter(|(_, it)| it.violation.kind == violation.kind);
+        let same = of_kind.clone().find(|(_, it)| it.signature == signature);
+        same.or_else(|| of_kind.nth(FINDINGS_PER_KIND_MAX - 1)).map(|(index, _)| index)
     }
 
     /// Damage to files of like names is one finding.

@@ -114,3 +114,60 @@ pub fn name_change(number: c_long) -> Option<NameChange> {
 /// Every file belongs to the one uid, whoever looks at it. So these have nothing to do.
 pub const OWNER_CALLS: [c_long; 4] =
     [libc::SYS_chown, libc::SYS_fchown, libc::SYS_lchown, libc::SYS_fchownat];
+
+/// The calls that only look at a path, each with whether a folder's descriptor comes before that.
+#[rustfmt::skip]
+pub const LOOKING_CALLS: &[(c_long, bool)] = {
+    use libc::*;
+    &[
+        (SYS_execve, false), (SYS_access, false), (SYS_stat, false), (SYS_lstat, false),
+        (SYS_readlink, false), (SYS_statfs, false), (SYS_newfstatat, true), (SYS_statx, true),
+        (SYS_faccessat, true), (SYS_faccessat2, true), (SYS_readlinkat, true),
+    ]
+};
+
+/// The calls whose effects stay within the process, and pass to a fork of it.
+#[rustfmt::skip]
+pub const PRIVATE_CALLS: &[c_long] = {
+    use libc::*;
+    &[
+        SYS_brk, SYS_mprotect, SYS_munmap, SYS_mremap, SYS_arch_prctl, SYS_rseq,
+        SYS_set_tid_address, SYS_set_robust_list, SYS_prlimit64, SYS_getrlimit,
+        SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_sigaltstack, SYS_umask,
+        SYS_getpid, SYS_getppid, SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,
+        SYS_getcwd, SYS_uname, SYS_sysinfo, SYS_sched_getaffinity, SYS_fstat, SYS_lseek,
+    ]
+};
+
+/// The registers of a thread that ptrace has stopped at a system call.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Registers(libc::user_regs_struct);
+
+impl Registers {
+    pub fn zeroed() -> Registers {
+        // SAFETY: they are plain numbers.
+        unsafe { std::mem::zeroed() }
+    }
+
+    /// The call's number and its arguments.
+    pub fn call(&self) -> (c_long, [u64; 6]) {
+        let it = &self.0;
+        (it.orig_rax as c_long, [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9])
+    }
+
+    pub fn result(&self) -> i64 {
+        self.0.rax as i64
+    }
+
+    /// Those with which the thread goes back, and makes this call in place of its own. The arguments
+    /// that are not given stay as they are.
+    pub fn before_call(mut self, number: c_long, arguments: &[u64]) -> Registers {
+        const INSTRUCTION_BYTES: u64 = 2;
+        let it = &mut self.0;
+        (it.rip, it.rax, it.orig_rax) = (it.rip - INSTRUCTION_BYTES, number as u64, u64::MAX);
+        let places = [&mut it.rdi, &mut it.rsi, &mut it.rdx, &mut it.r10];
+        places.into_iter().zip(arguments).for_each(|(place, argument)| *place = *argument);
+        self
+    }
+}

@@ -93,6 +93,11 @@ impl Served {
     }
 }
 
+/// Whether a process holds anything of the mount at `path`. Unmount it before asking again.
+pub(crate) fn is_busy(path: &str) -> bool {
+    rustix::mount::unmount(path, UnmountFlags::EXPIRE) == Err(Errno::BUSY)
+}
+
 pub(crate) fn unmount(path: &str) -> Result<()> {
     let began = Instant::now();
     loop {

@@ -3,7 +3,8 @@
 //!
 //! A machine hosts one *session* at a time: a fresh root, the volumes mounted, and the processes
 //! that use them. Closing a session leaves nothing that the next one could see, or it fails, and
-//! the controller replaces the machine.
+//! the controller replaces the machine. The exceptions are asked for: the templates of `forks`, and
+//! drivers that have closed their files.
 
 mod account;
 mod arch;
@@ -14,10 +15,13 @@ pub mod descriptors;
 mod file_calls;
 mod files;
 mod filter;
+mod forks;
 pub mod fuse;
 pub mod guest;
 mod identity;
 mod intercept;
+mod ipc;
+mod launch;
 mod link;
 pub mod listing;
 mod network;

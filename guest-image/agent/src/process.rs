@@ -6,18 +6,19 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::{Errno, ioctl_fionbio};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
-use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpgid, kill_process, kill_process_group, test_kill_process_group,
+    wait,
+};
 
-use crate::account::Account;
+use crate::forks::Forks;
+use crate::launch::Launched;
 use crate::link::Link;
 use crate::posix::PosixVolumes;
 use crate::protocol::{CallId, Exit, Message, PATH, Spawn, Stream, Window};
@@ -41,8 +42,11 @@ extern "C" fn on_sigchld(_: libc::c_int) {
 
 struct Output {
     process: CallId,
+    group: Pid,
     stream: Stream,
     source: File,
+    /// Whether it is that of a template, and so never ends.
+    is_shared: bool,
 }
 
 pub struct Processes {
@@ -51,6 +55,7 @@ pub struct Processes {
     /// Readable after a child has ended. A blocked signal would be inherited by children.
     child_events: OwnedFd,
     running: BTreeMap<CallId, Pid>,
+    pub forks: Forks,
     inputs: BTreeMap<CallId, File>,
     outputs: Vec<Output>,
     buffer: Vec<u8>,
@@ -71,57 +76,38 @@ impl Processes {
             volumes,
             child_events,
             running: BTreeMap::new(),
+            forks: Forks::default(),
             inputs: BTreeMap::new(),
             outputs: Vec::new(),
             buffer: vec![0; 30 << 10],
         })
     }
 
-    /// `start` starts the command as the given user, or else as root.
+    /// `launch` starts a command anew. With `may_fork`, that may be spared.
     pub fn spawn(
         &mut self,
         id: CallId,
         spawn: &Spawn,
-        start: impl FnOnce(&mut Command, Option<&Account>) -> io::Result<Child>,
+        launch: impl Fn(&Spawn) -> Result<Launched>,
+        may_fork: bool,
     ) -> Result<()> {
-        let (program, arguments) = spawn.argv.split_first().context("an empty command")?;
-        let mut command = Command::new(program);
-        command.args(arguments);
-        command.envs([("HOME", "/root"), ("USER", "root"), ("TERM", "dumb"), ("PAGER", "cat")]);
-        let account = spawn.user.as_deref().map(Account::find).transpose()?;
-        if let Some(account) = &account {
-            command.env("HOME", &account.home).env("USER", &account.name);
+        if may_fork {
+            self.reap();
+            // The next copy of a template takes over the streams of the last.
+            let is_alive = |it: &Output| test_kill_process_group(it.group).is_ok();
+            self.outputs.retain(|it| !it.is_shared || is_alive(it));
         }
-        if let Some(dir) = &spawn.dir {
-            command.current_dir(dir);
-        }
-        command.envs(spawn.env.iter().cloned());
-
-        let (keyboard, outputs) = match spawn.terminal {
-            Some(window) => {
-                let master = terminal::attach(&mut command, window)?;
-                (Some(master.try_clone()?), vec![(Stream::Stdout, master)])
-            }
-            None => {
-                let stdout = if spawn.line_buffered { raw_terminal()? } else { pipe()? };
-                let stderr = pipe()?;
-                command.process_group(0).stdout(stdout.1).stderr(stderr.1);
-                command.stdin(if spawn.input { Stdio::piped() } else { Stdio::null() });
-                (None, vec![(Stream::Stdout, stdout.0), (Stream::Stderr, stderr.0)])
-            }
-        };
-        let child = start(&mut command, account.as_ref());
-        let mut child = child.with_context(|| format!("starting {program}"))?;
-
-        self.running.insert(id, Pid::from_child(&child));
-        if let Some(input) = keyboard.or(child.stdin.take().map(OwnedFd::from)) {
-            ioctl_fionbio(&input, true)?;
-            self.inputs.insert(id, input.into());
-        }
+        let copy = may_fork.then(|| self.forks.start(spawn, &launch, self.child_events.as_fd()));
+        let is_shared = matches!(copy, Some(Some(_)));
+        let Launched { pid, input, outputs } = copy.flatten().map_or_else(|| launch(spawn), Ok)?;
+        self.running.insert(id, pid);
+        self.inputs.extend(input.map(|it| (id, it.into())));
         for (stream, source) in outputs {
-            ioctl_fionbio(&source, true)?;
-            self.outputs.push(Output { process: id, stream, source: source.into() });
+            let source = source.into();
+            self.outputs.push(Output { process: id, group: pid, stream, source, is_shared });
         }
+        // Tracing may have swallowed the news of other children.
+        self.reap();
         Ok(())
     }
 
@@ -137,8 +123,10 @@ impl Processes {
                 Ok(length) => (bytes, last_progress) = (&bytes[length..], Instant::now()),
                 Err(error)
                     if error.kind() == ErrorKind::WouldBlock
-                        && last_progress.elapsed() < INPUT_WAIT =>
+                        && last_progress.elapsed() < INPUT_WAIT
+                        && self.inputs.contains_key(&id) =>
                 {
+                    self.reap();
                     self.drain();
                     let _ = poll(&mut [PollFd::new(&input, PollFlags::OUT)], Some(&pause));
                 }
@@ -164,12 +152,15 @@ impl Processes {
 
     /// The names of the processes that are running. There is at least one unless all have ended.
     pub fn names(&mut self) -> Vec<String> {
-        if !self.reap() {
+        let templates = Vec::from_iter(self.forks.templates());
+        if !self.signal_all(None, &templates) {
             return Vec::new();
         }
         // The kernel's own threads have no command line.
-        let all =
-            procfs::others().filter(|(_, folder)| !procfs::read(folder.join("cmdline")).is_empty());
+        let all = procfs::others().filter(|(pid, folder)| {
+            templates.iter().all(|it| it.as_raw_pid() != *pid)
+                && !procfs::read(folder.join("cmdline")).is_empty()
+        });
         let names: Vec<String> =
             all.map(|(_, it)| procfs::read(it.join("comm")).trim_end().to_owned()).collect();
         if names.is_empty() { vec!["a process".to_owned()] } else { names }
@@ -193,29 +184,49 @@ impl Processes {
 
     pub fn terminate_all(&mut self, timeout: Duration) -> Result<()> {
         let (started, pause) = (Instant::now(), Duration::from_millis(20).try_into()?);
-        // SAFETY: no memory is involved. Process -1 is everyone but process 1.
-        unsafe { libc::kill(-1, libc::SIGTERM) };
-        while self.reap() && started.elapsed() < timeout {
+        let templates = Vec::from_iter(self.forks.templates());
+        self.signal_all(Some(Signal::TERM), &templates);
+        while self.signal_all(None, &templates) && started.elapsed() < timeout {
             self.drain();
             let _ = poll(&mut [PollFd::new(&self.child_events, PollFlags::IN)], Some(&pause));
         }
         Ok(())
     }
 
-    pub fn kill_all(&mut self) -> Result<()> {
-        let started = Instant::now();
-        let timeout = Duration::from_millis(100).try_into()?;
-        while self.reap() {
+    /// Kills all but the templates, and the groups of `kept`.
+    pub fn kill_all(&mut self, kept: &[CallId]) -> Result<()> {
+        let (started, timeout) = (Instant::now(), Duration::from_millis(100).try_into()?);
+        let groups = kept.iter().filter_map(|it| self.running.get(it).copied());
+        let spared = Vec::from_iter(groups.chain(self.forks.templates()));
+        while self.signal_all(Some(Signal::KILL), &spared) {
             ensure!(started.elapsed() < KILL_WAIT, "a process survives SIGKILL");
-            // SAFETY: no memory is involved. Process -1 is everyone but process 1.
-            unsafe { libc::kill(-1, libc::SIGKILL) };
             let _ = poll(&mut [PollFd::new(&self.child_events, PollFlags::IN)], Some(&timeout));
         }
         self.volumes.push_mappings();
         self.drain();
-        self.inputs.clear();
-        self.outputs.clear();
+        self.inputs.retain(|process, _| kept.contains(process));
+        self.outputs.retain(|it| kept.contains(&it.process));
         Ok(())
+    }
+
+    /// Whether a process that the controller has started still runs.
+    pub fn has_any(&mut self) -> bool {
+        self.reap() && !self.running.is_empty()
+    }
+
+    /// Signals each process that is in none of the `spared` groups. Returns whether there is any.
+    fn signal_all(&mut self, signal: Option<Signal>, spared: &[Pid]) -> bool {
+        if !self.reap() {
+            return false;
+        } else if spared.is_empty() {
+            // SAFETY: no memory is involved. Process -1 is everyone but process 1.
+            signal.inspect(|it| _ = unsafe { libc::kill(-1, it.as_raw()) });
+            return true;
+        }
+        let all = procfs::others().filter_map(|(pid, _)| Pid::from_raw(pid));
+        let others =
+            all.filter(|&it| getpgid(Some(it)).is_ok_and(|group| !spared.contains(&group)));
+        others.inspect(|&pid| _ = signal.map(|it| kill_process(pid, it))).count() > 0
     }
 
     /// Forwards output and exits until `port` has something to read.
@@ -244,7 +255,7 @@ impl Processes {
     /// Reads the chosen outputs until each is empty or has given `enough` bytes.
     fn forward(&mut self, enough: usize, chosen: impl Fn(usize, CallId) -> bool) {
         let mut indexes = 0..;
-        self.outputs.retain_mut(|Output { process, stream, source }| {
+        self.outputs.retain_mut(|Output { process, stream, source, .. }| {
             if !indexes.next().is_some_and(|index| chosen(index, *process)) {
                 return true;
             }
@@ -280,6 +291,7 @@ impl Processes {
                 Ok(None) => return true,
                 Err(_) => return false,
             };
+            self.forks.end(|template| template == pid);
             let Some((&process, _)) = self.running.iter().find(|(_, known)| **known == pid) else {
                 continue;
             };
@@ -294,26 +306,4 @@ impl Processes {
             self.link.send(&Message::Exit { process, status });
         }
     }
-}
-
-/// The reading end and the writing end.
-fn pipe() -> Result<(OwnedFd, OwnedFd)> {
-    let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
-    share(&writer)?;
-    Ok((reader, writer))
-}
-
-/// Like `pipe`, but the writer sees a terminal. It passes every byte unchanged.
-fn raw_terminal() -> Result<(OwnedFd, OwnedFd)> {
-    let (reader, writer) = terminal::open()?;
-    let mut modes = tcgetattr(&writer)?;
-    modes.make_raw();
-    tcsetattr(&writer, OptionalActions::Now, &modes)?;
-    share(&writer)?;
-    Ok((reader, writer))
-}
-
-/// Lets a process of any user reopen its own output as /dev/stdout or /dev/stderr.
-fn share(output: &OwnedFd) -> Result<()> {
-    Ok(rustix::fs::fchmod(output, rustix::fs::Mode::from_raw_mode(0o666))?)
 }

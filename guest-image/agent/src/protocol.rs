@@ -72,6 +72,8 @@ pub struct Setup {
     pub user: Option<String>,
     /// The port of a server that the controller reaches only through the agent.
     pub relayed_port: Option<u16>,
+    /// Whether a command that has run before may be a fork of a template.
+    pub forks: bool,
 }
 
 impl Setup {
@@ -84,6 +86,11 @@ impl Setup {
 /// Matches a reply with its request. The id of a `Spawn` also names the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CallId(pub u64);
+
+impl CallId {
+    /// That of a request which gets no reply.
+    pub const UNANSWERED: CallId = CallId(u64::MAX);
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Call {
@@ -108,8 +115,11 @@ pub enum Request {
     /// Has the stores to mappings reach posix volumes before each file call of the processes that
     /// start from now on, until `Close`.
     OrderStores,
-    /// Kills every process and unmounts the volumes.
-    Close,
+    /// Kills every process and unmounts the volumes. The groups of `kept` live on, unless they hold a
+    /// volume open. While they do, later sessions get the root as it is.
+    Close {
+        kept: Vec<CallId>,
+    },
     Spawn(Spawn),
     /// Writes to a process's input. Fails if the process soon stops reading.
     Input {
@@ -245,7 +255,7 @@ impl Mount {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spawn {
     pub argv: Vec<String>,
     pub env: Vec<(String, String)>,

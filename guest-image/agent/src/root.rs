@@ -13,7 +13,6 @@ use std::os::unix::fs::chroot;
 use anyhow::{Context, Result};
 use rustix::fs::{Dir, Mode, OFlags, openat};
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind_recursive, mount_move, unmount};
-use rustix::thread::UnshareFlags;
 
 use crate::files;
 use crate::fuse::{HOST_GIVEN, HOST_MOUNT, HOST_NOTED, HOST_UNNOTED};
@@ -54,19 +53,18 @@ impl Root {
         Ok(Root { base: File::open("/")?, options, shared, entered_for: None })
     }
 
-    /// Leaves the agent in a root, and an IPC namespace, that no session has changed.
-    pub fn refresh(&mut self, mounts: &[Mount]) -> Result<()> {
+    /// Leaves the agent in a root that no session has changed. Returns whether that is a new one.
+    pub fn refresh(&mut self, mounts: &[Mount]) -> Result<bool> {
         let paths = Some(mounts.iter().map(|mount| mount.path.clone()).collect());
-        if self.entered_for != paths || self.is_written()? {
+        let is_due = self.entered_for != paths || self.is_written()?;
+        if is_due {
             if self.entered_for.take().is_some() {
                 self.leave()?;
             }
             self.enter(mounts)?;
             self.entered_for = paths;
         }
-        // SAFETY: only unsharing the file table can invalidate another thread's descriptors.
-        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWIPC) }?;
-        Ok(())
+        Ok(is_due)
     }
 
     /// The paths, other than of folders, that this session has written or removed.
@@ -76,7 +74,7 @@ impl Root {
         files.map(|(path, _)| path.to_string_lossy()[upper.len()..].to_owned()).collect()
     }
 
-    fn is_written(&self) -> Result<bool> {
+    pub fn is_written(&self) -> Result<bool> {
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
         let upper = openat(&self.base, &UPPER[1..], flags, Mode::empty())?;
         // Every directory lists itself and its parent.

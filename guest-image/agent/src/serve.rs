@@ -17,12 +17,14 @@ use anyhow::{Context, Result, ensure};
 use crate::account::Account;
 use crate::files::{self, Stamp};
 use crate::identity::Identity;
+use crate::ipc::Ipc;
+use crate::launch::launch;
 use crate::link::Link;
 use crate::posix::PosixVolumes;
 use crate::process::Processes;
 use crate::protocol::{self, Answer, Call, CallId, Message, Mount, Refusal, Request, VolumeUsage};
 use crate::root::Root;
-use crate::settled;
+use crate::{fuse, settled};
 
 /// What a guest and a sandbox do each in their own way.
 pub trait Machine {
@@ -60,6 +62,9 @@ pub struct Agent<M> {
     machine: M,
     link: Link,
     identity: Identity,
+    ipc: Ipc,
+    /// Whether commands may be forks of templates.
+    pub forks: bool,
     root: Root,
     volumes: PosixVolumes,
     processes: Processes,
@@ -78,6 +83,8 @@ impl<M: Machine> Agent<M> {
         Ok(Agent {
             processes: Processes::new(link.clone(), volumes.clone())?,
             identity: Identity::new()?,
+            ipc: Ipc::new()?,
+            forks: false,
             session: None,
             slow_requests: Vec::new(),
             machine,
@@ -115,10 +122,13 @@ impl<M: Machine> Agent<M> {
                 }
                 self.open(mounts, flushes)?
             }
-            Request::Close => self.close()?,
-            Request::Spawn(spawn) => self
-                .processes
-                .spawn(id, &spawn, |command, user| self.machine.start(command, user))?,
+            Request::Close { kept } => self.close(&kept)?,
+            Request::Spawn(spawn) => {
+                // A template may have read a file that has been changed since.
+                let may_fork = self.forks && !self.root.is_written()?;
+                let start = |command: &mut _, user: Option<&_>| self.machine.start(command, user);
+                self.processes.spawn(id, &spawn, |it| launch(it, start), may_fork)?
+            }
             Request::Input { process, bytes } => self.processes.input(process, &bytes)?,
             Request::Feed { process, bytes } => {
                 let feed = self.processes.feed(process, bytes)?;
@@ -131,7 +141,7 @@ impl<M: Machine> Agent<M> {
             Request::CloseInput { process } => self.processes.close_input(process),
             Request::Resize { process, window } => self.processes.resize(process, window)?,
             Request::Signal { process, signal } => self.processes.signal(process, signal)?,
-            Request::KillAll => self.processes.kill_all()?,
+            Request::KillAll => self.processes.kill_all(&[])?,
             Request::TerminateAll { timeout } => self.processes.terminate_all(timeout)?,
             Request::OrderStores => self.volumes.order_stores(),
             Request::Drain => self.processes.drain(),
@@ -168,8 +178,12 @@ impl<M: Machine> Agent<M> {
 
     fn open(&mut self, mounts: Vec<Mount>, is_recorded: bool) -> Result<()> {
         ensure!(self.session.is_none(), "a session is already open");
-        self.root.refresh(&mounts)?;
-        self.identity.clean_devices()?;
+        if !self.processes.has_any() {
+            let is_new_root = self.root.refresh(&mounts)?;
+            self.processes.forks.end(|_| is_new_root);
+            if self.forks { self.ipc.clear() } else { self.ipc.replace() }?;
+            self.identity.clean_devices()?;
+        }
         let Session { mounts, .. } =
             self.session.insert(Session { mounts, stamps: BTreeMap::new() });
         for mount in &*mounts {
@@ -180,9 +194,12 @@ impl<M: Machine> Agent<M> {
         self.volumes.open(mounts, is_recorded)
     }
 
-    fn close(&mut self) -> Result<()> {
-        self.processes.kill_all()?;
-        self.session.take().context("no session is open")?;
+    fn close(&mut self, kept: &[CallId]) -> Result<()> {
+        self.processes.kill_all(kept)?;
+        let Session { mounts, .. } = self.session.take().context("no session is open")?;
+        if !kept.is_empty() && mounts.iter().any(|it| fuse::is_busy(&it.path)) {
+            self.processes.kill_all(&[])?;
+        }
         for request in self.slow_requests.drain(..) {
             let _ = request.join();
         }
@@ -215,5 +232,7 @@ fn reply(link: &Link, id: CallId, result: Result<Answer>) {
         Some(&MountOf(volume)) => Refusal::Mount { volume, cause: error.root_cause().to_string() },
         None => Refusal::Other(format!("{error:#}")),
     });
-    link.send(&Message::Reply { id, result });
+    if id != CallId::UNANSWERED {
+        link.send(&Message::Reply { id, result });
+    }
 }

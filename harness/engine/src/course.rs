@@ -11,7 +11,9 @@ use crashfarm_scenario::{RunOutcome, Scenario};
 use parking_lot::Mutex;
 
 use crate::check::{Checked, Checker};
-use crate::controls::{Excuse, Excuses, FaultSuspects, blame_faults, is_repeatable, with_advice};
+use crate::controls::{
+    Excuse, Excuses, FaultSuspects, SecondOpinions, blame_faults, is_repeatable, with_advice,
+};
 use crate::feed::{Feed, Open};
 use crate::prepared::{Boot, Engine};
 use crate::recover::Task;
@@ -55,7 +57,10 @@ pub fn conduct(
         let base = log.with_retries(|| base_volumes(prepared))?;
         let run = Run { checker, prepared, scenario, seed, limits, variation, log, base };
         let check = || check_all(&run, states::source(&run)?, &Excuses::default());
-        end(catch_panic(|| blame_faults(&run, check()?)));
+        end(catch_panic(|| {
+            let first = check();
+            blame_faults(&run, if starts_over(&run) { check() } else { first }?)
+        }));
         explain(&run, began.elapsed());
         Ok(())
     });
@@ -64,11 +69,28 @@ pub fn conduct(
     RunOutcome { scenario, seed, root, machine, total_time: began.elapsed(), results: log.finish() }
 }
 
+/// Clears the results of a run that has found nothing, if its shortcuts have been refuted.
+fn starts_over(run: &Run<'_>) -> bool {
+    let results = run.log.results();
+    let how = results.reasons.iter().find_map(|reason| match reason {
+        Reason::ShortcutRefuted(how) if results.findings.is_empty() => Some(how.clone()),
+        _ => None,
+    });
+    drop(results);
+    let Some(how) = how else { return false };
+    run.log.tell(RunEvent::StartedOver);
+    run.log.note(format!(
+        "the run began again with a fresh process for each state, since a quicker way was wrong: {how}"
+    ));
+    true
+}
+
 /// The checking of a run's states, which its workers share.
 struct Checking<'a> {
     run: &'a Run<'a>,
     feed: &'a Feed,
     excuses: &'a Excuses,
+    opinions: SecondOpinions,
     suspects: Mutex<FaultSuspects>,
     /// It is held while a cold boot confirms something, so that other workers need not boot too.
     confirming: Mutex<()>,
@@ -92,9 +114,9 @@ pub fn check_all(
     let Outlook { workers, may_run_ahead } = source.outlook(run);
     let has_sandbox = run.prepared.machines.engine.sandbox_for(run.scenario).is_some();
     let runs_ahead = may_run_ahead && has_sandbox && run.checker.needs_guest;
-    let (began, feed, (suspects, confirming)) =
+    let (began, feed, (opinions, suspects, confirming)) =
         (Instant::now(), Feed::new(run, source), Default::default());
-    let checking = Checking { run, feed: &feed, excuses, suspects, confirming };
+    let checking = Checking { run, feed: &feed, excuses, opinions, suspects, confirming };
     in_parallel(workers, || {
         let mut staged = std::iter::from_fn(|| checking.stage_next());
         if !runs_ahead {
@@ -138,7 +160,8 @@ impl<'a> Checking<'a> {
     fn stage_next(&self) -> Option<Staged<'a>> {
         let run = self.run;
         let (Draw { case, ticket, is_watched, checked, .. }, _open) = self.feed.next(run)?;
-        let boot = if run.prepared.machines.engine.options.cold { Boot::Cold } else { Boot::Warm };
+        let boot =
+            if run.prepared.machines.engine.options.cold { Boot::Cold } else { Boot::Quick(None) };
         let may_cross_check = run.checker.needs_guest;
         let mut task =
             Task { boot, is_watched, may_cross_check, ..Task::quick(run.prepared, case) };
@@ -155,6 +178,7 @@ impl<'a> Checking<'a> {
         let checked = checked
             .transpose()
             .unwrap_or_else(|| run.log.with_retries(|| run.checker.finish(&mut task)));
+        let checked = checked.and_then(|checked| self.opinions.review(run, &task, checked));
         let entered = checked.and_then(|checked| self.enter(ticket, task.case, checked));
         entered.unwrap_or_else(|error| {
             run.log.tell(RunEvent::Unchecked(with_advice(run.scenario, error.into())))

@@ -48,7 +48,7 @@ pub fn shrink(
             return None;
         }
         shrinking.states_tried += 1;
-        let found = checker.check(&case.with_state(state.clone()), Boot::Warm);
+        let found = checker.check(&case.with_state(state.clone()), Boot::Quick(None));
         let found = found.unwrap_or_else(|error| {
             shrinking.stop_reason = Some(format!("a state could not be checked: {error:#}"));
             Checked::default()

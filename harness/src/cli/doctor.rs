@@ -68,6 +68,7 @@ fn boot(host: &GuestHost, cancel: &Cancel) -> Result<String> {
         cpu: Cpu::Basic,
         port: None,
         user: None,
+        shortcuts: Default::default(),
     };
     let has_kvm = host.accel != Accel::Tcg && {
         let obstacle = emulator.why_not_kvm(&spec, cancel)?;

@@ -58,6 +58,9 @@ pub struct Arguments {
     /// Start a new machine for every state
     #[arg(long)]
     cold: bool,
+    /// Start new processes for every state, with no forks and no `close` and `open`
+    #[arg(long)]
+    fresh: bool,
     /// Check every state that the sandbox recovers in a guest too, and not only a sample
     #[arg(long)]
     cross_check: bool,
@@ -109,6 +112,7 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     let options = EngineOptions {
         jobs,
         cold: arguments.cold,
+        fresh: arguments.fresh,
         cross_checks_all: arguments.cross_check,
         fail_fast: arguments.fail_fast,
         audits_syncs: arguments.audit_syncs,

@@ -56,7 +56,7 @@ fn agree(name: &str, sets: &[&str]) {
     let mut all = Vec::new();
     for state in planned.unwrap().take(3).map(Result::unwrap).chain([untouched, early]) {
         let case = recorded.with_state(state);
-        all.push((judged(&checker, &case, Boot::Warm), case));
+        all.push((judged(&checker, &case, Boot::Quick(None)), case));
     }
     let good = all.iter().filter(|((kinds, _), _)| kinds.is_empty()).count();
     assert!(0 < good && good < all.len(), "{good} of {} states are good", all.len());
@@ -64,7 +64,12 @@ fn agree(name: &str, sets: &[&str]) {
     for order in 0..2 {
         all.shuffle(&mut SEED.rng(order));
         for (verdict, case) in &all {
-            assert_eq!(judged(&checker, case, Boot::Warm), *verdict, "warm, {:?}", case.state);
+            assert_eq!(
+                judged(&checker, case, Boot::Quick(None)),
+                *verdict,
+                "warm, {:?}",
+                case.state
+            );
         }
     }
     for (verdict, case) in &all {

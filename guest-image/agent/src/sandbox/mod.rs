@@ -59,7 +59,9 @@ fn run() -> Result<Infallible> {
         std::fs::create_dir(HOST_MOUNT)?;
         sandbox.mount(Served::Host, HOST_MOUNT)?;
     }
-    Agent::new(sandbox, link, root, volumes)?.serve(requests)
+    let mut agent = Agent::new(sandbox, link, root, volumes)?;
+    agent.forks = setup.forks;
+    agent.serve(requests)
 }
 
 struct Sandbox {
@@ -118,6 +120,12 @@ impl Machine for Sandbox {
 
     fn handle(&mut self, request: Request) -> Result<Handled> {
         match request {
+            Request::Sync if !self.volumes.are_recorded() => {
+                let volumes = PosixVolumes::default();
+                volumes.open(&self.mounted, true)?;
+                volumes.push_mappings();
+                Ok(Handled::Now(Answer::Done))
+            }
             Request::Sync => {
                 let volumes = self.volumes.clone();
                 Ok(Handled::Later(Box::new(move || {

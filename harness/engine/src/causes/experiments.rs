@@ -53,7 +53,7 @@ impl<'a> Experiments<'a> {
 
     /// The violations of a case. `None` if the time is over, or if the case cannot be checked.
     pub fn check(&self, case: &CrashCase) -> Option<Vec<Violation>> {
-        let checked = (!self.is_over()).then(|| self.checker.check(case, Boot::Warm))?;
+        let checked = (!self.is_over()).then(|| self.checker.check(case, Boot::Quick(None)))?;
         Some(checked.ok()?.judged.violations)
     }
 

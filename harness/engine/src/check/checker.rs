@@ -8,7 +8,7 @@ use crashfarm_config::settings::Cpu;
 use crashfarm_core::posix::Look;
 use crashfarm_core::{CrashCase, JudgedState, Kind, Logs, Observation, Reason, Violation, text};
 use crashfarm_image::RootImage;
-use crashfarm_machine::Session;
+use crashfarm_machine::{Session, Shortcuts};
 use crashfarm_scenario::Scenario;
 
 use super::write_after::check_more_writes;
@@ -29,6 +29,10 @@ pub struct Checked {
     pub(crate) in_guest: Option<Vec<Violation>>,
     /// Whether `setup` was run again after the crash, and failed.
     pub(crate) has_setup_failed: bool,
+    /// Those that its session could take.
+    pub(crate) shortcuts: Shortcuts,
+    /// Whether a driver of an earlier state has recovered it.
+    pub(crate) is_reopened: bool,
     /// Whether the logs suggest that a program died for want of an instruction.
     may_lack_instruction: bool,
 }
@@ -83,10 +87,10 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// Checks a state. With a warm machine that is at native speed, if a run has shown that it can be.
+    /// Checks a state. A quick machine does that at native speed, if a run has shown that it can.
     pub fn check(&self, case: &CrashCase, boot: Boot) -> Result<Checked> {
         self.check_task(match boot {
-            Boot::Warm => Task::quick(&self.prepared, case.clone()),
+            Boot::Quick(_) => Task { boot, ..Task::quick(&self.prepared, case.clone()) },
             _ => Task::new(case.clone(), boot),
         })
     }
@@ -113,7 +117,8 @@ impl<'a> Checker<'a> {
             task.may_reuse = checked.passes();
             return if checked.passes() { Ok(checked) } else { self.finish(task) };
         };
-        checked.looks = recovery.looks;
+        (checked.looks, checked.shortcuts) = (recovery.looks, session.spec.shortcuts);
+        checked.is_reopened = session.driver.has_reopened();
         let goes_on = task.case.checks.write_after && checked.passes();
         if let Some(running) = recovery.started.running.filter(|_| goes_on) {
             let recovered = (running, checked.seen.dump.clone());

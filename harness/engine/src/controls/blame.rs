@@ -58,7 +58,7 @@ fn check_without_faults(
             break;
         }
         let case = case.with_state(state);
-        let checked = run.log.with_retries(|| run.checker.check(&case, Boot::Warm))?;
+        let checked = run.log.with_retries(|| run.checker.check(&case, Boot::Quick(None)))?;
         suspects.without_fault.extend(checked.violations().iter().map(|it| it.kind));
     }
     Ok(())

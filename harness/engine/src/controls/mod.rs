@@ -9,6 +9,7 @@ mod mismatch;
 mod missing;
 mod repeatable;
 mod sandbox_trial;
+mod shortcuts;
 mod survivors;
 mod value_sizes;
 
@@ -18,5 +19,6 @@ pub use excuses::{Excuse, Excuses};
 pub use missing::with_advice;
 pub use repeatable::is_repeatable;
 pub use sandbox_trial::choose_machine;
+pub use shortcuts::{SecondOpinions, choose_shortcuts};
 pub use survivors::learn_survivors;
 pub use value_sizes::{ValueLimits, why_too_large};

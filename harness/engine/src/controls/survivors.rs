@@ -26,7 +26,7 @@ pub fn learn_survivors(run: &Run<'_>, case: &mut CrashCase, share: usize) -> Res
     for &cut in cuts.iter().step_by(cuts.len().div_ceil(share.max(SYNCS_MIN)).max(1)) {
         let state = if may_lose { recording.losing_all(cut) } else { recording.keeping_all(cut) };
         let harshest = case.with_state(state);
-        let found = run.log.with_retries(|| run.checker.check(&harshest, Boot::Warm))?;
+        let found = run.log.with_retries(|| run.checker.check(&harshest, Boot::Quick(None)))?;
         if found.seen.failure.is_some() || run.limits.is_spent() {
             break;
         }

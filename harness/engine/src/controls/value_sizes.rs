@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use crashfarm_config::settings::CrashBy;
 use crashfarm_config::yaml::Span;
 use crashfarm_core::{Position, Reason, Volumes};
+use crashfarm_scenario::workload::CHOSEN_BYTES_MAX;
 
 use super::dry_run::{check_uncrashed, dry_run, work};
 use crate::prepared::PreparedScenario;
@@ -15,7 +16,7 @@ use crate::record::{Purpose, WorkloadOptions};
 use crate::run::Run;
 
 /// The sizes that are tried, in bytes. Each of the lower ones fits a common size of buffer.
-const SIZES: [u64; 4] = [1 << 20, 60_000, 4_000, 200];
+const SIZES: [u64; 4] = [CHOSEN_BYTES_MAX, 60_000, 4_000, 200];
 /// A recording writes about ten of the largest values, and a store may write each a few times.
 const VOLUME_BYTES_PER_VALUE_BYTE: u64 = 32;
 const PROBE_OPS: u64 = 12;

@@ -56,6 +56,7 @@ pub enum Copying {
 }
 
 /// The files of a crash state.
+#[derive(Clone)]
 pub struct StateFiles {
     pub trees: Vec<Tree>,
     /// Each is as large as leaves the space free that the state has.

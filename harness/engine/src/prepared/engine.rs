@@ -11,6 +11,9 @@ use crashfarm_machine::{Backend, MachineKind, MachineSpec, Pool};
 use crashfarm_scenario::Scenario;
 use parking_lot::Mutex;
 
+/// One takes shortcuts, and one starts fresh processes.
+const SANDBOXES_PER_JOB: usize = 2;
+
 #[derive(Clone, Debug)]
 pub struct EngineOptions {
     /// The crashfarm binary, which is also minidb.
@@ -19,6 +22,8 @@ pub struct EngineOptions {
     pub jobs: usize,
     /// Whether each state gets a new machine.
     pub cold: bool,
+    /// Whether each state gets new processes.
+    pub fresh: bool,
     /// Whether a run ends as soon as its verdict is known.
     pub fail_fast: bool,
     /// The names of the scenarios in which a finding may turn out to be known, and not to count.
@@ -42,6 +47,7 @@ impl EngineOptions {
             binary,
             jobs: 1,
             cold: false,
+            fresh: false,
             fail_fast: false,
             with_known_findings: BTreeSet::new(),
             audits_syncs: false,
@@ -58,8 +64,8 @@ impl EngineOptions {
         self.fail_fast && !self.with_known_findings.contains(&scenario.name)
     }
 
-    fn pool(&self) -> Pool {
-        Pool::new(if self.cold { 0 } else { self.jobs })
+    fn pool(&self, machines_per_job: usize) -> Pool {
+        Pool::new(if self.cold { 0 } else { self.jobs * machines_per_job })
     }
 }
 
@@ -83,7 +89,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(backend: impl Backend + 'static, cache: Cache, options: EngineOptions) -> Engine {
-        let pool = options.pool();
+        let is_sandbox = backend.kind() == Some(MachineKind::Sandbox);
+        let pool = options.pool(if is_sandbox { SANDBOXES_PER_JOB } else { 1 });
         let (backend, roots) = (Box::new(backend), Mutex::default());
         Engine {
             options,
@@ -99,7 +106,8 @@ impl Engine {
 
     /// Adds a backend for the scenarios with posix volumes, and for files brought out of disks.
     pub fn with_posix_backend(self, backend: impl Backend + 'static) -> Engine {
-        Engine { sandboxes: Some((Box::new(backend), self.options.pool())), ..self }
+        let pool = self.options.pool(SANDBOXES_PER_JOB);
+        Engine { sandboxes: Some((Box::new(backend), pool)), ..self }
     }
 
     pub(crate) fn has_sandbox(&self) -> bool {

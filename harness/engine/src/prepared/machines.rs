@@ -1,16 +1,18 @@
 //! The machines of one scenario, and the sessions on them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use crashfarm_agent::protocol::{ANY_PORT, Mount};
 use crashfarm_config::cancel::Cancel;
 use crashfarm_config::settings::{Cpu, Volume};
+use crashfarm_config::yaml::Span;
 use crashfarm_core::{Volumes, text};
 use crashfarm_image::RootImage;
 use crashfarm_machine::callers::Callers;
 use crashfarm_machine::disk::Recorder;
-use crashfarm_machine::{MachineFailure, MachineSpec, Session, Unmountable};
+use crashfarm_machine::{MachineFailure, MachineSpec, Session, Shortcuts, Unmountable};
 use crashfarm_scenario::Scenario;
 use crashfarm_scenario::target::{Access, sql};
 use parking_lot::Mutex;
@@ -25,6 +27,8 @@ const CONFIRMING_TIMEOUT_FACTOR: u32 = 3;
 pub enum Boot {
     /// An idle one, if there is one.
     Warm,
+    /// An idle one that takes the run's shortcuts. With a time, none of its timeouts is longer.
+    Quick(Option<Duration>),
     /// A new one.
     Cold,
     /// A new one with longer timeouts, and at least this processor.
@@ -37,6 +41,8 @@ pub struct Machines<'a> {
     pub cancel: Cancel,
     pub(super) scenario: &'a Scenario,
     callers: Arc<Mutex<Callers>>,
+    /// `None` until a run has decided.
+    pub(crate) shortcuts: Mutex<Option<Shortcuts>>,
 }
 
 impl<'a> Machines<'a> {
@@ -57,10 +63,16 @@ impl<'a> Machines<'a> {
                 _ => None,
             },
             user: scenario.target.user().map(str::to_owned).or(scenario.guest.user.clone()),
+            shortcuts: Shortcuts::default(),
         };
         let guest = scenario.guest.clone();
         let callers = Arc::new(Mutex::new(Callers::new(move |path| guest.host_path(path))));
-        Machines { engine, spec, cancel: cancel.clone(), scenario, callers }
+        Machines { engine, spec, cancel: cancel.clone(), scenario, callers, shortcuts: None.into() }
+    }
+
+    /// Those that a sandbox takes now.
+    pub(crate) fn shortcuts_for(&self, boot: Boot) -> Shortcuts {
+        self.shortcuts.lock().filter(|_| matches!(boot, Boot::Quick(_))).unwrap_or_default()
     }
 
     /// A machine with these volumes in its drives, not yet mounted. The images do not change.
@@ -78,13 +90,21 @@ impl<'a> Machines<'a> {
         is_recorded: bool,
     ) -> Result<Session> {
         let (mut spec, mut timeouts) = (spec.clone(), self.scenario.timeouts.clone());
+        if spec.has_posix_volumes() {
+            spec.shortcuts = self.shortcuts_for(boot);
+        }
+        for Span(timeout) in [&mut timeouts.start, &mut timeouts.op, &mut timeouts.check] {
+            match boot {
+                Boot::Confirming(_) => *timeout *= CONFIRMING_TIMEOUT_FACTOR,
+                Boot::Quick(Some(patience)) => *timeout = patience.min(*timeout),
+                _ => {}
+            }
+        }
         if let Boot::Confirming(cpu) = boot {
             spec.cpu = spec.cpu.max(cpu);
-            timeouts.start.0 *= CONFIRMING_TIMEOUT_FACTOR;
-            timeouts.op.0 *= CONFIRMING_TIMEOUT_FACTOR;
-            timeouts.check.0 *= CONFIRMING_TIMEOUT_FACTOR;
         }
-        let idle = (boot == Boot::Warm).then(|| self.engine.pool_for(&spec).take(&spec)).flatten();
+        let is_warm = matches!(boot, Boot::Warm | Boot::Quick(_));
+        let idle = is_warm.then(|| self.engine.pool_for(&spec).take(&spec)).flatten();
         let backend = self.engine.backend_of(&spec);
         let machine = idle.map_or_else(|| backend.start(&spec, &self.cancel), Ok)?;
         let recorder = Recorder::new(volumes, images, self.engine.cache.dir())?;
@@ -131,11 +151,16 @@ impl<'a> Machines<'a> {
     pub(crate) fn remount(&self, session: Session, is_new_boot: bool) -> Result<Session> {
         let (old, timeouts) = (session.recorder().clone(), session.timeouts.clone());
         let (spec, is_copied, reads) = (session.spec.clone(), session.is_copied, session.reads());
-        let machine = session.close()?;
-        let (volumes, images) = (old.volumes().to_vec(), old.take()?.volumes_at_end());
+        // A driver that lives on may tidy up when it closes its store, as a kill would not let it.
+        let has_driver = session.spec.shortcuts.reopens && session.driver.has_open_store();
+        let at_kill = has_driver.then(|| session.sync().and_then(|()| old.take())).transpose()?;
+        let (keeps_drivers, machine) = (session.driver.is_enabled, session.close()?);
+        let images = at_kill.map_or_else(|| old.take(), Ok)?.volumes_at_end();
+        let volumes = old.volumes().to_vec();
         let recorder = Recorder::new(volumes, images, self.engine.cache.dir())?;
         let mut session = Session::new((spec, machine), recorder, timeouts, false, &self.cancel)?;
         (session.is_new_boot, session.is_copied) = (is_new_boot, is_copied);
+        session.driver.is_enabled = keeps_drivers;
         reads.into_iter().for_each(|reads| session.watch_reads(reads));
         self.mount_sound(session)
     }

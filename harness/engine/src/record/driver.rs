@@ -203,9 +203,14 @@ impl<'a> WorkloadDriver<'a> {
             batch: self.options.batch,
         };
         scheduler.set_halted(false);
+        scheduler.set_clients_ended(false);
         self.tick()?;
         std::thread::scope(|scope| {
-            let clients = scope.spawn(|| scenario.workload.drive(&context));
+            let clients = scope.spawn(|| {
+                let driven = scenario.workload.drive(&context);
+                scheduler.set_clients_ended(true);
+                driven
+            });
             let mut ticked = Ok(());
             while ticked.is_ok() && self.crash != RoundCrash::Done && !clients.is_finished() {
                 let done = scheduler.done();

@@ -7,7 +7,7 @@ use super::interface::{Recoverer, Recovery, Task};
 use super::own_volumes::{Mounting, recover_in};
 use crate::models::{Copying, Model, StateFiles};
 use crate::observe::timed;
-use crate::prepared::{Boot, PreparedScenario};
+use crate::prepared::PreparedScenario;
 
 /// It leaves to `inner` each state whose files cannot be copied as they are.
 pub struct Copies<R> {
@@ -34,9 +34,12 @@ impl<R: Recoverer> Recoverer for Copies<R> {
             return self.inner.recover(prepared, task);
         };
         let (mut times, volumes) = (*times, (volumes.clone(), Volumes::Trees(trees.clone())));
-        let open = || prepared.machines.open_on(sandbox, volumes, Boot::Warm, false);
+        let open = || prepared.machines.open_on(sandbox, volumes, task.boot, false);
         let mut session = timed(&mut times.boot, open)?;
-        let copy = || prepared.scenario.target.runs_programs() && session.machine().copy_in(trees);
+        // Only FUSE can tell what a kill would leave, while the driver lives on.
+        let needs_fuse = task.case.checks.write_after && session.spec.shortcuts.reopens;
+        let may_copy = prepared.scenario.target.runs_programs() && !needs_fuse;
+        let copy = || may_copy && session.machine().copy_in(trees);
         session.is_copied = timed(&mut times.build, copy);
         recover_in(prepared, (session, Mounting::Due), &task.case, times)
     }

@@ -66,7 +66,13 @@ impl Task {
     /// A task that is recovered in the fastest way that a run of the scenario has shown to work.
     pub fn quick(prepared: &PreparedScenario<'_>, case: CrashCase) -> Task {
         let sandbox = prepared.machines.engine.sandbox_for(prepared.scenario);
-        Task { sandbox, may_reuse: true, ..Task::new(case, Boot::Warm) }
+        Task { sandbox, may_reuse: true, ..Task::new(case, Boot::Quick(None)) }
+    }
+
+    /// The same recovery once more, of a task that has been staged.
+    pub fn again(&self, boot: Boot) -> Task {
+        let (sandbox, files) = (self.sandbox.clone(), self.files.clone());
+        Task { is_watched: self.is_watched, sandbox, files, ..Task::new(self.case.clone(), boot) }
     }
 }
 

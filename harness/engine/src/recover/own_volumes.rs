@@ -43,10 +43,11 @@ pub enum Mounting {
 /// Starts the target in a session that holds a crash state. `times` is what getting that has taken.
 pub fn recover_in(
     prepared: &PreparedScenario<'_>,
-    (session, mounting): (Session, Mounting),
+    (mut session, mounting): (Session, Mounting),
     case: &CrashCase,
     mut times: StateTimes,
 ) -> Result<Recovery> {
+    session.driver.is_enabled = !session.is_recorded;
     if let Some(rot) = case.state.rot.as_ref().filter(|rot| rot.harm == Harm::ReadError) {
         session.recorder().add_fault_hook(Arc::new(Unreadable(rot.block.clone())));
     }

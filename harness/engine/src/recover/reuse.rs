@@ -12,6 +12,7 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 use crashfarm_core::posix::{Body, Tree};
 use crashfarm_core::{Checks, CrashCase, Dump, Inode, Observation, Payloads, Phase};
+use crashfarm_machine::Shortcuts;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -52,11 +53,11 @@ struct FilesKey<'a> {
 }
 
 impl<'a> FilesKey<'a> {
-    fn of(trees: &'a [Tree], case: &CrashCase) -> FilesKey<'a> {
+    fn of(trees: &'a [Tree], case: &CrashCase, shortcuts: Shortcuts) -> FilesKey<'a> {
         let (mut hasher, mut files, mut linked) = (Xxh3Default::new(), Vec::new(), HashMap::new());
         let Checks { server_stays_up, dump_pipes, write_after: _, checkpoint_after: _ } =
             case.checks;
-        (case.phase == Phase::Setup, server_stays_up, dump_pipes).hash(&mut hasher);
+        (case.phase == Phase::Setup, server_stays_up, dump_pipes, shortcuts).hash(&mut hasher);
         for (volume, tree) in trees.iter().enumerate() {
             let mut pending = vec![Inode::ROOT];
             while let Some(inode) = pending.pop() {
@@ -96,7 +97,8 @@ impl<R: Recoverer> Recoverer for Reuse<R> {
     fn recover(&self, prepared: &PreparedScenario<'_>, task: &Task) -> Result<Recovery> {
         let Some(files) = &task.files else { return self.inner.recover(prepared, task) };
         let mut times = files.times;
-        let key = timed(&mut times.build, || FilesKey::of(&files.trees, &task.case));
+        let shortcuts = prepared.machines.shortcuts_for(task.boot);
+        let key = timed(&mut times.build, || FilesKey::of(&files.trees, &task.case, shortcuts));
         if task.may_reuse
             && !task.case.checks.write_after
             && let Some(dump) = self.find(&key)

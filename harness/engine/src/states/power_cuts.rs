@@ -9,7 +9,9 @@ use super::interface::{Next, Outcome, StateSource};
 use super::long_recording;
 use super::queue::CaseQueue;
 use super::recordings::{enter, record_all};
-use crate::controls::{Excuse, choose_machine, dry_run, learn_checks, learn_survivors};
+use crate::controls::{
+    Excuse, choose_machine, choose_shortcuts, dry_run, learn_checks, learn_survivors,
+};
 use crate::record::{Purpose, WorkloadOptions, note_on_setup, plan_recordings};
 use crate::run::Run;
 
@@ -83,6 +85,10 @@ impl PowerCuts {
             run.log
                 .tell(RunEvent::Shown(CrashCase { checks, ..recordings[0].report.case.clone() }));
         }
+        choose_shortcuts(
+            run,
+            &CrashCase { checks: trial.checks, ..recordings[0].report.case.clone() },
+        );
         let mut queue = CaseQueue::of(run, &recordings)?;
         if !queue.has_change {
             run.log.tell(RunEvent::Doubted(Reason::NoStateDiffers));

@@ -297,7 +297,7 @@ impl FakeAgent {
                     .into_keys()
                     .for_each(|it| self.exit(it, 137));
             }
-            Request::Sync | Request::Close => drop(self.write_back(true)),
+            Request::Sync | Request::Close { .. } => drop(self.write_back(true)),
             Request::Fill { free_bytes, .. } => self.session.room = Some(free_bytes / SECTOR_BYTES),
             Request::FillFurther { free_bytes: 0, .. } => self.session.room = Some(0),
             Request::Unfill { .. } | Request::Grow { .. } => self.session.room = None,

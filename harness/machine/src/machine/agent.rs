@@ -3,6 +3,7 @@
 //! One thread reads the line and runs the listeners itself. So when a call returns, everything
 //! that the agent sent before its answer has been handled.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::io::{BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -32,6 +33,8 @@ pub struct Agent {
     inbox: Mutex<Inbox>,
     arrived: Condvar,
     listeners: Mutex<Listeners>,
+    /// What goes with a process that has outlived its session.
+    resident: Mutex<Option<Box<dyn Any + Send>>>,
     pub starvation: Starvation,
 }
 
@@ -59,6 +62,7 @@ impl Agent {
             inbox: Mutex::default(),
             arrived: Condvar::new(),
             listeners: Mutex::default(),
+            resident: Mutex::default(),
             starvation,
         });
         let reader = agent.clone();
@@ -67,7 +71,7 @@ impl Agent {
                 reader.dispatch(message);
             }
             reader.deliver(|inbox| inbox.gone = true);
-            reader.forget_session();
+            reader.forget_session(None);
         });
         Ok(agent)
     }
@@ -113,12 +117,22 @@ impl Agent {
         self.listeners.lock().notices.retain_mut(|listener| listener(notice));
     }
 
-    pub fn forget_session(&self) {
-        *self.listeners.lock() = Listeners::default();
+    /// Forgets all but one process, which is kept with something that goes with it.
+    pub fn forget_session(&self, kept: Option<(Process, Box<dyn Any + Send>)>) {
+        let (id, resident) = kept.map(|(process, resident)| (process.id, resident)).unzip();
+        let mut listeners = self.listeners.lock();
+        listeners.output.retain(|process, _| Some(*process) == id);
+        listeners.notices.clear();
         self.deliver(|inbox| {
-            inbox.exits.clear();
+            inbox.exits.retain(|process, _| Some(*process) == id);
             inbox.replies.clear();
+            // It refers to this agent, which nothing would drop once the line has ended.
+            *self.resident.lock() = resident.filter(|_| !inbox.gone);
         });
+    }
+
+    pub fn take_resident(&self) -> Option<Box<dyn Any + Send>> {
+        self.resident.lock().take()
     }
 
     fn new_id(&self) -> CallId {
@@ -186,7 +200,7 @@ impl Agent {
 #[derive(Clone)]
 pub struct Process {
     agent: Arc<Agent>,
-    id: CallId,
+    pub(super) id: CallId,
 }
 
 impl Process {
@@ -209,6 +223,11 @@ impl Process {
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         self.agent.call(Request::Input { process: self.id, bytes: bytes.to_vec() }).map(drop)
+    }
+
+    /// Like `write`, but it returns at once, and nobody hears if the process does not take the bytes.
+    pub fn send(&self, bytes: Vec<u8>) {
+        let _ = self.agent.send_as(CallId::UNANSWERED, Request::Input { process: self.id, bytes });
     }
 
     /// Like `write`, but it waits for as long as the process takes to read.

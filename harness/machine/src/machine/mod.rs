@@ -5,6 +5,7 @@
 
 mod agent;
 mod deadline;
+mod drivers;
 mod fuse_servers;
 mod host_files;
 mod operations;
@@ -26,6 +27,7 @@ use crashfarm_core::posix::Tree;
 use crashfarm_core::{Inode, word_enum};
 use crashfarm_image::{HostView, Kernel, Key, Layer, RootImage, RootSpec};
 pub use deadline::{Deadline, Starvation};
+pub use drivers::{Driver, DriverSlot};
 pub use fuse_servers::FuseServers;
 pub use host_files::Owners;
 pub use operations::Listings;
@@ -61,6 +63,26 @@ pub struct MachineSpec {
     pub port: Option<u16>,
     /// The user who owns the files of posix volumes. `None` is root.
     pub user: Option<String>,
+    pub shortcuts: Shortcuts,
+}
+
+/// The ways in which a sandbox's sessions may differ from those with fresh processes, to save time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
+pub struct Shortcuts {
+    /// Whether a command may be a fork of an earlier start of it.
+    pub forks: bool,
+    /// Whether reads are sent without waiting for each answer, and nobody waits for surplus answers.
+    pub hurries: bool,
+    /// Whether a driver closes its store at the end of a session, and opens it in the next.
+    pub reopens: bool,
+    /// Processes outlive their sessions, so each run has machines of its own. This tells which run.
+    pub owner: u64,
+}
+
+impl Shortcuts {
+    pub fn is_any(self) -> bool {
+        self.forks || self.hurries || self.reopens
+    }
 }
 
 impl MachineSpec {
@@ -82,6 +104,7 @@ impl MachineSpec {
             has_host_root: self.host_view().is_some_and(|it| it.has(Layer::Host)),
             has_given_files: self.host_view().is_some_and(|it| it.has(Layer::Given)),
             user: self.user.clone(),
+            forks: self.shortcuts.forks,
             // The agent must see each answer of a server, to send the stores to mappings first.
             relayed_port: self.port.filter(|_| self.has_posix_volumes()),
         }

@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 
 use super::agent::{CALL_TIMEOUT, Process};
 use super::deadline::{Deadline, Starvation};
+use super::drivers::DriverSlot;
 use super::{Machine, MachineFailure, MachineSpec};
 use crate::callers::Callers;
 use crate::disk::{CallWatch, PosixVolumes, ReadLog, Recorder};
@@ -45,6 +46,7 @@ pub struct Session {
     pub is_new_boot: bool,
     /// Whether programs use the machine's own copy of the files. The recorder then sees no call.
     pub is_copied: bool,
+    pub driver: DriverSlot,
     reads: Option<Arc<ReadLog>>,
 }
 
@@ -118,6 +120,7 @@ impl Session {
         machine.attach(Some(recorder.clone()));
         let (cancel, log) = (cancel.clone(), Log::default());
         Ok(Session {
+            driver: DriverSlot::of(machine.agent()),
             machine,
             cancel,
             _killed_on_cancel,
@@ -208,11 +211,15 @@ impl Session {
         }
     }
 
-    /// Ends every process and unmounts. Only if this succeeds was the session sound.
+    /// Ends every process but a driver that can reopen its store, and unmounts. Only if this succeeds
+    /// was the session sound.
     pub fn close(self) -> Result<Arc<dyn Machine>> {
-        self.call("cleaning up", Request::Close)?;
+        let resident = self.driver.end(|| self.deadline(self.timeouts.check.0));
+        let resident = resident.map_err(|error| self.failure("closing the driver", &error))?;
+        let kept = resident.iter().map(|(process, _)| process.id).collect();
+        self.call("cleaning up", Request::Close { kept })?;
         self.recorder.health()?;
-        self.machine.agent().forget_session();
+        self.machine.agent().forget_session(resident);
         self.machine.attach(None);
         Ok(self.machine)
     }
@@ -305,7 +312,8 @@ impl Session {
             bytes if bytes.is_empty() => {}
             bytes => listener(stream, &bytes),
         };
-        let started = self.machine.agent().spawn(spawn, Box::new(masking));
+        let released = self.driver.release(|| self.deadline(self.timeouts.check.0));
+        let started = released.and_then(|()| self.machine.agent().spawn(spawn, Box::new(masking)));
         started.map_err(|error| self.failure("starting a process", &error))
     }
 

@@ -149,8 +149,15 @@ mod tests {
             vec![RootImage { path: "/a,b".into(), ..RootImage::default() }],
             vec![(Filesystem::Ext4, 1 << 20)],
         );
-        let machine =
-            MachineSpec { root, volumes, memory_bytes: 1 << 28, cpu, port: Some(80), user: None };
+        let machine = MachineSpec {
+            root,
+            volumes,
+            memory_bytes: 1 << 28,
+            cpu,
+            port: Some(80),
+            user: None,
+            shortcuts: Default::default(),
+        };
         let boot = BootSpec { machine, accel, kernel: "k".into(), initramfs: "i".into() };
         all(&boot).join(" ".as_ref()).into_string().unwrap()
     }

@@ -88,6 +88,11 @@ pub trait Workload: Send + Sync {
         false
     }
 
+    /// Whether the program that takes its requests can close its store, and open it again.
+    fn can_reopen(&self) -> bool {
+        false
+    }
+
     /// Whether it can read back what it wrote, so that a command target needs no `dump`.
     fn reads_back(&self) -> bool {
         false

@@ -23,7 +23,7 @@ pub use keyed::requests::Requests;
 pub use recorder::{HistoryRecorder, Remarks};
 pub use scheduler::OpScheduler;
 use sql::{append, bank, bulk, ddl, own, two_phase};
-pub use values::ValueSizes;
+pub use values::{CHOSEN_BYTES_MAX, ValueSizes};
 pub use visit::Visit;
 
 choice! {

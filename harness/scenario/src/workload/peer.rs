@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use crashfarm_agent::protocol::{Spawn, Stream};
-use crashfarm_config::output::Lines;
+use crashfarm_config::output::{Lines, Log};
 use crashfarm_machine::{Deadline, Process, ServerPort, Session};
 use parking_lot::Mutex;
 
@@ -31,13 +31,14 @@ pub struct LinePeer {
 
 enum Channel {
     Socket(TcpStream),
-    Command { process: Process, output: Arc<Mutex<Vec<u8>>> },
+    Command { process: Process, output: Arc<Mutex<Vec<u8>>>, errors: Arc<Mutex<Log>> },
 }
 
 impl LinePeer {
     pub fn start(session: &Session, command: Spawn) -> Result<LinePeer> {
         let output = Arc::new(Mutex::new(Vec::new()));
-        let (unread, log) = (output.clone(), session.log().clone());
+        let errors = Arc::new(Mutex::new(session.log().clone()));
+        let (unread, log) = (output.clone(), errors.clone());
         let process = session.spawn(
             Spawn { input: true, line_buffered: true, ..command },
             move |stream, bytes| {
@@ -45,11 +46,11 @@ impl LinePeer {
                 match stream {
                     Stream::Stdout if unread.len() > UNREAD_BYTES_MAX => {}
                     Stream::Stdout => unread.extend_from_slice(bytes),
-                    Stream::Stderr => log.push(bytes),
+                    Stream::Stderr => log.lock().push(bytes),
                 }
             },
         )?;
-        Ok(LinePeer::over(Channel::Command { process, output }))
+        Ok(LinePeer::over(Channel::Command { process, output, errors }))
     }
 
     pub fn connect(session: &Session, port: u16) -> Result<LinePeer> {
@@ -62,11 +63,23 @@ impl LinePeer {
         LinePeer { channel, lines: Lines::default(), unread: VecDeque::new() }
     }
 
+    /// `None` for a socket.
+    pub fn process(&self) -> Option<&Process> {
+        if let Channel::Command { process, .. } = &self.channel { Some(process) } else { None }
+    }
+
+    /// Sends a command's errors to another log from now on.
+    pub fn log_to(&self, log: &Log) {
+        if let Channel::Command { errors, .. } = &self.channel {
+            *errors.lock() = log.clone();
+        }
+    }
+
     /// A peer that cannot take the line shows why when it is read.
     pub fn send(&mut self, line: &str) {
         match &mut self.channel {
             Channel::Socket(socket) => drop(socket.write_all(line.as_bytes())),
-            Channel::Command { process, .. } => drop(process.write(line.as_bytes())),
+            Channel::Command { process, .. } => process.send(line.into()),
         }
     }
 
@@ -90,8 +103,7 @@ impl LinePeer {
 
     /// Ends a command's input, which asks it to exit. Returns false for a socket.
     pub fn close_input(&self) -> Result<bool> {
-        let Channel::Command { process, .. } = &self.channel else { return Ok(false) };
-        process.close_input().map(|()| true)
+        self.process().map_or(Ok(false), |process| process.close_input().map(|()| true))
     }
 
     /// The next bytes of the answer. There are none if the deadline has moved meanwhile.
@@ -107,7 +119,7 @@ impl LinePeer {
                     _ => Err(Silence::Broken("the connection was refused or closed".to_owned())),
                 }
             }
-            Channel::Command { process, output } => {
+            Channel::Command { process, output, .. } => {
                 let exit = process.wait_unless(timeout, || !output.lock().is_empty());
                 let exit = exit.map_err(|error| Silence::Broken(error.to_string()))?;
                 let ended = exit.map(|exit| Silence::Broken(format!("the command {exit}")));

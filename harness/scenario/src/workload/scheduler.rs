@@ -18,6 +18,7 @@ struct State {
     /// Clients wait here until the gate is moved.
     gate: u64,
     halted: bool,
+    have_clients_ended: bool,
     is_filling: bool,
     repeats_refused_size: bool,
     last_change: Instant,
@@ -57,6 +58,7 @@ impl OpScheduler {
             budget,
             gate: u64::MAX,
             halted: false,
+            have_clients_ended: false,
             is_filling: false,
             repeats_refused_size: false,
             last_change: Instant::now(),
@@ -103,9 +105,14 @@ impl OpScheduler {
         self.state.lock().last_change.elapsed()
     }
 
-    /// Waits until more than `done` operations are done, or `timeout` is over.
+    /// Waits until more than `done` operations are done, the clients have ended, or `timeout` is over.
     pub fn await_more_than(&self, done: u64, timeout: Duration) {
-        self.changed.wait_while_for(&mut self.state.lock(), |state| state.done <= done, timeout);
+        let is_early = |state: &mut State| state.done <= done && !state.have_clients_ended;
+        self.changed.wait_while_for(&mut self.state.lock(), is_early, timeout);
+    }
+
+    pub fn set_clients_ended(&self, have_ended: bool) {
+        self.change(|state| state.have_clients_ended = have_ended);
     }
 
     pub fn remaining(&self) -> u64 {

@@ -5,6 +5,9 @@ use rand::RngExt;
 use rand::distr::{Alphanumeric, SampleString};
 use rand_chacha::ChaCha8Rng;
 
+/// The size of the largest value, unless the scenario names one.
+pub const CHOSEN_BYTES_MAX: u64 = 1 << 20;
+
 /// A mixed workload has about this many large values. At 1 MiB each, that passes the few MiB at
 /// which SQLite checkpoints and LevelDB switches its log.
 const LARGE_VALUES: u64 = 16;

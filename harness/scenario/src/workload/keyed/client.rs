@@ -81,12 +81,14 @@ impl<'a> Client<'a> {
                 worked = self.checkpoint()?;
             }
         }
-        if worked.is_ok() && !scheduler.is_halted() {
+        let is_done = worked.is_ok() && !scheduler.is_halted();
+        if is_done {
             self.reader.iter_mut().try_for_each(|reader| reader.linger(!ends_by_kill))?;
             self.writer.linger(!ends_by_kill)?;
             self.refuse_surplus_answers();
         }
-        self.reader.into_iter().chain([self.writer]).try_for_each(|mut it| it.hang_up())
+        self.reader.iter_mut().try_for_each(|reader| reader.hang_up())?;
+        if is_done && *ends_by_kill { self.writer.await_kill() } else { self.writer.hang_up() }
     }
 
     /// Returns its outcome, if it was answered.

@@ -44,6 +44,9 @@ pub trait Connection {
     /// Sends a request, and waits for its answer. After a silence, the connection is of no more use.
     fn ask(&mut self, request: &Request, deadline: &Deadline) -> Result<Reply, Silence>;
 
+    /// May send the requests that will be asked next, in this order.
+    fn send_ahead(&mut self, _: &[Request]) {}
+
     /// What the last request waited for, as in "no ... came".
     fn awaited(&self) -> String;
 
@@ -63,8 +66,13 @@ pub trait Connection {
         Ok(())
     }
 
-    /// Hangs up, once a program that takes the requests has had time to end by itself.
-    fn leave(&mut self) -> Result<()> {
+    /// Ends it in good order. A program that takes the requests may serve the next connection.
+    fn leave(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Ends it with no chance to tidy up. Such a program is killed, at the latest with its session.
+    fn await_kill(self: Box<Self>) -> Result<()> {
         Ok(())
     }
 

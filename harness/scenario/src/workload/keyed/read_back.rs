@@ -8,11 +8,16 @@ use crashfarm_machine::Deadline;
 
 use super::{Connection, Protocol, Reply, Request, Verb};
 use crate::workload::peer::Silence;
+use crate::workload::values::CHOSEN_BYTES_MAX;
 use crate::workload::visit::{RetryWindow, Setback, Visit};
 
 /// No client writes this key. Reading it shows that the server answers, and what absence looks like.
 const UNWRITTEN_KEY: &str = "k0";
 const DUMP_BYTES_MAX: usize = 256 << 20;
+/// Reads are sent ahead of their answers up to this number, which a pipe takes at once, and for as long
+/// as their values stay within this size.
+const AHEAD_MAX: u64 = 256;
+const AHEAD_BYTES_MAX: u64 = 32 << 20;
 
 /// What one server holds of `keys`.
 pub fn read_back(
@@ -42,7 +47,17 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn read_all(&mut self, keys: &BTreeSet<&str>) -> Result<Result<Dump, Setback>> {
         let session = self.visit.session;
-        match self.read(UNWRITTEN_KEY, &session.deadline(session.timeouts.start.0))? {
+        let all = [UNWRITTEN_KEY].into_iter().chain(keys.iter().copied());
+        let requests = Vec::from_iter(all.map(|key| Request::of_key(Verb::Get, key)));
+        let value_bytes = self.protocol.load().value_size.map_or(CHOSEN_BYTES_MAX, |it| it.max.0);
+        let ahead = (AHEAD_BYTES_MAX / value_bytes).min(AHEAD_MAX) as usize;
+        let read = |reader: &mut Self, index: usize, deadline: &Deadline| {
+            if session.spec.shortcuts.hurries && index.is_multiple_of(ahead) {
+                reader.connection.send_ahead(&requests[index..requests.len().min(index + ahead)]);
+            }
+            reader.read(&requests[index], deadline)
+        };
+        match read(self, 0, &session.deadline(session.timeouts.start.0))? {
             Ok(None) => {}
             Ok(Some(value)) => {
                 let evidence = format!(
@@ -57,8 +72,8 @@ impl Reader<'_> {
         }
         let (mut dump, mut bytes) = (Dump::new(), 0);
         let deadline = session.deadline(session.timeouts.check.0);
-        for &key in keys {
-            let value = match self.read(key, &deadline)? {
+        for (index, &key) in (1..).zip(keys) {
+            let value = match read(self, index, &deadline)? {
                 Ok(value) => value,
                 Err(setback) => return Ok(Err(setback)),
             };
@@ -72,14 +87,19 @@ impl Reader<'_> {
         Ok(Ok(dump))
     }
 
-    fn read(&mut self, key: &str, deadline: &Deadline) -> Result<Result<Option<String>, Setback>> {
-        let (request, is_first) = (Request::of_key(Verb::Get, key), key == UNWRITTEN_KEY);
-        let mut reply = self.connection.ask(&request, deadline);
+    fn read(
+        &mut self,
+        request: &Request,
+        deadline: &Deadline,
+    ) -> Result<Result<Option<String>, Setback>> {
+        let key = &request.pairs[0].0;
+        let is_first = key == UNWRITTEN_KEY;
+        let mut reply = self.connection.ask(request, deadline);
         // A server may close a connection that it has kept alive, just as the next request leaves.
         if matches!(reply, Err(Silence::Broken(_))) && !is_first && self.protocol.load().reconnects
         {
             self.connection = self.protocol.connect(self.visit.session, self.visit.member)?;
-            reply = self.connection.ask(&request, deadline);
+            reply = self.connection.ask(request, deadline);
         }
         let if_first = |retry_window| if is_first { retry_window } else { RetryWindow::None };
         let (symptom, cause, retry_window) = match reply {

@@ -37,6 +37,12 @@ pub struct Requests {
     /// Operations between checkpoints; 0 for none. Default: 30.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint_every: Option<u64>,
+    /// The lines that make `run` let go of its files. With `open`, one process serves many states.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub close: Option<TextOr<Exchange>>,
+    /// The lines that make it open its store again after `close`, as it does when it starts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open: Option<TextOr<Exchange>>,
     /// Operations over all clients, in each round. Default: 100, and in one recording as many more
     /// as are cheap.
     pub ops: Option<u64>,
@@ -82,7 +88,7 @@ impl Requests {
     /// Writes that are sent to a long-lived command as the line `send`, and answered with `ack`.
     pub fn to_command(run: String, send: &str, ack: &str) -> Requests {
         let (port, fail, delete, batch, get, promise_reads) = Default::default();
-        let (checkpoint, checkpoint_every, value_size) = Default::default();
+        let (checkpoint, checkpoint_every, close, open, value_size) = Default::default();
         let (run, send, ack) = (Some(run), send.to_owned(), TextOr::Text(ack.to_owned()));
         let (ops, clients) = (None, Self::default_clients());
         Requests {
@@ -97,6 +103,8 @@ impl Requests {
             promise_reads,
             checkpoint,
             checkpoint_every,
+            close,
+            open,
             ops,
             clients,
             value_size,

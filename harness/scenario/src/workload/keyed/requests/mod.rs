@@ -1,13 +1,14 @@
 //! Lines for each request, to a TCP port or to a command's input, and lines back.
 
 mod connection;
+mod conversation;
 mod expected;
 mod keys;
 mod rules;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use connection::LineConnection;
 use crashfarm_config::yaml::{Cursor, Error};
 use crashfarm_core::Dump;
@@ -20,7 +21,6 @@ use crate::target::{Access, Member};
 use crate::workload::interface::{Length, Workload, WorkloadContext};
 use crate::workload::keyed;
 use crate::workload::keyed::text_or::TextOr;
-use crate::workload::peer::LinePeer;
 use crate::workload::visit::Visit;
 
 impl Requests {
@@ -58,11 +58,7 @@ impl Protocol for Requests {
         session: &'a Session,
         member: &Member,
     ) -> Result<Box<dyn Connection + 'a>> {
-        let peer = match &self.run {
-            Some(run) => LinePeer::start(session, member.shell.command(run))?,
-            None => LinePeer::connect(session, member.port.context("the workload has no port")?)?,
-        };
-        Ok(Box::new(LineConnection::new(self, session, peer)?))
+        Ok(Box::new(LineConnection::new(self, session, member)?))
     }
 }
 
@@ -112,6 +108,10 @@ impl Workload for Requests {
 
     fn has_checkpoint_request(&self) -> bool {
         self.load().has_checkpoint
+    }
+
+    fn can_reopen(&self) -> bool {
+        self.open.is_some()
     }
 
     fn reads_back(&self) -> bool {

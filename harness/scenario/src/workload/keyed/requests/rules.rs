@@ -18,12 +18,23 @@ pub fn check(config: &Requests, at: &Cursor) -> Result<(), Error> {
         (Some(port), None) => at.at("port").ensure_within(port, 1, u16::MAX)?,
         (None, run) => check_not_blank(run.as_deref(), &at.at("run"))?,
     }
+    for (key, own, other_key, other) in [
+        ("close", &config.close, "open", &config.open),
+        ("open", &config.open, "close", &config.close),
+    ] {
+        let at = at.at(key).key();
+        at.ensure(own.is_none() || config.run.is_some(), "is only for a command; give `run`")?;
+        at.ensure(own.is_none() || other.is_some(), format_args!("needs `{other_key}` too"))?;
+    }
     let shape = check_request(Verb::Put, &config.send, &at.at("send"))?;
     check_ack(&config.ack, shape, &at.at("ack"))?;
     for (verb, key, exchange) in [
         (Verb::Delete, "delete", &config.delete),
         (Verb::Batch, "batch", &config.batch),
         (Verb::Checkpoint, "checkpoint", &config.checkpoint),
+        // Like a checkpoint, these have no key.
+        (Verb::Checkpoint, "close", &config.close),
+        (Verb::Checkpoint, "open", &config.open),
     ] {
         let (Some((send, ack)), at) = (exchange.as_ref().map(|it| it.parts()), at.at(key)) else {
             continue;
