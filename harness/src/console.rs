@@ -2,13 +2,14 @@
 //! terminal, and plain lines elsewhere.
 
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use crashfarm_config::secrets;
 use crashfarm_core::text::{self, count};
-use crashfarm_core::{Kind, RunEvent};
+use crashfarm_core::{Kind, RunEvent, Violation};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 /// One bar for each run that is under way.
@@ -52,6 +53,7 @@ pub struct ProgressMeter {
     title: String,
     /// Whether each step gets a plain line when there is no bar.
     is_logged: bool,
+    has_told_violation: AtomicBool,
 }
 
 /// What is shown of a run's events.
@@ -114,7 +116,7 @@ impl ProgressMeter {
             });
             log
         });
-        ProgressMeter { bar, log, title, is_logged }
+        ProgressMeter { bar, log, title, is_logged, has_told_violation: false.into() }
     }
 
     /// Tells of work that gets no line of its own unless it takes long.
@@ -123,11 +125,22 @@ impl ProgressMeter {
         self.log.iter().for_each(|log| _ = log.send(Step::Doing(doing.to_owned())));
     }
 
+    /// Prints a run's first violation, so that nobody need wait for its other states and its causes.
+    fn tell_first(&self, violation: &Violation) {
+        if !self.has_told_violation.swap(true, Ordering::Relaxed) {
+            let summary = text::excerpt(&text::first_line(&secrets::mask(&violation.summary)));
+            let line = text::printable(&format!("found {}: {summary}", violation.kind));
+            BARS.suspend(|| log_line(&self.title, &line));
+        }
+    }
+
     pub fn show(&self, event: &RunEvent) {
         let step = match event {
             RunEvent::Doing(activity) => Step::Doing(activity.to_string()),
             RunEvent::Planned(states) => Step::Planned(*states),
             RunEvent::Checked(_, judged) => {
+                let confirmed = judged.violations.first().filter(|_| judged.is_confirmed);
+                confirmed.into_iter().for_each(|it| self.tell_first(it));
                 Step::Checked(judged.violations.first().map(|it| it.kind))
             }
             _ => return,
@@ -148,6 +161,7 @@ impl ProgressMeter {
                     Some(_) => "{prefix} [{bar:30}] {pos}/{len} states {msg}",
                     None => "{spinner} {prefix}: {pos} states {msg}",
                 }));
+                bar.set_position(0);
                 bar.set_length(states.unwrap_or(0));
                 bar.set_message("");
             }

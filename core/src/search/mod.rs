@@ -8,7 +8,6 @@
 mod found;
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -39,8 +38,9 @@ const SUSPECTS_MAX: usize = 3;
 const FRUITLESS_MAX: usize = 3;
 const FURTHER_EXAMPLES_MAX: usize = 16;
 
-/// Recovers a case, and returns its violations. `None` means that no more can be checked.
-pub type Experiment<'a> = &'a mut dyn FnMut(&CrashCase) -> Option<Vec<Violation>>;
+/// Recovers cases side by side, and returns the violations of each. `None` means that no more can be
+/// checked.
+pub type Experiment<'a> = &'a mut dyn FnMut(&[CrashCase]) -> Option<Vec<Vec<Violation>>>;
 
 #[derive(Clone, Copy)]
 pub struct CauseSearch<'a> {
@@ -48,6 +48,8 @@ pub struct CauseSearch<'a> {
     pub treatments: &'a [UnflushedPolicy],
     /// How many states the fixes are tried on.
     pub trial_states: usize,
+    /// How many cases are checked at once, where the next ones are known.
+    pub batch: usize,
     /// Whether the run's violations have not shown without its faults.
     pub is_fault_blamed: bool,
     /// Whether the user has named the files, as those of a command. The same flaw in several of
@@ -96,6 +98,9 @@ impl CauseSearch<'_> {
         let (examples, recordings) = self.labelled(examples);
         let (causes, answers, shrunk) = Default::default();
         let mut search = Search { given: self, experiment, causes, fruitless: 0, answers, shrunk };
+        for FailingCase { case, violation } in &examples {
+            search.answers.entry(key_of(case)).or_default().push(violation.clone());
+        }
         let trial = search.sort(&examples, leading);
         let mut causes = search.causes;
         let with_fix = causes.iter().filter(|cause| !cause.syncs.is_empty()).count();
@@ -157,9 +162,13 @@ impl Search<'_, '_> {
         }
         let (trial, known) = (self.try_fixes(), self.syncs().count());
         let has_time = self.given.has_time;
-        let traced = rest
-            .take_while(|_| has_time())
-            .try_for_each(|(index, it)| self.explain(it, Some(index)));
+        let rest = Vec::from_iter(rest);
+        let traced =
+            rest.chunks(self.given.batch).take_while(|_| has_time()).try_for_each(|batch| {
+                let left = Vec::from_iter(batch.iter().map(|(_, it)| self.mended(&it.case).1));
+                self.check_ahead(&left)?;
+                batch.iter().try_for_each(|&(index, it)| self.explain(it, Some(index)))
+            });
         if self.syncs().count() == known { trial } else { traced.and_then(|()| self.try_fixes()) }
     }
 
@@ -170,6 +179,23 @@ impl Search<'_, '_> {
     fn is_full(&self) -> bool {
         (self.causes.len() >= CAUSES_MAX || self.syncs().count() >= SYNCS_MAX)
             && !(self.given.has_time)()
+    }
+
+    /// The recording of a case with all known syncs, and the case as those leave it.
+    fn mended(&self, case: &CrashCase) -> (Arc<CallRecording>, CrashCase) {
+        let mended = Arc::new(repair::with_syncs(calls_of(case), self.syncs()));
+        let left = mended.risks(case.state.cut).losing(case.state.lost_calls());
+        (mended, case.with_state(left))
+    }
+
+    /// Checks those of some cases that have no answer yet.
+    fn check_ahead(&mut self, cases: &[CrashCase]) -> Option<()> {
+        let open = cases.iter().filter(|it| !self.answers.contains_key(&key_of(it)));
+        let open = Vec::from_iter(open.cloned());
+        if !open.is_empty() {
+            self.answers.extend(open.iter().map(key_of).zip((self.experiment)(&open)?));
+        }
+        Some(())
     }
 
     /// Returns the first violation of a case, if it has any.
@@ -183,26 +209,19 @@ impl Search<'_, '_> {
         counts: impl Fn(&Violation) -> bool,
         case: &CrashCase,
     ) -> Option<Option<FailingCase>> {
-        let violations = match self.answers.entry(key_of(case)) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert((self.experiment)(case)?),
-        };
-        let violation = violations.iter().find(|it| counts(it)).cloned();
+        self.check_ahead(std::slice::from_ref(case))?;
+        let violation = self.answers[&key_of(case)].iter().find(|it| counts(it)).cloned();
         Some(violation.map(|violation| FailingCase { case: case.clone(), violation }))
     }
 
     /// Finds every cause for which a state fails.
     fn explain(&mut self, example: &FailingCase, index: Option<usize>) -> Option<()> {
-        let (calls, mut failing, mut causes) =
-            (calls_of(&example.case), example.clone(), Vec::new());
+        let (mut failing, mut causes) = (example.clone(), Vec::new());
         loop {
-            let state = failing.case.state.clone();
-            let mended = Arc::new(repair::with_syncs(calls, self.syncs()));
-            let left = mended.risks(state.cut).losing(state.lost_calls());
-            match self.check(&failing.case.with_state(left.clone()))? {
+            let (mended, left) = self.mended(&failing.case);
+            match self.check(&left)? {
                 Some(still) => failing = still,
-                // If no sync has changed the state, it fails only now and then.
-                None if left == state || !causes.is_empty() => break,
+                None if !causes.is_empty() => break,
                 None => {
                     causes = self.causes_that_mend(&failing.case)?;
                     break;
@@ -429,15 +448,22 @@ impl Search<'_, '_> {
         };
         let mut plan = CallPlan::new(&Arc::new(mended), request, &mut Seed(0).rng("trial"));
         let mut states = 0;
-        while states < self.given.trial_states
-            && let Some(planned) = plan.take().ok()?
-        {
-            match self.check(&case.with_state(planned.state))? {
-                Some(failing) => return Some(Err((states, failing))),
-                None => states += 1,
+        loop {
+            let room = self.given.batch.min(self.given.trial_states - states);
+            let planned = std::iter::from_fn(|| plan.take().transpose()).take(room);
+            let batch = planned.map(|it| Some(case.with_state(it.ok()?.state)));
+            let batch = batch.collect::<Option<Vec<_>>>()?;
+            if batch.is_empty() {
+                return Some(Ok(states));
+            }
+            self.check_ahead(&batch)?;
+            for case in &batch {
+                match self.check(case)? {
+                    Some(failing) => return Some(Err((states, failing))),
+                    None => states += 1,
+                }
             }
         }
-        Some(Ok(states))
     }
 }
 
@@ -452,6 +478,6 @@ fn variations_of<'a>(
         if let Some(cut) = last_answer {
             case.history = Arc::new(case.history.unanswered_after(cut));
         }
-        experiment(&case).map(|violations| !violations.is_empty())
+        experiment(&[case]).map(|violations| !violations[0].is_empty())
     }
 }

@@ -118,8 +118,11 @@ pub struct StateTimes {
 }
 
 impl StateTimes {
+    pub fn of_programs(&self) -> Duration {
+        self.recover + self.dump + self.write_after
+    }
+
     pub fn total(&self) -> Duration {
-        let check = self.recover + self.dump + self.judge + self.write_after;
-        self.build + self.boot + self.mount + check + self.clean_up
+        self.build + self.boot + self.mount + self.of_programs() + self.judge + self.clean_up
     }
 }

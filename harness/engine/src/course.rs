@@ -160,8 +160,11 @@ impl<'a> Checking<'a> {
     fn stage_next(&self) -> Option<Staged<'a>> {
         let run = self.run;
         let (Draw { case, ticket, is_watched, checked, .. }, _open) = self.feed.next(run)?;
-        let boot =
-            if run.prepared.machines.engine.options.cold { Boot::Cold } else { Boot::Quick(None) };
+        let machines = &run.prepared.machines;
+        // With shortcuts, what fails for want of time is checked again without.
+        let has_shortcuts = machines.shortcuts_for(Boot::Quick(None)).is_any();
+        let patience = run.checker.patience().filter(|_| has_shortcuts);
+        let boot = if machines.engine.options.cold { Boot::Cold } else { Boot::Quick(patience) };
         let may_cross_check = run.checker.needs_guest;
         let mut task =
             Task { boot, is_watched, may_cross_check, ..Task::quick(run.prepared, case) };

@@ -25,7 +25,7 @@ use crashfarm_scenario::target::files::FilesConfig;
 use crashfarm_scenario::workload::{OneCommand, PipedInput, WorkloadChoice};
 use parking_lot::Mutex;
 
-use super::host::{Host, default_options};
+use super::host::{Host, default_options, jobs_or_cores};
 use super::kept_checks;
 use super::probe::one_of;
 use super::run::random_seed;
@@ -71,6 +71,12 @@ pub struct Arguments {
     /// The time for checking states on each filesystem [default: 30s, unless --states is given]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     budget: Option<Duration>,
+    /// How many states are checked at once [default: the number of cores]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Check no further state after the first that is unsafe
+    #[arg(long)]
+    fail_fast: bool,
     /// If it is safe, leave out each sync in turn, and say which were needed
     #[arg(long)]
     audit_syncs: bool,
@@ -100,8 +106,9 @@ pub fn check(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
     let scenarios = filesystems.map(|&fs| arguments.scenario(fs, (&dir, bytes), input.clone()));
     let scenarios = scenarios.collect::<Result<Vec<_>>>().map_err(Failure::Usage)?;
 
-    let jobs = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let options = EngineOptions { jobs, audits_syncs: arguments.audit_syncs, ..default_options()? };
+    let Arguments { fail_fast, audit_syncs: audits_syncs, .. } = *arguments;
+    let jobs = jobs_or_cores(arguments.jobs);
+    let options = EngineOptions { jobs, fail_fast, audits_syncs, ..default_options()? };
     let mut engine = arguments.host.engine(&scenarios, cache, options)?;
     engine.folders.insert(dir.clone(), tree);
     let planned =

@@ -1,5 +1,6 @@
 //! The flags that say which machines are used on this host, and how.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -54,6 +55,10 @@ pub enum Accel {
 /// Returns the options for one worker, with the binary that is running.
 pub fn default_options() -> anyhow::Result<EngineOptions> {
     std::env::current_exe().map(EngineOptions::new).context("finding the crashfarm binary")
+}
+
+pub fn jobs_or_cores(jobs: Option<NonZeroUsize>) -> usize {
+    jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
 }
 
 impl Host {

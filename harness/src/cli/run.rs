@@ -18,7 +18,7 @@ use crashfarm_results::{
 use crashfarm_scenario as scenario;
 use crashfarm_scenario::Scenario;
 
-use super::host::{Host, default_options};
+use super::host::{Host, default_options, jobs_or_cores};
 use super::status::{Failure, Status};
 use crate::campaign::{Campaign, Ending};
 use crate::console::{say, warn};
@@ -105,10 +105,7 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     let scenarios = scenario::load_and_warn(names, &arguments.sets, warn)?;
     let gate = arguments.comparison.gate()?;
     let excusable = scenarios.iter().filter(|scenario| gate.may_excuse(scenario));
-    let jobs = arguments
-        .jobs
-        .or_else(|| std::thread::available_parallelism().ok())
-        .map_or(1, NonZeroUsize::get);
+    let jobs = jobs_or_cores(arguments.jobs);
     let options = EngineOptions {
         jobs,
         cold: arguments.cold,

@@ -17,8 +17,8 @@ use crate::posix::risk::Risk;
 use crate::posix::tree::Tree;
 use crate::timeline::Position;
 
-/// A window with more calls at risk is not explored. Once it has this many sectors and sizes, the
-/// calls of its other files are not taken apart.
+/// Once a window has this many sectors and sizes, the calls of its other files are not taken apart. With
+/// this many calls at risk, those make no parts at all, and if the rest are as many it is not explored.
 const PARTS_MAX: u64 = 16_384;
 
 /// An index into [`Parts::all`].
@@ -35,6 +35,8 @@ pub struct Parts {
     pub(super) files: BTreeMap<FileId, FileParts>,
     /// The files that can have several names.
     pub(super) linked: HashSet<FileId>,
+    /// Whether the data of coarse files has no parts, and is kept in every state.
+    pub(super) has_gaps: bool,
 }
 
 pub struct Part {
@@ -122,13 +124,22 @@ impl Parts {
     /// The parts of the window that ends at `cut`. `None` if there would be too many.
     pub fn new(recording: &Arc<CallRecording>, cut: Position) -> io::Result<Option<Parts>> {
         let risks = recording.risks(cut);
-        if risks.all.len() as u64 > PARTS_MAX {
+        let is_too_many = |calls: usize| calls as u64 > PARTS_MAX;
+        if is_too_many(risks.all.iter().filter(|it| !it.call.action.changes_data()).count()) {
             return Ok(None);
         }
-        let (all, names, files, linked) = Default::default();
-        let mut parts = Parts { recording: recording.clone(), cut, all, names, files, linked };
+        let ((all, names, files, linked), has_gaps) =
+            (Default::default(), is_too_many(risks.all.len()));
+        let mut parts =
+            Parts { recording: recording.clone(), cut, all, names, files, linked, has_gaps };
         parts.survey(&risks.all, &build(recording, &risks.losing_all(|_| true)));
-        let (mut live, mut due) = (recording.bases().to_vec(), risks.all.iter().peekable());
+        let is_coarse =
+            |it: &Risk<'_>| it.call.action.changes_data() && parts.files[&file_of(it)].is_coarse;
+        let risks = Vec::from_iter(risks.all.into_iter().filter(|it| !has_gaps || !is_coarse(it)));
+        if is_too_many(risks.len()) {
+            return Ok(None);
+        }
+        let (mut live, mut due) = (recording.bases().to_vec(), risks.iter().peekable());
         for (at, call) in recording.calls().take_while(|(at, _)| *at < cut) {
             let (tree, risk) = (&mut live[call.volume], due.next_if(|it| it.change.at == at));
             let fine = risk

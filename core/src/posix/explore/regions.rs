@@ -81,6 +81,7 @@ impl Explorer {
     /// Starts on a window. With `covered_until`, the states that keep nothing from that position on are
     /// known to be checked elsewhere.
     pub fn new(parts: &Arc<Parts>, covered_until: Option<Position>) -> Explorer {
+        let covered_until = covered_until.filter(|_| !parts.has_gaps);
         let first_new = covered_until.map(|start| parts.all.partition_point(|it| it.at < start));
         let Some(first) = first_new.filter(|it| parts.all.len() - it <= NEW_PARTS_MAX) else {
             return Explorer { waiting: [(0, vec![Region::default()])].into(), taken: 0 };

@@ -59,6 +59,7 @@ pub fn causes_beside(
         });
     let failing: Vec<FailingCase> = failing.collect();
     let search = CauseSearch {
+        batch: 3,
         treatments: &UnflushedPolicy::ALL,
         trial_states: STATES,
         is_fault_blamed,
@@ -68,7 +69,9 @@ pub fn causes_beside(
         other_recording: other,
         has_time: &|| true,
     };
-    let causes = search.run(&Vec::from_iter(&failing), 1, &mut |case| Some(violations(case)));
+    let causes = search.run(&Vec::from_iter(&failing), 1, &mut |cases| {
+        Some(cases.iter().map(violations).collect())
+    });
     let traced: BTreeSet<usize> = causes.iter().flat_map(|it| it.examples.clone()).collect();
     assert_eq!(traced.len(), failing.len());
     causes

@@ -111,6 +111,7 @@ pub fn trace(experiments: &Experiments<'_>, alike: &[Finding]) -> Vec<Traced> {
         },
         trial_states: scenario.usual_states().clamp(*TRIAL_STATES.start(), *TRIAL_STATES.end())
             as usize,
+        batch: experiments.batch(),
         // A command is checked with a full disk only after it has been without one.
         is_fault_blamed: experiments.facts.is_fault_blamed || is_command,
         are_names_given: is_command,
@@ -121,8 +122,10 @@ pub fn trace(experiments: &Experiments<'_>, alike: &[Finding]) -> Vec<Traced> {
     };
 
     let cases: Vec<&FailingCase> = examples.iter().map(|(.., case)| *case).collect();
-    let traced =
-        search.run(&cases, leading, &mut |case| experiments.check(case)).into_iter().map(|found| {
+    let traced = search
+        .run(&cases, leading, &mut |cases| experiments.check_all(cases))
+        .into_iter()
+        .map(|found| {
             let shown = found.examples.iter().map(|&it| cases[it]);
             let shown = shown.chain([&found.found, &found.least]);
             let kinds = shown.map(|failing| failing.violation.kind).collect();

@@ -1,6 +1,7 @@
 //! All that the search for causes can do, and what it knows of the run.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -11,11 +12,14 @@ use crashfarm_core::{
 };
 use crashfarm_image::RootImage;
 use crashfarm_scenario::Scenario;
+use parking_lot::Mutex;
 
 use crate::check::Checker;
 use crate::course::{self, RunRequest};
 use crate::prepared::{Boot, PreparedScenario};
-use crate::run::{Observer, RunLimits};
+use crate::run::{Observer, RunLimits, in_parallel};
+
+const CASES_PER_WORKER: usize = 4;
 
 /// The experiments on the findings of one scenario.
 pub struct Experiments<'a> {
@@ -53,8 +57,30 @@ impl<'a> Experiments<'a> {
 
     /// The violations of a case. `None` if the time is over, or if the case cannot be checked.
     pub fn check(&self, case: &CrashCase) -> Option<Vec<Violation>> {
-        let checked = (!self.is_over()).then(|| self.checker.check(case, Boot::Quick(None)))?;
+        let boot = Boot::Quick(self.checker.patience());
+        let checked = (!self.is_over()).then(|| self.checker.check(case, boot))?;
         Some(checked.ok()?.judged.violations)
+    }
+
+    /// How many cases keep all workers busy.
+    pub fn batch(&self) -> usize {
+        match self.facts.limits.workers {
+            1 => 1,
+            workers => workers * CASES_PER_WORKER,
+        }
+    }
+
+    /// Like `check`, for several cases on all workers.
+    pub fn check_all(&self, cases: &[CrashCase]) -> Option<Vec<Vec<Violation>>> {
+        let (answers, next) = (Mutex::new(vec![None; cases.len()]), AtomicUsize::new(0));
+        in_parallel(self.facts.limits.workers.min(cases.len()), || {
+            let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            for index in turns.take_while(|&it| it < cases.len()) {
+                let violations = self.check(&cases[index]);
+                answers.lock()[index] = violations;
+            }
+        });
+        answers.into_inner().into_iter().collect()
     }
 
     /// A finding for a case, if a cold boot shows a violation there.

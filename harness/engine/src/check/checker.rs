@@ -1,6 +1,7 @@
 //! Checking one crash state, and confirming what it shows.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use crashfarm_config::cancel::Cancel;
@@ -10,6 +11,7 @@ use crashfarm_core::{CrashCase, JudgedState, Kind, Logs, Observation, Reason, Vi
 use crashfarm_image::RootImage;
 use crashfarm_machine::{Session, Shortcuts};
 use crashfarm_scenario::Scenario;
+use parking_lot::Mutex;
 
 use super::write_after::check_more_writes;
 use crate::observe::timed;
@@ -17,6 +19,12 @@ use crate::prepared::{Boot, Engine, PreparedScenario};
 use crate::recover::{self, Recoverer, Recovery, Task};
 
 const SHOWN_STDERR_LINES: usize = 4;
+/// A recovery is far slower than those that have passed once it has taken this long, and this many
+/// times as long as the slowest.
+const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE_FACTOR: u32 = 20;
+/// How many times as long as in the sandbox a recovery may take in a cold guest.
+const GUEST_FACTOR: u32 = 10;
 
 /// What came of checking one crash state.
 #[derive(Default)]
@@ -70,6 +78,8 @@ pub struct Checker<'a> {
     recoverer: Box<dyn Recoverer>,
     /// Whether a state that is recovered in the sandbox has left a guest.
     pub(crate) needs_guest: bool,
+    /// The longest that the programs of a state which has passed have taken.
+    slowest_pass: Mutex<Option<Duration>>,
 }
 
 impl<'a> Checker<'a> {
@@ -84,7 +94,13 @@ impl<'a> Checker<'a> {
             prepared: PreparedScenario::new(engine, scenario, root, cancel),
             recoverer: recover::recoverer(scenario),
             needs_guest: crate::models::of(scenario).needs_guest(),
+            slowest_pass: None.into(),
         }
+    }
+
+    /// A timeout that has been learnt from the states which have passed. No verdict rests on it alone.
+    pub(crate) fn patience(&self) -> Option<Duration> {
+        self.slowest_pass.lock().map(|it| PATIENCE + it * PATIENCE_FACTOR)
     }
 
     /// Checks a state. A quick machine does that at native speed, if a run has shown that it can.
@@ -127,6 +143,10 @@ impl<'a> Checker<'a> {
                 timed(&mut checked.judged.times.write_after, write)?;
         }
         checked.keep_logs(&session)?;
+        if checked.passes() {
+            let mut slowest = self.slowest_pass.lock();
+            *slowest = slowest.max(Some(checked.judged.times.of_programs()));
+        }
         timed(&mut checked.judged.times.clean_up, || self.prepared.machines.close(session))?;
         recovery.is_sound.store(true, Ordering::Relaxed);
         Ok(checked)
@@ -155,8 +175,17 @@ impl<'a> Checker<'a> {
     ///
     /// It fails if something `suspected` of the state, other than a hang, has vanished without
     /// trace, or if a fuller processor makes the violation go away. A suspected kind comes first.
+    /// A hang has had its whole timeout already, and need only be far slower than any pass again.
     pub fn confirm(&self, case: &CrashCase, suspected: &[Violation]) -> Result<Checked> {
-        let mut checked = self.check(case, Boot::Confirming(Cpu::Basic))?;
+        let hang = suspected.iter().find(|it| it.kind == Kind::Hang);
+        let factor = PATIENCE_FACTOR * if self.needs_guest { GUEST_FACTOR } else { 1 };
+        let patience = hang.and(*self.slowest_pass.lock()).map(|it| PATIENCE + it * factor);
+        let mut checked = self.check(case, Boot::Confirming(Cpu::Basic, patience))?;
+        let again = checked.judged.violations.iter_mut().find(|it| it.kind == Kind::Hang);
+        again
+            .zip(hang)
+            .into_iter()
+            .for_each(|(again, first)| again.summary.clone_from(&first.summary));
         checked.judged.violations.sort_by_key(|it| suspected.iter().all(|own| own.kind != it.kind));
         checked.judged.is_confirmed = true;
         let expected = suspected.iter().find(|violation| violation.kind != Kind::Hang);
@@ -167,7 +196,7 @@ impl<'a> Checker<'a> {
             // A program may also trap on purpose, when it meets damage.
             (Some(violation), _)
                 if checked.may_lack_instruction
-                    && self.check(case, Boot::Confirming(Cpu::Max))?.passes() =>
+                    && self.check(case, Boot::Confirming(Cpu::Max, None))?.passes() =>
             {
                 bail!(Reason::MissingInstruction(format!("in a crash state, {}", violation.text())))
             }

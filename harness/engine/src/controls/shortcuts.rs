@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use anyhow::Result;
 use crashfarm_core::posix::digest;
@@ -17,9 +16,9 @@ use crate::run::Run;
 
 /// Fewer states do not pay for the trial.
 const STATES_MIN: u64 = 16;
-/// In the trial, a shortcut has this long, and this many times as long as a fresh process has taken.
-const PATIENCE: Duration = Duration::from_secs(2);
-const PATIENCE_FACTOR: u32 = 10;
+/// A failure that took this share of a learnt timeout may be due to that, since a server gets no longer
+/// to stop refusing work.
+const SLOW_SHARE: u32 = 12;
 /// The passes that are of the sample: these, and from the last on one in so many.
 const FIRST_SAMPLED: [u64; 3] = [2, 16, 64];
 const SAMPLE_EVERY: u64 = 256;
@@ -40,6 +39,11 @@ impl Sight {
         let signatures = checked.violations().iter().map(|it| signature("", it)).collect();
         Sight { signatures, digest: digest(looks, checked.seen.dump.as_ref()) }
     }
+}
+
+fn is_slow(task: &Task, checked: &Checked) -> bool {
+    let time = checked.judged.times.of_programs();
+    matches!(task.boot, Boot::Quick(Some(patience)) if time >= patience / SLOW_SHARE)
 }
 
 fn check_again(run: &Run<'_>, task: &Task, boot: Boot) -> Result<Checked> {
@@ -143,8 +147,7 @@ impl<'a> Trial<'a> {
         });
         let states = states.collect::<Result<Vec<_>>>()?;
         let with_writes = uncrashed.checks.write_after.then(|| staged(uncrashed.clone(), false));
-        let time: Duration = states.iter().map(|(_, fresh)| fresh.judged.times.total()).sum();
-        let boot = Boot::Quick(Some(PATIENCE + time * PATIENCE_FACTOR));
+        let boot = Boot::Quick(run.checker.patience());
         Ok(Trial { run, states, with_writes: with_writes.transpose()?, boot })
     }
 
@@ -188,12 +191,16 @@ impl SecondOpinions {
     pub fn review(&self, run: &Run<'_>, task: &Task, quick: Checked) -> Result<Checked> {
         let machines = &run.prepared.machines;
         let is_refuted = quick.shortcuts != machines.shortcuts_for(task.boot);
-        if !quick.shortcuts.is_any() || !is_refuted && !self.is_due(run, task, &quick) {
+        let may_lack_time = !quick.passes() && is_slow(task, &quick);
+        if !may_lack_time
+            && !(quick.shortcuts.is_any() && (is_refuted || self.is_due(run, task, &quick)))
+        {
             return Ok(quick);
         }
         let mut fresh = check_again(run, task, Boot::Warm)?;
-        let how = if is_refuted { None } else { disagreement(run, task, &quick, &fresh)? };
-        let counts = is_refuted || how.is_some() || !fresh.passes();
+        let is_void = is_refuted || may_lack_time && is_slow(task, &fresh);
+        let how = if is_void { None } else { disagreement(run, task, &quick, &fresh)? };
+        let counts = is_void || may_lack_time || how.is_some() || !fresh.passes();
         if let Some(reason) = how.map(Reason::ShortcutRefuted) {
             *machines.shortcuts.lock() = Some(Shortcuts::default());
             // The earlier passes prove nothing, but a violation of a fresh process stands.

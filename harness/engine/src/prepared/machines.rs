@@ -31,8 +31,8 @@ pub enum Boot {
     Quick(Option<Duration>),
     /// A new one.
     Cold,
-    /// A new one with longer timeouts, and at least this processor.
-    Confirming(Cpu),
+    /// A new one with at least this processor, and with longer timeouts, up to the time if there is one.
+    Confirming(Cpu, Option<Duration>),
 }
 
 pub struct Machines<'a> {
@@ -94,13 +94,14 @@ impl<'a> Machines<'a> {
             spec.shortcuts = self.shortcuts_for(boot);
         }
         for Span(timeout) in [&mut timeouts.start, &mut timeouts.op, &mut timeouts.check] {
-            match boot {
-                Boot::Confirming(_) => *timeout *= CONFIRMING_TIMEOUT_FACTOR,
-                Boot::Quick(Some(patience)) => *timeout = patience.min(*timeout),
-                _ => {}
+            if let Boot::Confirming(..) = boot {
+                *timeout *= CONFIRMING_TIMEOUT_FACTOR;
+            }
+            if let Boot::Quick(Some(patience)) | Boot::Confirming(_, Some(patience)) = boot {
+                *timeout = patience.min(*timeout);
             }
         }
-        if let Boot::Confirming(cpu) = boot {
+        if let Boot::Confirming(cpu, _) = boot {
             spec.cpu = spec.cpu.max(cpu);
         }
         let is_warm = matches!(boot, Boot::Warm | Boot::Quick(_));

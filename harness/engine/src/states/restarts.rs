@@ -73,6 +73,7 @@ impl Restarts {
         };
         let mut session = machines.open(crashed.volumes()?, Boot::Warm, true)?;
         session.is_new_boot = sequel != Sequel::AfterKill;
+        session.hurries = machines.shortcuts_for(Boot::Quick(None)).hurries;
         let mut go_on = || {
             if machines.mount(&session)?.is_some() {
                 return Ok(None);

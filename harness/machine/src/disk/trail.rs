@@ -1,7 +1,8 @@
 //! What a recovery looks at on posix volumes, in order.
 //!
-//! While a trail is kept, the kernel caches no name and no attribute, and reads no page ahead. So it
-//! asks for a file's status whenever that is opened, and for its bytes when they are read or first mapped in.
+//! While a trail is kept, the kernel keeps only the names and attributes that it has asked for, and reads
+//! no page ahead. So it asks for a file's status when that is first opened, and for its bytes when they are
+//! read or first mapped in.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;

@@ -46,6 +46,8 @@ pub struct Session {
     pub is_new_boot: bool,
     /// Whether programs use the machine's own copy of the files. The recorder then sees no call.
     pub is_copied: bool,
+    /// Whether reads are sent without waiting for each answer.
+    pub hurries: bool,
     pub driver: DriverSlot,
     reads: Option<Arc<ReadLog>>,
 }
@@ -120,6 +122,7 @@ impl Session {
         machine.attach(Some(recorder.clone()));
         let (cancel, log) = (cancel.clone(), Log::default());
         Ok(Session {
+            hurries: spec.shortcuts.hurries,
             driver: DriverSlot::of(machine.agent()),
             machine,
             cancel,

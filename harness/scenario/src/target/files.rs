@@ -1,8 +1,6 @@
 //! The files of a folder that one command changes. This is the target of `crashfarm check`.
 
-use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::Result;
 use crashfarm_agent::protocol::Spawn;
@@ -11,16 +9,15 @@ use crashfarm_config::yaml::{Cursor, Error};
 use crashfarm_core::attributes_row;
 use crashfarm_core::posix::{Body, Tree};
 use crashfarm_core::{
-    Dump, FOLDER_VALUE, FileRule, Inode, Promise, SPECIAL_VALUE, Source, file_value, link_value,
-    text,
+    Dump, FOLDER_VALUE, FileRule, Promise, SPECIAL_VALUE, file_value, link_value, text,
 };
 use crashfarm_image::RootSpec;
 use crashfarm_machine::{Finished, Session, Shell};
 use globset::{GlobBuilder, GlobSet};
-use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::file_values::FileValues;
 use super::interface::{Abilities, Access, Target, TargetConfig};
 use super::server::Running;
 
@@ -117,8 +114,7 @@ impl TargetConfig for FilesConfig {
             ignored,
             needs_values,
             needs_attributes: common.promise == Promise::Durable,
-            has_copy: common.volumes.values().any(|it| it.copy_of.is_some()),
-            first_values: Mutex::default(),
+            values: FileValues::new(common.volumes.values().any(|it| it.copy_of.is_some())),
         })
     }
 }
@@ -131,10 +127,7 @@ struct Files {
     needs_values: bool,
     /// The same for their modes and extended attributes.
     needs_attributes: bool,
-    /// Whether the volume is a copy of a folder of the host.
-    has_copy: bool,
-    /// The values of the files that are still as they are in that folder, by their inodes and sizes.
-    first_values: Mutex<HashMap<(Inode, u64), String>>,
+    values: FileValues,
 }
 
 impl Files {
@@ -156,27 +149,13 @@ impl Files {
         })
     }
 
-    /// A file that no call has written is read only once. It may be one that the host goes on writing.
-    fn value_of(&self, tree: &Tree, inode: Inode, size: u64) -> Result<String> {
-        let read = || file_value(tree.reader(inode), size);
-        let is_of_start =
-            |it: Source<'_>| it.bytes == (0..size) && Arc::ptr_eq(it.store, &tree.stores()[0]);
-        if !self.has_copy || !tree.sources(inode).next().is_some_and(is_of_start) {
-            return Ok(read()?);
-        }
-        let known = self.first_values.lock().get(&(inode, size)).cloned();
-        let value = known
-            .unwrap_or_else(|| read().unwrap_or_else(|_| format!("file {} as it was", inode.0)));
-        Ok(self.first_values.lock().entry((inode, size)).or_insert(value).clone())
-    }
-
-    fn values_in(&self, tree: &Tree) -> Result<Dump> {
+    fn values_in(&self, tree: &Tree, is_reference: bool) -> Result<Dump> {
         let judged = tree.walk().skip(1).filter(|(path, _)| !self.ignored.is_match(path));
         let mut values = Dump::new();
         for (path, inode) in judged {
             let node = tree.node(inode);
             let value = match &node.body {
-                Body::File(content) => self.value_of(tree, inode, content.size())?,
+                Body::File(_) => self.values.of(tree, inode, is_reference)?,
                 Body::Folder(_) => FOLDER_VALUE.to_owned(),
                 Body::Link(target) => link_value(target),
                 Body::Special => SPECIAL_VALUE.to_owned(),
@@ -221,7 +200,7 @@ impl Target for Files {
             return Ok(None);
         }
         if let Some(volumes) = session.posix_volumes() {
-            return self.values_in(&volumes.tree(0)?).map(Some);
+            return self.values_in(&volumes.tree(0)?, running.is_reference).map(Some);
         }
         let all = session.file_values(0, self.needs_attributes)?.into_iter();
         Ok(Some(all.filter(|(key, _)| !self.ignored.is_match(key.trim_end_matches('/'))).collect()))

@@ -4,6 +4,7 @@
 
 mod cluster;
 pub mod command;
+mod file_values;
 pub mod files;
 mod interface;
 pub mod minidb;

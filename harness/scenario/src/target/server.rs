@@ -22,6 +22,8 @@ pub struct Running {
     /// What a `dump` command last printed.
     pub last_dump: DumpOutput,
     pub(super) was_dumped: bool,
+    /// Whether its dump is one that those of crash states are compared with.
+    pub is_reference: bool,
 }
 
 #[derive(Default)]

@@ -176,6 +176,7 @@ fn show(run: &Run<'_>, volumes: &Volumes, when: &str) -> Result<Shown> {
         run.prepared.machines.with_session("reading the files", volumes, false, |session| {
             let (running, nothing) =
                 (&mut Running::default(), (&History::default(), Position::END));
+            running.is_reference = true;
             let seen = crate::observe::inspect(
                 run.prepared,
                 session,

@@ -30,7 +30,7 @@ const GENERATION: Generation = Generation(0);
 pub struct Server {
     volume: Volume,
     transfer_bytes_max: u32,
-    /// How long the kernel may keep a name or a status without asking again.
+    /// How long the kernel may keep a status that it has not asked for. With a trail, it must ask once.
     cache_time: Duration,
     /// Whether each read comes just as the program has made it, and not as whole pages.
     has_exact_reads: bool,
@@ -45,6 +45,13 @@ fn answer_extended(reply: ReplyXattr, room: u32, result: Result<impl AsRef<[u8]>
         Ok(bytes) if room == 0 => reply.size(bytes.as_ref().len() as u32),
         Ok(bytes) if bytes.as_ref().len() > room as usize => reply.error(Errno::ERANGE),
         Ok(bytes) => reply.data(bytes.as_ref()),
+        Err(error) => reply.error(error),
+    }
+}
+
+fn answer_attributes(reply: ReplyAttr, cache_time: Duration, result: Result<FileAttr, Errno>) {
+    match result {
+        Ok(attributes) => reply.attr(&cache_time, &attributes),
         Err(error) => reply.error(error),
     }
 }
@@ -79,14 +86,9 @@ impl Server {
 
     fn answer_entry(&self, reply: ReplyEntry, result: Result<FileAttr, Errno>) {
         match result {
-            Ok(attributes) => reply.entry(&self.cache_time, &attributes, GENERATION),
-            Err(error) => reply.error(error),
-        }
-    }
-
-    fn answer_attributes(&self, reply: ReplyAttr, result: Result<FileAttr, Errno>) {
-        match result {
-            Ok(attributes) => reply.attr(&self.cache_time, &attributes),
+            Ok(attributes) => {
+                reply.entry_with_ttls(&self.cache_time, &CACHE_TIME, &attributes, GENERATION)
+            }
             Err(error) => reply.error(error),
         }
     }
@@ -95,7 +97,7 @@ impl Server {
         let (handle, keep) =
             (FileHandle(self.volume.open(flags).unwrap_or(0)), FopenFlags::FOPEN_KEEP_CACHE);
         match result {
-            Ok(it) => reply.created(&self.cache_time, &it, GENERATION, handle, keep),
+            Ok(it) => reply.created(&CACHE_TIME, &it, GENERATION, handle, keep),
             Err(error) => reply.error(error),
         }
     }
@@ -141,7 +143,14 @@ impl Filesystem for Server {
                 holder(&live.tree, &at)
             })?
         });
-        self.answer_entry(reply, found.and_then(|inode| self.volume.attributes(inode)));
+        let attributes = match found {
+            // The number 0 is an absence that the kernel may remember.
+            Err(Errno::ENOENT) => {
+                self.volume.attributes(Inode::ROOT).map(|it| FileAttr { ino: INodeNo(0), ..it })
+            }
+            found => found.and_then(|inode| self.volume.attributes(inode)),
+        };
+        self.answer_entry(reply, attributes);
     }
 
     fn forget(&self, _: &Request, number: INodeNo, _: u64) {
@@ -150,7 +159,7 @@ impl Filesystem for Server {
 
     fn getattr(&self, _: &Request, number: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         self.note_status(number);
-        self.answer_attributes(reply, self.volume.attributes(inode(number)));
+        answer_attributes(reply, CACHE_TIME, self.volume.attributes(inode(number)));
     }
 
     /// Every file has the one owner, so a change of that is accepted and does nothing.
@@ -188,7 +197,7 @@ impl Filesystem for Server {
                 modified_nanos.filter(|_| !is_resized),
             )
         });
-        self.answer_attributes(reply, changed.and_then(|()| volume.attributes(inode)));
+        answer_attributes(reply, self.cache_time, changed.and_then(|()| volume.attributes(inode)));
     }
 
     fn readlink(&self, _: &Request, number: INodeNo, reply: ReplyData) {

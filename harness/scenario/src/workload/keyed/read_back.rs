@@ -52,7 +52,7 @@ impl Reader<'_> {
         let value_bytes = self.protocol.load().value_size.map_or(CHOSEN_BYTES_MAX, |it| it.max.0);
         let ahead = (AHEAD_BYTES_MAX / value_bytes).min(AHEAD_MAX) as usize;
         let read = |reader: &mut Self, index: usize, deadline: &Deadline| {
-            if session.spec.shortcuts.hurries && index.is_multiple_of(ahead) {
+            if session.hurries && index.is_multiple_of(ahead) {
                 reader.connection.send_ahead(&requests[index..requests.len().min(index + ahead)]);
             }
             reader.read(&requests[index], deadline)
