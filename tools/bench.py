@@ -5,62 +5,52 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-from bench_ways import Cost, by_command, by_crashfarm, on_host
+from bench_host import KEYS
+from bench_ways import Cost, Ran, by_command, by_crashfarm, on_host, whole
 from runs import print_table
 
+INPUTS = Path(__file__).with_name("bench")
+CLASSES = Path(__file__).parent.parent / "target/bench"
 # Every cold state takes a boot, and they all take about as long.
 COLD_STATES = 8
-LARGE_TREE_FILES = 10_000
-FILE_KIB = 40
+GUEST_STATES = 100
+POSIX = ["volumes.data.fs=posix"]
+SMALL = ["workload.requests.value_size=16", f"workload.requests.ops={KEYS}"]
 # What the commands on the host do too: small values, and one recovery a state.
-PLAIN = ["workload.requests.value_size=16", "crash.write_after=false", "crash.during_setup=false"]
+PLAIN = [*SMALL, "crash.write_after=false", "crash.during_setup=false"]
+UNMODIFIED = ["workload.requests.close=null", "workload.requests.open=null"]
 
 Ways = dict[str, Callable[[], Cost]]
 Rounds = dict[str, list[Cost]]
 
 
-class Store(NamedTuple):
-    name: str
-    scenario: str
-    posix: list[str]
-    """The settings that put it on posix volumes."""
-    commands: str
-    """A scenario for it that has only shell commands."""
-    command_sets: list[str]
-    tree_files: tuple[int, int]
-    """How many files to add to that one's starting tree: as a base, and for ten times the size."""
-
-
-def stores() -> dict[str, Store]:
-    posix = ["volumes.data.fs=posix"]
-    saves_names = [*posix, "volumes.data.fsync_saves_name=true"]
+def postgres_settings() -> list[str]:
     home = max(Path("/usr/lib/postgresql").iterdir(), key=lambda it: int(it.name))
     folders = [home / "bin", home / "lib/plpgsql.so", home / "lib/dict_snowball.so"]
     folders += [Path("/usr/share/postgresql"), Path("/usr/share/zoneinfo")]
     files = ", ".join(f"{folder}: {folder}" for folder in folders)
     installed = [f"guest.files={{{files}}}", f"env.PATH={home}/bin:/usr/bin:/bin:/.crashfarm/bin"]
-    commands = str(Path(__file__).with_name("bench-postgres.yaml"))
-    return {
-        "sqlite": Store("SQLite", "sqlite-wal-sync", posix, "sqlite-wal-sync", [], (100, 1000)),
-        "postgres": Store(
-            "PostgreSQL", "postgres-safe", saves_names, commands, installed, (0, 9000)
-        ),
-    }
+    return [*POSIX, "volumes.data.fsync_saves_name=true", *installed]
 
 
 class Bench:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         self.ratios: list[list[str]] = []
-        self.steps: list[list[str]] = []
 
-    def run(self, scenario: str, sets: list[str], *flags: str, jobs: int = 1) -> Cost:
-        states = COLD_STATES if "--cold" in flags else self.arguments.states
-        arguments = [scenario, f"--jobs={jobs}", *flags]
-        return by_crashfarm(self.arguments.crashfarm, arguments, [*sets, f"crash.states={states}"])
+    def ran(self, scenario: str, sets: list[str], *flags: str, jobs: int = 1) -> Ran:
+        return by_crashfarm(self.arguments.crashfarm, [scenario, f"--jobs={jobs}", *flags], sets)
+
+    def timed(self, scenario: str, sets: list[str], *flags: str, jobs: int = 1) -> Cost:
+        """Checks states for a fixed time."""
+        limit = ["crash.states=null", f"crash.budget={self.arguments.seconds}s"]
+        return self.ran(scenario, [*sets, *limit], *flags, jobs=jobs).cost()
+
+    def counted(self, scenario: str, sets: list[str], states: int, *flags: str) -> Cost:
+        return self.ran(scenario, [*sets, f"crash.states={states}"], *flags).cost()
 
     def take_turns(self, ways: Ways) -> Rounds:
         rounds: Rounds = {name: [] for name in ways}
@@ -70,115 +60,150 @@ class Bench:
                 print(f"{name}: {cost.check:.1f} ms, {cost.total:.1f} in all", file=sys.stderr)
         return rounds
 
-    def ratio(self, name: str, over: list[Cost], under: list[Cost], part: str = "check") -> None:
-        a, b = (statistics.median(getattr(it, part) for it in side) for side in (over, under))
+    def ratio(self, name: str, over: list[Cost], under: list[Cost], *parts: str) -> None:
+        """`parts` name what is taken of both sides, or of each."""
+        sides = zip((over, under), (parts or ("check",)) * 2, strict=False)
+        a, b = (statistics.median(getattr(it, part) for it in side) for side, part in sides)
         self.ratios.append([name, f"{a / b:.2f}", f"{a:.1f} / {b:.1f} ms"])
 
-    def machines(self, store: Store) -> None:
-        """A built-in scenario with its defaults, on each kind of machine."""
-        name, scenario = store.name, store.scenario
-        rounds = self.take_turns(
-            {
-                "posix": lambda: self.run(scenario, store.posix),
-                "posix, two workers": lambda: self.run(scenario, store.posix, jobs=2),
-                "ext4": lambda: self.run(scenario, []),
-                "ext4, `--machine vm`": lambda: self.run(scenario, [], "--machine=vm"),
-                "ext4, `--cold`": lambda: self.run(scenario, [], "--cold"),
-            }
-        )
-        posix, two, ext4, vm, cold = rounds.values()
-        self.ratio(f"{name}: posix, times as fast as `--machine vm` on ext4", vm, posix)
-        self.ratio(f"{name}: ext4, times as fast as `--machine vm`", vm, ext4)
-        self.ratio(f"{name}: ext4, times as fast as `--cold`", cold, ext4)
-        self.ratio(f"{name}: posix, two workers, times as fast as one", posix, two)
-        for way, costs in rounds.items():
-            medians = (
-                f"{it['name']} {it['median'] / 1000:.1f}" for it in costs[-1].detail["steps"]
-            )
-            self.steps.append([f"{name}, {way}", "; ".join(medians)])
-
-    def others(self, store: Store) -> None:
-        """The same commands under crashfarm, under LazyFS and with neither."""
-        name, lazyfs, states = store.name, self.arguments.lazyfs, self.arguments.states
-        sets = [*store.posix, *store.command_sets, *PLAIN]
+    def against_host(
+        self, name: str, scenario: str, variants: dict[str, list[str]], **more: Callable[[], Cost]
+    ) -> Rounds:
+        """The same commands under crashfarm, in each variant, and under LazyFS."""
+        sets = [*next(iter(variants.values())), *PLAIN, "crash.states=1"]
         commands = {
-            it["role"]: it["text"] for it in self.run(store.commands, sets).detail["commands"]
+            role: text.replace("/app/", f"{INPUTS}/").replace("/app:", f"{CLASSES}:")
+            for role, text in self.ran(scenario, sets).commands().items()
         }
-
-        def with_tree(files: int) -> Cost:
-            more = f"head -c {files * FILE_KIB}k /dev/urandom | split -b {FILE_KIB}k -a 4 - /data/more/"
-            setup = f"{commands['setup']}\nmkdir /data/more; {more}"
-            quoted = "'" + setup.replace("'", "''").replace("\n", "\n\n ") + "'"
-            own = ["guest.programs=[split, sqlite3]", f"target.command.setup={quoted}"]
-            return self.run(store.commands, [*sets, *own])
-
         ways: Ways = {
-            "crashfarm": lambda: self.run(store.commands, sets),
-            "bare": lambda: on_host(commands, states),
-            "small tree": lambda: with_tree(store.tree_files[0]),
-            "large tree": lambda: with_tree(store.tree_files[1]),
+            how: partial(self.timed, scenario, [*sets, *PLAIN]) for how, sets in variants.items()
         }
-        if lazyfs:
-            ways["LazyFS"] = lambda: on_host(commands, states, lazyfs)
-        ours, bare, small, large, *theirs = self.take_turns(ways).values()
-        self.ratio(
-            f"{name}: a posix state, against bare recovery and check", ours, bare, "recovered"
+        if "fresh" in more:
+            ways["bare"] = lambda: on_host(commands, KEYS)
+        if lazyfs := self.arguments.lazyfs:
+            ways["LazyFS"] = lambda: on_host(commands, KEYS, lazyfs)
+        rounds = self.take_turns(ways | more)
+        for how in variants if lazyfs else []:
+            self.ratio(f"{name}{how}: times as fast as LazyFS", rounds["LazyFS"], rounds[how], "total")
+        if "fresh" in more:
+            self.ratio(
+                f"{name}: a fresh process, against bare", rounds["fresh"], rounds["bare"], "plain"
+            )
+        return rounds
+
+    def writes(self, name: str, costs: list[Cost]) -> None:
+        name = f"{name}: a state with writes after its recovery, against a plain one"
+        self.ratio(name, costs, costs, "with_writes", "plain")
+
+    def python(self) -> None:
+        scenario = str(INPUTS / "python.yaml")
+        rounds = self.against_host(
+            "Python",
+            scenario,
+            {", `close` and `open`": [], ", unmodified": UNMODIFIED},
+            fresh=lambda: self.timed(scenario, PLAIN, "--fresh"),
+            reopened=lambda: self.counted(scenario, SMALL, 200),
+            unmodified=lambda: self.counted(scenario, [*SMALL, *UNMODIFIED], 200),
         )
-        for costs in theirs:
-            self.ratio(f"{name}: posix, times as fast as LazyFS", costs, ours, "total")
-        self.ratio(f"{name}: a posix state, with a starting tree ten times as large", large, small)
+        self.writes("Python, `close` and `open`", rounds["reopened"])
+        self.writes("Python, unmodified", rounds["unmodified"])
 
-    def check(self) -> None:
-        """`crashfarm check -- sed -i`, against a boot and against a copy of its folder."""
-        sed = [self.arguments.crashfarm, "check", "--", "sed", "-i", "s/old/new/", "conf"]
-        with tempfile.TemporaryDirectory() as name:
-            small, large = Path(name, "small"), Path(name, "large")
-            for folder, files in [(small, 0), (large, LARGE_TREE_FILES)]:
-                folder.mkdir()
-                for number in range(files):
-                    (folder / str(number % 100)).mkdir(exist_ok=True)
-                    (folder / str(number % 100) / str(number)).write_bytes(b"x" * 4096)
-                (folder / "conf").write_text("old\n")
+    def node(self) -> None:
+        self.against_host("Node", str(INPUTS / "node.yaml"), {", `close` and `open`": []})
 
-            def copy() -> Cost:
-                with tempfile.TemporaryDirectory() as to:
-                    return by_command(["cp", "-a", ".", to], large, 0)
+    def java(self) -> None:
+        self.against_host("Java", str(INPUTS / "java.yaml"), {", `close` and `open`": []})
 
-            alone, among, copies, cold = self.take_turns(
-                {
-                    "check": lambda: by_command(sed, small, 1),
-                    "check in a large folder": lambda: by_command(sed, large, 1),
-                    "copy": copy,
-                    "boot": lambda: self.run("sqlite-wal-sync", [], "--cold"),
-                }
-            ).values()
-        boots = [it._replace(check=it.detail["steps"][0]["median"] / 1000) for it in cold]
-        added = [a._replace(check=a.check - b.check) for a, b in zip(among, alone, strict=True)]
-        self.ratio("`check -- sed -i`, against a guest's boot", alone, boots)
-        self.ratio(
-            f"what {LARGE_TREE_FILES:,} other files add to it, against `cp -a`", added, copies
+    def store(self, name: str, scenario: str, sets: list[str]) -> None:
+        rounds = self.against_host(
+            name,
+            scenario,
+            {"": sets},
+            fresh=lambda: self.timed(scenario, [*sets, *PLAIN], "--fresh"),
+            two=lambda: self.timed(scenario, [*sets, *PLAIN], jobs=2),
+            writes=lambda: self.counted(scenario, [*sets, *SMALL], 50),
         )
+        self.writes(name, rounds["writes"])
+        self.ratio(f"{name}: two workers, times as fast as one", rounds[""], rounds["two"])
+
+    def sqlite(self) -> None:
+        self.store("`sqlite3`", "sqlite-wal-sync", POSIX)
+
+    def postgres(self) -> None:
+        self.store("PostgreSQL", str(INPUTS / "postgres.yaml"), postgres_settings())
+
+    def causes(self) -> None:
+        for model, sets in [("posix", POSIX), ("ext4", [])]:
+            runs = [self.ran("sqlite-default", sets) for _ in range(self.arguments.rounds)]
+            self.ratio(
+                f"{model}: the search for a cause, against the checking of states",
+                [whole(it.search) for it in runs],
+                [whole(1000 * it.entry["seconds"]["check"]) for it in runs],
+            )
+
+    def machines(self) -> None:
+        """A built-in scenario with its defaults, on each kind of machine."""
+        run = partial(self.counted, "sqlite-wal-sync")
+        posix, ext4, vm, cold = self.take_turns(
+            {
+                "posix": lambda: run(POSIX, GUEST_STATES),
+                "ext4": lambda: run([], GUEST_STATES),
+                "ext4, `--machine vm`": lambda: run([], GUEST_STATES, "--machine=vm"),
+                "ext4, `--cold`": lambda: run([], COLD_STATES, "--cold"),
+            }
+        ).values()
+        self.ratio("`sqlite3`: posix, times as fast as `--machine vm` on ext4", vm, posix)
+        self.ratio("`sqlite3`: ext4, times as fast as `--machine vm`", vm, ext4)
+        self.ratio("`sqlite3`: ext4, times as fast as `--cold`", cold, ext4)
+
+    def command(self, what: str, size: int, *flags: str, is_checked: bool = True) -> Cost:
+        """One of the commands of command.py, in a new folder."""
+        program = [sys.executable, str(INPUTS / "command.py"), what, str(size)]
+        check = [self.arguments.crashfarm, "check", "--seed=1", "--jobs=1", *flags, "--"]
+        with tempfile.TemporaryDirectory() as folder:
+            by_command([*program, "--prepare"], Path(folder), 0)
+            return by_command([*check, *program] if is_checked else program, Path(folder), 0)
+
+    def scaling(self) -> None:
+        def states(count: int) -> Cost:
+            sets = [*PLAIN, f"crash.states={count}"]
+            return whole(1000 * self.ran(str(INPUTS / "python.yaml"), sets).entry["seconds"]["total"])
+
+        verify = "--verify=cat */* > /dev/null; test -s file"
+        sized: dict[str, tuple[Callable[[int], Cost], int]] = {
+            "changed files": (lambda size: self.command("files", size, "--states=20"), 1000),
+            "files under `--verify`": (lambda size: self.command("among", size, verify), 1000),
+            "MiB": (lambda size: self.command("bytes", size), 102),
+            "calls": (lambda size: self.command("calls", size), 10_000),
+            "states": (states, 100),
+        }
+        for name, (way, size) in sized.items():
+            ways: Ways = {f"{it:,} {name}": partial(way, it) for it in [size, 10 * size]}
+            small, large = self.take_turns(ways).values()
+            self.ratio(f"{10 * size:,} {name}, against {size:,}", large, small)
+        checked, alone = self.take_turns(
+            {
+                "check": lambda: self.command("bytes", 1024),
+                "alone": lambda: self.command("bytes", 1024, is_checked=False),
+            }
+        ).values()
+        self.ratio("`check` of a rewritten file of 1 GiB, against the command alone", checked, alone)
 
 
 def main() -> None:
-    known = stores()
+    parts = ["python", "node", "java", "sqlite", "postgres", "causes", "scaling", "machines"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("crashfarm", type=lambda path: str(Path(path).resolve()))
-    parser.add_argument("--only", action="append", choices=[*known, "check"])
+    parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--lazyfs", help="its binary, to compare with")
-    parser.add_argument("--states", type=int, default=200)
+    parser.add_argument("--seconds", type=int, default=15, help="for which a run checks states")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--no-guests", action="store_true", help="leave out the stores on ext4")
     bench = Bench(arguments := parser.parse_args())
-    for part in arguments.only or [*known, "check"]:
-        if part == "check":
-            bench.check()
-            continue
-        bench.others(known[part])
-        if not arguments.no_guests:
-            bench.machines(known[part])
-    print_table(["comparison", "ratio", "from"], bench.ratios)
-    print_table(["run", "median ms of each step of a state"], bench.steps)
+    try:
+        for part in arguments.only or parts:
+            getattr(bench, part)()
+    finally:
+        print_table(["comparison", "ratio", "from"], bench.ratios)
 
 
 if __name__ == "__main__":

@@ -48,17 +48,33 @@ class Target:
                 return
         raise SystemExit("the server never got ready")
 
-    def write(self, numbers: range) -> subprocess.Popen[str]:
-        """Has these writes acknowledged. Returns the client, whose input stays open."""
-        client = self.spawn("workload", subprocess.PIPE)
-        request = self.commands["its input"].partition("send: ")[2].splitlines()[0]
-        assert client.stdin and client.stdout
+    def request(self, name: str) -> str | None:
+        """The line that the workload sends for `send` or `get`."""
+        lines = map(str.strip, self.commands["its input"].splitlines())
+        return next((it.partition(": ")[2] for it in lines if it.startswith(f"{name}: ")), None)
+
+    def write(self, client: subprocess.Popen[str], numbers: range) -> None:
+        request = self.request("send")
+        assert request and client.stdin and client.stdout
         for number in numbers:
             line = request.replace("{key}", f"k{number % KEYS}").replace("{value}", f"v{number}")
             print(line, file=client.stdin, flush=True)
             if not client.stdout.readline().startswith("ok"):
                 raise SystemExit("a write was not acknowledged")
-        return client
+
+    def check(self, written: int) -> subprocess.Popen[str] | None:
+        """Reads what has been written. Returns the driver, if that has done the reading."""
+        self.start()
+        self.run("dump", "check")
+        if not (get := self.request("get")):
+            return None
+        driver, keys = self.spawn("workload", subprocess.PIPE), range(min(written, KEYS))
+        assert driver.stdin and driver.stdout
+        driver.stdin.writelines(get.replace("{key}", f"k{key}") + "\n" for key in keys)
+        driver.stdin.flush()
+        if not all(driver.stdout.readline().startswith("v") for _ in keys):
+            raise SystemExit("a write was lost")
+        return driver
 
 
 def kill_all() -> None:
@@ -71,9 +87,10 @@ def kill_all() -> None:
 
 def cycles(target: Target, count: int, fifos: Path | None) -> Iterator[tuple[float, float]]:
     """The seconds of each cycle's write, and of the rest. `fifos` are those of LazyFS."""
-    # A crash state has half of a recording's writes to recover, on average. LazyFS is timed with
-    # its writes, so it gets the one that a state needs.
-    writes = 1 if fifos else KEYS // 2
+    # A crash state has half of a recording's writes to recover, on average. So has each of as many
+    # cycles with one write, unless a dump that ends in good order has tidied up after each.
+    writes = 1 if fifos or target.request("get") else KEYS // 2
+    driver = None
     target.start()
     with contextlib.ExitStack() as stack:
         if fifos:
@@ -81,14 +98,14 @@ def cycles(target: Target, count: int, fifos: Path | None) -> Iterator[tuple[flo
             answers = stack.enter_context((fifos / "answers").open())
         for number in range(count):
             began = time.perf_counter()
-            _client = target.write(range(number * writes, (number + 1) * writes))
+            client = driver or target.spawn("workload", subprocess.PIPE)
+            target.write(client, range(number * writes, (number + 1) * writes))
             written = time.perf_counter()
             kill_all()
             if fifos:
                 print("lazyfs::clear-cache", file=orders, flush=True)
                 answers.readline()
-            target.start()
-            target.run("dump", "check")
+            driver = target.check((number + 1) * writes)
             yield written - began, time.perf_counter() - written
 
 

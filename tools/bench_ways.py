@@ -1,4 +1,4 @@
-"""The ways in which the benchmark checks states. Each returns what a state cost."""
+"""The ways in which the benchmark checks states. Each returns what a recovery cost."""
 
 import contextlib
 import json
@@ -15,32 +15,66 @@ HOST_RUNNER = Path(__file__).with_name("bench_host.py")
 # PostgreSQL refuses root, and a killed one leaves shared memory behind.
 NAMESPACES = "unshare --map-user=1000 --map-group=1000 --ipc --net --pid --fork --kill-child"
 MOUNT_TRIES = 500
+WRITE_STEP = "write after recovery"
 
 
 class Cost(NamedTuple):
-    """Milliseconds a state."""
+    """Milliseconds a recovery. States that are inferred from another's do not count."""
 
     check: float
     """While states are checked."""
     total: float
     """Of the whole run, with its recordings or writes."""
-    recovered: float
-    """Like `check`, but inferred states do not count as states."""
+    steps: dict[str, float]
+    """The median of each step of a state."""
+
+    @property
+    def plain(self) -> float:
+        """The steps that every state has."""
+        return sum(self.steps.values()) - self.steps.get(WRITE_STEP, 0)
+
+    @property
+    def with_writes(self) -> float:
+        return sum(self.steps.values())
+
+
+class Ran(NamedTuple):
+    """What one run of crashfarm has left."""
+
+    entry: dict[str, Any]
     detail: dict[str, Any]
+    search: float
+    """The milliseconds from when it began to look for causes until its verdict."""
+
+    def cost(self) -> Cost:
+        recoveries = self.entry["states_checked"] - self.entry["states_inferred"]
+        check, total = (1000 * self.entry["seconds"][it] / recoveries for it in ["check", "total"])
+        return Cost(check, total, {it["name"]: it["median"] / 1000 for it in self.detail["steps"]})
+
+    def commands(self) -> dict[str, str]:
+        return {it["role"]: it["text"] for it in self.detail["commands"]}
 
 
-def by_crashfarm(crashfarm: str, arguments: Sequence[str], sets: Sequence[str]) -> Cost:
+def whole(milliseconds: float) -> Cost:
+    return Cost(milliseconds, milliseconds, {"all": milliseconds})
+
+
+def by_crashfarm(crashfarm: str, arguments: Sequence[str], sets: Sequence[str]) -> Ran:
     with tempfile.TemporaryDirectory() as out:
         command = [crashfarm, "run", "--seed=1", "--accel=tcg", "--out", out, *arguments]
         command += [f"--set={setting}" for setting in sets]
-        ended = subprocess.run(command, capture_output=True, text=True, check=False)
-        if ended.returncode != 0:
-            sys.exit(f"{command} did not pass:\n{ended.stdout}{ended.stderr}")
-        (run,) = json.loads(Path(out, "summary.json").read_text())["scenarios"]
-        detail = json.loads(Path(out, run["detail"]).read_text())
-    check, total = (1000 * run["seconds"][part] for part in ["check", "total"])
-    states = run["states_checked"]
-    return Cost(check / states, total / states, check / (states - run["states_inferred"]), detail)
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as process:
+            assert process.stdout
+            lines = [(time.perf_counter(), line) for line in process.stdout]
+        if process.returncode != 0:
+            sys.exit(f"{command} did not end as expected:\n{''.join(it for _, it in lines)}")
+        (entry,) = json.loads(Path(out, "summary.json").read_text())["scenarios"]
+        detail = json.loads(Path(out, entry["detail"]).read_text())
+    ended = lines[-1][0]
+    began = next((at for at, line in lines if "looking for the cause" in line), ended)
+    return Ran(entry, detail, 1000 * (ended - began))
 
 
 def on_host(commands: dict[str, str], cycles: int, lazyfs: str | None = None) -> Cost:
@@ -60,7 +94,7 @@ def on_host(commands: dict[str, str], cycles: int, lazyfs: str | None = None) ->
         else:
             printed = run(files, cycles)
     check, total = (1000 * json.loads(printed)[part] / cycles for part in ["check", "total"])
-    return Cost(check, total, check, {})
+    return Cost(check, total, {"all": check})
 
 
 @contextlib.contextmanager
@@ -97,8 +131,10 @@ def mounted(lazyfs: str, files: Path, folder: Path) -> Iterator[Path]:
 def by_command(command: Sequence[str], folder: Path, exit_code: int) -> Cost:
     """The whole time of one command."""
     began = time.perf_counter()
-    ended = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    ended = subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+    )
     milliseconds = 1000 * (time.perf_counter() - began)
     if ended.returncode != exit_code:
         sys.exit(f"{command} ended with {ended.returncode}:\n{ended.stdout}{ended.stderr}")
-    return Cost(milliseconds, milliseconds, milliseconds, {})
+    return whole(milliseconds)

@@ -290,6 +290,8 @@ impl Layout {
 
     /// The code that an address points to. `used` gathers the indexes of all that has been found.
     fn locate(&self, address: u64, used: &mut Vec<usize>) -> Option<CodeAddress> {
+        // Most words of a stack are small numbers.
+        self.code.first().filter(|lowest| lowest.addresses.start <= address)?;
         let index = self.code.partition_point(|code| code.addresses.end <= address);
         let code = self.code.get(index)?;
         let offset = (address.checked_sub(code.addresses.start)? + code.offset).try_into().ok()?;

@@ -43,8 +43,10 @@ pub fn shrink(
         if Some(state.cut) <= floor {
             return Some(false);
         }
-        if began.elapsed() >= budget || prepared.machines.cancel.is_cancelled() {
-            shrinking.stop_reason = Some("the time ran out".to_owned());
+        let is_cancelled = prepared.machines.cancel.is_cancelled();
+        if began.elapsed() >= budget || is_cancelled {
+            let why = if is_cancelled { "it was interrupted" } else { "the time ran out" };
+            shrinking.stop_reason = Some(why.to_owned());
             return None;
         }
         shrinking.states_tried += 1;

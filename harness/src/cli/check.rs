@@ -138,7 +138,9 @@ pub fn check(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
     let (summary, written) = folder.end(ending.is_finished, ending.notes);
     let mut checked = checked.into_inner();
     checked.sort_by_key(|it| arguments.fs.iter().position(|fs| *fs == it.fs));
-    say(&render(&checked));
+    if !checked.is_empty() {
+        say(&render(&checked));
+    }
     if arguments.out.is_none() && summary.scenarios.iter().all(|run| run.findings.is_empty()) {
         let _ = fs::remove_dir_all(&out);
     }

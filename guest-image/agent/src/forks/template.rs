@@ -28,9 +28,6 @@ pub struct Template {
     tracee: Tracee,
     /// As they were at the call that it has not made.
     registers: Registers,
-    /// Where the C library keeps the thread's id, and its list of robust locks. A copy has its own.
-    id_address: u64,
-    robust_list: Option<[u64; 2]>,
     /// Each file that it has open, with its offset, which all copies share.
     offsets: Vec<[u64; 2]>,
     /// The copies take turns with its streams. This is the reading end of its input.
@@ -59,39 +56,21 @@ impl Template {
     pub fn start(launched: Launched, child_events: BorrowedFd<'_>) -> Result<Template> {
         let Launched { pid, input, outputs } = launched;
         let (tracee, deadline) = (Tracee::attach(pid)?, Instant::now() + START_TIME_MAX);
-        let (mut id_address, mut robust_list) = (0, None);
         let registers = loop {
             tracee.run_to_call(child_events, deadline)?;
             let registers = tracee.registers()?;
-            let (number, arguments @ [first, second, ..]) = registers.call();
+            let (number, arguments) = registers.call();
             if !is_private(pid, number, arguments) {
                 break registers;
             }
             tracee.run_to_call(child_events, deadline)?;
-            match number {
-                libc::SYS_set_tid_address => id_address = first,
-                libc::SYS_set_robust_list => robust_list = Some([first, second]),
-                libc::SYS_execve if tracee.registers()?.result() == 0 => {
-                    (id_address, robust_list) = (0, None)
-                }
-                _ => {}
-            }
         };
         // That skips the call, and stops at its end.
         tracee.set_registers(registers.before_call(registers.call().0, &[]))?;
         tracee.run_to_call(child_events, deadline)?;
         let input = input.map(|it| reopen(&it, File::options().read(true))).transpose()?;
         let offsets = offsets(pid)?;
-        Ok(Template {
-            tracee,
-            registers,
-            id_address,
-            robust_list,
-            offsets,
-            input,
-            outputs,
-            last_copy: None,
-        })
+        Ok(Template { tracee, registers, offsets, input, outputs, last_copy: None })
     }
 
     pub fn pid(&self) -> Pid {
@@ -114,19 +93,16 @@ impl Template {
         let input = self.input.as_ref().map(|it| reopen(it, File::options().write(true)));
         let input = input.transpose()?.map(OwnedFd::from);
 
-        let call =
-            |of: &Tracee, number, arguments: &[u64]| of.call(self.registers, number, arguments);
+        let call = |number, arguments: &[u64]| self.tracee.call(self.registers, number, arguments);
         for &[file, offset] in &self.offsets {
-            call(&self.tracee, libc::SYS_lseek, &[file, offset, libc::SEEK_SET as u64])?;
+            call(libc::SYS_lseek, &[file, offset, libc::SEEK_SET as u64])?;
         }
-        let own_id = libc::CLONE_CHILD_SETTID | libc::CLONE_CHILD_CLEARTID;
-        let flags =
-            libc::CLONE_PARENT | libc::SIGCHLD | if self.id_address > 0 { own_id } else { 0 };
-        let id = call(&self.tracee, libc::SYS_clone, &[flags as u64, 0, 0, self.id_address])?;
+        // The C library keeps the template's thread id, by which it knows the locks that it holds.
+        let flags = libc::CLONE_PARENT | libc::SIGCHLD;
+        let id = call(libc::SYS_clone, &[flags as u64, 0])?;
         let copy = Tracee(Pid::from_raw(id as i32).context("the copy has no id")?);
         copy.await_stop()?;
         setpgid(Some(copy.0), Some(copy.0))?;
-        self.robust_list.map(|it| call(&copy, libc::SYS_set_robust_list, &it)).transpose()?;
         copy.set_registers(self.registers.before_call(self.registers.call().0, &[]))?;
         let pid = *self.last_copy.insert(copy.detach()?);
         Ok(Launched { pid, input, outputs })

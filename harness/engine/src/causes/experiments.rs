@@ -55,6 +55,14 @@ impl<'a> Experiments<'a> {
         self.facts.limits.is_spent() || self.facts.limits.cancel.is_cancelled()
     }
 
+    /// Why experiments have ended early, as the start of a sentence.
+    pub fn why_over(&self) -> &'static str {
+        match self.facts.limits.cancel.is_cancelled() {
+            true => "The search was interrupted",
+            false => "The time ran out",
+        }
+    }
+
     /// The violations of a case. `None` if the time is over, or if the case cannot be checked.
     pub fn check(&self, case: &CrashCase) -> Option<Vec<Violation>> {
         let boot = Boot::Quick(self.checker.patience());

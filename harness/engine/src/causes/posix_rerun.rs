@@ -72,7 +72,7 @@ pub fn causes_on_posix(
     findings: &[Finding],
 ) -> Result<Vec<Traced>, String> {
     if experiments.is_over() {
-        return Err("The time ran out; `crashfarm explain` tries again.".into());
+        return Err(format!("{}; `crashfarm explain` tries again.", experiments.why_over()));
     }
     let scenario = experiments.scenario;
     let reads_host = scenario.volumes.values().any(|volume| volume.copy_of.is_some())

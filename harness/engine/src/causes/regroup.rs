@@ -64,7 +64,7 @@ pub fn find(run: &Run<'_>, run_time: Duration) {
             }
             Err(error) => run.log.note(format!("no cause could be looked for: {error:#}")),
         }
-        if experiments.is_over() {
+        if experiments.facts.limits.is_spent() {
             run.log.note("the time for finding causes ran out, so there may be more");
         }
         let untraced: u64 = findings.iter().map(|it| it.untraced).sum();
@@ -133,9 +133,10 @@ fn by_cause(experiments: &Experiments<'_>, mut alike: Vec<Finding>) -> (Vec<Find
     };
     let mut findings = regroup(alike, causes, experiments.facts.checked);
     for finding in findings.iter_mut().filter(|finding| finding.diagnosis.is_none()) {
+        let cut_short = format!("{}; `crashfarm explain` tries again.", experiments.why_over());
         finding.diagnosis = Some(Diagnosis::unknown(match finding.violation.kind {
             Kind::Hang => "Each experiment on a hang would take a whole timeout.",
-            _ if experiments.is_over() => "The time ran out; `crashfarm explain` tries again.",
+            _ if experiments.is_over() => &cut_short,
             _ => "The violation did not show reliably enough for experiments.",
         }));
     }

@@ -83,7 +83,8 @@ fn harm(needs: Option<Needs>, violation: &Violation) -> String {
     let crash = match needs {
         Some(Needs::Kill) => "a kill",
         Some(Needs::Fault) => "a full disk",
-        Some(Needs::PowerCut | Needs::StrictPosix) | None => "a power cut",
+        Some(Needs::PowerCut | Needs::StrictPosix) => "a power cut",
+        None => "a crash",
     };
     match violation.kind {
         Kind::LostAck | Kind::Partial => format!("{crash} can leave {}", violation.summary),
