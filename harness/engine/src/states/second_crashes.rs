@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use crashfarm_config::settings::CrashBy;
@@ -15,6 +16,8 @@ use super::interface::{Draw, Next, Outcome, Outlook, StateSource};
 use super::queue::{CaseQueue, Role};
 use super::restarts::{Restarts, is_at_end};
 use crate::controls::Excuse;
+use crate::observe::timed;
+use crate::prepared::Boot;
 use crate::run::Run;
 
 /// Unasked, they get one turn in this many, once so many states have been given. Asked for, they get all
@@ -23,6 +26,9 @@ const SHARE: u64 = 4;
 const FIRST_TURN: u64 = 32;
 /// After this many states, the next restart is recorded, though the last may have kinds left.
 const STATES_PER_RESTART: u64 = 6;
+/// A restart is recorded with a fresh process, which may cost as much as a hundred quick recoveries. In a
+/// run that is limited by time, unasked ones get one part in this many of that.
+const TIME_SHARE: u32 = 7;
 /// This many crash states wait for their restarts at most.
 const CRASHED_MAX: usize = 500;
 
@@ -38,6 +44,8 @@ struct SecondCrashes {
     is_given_up: bool,
     given: u64,
     given_since_restart: u64,
+    began: Instant,
+    recording_time: Duration,
 }
 
 /// The same source with second crashes among its states, unless the run is to have none.
@@ -65,6 +73,8 @@ pub fn added_to(run: &Run<'_>, first: Box<dyn StateSource>) -> Box<dyn StateSour
         is_given_up,
         given,
         given_since_restart,
+        began: Instant::now(),
+        recording_time: Duration::ZERO,
     })
 }
 
@@ -96,6 +106,12 @@ impl SecondCrashes {
         }
     }
 
+    fn has_had_its_time(&self, run: &Run<'_>) -> bool {
+        let has_shortcuts = run.prepared.machines.shortcuts_for(Boot::Quick(None)).is_any();
+        (has_shortcuts && !self.is_asked && run.scenario.crash.states.is_none())
+            && self.recording_time * TIME_SHARE > self.began.elapsed()
+    }
+
     fn next_second(&mut self, run: &Run<'_>) -> Result<Next> {
         // A flaw that one crash shows would show again, in other places.
         if self.is_given_up || !self.is_asked && !run.log.results().findings.is_empty() {
@@ -104,7 +120,8 @@ impl SecondCrashes {
         let is_due = !self.queue.has_kinds_left() || self.given_since_restart >= STATES_PER_RESTART;
         if let Some(crashed) = self.crashed.pop_front_if(|_| is_due) {
             self.given_since_restart = 0;
-            match run.log.with_retries(|| self.restarts.record(run, &crashed)) {
+            let record = || run.log.with_retries(|| self.restarts.record(run, &crashed));
+            match timed(&mut self.recording_time, record) {
                 Ok(Some(case)) => {
                     // A recording has one restart from its end, which gets all its states.
                     let is_whole = is_at_end(&crashed) && case.phase == Phase::Workload;
@@ -136,7 +153,7 @@ impl StateSource for SecondCrashes {
     fn next(&mut self, run: &Run<'_>) -> Result<Next> {
         let is_turn = match self.given % SHARE {
             turn if self.is_asked => turn > 0,
-            turn => turn == 0 && self.given >= FIRST_TURN,
+            turn => turn == 0 && self.given >= FIRST_TURN && !self.has_had_its_time(run),
         };
         let next = match is_turn.then(|| self.next_second(run)).transpose()? {
             Some(second @ Next::State(_)) => second,
