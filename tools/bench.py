@@ -1,6 +1,7 @@
 """Times whole runs in alternating rounds, and prints the ratios of their medians."""
 
 import argparse
+import itertools
 import statistics
 import sys
 import tempfile
@@ -9,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from bench_host import KEYS
-from bench_ways import Cost, Ran, by_command, by_crashfarm, on_host, whole
+from bench_ways import Cost, Ran, by_command, by_crashfarm, on_cores, on_host, whole
 from runs import print_table
 
 INPUTS = Path(__file__).with_name("bench")
@@ -21,6 +22,7 @@ POSIX = ["volumes.data.fs=posix"]
 SMALL = ["workload.requests.value_size=16", f"workload.requests.ops={KEYS}"]
 # What the commands on the host do too: small values, and one recovery a state.
 PLAIN = [*SMALL, "crash.write_after=false", "crash.during_setup=false"]
+ONE_START = "LazyFS with one start a cycle"
 UNMODIFIED = ["workload.requests.close=null", "workload.requests.open=null"]
 
 Ways = dict[str, Callable[[], Cost]]
@@ -42,7 +44,11 @@ class Bench:
         self.ratios: list[list[str]] = []
 
     def ran(self, scenario: str, sets: list[str], *flags: str, jobs: int = 1) -> Ran:
-        return by_crashfarm(self.arguments.crashfarm, [scenario, f"--jobs={jobs}", *flags], sets)
+        # A guest mounts the next state while the sandbox recovers this one.
+        has_guest = scenario.startswith("sqlite-") and POSIX[0] not in sets
+        with on_cores(jobs + has_guest):
+            arguments = [scenario, f"--jobs={jobs}", *flags]
+            return by_crashfarm(self.arguments.crashfarm, arguments, sets)
 
     def timed(self, scenario: str, sets: list[str], *flags: str, jobs: int = 1) -> Cost:
         """Checks states for a fixed time."""
@@ -82,9 +88,13 @@ class Bench:
             ways["bare"] = lambda: on_host(commands, KEYS)
         if lazyfs := self.arguments.lazyfs:
             ways["LazyFS"] = lambda: on_host(commands, KEYS, lazyfs)
+            if "get: " in commands["its input"]:
+                ways[ONE_START] = lambda: on_host(commands, KEYS, lazyfs, "--one-start")
         rounds = self.take_turns(ways | more)
-        for how in variants if lazyfs else []:
-            self.ratio(f"{name}{how}: times as fast as LazyFS", rounds["LazyFS"], rounds[how], "total")
+        for how, theirs in itertools.product(variants, ["LazyFS", ONE_START]):
+            if theirs in rounds:
+                title = f"{name}{how}: times as fast as {theirs}"
+                self.ratio(title, rounds[theirs], rounds[how], "total")
         if "fresh" in more:
             self.ratio(
                 f"{name}: a fresh process, against bare", rounds["fresh"], rounds["bare"], "plain"

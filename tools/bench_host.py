@@ -85,7 +85,9 @@ def kill_all() -> None:
             os.wait()
 
 
-def cycles(target: Target, count: int, fifos: Path | None) -> Iterator[tuple[float, float]]:
+def cycles(
+    target: Target, count: int, fifos: Path | None, has_one_start: bool
+) -> Iterator[tuple[float, float]]:
     """The seconds of each cycle's write, and of the rest. `fifos` are those of LazyFS."""
     # A crash state has half of a recording's writes to recover, on average. So has each of as many
     # cycles with one write, unless a dump that ends in good order has tidied up after each.
@@ -98,6 +100,10 @@ def cycles(target: Target, count: int, fifos: Path | None) -> Iterator[tuple[flo
             answers = stack.enter_context((fifos / "answers").open())
         for number in range(count):
             began = time.perf_counter()
+            if driver and not has_one_start:
+                driver.kill()
+                driver.wait()
+                driver = None
             client = driver or target.spawn("workload", subprocess.PIPE)
             target.write(client, range(number * writes, (number + 1) * writes))
             written = time.perf_counter()
@@ -115,11 +121,13 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("cycles", type=int, help="0 runs only the setup")
     parser.add_argument("--lazyfs-fifos", type=Path)
+    parser.add_argument("--one-start", action="store_true", help="the reader does the next write")
     arguments = parser.parse_args()
     target = Target(arguments.commands, arguments.folder)
     if arguments.cycles == 0:
         return target.run("setup")
-    writes, checks = zip(*cycles(target, arguments.cycles, arguments.lazyfs_fifos), strict=True)
+    times = cycles(target, arguments.cycles, arguments.lazyfs_fifos, arguments.one_start)
+    writes, checks = zip(*times, strict=True)
     print(json.dumps({"check": sum(checks), "total": sum(writes) + sum(checks)}))
 
 

@@ -77,7 +77,19 @@ def by_crashfarm(crashfarm: str, arguments: Sequence[str], sets: Sequence[str]) 
     return Ran(entry, detail, 1000 * (ended - began))
 
 
-def on_host(commands: dict[str, str], cycles: int, lazyfs: str | None = None) -> Cost:
+@contextlib.contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """Gives the programs that start meanwhile this many cores."""
+    all_cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(all_cores)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, all_cores)
+
+
+@on_cores(1)
+def on_host(commands: dict[str, str], cycles: int, lazyfs: str | None = None, *flags: str) -> Cost:
     """On files in memory, directly or through LazyFS."""
 
     def run(folder: Path, count: int, *more: str) -> str:
@@ -90,7 +102,7 @@ def on_host(commands: dict[str, str], cycles: int, lazyfs: str | None = None) ->
         run(files, 0)
         if lazyfs:
             with mounted(lazyfs, files, folder) as mount:
-                printed = run(mount, cycles, f"--lazyfs-fifos={folder}")
+                printed = run(mount, cycles, f"--lazyfs-fifos={folder}", *flags)
         else:
             printed = run(files, cycles)
     check, total = (1000 * json.loads(printed)[part] / cycles for part in ["check", "total"])
@@ -113,7 +125,9 @@ def mounted(lazyfs: str, files: Path, folder: Path) -> Iterator[Path]:
     # LazyFS waits at its start for a reader of its answers.
     with (
         (folder / "answers").open("r+b", buffering=0),
-        subprocess.Popen([lazyfs, str(mount), *options], stdout=subprocess.DEVNULL) as server,
+        subprocess.Popen(
+            [lazyfs, str(mount), *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as server,
     ):
         try:
             for _ in range(MOUNT_TRIES):
@@ -128,6 +142,7 @@ def mounted(lazyfs: str, files: Path, folder: Path) -> Iterator[Path]:
             server.kill()
 
 
+@on_cores(1)
 def by_command(command: Sequence[str], folder: Path, exit_code: int) -> Cost:
     """The whole time of one command."""
     began = time.perf_counter()

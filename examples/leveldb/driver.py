@@ -5,6 +5,10 @@ import plyvel
 
 db = plyvel.DB("/data/db", create_if_missing=True)
 for verb, *words in map(bytes.split, sys.stdin.buffer):
+    if verb in (b"close", b"open"):
+        db = db.close() if verb == b"close" else plyvel.DB("/data/db", create_if_missing=True)
+        print("ok")
+        continue
     if verb == b"get":
         print(db.get(words[0], b"nil").decode())
         continue

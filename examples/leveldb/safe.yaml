@@ -9,6 +9,8 @@ workload:
     ack: ok
     delete: delete {key}
     get: get {key}
+    close: close
+    open: open
     batch: put {key} {value} {key2} {value2}
     checkpoint: compact
 crash: {states: 30}

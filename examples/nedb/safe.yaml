@@ -9,4 +9,6 @@ workload:
     ack: ok
     delete: delete {key}
     get: get {key}
+    close: close
+    open: open
 crash: {states: 30}

@@ -4,10 +4,15 @@ import sys
 from rocksdict import Options, Rdict, WriteBatch, WriteOptions
 
 is_raw, options = os.environ["RAW"] == "1", WriteOptions()
-db = Rdict("/data/db", Options(raw_mode=True) if is_raw else None)
+store = ("/data/db", Options(raw_mode=True) if is_raw else None)
+db = Rdict(*store)
 options.sync = os.environ["SYNC"] == "1"
 for verb, *words in map(bytes.split, sys.stdin.buffer):
     batch = WriteBatch(is_raw)
+    if verb in (b"close", b"open"):
+        db = db.close() if verb == b"close" else Rdict(*store)
+        print("ok")
+        continue
     if verb == b"get":
         print(db.get(words[0], b"nil").decode())
         continue

@@ -6,6 +6,10 @@ from BTrees.OOBTree import BTree
 db = ZODB.DB("/data/db.fs")
 for verb, *words in map(str.split, sys.stdin):
     answer = "ok"
+    if verb in ("close", "open"):
+        db = db.close() if verb == "close" else ZODB.DB("/data/db.fs")
+        print(answer)
+        continue
     with db.transaction() as connection:
         pairs = connection.root().setdefault("pairs", BTree())
         if verb == "put":

@@ -9,5 +9,7 @@ workload:
     ack: ok
     delete: delete {key}
     get: get {key}
+    close: close
+    open: open
     batch: put {key} {value} {key2} {value2}
 crash: {states: 30}

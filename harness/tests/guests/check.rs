@@ -407,3 +407,33 @@ fn a_finding_replays_in_a_guest_once_the_folder_is_gone() {
     around.crashfarm(&["export", "--raw", "sed.finding", "raw"]).exits(0);
     around.shell("tar -xf raw/data.tar -C raw; test -f raw/conf -a ! -s raw/conf");
 }
+
+#[test]
+fn the_first_violation_is_told_before_the_verdict_and_can_end_the_check() {
+    let (watched, text) = (Watched::new(CONF), "for n in 1 2 3 4 5; do echo new$n > conf; done");
+    let states = |flags: &[&str]| {
+        let ran = watched.check(flags, text).exits(1).says("(seed 1): found partial: conf ");
+        ran.entries()[0]["states_checked"].as_u64()
+    };
+    assert!(states(&["--jobs=1", "--fail-fast"]) < states(&["--jobs=3"]));
+}
+
+#[test]
+fn a_large_file_that_is_written_in_small_pieces_gets_a_proof_only_if_it_is_synced() {
+    let watched = Watched::new("seq 900000 > conf");
+    let rewrite =
+        |sync| format!("tr 1 2 < conf | dd of=new obs=300 status=none {sync}; mv new conf");
+    watched.check(&[], &rewrite("conv=fsync")).exits(0).says("every crash state of 1 recording");
+    let ran = watched.check(&["--fail-fast"], &rewrite(""));
+    assert_finds(&ran, "power-cut", "not-synced", "conf");
+}
+
+#[test]
+fn a_large_file_is_whole_if_it_has_the_right_bytes_wherever_they_come_from() {
+    let watched = Watched::new("seq 900000 > conf");
+    let in_place = "dd if=conf of=conf bs=1M conv=notrunc status=none; echo new > other";
+    watched.check(&[], in_place).exits(0);
+    let ran = watched
+        .check(&[], "echo x | dd of=conf conv=notrunc; echo y | dd of=conf conv=notrunc seek=9000");
+    ran.exits(1).says("UNSAFE: a kill can leave conf");
+}

@@ -26,6 +26,7 @@ mod released;
 mod reports;
 mod sandbox;
 mod servers;
+mod shortcuts;
 mod sql;
 mod sync_methods;
 mod userland;

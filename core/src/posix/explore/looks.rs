@@ -1,6 +1,6 @@
 //! What a recovery looks at, and the parts on which the answers depend.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::parts::{Choice, FileParts, PartId, Parts, What};
@@ -8,6 +8,7 @@ use crate::call::{Entry, Inode};
 use crate::history::Dump;
 use crate::plan::key_of;
 use crate::posix::durability::FileId;
+use crate::posix::ranges::RangeSet;
 use crate::posix::tree::Tree;
 
 /// Something that a recovery has asked of a volume, which is given by its number.
@@ -28,8 +29,13 @@ pub enum Look {
 
 /// A hash that is the same for two recoveries which read the same bytes and show the same dump.
 pub fn digest(looks: &[Look], dump: Option<&Dump>) -> u64 {
-    let reads: HashSet<&Look> = looks.iter().filter(|it| matches!(it, Look::Bytes(..))).collect();
-    reads.into_iter().map(key_of).fold(key_of(dump), u64::wrapping_add)
+    let mut reads: BTreeMap<FileId, RangeSet> = BTreeMap::new();
+    for look in looks {
+        if let Look::Bytes(volume, inode, bytes) = look {
+            reads.entry((*volume, *inode)).or_default().insert(bytes.clone());
+        }
+    }
+    key_of((dump, Vec::from_iter(reads.iter().map(|(file, bytes)| (file, bytes.runs())))))
 }
 
 /// What the answers to some looks rest on, in the state that keeps the parts `kept`.

@@ -121,8 +121,12 @@ impl Calling {
         let bytes = start..start + length as u64;
         self.begin_read(inode, bytes.clone())?;
         self.serve(|log| {
-            log.trail.iter_mut().for_each(|trail| trail.note_read(self.volume, inode, &bytes));
-            log.trees[self.volume].tree.read(inode, start, length)
+            let tree = &log.trees[self.volume].tree;
+            // One byte beyond the end stands for the size. How many more are asked for depends on
+            // where the program's buffer lies.
+            let seen = start..bytes.end.min(tree.node(inode).size().max(start) + 1);
+            log.trail.iter_mut().for_each(|trail| trail.note_read(self.volume, inode, &seen));
+            tree.read(inode, start, length)
         })
     }
 
