@@ -55,6 +55,8 @@ pub struct Checks {
     pub write_after: bool,
     /// With `write_after`, it must then also take a delete and a checkpoint.
     pub checkpoint_after: bool,
+    /// With `write_after`, the driver that has recovered takes those writes, and does not end in between.
+    pub keeps_driver: bool,
 }
 
 /// Lists what differs from a quiet recording of small values, for a sentence about a finding.

@@ -81,7 +81,8 @@ type StateKey = u128;
 
 fn key_of(case: &CrashCase) -> StateKey {
     let mut hasher = Xxh3Default::new();
-    (Arc::as_ptr(calls_of(case)), case.checks.write_after).hash(&mut hasher);
+    (Arc::as_ptr(calls_of(case)), case.checks.write_after, case.checks.keeps_driver)
+        .hash(&mut hasher);
     (case.state.cut, case.state.lost_calls()).hash(&mut hasher);
     hasher.digest128()
 }

@@ -22,7 +22,10 @@ crash: {states: 80, during_setup: false}
 const UNMODIFIED: [&str; 2] = ["workload.requests.close=null", "workload.requests.open=null"];
 
 fn run(flaw: &str, sets: &[&str], flags: &[&str]) -> Ran {
-    let here = TestFolder::new();
+    run_in(&TestFolder::new(), flaw, sets, flags)
+}
+
+fn run_in(here: &TestFolder, flaw: &str, sets: &[&str], flags: &[&str]) -> Ran {
     here.write("store.yaml", STORE).write("store.py", include_str!("programs/reopening_store.py"));
     let mut command = here.command(&["run", "store.yaml", "--seed=1", "--jobs=1", "--out=out"]);
     command.arg(format!("--set=env.FLAW={flaw}")).args(sets.iter().map(|it| format!("--set={it}")));
@@ -58,6 +61,14 @@ fn a_program_is_forked_unless_it_then_does_otherwise() {
     run("none", &UNMODIFIED, &[]).exits(0).says("forks: true");
     run("fails-in-fork", &UNMODIFIED, &[]).exits(0).says("forks: false, hurries: true");
     run("no-sync", &UNMODIFIED, &[]).exits(1).says("forks: true").says("lost-ack");
+}
+
+#[test]
+fn a_trap_in_the_memory_of_the_driver_that_has_recovered_is_found_and_replays() {
+    let here = TestFolder::new();
+    let sets = ["crash.unflushed=[tear]", "workload.requests.ops=40", "crash.states=30"];
+    run_in(&here, "stale-offset", &sets, &[]).exits(1).says("found lost-ack: when written to after");
+    here.crashfarm(&["replay", "out/findings/store-1"]).exits(1);
 }
 
 #[test]

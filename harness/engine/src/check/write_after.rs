@@ -49,6 +49,9 @@ pub fn check_more_writes(
         let Some((mut running, content)) = next.take().filter(|_| violations.is_empty()) else {
             break;
         };
+        if !case.checks.keeps_driver {
+            session.release_driver()?;
+        }
         let (content, purpose) = (content.unwrap_or_default(), Purpose::WriteAfterCrash);
         let more =
             write_more(prepared, &session, &mut running, content, &history, (purpose, batch));

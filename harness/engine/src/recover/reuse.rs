@@ -55,8 +55,13 @@ struct FilesKey<'a> {
 impl<'a> FilesKey<'a> {
     fn of(trees: &'a [Tree], case: &CrashCase, shortcuts: Shortcuts) -> FilesKey<'a> {
         let (mut hasher, mut files, mut linked) = (Xxh3Default::new(), Vec::new(), HashMap::new());
-        let Checks { server_stays_up, dump_pipes, write_after: _, checkpoint_after: _ } =
-            case.checks;
+        let Checks {
+            server_stays_up,
+            dump_pipes,
+            write_after: _,
+            checkpoint_after: _,
+            keeps_driver: _,
+        } = case.checks;
         (case.phase == Phase::Setup, server_stays_up, dump_pipes, shortcuts).hash(&mut hasher);
         for (volume, tree) in trees.iter().enumerate() {
             let mut pending = vec![Inode::ROOT];

@@ -30,6 +30,8 @@ const SCRIPT_OPS_PER_STATE: u64 = 20;
 pub struct PowerCuts {
     queue: CaseQueue,
     taken: u64,
+    /// How many of those get more writes.
+    written: u64,
     /// What is checked in all states.
     checks: Checks,
     /// How often more is written after a recovery. `None` if never, or no longer.
@@ -96,7 +98,7 @@ impl PowerCuts {
         long_recording::add(run, &trial, &mut queue)?;
         enter(run, recordings);
         let has_few_kinds = queue.kinds() <= FEW_KINDS;
-        Ok(PowerCuts { queue, taken: 0, checks, write_after_every, has_few_kinds })
+        Ok(PowerCuts { queue, taken: 0, written: 0, checks, write_after_every, has_few_kinds })
     }
 
     /// One state of each `every` is picked by the seed, so that no recording is always passed over.
@@ -125,6 +127,9 @@ impl StateSource for PowerCuts {
                     || self.is_turn_to_write(run.seed, every)
             });
             draw.case.checks = with_writes(run.scenario, self.checks, write_after);
+            // A recovery can leave a trap in its driver's memory, or lay one when that ends.
+            self.written += u64::from(write_after);
+            draw.case.checks.keeps_driver = write_after && self.written.is_multiple_of(2);
             self.taken += 1;
         }
         Ok(next)

@@ -137,7 +137,12 @@ impl Restarted<'_> {
             phase: Phase::Recovery { depth, workload_cut: crashed.history_cut() },
             state: recording.keeping_all(recording.last_cut()),
             recording,
-            checks: Checks { write_after: false, checkpoint_after: false, ..crashed.checks },
+            checks: Checks {
+                write_after: false,
+                checkpoint_after: false,
+                keeps_driver: false,
+                ..crashed.checks
+            },
             is_second_crash: true,
             ..crashed.clone()
         }

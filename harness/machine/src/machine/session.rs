@@ -315,9 +315,15 @@ impl Session {
             bytes if bytes.is_empty() => {}
             bytes => listener(stream, &bytes),
         };
-        let released = self.driver.release(|| self.deadline(self.timeouts.check.0));
-        let started = released.and_then(|()| self.machine.agent().spawn(spawn, Box::new(masking)));
+        self.release_driver()?;
+        let started = self.machine.agent().spawn(spawn, Box::new(masking));
         started.map_err(|error| self.failure("starting a process", &error))
+    }
+
+    /// Has an idle driver close its store, or else end in good order.
+    pub fn release_driver(&self) -> Result<()> {
+        let released = self.driver.release(|| self.deadline(self.timeouts.check.0));
+        released.map_err(|error| self.failure("closing the driver", &error))
     }
 
     /// Runs a command to its end. What it prints as errors goes to the log as well.

@@ -230,7 +230,8 @@ stored! {
     }
     struct ChecksV1 => Checks {
         server_stays_up: bool, dump_pipes: bool, write_after: bool,
-        #[serde(default)] checkpoint_after: bool
+        #[serde(default)] checkpoint_after: bool,
+        #[serde(default)] keeps_driver: bool
     }
     struct ConditionsV1 => Conditions {
         background: BackgroundV1, value_bytes_max: Option<u64>, is_setup_unsynced: bool

@@ -27,8 +27,10 @@ def open_log() -> int:
         pairs[key], end = value, end + len(line) + 1
     if torn and ("hangs" in FLAWS or "slow" in FLAWS and len(pairs) == 1):
         time.sleep(1000 if "hangs" in FLAWS else 8)
+    os.lseek(log, 0, os.SEEK_END)
     os.ftruncate(log, end)
-    os.lseek(log, end, os.SEEK_SET)
+    if "stale-offset" not in FLAWS:
+        os.lseek(log, end, os.SEEK_SET)
     return log
 
 
