@@ -21,8 +21,8 @@ check-memory: build
 
 # make bench [LAZYFS=BINARY] [ARGS='--only sqlite']
 bench: build
-	$(call install,python3 postgresql sqlite3 util-linux nodejs default-jdk-headless libh2-java $(if $(LAZYFS),fuse3))
-	javac -cp /usr/share/java/h2.jar -d target/bench tools/bench/Store.java
+	$(call install,python3 postgresql sqlite3 util-linux nodejs default-jdk-headless $(if $(LAZYFS),fuse3))
+	javac -d target/bench tools/bench/Store.java
 	python3 tools/bench.py $(CRASHFARM) $(if $(LAZYFS),--lazyfs '$(abspath $(LAZYFS))') $(ARGS)
 
 # make litmus [SEED=7] [PROGRAMS=5000] [STATES=50000] [JOBS=2]

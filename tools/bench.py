@@ -19,9 +19,13 @@ CLASSES = Path(__file__).parent.parent / "target/bench"
 COLD_STATES = 8
 GUEST_STATES = 100
 POSIX = ["volumes.data.fs=posix"]
-SMALL = ["workload.requests.value_size=16", f"workload.requests.ops={KEYS}"]
+VALUE_BYTES = 16
+# With smaller ones, a log has too few crash states to fill a run.
+LOG_VALUE_BYTES = 2000
+SMALL = [f"workload.requests.value_size={VALUE_BYTES}", f"workload.requests.ops={KEYS}"]
 # What the commands on the host do too: small values, and one recovery a state.
 PLAIN = [*SMALL, "crash.write_after=false", "crash.during_setup=false"]
+REOPENED: dict[str, list[str]] = {", `close` and `open`": []}
 ONE_START = "LazyFS with one start a cycle"
 UNMODIFIED = ["workload.requests.close=null", "workload.requests.open=null"]
 
@@ -73,16 +77,23 @@ class Bench:
         self.ratios.append([name, f"{a / b:.2f}", f"{a:.1f} / {b:.1f} ms"])
 
     def against_host(
-        self, name: str, scenario: str, variants: dict[str, list[str]], **more: Callable[[], Cost]
+        self,
+        name: str,
+        scenario: str,
+        variants: dict[str, list[str]],
+        value_bytes: int = VALUE_BYTES,
+        **more: Callable[[], Cost],
     ) -> Rounds:
         """The same commands under crashfarm, in each variant, and under LazyFS."""
         sets = [*next(iter(variants.values())), *PLAIN, "crash.states=1"]
         commands = {
-            role: text.replace("/app/", f"{INPUTS}/").replace("/app:", f"{CLASSES}:")
+            role: text.replace("/app/classes", str(CLASSES)).replace("/app/", f"{INPUTS}/")
             for role, text in self.ran(scenario, sets).commands().items()
         }
+        commands["value bytes"] = str(value_bytes)
+        plain = [*PLAIN, f"workload.requests.value_size={value_bytes}"]
         ways: Ways = {
-            how: partial(self.timed, scenario, [*sets, *PLAIN]) for how, sets in variants.items()
+            how: partial(self.timed, scenario, [*sets, *plain]) for how, sets in variants.items()
         }
         if "fresh" in more:
             ways["bare"] = lambda: on_host(commands, KEYS)
@@ -110,7 +121,7 @@ class Bench:
         rounds = self.against_host(
             "Python",
             scenario,
-            {", `close` and `open`": [], ", unmodified": UNMODIFIED},
+            REOPENED | {", unmodified": UNMODIFIED},
             fresh=lambda: self.timed(scenario, PLAIN, "--fresh"),
             reopened=lambda: self.counted(scenario, SMALL, 200),
             unmodified=lambda: self.counted(scenario, [*SMALL, *UNMODIFIED], 200),
@@ -119,10 +130,10 @@ class Bench:
         self.writes("Python, unmodified", rounds["unmodified"])
 
     def node(self) -> None:
-        self.against_host("Node", str(INPUTS / "node.yaml"), {", `close` and `open`": []})
+        self.against_host("Node", str(INPUTS / "node.yaml"), REOPENED, LOG_VALUE_BYTES)
 
     def java(self) -> None:
-        self.against_host("Java", str(INPUTS / "java.yaml"), {", `close` and `open`": []})
+        self.against_host("Java", str(INPUTS / "java.yaml"), REOPENED, LOG_VALUE_BYTES)
 
     def store(self, name: str, scenario: str, sets: list[str]) -> None:
         rounds = self.against_host(

@@ -57,7 +57,8 @@ class Target:
         request = self.request("send")
         assert request and client.stdin and client.stdout
         for number in numbers:
-            line = request.replace("{key}", f"k{number % KEYS}").replace("{value}", f"v{number}")
+            value = f"v{number}".ljust(int(self.commands["value bytes"]), "x")
+            line = request.replace("{key}", f"k{number % KEYS}").replace("{value}", value)
             print(line, file=client.stdin, flush=True)
             if not client.stdout.readline().startswith("ok"):
                 raise SystemExit("a write was not acknowledged")

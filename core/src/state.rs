@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::harm::Rot;
 use crate::sectors::Sectors;
@@ -21,8 +22,8 @@ pub struct CrashState {
 enum Survival {
     /// One for each volume.
     Writes(Vec<Survivors>),
-    /// All calls before the cut but these.
-    Calls(LostCalls),
+    /// All calls before the cut but these. They may be very many, and a state is copied often.
+    Calls(Arc<LostCalls>),
 }
 
 /// The writes of one volume that are on its disk after the crash. All others are not.
@@ -97,7 +98,7 @@ impl CrashState {
     }
 
     pub fn of_calls(cut: Position, lost_calls: LostCalls) -> CrashState {
-        CrashState { cut, survival: Survival::Calls(lost_calls), rot: None }
+        CrashState { cut, survival: Survival::Calls(lost_calls.into()), rot: None }
     }
 
     /// What is on each disk. A posix state has no disks.

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use thin_vec::ThinVec;
+
 use super::content::BLOCK_BYTES;
 use super::ranges::RangeSet;
 use crate::state::Loss;
@@ -19,16 +21,16 @@ pub struct Change {
     pub bytes: Range<u64>,
     pub sector_bytes: u64,
     /// The bytes that syncs of a range have saved before the rest, each with its sync.
-    pub saved_parts: Vec<(Position, Range<u64>)>,
+    pub saved_parts: ThinVec<(Position, Range<u64>)>,
     /// The same for the size. A sync saves that even where it has given up on the bytes.
-    pub saved_sizes: Vec<(Position, u64)>,
+    pub saved_sizes: ThinVec<(Position, u64)>,
     /// The sizes on the way of a write at which a later `fallocate` or direct write ends. ext4 saves
     /// those ahead of the write.
-    pub stops: Vec<u64>,
+    pub stops: ThinVec<u64>,
     /// For a change of name or attributes, those that cannot be lost while it is kept.
-    pub follows: Vec<Piece>,
+    pub follows: ThinVec<Piece>,
     /// For the move of a file to another folder, the half that a sync of only that folder saves.
-    pub new_name: Option<NewName>,
+    pub new_name: Option<Box<NewName>>,
 }
 
 /// A change by its index, or only the new name that it gives.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use thin_vec::ThinVec;
 
 use super::change::{Change, NewName, Piece, sectors_of};
 use super::tree::{Tree, check};
@@ -153,11 +154,11 @@ impl Replay<'_> {
             size_after,
             bytes: sectors_of(&bytes, sector_bytes),
             sector_bytes,
-            saved_parts: Vec::new(),
-            saved_sizes: Vec::new(),
-            stops: Vec::new(),
-            follows,
-            new_name,
+            saved_parts: ThinVec::new(),
+            saved_sizes: ThinVec::new(),
+            stops: ThinVec::new(),
+            follows: follows.into(),
+            new_name: new_name.map(Box::new),
         });
         if call.action.changes_data() {
             self.note_last_block(file);
@@ -194,7 +195,7 @@ impl Replay<'_> {
             for index in durable {
                 let change = &mut self.changes[index];
                 let saved_at = std::mem::replace(&mut change.durable_at, Position::END);
-                change.saved_parts = vec![(saved_at, change.freed())];
+                change.saved_parts = [(saved_at, change.freed())].into();
                 change.saved_sizes.push((saved_at, change.size_after));
                 self.unsynced.entry(file).or_default().push(index);
             }

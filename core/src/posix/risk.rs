@@ -120,7 +120,7 @@ impl Risks<'_> {
                 losing.add(risk, &loss);
             }
         }
-        CrashState::of_calls(self.cut, losing.lost)
+        CrashState::of_calls(self.cut, losing.lost.into_iter().collect())
     }
 
     pub fn treatment(&self, state: &CrashState) -> Option<UnflushedPolicy> {
@@ -129,7 +129,10 @@ impl Risks<'_> {
         match lost.len() {
             _ if self.all.is_empty() => None,
             0 if !self.recording.parts_stores(self.cut) => Some(UnflushedPolicy::Keep),
-            count if count == self.all.len() && *state == self.losing_all(|_| true) => {
+            count
+                if count == self.all.len()
+                    && (!is_torn() || *state == self.losing_all(|_| true)) =>
+            {
                 Some(UnflushedPolicy::Drop)
             }
             _ if is_torn() => Some(UnflushedPolicy::Tear),
@@ -142,7 +145,8 @@ impl Risks<'_> {
 struct Losing<'a> {
     recording: &'a CallRecording,
     cut: Position,
-    lost: LostCalls,
+    /// In order. A map that is built from a list takes half the memory of one that has grown.
+    lost: Vec<(Position, Loss)>,
     /// The sectors that have lost a version, and so can have no later one.
     stale: HashMap<FileId, RangeSet>,
     /// The files that have lost part of an append, on volumes that keep appends in order.
@@ -161,7 +165,7 @@ impl<'a> Losing<'a> {
         if !call.action.changes_data() {
             let is_lost = |piece: &Piece| {
                 let earlier = &self.recording.changes[piece.change];
-                self.lost.contains_key(&earlier.at)
+                self.lost.binary_search_by_key(&earlier.at, |it| it.0).is_ok()
                     && !(piece.is_new_name && earlier.has_new_name(self.cut))
             };
             return (wanted.is_some() || change.follows.iter().any(is_lost)).then_some(Loss::Whole);
@@ -209,6 +213,6 @@ impl<'a> Losing<'a> {
         if !lost.is_empty() {
             self.stale.entry(file).or_default().extend(&lost);
         }
-        self.lost.insert(change.at, loss.clone());
+        self.lost.push((change.at, loss.clone()));
     }
 }

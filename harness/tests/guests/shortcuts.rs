@@ -67,7 +67,9 @@ fn a_program_is_forked_unless_it_then_does_otherwise() {
 fn a_trap_in_the_memory_of_the_driver_that_has_recovered_is_found_and_replays() {
     let here = TestFolder::new();
     let sets = ["crash.unflushed=[tear]", "workload.requests.ops=40", "crash.states=30"];
-    run_in(&here, "stale-offset", &sets, &[]).exits(1).says("found lost-ack: when written to after");
+    run_in(&here, "stale-offset", &sets, &[])
+        .exits(1)
+        .says("found lost-ack: when written to after");
     here.crashfarm(&["replay", "out/findings/store-1"]).exits(1);
 }
 

@@ -16,6 +16,9 @@ use crate::course::RunRequest;
 
 /// The fixes are tried on as many states as the run had, within these bounds.
 const TRIAL_STATES: std::ops::RangeInclusive<u64> = 20..=60;
+/// A command with more events is not run again for the names that it makes up, which would double its
+/// time and memory. No gate reads its signatures, and one flaw in many of its files is one cause anyway.
+const COMMAND_EVENTS_MAX: usize = 50_000;
 const STRICT_RULE: &str = "fsync(2) allows this loss. ext4 hides it: there, the fsync \
     of a new file also saves its name.";
 
@@ -101,9 +104,11 @@ pub fn trace(experiments: &Experiments<'_>, alike: &[Finding]) -> Vec<Traced> {
     }
     examples.sort_by_key(|(turn, ..)| *turn);
     let leading = examples.partition_point(|(turn, ..)| *turn == 0);
-    let other = experiments.facts.traces_until.and_then(|_| record_again(experiments));
-
     let is_command = scenario.is_one_command();
+    let is_long = alike.iter().any(|it| it.case.recording.entries().len() > COMMAND_EVENTS_MAX);
+    let wants_names = experiments.facts.traces_until.is_some() && !(is_command && is_long);
+    let other = wants_names.then(|| record_again(experiments)).flatten();
+
     let search = CauseSearch {
         treatments: match scenario.crash.by {
             CrashBy::Process => &[UnflushedPolicy::Keep],
