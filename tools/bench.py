@@ -188,7 +188,9 @@ class Bench:
     def scaling(self) -> None:
         def states(count: int) -> Cost:
             sets = [*PLAIN, f"crash.states={count}"]
-            return whole(1000 * self.ran(str(INPUTS / "python.yaml"), sets).entry["seconds"]["total"])
+            return whole(
+                1000 * self.ran(str(INPUTS / "python.yaml"), sets).entry["seconds"]["total"]
+            )
 
         verify = "--verify=cat */* > /dev/null; test -s file"
         sized: dict[str, tuple[Callable[[int], Cost], int]] = {
@@ -208,7 +210,9 @@ class Bench:
                 "alone": lambda: self.command("bytes", 1024, is_checked=False),
             }
         ).values()
-        self.ratio("`check` of a rewritten file of 1 GiB, against the command alone", checked, alone)
+        self.ratio(
+            "`check` of a rewritten file of 1 GiB, against the command alone", checked, alone
+        )
 
 
 def main() -> None:
