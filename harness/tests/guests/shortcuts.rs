@@ -35,7 +35,7 @@ fn run_in(here: &TestFolder, flaw: &str, sets: &[&str], flags: &[&str]) -> Ran {
 #[test]
 fn a_driver_that_forgets_its_store_on_close_serves_many_states() {
     let ran = run("none", &[], &[]).exits(0).says("forks: true, hurries: true, reopens: true");
-    assert!(!ran.said.contains("note:"), "{}", ran.said);
+    assert_eq!(ran.says("one driver served many states").said.matches("note:").count(), 1);
     run("no-sync", &[], &[]).exits(1).says("reopens: true").says("Fix: fsync");
 }
 
@@ -71,6 +71,20 @@ fn a_trap_in_the_memory_of_the_driver_that_has_recovered_is_found_and_replays() 
         .exits(1)
         .says("found lost-ack: when written to after");
     here.crashfarm(&["replay", "out/findings/store-1"]).exits(1);
+}
+
+#[test]
+fn what_a_process_writes_is_read_by_one_with_another_hash_seed() {
+    let sets = ["crash.unflushed=[tear]", "workload.requests.ops=40", "crash.states=30"];
+    for sets in [sets.to_vec(), [&sets[..], &UNMODIFIED].concat()] {
+        let ran = run("own-hash", &sets, &["--shrink=0s"]).exits(1).says("forks: true");
+        assert!(!ran.said.contains("quick way"), "{}", ran.said);
+    }
+}
+
+#[test]
+fn a_driver_that_takes_one_request_at_a_time_is_sent_none_ahead() {
+    run("one-per-read", &UNMODIFIED, &[]).exits(0).says("forks: true, hurries: false");
 }
 
 #[test]

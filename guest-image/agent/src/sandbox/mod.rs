@@ -120,12 +120,6 @@ impl Machine for Sandbox {
 
     fn handle(&mut self, request: Request) -> Result<Handled> {
         match request {
-            Request::Sync if !self.volumes.are_recorded() => {
-                let volumes = PosixVolumes::default();
-                volumes.open(&self.mounted, true)?;
-                volumes.push_mappings();
-                Ok(Handled::Now(Answer::Done))
-            }
             Request::Sync => {
                 let volumes = self.volumes.clone();
                 Ok(Handled::Later(Box::new(move || {

@@ -19,6 +19,8 @@ const STATES_MIN: u64 = 16;
 /// A failure that took this share of a learnt timeout may be due to that, since a server gets no longer
 /// to stop refusing work.
 const SLOW_SHARE: u32 = 12;
+/// A timeout in the trial costs only a shortcut, so it has this share of a learnt one.
+const TRIAL_SHARE: u32 = 4;
 /// The passes that are of the sample: these, and from the last on one in so many.
 const FIRST_SAMPLED: [u64; 3] = [2, 16, 64];
 const SAMPLE_EVERY: u64 = 256;
@@ -51,19 +53,15 @@ fn check_again(run: &Run<'_>, task: &Task, boot: Boot) -> Result<Checked> {
 }
 
 /// How a check with shortcuts differs from one in a fresh process, if the shortcuts are to blame. They
-/// are not if the target differs from one time to the next by itself.
+/// are not if fresh processes differ from one time to the next too.
 fn disagreement(
     run: &Run<'_>,
     task: &Task,
     quick: &Checked,
     fresh: &Checked,
 ) -> Result<Option<String>> {
-    let repeats =
-        |checked, boot| anyhow::Ok(Sight::of(&check_again(run, task, boot)?) == Sight::of(checked));
-    // What a driver remembers depends on the states before, and need not show again.
     let is_to_blame = Sight::of(quick) != Sight::of(fresh)
-        && repeats(fresh, Boot::Warm)?
-        && (quick.shortcuts.reopens || repeats(quick, task.boot)?);
+        && Sight::of(&check_again(run, task, Boot::Warm)?) == Sight::of(fresh);
     Ok(is_to_blame.then(|| {
         let first = |checked: &Checked| Some(text::excerpt(&checked.violations().first()?.text()));
         match (first(quick), first(fresh)) {
@@ -118,12 +116,18 @@ fn by_trial(run: &Run<'_>, uncrashed: &CrashCase) -> Result<Shortcuts> {
         chosen.forks = trial.objection(Shortcuts { forks: true, ..chosen })?.is_none();
         chosen.hurries = trial.objection(Shortcuts { hurries: true, ..chosen })?.is_none();
         if reopens {
-            let objection = trial.objection(Shortcuts { reopens, ..chosen })?;
+            let objection = trial.objection(Shortcuts { reopens, hurries: false, ..chosen })?;
             chosen.reopens = objection.is_none();
             objection.inspect(|why| {
                 run.log.note(format!("each state got a new driver, since after `close` {why}"))
             });
         }
+    }
+    if chosen.reopens {
+        run.log.note(
+            "one driver served many states by `close` and `open`, so a flaw that only its first opening \
+             has was tried in few; `--fresh` starts one for each",
+        );
     }
     Ok(chosen)
 }
@@ -147,7 +151,7 @@ impl<'a> Trial<'a> {
         });
         let states = states.collect::<Result<Vec<_>>>()?;
         let with_writes = uncrashed.checks.write_after.then(|| staged(uncrashed.clone(), false));
-        let boot = Boot::Quick(run.checker.patience());
+        let boot = Boot::Quick(run.checker.patience().map(|it| it / TRIAL_SHARE));
         Ok(Trial { run, states, with_writes: with_writes.transpose()?, boot })
     }
 
@@ -159,7 +163,7 @@ impl<'a> Trial<'a> {
         check_again(run, &self.states[self.states.len() - 1].0, self.boot)?;
         for (task, fresh) in &self.states {
             let quick = check_again(run, task, self.boot)?;
-            if let objection @ Some(_) = disagreement(run, &task.again(self.boot), &quick, fresh)? {
+            if let objection @ Some(_) = disagreement(run, task, &quick, fresh)? {
                 return Ok(objection);
             }
             if shortcuts.reopens && !quick.is_reopened && std::ptr::eq(task, &self.states[0].0) {
@@ -168,14 +172,12 @@ impl<'a> Trial<'a> {
                 ));
             }
         }
-        let Some(task) = self.with_writes.as_ref().map(|it| it.again(self.boot)) else {
-            return Ok(None);
-        };
-        let quick = check_again(run, &task, self.boot)?;
+        let Some(task) = &self.with_writes else { return Ok(None) };
+        let quick = check_again(run, task, self.boot)?;
         if quick.passes() {
             return Ok(None);
         }
-        disagreement(run, &task, &quick, &check_again(run, &task, Boot::Warm)?)
+        disagreement(run, task, &quick, &check_again(run, task, Boot::Warm)?)
     }
 }
 

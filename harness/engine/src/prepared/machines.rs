@@ -152,12 +152,8 @@ impl<'a> Machines<'a> {
     pub(crate) fn remount(&self, session: Session, is_new_boot: bool) -> Result<Session> {
         let (old, timeouts) = (session.recorder().clone(), session.timeouts.clone());
         let (spec, is_copied, reads) = (session.spec.clone(), session.is_copied, session.reads());
-        // A driver that lives on may tidy up when it closes its store, as a kill would not let it.
-        let has_driver = session.spec.shortcuts.reopens && session.driver.has_open_store();
-        let at_kill = has_driver.then(|| session.sync().and_then(|()| old.take())).transpose()?;
         let (keeps_drivers, machine) = (session.driver.is_enabled, session.close()?);
-        let images = at_kill.map_or_else(|| old.take(), Ok)?.volumes_at_end();
-        let volumes = old.volumes().to_vec();
+        let (volumes, images) = (old.volumes().to_vec(), old.take()?.volumes_at_end());
         let recorder = Recorder::new(volumes, images, self.engine.cache.dir())?;
         let mut session = Session::new((spec, machine), recorder, timeouts, false, &self.cancel)?;
         (session.is_new_boot, session.is_copied) = (is_new_boot, is_copied);

@@ -36,10 +36,7 @@ impl<R: Recoverer> Recoverer for Copies<R> {
         let (mut times, volumes) = (*times, (volumes.clone(), Volumes::Trees(trees.clone())));
         let open = || prepared.machines.open_on(sandbox, volumes, task.boot, false);
         let mut session = timed(&mut times.boot, open)?;
-        // Only FUSE can tell what a kill would leave, while the driver lives on.
-        let needs_fuse = task.case.checks.write_after && session.spec.shortcuts.reopens;
-        let may_copy = prepared.scenario.target.runs_programs() && !needs_fuse;
-        let copy = || may_copy && session.machine().copy_in(trees);
+        let copy = || prepared.scenario.target.runs_programs() && session.machine().copy_in(trees);
         session.is_copied = timed(&mut times.build, copy);
         recover_in(prepared, (session, Mounting::Due), &task.case, times)
     }

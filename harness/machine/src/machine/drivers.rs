@@ -65,10 +65,6 @@ impl DriverSlot {
         self.has_reopened.load(Ordering::Relaxed)
     }
 
-    pub fn has_open_store(&self) -> bool {
-        self.idle.lock().as_ref().is_some_and(|it| it.is_open)
-    }
-
     /// Returns once no driver here has its store open.
     pub(super) fn release(&self, deadline: impl FnOnce() -> Deadline) -> Result<()> {
         let mut slot = self.idle.lock();

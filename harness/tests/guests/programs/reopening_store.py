@@ -7,11 +7,11 @@ import zlib
 
 FLAWS, STARTED_AS = os.environ["FLAW"].split("+"), os.getpid()
 pairs: dict[str, str] = {}
-opens = 0
+opens, is_repaired = 0, False
 
 
 def open_log() -> int:
-    global opens
+    global opens, is_repaired
     opens += 1
     log, end = os.open("/data/log", os.O_RDWR), 0
     if "fails-in-fork" in FLAWS and os.getpid() != STARTED_AS:
@@ -21,13 +21,13 @@ def open_log() -> int:
     *lines, torn = os.pread(log, 1 << 20, 0).decode("latin1").split("\n")
     for line in lines:
         check, _, record = line.partition(" ")
-        if check != str(zlib.crc32(record.encode())):
+        if check not in (str(zlib.crc32(record.encode())), str(hash(record))):
             break
         key, value = record.split()
         pairs[key], end = value, end + len(line) + 1
     if torn and ("hangs" in FLAWS or "slow" in FLAWS and len(pairs) == 1):
         time.sleep(1000 if "hangs" in FLAWS else 8)
-    os.lseek(log, 0, os.SEEK_END)
+    is_repaired = os.lseek(log, 0, os.SEEK_END) > end
     os.ftruncate(log, end)
     if "stale-offset" not in FLAWS:
         os.lseek(log, end, os.SEEK_SET)
@@ -35,10 +35,13 @@ def open_log() -> int:
 
 
 log = open_log()
-for verb, *words in map(str.split, sys.stdin):
+one_per_read = (it.decode().splitlines()[0] for it in iter(lambda: os.read(0, 65536), b""))
+for verb, *words in map(str.split, one_per_read if "one-per-read" in FLAWS else sys.stdin):
     if verb == "put":
         record = " ".join(words)
-        os.write(log, f"{zlib.crc32(record.encode())} {record}\n".encode())
+        is_own = "own-hash" in FLAWS and is_repaired
+        check = hash(record) if is_own else zlib.crc32(record.encode())
+        os.write(log, f"{check} {record}\n".encode())
         if "no-sync" not in FLAWS:
             os.fsync(log)
         pairs[words[0]] = words[1]

@@ -81,14 +81,12 @@ impl<'a> Client<'a> {
                 worked = self.checkpoint()?;
             }
         }
-        let is_done = worked.is_ok() && !scheduler.is_halted();
-        if is_done {
+        if worked.is_ok() && !scheduler.is_halted() {
             self.reader.iter_mut().try_for_each(|reader| reader.linger(!ends_by_kill))?;
             self.writer.linger(!ends_by_kill)?;
             self.refuse_surplus_answers();
         }
-        self.reader.iter_mut().try_for_each(|reader| reader.hang_up())?;
-        if is_done && *ends_by_kill { self.writer.await_kill() } else { self.writer.hang_up() }
+        self.reader.into_iter().chain([self.writer]).try_for_each(|mut it| it.hang_up())
     }
 
     /// Returns its outcome, if it was answered.

@@ -71,11 +71,6 @@ pub trait Connection {
         Ok(())
     }
 
-    /// Ends it with no chance to tidy up. Such a program is killed, at the latest with its session.
-    fn await_kill(self: Box<Self>) -> Result<()> {
-        Ok(())
-    }
-
     fn hang_up(&mut self) -> Result<()> {
         Ok(())
     }

@@ -64,16 +64,6 @@ impl<'a> LineConnection<'a> {
             surplus: Vec::new(),
         })
     }
-
-    /// Leaves a command to the session, with its store open, or else ends it as `end` does.
-    fn keep_or(self, end: impl FnOnce(&mut LinePeer) -> Result<()>) -> Result<()> {
-        let LineConnection { session, command, mut talk, opening, .. } = self;
-        let is_fit = session.driver.is_enabled && opening.is_none() && !talk.has_stray_ack;
-        match command.zip(talk.peer.process().cloned()).filter(|_| is_fit) {
-            Some((command, process)) => session.driver.put(command, process, talk),
-            None => end(&mut talk.peer),
-        }
-    }
 }
 
 impl Connection for LineConnection<'_> {
@@ -157,16 +147,11 @@ impl Connection for LineConnection<'_> {
     }
 
     fn leave(self: Box<Self>) -> Result<()> {
-        let session = self.session;
-        self.keep_or(|peer| peer.leave(&session.deadline(session.timeouts.check.0)))
-    }
-
-    fn await_kill(self: Box<Self>) -> Result<()> {
-        // Only FUSE can tell what a kill would leave, while the driver lives on.
-        if self.session.spec.shortcuts.reopens && !self.session.is_copied {
-            self.keep_or(|peer| peer.hang_up())
-        } else {
-            self.talk.peer.hang_up()
+        let LineConnection { session, command, mut talk, .. } = *self;
+        let is_kept = session.driver.is_enabled && !talk.has_stray_ack;
+        match command.zip(talk.peer.process().cloned()).filter(|_| is_kept) {
+            Some((command, process)) => session.driver.put(command, process, talk),
+            None => talk.peer.leave(&session.deadline(session.timeouts.check.0)),
         }
     }
 
