@@ -118,8 +118,11 @@ pub fn check_all(
         (Instant::now(), Feed::new(run, source), Default::default());
     let checking = Checking { run, feed: &feed, excuses, opinions, suspects, confirming };
     in_parallel(workers, || {
-        let mut staged = std::iter::from_fn(|| checking.stage_next());
-        if !runs_ahead {
+        let (machines, mut staged) =
+            (&run.prepared.machines, std::iter::from_fn(|| checking.stage_next()));
+        if !run.checker.needs_guest && machines.shortcuts_for(Boot::Quick(None)).is_any() {
+            return machines.engine.cores.on_one(|| staged.for_each(|it| checking.finish(it)));
+        } else if !runs_ahead {
             return staged.for_each(|it| checking.finish(it));
         }
         let (hand_over, handed) = mpsc::sync_channel(STATES_AHEAD);

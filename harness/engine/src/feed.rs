@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use crashfarm_core::{Limit, Reach, RunEvent};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::run::Run;
 use crate::states::{Allowance, Draw, Next, Outcome, Spent, StateSource};
@@ -17,7 +17,7 @@ pub struct Feed {
 struct Shared {
     source: Box<dyn StateSource>,
     taken: u64,
-    /// How many of those are still being checked.
+    /// How many of those are still being checked, and how much work of the source is under way.
     open: u64,
     limit: Option<Limit>,
     /// Why the source can give no more states.
@@ -56,6 +56,14 @@ impl Feed {
                         return Some((*draw, Open(self)));
                     }
                     Ok(Next::Later) if !run.is_over() => continue,
+                    Ok(Next::Work(work)) if !run.is_over() => {
+                        shared.open += 1;
+                        MutexGuard::unlocked(&mut shared, || {
+                            let _open = Open(self);
+                            work(run);
+                        });
+                        continue;
+                    }
                     Ok(Next::Waiting) if shared.open > 0 && !run.is_stopped() => {
                         self.closed.wait(&mut shared);
                         continue;

@@ -69,6 +69,7 @@ fn boot(host: &GuestHost, cancel: &Cancel) -> Result<String> {
         port: None,
         user: None,
         shortcuts: Default::default(),
+        core: None,
     };
     let has_kvm = host.accel != Accel::Tcg && {
         let obstacle = emulator.why_not_kvm(&spec, cancel)?;

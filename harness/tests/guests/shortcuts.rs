@@ -88,6 +88,19 @@ fn a_driver_that_takes_one_request_at_a_time_is_sent_none_ahead() {
 }
 
 #[test]
+fn with_a_job_for_each_core_quick_recoveries_keep_to_one_and_are_compared_with_others() {
+    let (here, cores) =
+        (TestFolder::new(), rustix::thread::sched_getaffinity(None).unwrap().count());
+    assert!(cores > 1, "this test needs two cores");
+    here.write("store.yaml", STORE).write("store.py", include_str!("programs/reopening_store.py"));
+    let (jobs, check) =
+        (format!("--jobs={cores}"), "--set=target.command.check=test $(nproc) -gt 1");
+    let ran =
+        here.crashfarm(&["run", "store.yaml", "--seed=1", "--set=env.FLAW=none", &jobs, check]);
+    ran.exits(0).says("the run began again").says("only it shows this: `check` exited");
+}
+
+#[test]
 fn fresh_takes_no_shortcut() {
     let ran = run("fails-in-fork+cache", &["crash.states=20"], &["--fresh"]).exits(0);
     assert!(!ran.said.contains("shortcuts"), "{}", ran.said);

@@ -11,8 +11,10 @@ use crashfarm_machine::{Backend, MachineKind, MachineSpec, Pool};
 use crashfarm_scenario::Scenario;
 use parking_lot::Mutex;
 
-/// One takes shortcuts, and one starts fresh processes.
-const SANDBOXES_PER_JOB: usize = 2;
+use super::cores::Cores;
+
+/// One starts fresh processes, one takes shortcuts, and one does that on the job's own core.
+const SANDBOXES_PER_JOB: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct EngineOptions {
@@ -78,6 +80,7 @@ pub struct Engine {
     pub cache: Cache,
     pub(crate) backend: Box<dyn Backend>,
     pool: Pool,
+    pub(crate) cores: Cores,
     /// It takes the place of `backend` wherever the volumes are trees of files.
     sandboxes: Option<(Box<dyn Backend>, Pool)>,
     choices: Mutex<Vec<(Scenario, SandboxChoice)>>,
@@ -93,6 +96,7 @@ impl Engine {
         let pool = options.pool(if is_sandbox { SANDBOXES_PER_JOB } else { 1 });
         let (backend, roots) = (Box::new(backend), Mutex::default());
         Engine {
+            cores: Cores::for_jobs(options.jobs),
             options,
             cache,
             backend,

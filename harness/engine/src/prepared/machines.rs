@@ -17,6 +17,7 @@ use crashfarm_scenario::Scenario;
 use crashfarm_scenario::target::{Access, sql};
 use parking_lot::Mutex;
 
+use super::cores::Cores;
 use super::engine::Engine;
 
 /// A machine that confirms a finding has timeouts this many times as long: slow is not hung.
@@ -64,6 +65,7 @@ impl<'a> Machines<'a> {
             },
             user: scenario.target.user().map(str::to_owned).or(scenario.guest.user.clone()),
             shortcuts: Shortcuts::default(),
+            core: None,
         };
         let guest = scenario.guest.clone();
         let callers = Arc::new(Mutex::new(Callers::new(move |path| guest.host_path(path))));
@@ -92,6 +94,7 @@ impl<'a> Machines<'a> {
         let (mut spec, mut timeouts) = (spec.clone(), self.scenario.timeouts.clone());
         if spec.has_posix_volumes() {
             spec.shortcuts = self.shortcuts_for(boot);
+            spec.core = Cores::own().filter(|_| spec.shortcuts.is_any());
         }
         for Span(timeout) in [&mut timeouts.start, &mut timeouts.op, &mut timeouts.check] {
             if let Boot::Confirming(..) = boot {
@@ -107,7 +110,8 @@ impl<'a> Machines<'a> {
         let is_warm = matches!(boot, Boot::Warm | Boot::Quick(_));
         let idle = is_warm.then(|| self.engine.pool_for(&spec).take(&spec)).flatten();
         let backend = self.engine.backend_of(&spec);
-        let machine = idle.map_or_else(|| backend.start(&spec, &self.cancel), Ok)?;
+        let start = || self.engine.cores.on(spec.core, || backend.start(&spec, &self.cancel));
+        let machine = idle.map_or_else(start, Ok)?;
         let recorder = Recorder::new(volumes, images, self.engine.cache.dir())?;
         let session = Session::new((spec, machine), recorder, timeouts, is_recorded, &self.cancel)?;
         if is_recorded {

@@ -1,6 +1,7 @@
 //! What a run has before it begins: the machines that all runs share, and its scenario made ready.
 
 mod cache;
+mod cores;
 mod engine;
 mod machines;
 mod scenario;

@@ -41,7 +41,9 @@ pub enum Next {
     State(Box<Draw>),
     /// Nothing yet. It has done some work, and is to be asked again.
     Later,
-    /// Nothing until it hears of a state that is being checked.
+    /// Nothing yet. This is to be done while other workers go on, and then it is to be asked again.
+    Work(Box<dyn FnOnce(&Run<'_>)>),
+    /// Nothing until it hears of a state that is being checked, or until such work is done.
     Waiting,
     End,
 }

@@ -1,7 +1,7 @@
 //! Recording what a target does after a crash, so that it can be crashed again.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, ensure};
 use crashfarm_core::posix::joined;
@@ -34,7 +34,7 @@ enum Sequel {
 #[derive(Default)]
 pub struct Restarts {
     /// Whether a dump has been seen to leave the data as it is.
-    is_dump_harmless: bool,
+    is_dump_harmless: AtomicBool,
 }
 
 /// A target that has started on a crash state, and has kept its promise.
@@ -62,7 +62,7 @@ pub fn is_at_end(CrashCase { recording, state, .. }: &CrashCase) -> bool {
 impl Restarts {
     /// The last state of the restart from `crashed`. `None` if that fails, which is for the check of
     /// `crashed` itself to tell.
-    pub fn record(&mut self, run: &Run<'_>, crashed: &CrashCase) -> Result<Option<CrashCase>> {
+    pub fn record(&self, run: &Run<'_>, crashed: &CrashCase) -> Result<Option<CrashCase>> {
         let (recording, machines) = (&crashed.recording, &run.prepared.machines);
         let is_kill = crashed.state == recording.keeping_all(crashed.state.cut);
         let sequel = match recording.as_posix() {
@@ -74,7 +74,7 @@ impl Restarts {
         let mut session = machines.open(crashed.volumes()?, Boot::Warm, true)?;
         session.is_new_boot = sequel != Sequel::AfterKill;
         session.hurries = machines.shortcuts_for(Boot::Quick(None)).hurries;
-        let mut go_on = || {
+        let go_on = || {
             if machines.mount(&session)?.is_some() {
                 return Ok(None);
             }
@@ -102,7 +102,7 @@ impl Restarts {
 
     /// The user's `check` may write what it likes, so it is crashed only on request.
     fn restart<'a>(
-        &mut self,
+        &self,
         run: &'a Run<'a>,
         session: &'a Session,
         crashed: &'a CrashCase,
@@ -116,13 +116,13 @@ impl Restarts {
         }
         if run.scenario.recovery_depth() > 0 {
             prepared.target.check(session, &mut running)?;
-        } else if !self.is_dump_harmless {
+        } else if !self.is_dump_harmless.load(Ordering::Relaxed) {
             let why = "a second `dump` shows something else than the first";
             ensure!(
                 dump().is_ok_and(|it| it == seen.dump),
                 Reason::FailsWithoutCrash(why.to_owned())
             );
-            self.is_dump_harmless = true;
+            self.is_dump_harmless.store(true, Ordering::Relaxed);
         }
         Ok(Some(Restarted { run, session, crashed, running, dump: seen.dump }))
     }

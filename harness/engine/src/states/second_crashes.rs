@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -32,10 +33,21 @@ const TIME_SHARE: u32 = 7;
 /// This many crash states wait for their restarts at most.
 const CRASHED_MAX: usize = 500;
 
+/// What has come of recording a restart.
+struct Restarted {
+    is_from_end: bool,
+    case: Result<Option<CrashCase>>,
+    time: Duration,
+}
+
 struct SecondCrashes {
     first: Box<dyn StateSource>,
     queue: CaseQueue,
-    restarts: Restarts,
+    restarts: Arc<Restarts>,
+    /// The restart that a worker is recording.
+    pending: Option<Receiver<Restarted>>,
+    /// Whether the last restart has yet to have a turn.
+    has_new_restart: bool,
     /// The states whose restarts have yet to be recorded.
     crashed: VecDeque<CrashCase>,
     /// The recordings that have given a state, each by the address of its history.
@@ -73,6 +85,8 @@ pub fn added_to(run: &Run<'_>, first: Box<dyn StateSource>) -> Box<dyn StateSour
         is_given_up,
         given,
         given_since_restart,
+        pending: None,
+        has_new_restart: false,
         began: Instant::now(),
         recording_time: Duration::ZERO,
     })
@@ -106,10 +120,52 @@ impl SecondCrashes {
         }
     }
 
-    fn has_had_its_time(&self, run: &Run<'_>) -> bool {
+    /// Whether restarts get a share of the time. Otherwise no state is given while one is recorded, so
+    /// that the order does not depend on the workers.
+    fn shares_time(&self, run: &Run<'_>) -> bool {
         let has_shortcuts = run.prepared.machines.shortcuts_for(Boot::Quick(None)).is_any();
-        (has_shortcuts && !self.is_asked && run.scenario.crash.states.is_none())
-            && self.recording_time * TIME_SHARE > self.began.elapsed()
+        has_shortcuts && !self.is_asked && run.scenario.crash.states.is_none()
+    }
+
+    fn has_had_its_time(&self, run: &Run<'_>) -> bool {
+        self.shares_time(run)
+            && self.recording_time * TIME_SHARE > self.began.elapsed() * run.workers() as u32
+    }
+
+    fn record(&mut self, crashed: CrashCase) -> Next {
+        let ((give, pending), restarts) = (mpsc::channel(), self.restarts.clone());
+        self.pending = Some(pending);
+        Next::Work(Box::new(move |run| {
+            let mut time = Duration::ZERO;
+            let case = timed(&mut time, || run.log.with_retries(|| restarts.record(run, &crashed)));
+            _ = give.send(Restarted { is_from_end: is_at_end(&crashed), case, time });
+        }))
+    }
+
+    /// Queues the states of the pending restart, if that has been recorded.
+    fn take_in(&mut self, run: &Run<'_>) -> Result<()> {
+        let received = self.pending.as_ref().map(Receiver::try_recv);
+        self.pending.take_if(|_| !matches!(received, Some(Err(TryRecvError::Empty))));
+        let Some(Ok(Restarted { is_from_end, case, time })) = received else { return Ok(()) };
+        (self.recording_time, self.given_since_restart) = (self.recording_time + time, 0);
+        self.has_new_restart = true;
+        match case {
+            Ok(Some(case)) => {
+                // A recording has one restart from its end, which gets all its states.
+                let is_whole = is_from_end && case.phase == Phase::Workload;
+                let role = if is_whole { Role::Workload } else { Role::Extra };
+                self.queue.add(run, case, role, None)?;
+            }
+            Ok(None) => {}
+            Err(error) if self.is_asked => return Err(error),
+            Err(error) => {
+                let reason = error.downcast::<Reason>()?.to_string();
+                let why = text::first_line(&reason);
+                run.log.note(format!("no second crash was tried: {why}"));
+                self.is_given_up = true;
+            }
+        }
+        Ok(())
     }
 
     fn next_second(&mut self, run: &Run<'_>) -> Result<Next> {
@@ -117,31 +173,19 @@ impl SecondCrashes {
         if self.is_given_up || !self.is_asked && !run.log.results().findings.is_empty() {
             return Ok(Next::End);
         }
+        let is_free = !std::mem::take(&mut self.has_new_restart) && self.pending.is_none();
         let is_due = !self.queue.has_kinds_left() || self.given_since_restart >= STATES_PER_RESTART;
-        if let Some(crashed) = self.crashed.pop_front_if(|_| is_due) {
-            self.given_since_restart = 0;
-            let record = || run.log.with_retries(|| self.restarts.record(run, &crashed));
-            match timed(&mut self.recording_time, record) {
-                Ok(Some(case)) => {
-                    // A recording has one restart from its end, which gets all its states.
-                    let is_whole = is_at_end(&crashed) && case.phase == Phase::Workload;
-                    let role = if is_whole { Role::Workload } else { Role::Extra };
-                    self.queue.add(run, case, role, None)?;
-                }
-                Ok(None) => {}
-                Err(error) if self.is_asked => return Err(error),
-                Err(error) => {
-                    let reason = error.downcast::<Reason>()?.to_string();
-                    let why = text::first_line(&reason);
-                    run.log.note(format!("no second crash was tried: {why}"));
-                    self.is_given_up = true;
-                }
-            }
+        if let Some(crashed) = self.crashed.pop_front_if(|_| is_free && is_due) {
+            return Ok(self.record(crashed));
         }
         let next = self.queue.next(run)?;
         self.given_since_restart += u64::from(matches!(next, Next::State(_)));
-        let has_more = !matches!(next, Next::State(_)) && !self.crashed.is_empty();
-        Ok(if has_more { Next::Later } else { next })
+        Ok(match next {
+            Next::State(_) => next,
+            _ if self.pending.is_some() => Next::Waiting,
+            _ if !self.crashed.is_empty() => Next::Later,
+            _ => next,
+        })
     }
 }
 
@@ -151,12 +195,16 @@ impl StateSource for SecondCrashes {
     }
 
     fn next(&mut self, run: &Run<'_>) -> Result<Next> {
+        self.take_in(run)?;
+        if self.pending.is_some() && !self.shares_time(run) {
+            return Ok(Next::Waiting);
+        }
         let is_turn = match self.given % SHARE {
             turn if self.is_asked => turn > 0,
             turn => turn == 0 && self.given >= FIRST_TURN && !self.has_had_its_time(run),
         };
         let next = match is_turn.then(|| self.next_second(run)).transpose()? {
-            Some(second @ Next::State(_)) => second,
+            Some(second @ (Next::State(_) | Next::Work(_))) => second,
             _ => match self.first.next(run)? {
                 Next::End => self.next_second(run)?,
                 first => first,

@@ -64,6 +64,8 @@ pub struct MachineSpec {
     /// The user who owns the files of posix volumes. `None` is root.
     pub user: Option<String>,
     pub shortcuts: Shortcuts,
+    /// The one core of the host that it has been started on, if it has not got all.
+    pub core: Option<usize>,
 }
 
 /// The ways in which a sandbox's sessions may differ from those with fresh processes, to save time.

@@ -157,6 +157,7 @@ mod tests {
             port: Some(80),
             user: None,
             shortcuts: Default::default(),
+            core: None,
         };
         let boot = BootSpec { machine, accel, kernel: "k".into(), initramfs: "i".into() };
         all(&boot).join(" ".as_ref()).into_string().unwrap()
