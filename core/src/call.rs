@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::text::pattern;
+use crate::text::{one_line, pattern};
 
 /// A file, a folder or a link of one volume, whatever its names are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -149,13 +149,17 @@ impl Action {
 }
 
 /// A process, and the place in its own code from which it called.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Caller {
     pub process: String,
+    /// `None` if the thread has no name of its own.
+    pub thread: Option<String>,
     /// `None` if the program has no symbols, or its stack could not be followed with certainty.
     pub function: Option<String>,
     /// As in `src/store.c:12`. `None` without debug information.
     pub line: Option<String>,
+    /// The line, or else the function, from which the program came to that place.
+    pub called_from: Option<String>,
 }
 
 impl Caller {
@@ -172,8 +176,11 @@ impl Caller {
 
 impl std::fmt::Display for Caller {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&crate::text::one_line(&self.process))?;
-        self.function.iter().try_for_each(|function| write!(f, ", in {function}"))?;
-        self.line.iter().try_for_each(|line| write!(f, " at {line}"))
+        self.thread.iter().try_for_each(|it| write!(f, "the thread {} of ", one_line(it)))?;
+        f.write_str(&one_line(&self.process))?;
+        let parts =
+            [(", in", &self.function), (" at", &self.line), (", called from", &self.called_from)];
+        let mut known = parts.into_iter().filter_map(|(words, part)| Some((words, part.as_ref()?)));
+        known.try_for_each(|(words, part)| write!(f, "{words} {}", one_line(part)))
     }
 }

@@ -29,7 +29,7 @@ word_enum! {
         NameNotSynced = "name-not-synced",
         /// A crash between two calls, or within a write, leaves what recovery cannot handle.
         NotAtomic = "not-atomic",
-        /// The ack came before the call that makes it true.
+        /// The ack came before the write or the sync that makes it true.
         AckedEarly = "acked-early",
         /// A short or failed write or sync of the file went unheeded.
         ErrorIgnored = "error-ignored",
@@ -112,7 +112,7 @@ impl fmt::Display for Cause {
             CauseKind::NotSynced => "is not synced in time",
             CauseKind::NameNotSynced => "is made, renamed or removed, and its folder is not synced",
             CauseKind::NotAtomic => "is changed in a way that is not atomic",
-            CauseKind::AckedEarly => "is changed only after the ack that promises the change",
+            CauseKind::AckedEarly => "is written or synced only after the ack that promises it",
             CauseKind::ErrorIgnored => "has a short or failed write or sync, which goes unheeded",
             CauseKind::DamageUnnoticed => "is damaged, and no error says so",
             CauseKind::Unknown => return f.write_str("The cause is not known."),

@@ -110,6 +110,13 @@ pub fn pattern(path: &str) -> String {
     parts.into_iter().map(of_part).collect::<Vec<_>>().join("/")
 }
 
+/// Whether a text names a file, by any path.
+pub fn names_file(text: &str, path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let is_of_name = |letter: char| letter.is_alphanumeric() || "._-".contains(letter);
+    text.split(|it| !is_of_name(it)).any(|word| word.trim_end_matches('.') == name)
+}
+
 const UUID_SHAPE: &str = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
 
 fn is_uuid(letters: &[char]) -> bool {

@@ -38,8 +38,7 @@ pub fn shrink(
 ) -> Shrinking {
     let FailingState { state, violation } = manifest.failing_state().clone();
     let start = FailingCase { case: case.with_state(state), violation };
-    let needs = manifest.diagnosis.as_ref().and_then(|diagnosis| diagnosis.needs);
-    let shrinking = crashfarm_engine::shrink(checker, &start, needs, budget);
+    let shrinking = crashfarm_engine::shrink(checker, &start, manifest.diagnosis.as_ref(), budget);
     manifest.enter(&shrinking);
     shrinking
 }

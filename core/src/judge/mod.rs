@@ -7,6 +7,7 @@ mod diagnosis;
 mod files;
 mod interface;
 mod keys;
+mod logs;
 mod observation;
 mod rot;
 mod stakes;
@@ -22,6 +23,7 @@ pub use files::{
 use interface::{AnyDump, Judge};
 use keys::KeyJudge;
 pub use keys::note_survivors;
+pub use logs::Logs;
 pub use observation::{Observation, Symptom, TargetFailure};
 pub use rot::{RotOutcome, judge_rot};
 pub use stakes::{Stakes, WritesShown};

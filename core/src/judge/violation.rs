@@ -8,13 +8,6 @@ const DIFFERENCES_MAX: usize = 200;
 /// How many are displayed, unless the format has a precision.
 const DIFFERENCES_SHOWN: usize = 4;
 
-/// The words by which a target's error is told from the rest of what it prints, the gravest first.
-const GRAVE_WORDS: [&str; 4] = ["panic", "fatal", "error", "corrupt"];
-/// These count only from a command that has failed. A sound start may print them too.
-const MILD_WORDS: [&str; 3] = ["cannot", "can't", "could not"];
-/// A server may say these, as errors, to a client that asks during a sound recovery.
-const HARMLESS_ERRORS: [&str; 2] = ["is starting up", "not yet accepting connections"];
-
 /// One way in which a state breaks the promise.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Violation {
@@ -66,16 +59,6 @@ impl Violation {
         self.to_string().trim_end().to_owned()
     }
 
-    /// The line in which the target says best what went wrong. It is from what the failing command
-    /// printed, or else from `log`, which is all that the target printed in this state.
-    pub fn target_error(&self, log: &str) -> Option<String> {
-        // With rows, the detail is crashfarm's own advice.
-        let printed = if self.differences.is_empty() { &*self.detail } else { "" };
-        let last_line = || printed.lines().rfind(|line| !line.trim().is_empty());
-        let line = error_in(printed).or_else(last_line).or_else(|| line_with(&GRAVE_WORDS, log))?;
-        Some(text::excerpt(text::without_colours(line).trim()))
-    }
-
     pub fn with_differences(
         mut self,
         differences: impl IntoIterator<Item = Difference, IntoIter: ExactSizeIterator>,
@@ -85,17 +68,6 @@ impl Violation {
         self.differences = differences.take(DIFFERENCES_MAX).collect();
         self
     }
-}
-
-fn error_in(output: &str) -> Option<&str> {
-    line_with(&GRAVE_WORDS, output).or_else(|| line_with(&MILD_WORDS, output))
-}
-
-fn line_with<'a>(words: &[&str], output: &'a str) -> Option<&'a str> {
-    let is_error = |line: &str, word: &str| {
-        line.to_lowercase().contains(word) && !HARMLESS_ERRORS.iter().any(|it| line.contains(it))
-    };
-    words.iter().find_map(|word| output.lines().rfind(|line| is_error(line, word)))
 }
 
 impl Difference {

@@ -1,30 +1,111 @@
-//! A fix in words. Only one that has been tried on the recording is said to work.
+//! A fix in words, by the evidence. Only one that has been tried on the recording is said to work, and
+//! where no rule fits there is none.
 
 use std::collections::BTreeSet;
 
 use super::cause::Flaw;
-use super::change::Change;
+use super::gap::{Gap, is_same_file};
+use super::mistimed::early_sync;
 use super::repair;
 use super::repair::{FixResult, MissingSync};
 use super::story::Story;
-use crate::call::Entry;
+use crate::call::{Action, Entry};
 use crate::text;
 use crate::text::{count, one_line};
 use crate::timeline::{Event, Position};
 
-const REPLACE: &str = "Fix: write a new file, fsync it, and rename it into place; or have recovery handle that state.";
-
-const SET_FIRST: &str =
-    "Fix: set the attributes once, on a new file, and then rename that into place.";
-
 const CUT_OFF: &str = "Fix: give each record a checksum, and have recovery cut off a damaged last one before it appends.";
-
-/// Whether a write only adds to the end of a file that had something in it.
-fn is_append(write: &Change) -> bool {
-    write.size_before > 0 && write.appended() == write.bytes
-}
+const LOG_FIRST: &str = "Fix: write the new bytes to another place first, such as a new file or a log with checksums, and sync that.";
+const LEFTOVER: &str = "Recovery stumbles over a file that only a crash leaves behind.\n\
+    Fix: have recovery pass over it or remove it. For a lock, use flock(2), which ends with its process.";
+const NOT_REPEATABLE: &str = "Fix: let recovery be done twice with the same result, and keep what it \
+    starts from until its result is synced.";
 
 impl Story<'_> {
+    /// What a reader calls an event, who can look up only the calls that are `shown`.
+    fn name(&self, at: Position, shown: &BTreeSet<Position>) -> String {
+        match (self.told(at), &self.recording.entries()[at.0].event) {
+            (Some(call), _) if shown.contains(&at) => format!("call {}", call.number),
+            (Some(call), _) => format!("call {} ({} {})", call.number, call.verb, call.object),
+            (None, Event::Ack { .. }) => self.ack.to_owned(),
+            (None, _) if at == self.recording.workload_start() => "the workload begins".to_owned(),
+            (None, Event::Call(_)) => "a later change of its attributes".to_owned(),
+            (None, _) => "the promise starts".to_owned(),
+        }
+    }
+
+    /// What to do about the gap after a call. With `is_recovery`, a recovery has made that.
+    pub(crate) fn close_gap(&self, at: Position, gap: Gap, is_recovery: bool) -> String {
+        let (flaw, made) = (Flaw::BadMoment(at, gap), self.recording.call(at));
+        let shown = self.shown(flaw);
+        let [call, end] = [at, gap.end().unwrap_or(at)].map(|it| self.name(it, &shown));
+        let path = one_line(&self.blamed_path(flaw).unwrap_or_default());
+        let advice = match gap {
+            Gap::InPlace(_) => format!(
+                "{path} is written in place, and is sound again only after {end}, so no fsync can help.\n\
+                 Fix: write a new file, fsync it, and rename it into place."
+            ),
+            Gap::NameMissing(_) => format!(
+                "There is no {path} from {call} until {end}, so no fsync can help.\nFix: leave out \
+                 {call}, and rename a new, synced file over the old one. For a backup, link or copy that first."
+            ),
+            Gap::LateAttributes { is_tested, .. } => {
+                let when = match made.action {
+                    Action::Rename { .. } | Action::Link { .. } => {
+                        format!("and fsync it, before {call}")
+                    }
+                    _ => "fsync it, and only then rename it into place".to_owned(),
+                };
+                let outcome = if is_tested { " With that mode, this state passes." } else { "" };
+                format!(
+                    "{path} has its name before its attributes.\nFix: make {end} on the new file, {when}.{outcome}"
+                )
+            }
+            Gap::WrongOrder(_) => format!(
+                "Two steps come in the wrong order: {call} needs {end}, and comes before it.\nFix: make \
+                 {end} first, and sync it. A kill between the two then passes."
+            ),
+            Gap::TwoSteps(_) | Gap::Unclear if is_recovery => NOT_REPEATABLE.to_owned(),
+            Gap::TwoSteps(last) => {
+                let (one, other) = (made, self.recording.call(last));
+                let is_record =
+                    is_same_file(one, other) && self.is_append(at) && self.is_append(last);
+                let in_log = if is_record {
+                    " In a log, have recovery drop a change that has no end yet."
+                } else {
+                    ""
+                };
+                format!(
+                    "One change is committed in two steps, {call} and {end}, and a crash between them \
+                     keeps only the first. No fsync can help.\nFix: make one commit of the two: one \
+                     transaction (in SQL, BEGIN and COMMIT around both), or one rename of all that changes.{in_log}"
+                )
+            }
+            Gap::Leftover => LEFTOVER.to_owned(),
+            Gap::Unclear => "The crash loses nothing, so no fsync can help.".to_owned(),
+        };
+        let intro = if is_recovery {
+            "The recovery from an earlier crash makes these calls, and cannot be repeated.\n"
+        } else {
+            ""
+        };
+        format!("{intro}{advice}")
+    }
+
+    /// Whether a write adds to the end of a file that grows by several operations, as a log does.
+    fn is_append(&self, at: Position) -> bool {
+        let (recording, own) = (self.recording, self.recording.call(at));
+        let mut changes = recording
+            .changes
+            .iter()
+            .filter(|it| it.at >= at && it.is_write() && is_same_file(own, recording.call(it.at)));
+        let appends = |it: &&super::change::Change| it.appended() == it.bytes;
+        changes.next().filter(appends).is_some_and(|first| {
+            first.size_before > 0
+                || changes.next().filter(appends).is_some_and(|it| it.at > first.durable_at)
+        })
+    }
+
     /// What to do about a flaw. `trial` is that of `syncs` together with those of `others` causes.
     pub(crate) fn fix(
         &self,
@@ -35,36 +116,39 @@ impl Story<'_> {
     ) -> String {
         let Some(at) = flaw.culprit() else { return String::new() };
         let shown = self.shown(flaw);
-        // A reader can look up only the calls that are shown.
-        let name = |at: Position| match (self.told(at), &self.recording.entries()[at.0].event) {
-            (Some(call), _) if shown.contains(&at) => format!("call {}", call.number),
-            (Some(call), _) => format!("call {} ({} {})", call.number, call.verb, call.object),
-            (None, Event::Ack { .. }) => self.ack.to_owned(),
-            (None, _) if at == self.recording.workload_start() => "the workload begins".to_owned(),
-            (None, _) => "the promise starts".to_owned(),
-        };
+        let name = |at: Position| self.name(at, &shown);
         let (call, action) = (name(at), &self.recording.call(at).action);
         match (flaw, repair::sync_point(self.recording, at, self.state)) {
             (Flaw::Unsynced(_), Some(before)) => {
                 let (what, outcome) = (self.to_sync(at, &call), outcome(trial, others));
                 let elsewhere = self.other_places(syncs, (before, at));
-                format!("Fix: fsync {what} before {}{elsewhere}. {outcome}", name(before))
-            }
-            (Flaw::BadMoment(_), _) if action.changes_attributes() => {
-                format!("The change is not atomic, so no fsync can help.\n{SET_FIRST}")
-            }
-            (Flaw::BadMoment(_), _) => {
-                format!("The change is not atomic, so no fsync can help.\n{REPLACE}")
+                let before = name(before);
+                match (early_sync(self.recording, at, at).map(name), self.late_sync(at).map(name)) {
+                    (Some(sync), _) => format!(
+                        "The file is synced by {sync}, before {call} writes to it.\nFix: flush the \
+                         program's own buffer, and fsync after the last write and before {before}{elsewhere}. {outcome}"
+                    ),
+                    (_, Some(sync)) => format!(
+                        "The sync is there, and comes too late.\nFix: make {sync} before {before}{elsewhere}. {outcome}"
+                    ),
+                    _ => format!("Fix: fsync {what} before {before}{elsewhere}. {outcome}"),
+                }
             }
             (Flaw::Torn(_), _) => format!(
                 "A write can survive in part, or as zeroes, so no fsync can help.\n{}",
-                if self.recording.change(at).is_some_and(is_append) { CUT_OFF } else { REPLACE }
+                if self.is_append(at) { CUT_OFF } else { LOG_FIRST }
             ),
             (Flaw::FailedSync(_), _) => format!(
                 "This happens even if the program stops when {call} fails.\nFix: have recovery \
                  handle a file whose unsynced bytes are old, or zeroes where it has grown."
             ),
-            (Flaw::Late(_), _) => format!("Fix: make {call}, and sync it, before {}.", self.ack),
+            (Flaw::Late(_), _) => match self.partner(flaw).map(name) {
+                Some(sync) => format!(
+                    "The file is synced by {sync} while the program still holds the data back.\nFix: \
+                     flush the program's own buffer before {sync}."
+                ),
+                None => format!("Fix: make {call}, and sync it, before {}.", self.ack),
+            },
             (Flaw::Unheeded(_), _) if action.abandons_writes() => format!(
                 "Fix: when {call} fails, count the unsynced data as lost. Another fsync does not \
                  save it."
@@ -72,9 +156,7 @@ impl Story<'_> {
             (Flaw::Unheeded(_), _) => format!(
                 "Fix: when {call} fails or comes up short, do not go on as if it had worked."
             ),
-            (Flaw::Unsynced(_) | Flaw::Unknown, _) => {
-                format!("Fix, not tested: sync {call} in time.")
-            }
+            (Flaw::Unsynced(_) | Flaw::BadMoment(..) | Flaw::Unknown, _) => String::new(),
         }
     }
 
@@ -85,9 +167,10 @@ impl Story<'_> {
             (at, repair::to_sync_for(recording, other))
                 != (before, repair::to_sync_for(recording, call))
         });
-        let mut seen = BTreeSet::from([self.known_path(call)]);
-        let paths = places.iter().map(|&(_, other)| recording.call(other));
-        let paths = paths.map(|it| self.path(it.volume, &recording.known_path(it)));
+        let path =
+            |at| self.path(recording.call(at).volume, &recording.known_path(recording.call(at)));
+        let mut seen = BTreeSet::from([self.known_path(call), path(call)]);
+        let paths = places.iter().map(|&(_, other)| path(other));
         let paths: Vec<String> = paths.filter(|it| seen.insert(it.clone())).collect();
         let files =
             if paths.is_empty() { String::new() } else { format!(", for {}", text::list(&paths)) };

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::durability::VolumeRules;
 use super::failures::{self, Experiment};
+use super::gap::Gap;
 use super::groups::{losing_alike, trigger};
+use super::mistimed::is_acked_early;
 use super::recording::CallRecording;
 use crate::call::Action;
 use crate::cause::{CauseKind, Needs};
@@ -18,7 +20,7 @@ pub enum Flaw {
     /// This call was not durable when something that depends on it was.
     Unsynced(Position),
     /// The files are in no good state after this call.
-    BadMoment(Position),
+    BadMoment(Position, Gap),
     /// Recovery cannot handle a part of this write.
     Torn(Position),
     /// This call, which came after the ack, is the first that makes the ack true.
@@ -34,7 +36,7 @@ impl Flaw {
     pub fn culprit(self) -> Option<Position> {
         match self {
             Flaw::Unsynced(at)
-            | Flaw::BadMoment(at)
+            | Flaw::BadMoment(at, _)
             | Flaw::Torn(at)
             | Flaw::Late(at)
             | Flaw::Unheeded(at)
@@ -44,12 +46,13 @@ impl Flaw {
     }
 }
 
-pub(crate) fn kind_of(recording: &CallRecording, flaw: Flaw) -> CauseKind {
+pub(crate) fn kind_of(recording: &CallRecording, state: &CrashState, flaw: Flaw) -> CauseKind {
     match flaw {
+        Flaw::Unsynced(at) if is_acked_early(recording, state, at) => CauseKind::AckedEarly,
         Flaw::Unsynced(at) if recording.call(at).action.changes_name() => CauseKind::NameNotSynced,
         Flaw::Unsynced(_) => CauseKind::NotSynced,
         Flaw::Late(_) => CauseKind::AckedEarly,
-        Flaw::BadMoment(_) | Flaw::Torn(_) | Flaw::FailedSync(_) => CauseKind::NotAtomic,
+        Flaw::BadMoment(..) | Flaw::Torn(_) | Flaw::FailedSync(_) => CauseKind::NotAtomic,
         Flaw::Unheeded(_) => CauseKind::ErrorIgnored,
         Flaw::Unknown => CauseKind::Unknown,
     }
@@ -74,14 +77,14 @@ pub(crate) fn flaws(
     }
     let trigger = trigger(recording, state);
     let flaw = match (&roots[..], trigger) {
-        ([], Some(at)) if failures::is_cut_off(recording, at) => Flaw::BadMoment(at),
+        ([], Some(at)) if failures::is_cut_off(recording, at) => Flaw::BadMoment(at, Gap::Unclear),
         ([], _) if failures::depends_on_failure(recording, state, is_fault_blamed) => {
             failures::unheeded_failure(recording, state, experiment)?
                 .map_or(Flaw::Unknown, Flaw::Unheeded)
         }
         // No earlier cut could be tried, so nothing shows that this call matters.
         ([], Some(at)) if at < recording.first_cut() => Flaw::Unknown,
-        ([], Some(at)) if recording.change(at).is_some() => Flaw::BadMoment(at),
+        ([], Some(at)) if recording.change(at).is_some() => Flaw::BadMoment(at, Gap::Unclear),
         ([], Some(at)) if matches!(recording.entries()[at.0].event, Event::Ack { .. }) => {
             first_cure(recording, state.cut, experiment)?.map_or(Flaw::Unknown, Flaw::Late)
         }
@@ -100,7 +103,7 @@ pub(crate) fn needs(
 ) -> Option<Needs> {
     let needs_fault = match flaw {
         Flaw::Unheeded(_) | Flaw::FailedSync(_) => true,
-        Flaw::BadMoment(at) => {
+        Flaw::BadMoment(at, _) => {
             failures::is_cut_off(recording, at)
                 && matches!(recording.call(at).action, Action::Write { .. })
         }

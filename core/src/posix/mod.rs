@@ -22,6 +22,7 @@
 //! no state is built without passing it.
 
 mod advice;
+mod alike;
 pub(crate) mod build;
 pub(crate) mod cause;
 mod change;
@@ -30,9 +31,11 @@ mod durability;
 mod explore;
 pub(crate) mod failures;
 pub(crate) mod forced;
+pub(crate) mod gap;
 pub(crate) mod groups;
 mod kinds;
 mod labels;
+mod mistimed;
 mod names;
 mod plan;
 mod planned;
@@ -52,6 +55,7 @@ mod tree;
 mod windows;
 mod witness;
 
+pub use alike::states_like;
 pub(crate) use cause::Flaw;
 pub use content::{BLOCK_BYTES, Content, blocks_of};
 pub use durability::VolumeRules;

@@ -1,13 +1,13 @@
 //! A finished timeline of file calls, and for each call the moment that it became durable.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
 use super::change::Change;
-use super::durability::{self, AddedSyncs, VolumeRules};
+use super::durability::{self, AddedSyncs, FileId, VolumeRules};
 use super::labels::Labels;
 use super::tree::Tree;
 use crate::call::{Action, Call, Entry, Inode};
@@ -24,6 +24,8 @@ pub struct CallRecording {
     /// The volumes before the first call, all of which is durable.
     bases: Vec<Tree>,
     ends: Vec<Tree>,
+    /// For each file that is moved aside, as to a backup: the name that it had while it was in use.
+    names_in_use: Arc<HashMap<FileId, Entry>>,
     pub(super) changes: Arc<Vec<Change>>,
     pub(super) labels: Arc<Labels>,
 }
@@ -59,7 +61,18 @@ impl CallRecording {
         let (timeline, added_syncs) = (Arc::new(Timeline::new(entries)), Vec::new());
         let (changes, ends) = durability::changes(&timeline, &bases, &rules, &added_syncs)?;
         let (changes, labels) = (Arc::new(changes), Arc::default());
-        Ok(CallRecording { timeline, store, rules, added_syncs, bases, ends, changes, labels })
+        let names_in_use = Arc::new(names_in_use(&timeline, &ends));
+        Ok(CallRecording {
+            timeline,
+            store,
+            rules,
+            added_syncs,
+            bases,
+            ends,
+            names_in_use,
+            changes,
+            labels,
+        })
     }
 
     fn replayed(
@@ -78,6 +91,7 @@ impl CallRecording {
             added_syncs,
             bases,
             ends,
+            names_in_use: self.names_in_use.clone(),
             changes: Arc::new(changes),
             labels: self.labels.clone(),
         }
@@ -101,12 +115,25 @@ impl CallRecording {
 
     /// The same calls, but for those that `picks`, which no other may need. No position moves.
     pub(super) fn without(&self, picks: impl Fn(Position, &Call) -> bool) -> CallRecording {
+        let kept = |at, call: &Call| (!picks(at, call)).then(|| call.action.clone());
+        self.edited(kept).expect("no other call needs those")
+    }
+
+    /// The same recording, in which each call does what `edit` gives, or is left out. No position moves.
+    /// It fails if no filesystem would have accepted that.
+    pub(super) fn edited(
+        &self,
+        edit: impl Fn(Position, &Call) -> Option<Action>,
+    ) -> Result<CallRecording> {
         let mut entries = self.entries().to_vec();
-        for (at, _) in self.calls().filter(|&(at, call)| picks(at, call)) {
-            entries[at.0].event = Event::Mark(Mark::MustCheck);
+        for (at, call) in self.calls() {
+            let edited = edit(at, call).map(|action| Call { action, ..call.clone() }.into());
+            entries[at.0].event = edited.map_or(Event::Mark(Mark::MustCheck), Event::Call);
         }
-        let timeline = Arc::new(Timeline::new(entries));
-        self.replayed(timeline, self.bases.clone(), self.rules.clone(), Vec::new())
+        let (timeline, added_syncs) = (Arc::new(Timeline::new(entries)), Vec::new());
+        let (changes, ends) =
+            durability::changes(&timeline, &self.bases, &self.rules, &added_syncs)?;
+        Ok(CallRecording { timeline, added_syncs, ends, changes: changes.into(), ..self.clone() })
     }
 
     /// The same calls on volumes that lack whatever is the same in every state, both of this
@@ -179,9 +206,13 @@ impl CallRecording {
 
     /// The path, within its volume, that a call's file had just after it.
     pub(super) fn path_then(&self, at: Position) -> String {
-        let (volume, inode) = (self.call(at).volume, self.call(at).inode);
+        self.path_at(self.call(at), at.next())
+    }
+
+    /// The same at a cut after the call.
+    pub(super) fn path_at(&self, &Call { volume, inode, .. }: &Call, cut: Position) -> String {
         let mut tree = self.bases[volume].clone();
-        let earlier = self.calls().take_while(|(other, _)| *other <= at).map(|(_, call)| call);
+        let earlier = self.calls().take_while(|(at, _)| *at < cut).map(|(_, call)| call);
         for call in earlier.filter(|call| call.volume == volume) {
             tree.change(call.inode, &call.action, call.unix_nanos);
         }
@@ -189,16 +220,40 @@ impl CallRecording {
     }
 
     /// The path, within its volume, by which the user knows what a call changed. A temporary file
-    /// goes by the name that it was given in the end.
+    /// goes by the name that it is given, and a backup by the one that it had.
     pub fn known_path(&self, call: &Call) -> String {
         let end = &self.ends[call.volume];
         match &call.action {
             Action::Link { at } | Action::Unlink { at } | Action::Rename { to: at, .. } => {
                 end.path_of_entry(at)
             }
-            _ => end.path(call.inode),
+            _ => match self.names_in_use.get(&(call.volume, call.inode)) {
+                Some(name) => end.path_of_entry(name),
+                None => end.path(call.inode),
+            },
         }
     }
+}
+
+/// For each file that gives up a name which lasts to the end, the first such name. That under which it
+/// was made counts only if an ack has come meanwhile, since a temporary file may be left at the end.
+fn names_in_use(timeline: &Timeline, ends: &[Tree]) -> HashMap<FileId, Entry> {
+    let (mut names, mut new_files) = (HashMap::new(), HashSet::new());
+    for (_, event) in timeline.events() {
+        match event.as_call().map(|it| ((it.volume, it.inode), &it.action)) {
+            Some((file, Action::Create { .. })) => _ = new_files.insert(file),
+            Some((file, Action::Rename { from, swapped: None, .. })) => {
+                if !new_files.remove(&file)
+                    && ends[file.0].lookup(from.folder, &from.name).is_some()
+                {
+                    names.entry(file).or_insert_with(|| from.clone());
+                }
+            }
+            None if matches!(event, Event::Ack { .. }) => new_files.clear(),
+            _ => {}
+        }
+    }
+    names
 }
 
 /// The entries of all but what the calls act on, the folders above that, and what is in folders

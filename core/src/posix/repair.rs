@@ -8,6 +8,7 @@ use super::durability::FileId;
 use super::labels::Step;
 use super::recording::CallRecording;
 use super::{groups, steps};
+use crate::call::{Action, SyncScope};
 use crate::state::CrashState;
 use crate::timeline::Position;
 
@@ -48,6 +49,15 @@ pub(super) fn sync_point(
     let trigger =
         groups::trigger(recording, state).filter(|&at| at > lost && at >= recording.first_cut());
     trigger.or_else(|| later.rfind(|&at| steps::step(recording, at).is_some_and(Step::is_promise)))
+}
+
+/// The sync by which the program itself makes a call durable, however late.
+pub(super) fn own_sync(recording: &CallRecording, at: Position) -> Option<Position> {
+    let sync = recording.change(at)?.durable_at;
+    let call = recording.entries().get(sync.0)?.event.as_call()?;
+    let is_ours = matches!(call.action, Action::Sync { scope: SyncScope::Volume, .. })
+        && !(recording.workload_start()..recording.closing_sync()).contains(&sync);
+    (matches!(call.action, Action::Sync { .. }) && !is_ours).then_some(sync)
 }
 
 /// The change of another file's name before which some bytes should have been durable. All

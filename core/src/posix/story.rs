@@ -3,18 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cause::Flaw;
-use super::groups;
+use super::mistimed::{early_sync, is_acked_early};
 use super::recording::CallRecording;
 use super::tree::{Body, PERMISSION_BITS, Tree};
+use super::{groups, repair};
 use crate::call::FailedCall;
 use crate::call::{Action, Call, Entry, SyncScope};
 use crate::state::{CrashState, Loss};
-use crate::text::{count, decode, one_line, pattern};
+use crate::text::{count, decode, one_line};
 use crate::timeline::{Event, Position};
 
 /// Of the calls on the culprit's file, this many before it are shown, and as many after it.
 const NEIGHBOURS: usize = 2;
 const LOSSES_SHOWN: usize = 6;
+/// A kill may be a flaw for want of one of this many next changes.
+const LATER_CALLS_TOLD: usize = 24;
 
 /// Tells of one crash state of a recording.
 pub struct Story<'a> {
@@ -50,7 +53,7 @@ impl Story<'_> {
         let call = self.recording.call(at);
         let end = &self.recording.ends()[call.volume];
         Some(match (flaw, &call.action) {
-            (Flaw::BadMoment(_), Action::Rename { from, .. })
+            (Flaw::BadMoment(..), Action::Rename { from, .. })
                 if end.lookup(from.folder, &from.name).is_some() =>
             {
                 self.path(call.volume, &end.path_of_entry(from))
@@ -59,30 +62,30 @@ impl Story<'_> {
         })
     }
 
-    /// The path by which the user knows what the call at this position changed. A temporary file
-    /// goes by the name that it was given in the end.
+    /// The name that the call at this position changes, or else that which its file has at the crash.
     pub(crate) fn known_path(&self, at: Position) -> String {
-        let call = self.recording.call(at);
-        let at_end = self.path(call.volume, &self.recording.known_path(call));
+        let (recording, call) = (self.recording, self.recording.call(at));
         let is_of_file =
             !call.action.changes_name() || matches!(call.action, Action::Create { .. });
-        let is_old = call.inode < self.recording.bases()[call.volume].next_inode();
-        // A log's segment may be used again under a later number, and is no temporary file.
-        let is_known = |then: &String| is_old || pattern(then) == pattern(&at_end);
-        let then = self.path(call.volume, &self.recording.path_then(at));
-        if is_of_file && is_known(&then) { then } else { at_end }
+        let within = match is_of_file && at < self.state.cut {
+            true => recording.path_at(call, self.state.cut),
+            false => recording.known_path(call),
+        };
+        self.path(call.volume, &within)
     }
 
     pub(super) fn told(&self, at: Position) -> Option<ToldCall> {
         self.tell(&BTreeSet::from([at])).remove(&at)
     }
 
-    /// Says which calls are told of. Changes of attributes are only if one of them matters.
+    /// Says which calls are told of. Changes of attributes are only if one of them is lost or comes next
+    /// to the cut.
     fn is_told(&self) -> impl Fn(&Call) -> bool + use<> {
-        let lost = self.state.lost_calls().keys().copied();
-        let mut at_fault = lost.chain(groups::trigger(self.recording, self.state));
-        let tells_all = at_fault.any(|at| {
-            let call = self.recording.entries()[at.0].event.as_call();
+        let (recording, lost) = (self.recording, self.state.lost_calls().keys().copied());
+        let later = recording.changes.iter().map(|it| it.at).filter(|&at| at >= self.state.cut);
+        let next = later.take(if lost.len() == 0 { LATER_CALLS_TOLD } else { 0 });
+        let tells_all = lost.chain(groups::trigger(recording, self.state)).chain(next).any(|at| {
+            let call = recording.entries()[at.0].event.as_call();
             call.is_some_and(|it| it.action.changes_attributes())
         });
         move |call| tells_all || !call.action.changes_attributes()
@@ -197,12 +200,16 @@ impl Story<'_> {
         if hidden > 0 {
             text += &format!("  and {} lost\n", count(hidden, "more call"));
         }
-        let culprit = flaw
-            .culprit()
-            .and_then(|at| Some((told.get(&at)?, self.recording.call(at).caller.as_ref()?)));
-        text + &culprit
-            .map(|(call, by)| format!("Call {} was made by {by}.\n", call.number))
-            .unwrap_or_default()
+        let made_by =
+            |at: Position| Some((told.get(&at)?, self.recording.call(at).caller.as_ref()?));
+        let culprit = flaw.culprit().and_then(made_by);
+        let is_news = |(_, by): &(_, &_)| culprit.is_none_or(|(_, first)| first != *by);
+        for (call, by) in
+            culprit.into_iter().chain(self.partner(flaw).and_then(made_by).filter(is_news))
+        {
+            text += &format!("Call {} was made by {by}.\n", call.number);
+        }
+        text
     }
 
     /// The positions of the calls and acks that matter.
@@ -222,7 +229,8 @@ impl Story<'_> {
             let (earlier, later) = near.split_at(near.partition_point(|&at| at <= culprit));
             shown.extend(earlier.iter().rev().take(NEIGHBOURS + 1));
             shown.extend(later.iter().filter(|&&at| at < cut).rev().take(NEIGHBOURS));
-            if let Flaw::BadMoment(_) = flaw {
+            shown.extend(self.partner(flaw));
+            if let Flaw::BadMoment(..) = flaw {
                 let mut later = recording.changes.iter().map(|it| it.at).filter(|&at| at >= cut);
                 let next_change = later.find(|&at| is_told(recording.call(at)));
                 shown.extend(next_change);
@@ -232,6 +240,25 @@ impl Story<'_> {
             |event: &Event| event.as_call().map_or(matches!(event, Event::Ack { .. }), &is_told);
         shown.retain(|at| is_event_told(&recording.entries()[at.0].event));
         shown
+    }
+
+    /// The other call that a flaw is about: the end of its gap, or a sync that comes too soon or too late.
+    pub(super) fn partner(&self, flaw: Flaw) -> Option<Position> {
+        match flaw {
+            Flaw::BadMoment(_, gap) => gap.end(),
+            Flaw::Unsynced(at) => early_sync(self.recording, at, at).or_else(|| self.late_sync(at)),
+            Flaw::Late(at) => {
+                early_sync(self.recording, at, groups::trigger(self.recording, self.state)?)
+            }
+            _ => None,
+        }
+    }
+
+    /// The sync of a lost call that only comes too late: it is the call's own, or the next call of all.
+    pub(super) fn late_sync(&self, lost: Position) -> Option<Position> {
+        let next = self.recording.calls().find(|(at, _)| *at >= self.state.cut).map(|(at, _)| at);
+        repair::own_sync(self.recording, lost)
+            .filter(|&it| Some(it) == next || is_acked_early(self.recording, self.state, lost))
     }
 
     fn is_zeroed(&self, at: Position, loss: &Loss) -> bool {
@@ -245,17 +272,12 @@ impl Story<'_> {
 
     fn remark(&self, at: Position, flaw: Flaw) -> Option<&'static str> {
         let (action, cut) = (&self.recording.call(at).action, self.state.cut);
-        let is_synced_later = || {
-            let own_sync =
-                |sync: &Call| !matches!(sync.action, Action::Sync { scope: SyncScope::Volume, .. });
-            let durable_at = self.recording.change(at).map(|change| change.durable_at);
-            durable_at
-                .and_then(|it| self.recording.entries().get(it.0)?.event.as_call())
-                .is_some_and(own_sync)
-        };
+        let is_synced_later = || repair::own_sync(self.recording, at).is_some();
         Some(match self.state.lost_calls().get(&at) {
             _ if matches!(action, Action::Fail { .. }) => "failed",
-            _ if flaw == Flaw::BadMoment(at) => "the crash comes after this",
+            _ if matches!(flaw, Flaw::BadMoment(own, _) if own == at) => {
+                "the crash comes after this"
+            }
             _ if at >= cut => "not reached",
             Some(loss) if self.is_zeroed(at, loss) => "lost, but for the size: it reads as zeroes",
             Some(Loss::Part { .. }) => "lost in part",

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::{CauseSearch, calls_of, has_early_read};
 use crate::call::Caller;
-use crate::case::FailingCase;
+use crate::case::{FailingCase, Phase};
 use crate::cause::{CauseKind, Diagnosis, Site};
+use crate::posix::gap::Gap;
 use crate::posix::{CallRecording, FixResult, Flaw, ForcedSync, MissingSync, Step, Story, steps};
-use crate::text::one_line;
+use crate::text::{one_line, pattern};
 
 /// A finding lists this many of the sites at which no state has failed.
 const OTHER_SITES_MAX: usize = 100;
@@ -62,10 +63,16 @@ impl Suspect {
             let by = step.by.as_deref().map(|by| Arc::new(Caller { line: None, ..by.clone() }));
             Step { by, during: None, ..step.on_any_file() }
         };
-        self.step
-            .as_ref()
-            .zip(other.step.as_ref())
-            .is_none_or(|(ours, step)| code(ours).covers(step))
+        self.step.as_ref().zip(other.step.as_ref()).is_none_or(|(ours, step)| {
+            // Making, emptying and writing a file in place are one mistake.
+            let is_in_place = |it: &Suspect| matches!(it.flaw, Flaw::BadMoment(_, Gap::InPlace(_)));
+            let verb = if is_in_place(self) && step.verb.contains("write") {
+                step.verb
+            } else {
+                ours.verb
+            };
+            Step { verb, ..code(ours) }.covers(step)
+        })
     }
 
     pub fn family(&self) -> String {
@@ -80,6 +87,16 @@ impl FoundCause {
     /// Whether recovery cannot handle a part of one write.
     pub fn is_tear(&self) -> bool {
         self.suspects.iter().any(|it| matches!(it.flaw, Flaw::Torn(_)))
+    }
+
+    /// Whether a path within a volume is like that of one of its files, or lies below that.
+    pub fn concerns(&self, volume: usize, path: &str) -> bool {
+        let (path, mut files) = (pattern(path), self.suspects.iter().flat_map(|it| &it.step));
+        let is_like = |own: &str| {
+            path.strip_prefix(own).is_some_and(|it| it.is_empty() || it.starts_with('/'))
+        };
+        self.is_of_any_file
+            || files.any(|it| it.file.as_ref().is_some_and(|it| it.0 == volume && is_like(&it.1)))
     }
 
     /// The other files for which a state has failed with this cause.
@@ -120,10 +137,13 @@ impl FoundCause {
         if has_early_read(&self.least.case) {
             text += EARLY_READ;
         }
-        if self.least.violation.needs_more_writes && matches!(flaw, Flaw::BadMoment(_)) {
-            return text + TRAP_LEFT;
-        }
-        (text + &story.fix(flaw, &self.syncs, trial, others)).trim_end().to_owned()
+        let is_recovery = matches!(self.least.case.phase, Phase::Recovery { .. });
+        text += &match flaw {
+            Flaw::BadMoment(..) if self.least.violation.needs_more_writes => TRAP_LEFT.to_owned(),
+            Flaw::BadMoment(at, gap) => story.close_gap(at, gap, is_recovery),
+            _ => story.fix(flaw, &self.syncs, trial, others),
+        };
+        text.trim_end().to_owned()
     }
 
     /// The sites at which states have failed, and then the others at which `recordings` show its

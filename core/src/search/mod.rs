@@ -21,20 +21,20 @@ use crate::judge::Violation;
 use crate::model::Recording;
 use crate::plan::PlanRequest;
 use crate::posix::{
-    CallPlan, CallRecording, FixResult, Flaw, MissingSync, Story, cause, failures, forced, groups,
-    repair, shrink, steps,
+    CallPlan, CallRecording, FixResult, Flaw, MissingSync, Story, cause, failures, forced, gap,
+    groups, repair, shrink, steps,
 };
 use crate::seed::Seed;
 use crate::state::{CrashState, ShrinkLimits};
+use crate::text;
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
 
-/// Unless there is time for more, the search ends at this many causes, or this many missing syncs.
-pub const CAUSES_MAX: usize = 4;
+/// Unless there is time for more, the test of the fixes looks for no further cause beyond this many syncs.
 const SYNCS_MAX: usize = 12;
 /// Of several calls that would each have saved a state, this many have their fixes tried.
 const SUSPECTS_MAX: usize = 3;
-/// It also ends after this many states have been shrunk to nothing new, or this many looked into.
+/// The same for the failing states, once this many have been shrunk to nothing new, or this many looked into.
 const FRUITLESS_MAX: usize = 3;
 const FURTHER_EXAMPLES_MAX: usize = 16;
 
@@ -61,6 +61,8 @@ pub struct CauseSearch<'a> {
     pub ack: &'a str,
     /// A recording of the same scenario with another seed, which shows the names that are made up.
     pub other_recording: Option<&'a Recording>,
+    /// What a failure elsewhere has said. A cause is shown on a file that this names, where it can be.
+    pub complaint: &'a str,
     /// Whether there is time to go on past the first causes, until every state has been traced.
     pub has_time: &'a dyn Fn() -> bool,
 }
@@ -154,10 +156,11 @@ fn calls_of(case: &CrashCase) -> &Arc<CallRecording> {
 impl Search<'_, '_> {
     /// Traces the examples, and returns how the fixes have fared.
     fn sort(&mut self, examples: &[FailingCase], leading: usize) -> Option<FixResult> {
+        self.explain_complaint(examples)?;
         let mut rest = examples.iter().enumerate().peekable();
         while let Some((index, example)) = rest.next_if(|&(index, _)| {
             let pays = self.fruitless < FRUITLESS_MAX && index < leading + FURTHER_EXAMPLES_MAX;
-            index < leading || pays && !self.is_full()
+            index < leading || pays
         }) {
             self.explain(example, Some(index))?;
         }
@@ -173,13 +176,32 @@ impl Search<'_, '_> {
         if self.syncs().count() == known { trial } else { traced.and_then(|()| self.try_fixes()) }
     }
 
+    /// Traces a state that loses only calls on the files that the complaint names, if one fails.
+    fn explain_complaint(&mut self, examples: &[FailingCase]) -> Option<()> {
+        let complaint = self.given.complaint;
+        let narrowed = examples.iter().filter(|_| !complaint.is_empty()).map(
+            |FailingCase { case, .. }| {
+                let (calls, risks) = (calls_of(case), calls_of(case).risks(case.state.cut));
+                case.with_state(
+                    risks.losing_all(|it| text::names_file(complaint, &calls.known_path(it.call))),
+                )
+            },
+        );
+        let narrowed = narrowed.filter(|it| !it.state.lost_calls().is_empty());
+        for case in narrowed.take(FURTHER_EXAMPLES_MAX) {
+            if let Some(failing) = self.check(&case)? {
+                return self.explain(&failing, None);
+            }
+        }
+        Some(())
+    }
+
     fn syncs(&self) -> impl Iterator<Item = &MissingSync> {
         self.causes.iter().flat_map(|cause| &cause.syncs)
     }
 
     fn is_full(&self) -> bool {
-        (self.causes.len() >= CAUSES_MAX || self.syncs().count() >= SYNCS_MAX)
-            && !(self.given.has_time)()
+        self.syncs().count() >= SYNCS_MAX && !(self.given.has_time)()
     }
 
     /// The recording of a case with all known syncs, and the case as those leave it.
@@ -231,7 +253,7 @@ impl Search<'_, '_> {
             let known = (self.causes.len(), self.syncs().count());
             causes.push(self.find_cause(&mended, failing.clone())?);
             self.fruitless += usize::from(known == (self.causes.len(), self.syncs().count()));
-            if self.syncs().count() == known.1 || self.is_full() {
+            if self.syncs().count() == known.1 || index.is_none() && self.is_full() {
                 break;
             }
         }
@@ -262,7 +284,7 @@ impl Search<'_, '_> {
         if let Some(&index) = self.shrunk.get(&key_of(&least.case)) {
             return Some(index);
         }
-        let (given, suspect) = (self.given, self.suspect_in(mended, &least)?);
+        let (given, mut suspect) = (self.given, self.suspect_in(mended, &least)?);
         let same = self.causes.iter().position(|it| it.includes(&suspect));
         let recurring =
             || self.causes.iter().position(|it| given.are_names_given && it.recurs_in(&suspect));
@@ -272,6 +294,11 @@ impl Search<'_, '_> {
             let experiment = &mut variations_of(self.experiment, &least.case);
             let needs =
                 cause::needs(mended, (state, suspect.flaw), given.is_fault_blamed, experiment)?;
+            if let Flaw::BadMoment(at, gap) = &mut suspect.flaw
+                && !least.violation.needs_more_writes
+            {
+                *gap = gap::examine(mended, *at, experiment)?;
+            }
             let cause = Cause { kind, proven: suspect.path.is_some(), path: suspect.path.clone() };
             let needs = Some(needs).filter(|&it| kind != CauseKind::Unknown || it != Needs::Fault);
             self.causes.push(FoundCause {
@@ -321,7 +348,7 @@ impl Search<'_, '_> {
             |at| story.path(mended.call(at).volume, &groups::family(mended, mended.call(at)));
         Some(Suspect {
             flaw,
-            kind: cause::kind_of(mended, flaw),
+            kind: cause::kind_of(calls_of(&least.case), state, flaw),
             step: flaw.culprit().and_then(|at| steps::step(mended, at).cloned()),
             file: flaw.culprit().map_or_else(|| least.violation.kind.to_string(), family_of),
             path: story.blamed_path(flaw),

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::coverage::{AuditedSync, Limit};
 use super::fault::FaultReport;
-use super::finding::{Finding, Logs};
+use super::finding::Finding;
 use super::reason::Reason;
 use crate::case::CrashCase;
-use crate::judge::{RotOutcome, Stakes, Violation};
+use crate::judge::{Logs, RotOutcome, Stakes, Violation};
 use crate::plan::Reach;
 use crate::word_enum;
 

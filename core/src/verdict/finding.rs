@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::Site;
 use crate::case::{CrashCase, FailingCase};
 use crate::cause::{CauseKind, Diagnosis};
-use crate::judge::Violation;
+use crate::judge::{Logs, Violation};
 use crate::state::CrashState;
 use crate::words::Kind;
 
@@ -84,6 +84,11 @@ impl Finding {
         self.shrunk.as_ref().map_or(&self.violation, |(_, violation)| violation)
     }
 
+    /// The line in which the target says what went wrong in that state.
+    pub fn error(&self) -> Option<String> {
+        self.logs.error(self.least_violation())
+    }
+
     pub fn is_proven(&self) -> bool {
         self.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.cause.proven)
     }
@@ -110,13 +115,6 @@ pub struct Shrinking {
     pub stop_reason: Option<String>,
     /// A smaller state and what it shows, with the logs of the cold boot that confirmed it.
     pub smaller: Option<(CrashState, Violation, Logs)>,
-}
-
-/// What the target and the kernel printed while a state was checked.
-#[derive(Clone, Debug, Default)]
-pub struct Logs {
-    pub target: String,
-    pub kernel: String,
 }
 
 /// A name for a violation that is the same on another night. All lost, all partial and all phantom

@@ -17,7 +17,7 @@ pub use acks::TestedAcks;
 pub use coverage::{AuditedSync, Coverage, Level, Limit};
 pub use event::{Activity, JudgedState, RunEvent, StateTimes, WorkloadReport};
 pub use fault::{Effect, FaultReport, RotTable};
-pub use finding::{Finding, Logs, Shrinking, cause_signature, signature};
+pub use finding::{Finding, Shrinking, cause_signature, signature};
 pub use operations::Operations;
 pub use reason::Reason;
 pub use regroup::{Explained, StateOfFinding, regroup};

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::arch::FILE_CALLS;
 use crate::procfs::{Mapping, hex};
+use crate::python::{Python, ScriptFrame};
 
 /// The size of a slot of the stack.
 pub const WORD_BYTES: usize = 8;
@@ -41,6 +42,7 @@ const PAUSES_MAX: usize = 500;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub process_name: String,
+    pub thread_name: String,
     /// `None` if the thread is not in a file call, or its memory cannot be read.
     pub stack: Option<Stack>,
 }
@@ -57,6 +59,8 @@ pub struct Stack {
     pub return_addresses: Vec<(u16, CodeAddress)>,
     /// The slots that could be frame pointers, in order, each with the slot that it points to.
     pub frame_pointers: Vec<(u16, u16)>,
+    /// `None` unless the thread runs Python.
+    pub script: Option<ScriptFrame>,
 }
 
 /// A place in a program or a library, wherever that was loaded.
@@ -97,9 +101,10 @@ impl Snapshots {
     pub fn new(proc: PathBuf) -> Snapshots {
         let (questions, asked) = mpsc::channel();
         let (answer, answers) = mpsc::channel();
-        let mut reader = StackReader { proc: proc.clone(), layouts: HashMap::new() };
+        let of_reader = proc.clone();
         // If the thread does not start, the channels are closed and snapshots have no stacks.
         let _ = thread::Builder::new().name("stacks".to_owned()).spawn(move || {
+            let mut reader = StackReader { proc: of_reader, ..StackReader::default() };
             asked.iter().try_for_each(|(thread, process)| answer.send(reader.read(thread, process)))
         });
         Snapshots { proc, questions, answers, is_overdue: false }
@@ -107,8 +112,9 @@ impl Snapshots {
 
     /// `None` if there is no such thread, as for the kernel's own writeback.
     pub fn take(&mut self, thread: u32) -> Option<Snapshot> {
-        let process = Process::of(&self.proc, thread)?;
-        Some(Snapshot { process_name: process.name.clone(), stack: self.stack(thread, process) })
+        let (process, thread_name) = Process::of(&self.proc, thread)?;
+        let process_name = process.name.clone();
+        Some(Snapshot { process_name, thread_name, stack: self.stack(thread, process) })
     }
 
     fn stack(&mut self, thread: u32, process: Process) -> Option<Stack> {
@@ -132,18 +138,15 @@ struct Process {
 }
 
 impl Process {
-    fn of(proc: &Path, thread: u32) -> Option<Process> {
+    /// The process of a thread, and the thread's own name.
+    fn of(proc: &Path, thread: u32) -> Option<(Process, String)> {
         let status = read_short(&proc.join(format!("{thread}/status")))?;
         let number = |label| status.split_once(label)?.1.split_whitespace().next()?.parse().ok();
         let id = number("\nTgid:")?;
-        // The name in `status` is the thread's own.
         let name = read_short(&proc.join(format!("{id}/comm")))?.trim_end().to_owned();
-        Some(Process {
-            id,
-            name,
-            program_kib: number("\nVmExe:"),
-            libraries_kib: number("\nVmLib:"),
-        })
+        let (program_kib, libraries_kib) = (number("\nVmExe:"), number("\nVmLib:"));
+        let thread_name = status.lines().next()?.strip_prefix("Name:\t")?.to_owned();
+        Some((Process { id, name, program_kib, libraries_kib }, thread_name))
     }
 }
 
@@ -187,13 +190,32 @@ impl Registers {
 }
 
 /// Reads stacks, and remembers the layout of each process's memory.
+#[derive(Default)]
 struct StackReader {
     proc: PathBuf,
     layouts: HashMap<Process, Layout>,
+    /// By the id of each process. `None` for one that cannot be read.
+    pythons: HashMap<u32, Option<Python>>,
 }
 
 impl StackReader {
     fn read(&mut self, thread: u32, process: Process) -> Option<Stack> {
+        let id = process.id;
+        let mut stack = self.native_stack(thread, process)?;
+        if stack.files.iter().any(|it| Python::is_in(&it.path)) {
+            if self.pythons.len() >= LAYOUTS_MAX {
+                self.pythons.clear();
+            }
+            let python = self
+                .pythons
+                .entry(id)
+                .or_insert_with(|| Python::of(&self.proc.join(id.to_string())));
+            stack.script = python.as_mut().and_then(|it| it.frame(thread));
+        }
+        Some(stack)
+    }
+
+    fn native_stack(&mut self, thread: u32, process: Process) -> Option<Stack> {
         let thread = self.proc.join(thread.to_string());
         let registers = Registers::read(&thread)?;
         // This is opened anew each time: after `vfork` and `exec`, an old one reads the parent.
@@ -285,7 +307,15 @@ impl Layout {
         let files = used.iter().map(|&index| self.code[index].file_if_still_mapped(memory));
         let files = files.collect::<Option<_>>()?;
         let write_bytes = registers.write_bytes;
-        Some(Stack { write_bytes, files, next_instruction, return_addresses, frame_pointers })
+        let script = None;
+        Some(Stack {
+            write_bytes,
+            files,
+            next_instruction,
+            return_addresses,
+            frame_pointers,
+            script,
+        })
     }
 
     /// The code that an address points to. `used` gathers the indexes of all that has been found.

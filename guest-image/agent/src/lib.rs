@@ -30,6 +30,7 @@ pub mod probe;
 mod process;
 mod procfs;
 pub mod protocol;
+mod python;
 mod root;
 pub mod sandbox;
 mod serve;

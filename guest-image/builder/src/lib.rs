@@ -22,6 +22,7 @@ pub use initramfs::initramfs;
 pub use install_hint::how_to_install;
 pub use kernel::Kernel;
 pub use key::Key;
+pub use link::library_on_host;
 pub use postgres::{postgres_files, postgres_lacks_module};
 pub use root::{
     HostView, Layer, Ownership, PrivateFile, RootImage, RootSpec, Use, image_of_tar, root_folder,

@@ -30,13 +30,13 @@ pub fn serve(disk: Arc<Disk>, address: SocketAddr) -> Result<Infallible> {
     let cannot_serve = |cause| Code::Io.because(format!("could not serve on {address}: {cause}"));
     let listener = TcpListener::bind(address).map_err(cannot_serve)?;
     let bound = listener.local_addr().map_err(cannot_serve)?;
-    spawn(&engine, run_background).map_err(cannot_serve)?;
+    spawn("bgwriter", &engine, run_background).map_err(cannot_serve)?;
     log(format_args!("ready to accept connections on {bound}"));
 
     loop {
         let accepted = listener.accept();
-        if let Err(cause) =
-            accepted.and_then(|(socket, _)| spawn(&engine, |engine| wire::serve(engine, socket)))
+        if let Err(cause) = accepted
+            .and_then(|(socket, _)| spawn("session", &engine, |engine| wire::serve(engine, socket)))
         {
             log(format_args!("ERROR: could not accept a connection: {cause}"));
             thread::sleep(ACCEPT_RETRY_DELAY);
@@ -54,14 +54,18 @@ fn run_background(engine: &Engine) {
 }
 
 /// A panic may leave shared state half changed, so it ends the process and not just its thread.
-fn spawn(engine: &Arc<Engine>, work: impl FnOnce(&Engine) + Send + 'static) -> io::Result<()> {
+fn spawn(
+    name: &str,
+    engine: &Arc<Engine>,
+    work: impl FnOnce(&Engine) + Send + 'static,
+) -> io::Result<()> {
     let engine = engine.clone();
     let guarded = move || {
         if panic::catch_unwind(AssertUnwindSafe(|| work(&engine))).is_err() {
             process::exit(1);
         }
     };
-    thread::Builder::new().spawn(guarded).map(drop)
+    thread::Builder::new().name(name.to_owned()).spawn(guarded).map(drop)
 }
 
 /// Keeps a second server out. The kernel drops the lock with the process, so none is ever stale.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use crashfarm_config::cancel::Cancel;
 use crashfarm_core::posix::ForcedSync;
-use crashfarm_core::{Reason, RunEvent, RunResults, Seed, Volumes};
+use crashfarm_core::{CrashCase, Reason, RunEvent, RunResults, Seed, Volumes};
 use crashfarm_image::RootImage;
 use crashfarm_machine::MachineFailure;
 use crashfarm_scenario::Scenario;
@@ -58,6 +58,9 @@ pub struct Variation<'a> {
     pub forced_syncs: &'a [ForcedSync],
     /// Whether second crashes get most of the states, or none. By default they get some.
     pub has_second_crashes: Option<bool>,
+    /// A state that has failed in an earlier run. The recordings are made as its own was, and the states
+    /// that are like it come first.
+    pub like: Option<&'a CrashCase>,
     /// Says that the run has shown what it was made for, and may end.
     pub is_enough: Option<&'a (dyn Fn(&RunResults) -> bool + Sync)>,
 }

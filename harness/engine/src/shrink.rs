@@ -7,18 +7,19 @@ use std::time::{Duration, Instant};
 
 use crashfarm_config::settings::CrashBy;
 use crashfarm_core::{
-    CrashState, FailingCase, Kind, Needs, Phase, ShrinkLimits, Shrinking, Violation, signature,
+    CrashState, Diagnosis, FailingCase, Kind, Needs, Phase, ShrinkLimits, Shrinking, Violation,
+    signature, text,
 };
 
 use crate::Boot;
 use crate::check::{Checked, Checker};
 
-/// Shrinks a failing state, of which it may be known what it `needs`. After `budget` no state is
+/// Shrinks a failing state, whose cause may be known. After `budget` no state is
 /// begun, other than the cold boot that confirms the result.
 pub fn shrink(
     checker: &Checker<'_>,
     start: &FailingCase,
-    needs: Option<Needs>,
+    diagnosis: Option<&Diagnosis>,
     budget: Duration,
 ) -> Shrinking {
     let (mut shrinking, prepared, case) = (Shrinking::default(), &checker.prepared, &start.case);
@@ -31,10 +32,18 @@ pub fn shrink(
         return shrinking;
     }
     let wanted = signature(&prepared.scenario.name, &start.violation);
-    let is_same = |violation: &&Violation| signature(&prepared.scenario.name, violation) == wanted;
+    // The violation and its cause must stay about one file.
+    let names = |violation: &Violation| {
+        let path = diagnosis.and_then(|it| it.cause.path.as_ref());
+        path.is_some_and(|it| text::names_file(&violation.to_string(), it))
+    };
+    let is_same = |violation: &&Violation| {
+        signature(&prepared.scenario.name, violation) == wanted
+            && (names(violation) || !names(&start.violation))
+    };
 
     // Before the fault, the same violation would be that of another bug.
-
+    let needs = diagnosis.and_then(|it| it.needs);
     let fault = case.recording.first_fault().filter(|&at| at < case.state.cut);
     let floor = fault.filter(|_| needs.is_none_or(|needs| needs == Needs::Fault));
 

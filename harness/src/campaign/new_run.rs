@@ -17,18 +17,20 @@ pub struct NewRunFiles<'a> {
     pub engine: &'a Engine,
     pub folder: &'a ResultsFolder,
     pub outcome: &'a RunOutcome,
+    pub origin: Option<&'a stored::Origin>,
     pub limits: &'a RunLimits,
 }
 
 impl RunFiles for NewRunFiles<'_> {
     fn store_finding(&self, index: usize, path: &str) -> Result<()> {
-        let NewRunFiles { engine, folder, outcome, limits } = *self;
+        let NewRunFiles { engine, folder, outcome, origin, limits } = *self;
         let (scenario, found) = (&outcome.scenario, &outcome.results.findings[index]);
         let guest = (&engine.cache, engine.kernel_of(scenario));
         let checker = Checker::new(engine, scenario, outcome.root.clone(), &limits.cancel);
         let (volumes, history) = withhold_unread(&checker.prepared, found)?;
         let contents = stored::Contents { volumes, history };
-        let mut manifest = stored::create(guest, outcome, (found, contents), folder.path(), path)?;
+        let mut manifest =
+            stored::create(guest, (outcome, origin), (found, contents), folder.path(), path)?;
         let total =
             engine.options.shrink.or((!outcome.results.is_as_expected()).then_some(SHRINK_TIME));
         let budget = (total.unwrap_or_default() / outcome.results.findings.len() as u32)

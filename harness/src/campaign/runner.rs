@@ -13,6 +13,7 @@ use crashfarm_engine::{Engine, RunLimits};
 use crashfarm_results::queue::{Order, Queue};
 use crashfarm_results::report::terminal;
 use crashfarm_results::report::terminal::EndedRun;
+use crashfarm_results::stored::Origin;
 use crashfarm_results::{ResultsFolder, RunEntry};
 use crashfarm_scenario::{RunOutcome, Scenario};
 use parking_lot::Mutex;
@@ -32,6 +33,8 @@ pub struct Campaign<'a> {
     pub cancel: &'a Cancel,
     /// The scenarios of the folder's plan, in its order.
     pub scenarios: &'a [Scenario],
+    /// What they were loaded from, if they were.
+    pub origin: Option<&'a Origin>,
     pub folder: &'a ResultsFolder,
     /// The time for this invocation and the earlier ones together, if the folder is resumed.
     pub budget: Option<Duration>,
@@ -159,8 +162,8 @@ impl Campaign<'_> {
         entry.cut_short |= limits.is_spent()
             && outcome.results.untraced_states() > 0
             && self.engine.options.with_known_findings.contains(&outcome.scenario.name);
-        let Campaign { engine, folder, .. } = *self;
-        folder.store(&mut entry, &NewRunFiles { engine, folder, outcome, limits });
+        let Campaign { engine, folder, origin, .. } = *self;
+        folder.store(&mut entry, &NewRunFiles { engine, folder, outcome, origin, limits });
         earlier.into_iter().for_each(|earlier| entry.keep_findings_of(earlier));
         (self.on_run)(&EndedRun { outcome, entry: &folder.judged(&entry), folder: folder.path() });
         self.folder.add(entry)

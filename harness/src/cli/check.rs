@@ -127,6 +127,7 @@ pub fn check(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
         engine: &engine,
         cancel,
         scenarios: &scenarios,
+        origin: None,
         folder: &folder,
         budget: None,
         parallel_runs_max: jobs,

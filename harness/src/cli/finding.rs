@@ -102,7 +102,7 @@ pub struct Export {
 }
 
 impl FindingArgs {
-    fn open(&self) -> Result<(StoredFinding, Cache), Failure> {
+    pub fn open(&self) -> Result<(StoredFinding, Cache), Failure> {
         let cache = Cache::open()?;
         let stored = locate_finding(&self.finding)
             .and_then(|path| StoredFinding::open(&path, self.unpack_limit, cache.dir()));
@@ -188,7 +188,7 @@ pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
         say(&text::indent(&format!("{}: {violation}", violation.kind), 2));
     }
     say(&format!(
-        "A replay tests recovery on the recorded disks. To test a fix to how they are written:\n{}",
+        "A replay tests recovery on the recorded disks. `crashfarm retest` tests a fix to how they are written, and so does the whole run:\n{}",
         text::indent(&report::run_command(&stored, &arguments.sets), 2)
     ));
     Ok(if found.violations().is_empty() { Status::AsExpected } else { Status::Unexpected })
@@ -275,7 +275,8 @@ fn save(stored: &StoredFinding, shrinking: Option<&Shrinking>) -> anyhow::Result
     diagnosis::save(dir, &case, manifest, shrinking)?;
     let error = stored.target_error();
     let change = |entry: &mut FindingEntry| {
-        entry.summary = manifest.failing_state().violation.summary.clone();
+        let violation = &manifest.failing_state().violation;
+        (entry.kind, entry.summary) = (violation.kind, violation.summary.clone());
         entry.error = error.clone();
         if let Some(diagnosis) = &manifest.diagnosis {
             (entry.needs, entry.cause) = (diagnosis.needs, Some(diagnosis.cause.clone()));

@@ -15,7 +15,7 @@ use crashfarm_scenario::Scenario;
 use super::status::Failure;
 
 /// Where scenarios run on this host.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Host {
     /// Where the target runs; real filesystems are always recorded and mounted in a guest
     #[arg(long, value_enum, default_value_t = MachineChoice::Auto)]
@@ -35,7 +35,7 @@ pub enum MachineChoice {
 }
 
 /// How guests are run on this host.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct GuestHost {
     /// Hardware or software virtualisation
     #[arg(long, value_enum, default_value_t = Accel::Auto)]

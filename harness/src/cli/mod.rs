@@ -10,6 +10,7 @@ mod host;
 mod kept_checks;
 mod merge;
 mod probe;
+mod retest;
 mod run;
 mod shell;
 mod status;
@@ -42,6 +43,8 @@ enum Command {
     Run(run::Arguments),
     /// Boot a finding's crashed disks and judge them again; exits 1 if they still fail
     Replay(finding::Replay),
+    /// Record today's program again, and check the states like a finding's; exits 1 if one fails
+    Retest(retest::Arguments),
     /// Say what a finding lost, and why
     Explain(finding::Explain),
     /// Find an earlier cut and fewer lost writes that give the same violation
@@ -103,6 +106,7 @@ fn dispatch(command: Command) -> Result<Status, Failure> {
         Command::Check(arguments) => return check::check(&arguments, cancel),
         Command::Doctor(host) => return Ok(doctor::doctor(&host, cancel)),
         Command::Replay(arguments) => return finding::replay(&arguments, cancel),
+        Command::Retest(arguments) => return retest::retest(&arguments, cancel),
         Command::Explain(arguments) => finding::explain(&arguments, cancel)?,
         Command::Shrink(arguments) => finding::shrink(&arguments, cancel)?,
         Command::Shell(arguments) => shell::shell(&arguments, cancel)?,

@@ -12,6 +12,7 @@ use crashfarm_core::text::count;
 use crashfarm_engine::{Engine, EngineOptions};
 use crashfarm_image::Cache;
 use crashfarm_results::report::terminal;
+use crashfarm_results::stored::Origin;
 use crashfarm_results::{
     Baseline, FailOn, Gate, PlannedScenario, ResultsFolder, RunPlan, Shard, journal, report,
 };
@@ -126,7 +127,11 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     let folder = ResultsFolder::open(&path, plan, gate, report::render, arguments.resume)
         .map_err(Failure::Usage)?;
     folder.begin()?;
+    let origin = std::env::current_dir().ok().filter(|it| it.to_str().is_some());
+    let origin =
+        origin.map(|dir| Origin { dir, scenarios: names.to_vec(), sets: arguments.sets.clone() });
     let campaign = Campaign {
+        origin: origin.as_ref(),
         engine: &engine,
         cancel,
         scenarios: &scenarios,

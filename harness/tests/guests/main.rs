@@ -1,6 +1,7 @@
 //! Tests that run the `crashfarm` binary, most of them with real guests.
 
 mod acceptance;
+mod advice;
 mod authoring;
 mod bit_rot;
 mod catches;

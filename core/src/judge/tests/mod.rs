@@ -133,18 +133,6 @@ fn a_violation_says_in_plain_words_what_is_wrong() {
 }
 
 #[test]
-fn the_targets_gravest_error_is_quoted() {
-    let error = |detail, log| Violation::new(Kind::NoStart, "", detail).target_error(log);
-    let printed = "LOG: redo\nPANIC: bad page\nERROR: giving up\nLOG: shut down";
-    assert_eq!(error(printed, "").unwrap(), "PANIC: bad page");
-    assert_eq!(error("reading\nbad magic\n", "error: other").unwrap(), "bad magic");
-    assert_eq!(error("", "ready\ncat: read Error\nbye").unwrap(), "cat: read Error");
-    assert_eq!(error("", "FATAL: the database system is starting up\nready"), None);
-    assert_eq!(error("", "WARNING: could not import lxml\nready"), None);
-    assert_eq!(error("\x1b[31mbad page\x1b[0m", "").unwrap(), "bad page");
-}
-
-#[test]
 fn an_unknown_write_is_there_or_not_but_whole() {
     for ending in ["cut", "x fail", "cut, x ack"] {
         let example = example(Durable, "b=0", &format!("x try a=1 b=-, {ending}"));

@@ -67,6 +67,7 @@ pub fn causes_beside(
         roots: &[String::new()],
         ack: "the ack",
         other_recording: other,
+        complaint: "",
         has_time: &|| true,
     };
     let causes = search.run(&Vec::from_iter(&failing), 1, &mut |cases| {
@@ -156,8 +157,8 @@ fn a_file_that_is_overwritten_in_place() {
         "
   1  truncate  a to 0 bytes    <- the crash comes after this
   2  write     a, 4 bytes      <- not reached
-The change is not atomic, so no fsync can help.
-Fix: write a new file, fsync it, and rename it into place; or have recovery handle that state.",
+a is written in place, and is sound again only after call 2, so no fsync can help.
+Fix: write a new file, fsync it, and rename it into place.",
     );
 }
 
@@ -201,7 +202,7 @@ fn a_write_that_can_tear() {
         "
   1  write  a, 9000 bytes    <- lost in part
 A write can survive in part, or as zeroes, so no fsync can help.
-Fix: write a new file, fsync it, and rename it into place; or have recovery handle that state.",
+Fix: write the new bytes to another place first, such as a new file or a log with checksums, and sync that.",
     );
 }
 

@@ -1,5 +1,6 @@
 //! Tests of the posix model: properties against an independent oracle, and written-out examples.
 
+mod advice;
 mod causes;
 mod exploring;
 mod gate;

@@ -4,6 +4,7 @@
 
 mod change;
 pub(super) mod check;
+mod graft;
 mod node;
 mod parts;
 

@@ -35,6 +35,12 @@ pub fn with_environment(key: Key) -> Key {
     key.with_os(env::var_os("LD_LIBRARY_PATH").unwrap_or_default())
 }
 
+/// The host's library of which a guest probably has a copy at this path, in a folder of ours.
+pub fn library_on_host(in_guest: &Path) -> Option<PathBuf> {
+    let name = name_of(in_guest.strip_prefix("/.crashfarm").ok()?);
+    ld_cache::parse(&std::fs::read(ld_cache::PATH).ok()?).remove(name)
+}
+
 pub struct Linker {
     pub search: Search,
     /// The path of the private table, if the linker is private.

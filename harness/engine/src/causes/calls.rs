@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use crashfarm_config::settings::CrashBy;
 use crashfarm_core::{
-    CauseKind, CauseSearch, CrashCase, Diagnosis, Explained, FailingCase, Finding, FoundCause,
-    Kind, Needs, RunResults, StateOfFinding, UnflushedPolicy, cause_signature,
+    Cause, CauseKind, CauseSearch, CrashCase, Diagnosis, Explained, FailingCase, Finding,
+    FoundCause, Kind, Needs, RunResults, StateOfFinding, UnflushedPolicy, cause_signature,
 };
 use crashfarm_scenario::Scenario;
 
@@ -33,7 +33,7 @@ pub struct Traced {
 /// Makes a finding of each cause whose least state a new machine confirms.
 pub fn explain_calls(experiments: &Experiments<'_>, alike: &[Finding]) -> Vec<Explained> {
     let explained =
-        trace(experiments, alike).into_iter().filter_map(|Traced { found, states, .. }| {
+        trace(experiments, alike, "").into_iter().filter_map(|Traced { found, states, .. }| {
             let least = experiments.confirmed(&found.least.case)?;
             let FailingCase { case, violation } = found.found.clone();
             let is_shrunk = least.case.state != case.state;
@@ -43,7 +43,7 @@ pub fn explain_calls(experiments: &Experiments<'_>, alike: &[Finding]) -> Vec<Ex
             let finding = with_cause(
                 experiments.scenario,
                 finding,
-                &found,
+                (&found, found.diagnosis.cause.clone()),
                 if is_strict { STRICT_RULE } else { "" },
             );
             Some(Explained { finding, states })
@@ -51,14 +51,14 @@ pub fn explain_calls(experiments: &Experiments<'_>, alike: &[Finding]) -> Vec<Ex
     explained.collect()
 }
 
-/// Gives a finding its cause. `evidence` is lines on how that was matched with the finding.
+/// Gives a finding a cause, with the calls of `found`. `evidence` is lines on how the two were matched.
 pub fn with_cause(
     scenario: &Scenario,
     mut finding: Finding,
-    found: &FoundCause,
+    (found, cause): (&FoundCause, Cause),
     evidence: &str,
 ) -> Finding {
-    let Diagnosis { cause, text, .. } = &found.diagnosis;
+    let text = &found.diagnosis.text;
     if cause.proven {
         finding.signature = cause_signature(&scenario.name, cause.kind, &found.family);
         (finding.sites, finding.other_paths) = (found.sites.clone(), found.other_paths());
@@ -73,7 +73,7 @@ pub fn with_cause(
     let is_plain = cause.proven && scenario.is_one_command();
     let sentence = if is_plain { String::new() } else { format!("{cause}\n") };
     let text = format!("{sentence}{text}\n{evidence}").trim_end().to_owned();
-    finding.diagnosis = Some(Diagnosis { text, ..found.diagnosis.clone() });
+    finding.diagnosis = Some(Diagnosis { cause, text, needs: found.diagnosis.needs });
     finding
 }
 
@@ -93,8 +93,9 @@ fn record_again(experiments: &Experiments<'_>) -> Option<CrashCase> {
         .recorded
 }
 
-/// Traces the failing states of the findings to their causes.
-pub fn trace(experiments: &Experiments<'_>, alike: &[Finding]) -> Vec<Traced> {
+/// Traces the failing states of the findings to their causes. `complaint` is what a real filesystem's
+/// failure has said, if they are to explain one.
+pub fn trace(experiments: &Experiments<'_>, alike: &[Finding], complaint: &str) -> Vec<Traced> {
     let scenario = experiments.scenario;
     let findings = alike.iter().enumerate().filter(|(_, it)| it.violation.kind != Kind::Hang);
     let mut examples: Vec<(usize, StateOfFinding, &FailingCase)> = Vec::new();
@@ -123,6 +124,7 @@ pub fn trace(experiments: &Experiments<'_>, alike: &[Finding]) -> Vec<Traced> {
         roots: &scenario.shown_roots(),
         ack: if is_command { "the command's exit" } else { "the ack" },
         other_recording: other.as_ref().map(|case| &case.recording),
+        complaint,
         has_time: &|| Some(Instant::now()) < experiments.facts.traces_until,
     };
 

@@ -11,12 +11,15 @@ use crashfarm_core::{
     signature,
 };
 use crashfarm_image::RootImage;
+use crashfarm_machine::MachineSpec;
 use crashfarm_scenario::Scenario;
 use parking_lot::Mutex;
 
 use crate::check::Checker;
 use crate::course::{self, RunRequest};
+use crate::models::{StateFiles, spec_for_copies};
 use crate::prepared::{Boot, PreparedScenario};
+use crate::recover::Task;
 use crate::run::{Observer, RunLimits, in_parallel};
 
 const CASES_PER_WORKER: usize = 4;
@@ -68,6 +71,27 @@ impl<'a> Experiments<'a> {
         let boot = Boot::Quick(self.checker.patience());
         let checked = (!self.is_over()).then(|| self.checker.check(case, boot))?;
         Some(checked.ok()?.judged.violations)
+    }
+
+    /// The files of a state of disks, if they can be brought out as they are.
+    pub fn files_of(&self, case: &CrashCase) -> Option<StateFiles> {
+        let task = &mut Task {
+            sandbox: Some(self.spec_for_files()?),
+            ..Task::new(case.clone(), Boot::Warm)
+        };
+        self.checker.stage(task).ok().and_then(|()| task.files.take())
+    }
+
+    /// Like `check`, with these files in place of the case's own.
+    pub fn check_files(&self, case: &CrashCase, files: StateFiles) -> Option<Vec<Violation>> {
+        let sandbox = Some(self.spec_for_files().filter(|_| !self.is_over())?);
+        let task = Task::new(case.clone(), Boot::Quick(self.checker.patience()));
+        let checked = self.checker.finish(&mut Task { sandbox, files: Some(files), ..task });
+        Some(checked.ok()?.judged.violations)
+    }
+
+    fn spec_for_files(&self) -> Option<MachineSpec> {
+        spec_for_copies(&self.checker.prepared).ok()
     }
 
     /// How many cases keep all workers busy.

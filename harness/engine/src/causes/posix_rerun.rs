@@ -43,6 +43,11 @@ pub fn narrowed(scenario: &Scenario, findings: &[Finding]) -> Scenario {
     narrow
 }
 
+/// What a finding's violation says, in which the files that have failed may be named.
+pub fn complaint_of(finding: &Finding) -> String {
+    format!("{} {}", finding.violation, finding.logs.error(&finding.violation).unwrap_or_default())
+}
+
 pub fn has_second_crash(findings: &[Finding]) -> bool {
     examples(findings).any(|it| it.is_second_crash || matches!(it.phase, Phase::Recovery { .. }))
 }
@@ -121,7 +126,7 @@ fn rerun(
         (RunRequest { scenario: variant, variation, seed, limits }, Vec::new());
     let results = experiments.run_variant(request, |on_posix, results| {
         if !results.findings.is_empty() {
-            causes = trace(on_posix, &results.findings);
+            causes = trace(on_posix, &results.findings, &complaint_of(&findings[0]));
         }
     });
     if let Some(reason) = results.reasons.first().filter(|_| results.findings.is_empty()) {

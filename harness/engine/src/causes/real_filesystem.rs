@@ -1,6 +1,8 @@
 //! Matching the violations of a real filesystem with the causes that the scenario shows on posix volumes.
 //!
-//! The scenario is recorded again on its own filesystem, while the guest makes the missing syncs: first
+//! A cause is proven there only by an experiment on that filesystem. The first is on the failing state
+//! itself, and tells which file has failed. If that leaves a doubt, the
+//! scenario is recorded again on its own filesystem, while the guest makes the missing syncs: first
 //! all of them, and then all but those of one cause. A state belongs to a cause if its violation then
 //! comes and goes with that sync. Where no sync can help, it must fail with no torn write, unless
 //! the cause is one. A state that only looks like the one cause that could explain it counts as untraced.
@@ -10,12 +12,12 @@ use std::collections::BTreeSet;
 use crashfarm_config::settings::CrashBy;
 use crashfarm_core::posix::ForcedSync;
 use crashfarm_core::{
-    Activity, CAUSES_MAX, CacheMode, CrashCase, Diagnosis, Explained, FailingCase, Finding, Kind,
-    Needs, Phase, RunEvent, RunResults, StateOfFinding, Verdict, text,
+    Activity, CacheMode, Cause, CauseKind, CrashCase, Diagnosis, Explained, FailingCase, Finding,
+    Kind, Needs, Phase, RunEvent, RunResults, StateOfFinding, Verdict, text,
 };
 
 use super::calls::{Traced, with_cause};
-use super::disk::{fails_with_no_tear, try_disks};
+use super::disk::{FailedFile, curing_files, failed_file, fails_with_no_tear, try_disks};
 use super::experiments::Experiments;
 use super::posix_rerun::{examples, has_second_crash, is_creation, is_small_valued, narrowed};
 use crate::Variation;
@@ -25,8 +27,12 @@ use crate::course::RunRequest;
 /// How many states a recording with forced syncs gets.
 const STATES: u64 = 36;
 
-const ONLY_CAUSE: &str =
-    "The calls are those of a run on posix volumes, where nothing else gave this violation.";
+const ONLY_CAUSE: &str = "The calls are those of a run on posix volumes, where nothing else gave this \
+    violation. No experiment on the real filesystem has shown that they are its cause.";
+const FILE_RESTORED: &str = "The calls are those of a run on posix volumes. On the real filesystem, this \
+    violation goes away once that file is given what it has lost.";
+const NO_TEAR: &str = "The calls are those of a run on posix volumes, where nothing else gave this \
+    violation. On the real filesystem it needs no torn write.";
 const GONE_WITH_SYNC: &str = "The calls are those of a run on posix volumes. With that sync, the \
     violation no longer showed on the real filesystem either.";
 const STAYS_ALONE: &str = "The calls are those of a run on posix volumes. This state is from a \
@@ -45,7 +51,10 @@ struct Match {
     states: Vec<StateOfFinding>,
     /// How many of those no experiment has put down to it.
     untraced: u64,
+    /// The experiment that has put the first of them down to it, if one has.
     evidence: Option<&'static str>,
+    /// The file that has failed in the first of them, if that is known.
+    path: Option<String>,
     /// What showed when every other cause was mended.
     alone: Option<Finding>,
 }
@@ -53,11 +62,14 @@ struct Match {
 impl Match {
     fn add(&mut self, state: StateOfFinding, evidence: &'static str) {
         self.states.push(state);
-        self.evidence.get_or_insert(evidence);
+        if self.evidence.is_none() {
+            self.states.rotate_right(1);
+            self.evidence = Some(evidence);
+        }
     }
 
-    fn holds(&self) -> bool {
-        self.alone.is_some() || !self.states.is_empty()
+    fn is_proven(&self) -> bool {
+        self.alone.is_some() || self.evidence.is_some()
     }
 }
 
@@ -99,13 +111,14 @@ pub fn explain_disks(
     let (mut explained, mut unshown) = (Vec::new(), Vec::new());
     for (cause, matched) in causes.iter().zip(match_causes(experiments, causes, alike)) {
         match exhibit(experiments, &matched, alike) {
-            Some((finding, evidence)) => explained.push(Explained {
-                finding: Finding {
-                    untraced: matched.untraced,
-                    ..with_cause(experiments.scenario, finding, &cause.found, evidence)
-                },
-                states: matched.states,
-            }),
+            Some((finding, evidence)) => {
+                let Cause { kind, path, proven } = cause.found.diagnosis.cause.clone();
+                let proven = proven && evidence != ONLY_CAUSE;
+                let cause = (&cause.found, Cause { kind, path: matched.path.or(path), proven });
+                let finding = with_cause(experiments.scenario, finding, cause, evidence);
+                let finding = Finding { untraced: matched.untraced, ..finding };
+                explained.push(Explained { finding, states: matched.states });
+            }
             None => unshown.push(cause),
         }
     }
@@ -132,16 +145,49 @@ fn exhibit(
     if let Some(alone) = &matched.alone {
         return Some((alone.clone(), STAYS_ALONE));
     }
-    let is_first = |&&(index, number): &&StateOfFinding| alike[index].first_at() == number;
-    let finding = match matched.states.iter().find(is_first) {
-        Some(&(index, _)) => alike[index].clone(),
-        None => {
-            let &(index, number) = matched.states.first()?;
-            let (_, failing) = alike[index].examples.iter().find(|it| it.0 == number)?;
-            experiments.confirmed(&failing.case)?
-        }
+    let &(index, number) = matched.states.first()?;
+    let finding = match alike[index].examples.iter().find(|it| it.0 == number)? {
+        _ if alike[index].first_at() == number => alike[index].clone(),
+        (_, failing) => experiments.confirmed(&failing.case)?,
     };
-    Some((finding, matched.evidence?))
+    Some((finding, matched.evidence.unwrap_or(ONLY_CAUSE)))
+}
+
+/// The only cause of the file that has failed in a finding's own state, with the path of that.
+fn cause_of_failed_file(
+    experiments: &Experiments<'_>,
+    causes: &[Traced],
+    finding: &Finding,
+) -> Option<(usize, String)> {
+    let (scenario, case) = (experiments.scenario, &finding.case);
+    let possible = Vec::from_iter(causes.iter().enumerate().filter(|it| could_explain(it.1, case)));
+    let is_suspect =
+        |volume, path: &str| possible.iter().any(|it| it.1.found.concerns(volume, path));
+    let by_tear = || {
+        let may_be_tear = possible.iter().any(|it| it.1.found.is_tear());
+        let [path] = &may_be_tear.then(|| curing_files(experiments, case))?[..] else {
+            return None;
+        };
+        scenario.mount_points().iter().enumerate().find_map(|(volume, root)| {
+            let path = path.strip_prefix(root)?.strip_prefix('/')?.to_owned();
+            Some(FailedFile { volume, path, is_blank: false, is_missing: false })
+        })
+    };
+    let file = possible
+        .first()
+        .and_then(|_| failed_file(experiments, finding, is_suspect))
+        .or_else(by_tear)?;
+    let needs_tear = !fails_with_no_tear(experiments, case);
+    let fitting = possible.iter().filter(|(_, Traced { found, .. })| {
+        let is_of_name = found.diagnosis.cause.kind == CauseKind::NameNotSynced;
+        let is_of_bytes = found.diagnosis.cause.kind == CauseKind::NotSynced;
+        found.concerns(file.volume, &file.path)
+            && !(file.is_blank && is_of_name || file.is_missing && is_of_bytes)
+            && (found.is_tear() || !needs_tear)
+    });
+    let [&(index, _)] = Vec::from_iter(fitting)[..] else { return None };
+    let parts = [&*scenario.shown_roots()[file.volume], &file.path].map(str::to_owned);
+    Some((index, Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join("/")))
 }
 
 /// Returns one match for each cause.
@@ -150,7 +196,13 @@ fn match_causes(experiments: &Experiments<'_>, causes: &[Traced], alike: &[Findi
     let (mut doubtful, mut alone) = (Vec::new(), Vec::new());
     let are_values_small = records_small_values(experiments, alike);
     for (index, finding) in alike.iter().enumerate() {
-        for (number, failing) in &finding.examples {
+        let shown = cause_of_failed_file(experiments, causes, finding);
+        let rest = &finding.examples[usize::from(shown.is_some())..];
+        if let Some((cause, path)) = shown {
+            matches[cause].add((index, finding.first_at()), FILE_RESTORED);
+            matches[cause].path.get_or_insert(path);
+        }
+        for (number, failing) in rest {
             let (state, kind) = ((index, *number), finding.violation.kind);
             let possible =
                 (0..causes.len()).filter(|&it| could_explain(&causes[it], &failing.case));
@@ -163,8 +215,7 @@ fn match_causes(experiments: &Experiments<'_>, causes: &[Traced], alike: &[Findi
             match possible {
                 none if none.is_empty() => {}
                 one if one.len() == 1 && fits(experiments, &causes[one[0]], failing) => {
-                    matches[one[0]].add(state, ONLY_CAUSE);
-                    alone.push((one[0], failing));
+                    alone.push((one[0], state, failing));
                 }
                 // No recording with forced syncs will be like it.
                 _ if are_values_small && !is_small_valued(&failing.case) => {}
@@ -174,24 +225,33 @@ fn match_causes(experiments: &Experiments<'_>, causes: &[Traced], alike: &[Findi
     }
     // Making its disks would run the host's mkfs with a stranger's options.
     let is_gated = experiments.facts.traces_until.is_some();
-    let is_wanted =
-        !doubtful.is_empty() || is_gated && alone.iter().any(|it| can_be_mended(&causes[it.0]));
+    let lacks_proof =
+        |cause: usize, matches: &[Match]| is_gated || matches[cause].evidence.is_none();
+    let is_wanted = !doubtful.is_empty()
+        || alone.iter().any(|it| can_be_mended(&causes[it.0]) && lacks_proof(it.0, &matches));
     let control = (is_wanted && !experiments.facts.is_stored && causes.iter().any(can_be_mended))
         .then(|| {
             (experiments.facts.observer)(&RunEvent::Doing(Activity::ForcingSyncs));
             record_with_syncs(experiments, causes, None, alike, &BTreeSet::new())
         });
     let control = control.flatten();
-    for (index, FailingCase { case, violation }) in alone {
+    for (index, state, FailingCase { case, violation }) in alone {
         let cause = &causes[index];
-        let is_shown = match &control {
-            _ if !can_be_mended(cause) => {
-                is_gated && (cause.found.is_tear() || fails_with_no_tear(experiments, case))
+        let evidence = match &control {
+            _ if cause.found.is_tear() => matches[index].evidence.filter(|_| is_gated),
+            _ if !can_be_mended(cause) => (lacks_proof(index, &matches)
+                && fails_with_no_tear(experiments, case))
+            .then_some(NO_TEAR),
+            Some(left) => {
+                left.iter().all(|it| it.violation.kind != violation.kind).then_some(GONE_WITH_SYNC)
             }
-            Some(left) => left.iter().all(|it| it.violation.kind != violation.kind),
-            None => false,
+            None => None,
         };
-        matches[index].untraced += u64::from(!is_shown);
+        match evidence {
+            Some(evidence) => matches[index].add(state, evidence),
+            None => matches[index].states.push(state),
+        }
+        matches[index].untraced += u64::from(evidence.is_none());
     }
     if let Some(control) = control.filter(|_| !doubtful.is_empty()) {
         settle(experiments, &doubtful, (causes, control), alike, &mut matches);
@@ -225,8 +285,7 @@ fn settle(
     matches: &mut [Match],
 ) {
     let stubborn: BTreeSet<Kind> = control.iter().map(|it| it.violation.kind).collect();
-    // With too many causes to list, what is left may be due to one that is not listed.
-    for finding in control.into_iter().filter(|_| causes.len() < CAUSES_MAX) {
+    for finding in control {
         let left =
             |&it: &usize| !can_be_mended(&causes[it]) && could_explain(&causes[it], &finding.case);
         if let [only] = (0..causes.len()).filter(left).collect::<Vec<_>>()[..] {
@@ -247,7 +306,7 @@ fn settle(
     }
     let open: BTreeSet<usize> = doubtful.iter().flat_map(suspects_of).collect();
     for index in open.into_iter().filter(|&it| can_be_mended(&causes[it])) {
-        if !matches[index].holds() {
+        if !matches[index].is_proven() {
             let found = record_with_syncs(experiments, causes, Some(index), alike, &stubborn);
             let mut found = found.into_iter().flatten();
             matches[index].alone = found.find(|it| !stubborn.contains(&it.violation.kind));
@@ -255,7 +314,7 @@ fn settle(
     }
     for state in doubtful {
         if matches.iter().all(|matched| !matched.states.contains(&state.state)) {
-            let shown = suspects_of(state).into_iter().filter(|&it| matches[it].holds());
+            let shown = suspects_of(state).into_iter().filter(|&it| matches[it].is_proven());
             let likeliest = shown.min_by_key(|&it| !causes[it].kinds.contains(&state.kind));
             likeliest.into_iter().for_each(|it| matches[it].states.push(state.state));
         }
@@ -287,6 +346,7 @@ fn record_with_syncs(
         forced_syncs: &forced,
         has_second_crashes: Some(has_second_crash(alike)),
         is_enough: Some(&is_enough),
+        like: None,
     };
     let request = RunRequest {
         scenario: &scenario,

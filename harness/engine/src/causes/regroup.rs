@@ -80,6 +80,7 @@ pub fn find(run: &Run<'_>, run_time: Duration) {
     findings.retain_mut(|finding| {
         !finding.awaits_guest || confirm(run.checker, finding).map_err(doubt).is_ok()
     });
+    findings.iter_mut().for_each(|it| it.logs.usual = run.checker.usual_lines());
     run.log.tell(RunEvent::Explained(findings));
 }
 

@@ -1,5 +1,7 @@
 //! Checking one crash state, and confirming what it shows.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -7,7 +9,9 @@ use anyhow::{Result, bail, ensure};
 use crashfarm_config::cancel::Cancel;
 use crashfarm_config::settings::Cpu;
 use crashfarm_core::posix::Look;
-use crashfarm_core::{CrashCase, JudgedState, Kind, Logs, Observation, Reason, Violation, text};
+use crashfarm_core::{
+    CrashCase, JudgedState, Kind, Logs, Observation, Reason, Violation, error_patterns, text,
+};
 use crashfarm_image::RootImage;
 use crashfarm_machine::{Session, Shortcuts};
 use crashfarm_scenario::Scenario;
@@ -19,6 +23,9 @@ use crate::prepared::{Boot, Engine, PreparedScenario};
 use crate::recover::{self, Recoverer, Recovery, Task};
 
 const SHOWN_STDERR_LINES: usize = 4;
+/// What is usual for a target to print is learnt from this many states, or until there are this many lines.
+const USUAL_STATES_MAX: u32 = 200;
+const USUAL_LINES_MAX: usize = 5000;
 /// A recovery is far slower than those that have passed once it has taken this long, and this many
 /// times as long as the slowest.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -60,9 +67,10 @@ impl Checked {
     }
 
     /// Keeps the logs of the session that has shown its violations, if there are any.
-    pub(crate) fn keep_logs(&mut self, session: &Session) -> Result<()> {
+    pub(crate) fn keep_logs(&mut self, session: &Session, checker: &Checker<'_>) -> Result<()> {
         if let Some(violation) = self.judged.violations.last() {
-            let logs = Logs { kernel: session.kernel_log()?, target: session.log().text() };
+            let (kernel, target) = (session.kernel_log()?, session.log().text());
+            let logs = Logs { kernel, target, usual: checker.usual_lines() };
             ensure!(!logs.kernel.contains("Out of memory"), Reason::OutOfMemory);
             let said = format!("{violation}{}{}", logs.kernel, logs.target);
             (self.may_lack_instruction, self.judged.logs) =
@@ -80,6 +88,8 @@ pub struct Checker<'a> {
     pub(crate) needs_guest: bool,
     /// The longest that the programs of a state which has passed have taken.
     slowest_pass: Mutex<Option<Duration>>,
+    /// The patterns of what the first of those states have printed, and how many they were.
+    usual_lines: Mutex<(Arc<BTreeSet<String>>, u32)>,
 }
 
 impl<'a> Checker<'a> {
@@ -95,6 +105,23 @@ impl<'a> Checker<'a> {
             recoverer: recover::recoverer(scenario),
             needs_guest: crate::models::of(scenario).needs_guest(),
             slowest_pass: None.into(),
+            usual_lines: Mutex::default(),
+        }
+    }
+
+    /// The patterns of the lines that passing states print. `None` if no state has passed.
+    pub(crate) fn usual_lines(&self) -> Option<Arc<BTreeSet<String>>> {
+        let (lines, states) = &*self.usual_lines.lock();
+        (*states > 0).then(|| lines.clone())
+    }
+
+    fn note_pass(&self, session: &Session, time: Duration) {
+        let mut slowest = self.slowest_pass.lock();
+        *slowest = slowest.max(Some(time));
+        let (lines, states) = &mut *self.usual_lines.lock();
+        if *states < USUAL_STATES_MAX && lines.len() < USUAL_LINES_MAX {
+            *states += 1;
+            Arc::make_mut(lines).extend(error_patterns(&session.log().text()));
         }
     }
 
@@ -142,10 +169,9 @@ impl<'a> Checker<'a> {
             (session, checked.judged.violations) =
                 timed(&mut checked.judged.times.write_after, write)?;
         }
-        checked.keep_logs(&session)?;
+        checked.keep_logs(&session, self)?;
         if checked.passes() {
-            let mut slowest = self.slowest_pass.lock();
-            *slowest = slowest.max(Some(checked.judged.times.of_programs()));
+            self.note_pass(&session, checked.judged.times.of_programs());
         }
         timed(&mut checked.judged.times.clean_up, || self.prepared.machines.close(session))?;
         recovery.is_sound.store(true, Ordering::Relaxed);

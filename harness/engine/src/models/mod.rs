@@ -5,6 +5,7 @@ mod interface;
 mod trees;
 
 use crashfarm_scenario::Scenario;
+pub use disks::spec_for_copies;
 pub use interface::{Copying, Model, NeededFiles, StateFiles};
 
 /// The model of a scenario's volumes.

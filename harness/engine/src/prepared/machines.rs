@@ -14,7 +14,7 @@ use crashfarm_machine::callers::Callers;
 use crashfarm_machine::disk::Recorder;
 use crashfarm_machine::{MachineFailure, MachineSpec, Session, Shortcuts, Unmountable};
 use crashfarm_scenario::Scenario;
-use crashfarm_scenario::target::{Access, sql};
+use crashfarm_scenario::target::{Access, minidb, sql};
 use parking_lot::Mutex;
 
 use super::cores::Cores;
@@ -67,8 +67,11 @@ impl<'a> Machines<'a> {
             shortcuts: Shortcuts::default(),
             core: None,
         };
-        let guest = scenario.guest.clone();
-        let callers = Arc::new(Mutex::new(Callers::new(move |path| guest.host_path(path))));
+        let mut guest = scenario.guest.clone();
+        guest.files.entry(minidb::PROGRAM.into()).or_insert_with(|| engine.options.binary.clone());
+        let callers = Arc::new(Mutex::new(Callers::new(move |path| {
+            crashfarm_image::library_on_host(path).unwrap_or_else(|| guest.host_path(path))
+        })));
         Machines { engine, spec, cancel: cancel.clone(), scenario, callers, shortcuts: None.into() }
     }
 

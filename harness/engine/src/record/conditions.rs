@@ -5,7 +5,7 @@
 //! log, and hides a missing fsync. So the states of a run are shared among several.
 
 use anyhow::Result;
-use crashfarm_core::{Background, Promise};
+use crashfarm_core::{Background, Conditions, CrashCase, Phase, Promise};
 use crashfarm_machine::Session;
 use crashfarm_scenario::workload::Length;
 use crashfarm_scenario::{Scenario, SetupKind, setup_kind};
@@ -25,6 +25,17 @@ pub struct RecordingPlan {
     /// Whether it mixes in large values, if the target takes any.
     pub has_large_values: bool,
     pub start: Start,
+}
+
+impl RecordingPlan {
+    /// Whether a case may be of such a recording.
+    pub fn could_give(self, case: &CrashCase) -> bool {
+        let Conditions { background, value_bytes_max, is_setup_unsynced } = case.conditions;
+        self.background == background
+            && self.has_large_values == value_bytes_max.is_some()
+            && (self.start == Start::UnsyncedSetup) == is_setup_unsynced
+            && (self.start != Start::AfterSetup || case.phase != Phase::Setup)
+    }
 }
 
 /// The recordings of a run with power cuts. The first is the plainest.

@@ -30,7 +30,10 @@ pub fn add(run: &Run<'_>, first: &CrashCase, queue: &mut CaseQueue) -> Result<()
     };
     let is_wanted = scenario.workload.is_open_ended()
         && scenario.faults.is_empty()
-        && scenario.usual_states() >= STATES_MIN
+        && run
+            .variation
+            .like
+            .map_or(scenario.usual_states() >= STATES_MIN, |it| it.history.ops.len() > ops.len())
         && !run.limits.is_spent();
     if !is_wanted || !is_cheap() {
         return Ok(());

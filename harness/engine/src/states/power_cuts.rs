@@ -123,13 +123,17 @@ impl StateSource for PowerCuts {
         if let Next::State(draw) = &mut next {
             let is_one_of_few = draw.is_of_new_kind && self.has_few_kinds;
             let write_after = self.write_after_every.is_some_and(|every| {
-                is_one_of_few && every == WRITE_AFTER_EVERY
-                    || self.is_turn_to_write(run.seed, every)
+                let usually = is_one_of_few && every == WRITE_AFTER_EVERY
+                    || self.is_turn_to_write(run.seed, every);
+                run.variation.like.map_or(usually, |it| it.checks.write_after)
             });
             draw.case.checks = with_writes(run.scenario, self.checks, write_after);
             // A recovery can leave a trap in its driver's memory, or lay one when that ends.
             self.written += u64::from(write_after);
             draw.case.checks.keeps_driver = write_after && self.written.is_multiple_of(2);
+            if let Some(like) = run.variation.like {
+                draw.case.checks.keeps_driver = write_after && like.checks.keeps_driver;
+            }
             self.taken += 1;
         }
         Ok(next)

@@ -5,9 +5,10 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem::discriminant;
 
 use anyhow::Result;
-use crashfarm_core::posix::{Lesson, Look, PlannedState};
+use crashfarm_core::posix::{Lesson, Look, PlannedState, states_like};
 use crashfarm_core::{
     CrashCase, KindKey, Phase, PlanRequest, Position, Reach, Recording, RunEvent, Scope, StatePlan,
 };
@@ -63,7 +64,8 @@ pub struct CaseQueue {
     flying: VecDeque<Flying>,
     /// The number of the first of those.
     first_ticket: u64,
-    /// States that fail when they are judged by another's recovery, each after its plan.
+    /// States that come before all others, each after its plan: those that fail when they are judged by
+    /// another's recovery, and those that are like one which has failed in an earlier run.
     suspects: VecDeque<(usize, CrashCase)>,
     /// That of the plans which have been let go.
     retired: Option<Reach>,
@@ -121,6 +123,7 @@ impl CaseQueue {
         self.has_change |= role == Role::Workload && plan.has_change();
         self.make_room();
         let own_kinds = kinds.len() as u64 + u64::from(role != Role::Extra);
+        self.suspects.extend(like_earlier_failure(run, &template).map(|it| (self.added, it)));
         self.plans.insert(self.added, Planned { template, plan, role });
         self.turns[group].push_back(self.added);
         self.added += 1;
@@ -235,6 +238,18 @@ impl CaseQueue {
         self.suspects.extend(suspect.map(|case| (plan, case)));
         true
     }
+}
+
+fn like_earlier_failure(run: &Run<'_>, template: &CrashCase) -> impl Iterator<Item = CrashCase> {
+    let old =
+        run.variation.like.filter(|it| discriminant(&it.phase) == discriminant(&template.phase));
+    let states = old.and_then(|old| {
+        Some(states_like(template.recording.as_posix()?, old.recording.as_posix()?, &old.state))
+    });
+    let harshest = run.scenario.crash.unflushed.iter().max().copied();
+    let allowed =
+        states.into_iter().flatten().filter(move |it| template.recording.treatment(it) <= harshest);
+    allowed.map(|it| template.with_state(it))
 }
 
 impl StateSource for CaseQueue {

@@ -22,10 +22,17 @@ pub fn record_all<'a>(
     plans: Vec<RecordingPlan>,
     options: impl Fn(u64) -> WorkloadOptions<'a> + Sync,
 ) -> Result<(Vec<Recorded>, Vec<Uncrashed>)> {
-    let (plans, limits) = (Mutex::new((0..).zip(plans)), ValueLimits::default());
+    let mut plans = Vec::from_iter((0..).zip(plans));
+    if let Some(like) =
+        run.variation.like.filter(|like| plans.iter().any(|it| it.1.could_give(like)))
+    {
+        plans.retain(|it| it.1.could_give(like));
+    }
+    let first = plans[0].0;
+    let (plans, limits) = (Mutex::new(plans.into_iter()), ValueLimits::default());
     let (made, has_failed) = (Mutex::new(Vec::new()), AtomicBool::new(false));
     let next = || {
-        let may_go_on = |(turn, _): &(u64, _)| *turn == 0 || !run.limits.is_spent();
+        let may_go_on = |(turn, _): &(u64, _)| *turn == first || !run.limits.is_spent();
         plans.lock().next().filter(|_| !has_failed.load(Ordering::SeqCst)).filter(may_go_on)
     };
     in_parallel(run.workers(), || {

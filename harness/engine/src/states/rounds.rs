@@ -86,7 +86,7 @@ impl Rounds {
         let mut recovery = recover_in(prepared, crashed, case, StateTimes::default())?;
         let mut checked = run.checker.judge(case, &mut recovery);
         let session = recovery.session.expect("the state was recovered in it");
-        checked.keep_logs(&session)?;
+        checked.keep_logs(&session, run.checker)?;
         session.recorder().health()?;
         match recovery.started.running.filter(|_| checked.passes()) {
             Some(running) => {

@@ -39,29 +39,42 @@ impl Callers {
 
     /// Names as much of a snapshot's caller as is certain, which is at least the process.
     pub fn name(&mut self, snapshot: &Snapshot) -> Arc<Caller> {
-        let place = snapshot.stack.as_ref().and_then(|stack| self.innermost_own_place(stack));
-        let (function, line) = place.map(|place| (place.function, place.line)).unzip();
-        self.share(Caller {
-            process: snapshot.process_name.clone(),
-            function,
-            line: line.flatten(),
-        })
-    }
-
-    fn innermost_own_place(&mut self, stack: &Stack) -> Option<Place> {
-        let mut frame = Frame::innermost(stack);
-        loop {
-            let file = stack.files.get(usize::from(frame.address.file))?;
-            let site = self.sites.get(file, frame.address.offset)?;
-            if !site.follows_call {
-                return None;
-            }
-            match &site.owner {
-                Owner::Program(place) => return Some(place.clone()),
-                Owner::Runtime => frame = frame.caller(site.rule?, stack)?,
-                Owner::Unknown => return None,
+        let Snapshot { process_name, thread_name, stack } = snapshot;
+        let mut caller = Caller {
+            process: process_name.clone(),
+            thread: (thread_name != process_name).then(|| thread_name.clone()),
+            ..Caller::default()
+        };
+        if let Some(script) = stack.as_ref().and_then(|it| it.script.clone()) {
+            (caller.function, caller.line) = (Some(script.function), Some(script.line));
+            caller.called_from = script.called_from;
+        } else if let Some(stack) = stack {
+            let mut places = self.own_places(stack);
+            if let Some(Place { function, line }) = places.next() {
+                (caller.function, caller.line) = (Some(function), line);
+                caller.called_from = places.next().map(|it| it.line.unwrap_or(it.function));
             }
         }
+        self.share(caller)
+    }
+
+    /// The frames that are the program's own, the innermost first.
+    fn own_places(&mut self, stack: &Stack) -> impl Iterator<Item = Place> {
+        let mut next = Some(Frame::innermost(stack));
+        std::iter::from_fn(move || {
+            loop {
+                let frame = next.take()?;
+                let file = stack.files.get(usize::from(frame.address.file))?;
+                let site =
+                    self.sites.get(file, frame.address.offset).filter(|it| it.follows_call)?;
+                next = site.rule.and_then(|rule| frame.caller(rule, stack));
+                match &site.owner {
+                    Owner::Program(place) => return Some(place.clone()),
+                    Owner::Runtime => {}
+                    Owner::Unknown => return next.take().and(None),
+                }
+            }
+        })
     }
 
     fn share(&mut self, caller: Caller) -> Arc<Caller> {

@@ -16,7 +16,7 @@ pub struct Site {
     /// Whether the instruction before it can be a call. If not, the stack was misread.
     pub follows_call: bool,
     pub owner: Owner,
-    /// How to find the next frame. It is looked up only for the runtime's sites.
+    /// How to find the next frame.
     pub rule: Option<Rule>,
 }
 
@@ -67,8 +67,8 @@ impl Program {
         let end = call.checked_add(1)?;
         let code = self.elf.code(end.saturating_sub(machine_code::CALL_BYTES_MAX)..end)?;
         let owner = self.names.as_ref().map_or(Owner::Runtime, |names| names.owner(call));
-        let rule = matches!(owner, Owner::Runtime).then(|| self.tables.rule(&self.elf, call));
-        Some(Site { follows_call: machine_code::ends_in_call(&code), owner, rule: rule.flatten() })
+        let rule = self.tables.rule(&self.elf, call);
+        Some(Site { follows_call: machine_code::ends_in_call(&code), owner, rule })
     }
 }
 

@@ -112,7 +112,7 @@ impl Blocked {
 
     fn caller(&mut self) -> Caller {
         let snapshot = self.snapshot();
-        Caller::clone(&self.callers.name(&snapshot))
+        Caller { thread: None, called_from: None, ..Caller::clone(&self.callers.name(&snapshot)) }
     }
 
     /// Lets a write of a whole page through, which leaves the pipe full again.
@@ -132,7 +132,7 @@ impl Drop for Blocked {
 }
 
 fn only_process(name: &str) -> Caller {
-    Caller { process: name.to_owned(), function: None, line: None }
+    Caller { process: name.to_owned(), ..Caller::default() }
 }
 
 fn in_function(function: &str) -> Caller {
@@ -310,7 +310,8 @@ fn another_build_on_the_host_is_not_believed() {
     bench.build("a.c", DIRECT, "cc -g -Wl,--build-id -o app");
     let snapshot = bench.start().snapshot();
     let name = || Caller::clone(&Callers::new(Path::to_owned).name(&snapshot));
-    assert_eq!(name(), at_mark("save", "a.c", DIRECT));
+    let called_from = Some("a.c:6".to_owned());
+    assert_eq!(name(), Caller { called_from, ..at_mark("save", "a.c", DIRECT) });
     bench.build("a.c", &DIRECT.replace("save", "load"), "cc -g -Wl,--build-id -o app");
     assert_eq!(name(), only_process("app"));
     fs::remove_file(bench.path("app")).unwrap();

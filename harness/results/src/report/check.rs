@@ -6,6 +6,7 @@ use crashfarm_core::{FileRule, Kind, Needs, Promise, Verdict, Violation, new_fil
 use crashfarm_scenario::{RunOutcome, Scenario};
 
 use super::coverage;
+use super::rerun::on_real_filesystems;
 use super::terminal::EndedRun;
 
 /// What one filesystem has shown.
@@ -36,11 +37,20 @@ impl Checked {
                 ("", &*violation.detail)
             };
             text.extend(printed.lines().map(|line| format!("  | {line}\n")));
+            let is_hidden =
+                |it: &&String| !printed.is_empty() && !printed.contains(it.trim_end_matches('…'));
+            text.extend(
+                listed.error.iter().filter(is_hidden).map(|it| format!("It printed: {it}\n")),
+            );
             text.extend(finding.diagnosis.as_ref().map(|it| format!("{}\n", it.text)));
             text += &text::indent(advice, 0);
             if listed.is_stored() {
                 let path = folder.join(&listed.path).to_string_lossy().replace('\n', "\\n");
                 text += &format!("Finding: {path}\n");
+                if scenario.is_posix() && listed.needs != Some(Needs::Fault) {
+                    let command = on_real_filesystems(&folder.join(&listed.path));
+                    text += &format!("On real filesystems: {command}\n");
+                }
             }
         }
         if entry.verdict == Verdict::Pass {

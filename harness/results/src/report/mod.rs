@@ -17,7 +17,7 @@ mod units;
 pub use bug_report::bug_report;
 pub use describe::{describe_state, title};
 use overview::Overview;
-pub use rerun::run_command;
+pub use rerun::{names_host_paths, run_command};
 
 use crate::results::{Attachments, Summary};
 

@@ -29,6 +29,19 @@ pub fn run_command_elsewhere(stored: &StoredFinding) -> String {
     command(stored, Some(EXPORT_NAME.as_ref()), &[])
 }
 
+/// The command that tries a posix finding on real filesystems.
+pub fn on_real_filesystems(finding: &Path) -> String {
+    format!(
+        "crashfarm retest --fs ext4,xfs,btrfs {}",
+        quote(&finding.to_string_lossy()).replace('\n', "\\n")
+    )
+}
+
+/// Whether a scenario takes any file from the host by its path, or the host's whole root.
+pub fn names_host_paths(scenario: &Scenario) -> bool {
+    !is_builtin(scenario) && !host_paths(scenario.clone()).is_empty()
+}
+
 fn command(stored: &StoredFinding, export: Option<&Path>, sets: &[String]) -> String {
     let (scenario, seed) = (&stored.manifest.scenario, stored.manifest.seed);
     if let Some(check) = check_command(scenario, seed).filter(|_| sets.is_empty()) {

@@ -10,6 +10,7 @@ use crashfarm_core::{
 use crashfarm_scenario::RunOutcome;
 
 use super::overview::{RunStatus, cause_words, known_line, novelty_word};
+use super::rerun::on_real_filesystems;
 use super::{coverage, rot_table};
 use crate::results::{FaultEntry, FindingEntry, Novelty, RunEntry, Summary};
 
@@ -45,6 +46,10 @@ pub fn outcome(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> String {
         if listed.is_stored() {
             let label = if listed.capped { "a similar finding" } else { "finding" };
             text += &format!("    {label}: {}\n", folder.join(&listed.path).display());
+            if outcome.scenario.is_posix() {
+                let command = on_real_filesystems(&folder.join(&listed.path));
+                text += &format!("    on real filesystems: {command}\n");
+            }
         }
     }
     for reason in &entry.reasons {

@@ -383,13 +383,13 @@ impl RunEntry {
         }
         let untried = crashfarm_scenario::untried_faults(&outcome.scenario).into_iter();
         let finding = |finding: &Finding| FindingEntry {
-            kind: finding.violation.kind,
+            kind: finding.least_violation().kind,
             count: finding.count(),
             first_at: finding.first_at(),
             signature: finding.signature.clone(),
             symptoms: finding.symptoms.clone(),
             summary: mask_fields(finding.least_violation().summary.clone()),
-            error: mask_fields(finding.least_violation().target_error(&finding.logs.target)),
+            error: mask_fields(finding.error()),
             path: String::new(),
             capped: false,
             novelty: None,

@@ -14,6 +14,7 @@ use crashfarm_image::{Cache, Kernel};
 use crashfarm_scenario::RunOutcome;
 
 use super::manifest::{FailingState, MANIFEST, Manifest};
+use super::origin::Origin;
 use super::part::Part;
 use super::recording::{self, Contents};
 use super::source::FindingSource;
@@ -24,14 +25,18 @@ pub const FINDINGS: &str = "findings";
 /// Stores a finding of a run at `relative_path` in the results, which is `findings/NAME`.
 pub fn create(
     (cache, kernel): (&Cache, Option<&Kernel>),
-    outcome: &RunOutcome,
+    (outcome, origin): (&RunOutcome, Option<&Origin>),
     (finding, contents): (&Finding, Contents),
     results: &Path,
     relative_path: &str,
 ) -> Result<Manifest> {
     let (dir, shared) = make_folders(results, relative_path)?;
     let Finding { case, violation, .. } = finding;
-    let manifest = Manifest {
+    let mut manifest = Manifest {
+        error: finding.error(),
+        is_second_crash: case.is_second_crash,
+        origin: origin.cloned(),
+        seal: None,
         has_sizes: case.recording.as_posix().is_some(),
         crashfarm_version: env!("CARGO_PKG_VERSION").to_owned(),
         kernel_release: kernel.map(|kernel| kernel.release.clone()),
@@ -50,6 +55,7 @@ pub fn create(
         recording: recording::put(case, contents, &shared)?,
         guest: guest::pack(cache, kernel, &outcome.root, &shared)?,
     };
+    manifest.seal = Some(manifest.own_seal(cache)?);
     notes::write_scenario(&dir, &outcome.scenario)?;
     notes::write_evidence(&dir, finding.least_violation(), &finding.logs)?;
     manifest.write(&dir).map(|()| manifest)

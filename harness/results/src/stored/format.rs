@@ -260,7 +260,11 @@ stored! {
         volume: usize, inode: InodeV1, action: ActionV1, unix_nanos: i64, caller: Option<Arc<CallerV1>>
     }
     struct EntryV1 => Entry { folder: InodeV1, name: StoredName }
-    struct CallerV1 => Caller { process: String, function: Option<String>, line: Option<String> }
+    struct CallerV1 => Caller {
+        process: String, function: Option<String>, line: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")] thread: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")] called_from: Option<String>
+    }
 }
 
 stored! {

@@ -7,12 +7,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use crashfarm_config::atomic_file::write_atomically;
 use crashfarm_core::{Checks, Conditions, CrashState, Diagnosis, Phase, Shrinking, Violation};
+use crashfarm_image::Cache;
 use crashfarm_machine::MachineKind;
 use crashfarm_scenario::Scenario;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::format::{ChecksV1, ConditionsV1, CrashStateV1, PhaseV1, Stored as _, ViolationV1};
+use super::origin::{Origin, seal};
 use super::part::Part;
 use super::private::NamedFile;
 use super::source::FindingSource;
@@ -57,6 +59,16 @@ pub struct Manifest {
     /// `None` until its cause has been looked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diagnosis: Option<Diagnosis>,
+    /// The line in which the target says what went wrong in the smallest failing state.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_second_crash: bool,
+    /// `None` for a check, and for a finding of an earlier release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) seal: Option<String>,
     pub(super) recording: RecordingParts,
     pub(super) guest: GuestParts,
 }
@@ -133,9 +145,20 @@ impl Manifest {
     /// Takes in what shrinking has found.
     pub fn enter(&mut self, shrinking: &Shrinking) {
         self.is_minimal = shrinking.stop_reason.is_none();
-        if let Some((state, violation, _)) = shrinking.smaller.clone() {
+        if let Some((state, violation, logs)) = shrinking.smaller.clone() {
+            self.error = logs.error(&violation);
             self.shrunk = Some(FailingState { state, violation });
         }
+    }
+
+    /// The seal that this user gives, on this host, to all of it that can be run.
+    pub(super) fn own_seal(&self, cache: &Cache) -> Result<String> {
+        seal(cache, &(&self.scenario, &self.origin, &self.recording, &self.guest))
+    }
+
+    /// Whether this user has made it on this host.
+    pub fn is_own(&self, cache: &Cache) -> bool {
+        self.seal.is_some() && self.own_seal(cache).ok() == self.seal
     }
 
     pub(super) fn parts(&self) -> impl Iterator<Item = &Part> {

@@ -20,6 +20,7 @@ mod hashed;
 mod manifest;
 pub mod notes;
 mod open;
+mod origin;
 mod part;
 mod private;
 mod recording;
@@ -34,6 +35,7 @@ pub use format::{MarkV1, PhaseV1, Stored};
 pub use guest::Unpacked;
 pub use manifest::{FailingState, MANIFEST, Manifest};
 pub use open::StoredFinding;
+pub use origin::Origin;
 pub use recording::Contents;
 
 /// The folder of parts, beside the findings that use them or inside the only one that does.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use crashfarm_config::secrets;
 use crashfarm_config::yaml::Size;
-use crashfarm_core::{CrashCase, History, Recording, text};
+use crashfarm_core::{CrashCase, History, Logs, Recording, text};
 use crashfarm_image::Cache;
 use crashfarm_scenario as scenario;
 
@@ -74,18 +74,22 @@ impl StoredFinding {
             conditions: self.manifest.conditions,
             checks: self.manifest.checks,
             has_run_again: false,
-            is_second_crash: false,
+            is_second_crash: self.manifest.is_second_crash,
         }
     }
 
     /// The line in which the target says what went wrong in the smallest failing state.
     pub fn target_error(&self) -> Option<String> {
+        if self.manifest.error.is_some() {
+            return self.manifest.error.clone();
+        }
         let mut log = Vec::new();
         if let Ok(Some(file)) = self.source.file(notes::TARGET_LOG) {
             // No checksum covers the log, and a finding is whole without it.
             let _ = file.take(LOG_BYTES_MAX).read_to_end(&mut log);
         }
-        self.manifest.failing_state().violation.target_error(&text::decode(&log))
+        let logs = Logs { target: text::decode(&log), ..Logs::default() };
+        logs.error(&self.manifest.failing_state().violation)
     }
 
     /// Whether the kernel and the root came with it.

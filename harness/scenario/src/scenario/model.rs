@@ -163,6 +163,17 @@ impl Scenario {
         other
     }
 
+    /// The same scenario, with this filesystem on every volume.
+    pub fn on_filesystem(&self, fs: Filesystem) -> Scenario {
+        let mut other = self.clone();
+        for volume in other.volumes.values_mut().filter(|it| it.fs != fs) {
+            let Volume { size, disk_size, sector_size, .. } = *volume;
+            let copy_of = volume.copy_of.take();
+            *volume = Volume { fs, size, disk_size, sector_size, copy_of, ..Volume::default() };
+        }
+        other
+    }
+
     /// Has the credentials in its workload's headers masked from now on.
     pub fn admit_credentials(&self) {
         if let WorkloadChoice::Http(http) = &self.workload {

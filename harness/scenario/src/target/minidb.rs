@@ -22,7 +22,7 @@ use super::sql::PORT;
 use super::tables;
 use super::tables::TableReader;
 
-const PROGRAM: &str = "/usr/local/bin/minidb";
+pub const PROGRAM: &str = "/usr/local/bin/minidb";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -3,6 +3,7 @@
 
 mod display;
 mod facts;
+mod failed_file;
 mod places;
 mod trial;
 
@@ -10,7 +11,8 @@ use anyhow::Result;
 use crashfarm_core::{CrashCase, Violation};
 use crashfarm_scenario::Scenario;
 use display::DisksAtCut;
-pub use trial::{fails_with_no_tear, try_disks};
+pub use failed_file::{FailedFile, failed_file};
+pub use trial::{curing_files, fails_with_no_tear, try_disks};
 
 use crate::PreparedScenario;
 

@@ -81,6 +81,11 @@ pub fn fails_with_no_tear(experiments: &Experiments<'_>, case: &CrashCase) -> bo
         || experiments.check(&untorn).is_some_and(|it| !it.is_empty())
 }
 
+/// The files with whose lost writes, and no others, a state passes.
+pub fn curing_files(experiments: &Experiments<'_>, case: &CrashCase) -> Vec<String> {
+    restore_files(experiments, case).unwrap_or_default().cures
+}
+
 /// Tries the state as it was found: a shrunk one may have lost the writes that tell.
 fn restore_files(experiments: &Experiments<'_>, case: &CrashCase) -> Option<Restoring> {
     let disks = case.recording.as_block().filter(|_| !experiments.is_over())?;

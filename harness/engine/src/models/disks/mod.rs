@@ -15,6 +15,7 @@ use crashfarm_core::{BlockHome, CrashCase, Extent, FileBlock, Layer, Sectors, Vo
 use crashfarm_image::Key;
 use crashfarm_machine::{MachineSpec, Shell};
 use listings::FileLister;
+pub use sandbox::spec_for_copies;
 
 use super::interface::{Copying, Model, NeededFiles};
 use crate::prepared::{CachedVolumes, PreparedScenario};

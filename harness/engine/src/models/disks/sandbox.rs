@@ -30,17 +30,24 @@ pub fn pays(prepared: &PreparedScenario<'_>, states: u64) -> bool {
 
 /// The spec of such a sandbox. The error says why the states must stay in their guest.
 pub fn spec(prepared: &PreparedScenario<'_>) -> Result<MachineSpec> {
+    let why = prepared.machines.engine.options.why_guest.clone();
+    why.or(need_of_guest(prepared.scenario))
+        .map_or_else(|| spec_for_copies(prepared), |it| bail!(it))
+}
+
+/// The spec of a machine that takes the files of a state of disks: a sandbox, or else a guest.
+pub fn spec_for_copies(prepared: &PreparedScenario<'_>) -> Result<MachineSpec> {
     let (engine, own) = (prepared.machines.engine, &prepared.machines.spec);
-    if let Some(why) = engine.options.why_guest.clone().or(need_of_guest(prepared.scenario)) {
-        bail!(why);
+    let volumes = own.volumes.iter().map(|&(_, size)| (Filesystem::Posix, size)).collect();
+    if !engine.has_sandbox() {
+        return Ok(MachineSpec { volumes, ..own.clone() });
     }
     let root = engine.sandbox_root_of(prepared.scenario)?;
     ensure!(
         own.root.iter().map(|it| it.contents_hash().ok()).eq([root.contents_hash().ok()]),
         "a program has changed on the host since the guest got its copy"
     );
-    let volumes = own.volumes.iter().map(|&(_, size)| (Filesystem::Posix, size));
-    Ok(MachineSpec { root: vec![root], volumes: volumes.collect(), ..own.clone() })
+    Ok(MachineSpec { root: vec![root], volumes, ..own.clone() })
 }
 
 /// Why a scenario needs its own kernel or filesystem during recovery, if it shows that it does.

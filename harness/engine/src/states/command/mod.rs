@@ -34,9 +34,40 @@ pub struct CommandStates {
     plain: CrashCase,
     fillings: Option<Fillings>,
     has_filled: bool,
+    /// The worst that a state with a full disk has shown.
+    worst_when_full: Option<WhenFull>,
     taken: u64,
     /// Whether the command changed nothing that is judged.
     is_idle: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum WhenFull {
+    Passes,
+    FailsAtCrash,
+    Fails,
+}
+
+impl WhenFull {
+    fn of(Outcome { case, checked, .. }: &Outcome<'_>) -> Option<WhenFull> {
+        let mut later = case.recording.calls().filter(|(at, _)| *at >= case.state.cut);
+        let is_crash = !case.state.lost_calls().is_empty()
+            || later.any(|(_, it)| it.action.changes_data() || it.action.changes_name());
+        case.follows_fault().then_some(match (checked.passes(), is_crash) {
+            (true, _) => WhenFull::Passes,
+            (false, true) => WhenFull::FailsAtCrash,
+            (false, false) => WhenFull::Fails,
+        })
+    }
+
+    fn words(worst: Option<WhenFull>) -> &'static str {
+        match worst {
+            None => "no state with a full disk was checked",
+            Some(WhenFull::Passes) => "no state with a full disk has failed",
+            Some(WhenFull::FailsAtCrash) => "with a full disk, only a crash has done harm",
+            Some(WhenFull::Fails) => "it fails with a full disk even if nothing crashes",
+        }
+    }
 }
 
 impl CommandStates {
@@ -77,7 +108,8 @@ impl CommandStates {
             run.log.tell(RunEvent::Doubted(Reason::EditedThroughMapping(text::one_line(path))));
         }
         let fillings = fills_disk(run).then_some(observed.fillings);
-        Ok(CommandStates { queue, plain, fillings, has_filled: false, taken: 0, is_idle })
+        let (has_filled, worst_when_full, taken) = Default::default();
+        Ok(CommandStates { queue, plain, fillings, has_filled, worst_when_full, taken, is_idle })
     }
 
     /// Whether there is anything to test: a change that is judged, or else a finding.
@@ -127,6 +159,7 @@ impl StateSource for CommandStates {
     }
 
     fn learn(&mut self, run: &Run<'_>, outcome: &Outcome<'_>) -> Result<()> {
+        self.worst_when_full = self.worst_when_full.max(WhenFull::of(outcome));
         self.queue.learn(run, outcome)
     }
 
@@ -135,6 +168,9 @@ impl StateSource for CommandStates {
             self.has_substance(run),
             Reason::CommandChangedNothing(run.scenario.mount_points().concat())
         );
+        if self.fillings.is_some() && !run.log.results().findings.is_empty() {
+            run.log.note(WhenFull::words(self.worst_when_full));
+        }
         let unfilled = self.fillings.as_ref().map_or(Reach::EMPTY, |it| it.finish(run));
         Ok(self.queue.finish(run)?.and(unfilled))
     }

@@ -1,0 +1,112 @@
+//! Each rule of advice, on a program that has its flaw.
+
+use super::causes::{bytes, causes_beside};
+use super::oracle::Listing;
+use super::program::Program;
+use crate::posix::states_like;
+use crate::{CauseKind, CrashState, Loss, Position};
+
+/// The kind and the text of the one cause.
+#[track_caller]
+fn told(program: &Program, breaks: &dyn Fn(&Listing, u64) -> bool) -> (CauseKind, String) {
+    let found = causes_beside(program, None, breaks, false);
+    let texts = Vec::from_iter(found.iter().map(|it| &it.diagnosis.text));
+    assert_eq!(found.len(), 1, "{texts:#?}");
+    (found[0].diagnosis.cause.kind, texts[0].clone())
+}
+
+fn replace(program: &mut Program, name: &str, size: u64) {
+    program.create("t").write("t", 0..size).fsync("t").rename("t", name).fsync("");
+}
+
+fn size(files: &Listing, path: &str) -> usize {
+    bytes(files, path).map_or(0, Vec::len)
+}
+
+#[test]
+fn a_pointer_that_comes_before_its_data_is_in_the_wrong_order() {
+    let mut program = Program::with_files(&["head"], 4);
+    replace(&mut program, "head", 5);
+    replace(&mut program, "blob", 9);
+    let (_, text) =
+        told(&program, &|files, _| size(files, "head") == 5 && size(files, "blob") == 0);
+    assert!(text.contains("wrong order: call 4 needs call 9"), "{text}");
+}
+
+#[test]
+fn two_files_that_need_each_other_are_two_commits() {
+    let mut program = Program::with_files(&["a", "b"], 4);
+    replace(&mut program, "a", 5);
+    replace(&mut program, "b", 5);
+    let (_, text) = told(&program, &|files, _| size(files, "a") != size(files, "b"));
+    assert!(text.contains("committed in two steps, call 4 and call 9"), "{text}");
+}
+
+#[test]
+fn a_file_that_is_removed_before_its_successor_comes_leaves_no_name() {
+    let mut program = Program::with_files(&["a"], 4);
+    replace(program.unlink("a").fsync(""), "a", 5);
+    let (_, text) = told(&program, &|files, _| size(files, "a") == 0);
+    assert!(text.contains("There is no a from call 1 until call 6"), "{text}");
+}
+
+#[test]
+fn a_lock_that_stays_is_for_recovery_to_remove() {
+    let mut program = Program::with_files(&["a"], 4);
+    replace(program.create("lock"), "a", 5);
+    program.unlink("lock").fsync("");
+    let (_, text) = told(&program, &|files, _| files.contains_key("lock"));
+    assert!(text.contains("have recovery pass over it or remove it"), "{text}");
+}
+
+#[test]
+fn a_gap_that_no_rule_fits_gets_no_advice() {
+    let mut program = Program::with_files(&["a"], 4);
+    program.truncate("a", 2).fsync("a");
+    let (_, text) = told(&program, &|files, _| size(files, "a") == 2);
+    assert!(text.contains("truncate") && !text.contains("Fix"), "{text}");
+}
+
+#[test]
+fn a_sync_is_too_late_only_if_it_is_the_writes_own() {
+    let log = |is_synced: fn(u64) -> (bool, bool)| {
+        let mut program = Program::with_files(&["a"], 0);
+        program.rules[0].ordered_appends = true;
+        for n in 0..8 {
+            let (before, after) = is_synced(n);
+            program.write("a", 4 * n..4 * n + 4);
+            before.then(|| program.fsync("a"));
+            program.ack();
+            after.then(|| program.fsync("a"));
+        }
+        told(&program, &|files, acks| (size(files, "a") as u64) < 4 * acks)
+    };
+    let (kind, text) = log(|_| (false, true));
+    assert!(kind == CauseKind::AckedEarly && text.contains("The sync is there"), "{text}");
+    assert_eq!(log(|n| (n != 3, false)).0, CauseKind::NotSynced);
+    assert_eq!(log(|n| (false, n == 7)).0, CauseKind::NotSynced);
+}
+
+#[test]
+fn a_log_that_syncs_before_each_write_is_told_to_flush() {
+    let mut program = Program::with_files(&["a"], 0);
+    program.rules[0].ordered_appends = true;
+    for n in 0..8 {
+        program.fsync("a").write("a", 4 * n..4 * n + 4).ack();
+    }
+    let (kind, text) = told(&program, &|files, acks| (size(files, "a") as u64) < 4 * acks);
+    assert!(kind == CauseKind::NotSynced && text.contains("flush the program's own"), "{text}");
+}
+
+#[test]
+fn a_failing_state_is_found_again_though_the_calls_have_moved() {
+    let save = |noise: bool| {
+        let mut program = Program::with_files(&["a", "log"], 4);
+        noise.then(|| program.write("log", 4..8).fsync("log"));
+        program.create("t").write("t", 0..4).rename("t", "a");
+        program.recording()
+    };
+    let lose =
+        |at: usize| CrashState::of_calls(Position(at + 2), [(Position(at), Loss::Whole)].into());
+    assert_eq!(states_like(&save(true), &save(false), &lose(1)), [lose(3)]);
+}
