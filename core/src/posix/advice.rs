@@ -125,8 +125,8 @@ impl Story<'_> {
                 let before = name(before);
                 match (early_sync(self.recording, at, at).map(name), self.late_sync(at).map(name)) {
                     (Some(sync), _) => format!(
-                        "The file is synced by {sync}, before {call} writes to it.\nFix: flush the \
-                         program's own buffer, and fsync after the last write and before {before}{elsewhere}. {outcome}"
+                        "The file is synced by {sync}, before {call} writes to it.\nFix: fsync after the last \
+                         write and before {before}{elsewhere}. If there is one, flush the program's own buffer first. {outcome}"
                     ),
                     (_, Some(sync)) => format!(
                         "The sync is there, and comes too late.\nFix: make {sync} before {before}{elsewhere}. {outcome}"

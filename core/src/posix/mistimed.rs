@@ -21,7 +21,7 @@ pub(super) fn early_sync(
     end: Position,
 ) -> Option<Position> {
     let (own, sync) = (recording.call(write), sync_before(recording, write, end)?);
-    let changes = recording.changes.iter().filter(|it| it.at >= recording.workload_start());
+    let changes = recording.changes.iter().filter(|it| it.at >= recording.first_cut());
     let writes = Vec::from_iter(
         changes.filter(|it| it.is_write() && is_same_file(own, recording.call(it.at))),
     );

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use super::cause::Flaw;
 use super::durability::FileId;
 use super::labels::Step;
 use super::recording::CallRecording;
@@ -64,10 +63,9 @@ pub(super) fn own_sync(recording: &CallRecording, at: Position) -> Option<Positi
 /// files that one such commit depends on are mended in one place.
 pub(crate) fn commit_of(
     recording: &CallRecording,
-    flaw: Flaw,
+    lost: Position,
     state: &CrashState,
 ) -> Option<Position> {
-    let Flaw::Unsynced(lost) = flaw else { return None };
     let (at, lost) = (sync_point(recording, lost, state)?, recording.call(lost));
     let commit = recording.entries()[at.0].event.as_call()?;
     let is_other_file = (commit.volume, commit.inode) != (lost.volume, lost.inode);

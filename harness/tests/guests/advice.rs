@@ -6,8 +6,6 @@ use crate::check::Watched;
 use crate::folder::{Ran, TestFolder};
 use crate::posix::{assert_finds, first_finding};
 
-const CONF: &str = "echo old > conf";
-
 /// Each put renames a new file into place, and keeps the one before as a backup.
 const STORE: &str = r#"import json, os, sys
 
@@ -69,7 +67,8 @@ fn a_sync_before_the_flush_names_its_line() {
     let python = r#"python3 -c 'import os
 f = open("t1", "w"); f.write("new"); os.fsync(f.fileno())
 f.close(); os.rename("t1", "conf2")'"#;
-    let ran = Watched::new("echo old > conf2").check(&[], python);
+    let watched = Watched::new("echo old > conf2");
+    let ran = watched.check(&[], python);
     assert_finds(
         &ran.says("flush the program's own buffer").says("<string>:3"),
         "power-cut",
@@ -80,11 +79,11 @@ f.close(); os.rename("t1", "conf2")'"#;
 
 #[test]
 fn a_verdict_says_whether_a_full_disk_fails_too() {
-    let (watched, flags) = (Watched::new(CONF), ["--disk-full"]);
+    let (watched, flags) = (Watched::new("echo old > conf; echo new > ../new"), ["--disk-full"]);
     watched
         .check(&flags, "echo new > conf")
         .says("it fails with a full disk even if nothing crashes");
-    watched.check(&flags, "echo new > t; mv t conf").says("no state with a full disk has failed");
+    watched.check(&flags, "cp ../new t; mv t conf").says("no state with a full disk has failed");
 }
 
 #[test]
@@ -98,7 +97,7 @@ fn a_python_store_gets_one_finding_with_its_line_and_its_error_and_is_retested()
     assert!(finding["error"].as_str().unwrap().contains("JSONDecodeError"), "{finding}");
 
     let out = ran.says("crashfarm retest --fs ext4,xfs,btrfs ").out;
-    let retest = || here.crashfarm(&["retest", out.to_str().unwrap()]);
+    let retest = || here.crashfarm(&["retest", "--jobs=1", out.to_str().unwrap()]);
     retest().exits(1).says("FAILS s (seed 1): 1 state checked");
     let mended = STORE.replace("pass  # flush and sync", "new.flush(); os.fsync(new.fileno())");
     here.write("other.py", &mended).write("s.yaml", &SCENARIO.replace(": store.py", ": other.py"));

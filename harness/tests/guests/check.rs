@@ -81,7 +81,7 @@ fn one_flaw_in_many_files_is_one_finding_and_two_flaws_are_two() {
         findings("for name in ?; do echo new > $name; done", "Other files fare the same"),
         1
     );
-    assert_eq!(findings("sed -i s/old/new/ a b; echo new > c", "is not atomic"), 2);
+    assert_eq!(findings("sed -i s/old/new/ a b; echo new > c", "is written in place"), 2);
 }
 
 #[test]

@@ -115,7 +115,8 @@ fn no_command_leaves_a_file_that_nothing_read() {
     user.types("mkdir -p ~/.cache/crashfarm/checks/mine; crashfarm clean").exits(0).says("1 check");
     user.assert_clean(&["home/.cache"]);
     let left = files_in(&user.path("home/.cache"));
-    assert!(left.len() == 1 && user.path("home/.cache/crashfarm/checks/mine").exists(), "{left:?}");
+    // The lock, and the key by which one's own findings are known.
+    assert!(left.len() == 2 && user.path("home/.cache/crashfarm/checks/mine").exists(), "{left:?}");
 }
 
 #[test]

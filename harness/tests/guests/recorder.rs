@@ -211,7 +211,7 @@ fn the_blamed_call_has_its_function_and_line() {
     for gcc_flags in ["-g", "-g -O2", "-g -O2 -static"] {
         blame(gcc_flags).says("by ways, in put at ").says(&format!("ways.c:{line}"));
     }
-    blame("").says("by ways, in put.");
+    blame("").says("by ways, in put, called from put_db.");
     blame("-s").says("by ways.");
 }
 

@@ -4,7 +4,6 @@
 
 mod change;
 pub(super) mod check;
-mod graft;
 mod node;
 mod parts;
 
