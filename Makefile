@@ -5,13 +5,13 @@ CRASHFARM ?= target/release/crashfarm
 # What building and every run need, and what the tests add.
 RUN_PACKAGES := gcc libc6-dev qemu-system-x86 e2fsprogs busybox-static
 TEST_PACKAGES := postgresql xfsprogs btrfs-progs sqlite3 redis-server redis-tools git \
-	python3 python3-venv libnbd-bin python3-libnbd chromium procps util-linux
+	python3 python3-venv python3-pytest python3-pytest-xdist libnbd-bin python3-libnbd chromium procps util-linux
 
 install = tools/install-packages $(1)
 
 LINT_VENV := target/lint-venv
 MYPY := $(LINT_VENV)/bin/mypy --cache-dir $(LINT_VENV)/mypy-cache
-PYTHON_FILES := tools $(wildcard examples/*/*.py harness/tests/guests/programs/*.py)
+PYTHON_FILES := tools suites/python $(wildcard examples/*/*.py harness/tests/guests/programs/*.py)
 
 .PHONY: run test test-slow lint lint-python build
 
@@ -30,14 +30,14 @@ test-slow:
 lint: lint-python
 	$(call install,$(RUN_PACKAGES))
 	cargo fmt --all --check
-	rustfmt --check --edition 2024 examples/*/src/*.rs
+	rustfmt --check --edition 2024 examples/*/*/*.rs
 	cargo check --locked --workspace
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 lint-python: $(LINT_VENV)/installed
 	$(LINT_VENV)/bin/ruff check --no-cache $(PYTHON_FILES)
 	$(LINT_VENV)/bin/ruff format --no-cache --check $(PYTHON_FILES)
-	$(MYPY) --strict tools
+	$(MYPY) --strict tools suites/python
 	for driver in examples/*/*.py; do $(MYPY) --ignore-missing-imports $$driver || exit; done
 
 $(LINT_VENV)/installed: tools/lint-requirements.txt

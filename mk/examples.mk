@@ -8,7 +8,7 @@ EXAMPLES := $(notdir $(patsubst %/,%,$(wildcard examples/*/)))
 examples: build
 	@failed=; for example in $(or $(ONLY),$(EXAMPLES)); do \
 		tools/install-example examples/$$example && \
-		$(CRASHFARM) run examples/$$example $(ARGS) || failed="$$failed $$example"; \
+		tools/run-example $(CRASHFARM) examples/$$example $(ARGS) || failed="$$failed $$example"; \
 	done; [ -z "$$failed" ] || { echo "Not as expected:$$failed"; exit 1; }
 
 # make hunt [ONLY='sed black'] [ARGS='--fs posix,ext4']

@@ -147,6 +147,9 @@ impl CrashCase {
         let (Some(calls), Some(dump)) = (self.recording.as_posix(), &seen.dump) else {
             return Ok(false);
         };
+        if self.history.file_rule == Some(crate::FileRule::Result) {
+            return Ok(false);
+        }
         let at_risk = calls.at_risk(self.state.cut).into_iter().map(|at| calls.call(at));
         let unsynced: HashSet<_> =
             at_risk.filter(|it| it.action.changes_data()).map(|it| it.inode).collect();
@@ -159,6 +162,16 @@ impl CrashCase {
         Ok(self
             .judge(promise, &Observation { dump: Some(dump), ..Observation::default() })
             .is_empty())
+    }
+
+    /// What the workload had printed when the crash came.
+    pub fn printed(&self) -> String {
+        self.history.printed_before(self.history_cut())
+    }
+
+    /// Whether its one command had succeeded when the crash came.
+    pub fn has_command_succeeded(&self) -> bool {
+        self.history.file_rule.is_some() && self.history.acks_before(self.history_cut()) > 0
     }
 
     /// The same case, with no writes after its recovery.

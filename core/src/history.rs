@@ -22,6 +22,35 @@ pub struct History {
     /// Whether overlapping operations may have another order on each key. The first release judged
     /// so, and its findings still are.
     pub is_ordered_by_key: bool,
+    /// What the target holds, if that is not keys with values.
+    pub contents: Option<Contents>,
+    /// The lines that the workload has printed for the user's `check`, each after the first cut that
+    /// it precedes.
+    pub output: Vec<(Position, String)>,
+}
+
+/// What a dump and the writes of an operation stand for. The judge of each says how.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Contents {
+    /// Any text, which each of a list of commands changes.
+    Text(Arc<Transcript>),
+    Queue(QueueRules),
+}
+
+/// A list of commands, and what is known of them before they are recorded.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Transcript {
+    pub commands: Vec<String>,
+    /// What the dump shows after each with no fault, with `*` for the words that may differ from run to
+    /// run. It is empty if that is not known.
+    pub rehearsed: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct QueueRules {
+    pub is_fifo: bool,
+    /// Whether a finished message may come again.
+    pub may_redeliver: bool,
 }
 
 /// What must hold of a command's files while it runs.
@@ -33,6 +62,8 @@ pub enum FileRule {
     NoLoss,
     /// Also, each file keeps its own name, and one that the command makes is absent or whole.
     Atomic,
+    /// The files are judged once it has run again, and must then be those of its result.
+    Result,
 }
 
 /// What a command was seen to do with no crash.
@@ -105,7 +136,7 @@ impl Op {
         self.end.map_or(self.tried, |end| end.at).max(self.read_at.unwrap_or_default())
     }
 
-    fn outcome_at(&self, cut: Position) -> Option<OpOutcome> {
+    pub(crate) fn outcome_at(&self, cut: Position) -> Option<OpOutcome> {
         self.end.filter(|end| end.at < cut).map(|end| end.outcome)
     }
 
@@ -178,14 +209,18 @@ impl History {
     /// The history as far as it had come at `cut`. What was answered later was never answered.
     pub fn until(&self, cut: Position) -> History {
         let tried = self.ops.iter().take_while(|op| op.tried < cut);
-        let ops = tried.map(|op| op.until(cut)).collect();
-        self.with_ops(ops)
+        self.with_ops(tried.map(|op| op.until(cut)).collect(), cut)
     }
 
     /// The same operations, of which none was answered after `cut`.
     pub fn unanswered_after(&self, cut: Position) -> History {
-        let ops = self.ops.iter().map(|op| op.until(cut)).collect();
-        self.with_ops(ops)
+        self.with_ops(self.ops.iter().map(|op| op.until(cut)).collect(), cut)
+    }
+
+    /// What the workload had printed by `cut`.
+    pub fn printed_before(&self, cut: Position) -> String {
+        let lines = self.output.iter().take_while(|(at, _)| *at <= cut);
+        lines.flat_map(|(_, line)| [line, "\n"]).collect()
     }
 
     /// The history of a crash at `cut`, followed by the operations of `more`, which were done after
@@ -194,7 +229,8 @@ impl History {
         // The guest's lines lag, so an operation that it announced after the cut may be there too.
         let earlier =
             if self.reported_by_guest { self.unanswered_after(cut) } else { self.until(cut) };
-        let last = earlier.ops.iter().map(Op::last_event).max();
+        let printed = earlier.output.last().map(|(at, _)| *at);
+        let last = earlier.ops.iter().map(Op::last_event).chain(printed).max();
         earlier.followed_by(more, last.map_or(Position(0), Position::next))
     }
 
@@ -209,12 +245,15 @@ impl History {
             read_at: op.read_at.map(|at| Position(offset + at.0)),
             saved_at: None,
         }));
+        let later = more.output.iter().map(|(at, line)| (Position(offset + at.0), line.clone()));
+        self.output.extend(later);
         History { reported_by_guest: false, ..self }
     }
 
     /// The operations that were never promised, and whose writes a dump has shown all the same.
     pub fn shown_by(&self, dump: &Dump) -> BTreeSet<usize> {
-        let open = self.ops.iter().filter(|op| op.promised_at().is_none());
+        let open =
+            self.ops.iter().filter(|op| op.promised_at().is_none() && self.contents.is_none());
         let shown = open.flat_map(|op| op.writes.keys()).filter_map(|key| {
             let writers = (0..self.ops.len()).filter(|&it| self.ops[it].writes.contains_key(key));
             let (value, asked) = (dump.get(key).map(String::as_str), Position::END);
@@ -223,8 +262,11 @@ impl History {
         shown.collect()
     }
 
-    fn with_ops(&self, ops: Vec<Op>) -> History {
-        History { start: self.start.clone(), ops, command: self.command.clone(), ..*self }
+    /// The same with other operations, and with its output up to `cut`.
+    fn with_ops(&self, ops: Vec<Op>, cut: Position) -> History {
+        let output = self.output.iter().take_while(|(at, _)| *at <= cut).cloned().collect();
+        let (start, command) = (self.start.clone(), self.command.clone());
+        History { start, ops, command, contents: self.contents.clone(), output, ..*self }
     }
 
     /// Whether every operation only writes what was there at the start, as a compaction does.

@@ -130,6 +130,11 @@ impl FileJudge {
             return Some(Violation { detail: hint.unwrap_or_default(), ..violation });
         }
         let is_promised = self.promise == Promise::Durable && files.command.is_acked_at(cut);
+        if self.rule == FileRule::Result && !is_promised {
+            let (unfinished, when) = (files.unfinished(), ", even after the command has run again");
+            return (!unfinished.is_empty())
+                .then(|| files.violation(Kind::Partial, &unfinished, when));
+        }
         let passing = files.found.keys().map(|it| &**it).filter(|path| files.is_passing(path));
         let stale: Vec<&str> = files
             .paths()
@@ -140,6 +145,11 @@ impl FileJudge {
         (!stale.is_empty())
             .then(|| files.violation(Kind::LostAck, &stale, ", after the command has succeeded"))
     }
+}
+
+/// Whether a state has all that a command leaves. It may have more.
+pub fn is_result(history: &History, found: &Dump) -> bool {
+    Files::new(history, found).is_some_and(|files| files.unfinished().is_empty())
 }
 
 /// Tells of a file that is neither old nor new in a state which passes, since it has a backup.
@@ -219,6 +229,13 @@ impl<'a> Files<'a> {
         })
     }
 
+    /// The keys of the command's result that this state lacks, or has otherwise.
+    fn unfinished(&self) -> Vec<&'a str> {
+        let is_wrong =
+            |path: &&str| is_path(path) && self.after(path).is_some() && !self.is_new(path);
+        self.paths().filter(is_wrong).chain(self.stale_attributes()).collect()
+    }
+
     fn made(&self) -> impl Iterator<Item = &'a str> {
         self.command.writes.keys().filter(|path| !self.before.contains_key(*path)).map(|it| &**it)
     }
@@ -240,7 +257,7 @@ impl<'a> Files<'a> {
     /// The paths that break the rule. After a file that went too early come those that were to
     /// take its place.
     fn damaged(&self, rule: FileRule) -> Vec<&'a str> {
-        if rule == FileRule::Anything {
+        if matches!(rule, FileRule::Anything | FileRule::Result) {
             return Vec::new();
         }
         let is_unfinished = |path: &&str| {

@@ -8,6 +8,11 @@ use crate::timeline::Position;
 pub trait Judge {
     /// Empty if `found` is a legal outcome of a crash at `cut`; otherwise one entry for each kind.
     fn violations(&self, history: &History, cut: Position, found: &Dump) -> Vec<Violation>;
+
+    /// Under `prefix`, the operations that are sure to have survived in a legal outcome, by index.
+    fn survivors(&self, _: &History, _cut: Position, _found: &Dump) -> Vec<usize> {
+        Vec::new()
+    }
 }
 
 /// The promise `consistent`, under which a target only has to work.

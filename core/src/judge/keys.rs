@@ -36,16 +36,14 @@ impl Judge for KeyJudge {
         }
         diagnosis::diagnose(&comparison, earliest)
     }
-}
 
-/// Enters in a history what has survived the harshest crash at `cut`, whose dump is `found`.
-pub fn note_survivors(history: &mut History, cut: Position, found: &Dump) {
-    if KeyJudge(Promise::Prefix).violations(history, cut, found).is_empty() {
-        let comparison = Comparison::new(history, Promise::Prefix, cut, found);
+    fn survivors(&self, history: &History, cut: Position, found: &Dump) -> Vec<usize> {
+        if !self.violations(history, cut, found).is_empty() {
+            return Vec::new();
+        }
+        let comparison = Comparison::new(history, self.0, cut, found);
         let announced =
             if history.reported_by_guest { comparison.earliest_explaining() } else { cut };
-        for op in diagnosis::surviving_ops(&comparison, announced.max(cut)) {
-            history.ops[op].saved_at.get_or_insert(cut);
-        }
+        Vec::from_iter(diagnosis::surviving_ops(&comparison, announced.max(cut)))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::violation::Violation;
 use crate::text;
+use crate::words::Kind;
 
 /// The words by which an error is told from other lines, the gravest first.
 const GRAVE_WORDS: [&[&str]; 2] = [&["panic", "fatal"], &["error", "exception", "corrupt"]];
@@ -45,8 +46,10 @@ impl Logs {
     /// The line in which the target says best what went wrong: its first and gravest error, of the lines
     /// that no passing state has.
     pub fn error(&self, violation: &Violation) -> Option<String> {
-        // With rows, the detail is crashfarm's own advice.
-        let printed = if violation.differences.is_empty() { &*violation.detail } else { "" };
+        // Otherwise the detail is crashfarm's own.
+        let has_failed = violation.differences.is_empty()
+            && matches!(violation.kind, Kind::Corrupt | Kind::NoStart | Kind::Hang);
+        let printed = if has_failed { &*violation.detail } else { "" };
         let is_usual =
             |line: &str| self.usual.as_ref().is_some_and(|it| it.contains(&text::pattern(line)));
         let [logged, printed] = [&*self.target, printed].map(|output| {
@@ -94,7 +97,6 @@ fn messages(output: &str) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::judge::error_patterns;
-    use crate::words::Kind;
 
     fn error(detail: &str, log: &str, passing: Option<&str>) -> String {
         let usual = passing.map(|it| Arc::new(error_patterns(it).collect()));

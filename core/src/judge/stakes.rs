@@ -58,6 +58,9 @@ impl Stakes {
 
 fn newest_acks(history: &History, cut: Position) -> Vec<usize> {
     let acked = history.ops.iter().enumerate().filter(|(_, op)| op.is_promised_at(cut));
+    if history.contents.is_some() {
+        return acked.map(|(index, _)| index).collect();
+    }
     let writes = acked.flat_map(|(index, op)| op.writes.keys().map(move |key| (key, index)));
     writes.collect::<BTreeMap<_, _>>().into_values().collect()
 }

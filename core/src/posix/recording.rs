@@ -242,12 +242,11 @@ fn names_in_use(timeline: &Timeline, ends: &[Tree]) -> HashMap<FileId, Entry> {
     for (_, event) in timeline.events() {
         match event.as_call().map(|it| ((it.volume, it.inode), &it.action)) {
             Some((file, Action::Create { .. })) => _ = new_files.insert(file),
-            Some((file, Action::Rename { from, swapped: None, .. })) => {
+            Some((file, Action::Rename { from, swapped: None, .. }))
                 if !new_files.remove(&file)
-                    && ends[file.0].lookup(from.folder, &from.name).is_some()
-                {
-                    names.entry(file).or_insert_with(|| from.clone());
-                }
+                    && ends[file.0].lookup(from.folder, &from.name).is_some() =>
+            {
+                names.entry(file).or_insert_with(|| from.clone());
             }
             None if matches!(event, Event::Ack { .. }) => new_files.clear(),
             _ => {}

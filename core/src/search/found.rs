@@ -111,7 +111,8 @@ impl FoundCause {
         self.suspects.iter().any(|own| {
             own.kind == new.kind
                 && (own.commit.is_some() && own.commit == new.commit
-                    || own.file == new.file && own.is_same_code(new))
+                    || (own.file == new.file || own.path.is_some() && own.path == new.path)
+                        && own.is_same_code(new))
         })
     }
 

@@ -352,7 +352,10 @@ impl Search<'_, '_> {
             step: flaw.culprit().and_then(|at| steps::step(mended, at).cloned()),
             file: flaw.culprit().map_or_else(|| least.violation.kind.to_string(), family_of),
             path: story.blamed_path(flaw),
-            commit: flaw.culprit().filter(|&it| flaw == Flaw::Unsynced(it)).and_then(|it| repair::commit_of(mended, it, state))
+            commit: flaw
+                .culprit()
+                .filter(|&it| flaw == Flaw::Unsynced(it))
+                .and_then(|it| repair::commit_of(mended, it, state))
                 .map(|at| format!("before {}", family_of(at))),
             sync,
         })

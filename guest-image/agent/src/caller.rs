@@ -60,7 +60,7 @@ pub struct Stack {
     /// The slots that could be frame pointers, in order, each with the slot that it points to.
     pub frame_pointers: Vec<(u16, u16)>,
     /// `None` unless the thread runs Python.
-    pub script: Option<ScriptFrame>,
+    pub script: Option<Box<ScriptFrame>>,
 }
 
 /// A place in a program or a library, wherever that was loaded.
@@ -210,7 +210,7 @@ impl StackReader {
                 .pythons
                 .entry(id)
                 .or_insert_with(|| Python::of(&self.proc.join(id.to_string())));
-            stack.script = python.as_mut().and_then(|it| it.frame(thread));
+            stack.script = python.as_mut().and_then(|it| it.frame(thread)).map(Box::new);
         }
         Some(stack)
     }

@@ -57,7 +57,7 @@ impl Python {
 }
 
 fn is_installed(file: &str) -> bool {
-    file.contains("/site-packages/") || file.contains("/dist-packages/")
+    ["/site-packages/", "/dist-packages/", "/crashfarm/child.py"].iter().any(|it| file.contains(it))
 }
 
 fn is_standard(file: &str) -> bool {

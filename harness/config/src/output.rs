@@ -65,6 +65,11 @@ impl Lines {
         }
         Ok(lines)
     }
+
+    /// How many bytes have come of a line that has not ended.
+    pub fn rest_bytes(&self) -> usize {
+        self.open.len()
+    }
 }
 
 /// The name of the program, if a shell has said that it cannot find one.

@@ -8,12 +8,9 @@ use crashfarm_core::{
 };
 use crashfarm_machine::Session;
 use crashfarm_scenario::target::{Member, Running, agreed_dump};
-use crashfarm_scenario::workload::Visit;
+use crashfarm_scenario::workload::{Sent, Visit};
 
 use crate::prepared::PreparedScenario;
-
-/// What a target has been sent: the part of a history before a cut.
-pub type Sent<'a> = (&'a History, Position);
 
 /// A target that has been started on some volumes, or has failed to start.
 #[derive(Default)]
@@ -51,6 +48,16 @@ pub fn start_again(
     started.map_err(|error| session.diagnose("starting the target again", error))
 }
 
+/// Starts a target whose data a dump would take out, and leaves that data in it.
+pub fn start_unread(prepared: &PreparedScenario<'_>, session: &Session) -> Result<Started> {
+    let (target, mut seen) = (&prepared.target, Observation::default());
+    let started = target.start(session).and_then(|running| {
+        let visit = Visit { session, running: &running, member: &target.members()[0] };
+        prepared.scenario.workload.wake(&visit).map(|()| running)
+    });
+    Ok(Started { running: noting_failure(started, &mut seen)?, seen, times: StateTimes::default() })
+}
+
 /// Dumps and checks a running target.
 pub fn inspect(
     prepared: &PreparedScenario<'_>,
@@ -64,6 +71,7 @@ pub fn inspect(
         return Ok(seen);
     };
     (seen.dump, seen.errors) = (dump, running.last_dump.stderr.clone());
+    running.printed = sent.0.printed_before(sent.1);
     let mut check = || {
         if checks.dump_pipes {
             target.check_dump_pipes(session, running)?;
@@ -79,16 +87,18 @@ pub fn dump(
     prepared: &PreparedScenario<'_>,
     session: &Session,
     running: &mut Running,
-    (history, cut): Sent<'_>,
+    sent: Sent<'_>,
 ) -> Result<Option<Dump>> {
+    prepared.target.settle(session)?;
     let workload = &prepared.scenario.workload;
     if prepared.scenario.target.has_dump() || !workload.reads_back() {
         return prepared.target.dump(session, running);
     }
     running.last_dump.is_read_back = true;
-    let keys = history.keys_before(cut);
-    let read = |member: &Member| workload.read_back(&Visit { session, running, member }, &keys);
-    agreed_dump(session, prepared.target.members(), read).map(Some)
+    let read = |member: &Member| workload.read_back(&Visit { session, running, member }, sent);
+    let members = prepared.target.members();
+    let count = if workload.is_emptied_by_reading() { 1 } else { members.len() };
+    agreed_dump(session, &members[..count], read).map(Some)
 }
 
 /// Makes a failure of the target part of what was seen. An error of ours is passed on.

@@ -40,6 +40,10 @@ enum Template {
     Server,
     /// An HTTP service
     Http,
+    /// An application, as a list of its commands
+    Commands,
+    /// A queue
+    Queue,
 }
 
 pub fn validate(arguments: &Validate) -> Result<(), Failure> {
@@ -64,6 +68,8 @@ pub fn init(Init { file: path, template }: &Init) -> Result<(), Failure> {
         Template::Library => scenario::LIBRARY_TEMPLATE,
         Template::Server => scenario::SERVER_TEMPLATE,
         Template::Http => scenario::HTTP_TEMPLATE,
+        Template::Commands => scenario::COMMANDS_TEMPLATE,
+        Template::Queue => scenario::QUEUE_TEMPLATE,
     };
     let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.with_context(|| format!("writing {}", path.display())).map_err(Failure::Usage)?;

@@ -50,6 +50,9 @@ pub struct Arguments {
     /// New files, too, must be absent or whole
     #[arg(long, conflicts_with_all = ["dump", "verify"])]
     atomic: bool,
+    /// Each state must be the command's result, or become it when the command runs again
+    #[arg(long, conflicts_with = "atomic")]
+    rerun: bool,
     /// Once the command has exited 0, everything must be new
     #[arg(long)]
     durable: bool,
@@ -152,6 +155,23 @@ pub fn check(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> 
     Ok(Status::of(&summary))
 }
 
+/// The variables and the guest in which a program finds what it would here.
+pub fn own_surroundings() -> Result<(BTreeMap<String, Word>, Guest)> {
+    let stored =
+        STORED_VARIABLES.iter().filter_map(|&name| Some((name, std::env::var(name).ok()?)));
+    let here = std::env::current_dir()?.to_string_lossy().into_owned();
+    let env = stored.chain([("PWD", here)]).map(|(name, value)| (name.to_owned(), Word(value)));
+    let uid = rustix::process::getuid();
+    let guest = Guest {
+        rootfs: Some(Guest::HOST_ROOT.into()),
+        user: (!uid.is_root()).then(|| uid.as_raw().to_string()),
+        memory: GUEST_MEMORY,
+        cpu: crashfarm_config::settings::Cpu::Max,
+        ..Guest::default()
+    };
+    Ok((env.collect(), guest))
+}
+
 impl Arguments {
     /// Refuses what cannot work, and returns the real path of the folder to watch.
     fn checked_dir(&self) -> Result<PathBuf> {
@@ -193,18 +213,15 @@ impl Arguments {
     ) -> Result<Scenario> {
         let files = FilesConfig {
             atomic: self.atomic,
+            rerun: self.rerun,
             ignore: self.ignore.clone(),
             dump: self.dump.clone(),
             verify: self.verify.clone(),
         };
         files.ignored().context("--ignore")?;
-        let stored =
-            STORED_VARIABLES.iter().filter_map(|&name| Some((name, std::env::var(name).ok()?)));
-        let here = std::env::current_dir()?.to_string_lossy().into_owned();
+        let (mut env, guest) = own_surroundings()?;
         // The folder becomes a mount, at which Git would stop looking for its repository.
-        let own = [("PWD", here), ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".to_owned())];
-        let env = stored.chain(own).map(|(name, value)| (name.to_owned(), Word(value)));
-        let uid = rustix::process::getuid();
+        env.insert("GIT_DISCOVERY_ACROSS_FILESYSTEM".to_owned(), Word("1".to_owned()));
         let size = Size((2 * folder_bytes + SPARE_BYTES).next_multiple_of(1 << 20));
         let volume = Volume { fs, size, copy_of: Some(dir.to_owned()), ..Volume::default() };
         let disk_full = self.disk_full && fs == Filesystem::Posix;
@@ -213,15 +230,8 @@ impl Arguments {
             WorkloadChoice::Command(OneCommand { run: self.command.clone(), disk_full, input });
         let scenario = Scenario {
             description: shlex::try_join(self.command.iter().map(|it| &**it))?,
-            env: env.collect(),
-
-            guest: Guest {
-                rootfs: Some(Guest::HOST_ROOT.into()),
-                user: (!uid.is_root()).then(|| uid.as_raw().to_string()),
-                memory: GUEST_MEMORY,
-                cpu: crashfarm_config::settings::Cpu::Max,
-                ..Guest::default()
-            },
+            env,
+            guest,
             volumes: BTreeMap::from([("data".to_owned(), volume)]),
             promise: if self.durable { Promise::Durable } else { Promise::Prefix },
             crash: Crash {

@@ -14,6 +14,7 @@ mod retest;
 mod run;
 mod shell;
 mod status;
+mod test;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -41,6 +42,8 @@ enum Command {
     Check(check::Arguments),
     /// Run scenarios; with none, the demo
     Run(run::Arguments),
+    /// Crash one test of a suite; the pytest plugin and the Rust crate call this
+    Test(test::Arguments),
     /// Boot a finding's crashed disks and judge them again; exits 1 if they still fail
     Replay(finding::Replay),
     /// Record today's program again, and check the states like a finding's; exits 1 if one fails
@@ -104,6 +107,7 @@ fn dispatch(command: Command) -> Result<Status, Failure> {
     match command {
         Command::Run(arguments) => return run::run(&arguments, cancel),
         Command::Check(arguments) => return check::check(&arguments, cancel),
+        Command::Test(arguments) => return test::test(arguments, cancel),
         Command::Doctor(host) => return Ok(doctor::doctor(&host, cancel)),
         Command::Replay(arguments) => return finding::replay(&arguments, cancel),
         Command::Retest(arguments) => return retest::retest(&arguments, cancel),

@@ -32,9 +32,15 @@ pub struct Arguments {
     /// Files, folders or built-in names
     #[arg(value_name = "SCENARIO")]
     scenarios: Vec<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Args)]
+pub struct Options {
     /// The first seed [default: a random one]
     #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
     /// Run each scenario with this many consecutive seeds [default: 1; with --budget, no limit]
     #[arg(long, value_name = "COUNT")]
     seeds: Option<NonZeroU64>,
@@ -55,7 +61,7 @@ pub struct Arguments {
     sets: Vec<String>,
     /// Where results go [default: a new folder under results/]
     #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
+    pub out: Option<PathBuf>,
     /// Start a new machine for every state
     #[arg(long)]
     cold: bool,
@@ -103,6 +109,16 @@ impl Comparison {
 pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     let demo = DEMO.map(str::to_owned);
     let names = if arguments.scenarios.is_empty() { &demo[..] } else { &arguments.scenarios };
+    let (folder, ending) = run_all(names, &arguments.options, cancel)?;
+    Ok(conclude(&folder, ending))
+}
+
+/// Runs the scenarios with these names, and prints the outcome of each run.
+pub fn run_all(
+    names: &[String],
+    arguments: &Options,
+    cancel: &Cancel,
+) -> Result<(ResultsFolder, Ending), Failure> {
     let scenarios = scenario::load_and_warn(names, &arguments.sets, warn)?;
     let gate = arguments.comparison.gate()?;
     let excusable = scenarios.iter().filter(|scenario| gate.may_excuse(scenario));
@@ -123,7 +139,7 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
     let path = arguments.out.clone().unwrap_or_else(ResultsFolder::default_path);
     let plan = arguments.plan(&scenarios, &engine, &path).map_err(Failure::Usage)?;
     // The demo tells a story, one run after the other.
-    let is_demo = arguments.scenarios.is_empty() && plan.seeds == Some(1);
+    let is_demo = names == DEMO && plan.seeds == Some(1);
     let folder = ResultsFolder::open(&path, plan, gate, report::render, arguments.resume)
         .map_err(Failure::Usage)?;
     folder.begin()?;
@@ -141,10 +157,11 @@ pub fn run(arguments: &Arguments, cancel: &Cancel) -> Result<Status, Failure> {
         logs_progress: true,
         on_run: &|run| say(&terminal::outcome(run)),
     };
-    Ok(conclude(&folder, campaign.run()))
+    let ending = campaign.run();
+    Ok((folder, ending))
 }
 
-impl Arguments {
+impl Options {
     fn plan(&self, scenarios: &[Scenario], engine: &Engine, out: &Path) -> anyhow::Result<RunPlan> {
         // A journal that cannot be read is refused when the folder is opened.
         let resumed_seed = || Some(journal::read(out).ok()?.plan.first_seed);

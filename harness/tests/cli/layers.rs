@@ -72,7 +72,13 @@ fn no_type_has_methods_in_more_than_two_files() {
         for (file, code) in sources(&source_folder(folder)) {
             let heads =
                 code.lines().filter(|line| line.starts_with("impl") && !line.contains(" for "));
-            for name in heads.filter_map(|head| head.split([' ', '<']).find(|it| it.len() > 2 && it.starts_with(char::is_uppercase) && !head.contains(&format!(": {it}")))) {
+            for name in heads.filter_map(|head| {
+                head.split([' ', '<']).find(|it| {
+                    it.len() > 2
+                        && it.starts_with(char::is_uppercase)
+                        && !head.contains(&format!(": {it}"))
+                })
+            }) {
                 files.entry(name.to_owned()).or_default().insert(file.clone());
             }
         }

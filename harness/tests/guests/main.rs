@@ -2,6 +2,7 @@
 
 mod acceptance;
 mod advice;
+mod applications;
 mod authoring;
 mod bit_rot;
 mod catches;
@@ -29,6 +30,7 @@ mod sandbox;
 mod servers;
 mod shortcuts;
 mod sql;
+mod suites;
 mod sync_methods;
 mod userland;
 mod warm_and_cold;

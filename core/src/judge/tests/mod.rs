@@ -2,7 +2,9 @@
 
 mod enumeration;
 mod files;
+mod queue;
 mod rot;
+mod transcript;
 
 use super::judge_dump;
 use super::violation::{Difference, Violation};

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::node::{Body, Node, TYPE_BITS};
 use super::{Tree, check};
-use crate::call::{Action, Call, Entry, Inode};
+use crate::call::{Action, Call, Entry, FileName, Inode};
 use crate::payloads::Source;
 use crate::posix::content::Content;
 

@@ -58,6 +58,8 @@ pub struct Common<'a> {
     pub crash: &'a Crash,
     /// Whether the workload can read back what it wrote, so that the target need not show it.
     pub is_read_back: bool,
+    /// Whether the target's dump is any text, and not keys with values.
+    pub dumps_text: bool,
 }
 
 impl Common<'_> {

@@ -10,8 +10,7 @@ use crashfarm_core::{
 };
 use crashfarm_machine::Session;
 use crashfarm_scenario::target::Running;
-use crashfarm_scenario::workload::Batch;
-use crashfarm_scenario::workload::Length;
+use crashfarm_scenario::workload::{Batch, Length, Sent};
 
 use crate::observe::{self, Started};
 use crate::prepared::PreparedScenario;
@@ -53,8 +52,14 @@ pub fn check_more_writes(
             session.release_driver()?;
         }
         let (content, purpose) = (content.unwrap_or_default(), Purpose::WriteAfterCrash);
-        let more =
-            write_more(prepared, &session, &mut running, content, &history, (purpose, batch));
+        let more = write_more(
+            prepared,
+            &session,
+            &mut running,
+            content,
+            (&history, cut),
+            (purpose, batch),
+        );
         let more = more.map_err(|error| session.diagnose("writing after a recovery", error))?;
         drop(running);
         let Started { running, seen, .. } = match more {
@@ -75,16 +80,16 @@ pub fn check_more_writes(
     Ok((session, violations.into_iter().map(|it| it.after_more_writes(known_ops)).collect()))
 }
 
-/// Gives a few more operations to a target that holds `content`, after those of `history`.
+/// Gives a few more operations to a target that holds `content`, after those that it was `sent`.
 pub fn write_more(
     prepared: &PreparedScenario<'_>,
     session: &Session,
     running: &mut Running,
     content: Dump,
-    history: &History,
+    sent: Sent<'_>,
     (purpose, batch): (Purpose, Batch),
 ) -> Result<MoreWrites> {
-    let earlier_ops = history.ops.len() as u64;
+    let earlier_ops = sent.0.ops.len() as u64;
     let is_script = prepared.scenario.workload.length() == Length::SelfPaced;
     let options = WorkloadOptions {
         // New keys, which are hardly longer than the old ones.
@@ -92,10 +97,17 @@ pub fn write_more(
         ops_max: match batch {
             Batch::Checkpoint => CHECKPOINT_OPS,
             _ if is_script => earlier_ops + SCRIPT_OPS_SPARE,
+            // With no crash, a list of commands must be able to go on from each of them.
+            Batch::Writes
+                if purpose == Purpose::DryRun && prepared.scenario.common().dumps_text =>
+            {
+                1
+            }
             Batch::Writes => OPS,
             Batch::Rewrites => REWRITES,
         },
         batch: Some(batch),
+        earlier: Some(sent),
         // The same writes in every state, so that a finding replays and shrinks.
         ..WorkloadOptions::new(Seed(batch as u64), purpose)
     };

@@ -4,7 +4,9 @@
 //! asked to stop, and it starts again on the same disks with the same boot id.
 
 use anyhow::{Result, bail};
-use crashfarm_core::{Checks, Dump, History, Kind, Position, Reason, Violation, Volumes, judge};
+use crashfarm_core::{
+    Checks, Dump, History, Kind, Position, Reason, Violation, Volumes, judge_uncrashed,
+};
 use crashfarm_machine::Session;
 use crashfarm_scenario::Scenario;
 use crashfarm_scenario::target::Running;
@@ -57,6 +59,9 @@ pub fn try_clean_restart(
     base: &Volumes,
     options: WorkloadOptions<'_>,
 ) -> Result<CleanRestart> {
+    // A list of commands is started again after each, since that is where it would go on after a crash.
+    let is_list = prepared.scenario.common().dumps_text;
+    let options = WorkloadOptions { ops_max: if is_list { 1 } else { options.ops_max }, ..options };
     let session = prepared.machines.open_sound(base, false)?;
     let worked = record::begin(prepared, &session, &options)
         .and_then(|mut ready| Ok((work(prepared, &session, &mut ready, options)?, ready.running)));
@@ -71,14 +76,16 @@ pub fn try_clean_restart(
     }
 
     let (mut second_run, mut next) = (None, running.map(|it| (it, content)));
-    for batch in Batch::after_crash(prepared.scenario.workload.has_checkpoint_request()) {
+    let rest = std::iter::repeat(Batch::Writes).take_while(|_| is_list);
+    for batch in Batch::after_crash(prepared.scenario.workload.has_checkpoint_request()).chain(rest)
+    {
         let Some((mut running, content)) = next.take() else { break };
         match write_more(
             prepared,
             &session,
             &mut running,
             content,
-            &history,
+            (&history, Position::END),
             (Purpose::DryRun, batch),
         )? {
             MoreWrites::Unclear => {}
@@ -123,7 +130,7 @@ fn stop_and_start(
     let session = prepared.machines.remount(session, false)?;
     let Started { running, seen, .. } =
         observe::start_again(prepared, &session, history, Checks::default())?;
-    let violations = judge(history, prepared.scenario.promise, Position::END, &seen);
+    let violations = judge_uncrashed(history, prepared.scenario.promise, &seen);
     let content = seen.dump.unwrap_or_default();
     // A server that does not handle the signal has been killed, and may show a true bug. But
     // if nothing at all is left, the dump more likely came too early, or `start` wiped the data.

@@ -3,7 +3,9 @@
 use anyhow::{Result, bail, ensure};
 use crashfarm_agent::protocol::VolumeUsage;
 use crashfarm_config::settings::{CrashBy, Volume};
-use crashfarm_core::{Checks, History, Position, Promise, Reason, RunEvent, judge};
+use crashfarm_core::{
+    Checks, Contents, History, Position, Promise, Reason, RunEvent, judge_uncrashed,
+};
 use crashfarm_machine::Session;
 use crashfarm_scenario::Scenario;
 use std::sync::atomic::Ordering;
@@ -35,6 +37,28 @@ pub fn dry_run(run: &Run<'_>, options: WorkloadOptions<'_>) -> Result<Uncrashed>
             check_uncrashed(prepared, session, &mut ready, &history)
         })
     })
+}
+
+/// Runs a list of commands twice with no fault, to learn what each leaves. That is all there is to go by
+/// when one fails, or follows a recovery.
+pub fn rehearse(run: &Run<'_>) -> Result<()> {
+    let (prepared, scenario) = (run.prepared, run.scenario);
+    let is_needed = scenario.has_harmful_fault() || scenario.writes_after_crash();
+    let Some(Contents::Text(transcript)) = scenario.workload.contents().filter(|_| is_needed)
+    else {
+        return Ok(());
+    };
+    let options = WorkloadOptions::of_dry_run(scenario, run.seed);
+    let once = || {
+        prepared.machines.with_session("running without a crash", &run.base, false, |session| {
+            work(prepared, session, &mut record::begin(prepared, session, &options)?, options)
+        })
+    };
+    let runs = [run.log.with_retries(once)?, run.log.with_retries(once)?];
+    prepared
+        .rehearsed
+        .get_or_init(|| Contents::Text(transcript.rehearsed_by(runs.each_ref()).into()));
+    Ok(())
 }
 
 /// Records the workload on a new machine's volumes, and goes on to `then` while the target still runs.
@@ -123,7 +147,7 @@ pub fn check_uncrashed(
     let promise =
         if scenario.promise == Promise::Prefix { Promise::Durable } else { scenario.promise };
     let seen = observe::inspect(prepared, session, running, (history, end), Checks::default())?;
-    if let Some(violation) = judge(history, promise, end, &seen).first() {
+    if let Some(violation) = judge_uncrashed(history, promise, &seen).first() {
         let text = mismatch::describe(violation, history, &seen, &running.last_dump);
         bail!(Reason::FailsWithoutCrash(text));
     }
@@ -136,7 +160,8 @@ pub fn check_uncrashed(
     // Where work or a crash follows a `check`, what that wrote would look like invented data.
     let goes_on = scenario.crash.by != CrashBy::PowerCut
         || scenario.faults.iter().any(|fault| fault.checks_midway());
-    if scenario.target.abilities().has_users_check && goes_on && promise != Promise::Consistent {
+    let can_compare = promise != Promise::Consistent && !scenario.workload.is_emptied_by_reading();
+    if scenario.target.abilities().has_users_check && goes_on && can_compare {
         let after =
             observe::dump(prepared, session, running, (history, end)).map_err(without_crash)?;
         let change = "`check` changes what `dump` shows";

@@ -7,6 +7,7 @@ use crashfarm_core::{Activity, CrashCase, Phase, Reason, RunEvent, text};
 
 use super::clean_restart::{CleanRestart, RepeatedSetup, try_clean_restart};
 use super::missing::with_advice;
+use super::steady::check_steady;
 use crate::check::Checked;
 use crate::record::WorkloadOptions;
 use crate::run::Run;
@@ -24,12 +25,23 @@ pub enum Excuse {
 
 /// It tries a clean restart when it is first asked about a violation.
 #[derive(Default)]
-pub struct Excuses(OnceLock<Result<CleanRestart, Reason>>);
+pub struct Excuses {
+    steady: OnceLock<Result<(), Reason>>,
+    restart: OnceLock<Result<CleanRestart, Reason>>,
+}
 
 impl Excuses {
     /// Takes from a checked state the violations that have an excuse, and tells the run of that.
     pub fn apply(&self, run: &Run<'_>, case: &CrashCase, checked: &mut Checked) -> Option<Excuse> {
-        if checked.passes() || run.scenario.target.abilities().is_built_in {
+        if checked.passes() {
+            return None;
+        }
+        if let Err(reason) = self.steady.get_or_init(|| Ok(check_steady(run)?)) {
+            checked.judged.violations.clear();
+            run.log.tell(RunEvent::Abandoned(reason.clone()));
+            return Some(Excuse::RunAbandoned);
+        }
+        if run.scenario.target.abilities().is_built_in {
             return None;
         }
         let abandon = |reason| (Excuse::RunAbandoned, RunEvent::Abandoned(reason));
@@ -41,7 +53,7 @@ impl Excuses {
                 format!("second crashes were given up, since even with none this fails: {why}");
             (Excuse::RunsOnlyOnce, RunEvent::Noted(note))
         };
-        let (excuse, event) = match self.0.get_or_init(|| Ok(clean_restart(run, case)?)) {
+        let (excuse, event) = match self.restart.get_or_init(|| Ok(clean_restart(run, case)?)) {
             Err(reason) if is_unasked => no_second_crash(&reason.to_string()),
             Ok(CleanRestart { second_run: Some(failure), .. })
                 if is_unasked && case.has_run_again =>

@@ -10,11 +10,12 @@ mod missing;
 mod repeatable;
 mod sandbox_trial;
 mod shortcuts;
+mod steady;
 mod survivors;
 mod value_sizes;
 
 pub use blame::{FaultSuspects, blame_faults};
-pub use dry_run::{Uncrashed, dry_run, learn_checks, record_checked, record_then};
+pub use dry_run::{Uncrashed, dry_run, learn_checks, record_checked, record_then, rehearse};
 pub use excuses::{Excuse, Excuses};
 pub use missing::with_advice;
 pub use repeatable::is_repeatable;

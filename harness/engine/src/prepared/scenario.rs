@@ -3,10 +3,12 @@
 use anyhow::Result;
 use crashfarm_agent::protocol::Spawn;
 use crashfarm_config::cancel::Cancel;
+use crashfarm_core::Contents;
 use crashfarm_image::RootImage;
 use crashfarm_machine::{Session, Shell};
 use crashfarm_scenario::Scenario;
 use crashfarm_scenario::target::Target;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
 use super::engine::Engine;
@@ -21,6 +23,8 @@ pub struct PreparedScenario<'a> {
     pub(crate) target: Box<dyn Target>,
     /// Whether a recording has shown that its programs store to mappings between their file calls.
     pub(crate) mixes_stores_and_calls: AtomicBool,
+    /// What runs with no fault have shown of a list of commands.
+    pub(crate) rehearsed: OnceLock<Contents>,
 }
 
 impl<'a> PreparedScenario<'a> {
@@ -34,7 +38,8 @@ impl<'a> PreparedScenario<'a> {
     ) -> Self {
         let target = scenario.target.build(scenario.common(), scenario.workload.access());
         let machines = Machines::new(engine, scenario, root, cancel);
-        Self { scenario, machines, target, mixes_stores_and_calls: AtomicBool::new(false) }
+        let (mixes_stores_and_calls, rehearsed) = Default::default();
+        Self { scenario, machines, target, mixes_stores_and_calls, rehearsed }
     }
 
     /// What runs the scenario's commands: for a cluster, those of its first member.

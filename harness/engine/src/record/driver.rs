@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use crashfarm_agent::protocol::Spawn;
 use crashfarm_config::settings::{CrashBy, Step};
-use crashfarm_core::{Checks, Dump, Event, FaultReport, Mark, Position, Reason, Seed, judge};
+use crashfarm_core::{
+    Checks, Dump, Event, FaultReport, History, Mark, Position, Reason, Seed, judge,
+};
 use crashfarm_machine::Session;
 use crashfarm_machine::disk::FreezePoint;
 use crashfarm_scenario::fault::{AfterSegment, FaultContext, FaultSet};
@@ -150,8 +152,14 @@ impl<'a> WorkloadDriver<'a> {
             session.recorder().hold_flushes(seed.derive("holds").0);
             session.watch_dirty_memory()?;
         }
-        let history =
-            HistoryRecorder::new(session.recorder().clone(), start, length == Length::SelfPaced);
+        let known = options.earlier.map_or(prepared.rehearsed.get(), |it| it.0.contents.as_ref());
+        let empty = History {
+            start,
+            reported_by_guest: scenario.workload.announces_late(),
+            contents: known.cloned().or_else(|| scenario.workload.contents()),
+            ..History::default()
+        };
+        let history = HistoryRecorder::new(session.recorder().clone(), empty);
         let scheduler = OpScheduler::new(options.first_serial, budget.min(options.ops_max));
         let context = FaultContext {
             common: scenario.common(),
@@ -201,6 +209,11 @@ impl<'a> WorkloadDriver<'a> {
             value_sizes: self.options.value_sizes(),
             ends_by_kill: self.options.purpose == Purpose::WriteAfterCrash,
             batch: self.options.batch,
+            earlier: self.options.earlier,
+            promise: scenario.promise,
+            has_harmful_fault: self.options.purpose == Purpose::Recording
+                && scenario.has_harmful_fault(),
+            keeps_output: scenario.target.abilities().has_users_check,
         };
         scheduler.set_halted(false);
         scheduler.set_clients_ended(false);
@@ -333,8 +346,11 @@ impl<'a> WorkloadDriver<'a> {
             "space came back"
         };
         let (history, promise) = (self.history.history()?, self.prepared.scenario.promise);
-        let started = observe::start_again(self.prepared, session, &history, Checks::default())?;
         let workload = &self.prepared.scenario.workload;
+        let started = match workload.is_emptied_by_reading() {
+            true => observe::start_unread(self.prepared, session)?,
+            false => observe::start_again(self.prepared, session, &history, Checks::default())?,
+        };
         *running = started.running.unwrap_or_default();
         Ok(match judge(&history, promise, Position::END, &started.seen).first() {
             Some(violation) => Restarted::Broken(Reason::FailedAfterFault(after, violation.text())),

@@ -4,8 +4,7 @@ use crashfarm_config::settings::CrashBy;
 use crashfarm_core::posix::ForcedSync;
 use crashfarm_core::{Conditions, Seed};
 use crashfarm_scenario::Scenario;
-use crashfarm_scenario::workload::Batch;
-use crashfarm_scenario::workload::ValueSizes;
+use crashfarm_scenario::workload::{Batch, Sent, ValueSizes};
 use std::time::Duration;
 
 /// What one run of the workload is for.
@@ -57,6 +56,8 @@ pub struct WorkloadOptions<'a> {
     pub stops_target: bool,
     /// What it is to do, if it follows a recovery.
     pub batch: Option<Batch>,
+    /// What the target was sent before that recovery.
+    pub earlier: Option<Sent<'a>>,
 }
 
 impl WorkloadOptions<'_> {
@@ -75,6 +76,7 @@ impl WorkloadOptions<'_> {
             forced_syncs: &[],
             stops_target: false,
             batch: None,
+            earlier: None,
         }
     }
 

@@ -77,6 +77,10 @@ pub fn begin(
     let content = observe::dump(prepared, session, &mut running, nothing).map_err(without_crash)?;
     let dump_pipes = passes(target.check_dump_pipes(session, &running))?;
     let has_written = usage(prepared, session)?.contains(&VolumeUsage::Changed);
+    // A test has no `setup`, so its first `read` stands for one.
+    if scenario.workload.name() == "test" && scenario.crash.during_setup == Some(false) {
+        session.sync()?;
+    }
     let server_stays_up = passes(target.check_alive(session, &running))?;
     let checks = Checks { dump_pipes, server_stays_up, ..Checks::default() };
     Ok(Ready { running, content: content.unwrap_or_default(), has_written, checks })

@@ -36,7 +36,13 @@ impl<R: Recoverer> Recoverer for Copies<R> {
         let (mut times, volumes) = (*times, (volumes.clone(), Volumes::Trees(trees.clone())));
         let open = || prepared.machines.open_on(sandbox, volumes, task.boot, false);
         let mut session = timed(&mut times.boot, open)?;
-        let copy = || prepared.scenario.target.runs_programs() && session.machine().copy_in(trees);
+        // What a command leaves when it runs again is read from the recorder.
+        let target = &prepared.scenario.target;
+        let copy = || {
+            target.runs_programs()
+                && !target.runs_command_again()
+                && session.machine().copy_in(trees)
+        };
         session.is_copied = timed(&mut times.build, copy);
         recover_in(prepared, (session, Mounting::Due), &task.case, times)
     }

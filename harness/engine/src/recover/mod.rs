@@ -7,6 +7,7 @@ mod copies;
 mod cross_check;
 mod interface;
 mod own_volumes;
+mod rerun;
 mod reuse;
 
 use crashfarm_scenario::Scenario;

@@ -12,6 +12,7 @@ use crashfarm_machine::{Session, Unmountable};
 use crashfarm_scenario::Scenario;
 
 use super::interface::{Recoverer, Recovery, Task};
+use super::rerun::after_rerun;
 use crate::observe::{self, Started, timed};
 use crate::prepared::PreparedScenario;
 
@@ -64,7 +65,8 @@ pub fn recover_in(
     let start = || {
         let has_setup_failed = case.phase == Phase::Setup && !prepared.set_up_again(&session)?;
         let sent = (&*case.history, case.history_cut());
-        anyhow::Ok((observe::start(prepared, &session, sent, case.checks)?, has_setup_failed))
+        let start = || observe::start(prepared, &session, sent, case.checks);
+        anyhow::Ok((after_rerun(prepared, &session, case, start)?, has_setup_failed))
     };
     let (mut started, has_setup_failed) =
         start().map_err(|error| session.diagnose("checking a crash state", error))?;

@@ -63,6 +63,7 @@ impl<'a> FilesKey<'a> {
             keeps_driver: _,
         } = case.checks;
         (case.phase == Phase::Setup, server_stays_up, dump_pipes, shortcuts).hash(&mut hasher);
+        (case.printed(), case.has_command_succeeded()).hash(&mut hasher);
         for (volume, tree) in trees.iter().enumerate() {
             let mut pending = vec![Inode::ROOT];
             while let Some(inode) = pending.pop() {

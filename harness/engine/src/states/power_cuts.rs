@@ -10,7 +10,7 @@ use super::long_recording;
 use super::queue::CaseQueue;
 use super::recordings::{enter, record_all};
 use crate::controls::{
-    Excuse, choose_machine, choose_shortcuts, dry_run, learn_checks, learn_survivors,
+    Excuse, choose_machine, choose_shortcuts, dry_run, learn_checks, learn_survivors, rehearse,
 };
 use crate::record::{Purpose, WorkloadOptions, note_on_setup, plan_recordings};
 use crate::run::Run;
@@ -43,6 +43,7 @@ impl PowerCuts {
     pub fn record(run: &Run<'_>) -> Result<PowerCuts> {
         let scenario = run.scenario;
         run.log.tell(RunEvent::Doing(Activity::Recording));
+        rehearse(run)?;
         // After a fault, a wrong dump may be the target's doing. The scenario is then tried before.
         let dry = || dry_run(run, WorkloadOptions::of_dry_run(scenario, run.seed));
         let dry = scenario.has_harmful_fault().then(dry).transpose()?;
@@ -61,11 +62,7 @@ impl PowerCuts {
         let first = CrashCase { checks, ..recordings[0].report.case.clone() };
         let ops = ops_seen.unwrap_or(first.history.ops.len() as u64);
         let write_after_every = match scenario.workload.length() {
-            _ if !scenario.crash.write_after
-                || !scenario.workload.access().allows_more_writes() =>
-            {
-                None
-            }
+            _ if !scenario.writes_after_crash() => None,
             // It was stopped, and may have no end.
             Length::SelfPaced if ops_seen >= Some(scenario.workload.dry_run_ops()) => None,
             Length::SelfPaced => Some((ops / SCRIPT_OPS_PER_STATE).max(WRITE_AFTER_EVERY)),

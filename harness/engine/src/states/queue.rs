@@ -100,6 +100,10 @@ impl CaseQueue {
         let (group, has_acks) =
             (usize::from(role != Role::Creation), template.phase == Phase::Workload);
         let saved = template.history.ops.iter().filter_map(|op| op.saved_at).filter(|_| has_acks);
+        // The user's `check` reads those lines too, so no recovery stands for one at another cut.
+        let printed = template.history.output.iter().map(|(at, _)| *at).filter(|_| has_acks);
+        let mut stricter_from = Vec::<Position>::from_iter(saved.chain(printed));
+        stricter_from.sort();
         let request = PlanRequest {
             allowed: &run.scenario.crash.unflushed,
             scope: match role {
@@ -108,9 +112,9 @@ impl CaseQueue {
                 _ => Scope::All,
             },
             known_kinds: Some(&self.known[group]),
-            stricter_from: &Vec::<Position>::from_iter(saved),
+            stricter_from: &stricter_from,
             skips_start: !has_acks,
-            may_watch: true,
+            may_watch: template.history.output.is_empty(),
         };
         let rng = &mut run.seed.rng(format_args!("plan {}", self.added));
         let mut plan = template.recording.plan(request, rng)?;

@@ -49,9 +49,7 @@ struct Restarted<'a> {
 /// Whether the work after a restart can be crashed. That of a script cannot: it would repeat what it
 /// may be written to do only once, and nothing tells which of its operations had begun at a kill.
 fn takes_more_writes(run: &Run<'_>, crashed: &CrashCase) -> bool {
-    run.scenario.crash.write_after
-        && run.scenario.workload.access().allows_more_writes()
-        && !crashed.history.reported_by_guest
+    run.scenario.writes_after_crash() && !crashed.history.reported_by_guest
 }
 
 /// Whether a state has all that its recording has written.
@@ -67,7 +65,12 @@ impl Restarts {
         let is_kill = crashed.state == recording.keeping_all(crashed.state.cut);
         let sequel = match recording.as_posix() {
             _ if !is_kill || run.scenario.recovery_depth() > 0 => Sequel::Recovery,
-            _ if is_at_end(crashed) && takes_more_writes(run, crashed) => Sequel::Reopening,
+            _ if is_at_end(crashed)
+                && takes_more_writes(run, crashed)
+                && crashed.history.contents.is_none() =>
+            {
+                Sequel::Reopening
+            }
             Some(_) => Sequel::AfterKill,
             None => Sequel::Recovery,
         };
@@ -108,7 +111,18 @@ impl Restarts {
         crashed: &'a CrashCase,
     ) -> Result<Option<Restarted<'a>>> {
         let (prepared, sent) = (run.prepared, (&*crashed.history, crashed.history_cut()));
+        if run.scenario.workload.is_emptied_by_reading() {
+            let running = observe::start_unread(prepared, session)?.running;
+            return Ok(running.map(|running| Restarted {
+                run,
+                session,
+                crashed,
+                running,
+                dump: None,
+            }));
+        }
         let mut running = prepared.target.start(session)?;
+        running.printed = crashed.printed();
         let mut dump = || observe::dump(prepared, session, &mut running, sent);
         let seen = Observation { dump: dump()?, ..Observation::default() };
         if !crashed.judge(run.scenario.promise, &seen).is_empty() {
@@ -162,8 +176,14 @@ impl Restarted<'_> {
     fn write(&mut self, earlier: &History, batch: Batch) -> Result<Option<History>> {
         let (content, what) =
             (self.dump.clone().unwrap_or_default(), (Purpose::WriteAfterCrash, batch));
-        let more =
-            write_more(self.run.prepared, self.session, &mut self.running, content, earlier, what)?;
+        let more = write_more(
+            self.run.prepared,
+            self.session,
+            &mut self.running,
+            content,
+            (earlier, Position::END),
+            what,
+        )?;
         Ok(if let MoreWrites::Taken(more) = more { Some(more) } else { None })
     }
 

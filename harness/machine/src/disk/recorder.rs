@@ -257,6 +257,11 @@ impl Recorder {
         self.log.lock().push(event)
     }
 
+    /// The position of the next event.
+    pub fn end(&self) -> Position {
+        self.log.lock().end()
+    }
+
     pub fn counts(&self) -> Counts {
         self.log.lock().counts
     }

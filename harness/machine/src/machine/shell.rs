@@ -28,13 +28,17 @@ impl Shell {
     /// For the commands of `check`: crashfarm's own environment under the scenario's, and the
     /// folder that `PWD` names. It is not in the scenario, so that no finding stores a secret.
     pub fn of_user(scenario: Common<'_>) -> Shell {
+        let folder = scenario.volumes.values().find_map(|it| it.copy_of.as_ref()?.to_str());
+        Shell { dir: folder.map(str::to_owned), ..Shell::new(scenario) }.in_own_environment()
+    }
+
+    /// The same shell above crashfarm's own environment, in the folder that its `PWD` names.
+    pub fn in_own_environment(self) -> Shell {
         let own = std::env::vars_os();
         let own =
             own.filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let Shell { env, user, .. } = Shell::new(scenario);
-        let folder = scenario.volumes.values().find_map(|it| it.copy_of.as_ref()?.to_str());
-        let dir = scenario.env.get("PWD").map(|it| &*it.0).or(folder).map(str::to_owned);
-        Shell { env: own.chain(env).collect(), user, dir }
+        let dir = self.env.iter().find(|it| it.0 == "PWD").map(|it| it.1.clone()).or(self.dir);
+        Shell { env: own.chain(self.env).collect(), user: self.user, dir }
     }
 
     /// For the harness's own commands, which the scenario's `env` must not steer.

@@ -4,7 +4,9 @@
 
 use crashfarm_config::settings::{CrashBy, Filesystem, Volume};
 use crashfarm_core::text::count;
-use crashfarm_core::{CacheMode, CrashCase, FileRule, Kind, Needs, Phase, Promise, Violation};
+use crashfarm_core::{
+    CacheMode, Contents, CrashCase, FileRule, Kind, Needs, Phase, Promise, Violation,
+};
 use crashfarm_image::arch::NAME;
 use crashfarm_scenario as scenario;
 use crashfarm_scenario::Scenario;
@@ -134,6 +136,12 @@ fn promise(scenario: &Scenario, case: &CrashCase) -> String {
     let promise = case.promise(scenario.promise);
     if scenario.workload.access() != Access::Files {
         let words = match promise {
+            Promise::Durable if matches!(case.history.contents, Some(Contents::Queue(_))) => {
+                "A message whose push was acknowledged survives a crash in its place, until it is finished."
+            }
+            Promise::Durable if case.history.contents.is_some() => {
+                "After a crash, the data is as the last finished command left it, or as the next leaves it."
+            }
             Promise::Durable => {
                 "Every write that was acknowledged before the crash is there afterwards. Any other \
                  is wholly there or wholly absent, and nothing else appears."
@@ -147,12 +155,15 @@ fn promise(scenario: &Scenario, case: &CrashCase) -> String {
         return words.to_owned();
     }
     let during = match scenario.target.file_rule() {
+        _ if scenario.target.runs_command_again() => {
+            "After a crash, the command's work is done, or running it again finishes that."
+        }
         Some(FileRule::Anything) => "The check succeeds after any crash.",
         _ if scenario.target.runs_programs() => {
             "After a crash, the data is as it was before the command, or as it is after it."
         }
         Some(FileRule::Atomic) => "After a crash, every file is as it was, or wholly new.",
-        Some(FileRule::NoLoss) | None => {
+        _ => {
             "A crash loses no data: a file that is replaced is the old one or the new one, and one \
              is removed only when those that take its place are whole."
         }

@@ -104,10 +104,13 @@ fn harm(needs: Option<Needs>, violation: &Violation) -> String {
 
 fn promise(scenario: &Scenario) -> String {
     let during = match scenario.target.file_rule() {
+        _ if scenario.target.runs_command_again() => {
+            "after every crash, running it again finishes its work"
+        }
         Some(FileRule::Anything) => "--verify succeeds after every crash",
         _ if scenario.target.runs_programs() => "--dump prints what it did before or after",
         Some(FileRule::Atomic) => "every file is as it was, or wholly new",
-        Some(FileRule::NoLoss) | None => "no crash loses data that was there before",
+        _ => "no crash loses data that was there before",
     };
     let after =
         if scenario.promise == Promise::Durable { ", and the result is durable" } else { "" };

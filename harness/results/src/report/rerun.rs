@@ -87,8 +87,12 @@ fn check_command(scenario: &Scenario, seed: u64) -> Option<String> {
         words.push(format!("--dir={}", quote(&dir.to_string_lossy())));
     }
     let is_durable = scenario.promise == Promise::Durable;
-    let switches =
-        [("--atomic", files.atomic), ("--durable", is_durable), ("--disk-full", command.disk_full)];
+    let switches = [
+        ("--atomic", files.atomic),
+        ("--rerun", files.rerun),
+        ("--durable", is_durable),
+        ("--disk-full", command.disk_full),
+    ];
     words.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.to_owned()));
     words.extend(files.dump.iter().map(|dump| format!("--dump={}", quote(dump))));
     words.extend(files.verify.iter().map(|verify| format!("--verify={}", quote(verify))));

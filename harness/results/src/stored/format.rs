@@ -11,10 +11,10 @@ use std::sync::Arc;
 use crashfarm_core::FailedCall;
 use crashfarm_core::posix::BLOCK_BYTES;
 use crashfarm_core::{
-    Action, Background, BlockHome, Call, Caller, Checks, CommandFacts, Conditions, CrashState,
-    Difference, Entry, Event, FileBlock, FileName, FileRule, Harm, History, Inode, IoKind, Kind,
-    Loss, Mark, OldTrace, Op, OpEnd, OpOutcome, Phase, Position, Rot, Sectors, Survivors,
-    SyncScope, TimedEvent, Violation,
+    Action, Background, BlockHome, Call, Caller, Checks, CommandFacts, Conditions, Contents,
+    CrashState, Difference, Entry, Event, FileBlock, FileName, FileRule, Harm, History, Inode,
+    IoKind, Kind, Loss, Mark, OldTrace, Op, OpEnd, OpOutcome, Phase, Position, QueueRules, Rot,
+    Sectors, Survivors, SyncScope, TimedEvent, Transcript, Violation,
 };
 use crashfarm_machine::disk::tree_file::StoredName;
 use serde::de::IgnoredAny;
@@ -241,8 +241,12 @@ stored! {
         start: BTreeMap<String, String>, ops: Vec<OpV1>, lags: bool = reported_by_guest,
         #[serde(default, skip_serializing_if = "Option::is_none")] file_rule: Option<FileRuleV1>,
         #[serde(default, skip_serializing_if = "Option::is_none")] command: Option<Arc<CommandFactsV1>>,
-        #[serde(default = "yes", skip_serializing_if = "is_true")] by_key: bool = is_ordered_by_key
+        #[serde(default = "yes", skip_serializing_if = "is_true")] by_key: bool = is_ordered_by_key,
+        #[serde(default, skip_serializing_if = "Option::is_none")] contents: Option<ContentsV1>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] output: Vec<(PositionV1, String)>
     }
+    struct TranscriptV1 => Transcript { commands: Vec<String>, rehearsed: Vec<String> }
+    struct QueueRulesV1 => QueueRules { is_fifo: bool, may_redeliver: bool }
     struct OpV1 => Op {
         client: String, writes: BTreeMap<String, Option<String>>, tried: PositionV1,
         end: Option<OpEndV1>,
@@ -289,7 +293,8 @@ stored! {
         Dirty { kib: u64 },
         Files(trace: FileTraceV1)
     }
-    enum FileRuleV1 => FileRule { Anything, NoLoss, Atomic }
+    enum FileRuleV1 => FileRule { Anything, NoLoss, Atomic, Result }
+    enum ContentsV1 => Contents { Text(transcript: Arc<TranscriptV1>), Queue(rules: QueueRulesV1) }
     enum BlockHomeV1 => BlockHome { File(inode: InodeV1), Disk(sectors: SectorsV1) }
     enum HarmV1 => Harm { Flip { bit: usize }, Zero, Junk { seed: u64 }, Stale { cut: PositionV1 }, ReadError }
     enum FailedCallV1 => FailedCall { Write, Flush, Read, Close }

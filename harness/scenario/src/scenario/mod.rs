@@ -32,6 +32,8 @@ pub use schema::schema;
 pub const TEMPLATE: &str = include_str!("templates/script.yaml");
 /// The other templates pass with the host's Python.
 pub const LIBRARY_TEMPLATE: &str = include_str!("templates/library.yaml");
+pub const COMMANDS_TEMPLATE: &str = include_str!("templates/commands.yaml");
+pub const QUEUE_TEMPLATE: &str = include_str!("templates/queue.yaml");
 pub const SERVER_TEMPLATE: &str = include_str!("templates/server.yaml");
 pub const HTTP_TEMPLATE: &str = include_str!("templates/http.yaml");
 

@@ -100,7 +100,16 @@ impl Scenario {
             promise: *promise,
             crash,
             is_read_back: self.workload.reads_back(),
+            dumps_text: matches!(self.workload, WorkloadChoice::Commands(_)),
         }
+    }
+
+    /// Whether its workload goes on after some recoveries. Under `prefix`, the dump does not tell where
+    /// a list of commands would.
+    pub fn writes_after_crash(&self) -> bool {
+        self.crash.write_after
+            && self.workload.access().allows_more_writes()
+            && !(self.common().dumps_text && self.promise != Promise::Durable)
     }
 
     /// Its cap on crash states, or else how many a default run checks at least, if there are so many.
@@ -176,9 +185,8 @@ impl Scenario {
 
     /// Has the credentials in its workload's headers masked from now on.
     pub fn admit_credentials(&self) {
-        if let WorkloadChoice::Http(http) = &self.workload {
-            http.all_headers()
-                .for_each(|(name, value)| crashfarm_config::secrets::admit_header(&name, &value.0));
+        for (name, value) in self.workload.headers() {
+            crashfarm_config::secrets::admit_header(&name, &value.0);
         }
     }
 

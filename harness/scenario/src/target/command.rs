@@ -1,5 +1,6 @@
-//! Any program, described by five pieces of shell text.
+//! Any program, described by a few pieces of shell text.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use crashfarm_agent::protocol::{Exit, Spawn};
 use crashfarm_config::output::{Lines, missing_program};
 use crashfarm_config::settings::{Common, check_not_blank};
 use crashfarm_config::yaml::{Cursor, Error};
-use crashfarm_core::{Dump, Promise, Symptom, TargetFailure, text};
+use crashfarm_core::{Dump, Promise, Symptom, TEXT_KEY, TargetFailure, text};
 use crashfarm_image::RootSpec;
 use crashfarm_machine::{Finished, Process, Session, Shell};
 use schemars::JsonSchema;
@@ -43,9 +44,13 @@ pub struct CommandConfig {
     pub start: Option<String>,
     /// Polled after `start` until it exits 0.
     pub ready: Option<String>,
-    /// Prints KEY VALUE lines. An exit other than 0 is a finding.
+    /// For a server that applies writes after their acks: polled before each reading, until it exits 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settle: Option<String>,
+    /// Prints KEY VALUE lines, or for the workload `commands` any text. An exit other than 0 is a finding.
     pub dump: Option<String>,
-    /// An exit other than 0 is a finding.
+    /// An exit other than 0 is a finding. The file $CRASHFARM_OUTPUT holds what a script or the commands
+    /// had printed before the crash.
     pub check: Option<String>,
 }
 
@@ -73,11 +78,12 @@ impl TargetConfig for CommandConfig {
     }
 
     fn shell_texts(&self) -> Vec<(&'static str, &str)> {
-        let CommandConfig { setup, start, ready, dump, check, .. } = self;
+        let CommandConfig { setup, start, ready, settle, dump, check, .. } = self;
         let all = [
             ("setup", setup),
             ("start", start),
             ("ready", ready),
+            ("settle", settle),
             ("dump", dump),
             ("check", check),
         ];
@@ -89,9 +95,10 @@ impl TargetConfig for CommandConfig {
         for (key, text) in self.shell_texts() {
             check_not_blank(Some(text), &at.at(key))?;
         }
-        at.at("ready")
-            .key()
-            .ensure(ready.is_none() || start.is_some(), "there is no `start` to wait for")?;
+        for (key, poll) in [("ready", ready), ("settle", &self.settle)] {
+            let is_valid = poll.is_none() || start.is_some();
+            at.at(key).key().ensure(is_valid, "there is no `start` to wait for")?;
+        }
         if let Some(count) = self.members {
             let at = at.at("members");
             at.ensure_within(count, 1, MEMBERS_MAX)?;
@@ -117,18 +124,21 @@ impl TargetConfig for CommandConfig {
 
     fn build(&self, common: Common<'_>, access: Access) -> Box<dyn Target> {
         let port = if let Access::Commands { port } = access { port } else { None };
-        build(self, Shell::new(common), port)
+        let members = Member::all(self.members, Shell::new(common), port);
+        Box::new(Commands { config: self.clone(), members, dumps_text: common.dumps_text })
     }
 }
 
 /// The target whose commands `shell` runs. Its first member listens on `port`.
 pub(super) fn build(config: &CommandConfig, shell: Shell, port: Option<u16>) -> Box<dyn Target> {
-    Box::new(Commands { config: config.clone(), members: Member::all(config.members, shell, port) })
+    let members = Member::all(config.members, shell, port);
+    Box::new(Commands { config: config.clone(), members, dumps_text: false })
 }
 
 struct Commands {
     config: CommandConfig,
     members: Vec<Member>,
+    dumps_text: bool,
 }
 
 impl Commands {
@@ -192,8 +202,10 @@ fn await_ready(session: &Session, server: &Process, ready: &Spawn) -> Result<()>
 /// is none, once the machine has nothing left to do.
 fn await_settled(session: &Session, server: &Process, port: Option<u16>) -> Result<()> {
     let (deadline, mut calm_looks) = (session.deadline(session.timeouts.start.0), 0);
-    while calm_looks < CALM_LOOKS && server.wait(Duration::ZERO)?.is_none_or(Exit::is_success) {
-        std::thread::sleep(READY_PAUSE);
+    let (looks, pause) =
+        if port.is_some() { (1, READY_PAUSE_MIN) } else { (CALM_LOOKS, READY_PAUSE) };
+    while calm_looks < looks && server.wait(Duration::ZERO)?.is_none_or(Exit::is_success) {
+        std::thread::sleep(pause);
         calm_looks = if session.is_settled(port)? { calm_looks + 1 } else { 0 };
         if deadline.has_passed() {
             return Err(never_ready(session, "the scenario has no `ready` command to ask"));
@@ -202,7 +214,7 @@ fn await_settled(session: &Session, server: &Process, port: Option<u16>) -> Resu
     Ok(())
 }
 
-/// Runs `dump` or `check`.
+/// Runs `dump` or `ready`.
 fn run(session: &Session, member: &Member, name: &str, text: &str) -> Result<Finished> {
     let finished = session.run(member.shell.command(text), session.timeouts.check.0)?;
     Ok(finished.or_failure(&format!("`{name}`"))?)
@@ -240,6 +252,31 @@ impl Target for Commands {
         Ok(running)
     }
 
+    fn applies_writes_later(&self) -> bool {
+        self.config.settle.is_some()
+    }
+
+    fn settle(&self, session: &Session) -> Result<()> {
+        let Some(settle) = &self.config.settle else { return Ok(()) };
+        let deadline = session.deadline(session.timeouts.check.0);
+        for member in &self.members {
+            let ask = || session.poll(member.shell.command(settle), session.timeouts.check.0);
+            while let answer = ask()?
+                && !answer.is_success()
+            {
+                if deadline.has_passed() || answer.exit == Some(NO_SUCH_PROGRAM) {
+                    let summary =
+                        format!("`settle` did not succeed within {}", session.timeouts.check);
+                    let output = format!("{}\n{}", session.log_tail(), answer.last_output());
+                    let failure = TargetFailure::new(Symptom::TimedOut, summary, output.trim());
+                    return Err(member.blame(failure.into()));
+                }
+                std::thread::sleep(READY_PAUSE);
+            }
+        }
+        Ok(())
+    }
+
     fn dump(&self, session: &Session, running: &mut Running) -> Result<Option<Dump>> {
         let Some(dump) = &self.config.dump else {
             return Ok(None);
@@ -250,17 +287,29 @@ impl Target for Commands {
             let first_lines = lines.map(|line| text::excerpt(&text::decode(line)) + "\n").collect();
             running.last_dump =
                 DumpOutput { first_lines, stderr: finished.stderr(), is_read_back: false };
+            if self.dumps_text {
+                return Ok(Dump::from([(TEXT_KEY.to_owned(), text::decode(&finished.stdout))]));
+            }
             Ok(parse_dump(finished.stdout)
                 .map_err(|cause| TargetFailure::new(Symptom::Inconsistent, cause.0, cause.1))?)
         };
         agreed_dump(session, &self.members, read).map(Some)
     }
 
-    fn check(&self, session: &Session, _: &mut Running) -> Result<()> {
+    fn check(&self, session: &Session, running: &mut Running) -> Result<()> {
         let Some(check) = &self.config.check else { return Ok(()) };
-        self.members.iter().try_for_each(|member| {
-            run(session, member, "check", check).map(drop).map_err(|error| member.blame(error))
-        })
+        // A fork serves only the same command line, and so never has read another state's file.
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&running.printed);
+        let file = (!running.printed.is_empty()).then(|| format!("/run/crashfarm-output-{hash:x}"));
+        file.iter().try_for_each(|path| session.write_file(path, running.printed.clone()))?;
+        let checked = self.members.iter().try_for_each(|member| {
+            let path = file.as_deref().unwrap_or("/dev/null");
+            let command =
+                member.shell.clone().with_variable("CRASHFARM_OUTPUT", path).command(check);
+            let finished = session.run(command, session.timeouts.check.0)?.or_failure("`check`");
+            finished.map(drop).map_err(|failure| member.blame(failure.into()))
+        });
+        file.iter().try_for_each(|path| session.remove_file(path)).and(checked)
     }
 
     fn check_alive(&self, session: &Session, running: &Running) -> Result<()> {

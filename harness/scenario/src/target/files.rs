@@ -36,6 +36,9 @@ pub struct FilesConfig {
     pub dump: Option<String>,
     /// Judge by this shell command's exit code.
     pub verify: Option<String>,
+    /// Each state must be the command's result, or become it when the command runs again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rerun: bool,
 }
 
 impl FilesConfig {
@@ -78,7 +81,7 @@ impl TargetConfig for FilesConfig {
         self.ignored().map_err(|error| at.at("ignore").error(error))?;
         at.at("atomic").ensure(
             !self.atomic || !self.runs_programs(),
-            "`dump` and `verify` replace this rule",
+            "`dump`, `verify` and `rerun` replace this rule",
         )?;
         at.ensure(common.volumes.len() == 1, "takes exactly one volume")?;
         at.ensure(common.promise != Promise::Consistent, "needs the promise `prefix` or `durable`")
@@ -91,9 +94,14 @@ impl TargetConfig for FilesConfig {
     fn file_rule(&self) -> Option<FileRule> {
         Some(match self {
             FilesConfig { dump: None, verify: Some(_), .. } => FileRule::Anything,
+            FilesConfig { rerun: true, .. } => FileRule::Result,
             FilesConfig { atomic: true, .. } => FileRule::Atomic,
             _ => FileRule::NoLoss,
         })
+    }
+
+    fn runs_command_again(&self) -> bool {
+        self.rerun
     }
 
     fn sole_judge(&self, promise: Promise) -> Option<&'static str> {
@@ -102,18 +110,18 @@ impl TargetConfig for FilesConfig {
     }
 
     fn runs_programs(&self) -> bool {
-        self.dump.is_some() || self.verify.is_some()
+        self.dump.is_some() || self.verify.is_some() || self.rerun
     }
 
     fn build(&self, common: Common<'_>, _: Access) -> Box<dyn Target> {
-        let needs_values = self.verify.is_none() || common.promise == Promise::Durable;
+        let needs_all = self.rerun || common.promise == Promise::Durable;
         let ignored = self.ignored().unwrap_or_default();
         Box::new(Files {
             config: self.clone(),
             shell: Shell::of_user(common),
             ignored,
-            needs_values,
-            needs_attributes: common.promise == Promise::Durable,
+            needs_values: needs_all || self.verify.is_none(),
+            needs_attributes: needs_all,
             values: FileValues::new(common.volumes.values().any(|it| it.copy_of.is_some())),
         })
     }

@@ -143,6 +143,11 @@ pub trait TargetConfig: Send + Sync {
         None
     }
 
+    /// Whether that command is run again after a crash, before its files are judged.
+    fn runs_command_again(&self) -> bool {
+        false
+    }
+
     /// The flag of the user's command that alone judges a command's files, if one does.
     fn sole_judge(&self, _: Promise) -> Option<&'static str> {
         None
@@ -193,6 +198,16 @@ pub trait Target: Send + Sync {
     /// Starts it with none of the scenario's settings, to prepare the starting state.
     fn start_with_defaults(&self, session: &Session) -> Result<Running> {
         self.start(session)
+    }
+
+    /// Whether it may apply a write only after its ack, so that a read before `settle` proves nothing.
+    fn applies_writes_later(&self) -> bool {
+        false
+    }
+
+    /// Returns when it has applied all that it has taken.
+    fn settle(&self, _: &Session) -> Result<()> {
+        Ok(())
     }
 
     /// All that the target holds. `None` if it has no way to show that.

@@ -24,6 +24,8 @@ pub struct Running {
     pub(super) was_dumped: bool,
     /// Whether its dump is one that those of crash states are compared with.
     pub is_reference: bool,
+    /// What the workload had printed before the crash, for the user's `check`.
+    pub printed: String,
 }
 
 #[derive(Default)]

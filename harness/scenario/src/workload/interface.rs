@@ -1,12 +1,11 @@
 //! What the rest of crashfarm asks of a workload, and what a workload is given.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use crashfarm_config::yaml::{Cursor, Error};
-use crashfarm_core::{Dump, Seed};
+use crashfarm_config::yaml::{Cursor, Error, Word};
+use crashfarm_core::{Contents, Dump, History, Position, Promise, Seed};
 use crashfarm_machine::{Session, Shell};
 
 use super::recorder::HistoryRecorder;
@@ -18,6 +17,9 @@ use crate::target::{Access, Target};
 
 pub const OPS_MAX: u64 = 1_000_000;
 
+/// What a target has been sent: the part of a history before a cut.
+pub type Sent<'a> = (&'a History, Position);
+
 /// A workload, as a scenario describes it and at work.
 pub trait Workload: Send + Sync {
     fn access(&self) -> Access;
@@ -28,6 +30,21 @@ pub trait Workload: Send + Sync {
     }
 
     fn length(&self) -> Length;
+
+    /// What it has the target hold, if that is not keys with values.
+    fn contents(&self) -> Option<Contents> {
+        None
+    }
+
+    /// Whether it may tell of an operation only after that has begun to write.
+    fn announces_late(&self) -> bool {
+        false
+    }
+
+    /// The headers of its HTTP requests.
+    fn headers(&self) -> Vec<(String, Word)> {
+        Vec::new()
+    }
 
     /// Whether the scenario leaves it to crashfarm how many operations it does.
     fn is_open_ended(&self) -> bool {
@@ -98,10 +115,20 @@ pub trait Workload: Send + Sync {
         false
     }
 
-    /// What one server holds, of which `keys` may have been written. Where the server fails, the
+    /// What one server holds, which has been `sent` this. Where the server fails, the
     /// error is a [`TargetFailure`](crashfarm_core::TargetFailure).
-    fn read_back(&self, _: &Visit<'_>, _keys: &BTreeSet<&str>) -> Result<Dump> {
+    fn read_back(&self, _: &Visit<'_>, _sent: Sent<'_>) -> Result<Dump> {
         bail!("this workload cannot read back what it wrote")
+    }
+
+    /// Whether reading back takes the data out of the target.
+    fn is_emptied_by_reading(&self) -> bool {
+        false
+    }
+
+    /// Has the program that takes its requests recover, and asks nothing of it.
+    fn wake(&self, _: &Visit<'_>) -> Result<()> {
+        Ok(())
     }
 
     /// Works until the scheduler says to stop, or no client can go on. It may be called again
@@ -139,6 +166,13 @@ pub struct WorkloadContext<'a> {
     pub ends_by_kill: bool,
     /// What it is to do, if it follows a recovery.
     pub batch: Option<Batch>,
+    /// What the target was sent before that recovery.
+    pub earlier: Option<Sent<'a>>,
+    pub promise: Promise,
+    /// Whether a fault may make the target refuse work, or lose some.
+    pub has_harmful_fault: bool,
+    /// Whether the target has a `check`, which may read what the workload prints.
+    pub keeps_output: bool,
 }
 
 impl WorkloadContext<'_> {

@@ -3,7 +3,9 @@
 //! To add a workload, write a file with a [`Workload`], or for a database a `SqlWorkload`, and
 //! add its variant here.
 
+mod announcements;
 mod command;
+mod commands;
 mod interface;
 mod keyed;
 mod peer;
@@ -11,12 +13,13 @@ mod recorder;
 mod scheduler;
 mod script;
 mod sql;
+mod test;
 mod values;
 mod visit;
 
 pub use command::{OneCommand, PipedInput};
 use crashfarm_config::choice;
-pub use interface::{Batch, Length, OPS_MAX, Workload, WorkloadContext};
+pub use interface::{Batch, Length, OPS_MAX, Sent, Workload, WorkloadContext};
 pub use keyed::USUAL_OPS;
 pub use keyed::http::Http;
 pub use keyed::requests::Requests;
@@ -50,6 +53,12 @@ choice! {
         Requests(Requests) = "requests",
         /// Made-up keys and values, sent over HTTP. For a command target.
         Http(Http) = "http",
+        /// Messages that are pushed, popped and finished, as lines or over HTTP. For a command target.
+        Queue(keyed::queue::Queue) = "queue",
+        /// A list of commands, whose effects the target's `dump` shows as any text. For a command target.
+        Commands(commands::Commands) = "commands",
+        /// A test of a suite, as `crashfarm test` runs it. For a command target.
+        Test(test::Test) = "test",
         /// Your program writes, and prints @try and @ack lines. For a command target, or postgres.
         Script(script::Script) = "script",
         /// One command that changes files, as `crashfarm check` runs it. For a files target.

@@ -85,11 +85,21 @@ impl LinePeer {
 
     /// Waits for the next line.
     pub fn line(&mut self, deadline: &Deadline) -> Result<String, Silence> {
+        self.line_within(usize::MAX, deadline)
+    }
+
+    /// The same, for a line that should have ended within so many bytes. One that has not is ended there.
+    pub fn line_within(
+        &mut self,
+        bytes_max: usize,
+        deadline: &Deadline,
+    ) -> Result<String, Silence> {
         loop {
             if let Some(line) = self.unread.pop_front() {
                 return Ok(line);
             }
-            let bytes = self.receive(deadline)?;
+            let is_overdue = self.lines.rest_bytes() >= bytes_max;
+            let bytes = if is_overdue { b"\n".to_vec() } else { self.receive(deadline)? };
             let lines = self.lines.push(&bytes);
             self.unread
                 .extend(lines.map_err(|it| Silence::Broken(format!("in the answer, {it}")))?);

@@ -1,7 +1,7 @@
 //! Writing the history, with each step of it placed on the disks' timeline.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crashfarm_core::text::{excerpt, without_colours};
@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 pub const CLIENTS_MAX: u32 = 64;
 
 const OUTPUT_BYTES_MAX: usize = 64 << 20;
+const PRINTED_BYTES_MAX: usize = 16 << 20;
 
 /// What a workload has to tell a reader, besides its history.
 #[derive(Default)]
@@ -32,6 +33,7 @@ pub struct HistoryRecorder {
     remarks: Mutex<Remarks>,
     invalid: OnceLock<String>,
     first_refusal: OnceLock<String>,
+    printed_bytes: AtomicUsize,
     acks: AtomicU64,
     promises_at_first_ack: AtomicBool,
     is_target_killed: AtomicBool,
@@ -40,15 +42,12 @@ pub struct HistoryRecorder {
 }
 
 impl HistoryRecorder {
-    /// `start` is what the target holds before the first operation.
-    pub fn new(
-        recorder: Arc<Recorder>,
-        start: Dump,
-        reported_by_guest: bool,
-    ) -> Arc<HistoryRecorder> {
+    /// `empty` is the history before its first operation.
+    pub fn new(recorder: Arc<Recorder>, empty: History) -> Arc<HistoryRecorder> {
         Arc::new(HistoryRecorder {
             recorder,
-            history: Mutex::new(History { start, reported_by_guest, ..History::default() }),
+            history: Mutex::new(empty),
+            printed_bytes: AtomicUsize::new(0),
             writers: Mutex::default(),
             errors: Mutex::default(),
             remarks: Mutex::default(),
@@ -129,7 +128,35 @@ impl HistoryRecorder {
 
     /// For an operation whose writes can be learnt only afterwards.
     pub fn fill_in(&self, op: usize, writes: BTreeMap<String, Option<String>>) {
-        self.history.lock().ops[op].writes = writes;
+        let (mut history, mut writers) = (self.history.lock(), self.writers.lock());
+        for key in writes.keys().filter(|key| !history.ops[op].writes.contains_key(*key)) {
+            writers.entry(key.clone()).or_default().push(op);
+        }
+        history.ops[op].writes = writes;
+    }
+
+    /// Whether a key is known to have a value, which nothing has tried to change.
+    pub fn holds(&self, key: &str) -> bool {
+        let history = self.history.lock();
+        match self.writers.lock().get(key).and_then(|ops| ops.last()) {
+            None => history.start.contains_key(key),
+            Some(&op) => {
+                let op = &history.ops[op];
+                op.is_acked_at(Position::END) && op.writes[key].is_some()
+            }
+        }
+    }
+
+    /// Keeps a line that the workload has printed, for the user's `check`.
+    pub fn print(&self, line: &str) {
+        if self.printed_bytes.fetch_add(line.len() + 1, Ordering::SeqCst) < PRINTED_BYTES_MAX {
+            self.history.lock().output.push((self.recorder.end(), line.to_owned()));
+        } else if self.remarks.lock().notes.is_empty() {
+            self.add_note(
+                "$CRASHFARM_OUTPUT holds only the first 16 MiB that the workload printed"
+                    .to_owned(),
+            );
+        }
     }
 
     /// Notes that the target refused work, which only a fault excuses.

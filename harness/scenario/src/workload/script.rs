@@ -4,19 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use crashfarm_agent::protocol::{Spawn, Stream};
 use crashfarm_config::output::{Lines, Log};
 use crashfarm_config::settings::check_not_blank;
 use crashfarm_config::yaml::{Cursor, Error};
-use crashfarm_core::{KeyRead, OpOutcome, Position, text};
+use crashfarm_core::{OpOutcome, Promise, text};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::interface::{Length, OPS_MAX, Workload, WorkloadContext};
-use super::recorder::HistoryRecorder;
-use super::scheduler::OpScheduler;
+use super::announcements::{Announcement, Announcer, parse};
+use super::interface::{Length, Workload, WorkloadContext};
 use crate::target::Access;
 
 /// A script may be written to go on until something stops it.
@@ -30,55 +29,13 @@ pub struct Script {
     pub run: String,
 }
 
-#[derive(Debug, PartialEq)]
-enum Announcement {
-    Try(BTreeMap<String, Option<String>>),
-    End(OpOutcome),
-    /// A read has returned this key and value.
-    Read(String, Option<String>),
-}
-
-/// The client and what it announces. `None` for a line that is only meant for the log.
-fn parse(line: &str) -> Result<Option<(&str, Announcement)>> {
-    let mut words = line.split_ascii_whitespace();
-    let first = words.next().filter(|_| line.starts_with('@')).unwrap_or_default();
-    let (verb, client) = first.split_once(':').unwrap_or((first, ""));
-    let value_of = |word: &str| (word != "-").then(|| word.to_owned());
-    let outcome = match verb {
-        "@read" => {
-            let [key, value] = words.collect::<Vec<_>>()[..] else {
-                bail!("@read takes one key and its value, which is - if the key is absent")
-            };
-            return Ok(Some((client, Announcement::Read(key.to_owned(), value_of(value)))));
-        }
-        "@ack" => OpOutcome::Acked,
-        "@fail" => OpOutcome::Failed,
-        "@abort" => OpOutcome::RolledBack,
-        "@try" => {
-            let words: Vec<&str> = words.collect();
-            ensure!(
-                !words.is_empty() && words.len().is_multiple_of(2),
-                "@try takes pairs of a key and a value"
-            );
-            let write = |pair: &[&str]| (pair[0].to_owned(), value_of(pair[1]));
-            return Ok(Some((client, Announcement::Try(words.chunks(2).map(write).collect()))));
-        }
-        _ => return Ok(None),
-    };
-    Ok(Some((client, Announcement::End(outcome))))
-}
-
 /// Turns the script's lines into history, in the order in which it printed them.
 struct Listener {
-    history: Arc<HistoryRecorder>,
-    scheduler: Arc<OpScheduler>,
-    /// What makes client names differ from those of earlier runs of the script.
-    suffix: String,
+    announcer: Announcer,
     lines: Lines,
-    open: BTreeMap<String, usize>,
-    /// Where each client's last line stands. Its next read was sent after that.
-    last_lines: BTreeMap<String, Position>,
-    announcements: u64,
+    keeps_output: bool,
+    /// Whether each line counts as an ack, as it does while only the user's `check` knows what is promised.
+    are_lines_acks: bool,
     /// The last line that had an announcement somewhere other than at its start.
     misplaced: Option<String>,
 }
@@ -86,26 +43,31 @@ struct Listener {
 impl Listener {
     /// Takes some of the script's output, and logs the lines that announce nothing.
     fn take(&mut self, bytes: &[u8], log: &Log) {
-        if self.history.is_invalid() {
+        if self.announcer.history.is_invalid() {
             return log.push(bytes);
         }
         match self.read(bytes) {
             Ok(other) => log.push(other.as_bytes()),
-            Err(error) => {
-                self.history.invalidate(format!("the script's output is wrong: {error:#}"))
-            }
+            Err(error) => self
+                .announcer
+                .history
+                .invalidate(format!("the script's output is wrong: {error:#}")),
         }
     }
 
     /// Takes the end of a script that has exited well. Its last line needs no line end.
     fn finish(&mut self, log: &Log) {
-        self.take(b"\n", log);
-        if !self.open.is_empty() {
+        if self.lines.rest_bytes() > 0 {
+            self.take(b"\n", log);
+        }
+        if self.announcer.has_open_try() {
             let cure = self.misplaced.as_ref().map_or_else(
                 || "end each operation with @ack, @fail or @abort".to_owned(),
                 |line| format!("in {line:?}, the @ must start the line"),
             );
-            self.history.record_error(format_args!("the script ended with a @try open; {cure}"));
+            self.announcer
+                .history
+                .record_error(format_args!("the script ended with a @try open; {cure}"));
         }
     }
 
@@ -114,45 +76,27 @@ impl Listener {
         let mut other = String::new();
         for line in self.lines.push(bytes)? {
             let at_line = || format!("the line {:?}", text::excerpt(&line));
-            match parse(&line).with_context(at_line)? {
+            match parse(&line, str::to_owned).with_context(at_line)? {
                 Some((client, announcement)) => {
-                    self.record(client, announcement).with_context(at_line)?
+                    self.are_lines_acks = false;
+                    self.announcer.record(client, announcement).with_context(at_line)?
                 }
                 None => {
                     if ["@ack", "@fail", "@abort"].iter().any(|word| line.contains(word)) {
                         self.misplaced = Some(text::excerpt(&line));
                     }
                     other.extend([&line, "\n"]);
+                    if self.are_lines_acks {
+                        self.announcer.record("output", Announcement::Try(BTreeMap::new()))?;
+                        self.announcer.record("output", Announcement::End(OpOutcome::Acked))?;
+                    }
+                    if self.keeps_output {
+                        self.announcer.history.print(&line);
+                    }
                 }
             }
         }
         Ok(other)
-    }
-
-    fn record(&mut self, client: &str, announcement: Announcement) -> Result<()> {
-        self.announcements += 1;
-        match (announcement, self.open.get(client).copied()) {
-            (Announcement::Read(key, value), _) => {
-                let asked = self.last_lines.get(client).copied().unwrap_or_default();
-                self.history.note_read(KeyRead { key: &key, value: value.as_deref(), asked });
-            }
-            (Announcement::Try(writes), None) => {
-                let op = self.history.begin(&format!("{client}{}", self.suffix), writes);
-                ensure!((op as u64) < OPS_MAX, "a script may do at most {OPS_MAX} operations");
-                self.open.insert(client.to_owned(), op);
-            }
-            (Announcement::End(outcome), Some(op)) => {
-                self.open.remove(client);
-                self.history.end(op, outcome);
-                self.scheduler.count_one();
-            }
-            (Announcement::Try(_), Some(_)) => {
-                bail!("the @try before it has had no @ack, @fail or @abort")
-            }
-            (Announcement::End(_), None) => bail!("no @try is open"),
-        }
-        self.last_lines.insert(client.to_owned(), self.history.now());
-        Ok(())
     }
 }
 
@@ -177,15 +121,16 @@ impl Workload for Script {
         Length::SelfPaced
     }
 
+    fn announces_late(&self) -> bool {
+        true
+    }
+
     fn drive(&self, context: &WorkloadContext<'_>) -> Result<()> {
         let listener = Arc::new(Mutex::new(Listener {
-            history: context.history.clone(),
-            scheduler: context.scheduler.clone(),
-            suffix: context.client_name(""),
+            announcer: Announcer::new(context),
             lines: Lines::default(),
-            open: BTreeMap::new(),
-            last_lines: BTreeMap::new(),
-            announcements: 0,
+            keeps_output: context.keeps_output,
+            are_lines_acks: context.keeps_output && context.promise == Promise::Consistent,
             misplaced: None,
         }));
         context.session.drain_before_syncs();
@@ -200,7 +145,7 @@ impl Workload for Script {
         let (mut heard, mut deadline) = (0, context.session.deadline(timeout));
         loop {
             let exit = process.wait(HALT_POLL)?;
-            let announcements = listener.lock().announcements;
+            let announcements = listener.lock().announcer.count;
             if announcements > heard {
                 (heard, deadline) = (announcements, context.session.deadline(timeout));
             }
@@ -219,28 +164,5 @@ impl Workload for Script {
             // This also ends the jobs that it left in the background.
             return process.kill();
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn announcements_are_told_from_other_lines() {
-        let writes =
-            BTreeMap::from([("a".to_owned(), Some("1".to_owned())), ("b".to_owned(), None)]);
-        assert_eq!(parse("@try:2 a 1  b -").unwrap(), Some(("2", Announcement::Try(writes))));
-        assert_eq!(parse("@abort").unwrap(), Some(("", Announcement::End(OpOutcome::RolledBack))));
-        for other in ["", "say @ack", " @ack", "@acknowledged", "@@ -1 +1 @@"] {
-            assert_eq!(parse(other).unwrap(), None, "{other:?}");
-        }
-        assert_eq!(
-            parse("@read:r a -").unwrap(),
-            Some(("r", Announcement::Read("a".into(), None)))
-        );
-        assert!(parse("@read a").is_err());
-        assert!(parse("@try key").is_err());
-        assert!(parse("@try").is_err());
     }
 }

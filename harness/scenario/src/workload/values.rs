@@ -1,6 +1,7 @@
 //! The values that a workload makes up. Small ones never overflow a buffer, switch a log or bring
 //! on a checkpoint, so some recordings mix in large ones.
 
+use crashfarm_config::yaml::SizeRange;
 use rand::RngExt;
 use rand::distr::{Alphanumeric, SampleString};
 use rand_chacha::ChaCha8Rng;
@@ -42,6 +43,11 @@ pub enum ValueSize {
 }
 
 impl ValueSizes {
+    /// These, unless the scenario names a range.
+    pub fn or_between(self, range: Option<SizeRange>) -> ValueSizes {
+        range.map_or(self, |it| ValueSizes::Between { min: it.min.0, max: it.max.0 })
+    }
+
     /// Draws for operation `number` of `ops`. With `fills`, a fault waits for the disk to fill.
     pub fn draw(self, number: u64, ops: u64, fills: bool, rng: &mut ChaCha8Rng) -> ValueSize {
         let mut one_in = |count: u64| rng.random_range(0..count.max(1)) == 0;

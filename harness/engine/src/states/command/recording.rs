@@ -49,7 +49,7 @@ pub struct Filling {
 }
 
 /// What the target shows of volumes that no crash has touched.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Shown {
     dump: Dump,
     errors: BTreeSet<String>,
@@ -121,8 +121,12 @@ impl CommandRun {
         }
         let (recording, mut history) = (&case.recording, History::clone(&case.history));
         let start = recording.volumes_at_start();
-        let before = show(run, &start, "before the command")?;
-        if target.runs_programs() && other.is_none() {
+        // What is to be installed need not work before.
+        let before = match show(run, &start, "before the command") {
+            Err(error) if error.is::<Reason>() && target.runs_command_again() => Shown::default(),
+            shown => shown?,
+        };
+        if target.runs_programs() && !target.runs_command_again() && other.is_none() {
             let again = show(run, &start, "before the command")?;
             let why = "--dump prints something else each time, so no output could be right";
             ensure!(again.dump == before.dump, Reason::FailsWithoutCrash(why.to_owned()));

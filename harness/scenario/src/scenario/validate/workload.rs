@@ -2,7 +2,7 @@
 
 use crashfarm_config::settings::{CrashBy, check_not_blank};
 use crashfarm_config::yaml::{Cursor, Result};
-use crashfarm_core::Promise;
+use crashfarm_core::{Contents, Promise};
 
 use crate::scenario::model::Scenario;
 use crate::target::Access;
@@ -39,6 +39,7 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
         !(target.has_dump() && workload.reads_back() && !workload.schema().is_empty()),
         "the workload reads its own tables back through its `client`; remove this",
     )?;
+    check_own_kinds(scenario, root)?;
     if access == Access::PgDump {
         return check_one_operation(scenario, root);
     }
@@ -54,6 +55,39 @@ pub fn check(scenario: &Scenario, root: &Cursor) -> Result<()> {
         "this would never end; give `ops`, or a disk_full or io_error fault",
     )?;
     check_steps(scenario, &root.at("steps"))
+}
+
+/// The rules of the workloads that leave nothing to a dump of keys that they have chosen.
+fn check_own_kinds(scenario: &Scenario, root: &Cursor) -> Result<()> {
+    let (target, workload) = (&scenario.target, &scenario.workload);
+    let (name, at) = (workload.name(), root.at("target").at(target.name()));
+    let why_no_dump = match workload {
+        WorkloadChoice::Commands(_) => None,
+        WorkloadChoice::Queue(_) => Some("a queue is read back by its `pop`"),
+        WorkloadChoice::Test(_) => Some("a test reads its data back by itself"),
+        WorkloadChoice::Http(http) if http.captures_ids() => {
+            Some("it would show uploads whose ids never arrived, so `get` reads the others")
+        }
+        _ => return Ok(()),
+    };
+    at.ensure(target.name() == "command", format_args!("`{name}` needs a `command` target"))?;
+    match why_no_dump {
+        Some(why) => {
+            at.at("dump").key().ensure(!target.has_dump(), format_args!("remove this: {why}"))?
+        }
+        None => {
+            at.ensure(target.has_dump(), "`commands` needs a `dump`, which may print any text")?
+        }
+    }
+    let Some(contents) = workload.contents() else { return Ok(()) };
+    root.at("crash").at("by").ensure(
+        scenario.crash.by == CrashBy::PowerCut,
+        format_args!("`{name}` needs `power-cut`, whose states include those of a kill"),
+    )?;
+    root.at("promise").ensure(
+        scenario.promise != Promise::Prefix || matches!(contents, Contents::Text(_)),
+        "a queue has no prefix, since a lost finish brings a message back; use `durable` or `consistent`",
+    )
 }
 
 /// The sql workload compares two dumps, so everything must have succeeded before the one cut.

@@ -45,7 +45,7 @@ impl Chooser {
         let ours = context.content.keys().filter(|key| serial_of(key).is_some());
         let own = ours.clone().skip(index as usize).step_by(load.clients as usize);
         let keys = own.filter(|_| context.batch == Some(Batch::Rewrites)).cloned().collect();
-        let mut recovered = ours.filter(|_| context.ends_by_kill);
+        let mut recovered = ours.filter(|_| context.ends_by_kill && load.overwrites);
         let recovered_key = recovered.nth_back(index as usize).cloned();
         Chooser {
             load,
@@ -69,10 +69,7 @@ impl Chooser {
             return Request::of_key(Verb::Delete, oldest);
         }
         let rng = &mut context.seed.rng(permit.number);
-        let sizes = self.load.value_size.map_or(context.value_sizes, |range| ValueSizes::Between {
-            min: range.min.0,
-            max: range.max.0,
-        });
+        let sizes = context.value_sizes.or_between(self.load.value_size);
         let repeats = std::mem::take(&mut self.was_refused) && permit.repeats_refused_size;
         let drawn = sizes.draw(permit.number, self.load.ops, permit.is_filling, rng);
         let size = if repeats { self.last_size } else { drawn };
@@ -90,6 +87,12 @@ impl Chooser {
         self.deleted.retain(|key| !keys.contains(key));
         let pair = |key| (key, self.value(size, permit, rng));
         Request { verb, pairs: keys.into_iter().map(pair).collect() }
+    }
+
+    /// Takes a key that the server has chosen.
+    pub fn adopt(&mut self, id: &str) {
+        self.deleted.remove(id);
+        self.keys.push(id.to_owned());
     }
 
     /// Takes back a key whose write may have failed. A server may refuse to delete what it lacks.
@@ -122,6 +125,7 @@ impl Chooser {
     ) -> String {
         let is_large = matches!(size, ValueSize::Large(_));
         let old_key = match is_large {
+            _ if !self.load.overwrites => None,
             true => self.large_key.clone().filter(|_| rng.random_bool(LARGE_OVERWRITE_SHARE)),
             false if must_grow => None,
             false => self.key_to_overwrite(rng),
@@ -141,7 +145,7 @@ impl Chooser {
         permit: &OpPermit<'_>,
         rng: &mut ChaCha8Rng,
     ) -> Vec<String> {
-        if rng.random_bool(SHARED_BATCH_SHARE) {
+        if self.load.overwrites && rng.random_bool(SHARED_BATCH_SHARE) {
             let shared = index::sample(rng, count + 1, count);
             return shared.into_iter().map(|number| format!("ks{number}")).collect();
         }
@@ -156,12 +160,13 @@ impl Chooser {
     }
 
     fn key_to_overwrite(&self, rng: &mut ChaCha8Rng) -> Option<String> {
-        let is_wanted = !self.keys.is_empty() && rng.random_bool(OVERWRITE_SHARE);
+        let is_wanted =
+            self.load.overwrites && !self.keys.is_empty() && rng.random_bool(OVERWRITE_SHARE);
         is_wanted.then(|| self.keys[rng.random_range(0..self.keys.len())].clone())
     }
 
     fn new_key(&mut self, key: String) -> String {
-        self.keys.push(key.clone());
+        self.keys.extend((!self.load.has_ids).then(|| key.clone()));
         key
     }
 }

@@ -56,7 +56,7 @@ impl<'a> Client<'a> {
             name: context.client_name(index + 1),
             writer: protocol.connect(context.session, first)?,
             reader: None,
-            reads: protocol.load().reads_open_writes(),
+            reads: protocol.load().reads_open_writes() && !context.target.applies_writes_later(),
             silences: 0,
             reconnections: 0,
         })
@@ -71,7 +71,7 @@ impl<'a> Client<'a> {
         {
             self.read_open_writes()?;
             let request = chooser.next(self.context, &permit);
-            worked = self.write(&request)?.map(|outcome| {
+            worked = self.write(&request, &mut chooser)?.map(|outcome| {
                 if outcome != Some(OpOutcome::Acked) {
                     chooser.doubt(&request);
                 }
@@ -90,12 +90,18 @@ impl<'a> Client<'a> {
     }
 
     /// Returns its outcome, if it was answered.
-    fn write(&mut self, request: &Request) -> Result<Result<Option<OpOutcome>, GaveUp>> {
+    fn write(
+        &mut self,
+        request: &Request,
+        chooser: &mut Chooser,
+    ) -> Result<Result<Option<OpOutcome>, GaveUp>> {
         let history = self.context.history;
         let write = |(key, value): &(String, String)| {
             (key.clone(), (request.verb != Verb::Delete).then(|| value.clone()))
         };
-        let op = history.begin(&self.name, request.pairs.iter().map(write).collect());
+        let awaits_id = self.load.has_ids && request.verb == Verb::Put;
+        let writes = request.pairs.iter().filter(|_| !awaits_id).map(write);
+        let op = history.begin(&self.name, writes.collect());
         let outcome = match self.ask(request) {
             Ok(Reply::Refused(refusal)) => {
                 history.record_refusal(refusal.text);
@@ -104,6 +110,16 @@ impl<'a> Client<'a> {
             Ok(Reply::Done | Reply::Value(_)) => OpOutcome::Acked,
             Err(silence) => return Ok(self.reconnect(silence)?.map(|()| None)),
         };
+        if let Some(id) = self.writer.take_id().filter(|_| awaits_id) {
+            if history.holds(&id) {
+                history.give_up(format_args!(
+                    "the server gave a write the id {id:?}, which another has"
+                ));
+                return Ok(Err(GaveUp));
+            }
+            chooser.adopt(&id);
+            history.fill_in(op, [(id, Some(request.pairs[0].1.clone()))].into());
+        }
         history.end(op, outcome);
         self.stay_in_step()?;
         Ok(Ok(Some(outcome)))

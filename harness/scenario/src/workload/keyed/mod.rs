@@ -4,6 +4,7 @@
 mod choice;
 mod client;
 pub mod http;
+pub mod queue;
 mod read_back;
 pub mod requests;
 pub mod template;
@@ -43,6 +44,9 @@ pub trait Protocol: Sync {
 pub trait Connection {
     /// Sends a request, and waits for its answer. After a silence, the connection is of no more use.
     fn ask(&mut self, request: &Request, deadline: &Deadline) -> Result<Reply, Silence>;
+
+    /// The id that the server has given in its last answer.
+    fn take_id(&mut self) -> Option<String>;
 
     /// May send the requests that will be asked next, in this order.
     fn send_ahead(&mut self, _: &[Request]) {}
@@ -91,6 +95,10 @@ pub struct Load {
     pub promise_reads: Option<bool>,
     /// Whether a client whose connection has broken makes a new one.
     pub reconnects: bool,
+    /// Whether a key may be written again.
+    pub overwrites: bool,
+    /// Whether the server chooses the key of each write.
+    pub has_ids: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -157,6 +165,6 @@ impl Load {
 
     /// A read can promise something only while another client's write is open.
     fn reads_open_writes(self) -> bool {
-        self.has_get && self.promise_reads != Some(false) && self.clients > 1
+        self.has_get && self.promise_reads != Some(false) && self.clients > 1 && !self.has_ids
     }
 }

@@ -7,13 +7,15 @@ use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use crashfarm_config::yaml::{Cursor, Error};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Verb;
 
 /// The most keys that one request writes.
 const BATCH_KEYS_MAX: usize = 9;
-const FORMS: [&str; 3] = ["base64", "json", "url"];
+const FORMS: [&str; 4] = ["base64", "json", "url", "len"];
+/// What a URL cannot hold as it is.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Clone, Copy, PartialEq)]
 struct Placeholder<'a> {
@@ -59,12 +61,17 @@ fn placeholders(text: &str) -> impl Iterator<Item = Placeholder<'_>> {
     insides(text).filter_map(Placeholder::parse)
 }
 
+/// Where the server chooses the keys, a scenario calls them ids.
+pub fn with_id_as_key(text: &str) -> String {
+    text.replace("{id}", "{key}").replace("{id:", "{key:")
+}
+
 pub fn has_placeholder(text: &str) -> bool {
     placeholders(text).next().is_some()
 }
 
 pub fn has_value(text: &str) -> bool {
-    placeholders(text).any(|it| it.is_value)
+    placeholders(text).any(|it| it.is_value && it.form != Some("len"))
 }
 
 /// How many keys these parts of one request name.
@@ -100,6 +107,7 @@ pub fn fill_escaped(
             continue;
         };
         match form {
+            Some("len") => filled += &raw.len().to_string(),
             Some("url") => filled += &url_encoded(raw),
             Some("base64") => filled += &escape(&BASE64_STANDARD.encode(raw)),
             Some(_) => filled += &escape(&serde_json::Value::from(raw.as_str()).to_string()),
@@ -111,7 +119,7 @@ pub fn fill_escaped(
 }
 
 fn url_encoded(text: &str) -> Cow<'_, str> {
-    utf8_percent_encode(text, NON_ALPHANUMERIC).into()
+    utf8_percent_encode(text, RESERVED).into()
 }
 
 /// The placeholders that a request has fillings for.
@@ -122,8 +130,14 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// Checks that the parts of a request name all that it must send.
-    pub fn of_request(verb: Verb, texts: &[&str], at: &Cursor) -> Result<Shape, Error> {
+    /// Checks that the parts of a request name all that it must send. With `has_ids`, the server chooses
+    /// the key of a write.
+    pub fn of_request(
+        verb: Verb,
+        has_ids: bool,
+        texts: &[&str],
+        at: &Cursor,
+    ) -> Result<Shape, Error> {
         let keys = match verb {
             Verb::Batch => key_count(texts.iter().copied()).clamp(2, BATCH_KEYS_MAX),
             Verb::Put | Verb::Delete | Verb::Get => 1,
@@ -134,10 +148,13 @@ impl Shape {
         let held: Vec<_> = texts.iter().flat_map(|text| placeholders(text)).collect();
         for (index, is_value) in (0..keys).flat_map(|index| [(index, false), (index, true)]) {
             let wanted = Placeholder { is_value, index, form: None };
-            let is_held = held.iter().any(|it| Placeholder { form: None, ..*it } == wanted);
+            let is_it = |it: &Placeholder<'_>| {
+                it.form != Some("len") && Placeholder { form: None, ..*it } == wanted
+            };
+            let is_id = has_ids && !is_value;
             at.ensure(
-                is_held || !shape.fills(wanted),
-                format_args!("must hold {}", wanted.name()),
+                held.iter().any(is_it) || !shape.fills(wanted) || is_id && verb == Verb::Put,
+                format_args!("must hold {}", if is_id { "{id}".to_owned() } else { wanted.name() }),
             )?;
         }
         Ok(shape)
@@ -203,6 +220,7 @@ mod tests {
         );
         assert_eq!(fill(r#"{"v": {value:json}, {x}}"#, &pairs), r#"{"v": "\"{key}", {x}}"#);
         assert_eq!(fill("{key2:base64} {key:url}", &pairs), "Yg== %7Bvalue%7D%2F%3F");
+        assert_eq!(fill("{value:len}", &[(String::new(), "é".to_owned())]), "2");
         let url = fill_url("/{key}?{key:url}&{key2:base64}", &pairs);
         assert_eq!(url, "/%7Bvalue%7D%2F%3F?%7Bvalue%7D%2F%3F&Yg%3D%3D");
     }

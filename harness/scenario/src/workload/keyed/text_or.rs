@@ -16,6 +16,12 @@ pub enum TextOr<T> {
     Map(T),
 }
 
+impl<T> Default for TextOr<T> {
+    fn default() -> Self {
+        TextOr::Text(String::new())
+    }
+}
+
 // Written out because an untagged enum would lose the position and the wording of an error.
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -2,8 +2,6 @@
 //!
 //! Each row is written by one client only, because the order of acks is not that of commits.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, Result};
 use crashfarm_config::settings::check_not_blank;
 use crashfarm_config::yaml::{Cursor, Error};
@@ -187,7 +185,11 @@ impl<W: SqlWorkload> Workload for W {
         self.load().client.is_some()
     }
 
-    fn read_back(&self, visit: &Visit<'_>, _: &BTreeSet<&str>) -> Result<Dump> {
+    fn read_back(
+        &self,
+        visit: &Visit<'_>,
+        _: crate::workload::interface::Sent<'_>,
+    ) -> Result<Dump> {
         let way = self.load().client.as_ref().zip(W::portable_tables());
         let (client, tables) = way.context("the workload has no `client`")?;
         SqlCommand::visit(visit, client, |client| client.dump(&tables))

@@ -7,14 +7,16 @@ use crashfarm_core::{OpOutcome, text};
 use crashfarm_machine::{Deadline, ServerPort};
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use ureq::http::{self, Method, StatusCode};
+use ureq::http::{self, Method, Response, StatusCode};
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::{Agent, Error};
 
-use super::keys::{Encoding, Http, HttpRequest};
+use super::keys::{Capture, Encoding, Http, HttpRequest, InHeader};
 use super::transport::TargetConnector;
+use crate::workload::keyed::text_or::TextOr;
 use crate::workload::keyed::{Connection, Refusal, Reply, Request, Verb, template};
 use crate::workload::peer::Silence;
+use percent_encoding::percent_decode_str;
 
 /// This holds the largest value, in base64 and with JSON around it.
 const BODY_BYTES_MAX: u64 = 16 << 20;
@@ -25,6 +27,7 @@ pub struct HttpConnection<'a> {
     agent: Agent,
     connector: TargetConnector,
     log: Log,
+    id: Option<String>,
 }
 
 impl<'a> HttpConnection<'a> {
@@ -38,15 +41,15 @@ impl<'a> HttpConnection<'a> {
         let connector = TargetConnector { port, deadline: Default::default() };
         let agent =
             Agent::with_parts(settings.build(), connector.clone(), DefaultResolver::default());
-        HttpConnection { config, agent, connector, log }
+        HttpConnection { config, agent, connector, log, id: None }
     }
 
-    /// Returns the status and the whole body.
+    /// Returns the whole answer.
     fn send(
         &self,
         form: &HttpRequest,
         pairs: &[(String, String)],
-    ) -> Result<(StatusCode, Vec<u8>), Error> {
+    ) -> Result<Response<Vec<u8>>, Error> {
         let (method, path) = form.method_and_path();
         let url = format!(
             "http://127.0.0.1:{}{}",
@@ -72,7 +75,7 @@ impl<'a> HttpConnection<'a> {
             body => self.agent.run(head.body(body.unwrap_or_default())?)?,
         };
         let body = answer.body_mut().with_config().limit(BODY_BYTES_MAX).read_to_vec()?;
-        Ok((answer.status(), body))
+        Ok(answer.map(|_| body))
     }
 }
 
@@ -80,7 +83,7 @@ impl Connection for HttpConnection<'_> {
     fn ask(&mut self, request: &Request, deadline: &Deadline) -> Result<Reply, Silence> {
         let form = self.config.request(request.verb).unwrap_or_default();
         *self.connector.deadline.lock() = Some(deadline.clone());
-        let (status, body) = self.send(&form, &request.pairs).map_err(|error| match error {
+        let answer = self.send(&form, &request.pairs).map_err(|error| match error {
             Error::Timeout(_) => Silence::Timeout,
             Error::Io(_) => Silence::Broken("the connection was refused or closed".to_owned()),
             Error::BodyExceedsLimit(_) => {
@@ -88,14 +91,25 @@ impl Connection for HttpConnection<'_> {
             }
             other => Silence::Broken(format!("the exchange failed ({other})")),
         })?;
-        let flaw = match request.verb {
-            Verb::Get if status == StatusCode::NOT_FOUND => return Ok(Reply::Value(None)),
-            _ if !status.is_success() => "",
-            Verb::Get => match value_in(&body, &form) {
-                Ok(value) => return Ok(Reply::Value(value)),
-                Err(flaw) => flaw,
-            },
-            _ => return Ok(Reply::Done),
+        let (status, body) = (answer.status(), answer.body());
+        let is_empty_queue = self.config.is_of_queue && status.is_success() && body.is_empty();
+        self.id =
+            form.capture.as_ref().filter(|_| status.is_success()).and_then(|it| id_in(&answer, it));
+        let reply = match request.verb {
+            Verb::Get if status == StatusCode::NOT_FOUND || is_empty_queue => {
+                Ok(Reply::Value(None))
+            }
+            _ if !status.is_success() => Err(""),
+            Verb::Get => value_in(body, &form).map(Reply::Value),
+            _ => Ok(Reply::Done),
+        };
+        let lacks_id = form.capture.is_some() && self.id.is_none();
+        let flaw = match reply {
+            Ok(Reply::Done | Reply::Value(Some(_))) if lacks_id => {
+                " with no id where `capture` looks"
+            }
+            Ok(reply) => return Ok(reply),
+            Err(flaw) => flaw,
         };
         let body = secrets::mask(&text::decode(&body[..body.len().min(1 << 16)]));
         let body = text::excerpt(&body.replace('\n', " "));
@@ -114,9 +128,31 @@ impl Connection for HttpConnection<'_> {
         }))
     }
 
+    fn take_id(&mut self) -> Option<String> {
+        self.id.take()
+    }
+
     fn awaited(&self) -> String {
         "whole answer".to_owned()
     }
+}
+
+fn id_in(answer: &Response<Vec<u8>>, Capture { id }: &Capture) -> Option<String> {
+    let id = match id {
+        TextOr::Text(pointer) => {
+            let form = HttpRequest { value: Some(pointer.clone()), ..HttpRequest::default() };
+            let whole =
+                || pointer.is_empty().then(|| text::decode(answer.body()).trim().to_owned());
+            value_in(answer.body(), &form).unwrap_or_else(|_| whole())?
+        }
+        TextOr::Map(InHeader { header }) if header.eq_ignore_ascii_case("location") => {
+            let url = answer.headers().get(header)?.to_str().ok()?;
+            let last = url.split(['?', '#']).next()?.trim_end_matches('/').rsplit('/').next()?;
+            percent_decode_str(last).decode_utf8().ok()?.into_owned()
+        }
+        TextOr::Map(InHeader { header }) => answer.headers().get(header)?.to_str().ok()?.to_owned(),
+    };
+    Some(id).filter(|it| !it.is_empty())
 }
 
 /// The value in the body of a 2xx, or `None` if that says that the key is absent.
@@ -144,6 +180,19 @@ fn value_in(body: &[u8], form: &HttpRequest) -> Result<Option<String>, &'static 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_id_is_in_the_body_or_in_a_header() {
+        let id = |body: &str, id| {
+            let answer = Response::builder().header("Location", "http://h/files/a%20b/?v=1");
+            id_in(&answer.body(body.into()).unwrap(), &Capture { id })
+        };
+        let pointer = |text: &str| TextOr::Text(text.to_owned());
+        assert_eq!(id(r#"{"row": {"id": 7}}"#, pointer("/row/id")).unwrap(), "7");
+        assert_eq!(id("f3a\n", pointer("")).unwrap(), "f3a");
+        assert_eq!(id("", TextOr::Map(InHeader { header: "location".to_owned() })).unwrap(), "a b");
+        assert_eq!(id("{}", pointer("/id")), None);
+    }
 
     #[test]
     fn a_pointer_that_leads_to_nothing_means_absent() {

@@ -9,9 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::workload::keyed::text_or::TextOr;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Http {
+    /// Whether it stands for the requests of a queue, whose `get` is a pop.
+    #[serde(skip)]
+    pub is_of_queue: bool,
     /// The TCP port in the guest on which the server listens.
     pub port: u16,
     /// The request that writes {value} to {key}, such as `PUT /kv/{key}`.
@@ -29,6 +32,9 @@ pub struct Http {
     /// Headers for every request. `$NAME` stands for one of the scenario's `secrets`.
     #[serde(default)]
     pub headers: BTreeMap<String, Word>,
+    /// Whether a key may be written again. Default: true, unless `put` has a `capture`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overwrite: Option<bool>,
     /// Whether a value that `get` has returned must survive a crash. Default: true.
     pub promise_reads: Option<bool>,
     /// Operations over all clients, in each round. Default: 100, and in one recording as many more
@@ -58,6 +64,23 @@ pub struct HttpRequest {
     pub value: Option<String>,
     /// For `get`: how the value in the answer is encoded.
     pub decode: Option<Encoding>,
+    /// For `put`, if the server chooses the key: where its answer has that. `get` and `delete` call it {id}.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capture: Option<Capture>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Capture {
+    /// A JSON pointer, such as /upload/id; an empty one, for the whole body; or a header.
+    pub id: TextOr<InHeader>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InHeader {
+    /// Its name. Of `Location`, the id is the last part of the path.
+    pub header: String,
 }
 
 word_enum! {

@@ -4,22 +4,19 @@ mod connection;
 mod keys;
 mod transport;
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, Result};
 use connection::HttpConnection;
 use crashfarm_config::yaml::{Cursor, Error, Word};
 use crashfarm_core::Dump;
 use crashfarm_machine::{ServerPort, Session};
-pub use keys::Http;
-use keys::HttpRequest;
+pub use keys::{Capture, Encoding, Http, HttpRequest};
 use ureq::http::uri::PathAndQuery;
 use ureq::http::{HeaderName, HeaderValue, Method};
 
 use super::template::Shape;
 use super::{Connection, Load, Protocol, Verb, template};
 use crate::target::{Access, Member};
-use crate::workload::interface::{Length, Workload, WorkloadContext};
+use crate::workload::interface::{Length, Sent, Workload, WorkloadContext};
 use crate::workload::keyed;
 use crate::workload::keyed::text_or::TextOr;
 use crate::workload::visit::Visit;
@@ -28,9 +25,14 @@ use crate::workload::visit::Visit;
 const FRAMING_HEADERS: [&str; 2] = ["content-length", "transfer-encoding"];
 
 impl Http {
-    pub fn all_headers(&self) -> impl Iterator<Item = (String, Word)> {
-        let verbs = [Verb::Put, Verb::Batch, Verb::Delete, Verb::Get, Verb::Checkpoint];
-        verbs.into_iter().filter_map(|verb| self.request(verb)).flat_map(|it| it.headers)
+    /// Whether the server chooses the keys.
+    pub fn captures_ids(&self) -> bool {
+        self.is_of_queue || matches!(&self.put, TextOr::Map(put) if put.capture.is_some())
+    }
+
+    /// Checks one request, if there is one.
+    pub(super) fn validate_request(&self, verb: Verb, at: &Cursor) -> Result<(), Error> {
+        self.request(verb).map_or(Ok(()), |request| request.validate(self, verb, at))
     }
 
     /// A request in its long form, with all its headers and its default body.
@@ -49,6 +51,11 @@ impl Http {
         let headers = self.headers.iter().chain(&request.headers);
         request.headers =
             headers.map(|(name, it)| (name.to_ascii_lowercase(), it.clone())).collect();
+        if self.captures_ids() && verb != Verb::Put {
+            let headers = request.headers.values_mut().map(|it| &mut it.0);
+            let texts = headers.chain([&mut request.send]).chain(&mut request.body);
+            texts.for_each(|text| *text = template::with_id_as_key(text));
+        }
         if verb == Verb::Put && !request.texts().into_iter().any(template::has_value) {
             request.body.get_or_insert_with(|| "{value}".to_owned());
         }
@@ -68,14 +75,20 @@ impl HttpRequest {
         (method, path.trim_start())
     }
 
-    fn validate(&self, verb: Verb, at: &Cursor) -> Result<(), Error> {
+    fn validate(&self, of: &Http, verb: Verb, at: &Cursor) -> Result<(), Error> {
         let (method, path) = self.method_and_path();
         let is_method = method.parse::<Method>().is_ok() && !method.contains(char::is_lowercase);
         at.ensure(
             is_method && path.starts_with('/'),
             "must be a method in capitals and a path, such as `PUT /kv/{key}`; `port` names the server",
         )?;
-        Shape::of_request(verb, &self.texts(), at)?;
+        let is_pop = of.is_of_queue && verb == Verb::Get;
+        Shape::of_request(
+            if is_pop { Verb::Checkpoint } else { verb },
+            of.captures_ids(),
+            &self.texts(),
+            at,
+        )?;
         let example = vec![("k".to_owned(), "v".to_owned()); template::key_count([path])];
         at.ensure(
             !path.contains('#')
@@ -98,11 +111,21 @@ impl HttpRequest {
                 .key()
                 .ensure(!is_given || verb == Verb::Get, "only `get` returns a value")?;
         }
-        at.at("value").ensure(
-            self.value
-                .as_ref()
-                .is_none_or(|pointer| pointer.is_empty() || pointer.starts_with('/')),
-            "a JSON pointer starts with `/`, as in /kvs/0/value",
+        at.at("capture").key().ensure(
+            self.capture.is_none() || is_pop || verb == Verb::Put && !of.is_of_queue,
+            "only `put`, or a queue's `pop`, is given an id",
+        )?;
+        let id = match &self.capture {
+            Some(Capture { id: TextOr::Text(pointer) }) => Some(pointer),
+            _ => None,
+        };
+        [("value", self.value.as_ref()), ("capture", id)].into_iter().try_for_each(
+            |(key, pointer)| {
+                at.at(key).ensure(
+                    pointer.is_none_or(|it| it.is_empty() || it.starts_with('/')),
+                    "a JSON pointer starts with `/`, as in /kvs/0/value",
+                )
+            },
         )
     }
 }
@@ -120,6 +143,8 @@ impl Protocol for Http {
             checkpoint_every: self.checkpoint_every,
             promise_reads: self.promise_reads,
             reconnects: true,
+            overwrites: self.overwrite.unwrap_or(!self.captures_ids()),
+            has_ids: self.captures_ids(),
         }
     }
 
@@ -168,9 +193,20 @@ impl Workload for Http {
             (Verb::Batch, "batch"),
             (Verb::Checkpoint, "checkpoint"),
         ] {
-            self.request(verb).map(|request| request.validate(verb, &at.at(key))).transpose()?;
+            self.validate_request(verb, &at.at(key))?;
         }
-        Ok(())
+        if !self.captures_ids() {
+            return Ok(());
+        }
+        let why = "the server chooses each key, since `put` has a `capture`";
+        at.at("batch").key().ensure(self.batch.is_none(), why)?;
+        at.at("overwrite").ensure(self.overwrite != Some(true), why)?;
+        at.ensure(self.get.is_some(), "with a `capture`, it needs a `get` that reads {id}")
+    }
+
+    fn headers(&self) -> Vec<(String, Word)> {
+        let verbs = [Verb::Put, Verb::Batch, Verb::Delete, Verb::Get, Verb::Checkpoint];
+        verbs.into_iter().filter_map(|verb| self.request(verb)).flat_map(|it| it.headers).collect()
     }
 
     fn has_checkpoint_request(&self) -> bool {
@@ -181,8 +217,8 @@ impl Workload for Http {
         self.get.is_some()
     }
 
-    fn read_back(&self, visit: &Visit<'_>, keys: &BTreeSet<&str>) -> Result<Dump> {
-        keyed::read_back(self, visit, keys)
+    fn read_back(&self, visit: &Visit<'_>, sent: Sent<'_>) -> Result<Dump> {
+        keyed::read_back(self, visit, sent)
     }
 
     fn drive(&self, context: &WorkloadContext<'_>) -> Result<()> {

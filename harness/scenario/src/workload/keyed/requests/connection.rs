@@ -87,6 +87,10 @@ impl Connection for LineConnection<'_> {
         Ok(reply)
     }
 
+    fn take_id(&mut self) -> Option<String> {
+        self.talk.id.take()
+    }
+
     fn send_ahead(&mut self, requests: &[Request]) {
         let questions = requests.iter().map(|it| self.talk.question(it));
         if let Ok(questions) = questions.collect::<Result<Vec<_>, _>>() {

@@ -24,6 +24,8 @@ pub struct Conversation {
     anonymous_acks: Vec<Expected>,
     /// Whether one of those has come as no part of an answer, as the next may.
     pub has_stray_ack: bool,
+    /// The id in the last answer.
+    pub id: Option<String>,
 }
 
 /// The lines of a request, and the answers that may come. Of two that end on one line, the first counts.
@@ -47,13 +49,14 @@ impl Conversation {
         let anonymous = acks.filter(|ack| !template::has_placeholder(ack.text()));
         Ok(Conversation {
             anonymous_acks: anonymous
-                .map(|ack| Expected::new(ack, &[], false))
+                .map(|ack| Expected::new(ack, &[], config.blanks(false)))
                 .collect::<Result<_, _>>()?,
             config: config.clone(),
             peer,
             log: session.log().clone(),
             can_reopen: session.spec.shortcuts.reopens,
             has_stray_ack: false,
+            id: None,
         })
     }
 
@@ -69,7 +72,7 @@ impl Conversation {
             return Ok(question);
         };
         let (send, found, absent) = get.parts();
-        let expect = |answer| Expected::new(answer, pairs, true).map_err(broken);
+        let expect = |answer| Expected::new(answer, pairs, config.blanks(true)).map_err(broken);
         let found = found.map_or_else(|| Ok(Expected::any_value()), expect)?;
         let absent = absent.map_or_else(|| Ok(Expected::any_absence()), expect)?;
         let Question { lines, mut answers } = self.that_may_fail(send, pairs)?;
@@ -87,7 +90,7 @@ impl Conversation {
         pairs: &[(String, String)],
     ) -> Result<Question, Silence> {
         let mut question = self.that_may_fail(send, pairs)?;
-        let ack = Expected::new(ack, pairs, false).map_err(broken)?;
+        let ack = Expected::new(ack, pairs, self.config.blanks(false)).map_err(broken)?;
         question.answers.insert(0, (Meaning::Done, ack));
         Ok(question)
     }
@@ -107,9 +110,16 @@ impl Conversation {
     ) -> Result<Reply, Silence> {
         let is_read = question.answers.iter().any(|it| it.0 == Meaning::Found);
         loop {
-            let line = self.peer.line(deadline)?;
+            // A damaged value may have lost its line end too.
+            let length = question.answers.iter().find_map(|it| it.1.awaited_length());
+            let line = self
+                .peer
+                .line_within(length.map_or(usize::MAX, |it| it.saturating_add(2)), deadline)?;
             let complete = question.answers.iter_mut().find_map(|(meaning, expected)| {
-                expected.take(&line).then(|| (*meaning, expected.value.take()))
+                expected.take(&line).then(|| {
+                    self.id = expected.id.take();
+                    (*meaning, expected.value.take())
+                })
             });
             return Ok(match complete {
                 Some((Meaning::Done, _)) => Reply::Done,

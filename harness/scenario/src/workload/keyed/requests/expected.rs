@@ -24,20 +24,29 @@ const WORDS_FOR_ABSENCE: [&str; 12] = [
     "end",
 ];
 
+/// The placeholders that may stand for whatever an answer has in their place.
+pub const VALUE: &str = "{value}";
+pub const LENGTH: &str = "{value:len}";
+pub const ID: &str = "{id}";
+
 /// The lines of one answer, which must come in order. Others may come between them.
 pub struct Expected {
     lines: Vec<Line>,
     /// How many have come.
     seen: usize,
     pub value: Option<String>,
+    pub id: Option<String>,
+    length: Option<String>,
 }
 
+/// What a line gives, after the placeholder of each part.
+type Parts<'a> = Vec<(&'static str, &'a str)>;
+
 enum Line {
-    Exactly(String),
+    /// Its start, and then each placeholder that stands for anything, with the text after that.
+    Text(String, Vec<(&'static str, String)>),
     StartingWith(String),
-    /// The value, with this before it and that after it.
-    Around(String, String),
-    /// Its first group, if it has one, is the value.
+    /// Its group named `id` is the id, and its first other one the value.
     Pattern(Regex),
     /// Any line but the length that Redis sends ahead of a value.
     Value,
@@ -46,30 +55,36 @@ enum Line {
 
 impl Expected {
     fn of_line(line: Line) -> Expected {
-        Expected { lines: vec![line], seen: 0, value: None }
+        Expected { lines: vec![line], seen: 0, value: None, id: None, length: None }
     }
 
-    /// `pairs` fill its placeholders. With `takes_value`, `{value}` stands for whatever is there.
+    /// `pairs` fill its placeholders. Those among `blanks` stand for whatever is there.
     pub fn new(
         answer: &Answer,
         pairs: &[(String, String)],
-        takes_value: bool,
+        blanks: &[&'static str],
     ) -> Result<Expected, regex_lite::Error> {
         let fill = |text: &str| template::fill(text, pairs);
-        let line = |text: &str| match (answer, text.split_once("{value}")) {
-            (TextOr::Map(_), _) => {
+        let line = |text: &str| match answer {
+            TextOr::Map(_) => {
                 let filled =
                     template::fill_escaped(text, pairs, |it| Cow::Owned(regex_lite::escape(it)));
                 // Alone first, so that a stray bracket cannot pair with ours.
                 Regex::new(&filled).and(Regex::new(&format!("^(?:{filled})$"))).map(Line::Pattern)
             }
-            (_, Some((before, after))) if takes_value => {
-                Ok(Line::Around(fill(before), fill(after)))
+            TextOr::Text(_) => {
+                let (mut start, mut parts) = (text, Vec::new());
+                while let Some((at, blank)) =
+                    blanks.iter().filter_map(|&it| Some((start.rfind(it)?, it))).max()
+                {
+                    parts.insert(0, (blank, fill(&start[at + blank.len()..])));
+                    start = &start[..at];
+                }
+                Ok(Line::Text(fill(start), parts))
             }
-            _ => Ok(Line::Exactly(fill(text))),
         };
         let lines = lines_of(answer.text()).map(line).collect::<Result<_, _>>()?;
-        Ok(Expected { lines, seen: 0, value: None })
+        Ok(Expected { lines, seen: 0, value: None, id: None, length: None })
     }
 
     /// The line that reports an error. Text need only be its start.
@@ -82,12 +97,12 @@ impl Expected {
                 start.trim_end_matches('\n'),
                 pairs,
             )))),
-            TextOr::Map(_) => Expected::new(fail, pairs, false),
+            TextOr::Map(_) => Expected::new(fail, pairs, &[]),
         }
     }
 
     pub fn exactly(line: &str) -> Expected {
-        Expected::of_line(Line::Exactly(line.to_owned()))
+        Expected::of_line(Line::Text(line.to_owned(), Vec::new()))
     }
 
     pub fn any_value() -> Expected {
@@ -102,21 +117,34 @@ impl Expected {
         self.lines.len()
     }
 
-    /// Whether one of its lines gives a value.
-    pub fn gives_value(&self) -> bool {
+    /// Whether one of its lines gives the value, or the id.
+    pub fn gives(&self, blank: &str) -> bool {
         self.lines.iter().any(|line| match line {
-            Line::Pattern(pattern) => pattern.captures_len() > 1,
-            other => matches!(other, Line::Around(..) | Line::Value),
+            Line::Pattern(pattern) => groups(pattern).any(|it| it.0 == blank),
+            Line::Text(_, parts) => parts.iter().any(|it| it.0 == blank),
+            other => matches!(other, Line::Value) && blank == VALUE,
         })
     }
 
     /// Takes the next line that the target has printed. Returns whether the answer is now complete.
     pub fn take(&mut self, printed: &str) -> bool {
-        if let Some(value) = self.lines.get(self.seen).and_then(|line| line.find_in(printed)) {
+        if let Some(parts) = self.lines.get(self.seen).and_then(|line| line.find_in(printed)) {
             self.seen += 1;
-            self.value = value.map(str::to_owned).or(self.value.take());
+            for (blank, own) in
+                [(VALUE, &mut self.value), (ID, &mut self.id), (LENGTH, &mut self.length)]
+            {
+                *own =
+                    parts.iter().find(|it| it.0 == blank).map(|it| it.1.to_owned()).or(own.take());
+            }
         }
         self.seen == self.lines.len()
+    }
+
+    /// The length of the next line, if that is just the value and an earlier one has told it.
+    pub fn awaited_length(&self) -> Option<usize> {
+        let Line::Text(start, parts) = self.lines.get(self.seen)? else { return None };
+        let is_value = start.is_empty() && *parts == [(VALUE, String::new())];
+        self.length.as_ref().filter(|_| is_value)?.parse().ok()
     }
 
     /// Whether a line could end this answer.
@@ -130,21 +158,44 @@ pub fn lines_of(text: &str) -> impl Iterator<Item = &str> {
     text.trim_end_matches('\n').split('\n')
 }
 
+/// The placeholder that each group of a pattern stands for, with the group's number.
+fn groups(pattern: &Regex) -> impl Iterator<Item = (&'static str, usize)> {
+    let names = pattern.capture_names().enumerate().skip(1);
+    names.map(|(number, name)| (if name == Some("id") { ID } else { VALUE }, number))
+}
+
 impl Line {
-    /// `None` if `printed` is some other line. Otherwise the value in it, if it gives one.
-    fn find_in<'a>(&self, printed: &'a str) -> Option<Option<&'a str>> {
-        let bare = |is_it: bool| is_it.then_some(None);
+    /// `None` if `printed` is some other line.
+    fn find_in<'a>(&self, printed: &'a str) -> Option<Parts<'a>> {
+        let bare = |is_it: bool| is_it.then(Vec::new);
         match self {
-            Line::Exactly(line) => bare(printed == line),
             Line::StartingWith(start) => bare(printed.starts_with(start)),
-            Line::Around(before, after) => {
-                printed.strip_prefix(before)?.strip_suffix(after).map(Some)
+            Line::Text(start, parts) => {
+                let (mut rest, mut found) = (printed.strip_prefix(start)?, Vec::new());
+                for (number, (blank, after)) in (1..).zip(parts) {
+                    let is_last = number == parts.len();
+                    let (part, later) = if is_last {
+                        (rest.strip_suffix(after)?, "")
+                    } else {
+                        rest.split_once(after)?
+                    };
+                    found.push((*blank, part));
+                    rest = later;
+                }
+                rest.is_empty().then_some(found)
             }
-            Line::Pattern(pattern) => Some(pattern.captures(printed)?.get(1).map(|it| it.as_str())),
+            Line::Pattern(pattern) => {
+                let found = pattern.captures(printed)?;
+                Some(
+                    groups(pattern)
+                        .filter_map(|(blank, it)| Some((blank, found.get(it)?.as_str())))
+                        .collect(),
+                )
+            }
             Line::Value => {
                 let is_length =
                     printed.strip_prefix('$').is_some_and(|it| it.parse::<u64>().is_ok());
-                (!is_length).then_some(Some(printed))
+                (!is_length).then(|| vec![(VALUE, printed)])
             }
             Line::WordForAbsence => {
                 bare(WORDS_FOR_ABSENCE.iter().any(|word| printed.eq_ignore_ascii_case(word)))
@@ -161,7 +212,7 @@ mod tests {
     /// How many lines complete the answer, and the value in them.
     fn read(answer: Answer, printed: &str) -> Option<(usize, Option<String>)> {
         let mut expected =
-            Expected::new(&answer, &[("k.1".to_owned(), String::new())], true).unwrap();
+            Expected::new(&answer, &[("k.1".to_owned(), String::new())], &[VALUE, LENGTH]).unwrap();
         let count = printed.lines().position(|line| expected.take(line))? + 1;
         Some((count, expected.value))
     }
@@ -175,6 +226,14 @@ mod tests {
             read(text("{key}=[{value}]\nEND"), "k.1=[x]\nEND"),
             Some((2, Some("x".to_owned())))
         );
+    }
+
+    #[test]
+    fn a_line_may_have_several_blanks() {
+        let answer = TextOr::Text("job {id} {value:len} {value}".to_owned());
+        let mut expected = Expected::new(&answer, &[], &[ID, VALUE, LENGTH]).unwrap();
+        assert!(!expected.take("job 7") && expected.take("job 7 3 a b"));
+        assert_eq!((expected.id.unwrap(), expected.value.unwrap()), ("7".into(), "a b".into()));
     }
 
     #[test]

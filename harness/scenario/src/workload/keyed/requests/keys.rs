@@ -6,9 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::workload::keyed::text_or::TextOr;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Requests {
+    /// Whether it stands for the requests of a queue, whose `get` is a pop.
+    #[serde(skip)]
+    pub is_of_queue: bool,
     /// The TCP port in the guest that takes the lines. Give this or `run`.
     pub port: Option<u16>,
     /// A long-lived command that takes the lines on its input. Give this or `port`.
@@ -28,6 +31,9 @@ pub struct Requests {
     /// The lines that read {key}. With them, the target needs no `dump`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub get: Option<TextOr<Lookup>>,
+    /// Whether a key may be written again. Default: true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overwrite: Option<bool>,
     /// Whether a value that `get` has returned must survive a crash. Default: true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub promise_reads: Option<bool>,
@@ -87,28 +93,8 @@ pub struct Lookup {
 impl Requests {
     /// Writes that are sent to a long-lived command as the line `send`, and answered with `ack`.
     pub fn to_command(run: String, send: &str, ack: &str) -> Requests {
-        let (port, fail, delete, batch, get, promise_reads) = Default::default();
-        let (checkpoint, checkpoint_every, close, open, value_size) = Default::default();
         let (run, send, ack) = (Some(run), send.to_owned(), TextOr::Text(ack.to_owned()));
-        let (ops, clients) = (None, Self::default_clients());
-        Requests {
-            port,
-            run,
-            send,
-            ack,
-            fail,
-            delete,
-            batch,
-            get,
-            promise_reads,
-            checkpoint,
-            checkpoint_every,
-            close,
-            open,
-            ops,
-            clients,
-            value_size,
-        }
+        Requests { run, send, ack, clients: Self::default_clients(), ..Requests::default() }
     }
 
     fn default_clients() -> u32 {

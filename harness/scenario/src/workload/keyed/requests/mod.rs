@@ -6,24 +6,33 @@ mod expected;
 mod keys;
 mod rules;
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use connection::LineConnection;
 use crashfarm_config::yaml::{Cursor, Error};
 use crashfarm_core::Dump;
 use crashfarm_machine::Session;
-use keys::Answer;
-pub use keys::Requests;
+use expected::{ID, LENGTH, VALUE};
+pub use keys::{Answer, Exchange, Lookup, Requests};
+pub(super) use rules::check_queue;
 
 use super::{Connection, Load, Protocol, Verb, template};
 use crate::target::{Access, Member};
-use crate::workload::interface::{Length, Workload, WorkloadContext};
+use crate::workload::interface::{Length, Sent, Workload, WorkloadContext};
 use crate::workload::keyed;
 use crate::workload::keyed::text_or::TextOr;
 use crate::workload::visit::Visit;
 
 impl Requests {
+    /// The placeholders that stand for whatever an answer has there.
+    fn blanks(&self, is_read: bool) -> &'static [&'static str] {
+        match (self.is_of_queue, is_read) {
+            (true, true) => &[ID, VALUE, LENGTH],
+            (true, false) => &[ID],
+            (false, true) => &[VALUE, LENGTH],
+            (false, false) => &[],
+        }
+    }
+
     /// What to send for anything but a read, and its ack. `None` if the scenario has no such request.
     fn exchange(&self, verb: Verb) -> Option<(&str, &Answer)> {
         let (send, ack) = match verb {
@@ -50,6 +59,8 @@ impl Protocol for Requests {
             checkpoint_every: self.checkpoint_every,
             promise_reads: self.promise_reads,
             reconnects: false,
+            overwrites: self.overwrite != Some(false),
+            has_ids: false,
         }
     }
 
@@ -118,8 +129,8 @@ impl Workload for Requests {
         self.get.is_some()
     }
 
-    fn read_back(&self, visit: &Visit<'_>, keys: &BTreeSet<&str>) -> Result<Dump> {
-        keyed::read_back(self, visit, keys)
+    fn read_back(&self, visit: &Visit<'_>, sent: Sent<'_>) -> Result<Dump> {
+        keyed::read_back(self, visit, sent)
     }
 
     fn drive(&self, context: &WorkloadContext<'_>) -> Result<()> {

@@ -1,0 +1,114 @@
+//! One client of a queue: it pushes, and pops and finishes.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use crashfarm_core::{OpOutcome, QueueVerb};
+use rand::RngExt;
+
+use crate::workload::interface::WorkloadContext;
+use crate::workload::keyed::{Connection, Protocol, Reply, Request, Verb};
+use crate::workload::peer::Silence;
+use crate::workload::scheduler::OpPermit;
+
+/// More is pushed than popped, so that the queue holds something to lose.
+const PUSH_SHARE: f64 = 0.65;
+const FIRST_PUSHES: u64 = 3;
+
+pub struct Client<'a> {
+    protocol: &'a dyn Protocol,
+    context: &'a WorkloadContext<'a>,
+    name: String,
+    connection: Box<dyn Connection + 'a>,
+    has_given_up: bool,
+}
+
+impl<'a> Client<'a> {
+    pub fn work(
+        protocol: &'a dyn Protocol,
+        context: &'a WorkloadContext<'a>,
+        index: u32,
+    ) -> Result<()> {
+        let WorkloadContext { session, target, history, scheduler, .. } = context;
+        let (name, connection) =
+            (context.client_name(index + 1), protocol.connect(session, &target.members()[0])?);
+        let mut client = Client { protocol, context, name, connection, has_given_up: false };
+        while !client.has_given_up
+            && let Some(permit) = scheduler.permit().filter(|_| !history.is_invalid())
+        {
+            client.operate(&permit)?;
+        }
+        if !client.has_given_up && !scheduler.is_halted() {
+            client.connection.linger(!context.ends_by_kill)?;
+            client.connection.surplus_answers().into_iter().for_each(|it| history.invalidate(it));
+        }
+        client.connection.hang_up()
+    }
+
+    fn operate(&mut self, permit: &OpPermit<'_>) -> Result<()> {
+        let (load, rng) = (self.protocol.load(), &mut self.context.seed.rng(permit.number));
+        if permit.number < FIRST_PUSHES || permit.is_filling || rng.random_bool(PUSH_SHARE) {
+            let sizes = self.context.value_sizes.or_between(load.value_size);
+            let message = sizes
+                .draw(permit.number, load.ops, permit.is_filling, rng)
+                .value(permit.serial, rng);
+            let push = Request {
+                verb: Verb::Put,
+                pairs: vec![(format!("k{}", permit.serial), message.clone())],
+            };
+            return self.send(QueueVerb::Push, Some(message), &push).map(drop);
+        }
+        let verb = if load.has_delete { QueueVerb::Pop } else { QueueVerb::Finish };
+        let popped = self.send(verb, None, &Request { verb: Verb::Get, pairs: Vec::new() })?;
+        if let Some((message, id)) =
+            popped.zip(self.connection.take_id()).filter(|_| load.has_delete)
+        {
+            self.send(QueueVerb::Finish, Some(message), &Request::of_key(Verb::Delete, &id))?;
+        }
+        Ok(())
+    }
+
+    /// Does one operation of the history. Returns the message that it has popped.
+    fn send(
+        &mut self,
+        verb: QueueVerb,
+        message: Option<String>,
+        request: &Request,
+    ) -> Result<Option<String>> {
+        let WorkloadContext { session, target, history, .. } = self.context;
+        let op = history.begin(&self.name, verb.writes(message));
+        let (outcome, popped) = match self
+            .connection
+            .ask(request, &session.deadline(session.timeouts.op.0))
+        {
+            Ok(Reply::Done) => (OpOutcome::Acked, None),
+            Ok(Reply::Value(popped)) => {
+                history.fill_in(
+                    op,
+                    popped.clone().map_or_else(BTreeMap::new, |it| verb.writes(Some(it))),
+                );
+                (OpOutcome::Acked, popped)
+            }
+            Ok(Reply::Refused(refusal)) => {
+                history.record_refusal(refusal.text);
+                (refusal.outcome, None)
+            }
+            Err(silence) => {
+                let awaited = self.connection.awaited();
+                history.give_up(match silence {
+                    Silence::Timeout => format!("no {awaited} came within {}", session.timeouts.op),
+                    Silence::Broken(cause) => format!("{cause} before a {awaited} came"),
+                });
+                self.has_given_up = true;
+                return Ok(None);
+            }
+        };
+        history.end(op, outcome);
+        if self.connection.is_out_of_step() {
+            self.connection.hang_up()?;
+            self.connection = self.protocol.connect(session, &target.members()[0])?;
+        }
+        self.connection.surplus_answers().into_iter().for_each(|it| history.invalidate(it));
+        Ok(popped)
+    }
+}
