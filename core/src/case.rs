@@ -41,6 +41,8 @@ pub struct Conditions {
     pub value_bytes_max: Option<u64>,
     /// Whether the setup was left to sync its own files, with no `sync` from outside.
     pub is_setup_unsynced: bool,
+    /// The number of a schedule of faults of members, if this is the end of one.
+    pub schedule: Option<u64>,
 }
 
 /// The checks of a state beyond starting the target, its dump and its own check. A run makes each
@@ -71,6 +73,7 @@ impl fmt::Display for Conditions {
         if let Some(bytes) = self.value_bytes_max {
             write!(f, ", values of up to {bytes} bytes")?;
         }
+        self.schedule.iter().try_for_each(|it| write!(f, ", in schedule {}", it + 1))?;
         f.write_str(if self.is_setup_unsynced { ", no sync after `setup`" } else { "" })
     }
 }

@@ -44,6 +44,8 @@ pub struct Transcript {
     /// What the dump shows after each with no fault, with `*` for the words that may differ from run to
     /// run. It is empty if that is not known.
     pub rehearsed: Vec<String>,
+    /// Whether each changes the dump then.
+    pub changes: Vec<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -153,7 +153,11 @@ impl Event {
 
     /// Whether it is a harmful fault at work.
     pub fn is_fault(&self) -> bool {
-        matches!(self, Event::Failed { .. } | Event::Mark(Mark::OutOfSpace { .. } | Mark::Killed))
+        matches!(
+            self,
+            Event::Failed { .. }
+                | Event::Mark(Mark::OutOfSpace { .. } | Mark::Killed | Mark::Member { .. })
+        )
     }
 }
 
@@ -169,6 +173,8 @@ pub enum Mark {
     OutOfSpace { volume: usize },
     /// The target was killed, and nothing was synced.
     Killed,
+    /// Something has happened to a member of a cluster. They are counted from 0.
+    Member { member: usize, change: MemberChange },
     /// A journal was committed behind the target's back, after its system call of this number.
     JournalCommit { after_call: u32 },
     /// The plan must include the state that keeps everything up to here.
@@ -179,4 +185,13 @@ pub enum Mark {
     End,
     /// The power went: no disk request was answered afterwards, and no cut lies later.
     Frozen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemberChange {
+    /// The calls that follow on its volume, up to a sync of that, are the work of the power cut.
+    Cut,
+    Started,
+    Paused,
+    Resumed,
 }

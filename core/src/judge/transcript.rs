@@ -108,7 +108,14 @@ impl Transcript {
             pieces.collect()
         };
         let rehearsed = one.iter().filter(|_| is_steady).map(mask).collect();
-        Transcript { commands: self.commands.clone(), rehearsed }
+        let has_changed = |run: &History, texts: &[&str], index: usize| {
+            texts[index] != index.checked_sub(1).map_or(text_of(&run.start), |it| texts[it])
+        };
+        let changes = (0..one.len()).filter(|_| is_steady);
+        let changes = changes
+            .map(|it| has_changed(runs[0], &one, it) && has_changed(runs[1], &other, it))
+            .collect();
+        Transcript { commands: self.commands.clone(), rehearsed, changes }
     }
 
     /// The outlines of a text, and of what was rehearsed for a command.
@@ -117,9 +124,13 @@ impl Transcript {
         Some([found, self.rehearsed.get(index)?].map(|it| Outline::of(it, &fixed)))
     }
 
-    /// Whether the dump after a command lacks something that it has with no fault and no crash.
-    pub fn falls_short(&self, index: usize, found: &str) -> bool {
-        self.outlines(found, index).is_some_and(|[found, usual]| !found.covers(&usual))
+    /// What a command usually leaves, if it has now left less, or has changed nothing.
+    pub fn shortfall(&self, index: usize, [before, after]: [&str; 2]) -> Option<&String> {
+        let is_short =
+            self.outlines(after, index).is_some_and(|[found, usual]| !found.covers(&usual));
+        self.rehearsed
+            .get(index)
+            .filter(|_| is_short || before == after && self.changes.get(index) == Some(&true))
     }
 
     fn shows(&self, op: &Op, found: &str) -> bool {
@@ -180,7 +191,7 @@ impl TextJudge<'_> {
 
     /// The words for a point's last command, and the text that it should have left.
     fn describe<'a>(&'a self, history: &'a History, point: usize) -> (String, &'a str) {
-        let Transcript { commands, rehearsed } = self.transcript;
+        let Transcript { commands, rehearsed, .. } = self.transcript;
         let Some((index, text)) = point.checked_sub(1).and_then(|op| step_of(&history.ops[op]))
         else {
             return ("the start".to_owned(), text_of(&history.start));
@@ -209,7 +220,7 @@ impl Judge for TextJudge<'_> {
                 Kind::Partial,
                 format!("the dump is neither that of before {name} nor that of after it"),
             ),
-            None => (Kind::LostAck, format!("the dump is not what it was after {name}")),
+            None => (Kind::Phantom, format!("the dump is not what it was after {name}")),
         };
         vec![Violation::new(kind, summary, diff(expected, text_of(found)))]
     }

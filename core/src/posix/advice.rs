@@ -81,6 +81,10 @@ impl Story<'_> {
                      transaction (in SQL, BEGIN and COMMIT around both), or one rename of all that changes.{in_log}"
                 )
             }
+            Gap::Redone(_) => format!(
+                "Until {end}, recovery goes by that file, and cannot handle that {call} has been made already. \
+                 No fsync can help.\nFix: have recovery pass over the steps that are done, or undo them."
+            ),
             Gap::Leftover => LEFTOVER.to_owned(),
             Gap::Unclear => "The crash loses nothing, so no fsync can help.".to_owned(),
         };

@@ -29,6 +29,8 @@ pub enum Gap {
     WrongOrder(Position),
     /// Neither of two steps leaves sound files without the other.
     TwoSteps(Position),
+    /// Recovery goes by a journal, which this call removes, and stumbles over what has been done already.
+    Redone(Position),
     /// Recovery stumbles over a temporary file or a lock.
     Leftover,
     /// No rule fits.
@@ -42,6 +44,7 @@ impl Gap {
             | Gap::NameMissing(end)
             | Gap::LateAttributes { set: end, .. }
             | Gap::WrongOrder(end)
+            | Gap::Redone(end)
             | Gap::TwoSteps(end) => Some(end),
             Gap::Leftover | Gap::Unclear => None,
         }
@@ -94,6 +97,7 @@ impl Examiner<'_, '_> {
         let is_temporary = recording.path_then(at) != recording.known_path(call);
         let is_removed = matches!(last.action, Action::Unlink { .. }) && is_same_file(call, last);
         let is_one_file = recording.known_path(call) == recording.known_path(last);
+        let is_new_folder = is_create && recording.ends()[call.volume].node(call.inode).is_folder();
         Some(match self.name_back(within) {
             _ if last.action.changes_attributes() && is_one_file => {
                 Gap::LateAttributes { set: end, is_tested: self.passes_with_mode_of(last)? }
@@ -102,7 +106,10 @@ impl Examiner<'_, '_> {
             None if is_create && (is_temporary || is_removed) => Gap::Leftover,
             None if is_one_file && self.is_one_rewrite(end) => Gap::InPlace(end),
             None if is_temporary && call.action.changes_data() && is_one_file => Gap::Leftover,
-            None if !is_one_file && self.passes_postponed(end)? => Gap::WrongOrder(end),
+            None if !is_one_file && !is_new_folder && self.passes_postponed(end)? => {
+                Gap::WrongOrder(end)
+            }
+            None if !is_one_file && self.ends_journal(last) => Gap::Redone(end),
             None => Gap::TwoSteps(end),
         })
     }
@@ -122,6 +129,14 @@ impl Examiner<'_, '_> {
             Ok(edited) => self.fails(&Arc::new(edited), last).map(|fails| !fails),
             Err(_) => Some(false),
         }
+    }
+
+    /// Whether a call removes a file that the program had made before the gap, and needs only for a time.
+    fn ends_journal(&self, last: &Call) -> bool {
+        let mut earlier = self.recording.calls().take_while(|(at, _)| *at < self.at);
+        matches!(last.action, Action::Unlink { .. })
+            && earlier
+                .any(|(_, it)| matches!(it.action, Action::Create { .. }) && is_same_file(it, last))
     }
 
     /// The call that gives a file to the name which has just lost its own, if the name is to last.

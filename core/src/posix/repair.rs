@@ -56,7 +56,10 @@ pub(super) fn own_sync(recording: &CallRecording, at: Position) -> Option<Positi
     let call = recording.entries().get(sync.0)?.event.as_call()?;
     let is_ours = matches!(call.action, Action::Sync { scope: SyncScope::Volume, .. })
         && !(recording.workload_start()..recording.closing_sync()).contains(&sync);
-    (matches!(call.action, Action::Sync { .. }) && !is_ours).then_some(sync)
+    // That of a later file of the same name only brings it along.
+    let is_of_other_file = call.inode != recording.call(at).inode
+        && !recording.ends()[call.volume].node(call.inode).is_folder();
+    (matches!(call.action, Action::Sync { .. }) && !is_ours && !is_of_other_file).then_some(sync)
 }
 
 /// The change of another file's name before which some bytes should have been durable. All

@@ -108,11 +108,20 @@ impl FoundCause {
 
     /// Whether one mistake explains this flaw too.
     pub(super) fn includes(&self, new: &Suspect) -> bool {
+        // Writes in place can also overtake each other, which the same fix mends.
+        let is_within_file = new
+            .sync
+            .as_ref()
+            .zip(new.step.as_ref())
+            .is_some_and(|(sync, step)| sync.before.file == step.file);
         self.suspects.iter().any(|own| {
-            own.kind == new.kind
-                && (own.commit.is_some() && own.commit == new.commit
-                    || (own.file == new.file || own.path.is_some() && own.path == new.path)
-                        && own.is_same_code(new))
+            matches!(own.flaw, Flaw::BadMoment(_, Gap::InPlace(_)))
+                && own.path == new.path
+                && is_within_file
+                || own.kind == new.kind
+                    && (own.commit.is_some() && own.commit == new.commit
+                        || (own.file == new.file || own.path.is_some() && own.path == new.path)
+                            && own.is_same_code(new))
         })
     }
 

@@ -64,6 +64,7 @@ word_enum! {
         TryingWithoutFaults = "trying without the faults",
         AuditingSyncs = "leaving out each sync in turn",
         FindingCauses = "looking for the cause",
+        Rescheduling = "playing the schedule again",
         ForcingSyncs = "recording again with the missing syncs",
     }
 }

@@ -118,6 +118,20 @@ pub enum Reason {
     VariesAfterFullDisk(String),
     #[error("the workload ended before the step after {0} operations")]
     StepNeverRan(u64),
+    #[error(
+        "the run ended at the first schedule that failed, so a known finding may hide a new one"
+    )]
+    EndedAtSchedule,
+    #[error(
+        "a schedule failed, though not when it was played again: {0}\nlook for a race, or raise \
+         `timeouts` if the cluster is only slow"
+    )]
+    ScheduleNotRepeated(String),
+    #[error(
+        "no write was acknowledged while a member was away, so no member ever fell behind\nmake the \
+         fault's `away` longer than an election, or give the target a `failover`"
+    )]
+    NoAckWhileAway,
     #[error("the fault {0} never fired")]
     FaultNeverFired(&'static str),
     #[error("the target acknowledged nothing after {0}")]

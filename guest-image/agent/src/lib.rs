@@ -24,6 +24,7 @@ mod ipc;
 mod launch;
 mod link;
 pub mod listing;
+mod members;
 mod network;
 mod posix;
 pub mod probe;

@@ -182,6 +182,14 @@ impl Processes {
         }
     }
 
+    /// Signals all processes of the member that has this server and this volume.
+    pub fn signal_member(&self, id: CallId, volume: &std::path::Path, signal: i32) -> Result<()> {
+        let signal = Signal::from_named_raw(signal).context("an unknown signal")?;
+        crate::members::signal(self.running.get(&id).copied(), volume, signal)?;
+        self.volumes.push_mappings();
+        Ok(())
+    }
+
     pub fn terminate_all(&mut self, timeout: Duration) -> Result<()> {
         let (started, pause) = (Instant::now(), Duration::from_millis(20).try_into()?);
         let templates = Vec::from_iter(self.forks.templates());

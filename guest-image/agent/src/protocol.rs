@@ -6,7 +6,7 @@
 use std::ffi::OsString;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crashfarm_core::posix::ForcedSync;
 use serde::de::DeserializeOwned;
@@ -146,6 +146,18 @@ pub enum Request {
         process: CallId,
         signal: i32,
     },
+    /// Signals all processes of the member of a cluster that has this server and this volume.
+    SignalMember {
+        process: CallId,
+        volume: usize,
+        signal: i32,
+    },
+    /// Changes what a path within a volume leads to.
+    Change {
+        volume: usize,
+        path: OsString,
+        change: FileChange,
+    },
     /// Kills every process. The volumes stay mounted and keep their page cache.
     KillAll,
     /// Asks for the names of the processes that are running.
@@ -240,6 +252,29 @@ pub enum Request {
     KernelLog,
     /// Resets the machine without syncing. Never answered.
     Reset,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FileChange {
+    /// With all that it holds.
+    Remove,
+    Folder,
+    Link {
+        target: Vec<u8>,
+    },
+    /// Makes a file, or empties one.
+    Zeroes {
+        size: u64,
+    },
+    Bytes {
+        offset: u64,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    Attributes {
+        mode: u32,
+        modified: SystemTime,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

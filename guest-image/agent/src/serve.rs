@@ -24,7 +24,7 @@ use crate::posix::PosixVolumes;
 use crate::process::Processes;
 use crate::protocol::{self, Answer, Call, CallId, Message, Mount, Refusal, Request, VolumeUsage};
 use crate::root::Root;
-use crate::{fuse, settled};
+use crate::{fuse, members, settled};
 
 /// What a guest and a sandbox do each in their own way.
 pub trait Machine {
@@ -141,6 +141,14 @@ impl<M: Machine> Agent<M> {
             Request::CloseInput { process } => self.processes.close_input(process),
             Request::Resize { process, window } => self.processes.resize(process, window)?,
             Request::Signal { process, signal } => self.processes.signal(process, signal)?,
+            Request::SignalMember { process, volume, signal } => {
+                self.processes.signal_member(process, self.mount_point(volume)?.as_ref(), signal)?
+            }
+            Request::Change { volume, path, change } => {
+                let path = std::path::Path::new(self.mount_point(volume)?).join(path);
+                members::change(&path, change)
+                    .with_context(|| format!("changing {}", path.display()))?
+            }
             Request::KillAll => self.processes.kill_all(&[])?,
             Request::TerminateAll { timeout } => self.processes.terminate_all(timeout)?,
             Request::OrderStores => self.volumes.order_stores(),
@@ -161,10 +169,8 @@ impl<M: Machine> Agent<M> {
                 return Ok(Handled::Now(Answer::IsSettled(is_settled)));
             }
             Request::FileValues { volume, with_modes } => {
-                let root = self.session.as_ref().context("no session is open")?.mounts[volume]
-                    .path
-                    .clone();
-                return Ok(Handled::Now(Answer::FileValues(files::values(&root, with_modes)?)));
+                let values = files::values(self.mount_point(volume)?, with_modes)?;
+                return Ok(Handled::Now(Answer::FileValues(values)));
             }
             Request::Usage => {
                 let session = self.session.as_mut().context("no session is open")?;
@@ -174,6 +180,10 @@ impl<M: Machine> Agent<M> {
             request => return self.machine.handle(request),
         }
         Ok(Handled::Now(Answer::Done))
+    }
+
+    fn mount_point(&self, volume: usize) -> Result<&str> {
+        Ok(&self.session.as_ref().context("no session is open")?.mounts[volume].path)
     }
 
     fn open(&mut self, mounts: Vec<Mount>, is_recorded: bool) -> Result<()> {

@@ -197,7 +197,8 @@ impl<'a> Checking<'a> {
         self.compare_machines(&case, &checked)?;
         let mut excuse = self.excuses.apply(run, &case, &mut checked);
         let is_new = |checked: &Checked| {
-            checked.violations().iter().any(|it| run.log.results().is_new(&case, it))
+            !checked.judged.is_confirmed
+                && checked.violations().iter().any(|it| run.log.results().is_new(&case, it))
         };
         let confirming = is_new(&checked).then(|| self.confirming.lock());
         if confirming.is_some() && is_new(&checked) {

@@ -55,6 +55,18 @@ impl Feed {
                         (shared.taken, shared.open) = (shared.taken + 1, shared.open + 1);
                         return Some((*draw, Open(self)));
                     }
+                    Ok(Next::Slow(make)) if !run.is_over() => {
+                        (shared.taken, shared.open) = (shared.taken + 1, shared.open + 1);
+                        let made = MutexGuard::unlocked(&mut shared, || {
+                            let open = Open(self);
+                            make(run).map(|draw| draw.map(|it| (it, open)))
+                        });
+                        match made {
+                            Ok(None) => continue,
+                            Ok(state) => return state,
+                            Err(error) => shared.failure = Some(error),
+                        }
+                    }
                     Ok(Next::Later) if !run.is_over() => continue,
                     Ok(Next::Work(work)) if !run.is_over() => {
                         shared.open += 1;

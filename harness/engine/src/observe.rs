@@ -58,6 +58,27 @@ pub fn start_unread(prepared: &PreparedScenario<'_>, session: &Session) -> Resul
     Ok(Started { running: noting_failure(started, &mut seen)?, seen, times: StateTimes::default() })
 }
 
+/// What the other members of a cluster hold, if they can show that without one of them.
+pub fn without_member(
+    prepared: &PreparedScenario<'_>,
+    session: &Session,
+    sent: Sent<'_>,
+    absent: usize,
+) -> Result<Option<Dump>> {
+    session.kill_all()?;
+    let (target, mut running) = (&prepared.target, Running::default());
+    let others = Vec::from_iter((0..target.members().len()).filter(|&it| it != absent));
+    running.servers =
+        others.iter().map(|&it| target.start_member(session, it)).collect::<Result<_>>()?;
+    running.absent = Some(absent);
+    let ready = others
+        .iter()
+        .zip(&running.servers)
+        .try_for_each(|(&it, server)| target.await_member(session, it, server));
+    let dump = ready.and_then(|()| dump(prepared, session, &mut running, sent));
+    Ok(noting_failure(dump, &mut Observation::default())?.flatten())
+}
+
 /// Dumps and checks a running target.
 pub fn inspect(
     prepared: &PreparedScenario<'_>,
@@ -96,7 +117,7 @@ pub fn dump(
     }
     running.last_dump.is_read_back = true;
     let read = |member: &Member| workload.read_back(&Visit { session, running, member }, sent);
-    let members = prepared.target.members();
+    let members = running.present(prepared.target.members());
     let count = if workload.is_emptied_by_reading() { 1 } else { members.len() };
     agreed_dump(session, &members[..count], read).map(Some)
 }

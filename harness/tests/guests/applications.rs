@@ -55,11 +55,12 @@ fn commands_that_keep_something_outside_the_volumes_are_not_blamed_for_that() {
 fn a_command_that_ignores_a_failed_write_is_caught() {
     let fault = "faults=[{io_error: {on: write}}]";
     run(&template("commands", &[]), &[fault]).exits(0);
-    run(&template("commands", &[("cat > next;", "cat > next || true;")]), &[fault]).exits(1);
+    run(&template("commands", &[("sync next;", "sync next || true;")]), &[fault]).exits(1);
 }
 
 #[test]
-fn commands_go_on_after_a_kill() {
+fn commands_go_on_after_a_kill_and_a_full_disk() {
+    run(&template("commands", &[]), &["faults=[disk_full]"]).exits(0);
     run(&template("commands", &[]), &["faults=[restart]"]).exits(0);
 }
 
@@ -75,6 +76,10 @@ fn a_queue_passes_and_each_of_its_flaws_is_named() {
     );
     run(&here, &[small]).exits(1).says("finished, and handed out again");
     run(&here, &[small, "workload.queue.redelivery=true"]).exits(0);
+    let pop = "delete from jobs where id = (select min(id) from jobs) returning 'job', id, body";
+    let forgetful =
+        template("queue", &[("select 'job', id, body from jobs order by id limit 1", pop)]);
+    run(&forgetful, &[small]).exits(1).says("acknowledged and lost");
     let stack = template("queue", &[("order by id", "order by id desc")]);
     run(&stack, &[small]).exits(3).says("popped out of order");
     run(&stack, &[small, "workload.queue.order=any"]).exits(0);
@@ -191,7 +196,7 @@ fn a_check_sees_what_was_printed_before_the_cut() {
 #[test]
 fn a_command_must_finish_its_work_when_it_runs_again() {
     let (watched, rerun) = (Watched::new("seq 900 > in"), ["--rerun"]);
-    watched.check(&rerun, "sort -r in > out").exits(0).says("running it again finishes");
+    watched.check(&rerun, "sort -r in > out").exits(0).says("or gets it when that runs again");
     let ran = watched
         .check(&rerun, "[ -e out ] || sort -r in > out")
         .says("even after the command has run again");
@@ -200,7 +205,7 @@ fn a_command_must_finish_its_work_when_it_runs_again() {
         .check(&rerun, "mkdir lock; sort in > out; rmdir lock")
         .exits(1)
         .says("was run again, and exited");
-    watched.check(&rerun, "echo more >> in; sync in").exits(0);
+    watched.check(&rerun, "(cat in; echo more) > t; sync t; mv t in").exits(0);
     watched.check(&["--rerun", "--durable"], "sort -r in > out").exits(1);
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import os
 import sys
 import threading
@@ -43,6 +44,8 @@ class History:
 
     def __init__(self, lines: Lines) -> None:
         self._lines = lines
+        # A client has one write open at a time, so a thread with several is several clients.
+        self._open: set[str] = set()
 
     def write(self, key: object, value: object) -> AbstractContextManager[None]:
         """A block that writes a value. Leaving it with no exception is the ack."""
@@ -55,15 +58,17 @@ class History:
     @contextmanager
     def batch(self, changes: Mapping[Any, Any]) -> Iterator[None]:
         """A block that makes all these changes or none. `None` removes a key."""
-        client = threading.get_native_id()
+        names = (f"{threading.get_native_id()}.{n}" for n in itertools.count())
+        self._open.add(client := next(it for it in names if it not in self._open))
         words = (f"{word(key)} {'-' if value is None else word(value)}" for key, value in changes.items())
         self._lines.ask(f"@try:{client} {' '.join(words)}")
+        answer = "@fail"
         try:
             yield
-        except BaseException:
-            self._lines.ask(f"@fail:{client}")
-            raise
-        self._lines.ask(f"@ack:{client}")
+            answer = "@ack"
+        finally:
+            self._lines.ask(f"{answer}:{client}")
+            self._open.remove(client)
 
 
 def call(request: str, lines: Lines, work: Work, read: Read) -> list[str]:

@@ -26,7 +26,9 @@ class Crash:
     """Runs the crash tests of one test function."""
 
     def __init__(self, request: pytest.FixtureRequest) -> None:
-        self._request, self._calls = request, 0
+        self._request = request
+        # Whether each of its crash tests so far has passed.
+        self._passed: list[bool] = []
 
     def test(self, work: Work, read: Read, **keys: object) -> None:
         """Records `work(folder, history)`, and calls `read(folder)` on what each crash could leave.
@@ -34,18 +36,21 @@ class Crash:
         `read` returns the pairs that the folder holds, or raises. Both must close their store before
         they return. Keyword arguments are keys of a scenario, such as `promise="prefix"`.
         """
-        self._calls += 1
         if "CRASHFARM_CHILD" in os.environ:
-            if os.environ["CRASHFARM_CALL"] == str(self._calls):
+            # The calls before its own end as they did the first time.
+            earlier = json.loads(os.environ["CRASHFARM_EARLIER"])
+            if len(earlier) == len(self._passed):
                 serve(work, read)
-            return
-        settings = {"env.CRASHFARM_CALL": self._calls, **keys}
+            self._passed.append(earlier[len(self._passed)])
+            return None if self._passed[-1] else pytest.fail("it has failed before")
+        settings = {"env.CRASHFARM_EARLIER": json.dumps(self._passed), **keys}
         sets = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
         name = self._request.node.nodeid
         command = [binary(), "test", f"--name={name}", *sets, "--", *self._own_command()]
         ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
         print(ran.stderr, end="", file=sys.stderr)
-        if ran.returncode != 0:
+        self._passed.append(ran.returncode == 0)
+        if not self._passed[-1]:
             pytest.fail(ran.stdout or ran.stderr, pytrace=False)
         print(ran.stdout, end="")
 

@@ -27,6 +27,8 @@ pub type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 thread_local! {
     /// How many crash tests this `#[test]` has begun.
     static CALLS: Cell<u32> = const { Cell::new(0) };
+    /// How many writes this thread has open. A client has only one, so each depth is a client.
+    static DEPTH: Cell<u32> = const { Cell::new(0) };
     static CLIENT: u64 = CLIENTS.fetch_add(1, Ordering::Relaxed);
 }
 static CLIENTS: AtomicU64 = AtomicU64::new(1);
@@ -63,15 +65,17 @@ impl History {
         let words = changes
             .into_iter()
             .map(|(key, value)| format!(" {} {}", word(key), value.map_or("-".to_owned(), word)));
+        DEPTH.set(DEPTH.get() + 1);
         self.announce("try", &String::from_iter(words));
         let result = commit();
         self.announce(if result.is_ok() { "ack" } else { "fail" }, "");
+        DEPTH.set(DEPTH.get() - 1);
         result
     }
 
     fn announce(&self, verb: &str, words: &str) {
         let _turn = self.0.lock();
-        say(&format!("@{verb}:{}{words}", CLIENT.with(|it| *it)));
+        say(&format!("@{verb}:{}.{}{words}", CLIENT.with(|it| *it), DEPTH.get()));
         next_line();
     }
 }

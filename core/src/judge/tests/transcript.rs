@@ -10,7 +10,10 @@ fn dump(text: &str) -> Dump {
 }
 
 fn unrehearsed() -> Transcript {
-    Transcript { commands: ["add", "add", "done"].map(str::to_owned).into(), rehearsed: Vec::new() }
+    Transcript {
+        commands: ["add", "add", "done"].map(str::to_owned).into(),
+        ..Transcript::default()
+    }
 }
 
 /// Command N is tried at 2N, and acknowledged just after if it has a text.
@@ -40,7 +43,8 @@ fn a_state_is_that_of_the_last_finished_command_or_of_the_next() {
     let history = history(&unrehearsed(), TEXTS);
     let kind = |cut, found| verdict(&history, Promise::Durable, cut, found).map(|it| it.kind);
     assert_eq!([kind(5, "a\nb\n"), kind(5, "A\nb\n"), kind(0, "")], [None; 3]);
-    assert_eq!([kind(6, "a\nb\n"), kind(5, "a\n"), kind(4, "A\nb\n")], [Some(Kind::LostAck); 3]);
+    assert_eq!([kind(6, "a\nb\n"), kind(5, "a\n")], [Some(Kind::LostAck); 2]);
+    assert_eq!(kind(4, "A\nb\n"), Some(Kind::Phantom));
     let torn = verdict(&history, Promise::Durable, 5, "b\n").unwrap();
     assert_eq!((torn.kind, &*torn.detail), (Kind::Partial, "--- expected\n+++ found\n-A\n b"));
 }

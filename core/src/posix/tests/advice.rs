@@ -60,6 +60,19 @@ fn a_lock_that_stays_is_for_recovery_to_remove() {
 }
 
 #[test]
+fn a_plan_that_cannot_be_carried_out_twice_is_for_recovery_to_mend() {
+    let mut program = Program::with_files(&["a", "b"], 4);
+    replace(&mut program, "plan", 1);
+    replace(&mut program, "a", 5);
+    replace(&mut program, "b", 5);
+    program.unlink("plan").fsync("");
+    let (_, text) = told(&program, &|files, _| {
+        size(files, "a") != size(files, "b") || size(files, "plan") > 0 && size(files, "a") == 5
+    });
+    assert!(text.contains("pass over the steps that are done"), "{text}");
+}
+
+#[test]
 fn a_gap_that_no_rule_fits_gets_no_advice() {
     let mut program = Program::with_files(&["a"], 4);
     program.truncate("a", 2).fsync("a");
@@ -85,6 +98,17 @@ fn a_sync_is_too_late_only_if_it_is_the_writes_own() {
     assert!(kind == CauseKind::AckedEarly && text.contains("The sync is there"), "{text}");
     assert_eq!(log(|n| (n != 3, false)).0, CauseKind::NotSynced);
     assert_eq!(log(|n| (false, n == 7)).0, CauseKind::NotSynced);
+}
+
+#[test]
+fn the_sync_of_the_next_temporary_file_is_no_late_sync_of_a_folder() {
+    let mut program = Program::with_files(&["a"], 0);
+    program.rules[0].fsync_saves_name = true;
+    for n in 1..8 {
+        program.create("t").write("t", 0..n).fsync("t").rename("t", "a").ack();
+    }
+    let (kind, text) = told(&program, &|files, acks| (size(files, "a") as u64) < acks);
+    assert!(kind == CauseKind::NameNotSynced && text.contains("fsync the folder"), "{text}");
 }
 
 #[test]

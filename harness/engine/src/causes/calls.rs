@@ -107,7 +107,9 @@ pub fn trace(experiments: &Experiments<'_>, alike: &[Finding], complaint: &str) 
     let leading = examples.partition_point(|(turn, ..)| *turn == 0);
     let is_command = scenario.is_one_command();
     let is_long = alike.iter().any(|it| it.case.recording.entries().len() > COMMAND_EVENTS_MAX);
-    let wants_names = experiments.facts.traces_until.is_some() && !(is_command && is_long);
+    let wants_names = scenario.member_faults().is_none()
+        && experiments.facts.traces_until.is_some()
+        && !(is_command && is_long);
     let other = wants_names.then(|| record_again(experiments)).flatten();
 
     let search = CauseSearch {

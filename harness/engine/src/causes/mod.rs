@@ -7,6 +7,7 @@ mod experiments;
 mod posix_rerun;
 mod real_filesystem;
 mod regroup;
+mod schedule;
 
 pub use disk::describe_disks;
 pub(crate) use regroup::find;

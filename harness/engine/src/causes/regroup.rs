@@ -55,7 +55,19 @@ pub fn find(run: &Run<'_>, run_time: Duration) {
         (Experiments::new(run.checker, facts), results.findings.clone());
     drop(results);
     // The cause of a finding of bit rot is known from the start.
-    if !findings.iter().all(Finding::is_proven) && options.shrink != Some(Duration::ZERO) {
+    let is_wanted =
+        !findings.iter().all(Finding::is_proven) && options.shrink != Some(Duration::ZERO);
+    if let Some((faults, number)) =
+        run.scenario.member_faults().zip(findings[0].case.conditions.schedule)
+    {
+        // They are all of one schedule.
+        findings.truncate(1);
+        findings[0].is_minimal = true;
+        if is_wanted {
+            let (limits, schedule) = (&experiments.facts.limits, faults.schedule(run.seed, number));
+            super::schedule::explain(run, limits, &mut findings[0], schedule);
+        }
+    } else if is_wanted {
         // If this fails, the findings stay as they were found.
         match catch_panic(|| Ok(by_cause(&experiments, findings.clone()))) {
             Ok((explained, notes)) => {
@@ -101,6 +113,8 @@ fn confirm(checker: &Checker<'_>, finding: &mut Finding) -> Result<()> {
 
 /// Looks for the cause of the failing state of a stored finding.
 pub fn of_stored(checker: &Checker<'_>, seed: Seed, failing: FailingCase) -> Option<Finding> {
+    // Only a run can play a schedule again.
+    failing.case.conditions.schedule.is_none().then_some(())?;
     let limits =
         RunLimits { cancel: checker.prepared.machines.cancel.clone(), ..RunLimits::default() };
     let facts = RunFacts {

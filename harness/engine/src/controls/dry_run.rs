@@ -55,9 +55,13 @@ pub fn rehearse(run: &Run<'_>) -> Result<()> {
         })
     };
     let runs = [run.log.with_retries(once)?, run.log.with_retries(once)?];
-    prepared
-        .rehearsed
-        .get_or_init(|| Contents::Text(transcript.rehearsed_by(runs.each_ref()).into()));
+    let rehearsed = transcript.rehearsed_by(runs.each_ref());
+    if rehearsed.rehearsed.is_empty() {
+        run.log.note("two runs of the commands differ too much to tell what they should leave after a recovery");
+    } else if rehearsed.rehearsed.iter().any(|it| it.contains('*')) {
+        run.log.note("in what commands leave after a recovery or under a fault, numbers and ids were not compared");
+    }
+    prepared.rehearsed.get_or_init(|| Contents::Text(rehearsed.into()));
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Saying why a dump does not show what was written, when nothing has crashed.
 
 use crashfarm_config::output::missing_program;
-use crashfarm_core::{Dump, History, Observation, Violation, text};
+use crashfarm_core::{Contents, Dump, History, Observation, Violation, text};
 use crashfarm_scenario::target::DumpOutput;
 
 const SHOWN_STDERR_LINES: usize = 6;
@@ -13,6 +13,12 @@ pub fn describe(
     seen: &Observation,
     output: &DumpOutput,
 ) -> String {
+    if matches!(history.contents, Some(Contents::Text(_))) && seen.failure.is_none() {
+        return format!(
+            "{}\n`dump` must print the same each time: sort its lines, and leave out the present time",
+            violation.text()
+        );
+    }
     let Some(dump) = seen.dump.as_ref().filter(|_| !violation.differences.is_empty()) else {
         return violation.text();
     };

@@ -30,7 +30,7 @@ pub struct RecordingPlan {
 impl RecordingPlan {
     /// Whether a case may be of such a recording.
     pub fn could_give(self, case: &CrashCase) -> bool {
-        let Conditions { background, value_bytes_max, is_setup_unsynced } = case.conditions;
+        let Conditions { background, value_bytes_max, is_setup_unsynced, .. } = case.conditions;
         self.background == background
             && self.has_large_values == value_bytes_max.is_some()
             && (self.start == Start::UnsyncedSetup) == is_setup_unsynced

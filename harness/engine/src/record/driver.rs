@@ -20,6 +20,7 @@ use rand::RngExt;
 
 use super::conditions::start_background;
 use super::options::{Purpose, WorkloadOptions};
+use super::play::{Play, Played};
 use crate::observe;
 use crate::prepared::PreparedScenario;
 
@@ -40,6 +41,7 @@ pub struct WorkloadResult {
     pub unexplained: Option<Reason>,
     /// Whether a fault made the workload start again, on the data that it had written.
     pub has_run_again: bool,
+    pub played: Played,
 }
 
 /// How far the crash of a round has come.
@@ -71,6 +73,7 @@ struct WorkloadDriver<'a> {
     scheduler: Arc<OpScheduler>,
     steps: VecDeque<&'a Step>,
     faults: FaultSet<'a>,
+    play: Option<Play<'a>>,
     crash: RoundCrash,
     began: Instant,
     /// The errors that the clients had met before the crash gave them cause.
@@ -88,6 +91,8 @@ pub fn run_workload(
 ) -> Result<WorkloadResult> {
     let (mut content, mut unexplained) = (start.clone(), None);
     let mut driver = WorkloadDriver::new(prepared, session, start, options)?;
+    let clients = (driver.history.clone(), driver.scheduler.clone());
+    driver.play = options.staging.map(|it| Play::new((prepared, session, running), it, clients));
     let (mut segment, mut tries) = (0, 1);
     loop {
         driver.run_segment(segment, &content)?;
@@ -127,7 +132,14 @@ pub fn run_workload(
     driver.finish()?;
     let (faults, doubt) = driver.faults.finish();
     let (history, has_run_again) = (driver.history, segment > 0);
-    Ok(WorkloadResult { history, faults, unexplained: unexplained.or(doubt), has_run_again })
+    let played = driver.play.map(|it| it.finish(running)).unwrap_or_default();
+    Ok(WorkloadResult {
+        history,
+        faults,
+        unexplained: unexplained.or(doubt),
+        has_run_again,
+        played,
+    })
 }
 
 impl<'a> WorkloadDriver<'a> {
@@ -140,7 +152,9 @@ impl<'a> WorkloadDriver<'a> {
         let (scenario, seed) = (prepared.scenario, options.seed.derive(options.turn));
         let length = scenario.workload.length();
         let (budget, expected_ops) = match length {
-            Length::Ops(ops) if options.duration.is_some() => (u64::MAX, ops),
+            Length::Ops(ops) if options.duration.is_some() || options.staging.is_some() => {
+                (u64::MAX, ops)
+            }
             Length::Ops(ops) => (ops, ops),
             Length::UntilFault => (OPS_UNTIL_FAULT_MAX, OPS_GUESS),
             Length::SelfPaced => (u64::MAX, options.ops_seen.unwrap_or(OPS_GUESS)),
@@ -187,6 +201,7 @@ impl<'a> WorkloadDriver<'a> {
             scheduler,
             steps,
             faults,
+            play: None,
             crash,
             began: Instant::now(),
             errors,
@@ -211,6 +226,7 @@ impl<'a> WorkloadDriver<'a> {
             batch: self.options.batch,
             earlier: self.options.earlier,
             promise: scenario.promise,
+            has_absences: self.play.is_some(),
             has_harmful_fault: self.options.purpose == Purpose::Recording
                 && scenario.has_harmful_fault(),
             keeps_output: scenario.target.abilities().has_users_check,
@@ -249,6 +265,7 @@ impl<'a> WorkloadDriver<'a> {
         if self.options.duration.is_some_and(|it| self.began.elapsed() > it) {
             self.scheduler.set_remaining(0);
         }
+        self.play.iter_mut().filter(|_| self.steps.is_empty()).try_for_each(Play::tick)?;
         match self.crash {
             RoundCrash::Never | RoundCrash::Unarmed => self.faults.tick()?,
             RoundCrash::AtFreeze if self.session.recorder().counts().frozen => self.crash_now()?,

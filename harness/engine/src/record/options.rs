@@ -7,6 +7,8 @@ use crashfarm_scenario::Scenario;
 use crashfarm_scenario::workload::{Batch, Sent, ValueSizes};
 use std::time::Duration;
 
+use super::play::Staging;
+
 /// What one run of the workload is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -58,6 +60,8 @@ pub struct WorkloadOptions<'a> {
     pub batch: Option<Batch>,
     /// What the target was sent before that recovery.
     pub earlier: Option<Sent<'a>>,
+    /// The faults of members that it has. It lasts as long as they do.
+    pub staging: Option<&'a Staging<'a>>,
 }
 
 impl WorkloadOptions<'_> {
@@ -77,6 +81,7 @@ impl WorkloadOptions<'_> {
             stops_target: false,
             batch: None,
             earlier: None,
+            staging: None,
         }
     }
 

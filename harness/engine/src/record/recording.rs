@@ -16,6 +16,7 @@ use crashfarm_scenario::workload::Remarks;
 use super::conditions::{crashes_creation, start_background_early};
 use super::driver::run_workload;
 use super::options::{Start, WorkloadOptions};
+use super::play::Played;
 use crate::observe::{self, passes, without_crash};
 use crate::prepared::PreparedScenario;
 
@@ -36,6 +37,7 @@ pub struct Recorded {
     pub report: WorkloadReport,
     /// The part before the promise starts, if the target made its files there.
     pub creation: Option<CrashCase>,
+    pub played: Played,
 }
 
 /// Starts the target on volumes that no crash has touched, after its setup if that is to be recorded.
@@ -148,5 +150,5 @@ pub fn record(
         output,
         notes,
     };
-    Ok(Recorded { report, creation })
+    Ok(Recorded { report, creation, played: result.played })
 }

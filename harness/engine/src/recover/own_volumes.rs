@@ -70,9 +70,36 @@ pub fn recover_in(
     };
     let (mut started, has_setup_failed) =
         start().map_err(|error| session.diagnose("checking a crash state", error))?;
+    look_past_refusal(prepared, &session, case, &mut started.seen)?;
     started.times =
         StateTimes { recover: started.times.recover, dump: started.times.dump, ..times };
     Ok(Recovery { session: Some(session), started, has_setup_failed, ..Recovery::default() })
+}
+
+/// A member whose files have rotted may refuse to work, but that excuses no wrong data in the others.
+fn look_past_refusal(
+    prepared: &PreparedScenario<'_>,
+    session: &Session,
+    case: &CrashCase,
+    seen: &mut Observation,
+) -> Result<()> {
+    let (scenario, volume) = (prepared.scenario, case.state.rot.as_ref().map(|it| it.block.volume));
+    let members = 0..usize::from(scenario.target.member_count().filter(|&it| it > 1).unwrap_or(0));
+    let damaged = members.into_iter().find(|&it| Some(scenario.volume_of_member(it)) == volume);
+    let is_excused = || seen.failure.is_some() && case.judge(scenario.promise, seen).is_empty();
+    if let Some(member) = damaged.filter(|_| is_excused()) {
+        let dump = observe::without_member(
+            prepared,
+            session,
+            (&case.history, case.history_cut()),
+            member,
+        )?;
+        let of_others = Observation { dump, ..Observation::default() };
+        if !case.judge(scenario.promise, &of_others).is_empty() {
+            *seen = of_others;
+        }
+    }
+    Ok(())
 }
 
 /// Only a disk that ignores flushes may break its filesystem. Otherwise the error is ours.

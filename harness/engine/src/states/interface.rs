@@ -36,9 +36,13 @@ pub struct Outlook {
     pub may_run_ahead: bool,
 }
 
+pub type SlowState = Box<dyn FnOnce(&Run<'_>) -> Result<Option<Draw>>>;
+
 /// What a source has to give.
 pub enum Next {
     State(Box<Draw>),
+    /// A state that takes long to make, which is done while other workers go on. It may come to nothing.
+    Slow(SlowState),
     /// Nothing yet. It has done some work, and is to be asked again.
     Later,
     /// Nothing yet. This is to be done while other workers go on, and then it is to be asked again.

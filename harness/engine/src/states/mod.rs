@@ -10,6 +10,7 @@ mod queue;
 mod recordings;
 mod restarts;
 mod rounds;
+mod schedules;
 mod second_crashes;
 
 pub use allowance::{Allowance, Spent, USUAL_BUDGET};
@@ -17,6 +18,7 @@ use anyhow::Result;
 use crashfarm_config::settings::CrashBy;
 pub use interface::{Draw, Next, Outcome, Outlook, StateSource};
 pub use queue::{CaseQueue, Role};
+pub use schedules::{SCHEDULES_PER_WORKER, Trial, play};
 
 use crate::run::Run;
 
@@ -26,6 +28,9 @@ pub fn source(run: &Run<'_>) -> Result<Box<dyn StateSource>> {
     let source: Box<dyn StateSource> = match scenario.crash.by {
         _ if scenario.is_one_command() => Box::new(command::CommandStates::new(run)?),
         _ if scenario.bit_rot().next().is_some() => Box::new(bit_rot::RotStates::new(run)?),
+        _ if let Some(faults) = scenario.member_faults() => {
+            Box::new(schedules::Schedules::new(run, faults)?)
+        }
         CrashBy::PowerCut => Box::new(power_cuts::PowerCuts::record(run)?),
         CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => Box::new(rounds::Rounds::new(run)?),
     };

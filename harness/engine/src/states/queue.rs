@@ -77,7 +77,7 @@ impl CaseQueue {
     /// Plans the states of a run's own recordings, and tells it of those. The first is the plainest.
     pub fn of(run: &Run<'_>, recordings: &[Recorded]) -> Result<CaseQueue> {
         let mut queue = CaseQueue::default();
-        for Recorded { report, creation } in recordings {
+        for Recorded { report, creation, .. } in recordings {
             let creation = creation.iter().map(|it| (it, Role::Creation));
             for (case, role) in [(&report.case, Role::Workload)].into_iter().chain(creation) {
                 if queue.add(run, case.clone(), role, None)? > 0 {

@@ -66,6 +66,7 @@ fn record_planned(
         background: plan.background,
         value_bytes_max: if plan.has_large_values { limits.bytes_max(run)? } else { None },
         is_setup_unsynced: plan.start == Start::UnsyncedSetup,
+        schedule: None,
     };
     let (why, bytes) =
         match (record_checked(run, options), options.conditions.value_bytes_max.take()) {

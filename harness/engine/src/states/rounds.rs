@@ -52,7 +52,7 @@ impl Rounds {
             conditions: Conditions {
                 background: backgrounds[round as usize % backgrounds.len()],
                 value_bytes_max: if is_large { self.limits.bytes_max(run)? } else { None },
-                is_setup_unsynced: false,
+                ..Conditions::default()
             },
             ..WorkloadOptions::new(run.seed, Purpose::Recording)
         })

@@ -65,6 +65,7 @@ pub fn added_to(run: &Run<'_>, first: Box<dyn StateSource>) -> Box<dyn StateSour
     let scenario = run.scenario;
     let is_usual = scenario.crash.by == CrashBy::PowerCut
         && !scenario.is_one_command()
+        && scenario.member_faults().is_none()
         && scenario.bit_rot().next().is_none();
     let has_kills =
         is_usual && scenario.is_posix() && scenario.faults.iter().any(|it| it.kills_target());

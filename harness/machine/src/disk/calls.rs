@@ -85,6 +85,7 @@ impl Calling {
             Call { volume, inode, action, unix_nanos: unix_nanos(SystemTime::now()), caller };
         log.trail.iter_mut().for_each(|trail| trail.note_call(&call));
         let live = &mut log.trees[volume];
+        live.calls += 1;
         let holders: Vec<Inode> =
             call.action.entries().filter_map(|it| live.tree.lookup(it.folder, &it.name)).collect();
         live.tree.apply(&call).map_err(|error| io::Error::other(format!("{call:?}: {error}")))?;

@@ -33,6 +33,8 @@ pub struct LiveTree {
     pub delayed_errors: HashMap<Inode, (Errno, u64)>,
     /// How many times files have been opened for writing, if errors are delayed.
     pub opens: u64,
+    /// How many calls it has had.
+    pub calls: u64,
     /// Whether a call has changed it since that was last asked. `None` until the first time.
     pub is_changed: Option<bool>,
     pub looks: Looks,
@@ -62,6 +64,7 @@ impl LiveTree {
             delays_errors: volume.delayed_errors,
             delayed_errors: HashMap::new(),
             opens: 0,
+            calls: 0,
             is_changed: None,
             looks: Looks::default(),
         }

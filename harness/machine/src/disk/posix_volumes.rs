@@ -2,9 +2,10 @@
 
 use anyhow::{Result, anyhow, ensure};
 use crashfarm_agent::protocol::{Answer, COPY, Mount, POSIX, Request, VolumeUsage};
-use crashfarm_core::Inode;
 use crashfarm_core::posix::{BLOCK_BYTES, Look, Tree};
+use crashfarm_core::{Action, Call, Event, Inode, SyncScope};
 
+use super::calls::unix_nanos;
 use super::live_tree::{LiveTree, Looks};
 use super::recorder::Recorder;
 use super::trail::Trail;
@@ -39,6 +40,21 @@ impl<'a> PosixVolumes<'a> {
     pub fn tree(&self, volume: usize) -> Result<Tree> {
         _ = self.0.serve(|log| Ok(log.trail.as_mut().map(|it| it.note(Look::Everything))));
         self.with_tree(volume, |live| live.tree.clone())
+    }
+
+    /// How many calls a volume has had.
+    pub fn calls(&self, volume: usize) -> Result<u64> {
+        self.with_tree(volume, |live| live.calls)
+    }
+
+    /// Makes all of one volume durable.
+    pub fn sync(&self, volume: usize) -> Result<()> {
+        let action = Action::Sync { scope: SyncScope::Volume, events_meanwhile: 0 };
+        let unix_nanos = unix_nanos(std::time::SystemTime::now());
+        self.0.note(Event::Call(
+            Call { volume, inode: Inode::ROOT, action, unix_nanos, caller: None }.into(),
+        ));
+        self.with_tree(volume, |live| live.unsynced_bytes.clear())
     }
 
     /// What programs have looked at on a posix volume, in this session.

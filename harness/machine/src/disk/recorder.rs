@@ -276,6 +276,20 @@ impl Recorder {
         }
     }
 
+    /// What has been recorded on posix volumes so far. The timeline goes on.
+    pub fn so_far(&self) -> anyhow::Result<CallRecording> {
+        let log = self.log.lock();
+        let (store, entries) = (log.store.clone(), log.entries.clone());
+        let bases = log.trees.iter().map(|it| it.base.clone()).collect();
+        drop(log);
+        CallRecording::new(
+            self.volumes.iter().map(Volume::posix_rules).collect(),
+            bases,
+            store,
+            entries,
+        )
+    }
+
     /// Takes what has been recorded. The volumes go on from there, with a new timeline on which
     /// all that is already written counts as durable.
     pub fn take(&self) -> anyhow::Result<Recording> {

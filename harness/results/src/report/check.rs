@@ -105,7 +105,7 @@ fn harm(needs: Option<Needs>, violation: &Violation) -> String {
 fn promise(scenario: &Scenario) -> String {
     let during = match scenario.target.file_rule() {
         _ if scenario.target.runs_command_again() => {
-            "after every crash, running it again finishes its work"
+            "each state has the command's result, or gets it when that runs again"
         }
         Some(FileRule::Anything) => "--verify succeeds after every crash",
         _ if scenario.target.runs_programs() => "--dump prints what it did before or after",

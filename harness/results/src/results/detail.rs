@@ -21,7 +21,7 @@ use crate::stored::{MarkV1, Stored as _};
 
 pub const COLUMNS: usize = 240;
 const HISTOGRAM_BARS: usize = 32;
-const MARKS_MAX: usize = 16;
+const MARKS_MAX: usize = 32;
 /// These three keep a detail within what the report reads of one.
 const OTHER_TIMELINES_MAX: usize = 4;
 const COMMANDS_MAX: usize = 24;
@@ -244,6 +244,9 @@ impl TimelineChart {
             Event::Failed { volume, .. } => self.lanes[volume].errors[column] += 1,
             Event::Ack { .. } => self.acks[column] += 1,
             Event::Dirty { kib } => self.dirty_kib[column] = self.dirty_kib[column].max(Some(kib)),
+            Event::Mark(mark @ Mark::Member { .. }) if self.marks.len() < MARKS_MAX => {
+                self.marks.push((column, MarkV1::of(&mark)))
+            }
             Event::Mark(
                 mark @ (Mark::PromiseStarts | Mark::OutOfSpace { .. } | Mark::Killed | Mark::Sync),
             ) => {

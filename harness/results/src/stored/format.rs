@@ -13,8 +13,8 @@ use crashfarm_core::posix::BLOCK_BYTES;
 use crashfarm_core::{
     Action, Background, BlockHome, Call, Caller, Checks, CommandFacts, Conditions, Contents,
     CrashState, Difference, Entry, Event, FileBlock, FileName, FileRule, Harm, History, Inode,
-    IoKind, Kind, Loss, Mark, OldTrace, Op, OpEnd, OpOutcome, Phase, Position, QueueRules, Rot,
-    Sectors, Survivors, SyncScope, TimedEvent, Transcript, Violation,
+    IoKind, Kind, Loss, Mark, MemberChange, OldTrace, Op, OpEnd, OpOutcome, Phase, Position,
+    QueueRules, Rot, Sectors, Survivors, SyncScope, TimedEvent, Transcript, Violation,
 };
 use crashfarm_machine::disk::tree_file::StoredName;
 use serde::de::IgnoredAny;
@@ -234,7 +234,8 @@ stored! {
         #[serde(default)] keeps_driver: bool
     }
     struct ConditionsV1 => Conditions {
-        background: BackgroundV1, value_bytes_max: Option<u64>, is_setup_unsynced: bool
+        background: BackgroundV1, value_bytes_max: Option<u64>, is_setup_unsynced: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")] schedule: Option<u64>
     }
 
     struct HistoryV1 => History {
@@ -245,7 +246,7 @@ stored! {
         #[serde(default, skip_serializing_if = "Option::is_none")] contents: Option<ContentsV1>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")] output: Vec<(PositionV1, String)>
     }
-    struct TranscriptV1 => Transcript { commands: Vec<String>, rehearsed: Vec<String> }
+    struct TranscriptV1 => Transcript { commands: Vec<String>, rehearsed: Vec<String>, changes: Vec<bool> }
     struct QueueRulesV1 => QueueRules { is_fifo: bool, may_redeliver: bool }
     struct OpV1 => Op {
         client: String, writes: BTreeMap<String, Option<String>>, tried: PositionV1,
@@ -279,8 +280,9 @@ stored! {
     enum IoKindV1 => IoKind { Write, Flush, Read }
     enum MarkV1 => Mark {
         PromiseStarts, OutOfSpace { volume: usize }, MustCheck, Sync, End, Frozen, Killed,
-        JournalCommit { after_call: u32 }
+        JournalCommit { after_call: u32 }, Member { member: usize, change: MemberChangeV1 }
     }
+    enum MemberChangeV1 => MemberChange { Cut, Started, Paused, Resumed }
     enum EventV1 => Event {
         Write { volume: usize, sectors: SectorsV1, payload: Option<u64>, whole: bool },
         Flush { volume: usize, arrived: PositionV1 },

@@ -31,7 +31,7 @@ mod tree_tar;
 pub use archive::TOP;
 pub use before_cut::{EventsBeforeCut, Moment};
 pub use folder::{FINDINGS, copy, create, is_complete, remove_unused_shared};
-pub use format::{MarkV1, PhaseV1, Stored};
+pub use format::{MarkV1, MemberChangeV1, PhaseV1, Stored};
 pub use guest::Unpacked;
 pub use manifest::{FailingState, MANIFEST, Manifest};
 pub use open::StoredFinding;

@@ -126,16 +126,19 @@ impl FaultConfig for DiskFull {
         }
         let free_bytes = rng.random_range(self.free.min.0..=self.free.max.0);
         session.fill(ours, free_bytes)?;
+        // A list of commands cannot be made to go on either, and may write very little.
+        let is_list = context.common.dumps_text;
         Ok(Box::new(FullVolume {
             volume: ours,
             then,
             squeeze_at: match context.length {
+                Length::Ops(ops) if is_list => ops / 3,
                 Length::Ops(ops) => ops,
                 Length::UntilFault => UNAIDED_OPS,
                 // A script cannot be made to go on.
                 Length::SelfPaced => context.expected_ops / 3,
             },
-            left_bytes: rng.random_range(LEFT_BYTES),
+            left_bytes: if is_list { 0 } else { rng.random_range(LEFT_BYTES) },
             lasts_ops: match then {
                 SpaceRecovery::Free => rng.random_range(1..=4),
                 SpaceRecovery::Restart | SpaceRecovery::Grow => rng.random_range(4..=8),

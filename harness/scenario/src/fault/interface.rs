@@ -54,6 +54,11 @@ pub trait FaultConfig: Send + Sync {
         false
     }
 
+    /// For a fault that strikes one member of a cluster.
+    fn strikes_member(&self) -> bool {
+        false
+    }
+
     /// How many recoveries in a row it crashes.
     fn recovery_depth(&self) -> u32 {
         0

@@ -7,6 +7,7 @@ mod crash_in_recovery;
 pub mod disk_full;
 mod interface;
 mod io_error;
+pub mod member;
 mod neighbour_fsync;
 mod paths;
 mod restart;
@@ -29,6 +30,10 @@ choice! {
         Restart(restart::Restart) = "restart",
         /// Another program keeps syncing a file of its own.
         NeighbourFsync(neighbour_fsync::NeighbourFsync) = "neighbour_fsync",
+        /// One member of a cluster loses power, stays away for a while, and starts again.
+        MemberPowerCut(member::MemberFault) = "member_power_cut",
+        /// One member of a cluster stands still for a while.
+        MemberPause(member::MemberFault) = "member_pause",
         /// In place of a crash, a block of a synced file is damaged.
         BitRot(bit_rot::BitRot) = "bit_rot",
     }

@@ -6,14 +6,17 @@ use serde_json::json;
 
 use super::model::Scenario;
 
+const OF_MEMBER: &str = "member_power_cut";
+
 /// Each fault with whether it is tried on every volume, and its words if a pass without it must say so.
-const FAULTS: [(&str, bool, Option<&str>); 6] = [
+const FAULTS: [(&str, bool, Option<&str>); 7] = [
     ("disk_full", true, Some("a full disk")),
     ("io_error", true, Some("I/O errors")),
     ("bit_rot", true, Some("bit rot")),
     ("restart", false, None),
     ("crash_in_recovery", false, None),
     ("neighbour_fsync", true, None),
+    (OF_MEMBER, false, Some("the failure of one member")),
 ];
 
 /// The scenarios that a tree stands for, each with the end of its name. `finish` makes one of a tree.
@@ -39,7 +42,10 @@ pub fn expand(
         for volume in volumes.chain((!is_of_volume).then_some(None)) {
             let (mut tree, keys) =
                 (tree.clone(), volume.map_or(json!({}), |it| json!({"volume": it})));
-            *tree.slot("faults", &place) = Node::from_json(json!([{fault: keys}]), &place);
+            // Together with pauses, a power cut can split a cluster.
+            let pauses = (fault == OF_MEMBER).then(|| json!({"member_pause": {}}));
+            let faults = [json!({fault: keys})].into_iter().chain(pauses).collect();
+            *tree.slot("faults", &place) = Node::from_json(faults, &place);
             let on = volume.filter(|_| plain.volumes.len() > 1).map(|it| format!(" on {it}"));
             let suffix = format!("[{fault}{}]", on.unwrap_or_default());
             // A fault that the scenario's other keys rule out does not suit it.
@@ -55,6 +61,7 @@ pub fn untried_faults(scenario: &Scenario) -> Vec<&'static str> {
     let is_tried = |name: &str| {
         scenario.is_of_all_faults
             || scenario.is_one_command()
+            || name == OF_MEMBER && scenario.target.member_count() < Some(2)
             || scenario.faults.iter().any(|it| it.name() == name)
     };
     FAULTS.into_iter().filter(|(name, ..)| !is_tried(name)).filter_map(|it| it.2).collect()

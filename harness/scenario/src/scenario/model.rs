@@ -9,13 +9,14 @@ use crashfarm_config::settings::{
     Common, Crash, CrashBy, Filesystem, Guest, KnownBug, Step, Timeouts, Volume,
 };
 use crashfarm_config::yaml::Word;
-use crashfarm_core::{Background, Expect, Promise};
+use crashfarm_core::{Background, Expect, MemberFaults, Promise};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::FaultChoice;
 use crate::fault::bit_rot::BitRot;
-use crate::target::{Access, TargetChoice};
+use crate::fault::member::MemberFault;
+use crate::target::{Access, Member, TargetChoice};
 use crate::workload::WorkloadChoice;
 
 /// One crash test: a target, a workload, and what must survive.
@@ -116,6 +117,7 @@ impl Scenario {
     pub fn usual_states(&self) -> u64 {
         self.crash.states.unwrap_or(match self.crash.by {
             CrashBy::PowerCut if self.is_one_command() => 200,
+            CrashBy::PowerCut if self.member_faults().is_some() => 8,
             CrashBy::PowerCut => 100,
             CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => 5,
         })
@@ -200,6 +202,31 @@ impl Scenario {
         self.faults
             .iter()
             .filter_map(|it| if let FaultChoice::BitRot(it) = it { Some(it) } else { None })
+    }
+
+    /// Its `member_power_cut` and its `member_pause`.
+    pub fn member_fault_keys(&self) -> [Option<&MemberFault>; 2] {
+        let (mut cuts, mut pauses) = (None, None);
+        for fault in &self.faults {
+            match fault {
+                FaultChoice::MemberPowerCut(it) => cuts = Some(it),
+                FaultChoice::MemberPause(it) => pauses = Some(it),
+                _ => {}
+            }
+        }
+        [cuts, pauses]
+    }
+
+    /// What its schedules are made of, if it has either of those. It then has no other fault.
+    pub fn member_faults(&self) -> Option<MemberFaults> {
+        let [cuts, pauses] = self.member_fault_keys().map(|it| it.map(MemberFault::aim));
+        let members = cuts.or(pauses).and(self.target.member_count())?.into();
+        Some(MemberFaults { members, cuts, pauses })
+    }
+
+    /// The number of the volume of a cluster's member, which is counted from 0.
+    pub fn volume_of_member(&self, member: usize) -> usize {
+        self.common().volume_index(&Member::volume(member as u16 + 1))
     }
 
     /// How many recoveries in a row are crashed.

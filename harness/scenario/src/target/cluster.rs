@@ -1,5 +1,5 @@
-//! The servers of a command target. A cluster has several, which hold the same data and lose power
-//! at the same moment. Any other target is a cluster of one.
+//! The servers of a command target. A cluster has several, which hold the same data. Any
+//! other target is a cluster of one.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -52,7 +52,7 @@ impl Member {
 /// Reads every member, until all show the same.
 pub fn agreed_dump(
     session: &Session,
-    members: &[Member],
+    members: &[&Member],
     mut read: impl FnMut(&Member) -> Result<Dump>,
 ) -> Result<Dump> {
     let mut catch_up = None;
@@ -64,8 +64,8 @@ pub fn agreed_dump(
         };
         let timeout = session.timeouts.check.0 / CATCH_UP_SHARE;
         if catch_up.get_or_insert_with(|| session.deadline(timeout)).has_passed() {
-            let summary =
-                format!("member {} (found) disagrees with member 1 (expected)", other + 1);
+            let [first, own] = [0, other].map(|it| members[it].number.unwrap_or(1));
+            let summary = format!("member {own} (found) disagrees with member {first} (expected)");
             let failure = TargetFailure::new(Symptom::Inconsistent, summary, "");
             let rows = differences(&dumps[0], &dumps[other]);
             return Err(TargetFailure { rows, ..failure }.into());

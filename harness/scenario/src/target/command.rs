@@ -44,6 +44,9 @@ pub struct CommandConfig {
     pub start: Option<String>,
     /// Polled after `start` until it exits 0.
     pub ready: Option<String>,
+    /// For a cluster that needs to be told: it runs when a member has lost power, with that as $MEMBER.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failover: Option<String>,
     /// For a server that applies writes after their acks: polled before each reading, until it exits 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settle: Option<String>,
@@ -84,6 +87,7 @@ impl TargetConfig for CommandConfig {
             ("start", start),
             ("ready", ready),
             ("settle", settle),
+            ("failover", &self.failover),
             ("dump", dump),
             ("check", check),
         ];
@@ -99,6 +103,8 @@ impl TargetConfig for CommandConfig {
             let is_valid = poll.is_none() || start.is_some();
             at.at(key).key().ensure(is_valid, "there is no `start` to wait for")?;
         }
+        let is_valid = self.failover.is_none() || self.members.is_some();
+        at.at("failover").key().ensure(is_valid, "is only for a cluster; give `members`")?;
         if let Some(count) = self.members {
             let at = at.at("members");
             at.ensure_within(count, 1, MEMBERS_MAX)?;
@@ -242,14 +248,30 @@ impl Target for Commands {
     fn start(&self, session: &Session) -> Result<Running> {
         let mut running = Running::default();
         // All start before any is awaited, since one may not be ready without the others.
-        for start in self.config.start.iter().flat_map(|text| self.for_each_member(text)) {
-            let log = session.log().clone();
-            running.servers.push(session.spawn(start, move |_, bytes| log.push(bytes))?);
+        for member in (0..self.members.len()).filter(|_| self.config.start.is_some()) {
+            running.servers.push(self.start_member(session, member)?);
         }
-        for (member, server) in self.members.iter().zip(&running.servers) {
-            self.await_start(session, member, server).map_err(|error| member.blame(error))?;
+        for (member, server) in running.servers.iter().enumerate() {
+            self.await_member(session, member, server)?;
         }
         Ok(running)
+    }
+
+    fn start_member(&self, session: &Session, member: usize) -> Result<Process> {
+        let (start, log) =
+            (self.config.start.as_deref().unwrap_or_default(), session.log().clone());
+        session.spawn(self.members[member].shell.command(start), move |_, bytes| log.push(bytes))
+    }
+
+    fn await_member(&self, session: &Session, member: usize, server: &Process) -> Result<()> {
+        let member = &self.members[member];
+        self.await_start(session, member, server).map_err(|error| member.blame(error))
+    }
+
+    fn fail_over(&self, session: &Session, gone: usize) -> Result<()> {
+        let Some(failover) = &self.config.failover else { return Ok(()) };
+        let command = self.members[gone].shell.command(failover);
+        session.must_run("`failover`", command, session.timeouts.start.0).map(drop)
     }
 
     fn applies_writes_later(&self) -> bool {
@@ -281,6 +303,7 @@ impl Target for Commands {
         let Some(dump) = &self.config.dump else {
             return Ok(None);
         };
+        let members = running.present(&self.members);
         let read = |member: &Member| {
             let finished = run(session, member, "dump", dump)?;
             let lines = finished.stdout.split(|&byte| byte == b'\n').take(SHOWN_DUMP_LINES);
@@ -293,7 +316,7 @@ impl Target for Commands {
             Ok(parse_dump(finished.stdout)
                 .map_err(|cause| TargetFailure::new(Symptom::Inconsistent, cause.0, cause.1))?)
         };
-        agreed_dump(session, &self.members, read).map(Some)
+        agreed_dump(session, &members, read).map(Some)
     }
 
     fn check(&self, session: &Session, running: &mut Running) -> Result<()> {

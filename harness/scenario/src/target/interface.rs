@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use crashfarm_agent::protocol::Spawn;
 use crashfarm_config::settings::Common;
 use crashfarm_config::yaml::{Cursor, Error};
 use crashfarm_core::{Dump, FileRule, Promise};
 use crashfarm_image::RootSpec;
-use crashfarm_machine::{Session, Shell};
+use crashfarm_machine::{Process, Session, Shell};
 
 use super::cluster::Member;
 use super::postgres::Postgres;
@@ -189,6 +189,21 @@ pub trait Target: Send + Sync {
 
     /// Recovers from whatever is on the volumes, and returns when the target is ready.
     fn start(&self, session: &Session) -> Result<Running>;
+
+    /// Starts one of its `members`, and does not wait for it.
+    fn start_member(&self, _: &Session, _member: usize) -> Result<Process> {
+        bail!("the target has no members")
+    }
+
+    /// Returns when that member is ready.
+    fn await_member(&self, _: &Session, _member: usize, _server: &Process) -> Result<()> {
+        Ok(())
+    }
+
+    /// Tells the others that a member has gone, if they need to be told.
+    fn fail_over(&self, _: &Session, _gone: usize) -> Result<()> {
+        Ok(())
+    }
 
     /// Starts it on its starting state.
     fn start_first(&self, session: &Session) -> Result<Running> {

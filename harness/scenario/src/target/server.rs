@@ -10,6 +10,7 @@ use crashfarm_config::output::Lines;
 use crashfarm_core::{Symptom, TargetFailure};
 use crashfarm_machine::{Process, Session};
 
+use super::cluster::Member;
 use super::sql::{Connection, DATABASE, Querier};
 
 /// A target that has started.
@@ -17,6 +18,8 @@ use super::sql::{Connection, DATABASE, Querier};
 pub struct Running {
     /// One for each member of a cluster.
     pub servers: Vec<Process>,
+    /// The member that has not been started, if there is one.
+    pub absent: Option<usize>,
     /// It is kept, because a new connection is the dearest part of checking a database.
     pub(super) connection: Option<Connection>,
     /// What a `dump` command last printed.
@@ -39,6 +42,11 @@ pub struct DumpOutput {
 impl Running {
     pub(super) fn of(server: Process) -> Running {
         Running { servers: vec![server], ..Running::default() }
+    }
+
+    /// Those of a target's members that have been started.
+    pub fn present<'a>(&self, members: &'a [Member]) -> Vec<&'a Member> {
+        members.iter().enumerate().filter(|it| Some(it.0) != self.absent).map(|it| it.1).collect()
     }
 
     /// Asks the servers to stop, and after `timeout` kills whatever is left in the session. Returns

@@ -35,12 +35,14 @@ impl Commands {
         self.rounds.saturating_mul(self.run.len() as u64)
     }
 
-    /// Runs one command, and enters it in the history. Returns whether the next may follow.
+    /// Runs one command, and enters it in the history. `shown` is the dump before it, and then that after it.
+    /// Returns whether the next may follow.
     fn run_one(
         &self,
         context: &WorkloadContext<'_>,
         Resumption { next: index, may_be_done }: Resumption,
         model: Option<&Transcript>,
+        shown: &mut String,
     ) -> Result<bool> {
         let WorkloadContext { session, history, .. } = context;
         let (command, round) = (&self.run[index % self.run.len()], index / self.run.len() + 1);
@@ -60,13 +62,11 @@ impl Commands {
             return Ok(false);
         }
         let Some(mut dump) = dump(context)? else { return Ok(false) };
-        let text = dump.remove(TEXT_KEY).unwrap_or_default();
+        let before = std::mem::replace(shown, dump.remove(TEXT_KEY).unwrap_or_default());
         // Its operation then stands for what it should have left, and the judge finds the difference.
-        if model.is_some_and(|it| it.falls_short(index, &text)) {
-            return Ok(false);
-        }
-        history.fill_in(op, Transcript::writes(index, Some(text)));
-        Ok(true)
+        let usual = model.and_then(|it| it.shortfall(index, [&before, shown]));
+        history.fill_in(op, Transcript::writes(index, Some(usual.unwrap_or(shown).clone())));
+        Ok(usual.is_none())
     }
 }
 
@@ -90,7 +90,7 @@ impl Workload for Commands {
 
     fn contents(&self) -> Option<Contents> {
         let commands = self.run.iter().cycle().take(self.count() as usize).cloned().collect();
-        Some(Contents::Text(Transcript { commands, rehearsed: Vec::new() }.into()))
+        Some(Contents::Text(Transcript { commands, ..Transcript::default() }.into()))
     }
 
     fn dry_run_ops(&self) -> u64 {
@@ -126,11 +126,11 @@ impl Workload for Commands {
             );
             return Ok(());
         }
-        let resumption = match context.earlier {
-            Some((earlier, cut)) => transcript.resumption(earlier, cut, context.content),
-            None if context.segment == 0 => Some(Resumption { next: 0, may_be_done: false }),
-            None => dump(context)?.and_then(|it| transcript.resumption(&own, Position::END, &it)),
-        };
+        let content =
+            if context.segment == 0 { Some(context.content.clone()) } else { dump(context)? };
+        let (sent, cut) = context.earlier.unwrap_or((&own, Position::END));
+        let resumption = content.as_ref().and_then(|it| transcript.resumption(sent, cut, it));
+        let mut shown = content.and_then(|mut it| it.remove(TEXT_KEY)).unwrap_or_default();
         let Some(mut at) = resumption.filter(|it| it.next < transcript.commands.len()) else {
             context.earlier.inspect(|_| history.invalidate("no command is left to run".to_owned()));
             return Ok(());
@@ -140,7 +140,7 @@ impl Workload for Commands {
             !at.may_be_done && (context.has_harmful_fault || context.earlier.is_some());
         while at.next < transcript.commands.len()
             && let Some(_permit) = context.scheduler.permit()
-            && self.run_one(context, at, is_compared.then_some(transcript))?
+            && self.run_one(context, at, is_compared.then_some(transcript), &mut shown)?
         {
             at = Resumption { next: at.next + 1, may_be_done: false };
         }

@@ -173,6 +173,8 @@ pub struct WorkloadContext<'a> {
     pub has_harmful_fault: bool,
     /// Whether the target has a `check`, which may read what the workload prints.
     pub keeps_output: bool,
+    /// Whether members of the cluster come and go, so that clients use them all and never give up.
+    pub has_absences: bool,
 }
 
 impl WorkloadContext<'_> {

@@ -17,6 +17,8 @@ struct State {
     budget: u64,
     /// Clients wait here until the gate is moved.
     gate: u64,
+    /// They also wait while this is set.
+    is_held: bool,
     halted: bool,
     have_clients_ended: bool,
     is_filling: bool,
@@ -57,6 +59,7 @@ impl OpScheduler {
             done: 0,
             budget,
             gate: u64::MAX,
+            is_held: false,
             halted: false,
             have_clients_ended: false,
             is_filling: false,
@@ -70,7 +73,9 @@ impl OpScheduler {
     pub fn permit(&self) -> Option<OpPermit<'_>> {
         let is_over = |state: &State| state.halted || state.begun >= state.budget;
         let mut state = self.state.lock();
-        self.changed.wait_while(&mut state, |state| state.begun >= state.gate && !is_over(state));
+        self.changed.wait_while(&mut state, |state| {
+            (state.is_held || state.begun >= state.gate) && !is_over(state)
+        });
         if is_over(&state) {
             return None;
         }
@@ -127,6 +132,10 @@ impl OpScheduler {
     /// No more than `ops` operations begin until the gate is moved. `None` removes it.
     pub fn set_gate(&self, ops: Option<u64>) {
         self.change(|state| state.gate = ops.unwrap_or(u64::MAX));
+    }
+
+    pub fn set_held(&self, is_held: bool) {
+        self.change(|state| state.is_held = is_held);
     }
 
     pub fn set_halted(&self, halted: bool) {

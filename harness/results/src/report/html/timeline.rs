@@ -14,7 +14,7 @@ use crate::report::markup::{Element, tag};
 use crate::report::units::{bytes, count, micros, number};
 use crate::results::FindingEntry;
 use crate::results::detail::{COLUMNS, ChartedVolume, Detail, Lane, TimelineChart};
-use crate::stored::MarkV1;
+use crate::stored::{MarkV1, MemberChangeV1};
 
 const PITCH: f64 = PLOT / COLUMNS as f64;
 /// Room above the lanes, for the names of marks.
@@ -184,6 +184,14 @@ fn marks(detail: &Detail, timeline: &TimelineChart, bottom: f64) -> Vec<Element>
             }
             MarkV1::Sync => "closing sync".to_owned(),
             MarkV1::Killed => "first kill".to_owned(),
+            MarkV1::Member { member, ref change } => {
+                let word = match change {
+                    MemberChangeV1::Cut => "off",
+                    MemberChangeV1::Paused => "paused",
+                    MemberChangeV1::Started | MemberChangeV1::Resumed => "back",
+                };
+                format!("{} {word}", member + 1)
+            }
             MarkV1::JournalCommit { .. } | MarkV1::MustCheck | MarkV1::End | MarkV1::Frozen => {
                 continue;
             }

@@ -127,6 +127,19 @@ fn check_faults(scenario: &Scenario, at: &Cursor) -> Result<()> {
         if let Some(why) = fault.why_only_once().filter(|_| faults[..index].iter().any(is_same)) {
             return Err(at.error(why));
         }
+        if let FaultChoice::MemberPowerCut(keys) | FaultChoice::MemberPause(keys) = fault {
+            let members = scenario.target.member_count().unwrap_or(1);
+            at.ensure(members > 1, "needs a cluster; give the target `members`, 2 or more")?;
+            keys.check_member(members.into(), &at)?;
+            at.ensure(
+                faults.iter().all(|it| it.strikes_member()),
+                "takes the place of the crash, so other faults need a scenario of their own",
+            )?;
+            at.ensure(
+                ["requests", "http"].contains(&scenario.workload.name()),
+                "needs the workload `requests` or `http`, whose clients can go on with another member",
+            )?;
+        }
         fault.validate(common, &at)?;
     }
     Ok(())

@@ -1,5 +1,7 @@
 //! One client: it sends its writes, reads those that other clients have open, and keeps the history.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use crashfarm_core::{KeyRead, OpOutcome, Position};
 
@@ -13,6 +15,14 @@ use crate::workload::peer::Silence;
 const SILENCES_MAX: u32 = 2;
 /// Before each of its writes, a client reads this many of the writes that are open, the oldest first.
 const READS_PER_WRITE: usize = 2;
+
+/// Where members come and go, a client waits this long for an answer, and twice as long after each
+/// timeout in a row, up to eight times.
+const PATIENCE: Duration = Duration::from_secs(1);
+const DOUBLINGS_MAX: u32 = 3;
+/// It goes on to the next member after this many operations, and after this pause if one has failed.
+const OPS_PER_MEMBER: u64 = 8;
+const FAILURE_PAUSE: Duration = Duration::from_millis(30);
 
 /// Has all clients work, until the scheduler stops them.
 pub fn drive(protocol: &dyn Protocol, context: &WorkloadContext<'_>) -> Result<()> {
@@ -29,7 +39,8 @@ struct Client<'a> {
     index: u32,
     /// Its name in the history, which changes with each new connection.
     name: String,
-    /// To the first member, which in some clusters is the only one that takes writes.
+    /// The first, which in some clusters is the only one that takes writes, unless members come and go.
+    member: usize,
     writer: Box<dyn Connection + 'a>,
     /// Reads have a connection of their own, so that the rest of an ack cannot pass for a value.
     reader: Option<Box<dyn Connection + 'a>>,
@@ -47,16 +58,21 @@ impl<'a> Client<'a> {
         context: &'a WorkloadContext<'a>,
         index: u32,
     ) -> Result<Self> {
-        let first = context.target.members().first().context("the target has no commands")?;
+        let members = context.target.members();
+        let member = if context.has_absences { index as usize % members.len() } else { 0 };
+        let first = members.get(member).context("the target has no commands")?;
         Ok(Client {
             protocol,
             context,
             load: protocol.load(),
             index,
             name: context.client_name(index + 1),
+            member,
             writer: protocol.connect(context.session, first)?,
             reader: None,
-            reads: protocol.load().reads_open_writes() && !context.target.applies_writes_later(),
+            reads: protocol.load().reads_open_writes()
+                && !context.target.applies_writes_later()
+                && !context.has_absences,
             silences: 0,
             reconnections: 0,
         })
@@ -76,6 +92,9 @@ impl<'a> Client<'a> {
                     chooser.doubt(&request);
                 }
             });
+            if self.context.has_absences && (permit.number + 1).is_multiple_of(OPS_PER_MEMBER) {
+                self.replace_writer()?;
+            }
             let is_first = self.context.batch == Some(Batch::Checkpoint) && permit.number == 0;
             if worked.is_ok() && (is_first || self.load.is_checkpoint_after(permit.number)) {
                 worked = self.checkpoint()?;
@@ -83,7 +102,7 @@ impl<'a> Client<'a> {
         }
         if worked.is_ok() && !scheduler.is_halted() {
             self.reader.iter_mut().try_for_each(|reader| reader.linger(!ends_by_kill))?;
-            self.writer.linger(!ends_by_kill)?;
+            self.writer.linger(!ends_by_kill && !self.context.has_absences)?;
             self.refuse_surplus_answers();
         }
         self.reader.into_iter().chain([self.writer]).try_for_each(|mut it| it.hang_up())
@@ -105,6 +124,11 @@ impl<'a> Client<'a> {
         let outcome = match self.ask(request) {
             Ok(Reply::Refused(refusal)) => {
                 history.record_refusal(refusal.text);
+                // A member that has passed a write on does not know what has become of it.
+                if self.context.has_absences {
+                    history.end(op, OpOutcome::InDoubt);
+                    return self.move_on().map(|()| Ok(None));
+                }
                 refusal.outcome
             }
             Ok(Reply::Done | Reply::Value(_)) => OpOutcome::Acked,
@@ -143,7 +167,9 @@ impl<'a> Client<'a> {
 
     fn ask(&mut self, request: &Request) -> Result<Reply, Silence> {
         let session = self.context.session;
-        let reply = self.writer.ask(request, &session.deadline(session.timeouts.op.0))?;
+        let patience = PATIENCE * (1 << self.silences.min(DOUBLINGS_MAX));
+        let timeout = if self.context.has_absences { patience } else { session.timeouts.op.0 };
+        let reply = self.writer.ask(request, &session.deadline(timeout))?;
         self.silences = 0;
         Ok(reply)
     }
@@ -151,6 +177,10 @@ impl<'a> Client<'a> {
     /// A late answer must not pass for that of the next request, so this starts afresh.
     fn reconnect(&mut self, silence: Silence) -> Result<Result<(), GaveUp>> {
         let history = self.context.history;
+        if self.context.has_absences {
+            self.silences += u32::from(matches!(silence, Silence::Timeout));
+            return self.move_on().map(Ok);
+        }
         self.silences += 1;
         let may_pass = matches!(silence, Silence::Timeout) || self.load.reconnects;
         if !may_pass || !history.has_acks() || self.silences == SILENCES_MAX {
@@ -172,11 +202,19 @@ impl<'a> Client<'a> {
         Ok(())
     }
 
+    /// Leaves a member that has failed a request.
+    fn move_on(&mut self) -> Result<()> {
+        std::thread::sleep(FAILURE_PAUSE);
+        self.replace_writer()
+    }
+
     fn replace_writer(&mut self) -> Result<()> {
         let WorkloadContext { session, target, .. } = self.context;
         // A program may hold a lock that its successor needs.
         self.writer.hang_up()?;
-        self.writer = self.protocol.connect(session, &target.members()[0])?;
+        self.member =
+            (self.member + usize::from(self.context.has_absences)) % target.members().len();
+        self.writer = self.protocol.connect(session, &target.members()[self.member])?;
         self.reconnections += 1;
         self.name =
             self.context.client_name(format_args!("{}.{}", self.index + 1, self.reconnections));

@@ -20,6 +20,9 @@ pub struct Client<'a> {
     context: &'a WorkloadContext<'a>,
     name: String,
     connection: Box<dyn Connection + 'a>,
+    /// The message that it has popped and not finished, with its id. Pushes come between the two, so that a
+    /// crash can too.
+    out: Option<(String, String)>,
     has_given_up: bool,
 }
 
@@ -32,13 +35,15 @@ impl<'a> Client<'a> {
         let WorkloadContext { session, target, history, scheduler, .. } = context;
         let (name, connection) =
             (context.client_name(index + 1), protocol.connect(session, &target.members()[0])?);
-        let mut client = Client { protocol, context, name, connection, has_given_up: false };
+        let mut client =
+            Client { protocol, context, name, connection, out: None, has_given_up: false };
         while !client.has_given_up
             && let Some(permit) = scheduler.permit().filter(|_| !history.is_invalid())
         {
             client.operate(&permit)?;
         }
         if !client.has_given_up && !scheduler.is_halted() {
+            client.finish()?;
             client.connection.linger(!context.ends_by_kill)?;
             client.connection.surplus_answers().into_iter().for_each(|it| history.invalidate(it));
         }
@@ -58,14 +63,18 @@ impl<'a> Client<'a> {
             };
             return self.send(QueueVerb::Push, Some(message), &push).map(drop);
         }
-        let verb = if load.has_delete { QueueVerb::Pop } else { QueueVerb::Finish };
-        let popped = self.send(verb, None, &Request { verb: Verb::Get, pairs: Vec::new() })?;
-        if let Some((message, id)) =
-            popped.zip(self.connection.take_id()).filter(|_| load.has_delete)
-        {
-            self.send(QueueVerb::Finish, Some(message), &Request::of_key(Verb::Delete, &id))?;
+        self.finish()?;
+        if !self.has_given_up {
+            let verb = if load.has_delete { QueueVerb::Pop } else { QueueVerb::Finish };
+            let popped = self.send(verb, None, &Request { verb: Verb::Get, pairs: Vec::new() })?;
+            self.out = popped.zip(self.connection.take_id()).filter(|_| load.has_delete);
         }
         Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let Some((message, id)) = self.out.take() else { return Ok(()) };
+        self.send(QueueVerb::Finish, Some(message), &Request::of_key(Verb::Delete, &id)).map(drop)
     }
 
     /// Does one operation of the history. Returns the message that it has popped.
