@@ -33,5 +33,6 @@ workload:
     send: insert into t values('{key}', '{value}') on conflict (k) do update set v = excluded.v;
     ack: INSERT 0 1
     ops: 20
-faults: [{member_power_cut: {times: 1, away: 1s}}]
+    value_size: 40000  # so that what a paused standby has missed does not fit into its socket
+faults: [{member_power_cut: {member: 1, times: 1, away: 3s}}, {member_pause: {member: 2, times: 1, away: 3s}}]
 crash: {states: 8}

@@ -158,8 +158,8 @@ impl Shared {
     }
 }
 
-/// The disks at a member's last power cut that lost something, if they fail by themselves. The usual
-/// experiments can then name the call.
+/// The disks at a member's last power cut that lost something, if they fail by themselves and for that
+/// loss. The usual experiments can then name the call.
 fn failing_outage(run: &Run<'_>, end: &CrashCase, played: &Played) -> Result<Option<Draw>> {
     let Some(outage) = played.outages.iter().rfind(|it| !it.state.lost_calls().is_empty()) else {
         return Ok(None);
@@ -167,15 +167,21 @@ fn failing_outage(run: &Run<'_>, end: &CrashCase, played: &Played) -> Result<Opt
     let history = Arc::new(end.history.until(outage.state.cut));
     let case =
         CrashCase::new(Recording::Posix(outage.recording.clone()), history, outage.state.clone());
+    let check = |case: &CrashCase| {
+        run.log.with_retries(|| run.checker.check(case, Boot::Quick(Some(PATIENCE))))
+    };
     let mut checked = Checked::default();
     for _ in 0..TRIES {
-        checked = run.log.with_retries(|| run.checker.check(&case, Boot::Quick(Some(PATIENCE))))?;
+        checked = check(&case)?;
         if checked.passes()
             || checked.has(Kind::Hang)
             || checked.judged.times.total() > PATIENCE / 2
         {
             return Ok(None);
         }
+    }
+    if !check(&case.with_state(outage.clone().narrowed(|_| false).state))?.passes() {
+        return Ok(None);
     }
     checked.judged.is_confirmed = true;
     Ok(Some(Draw { checked: Some(checked), ..case.into() }))

@@ -46,7 +46,7 @@ pub fn outcome(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> String {
         if listed.is_stored() {
             let label = if listed.capped { "a similar finding" } else { "finding" };
             text += &format!("    {label}: {}\n", folder.join(&listed.path).display());
-            if outcome.scenario.is_posix() {
+            if outcome.scenario.is_posix() && outcome.scenario.member_faults().is_none() {
                 let command = on_real_filesystems(&folder.join(&listed.path));
                 text += &format!("    on real filesystems: {command}\n");
             }
