@@ -15,7 +15,7 @@ use crate::workload::scheduler::OpPermit;
 const PUSH_SHARE: f64 = 0.65;
 const FIRST_PUSHES: u64 = 3;
 
-pub struct Client<'a> {
+pub struct Consumer<'a> {
     protocol: &'a dyn Protocol,
     context: &'a WorkloadContext<'a>,
     name: String,
@@ -26,7 +26,7 @@ pub struct Client<'a> {
     has_given_up: bool,
 }
 
-impl<'a> Client<'a> {
+impl<'a> Consumer<'a> {
     pub fn work(
         protocol: &'a dyn Protocol,
         context: &'a WorkloadContext<'a>,
@@ -36,7 +36,7 @@ impl<'a> Client<'a> {
         let (name, connection) =
             (context.client_name(index + 1), protocol.connect(session, &target.members()[0])?);
         let mut client =
-            Client { protocol, context, name, connection, out: None, has_given_up: false };
+            Consumer { protocol, context, name, connection, out: None, has_given_up: false };
         while !client.has_given_up
             && let Some(permit) = scheduler.permit().filter(|_| !history.is_invalid())
         {

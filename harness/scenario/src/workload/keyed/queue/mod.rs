@@ -136,7 +136,7 @@ impl Workload for Queue {
             history.end(op, OpOutcome::Acked);
         }
         context.with_clients(protocol.load().clients, |index| {
-            client::Client::work(&*protocol, context, index)
+            client::Consumer::work(&*protocol, context, index)
         })
     }
 }
