@@ -3,17 +3,26 @@
 CRASHFARM ?= target/release/crashfarm
 
 # What building and every run need, and what the tests add.
-RUN_PACKAGES := gcc libc6-dev qemu-system-x86 e2fsprogs busybox-static
+QEMU_PACKAGE := qemu-system-$(if $(filter aarch64,$(shell uname -m)),arm,x86)
+RUN_PACKAGES := gcc libc6-dev $(QEMU_PACKAGE) e2fsprogs busybox-static
 TEST_PACKAGES := postgresql xfsprogs btrfs-progs sqlite3 redis-server redis-tools git \
 	python3 python3-venv python3-pytest python3-pytest-xdist libnbd-bin python3-libnbd chromium procps util-linux
 
 install = tools/install-packages $(1)
 
+# The recipe for VENV/installed, from a file of requirements.
+define make_venv
+$(call install,python3 python3-venv)
+python3 -m venv --clear $(@D)
+$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+touch $@
+endef
+
 LINT_VENV := target/lint-venv
 MYPY := $(LINT_VENV)/bin/mypy --cache-dir $(LINT_VENV)/mypy-cache
 PYTHON_FILES := tools suites/python $(wildcard examples/*/*.py harness/tests/guests/programs/*.py)
 
-.PHONY: run test test-slow lint lint-python build
+.PHONY: run test test-slow lint lint-python run-packages build
 
 run: build
 	$(CRASHFARM) run
@@ -41,13 +50,12 @@ lint-python: $(LINT_VENV)/installed
 	for driver in examples/*/*.py; do $(MYPY) --ignore-missing-imports $$driver || exit; done
 
 $(LINT_VENV)/installed: tools/lint-requirements.txt
-	$(call install,python3 python3-venv)
-	python3 -m venv --clear $(LINT_VENV)
-	$(LINT_VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
-	touch $@
+	$(make_venv)
 
-build:
+run-packages:
 	$(call install,$(RUN_PACKAGES))
+
+build: run-packages
 	cargo build --locked --release
 
 include $(wildcard mk/*.mk)

@@ -6,6 +6,7 @@ SOAK_BUDGET ?= 2h
 SOAK_OUT ?= results/soak-$(shell date +%F-%H%M%S)
 SCENARIOS ?= $$($(CRASHFARM) list | cut -d ' ' -f 1)
 DIST_OUT ?= target/dist
+DIST_VENV := target/dist-venv
 
 # What the built-in scenarios take from the host.
 SCENARIO_PACKAGES := postgresql xfsprogs btrfs-progs sqlite3 redis-server redis-tools git python3
@@ -22,9 +23,12 @@ nightly: build scenario-packages
 soak: build scenario-packages
 	python3 tools/soak.py $(CRASHFARM) $(SOAK_OUT) $(SOAK_BUDGET) $(SCENARIOS) $(ARGS)
 
-dist: build
-	$(call install,git)
-	tools/dist $(CRASHFARM) $(DIST_OUT)
+dist: $(DIST_VENV)/installed
+	$(call install,gcc libc6-dev git)
+	tools/dist $(DIST_VENV)/bin/maturin $(DIST_OUT)
+
+$(DIST_VENV)/installed: tools/dist-requirements.txt
+	$(make_venv)
 
 test-slurm: build
 	$(call install,iproute2 jq util-linux)
@@ -33,9 +37,11 @@ test-slurm: build
 test-cold-cache: build
 	tools/test-cold-cache $(CRASHFARM) $(ARGS)
 
-test-dist: build
-	$(call install,git util-linux)
-	tools/test-install "$$(tools/dist $(CRASHFARM) $(DIST_OUT))" $(ARGS)
+test-dist:
+	$(call install,$(RUN_PACKAGES) util-linux)
+	rm -rf target/test-dist
+	$(MAKE) dist DIST_OUT=target/test-dist
+	tools/test-install target/test-dist $(ARGS)
 
 test-install:
 	$(call install,$(RUN_PACKAGES) git util-linux)

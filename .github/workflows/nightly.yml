@@ -55,13 +55,7 @@ jobs:
           name: farm
       - run: tar -xzf farm.tar.gz -C ~
       - run: make scenario-packages
-      # udev resets the device's owner and mode when packages are installed, so only a rule lasts.
-      - name: Open /dev/kvm to the runner
-        run: |
-          echo 'KERNEL=="kvm", GROUP="kvm", MODE="0666", OPTIONS+="static_node=kvm"' |
-            sudo tee /etc/udev/rules.d/99-kvm.rules
-          sudo udevadm control --reload-rules
-          if [ -e /dev/kvm ]; then sudo udevadm trigger --settle --name-match=kvm; fi
+      - run: tools/prepare-runner
       - name: Run the shard
         env:
           BUDGET: ${{ inputs.budget || '4h' }}
@@ -94,27 +88,33 @@ jobs:
           path: shards
       - uses: actions/cache/restore@v4
         with:
-          path: baseline
-          key: baseline-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: baseline-
+          path: |
+            baseline
+            nights
+          key: nights-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: nights-
       - name: Merge, and compare with the last night
         run: |
           baseline=()
           if [ -d baseline ]; then baseline=(--baseline baseline); fi
           ~/crashfarm merge shards/* --out night "${baseline[@]}"
-      - name: Show the summary, and keep it as the next baseline
+      - name: Show the summary and the history, and keep both for the next night
         id: summary
         if: ${{ !cancelled() && hashFiles('night/summary.md') != '' }}
         run: |
-          cat night/summary.md >> "$GITHUB_STEP_SUMMARY"
+          install -D night/summary.json "nights/$(date +%F)-$GITHUB_RUN_NUMBER/summary.json"
+          ~/crashfarm history nights --out night
+          cat night/summary.md night/history.md >> "$GITHUB_STEP_SUMMARY"
           if jq --exit-status .finished night/summary.json; then
             install -D night/summary.json baseline/summary.json
           fi
       - uses: actions/cache/save@v4
-        if: ${{ !cancelled() && hashFiles('baseline/summary.json') != '' }}
+        if: ${{ !cancelled() && steps.summary.outcome == 'success' }}
         with:
-          path: baseline
-          key: baseline-${{ github.run_id }}-${{ github.run_attempt }}
+          path: |
+            baseline
+            nights
+          key: nights-${{ github.run_id }}-${{ github.run_attempt }}
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() && steps.summary.outcome == 'success' }}
         with:

@@ -9,18 +9,32 @@ permissions:
 
 jobs:
   archive:
-    runs-on: ubuntu-24.04
-    # Debian 12's glibc is older than the runner's, so the binary runs in more places.
-    container: rust:1-bookworm
+    strategy:
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
-      - run: make test-dist
+      - run: rustup update stable
+      - run: tools/prepare-runner
+      - run: make test-dist dist
       - name: Check that the tag names this version
         run: test "crashfarm ${GITHUB_REF_NAME#v}" = "$(target/release/crashfarm --version)"
-      - name: Attach the archive to a draft release
+      - uses: actions/upload-artifact@v4
+        with:
+          name: dist-${{ matrix.runner }}
+          path: target/dist
+
+  release:
+    needs: archive
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          path: dist
+          merge-multiple: true
+      - name: Attach the archives and the wheels to a draft release
         env:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
-        run: |
-          tools/install-packages gh
-          gh release create "$GITHUB_REF_NAME" --draft --generate-notes target/dist/*
+        run: gh release create "$GITHUB_REF_NAME" --draft --generate-notes dist/*

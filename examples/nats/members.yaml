@@ -12,4 +12,5 @@ workload:
   requests: {run: /usr/bin/python3 -S /app/driver.py, send: "put {key} {value}", ack: ok, fail: error, get: "get {key}", ops: 20}
 steps: [{after_ops: 10, run: sync}]  # or a member forgets the stream itself
 faults: [{member_power_cut: {times: 1, away: 15s}}, {member_pause: {times: 1}}]
+crash: {budget: 4m}
 expect: [lost-ack]

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::arch::FILE_CALLS;
+use crate::arch::{ADDRESS_MASK, FILE_CALLS};
 use crate::procfs::{Mapping, hex};
 use crate::python::{Python, ScriptFrame};
 
@@ -291,7 +291,7 @@ impl Layout {
         let next_instruction = self.locate(registers.next_instruction, &mut used)?;
         let return_addresses: Vec<_> = words
             .clone()
-            .filter_map(|(slot, word)| Some((slot, self.locate(word, &mut used)?)))
+            .filter_map(|(slot, word)| Some((slot, self.locate(word & ADDRESS_MASK, &mut used)?)))
             .take(WORDS_KEPT_MAX)
             .collect();
         // A frame pointer points up the stack, to the slot before a return address.

@@ -28,10 +28,10 @@ const SENDING_CALLS: [c_long; 2] = [libc::SYS_sendto, libc::SYS_sendmsg];
 
 /// Has a filter hold them.
 pub fn holding(filter: Filter, holds_sends: bool) -> Filter {
-    let filter = filter.on(&CHANGING_CALLS, Action::Hold);
+    let filter = filter.on(CHANGING_CALLS, Action::Hold);
     let filter = filter.on(&FOLLOWING_CALLS, Action::Hold);
     let filter = if holds_sends { filter.on(&SENDING_CALLS, Action::Hold) } else { filter };
-    OPENING_CALLS.into_iter().fold(filter, |filter, (call, argument)| {
+    OPENING_CALLS.iter().fold(filter, |filter, &(call, argument)| {
         filter.on_flags(call, argument, (libc::O_CREAT | libc::O_TRUNC) as u32, Action::Hold)
     })
 }

@@ -29,7 +29,7 @@ pub enum Action {
 #[derive(Default)]
 pub struct Filter {
     native: Vec<sock_filter>,
-    i386: Vec<sock_filter>,
+    narrow: Vec<sock_filter>,
 }
 
 impl Filter {
@@ -39,8 +39,8 @@ impl Filter {
     }
 
     /// A rule for 32-bit programs, whose calls have other numbers.
-    pub fn on_i386(mut self, calls: &[c_long], action: Action) -> Filter {
-        self.i386.extend(calls.iter().flat_map(|&call| [unless(call, 1), action.step()]));
+    pub fn on_32_bit(mut self, calls: &[c_long], action: Action) -> Filter {
+        self.narrow.extend(calls.iter().flat_map(|&call| [unless(call, 1), action.step()]));
         self
     }
 
@@ -91,9 +91,9 @@ impl Filter {
 
     fn steps(&self) -> Vec<sock_filter> {
         let whole = |rules: &[sock_filter]| [&[load(NUMBER_AT)], rules, &[allow()]].concat();
-        let (i386, native) = (whole(&self.i386), whole(&self.native));
-        let skip_i386 = step(BPF_JMP | BPF_JA, i386.len() as u32, 0, 0);
-        [vec![load(ARCH_AT), unless(AUDIT_ARCH.into(), 1), skip_i386], i386, native].concat()
+        let (narrow, native) = (whole(&self.narrow), whole(&self.native));
+        let skip_narrow = step(BPF_JMP | BPF_JA, narrow.len() as u32, 0, 0);
+        [vec![load(ARCH_AT), unless(AUDIT_ARCH.into(), 1), skip_narrow], narrow, native].concat()
     }
 }
 

@@ -91,7 +91,7 @@ fn receive(listener: Arc<OwnedFd>, hold: impl Fn(HeldCall)) {
                 listener: listener.clone(),
                 id: call.id,
                 result: None,
-                number: call.data.nr.into(),
+                number: crate::arch::native_number(&call.data),
                 thread: call.pid,
                 arguments: call.data.args,
             });

@@ -11,15 +11,13 @@ use crashfarm_core::SyncScope;
 use rustix::fs::{fstatfs, syncfs};
 use rustix::io::Errno;
 
-use crate::arch::{ATTRIBUTE_CALLS, I386_SYNC, I386_SYNCFS};
+use crate::arch::{ATTRIBUTE_CALLS, SYNCS_32_BIT};
 use crate::file_calls;
 use crate::filter::{Action, Filter};
 use crate::fuse::SyncRequest;
 use crate::intercept::HeldCall;
 use crate::procfs::Mapping;
 use crate::protocol::Mount;
-
-const PAGE_BYTES: u64 = 4096;
 
 /// The posix volumes of the current session, if it is recorded. Any thread may use them.
 #[derive(Clone, Default)]
@@ -39,9 +37,7 @@ struct Volume {
 
 /// Adds a rule for `sync` and `syncfs` to a filter.
 pub fn on_syncs(filter: Filter, action: Action) -> Filter {
-    filter
-        .on(&[libc::SYS_sync, libc::SYS_syncfs], action)
-        .on_i386(&[I386_SYNC, I386_SYNCFS], action)
+    filter.on(&[libc::SYS_sync, libc::SYS_syncfs], action).on_32_bit(&SYNCS_32_BIT, action)
 }
 
 impl PosixVolumes {
@@ -101,12 +97,11 @@ impl PosixVolumes {
             let volumes = self.clone();
             return drop(std::thread::spawn(move || volumes.sync_files(call)));
         }
-        // A 32-bit program's call has the number of another, which is never held.
-        if [libc::SYS_sync, I386_SYNC].contains(&call.number) {
+        if call.number == libc::SYS_sync {
             self.sync();
             return call.answer(Ok(()));
         }
-        if ![libc::SYS_syncfs, I386_SYNCFS].contains(&call.number) {
+        if call.number != libc::SYS_syncfs {
             if self.orders_stores.load(Ordering::SeqCst) {
                 self.push_mappings();
             }
@@ -186,9 +181,9 @@ fn opened_file(call: &HeldCall, scope: SyncScope) -> Option<Vec<Wanted>> {
 /// The parts of files that lie in the range of an `msync`.
 fn mapped_ranges(call: &HeldCall) -> Option<Vec<Wanted>> {
     let [start, length, flags, ..] = call.arguments;
-    let is_valid = start % PAGE_BYTES == 0 && flags as i32 & !libc::MS_INVALIDATE == libc::MS_SYNC;
-    let end =
-        start.checked_add(length.checked_next_multiple_of(PAGE_BYTES)?).filter(|_| is_valid)?;
+    let page = rustix::param::page_size() as u64;
+    let is_valid = start % page == 0 && flags as i32 & !libc::MS_INVALIDATE == libc::MS_SYNC;
+    let end = start.checked_add(length.checked_next_multiple_of(page)?).filter(|_| is_valid)?;
     let maps = fs::read(format!("/proc/{}/maps", call.thread)).ok()?;
     let maps = String::from_utf8_lossy(&maps);
     // Linux syncs no mapping of a file that was opened only for reading.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::arch::{FIRMWARE, QEMU};
+use crate::arch::{FIRMWARE, IS_ARM64, QEMU, pick};
 
 const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
 /// The releases of Debian and Ubuntu whose QEMU is older than 7.2.
@@ -34,7 +34,9 @@ fn hint(os_release: &str, program: &str) -> String {
     let Some(family) = ids.find_map(Family::of) else {
         return neutral_hint(program).to_owned();
     };
-    if family == Family::Rhel && [QEMU, FIRMWARE].contains(&program) {
+    if family == Family::Rhel && program == QEMU && IS_ARM64 {
+        return format!("{OTHER_QEMU}, since RHEL, Rocky and Alma have no {QEMU}");
+    } else if family == Family::Rhel && [QEMU, FIRMWARE].contains(&program) {
         return format!(
             "{OTHER_QEMU}, since the qemu-kvm of RHEL, Rocky and Alma has no microvm machine and no \
              {FIRMWARE}"
@@ -55,7 +57,10 @@ fn hint(os_release: &str, program: &str) -> String {
 
 fn neutral_hint(program: &str) -> &'static str {
     match program {
-        QEMU => "install QEMU 7.2 or later for x86-64, with its microvm machine",
+        QEMU => pick(
+            "install QEMU 7.2 or later for x86-64, with its microvm machine",
+            "install QEMU 7.2 or later for arm64",
+        ),
         FIRMWARE => "install the package that holds QEMU's firmware for x86",
         "amcheck" => "install PostgreSQL's contrib modules",
         _ => "install it with your package manager",
@@ -96,6 +101,9 @@ impl Family {
     fn package(self, program: &str) -> Option<&str> {
         use Family::{Alpine, Arch, Debian, Fedora, Rhel, Suse};
         Some(match (program, self) {
+            (QEMU, Debian) if IS_ARM64 => "qemu-system-arm",
+            (QEMU, Suse) if IS_ARM64 => "qemu-arm",
+            (QEMU, _) if IS_ARM64 => QEMU,
             (QEMU, Debian | Arch) => "qemu-system-x86",
             (QEMU, Suse) => "qemu-x86",
             (QEMU | FIRMWARE, Fedora) => "qemu-system-x86-core",

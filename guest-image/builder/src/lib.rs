@@ -25,6 +25,6 @@ pub use key::Key;
 pub use link::library_on_host;
 pub use postgres::{postgres_files, postgres_lacks_module};
 pub use root::{
-    HostView, Layer, Ownership, PrivateFile, RootImage, RootSpec, Use, image_of_tar, root_folder,
-    root_image,
+    HostView, Layer, Ownership, PrivateFile, RootForm, RootImage, RootSpec, Use, build_root,
+    root_of_tar,
 };

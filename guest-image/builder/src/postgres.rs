@@ -63,7 +63,7 @@ pub fn postgres_files(bindir: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
 
     let mut files: Vec<_> = paths.into_iter().map(|path| (path.clone(), path)).collect();
     if bindir != real_bindir {
-        // Reached through a symlink. `root_image` keeps a file whose two paths are equal at its
+        // Reached through a symlink. `build_root` keeps a file whose two paths are equal at its
         // real place and recreates the links, so the server still finds its folders.
         let programs = SERVER_PROGRAMS.iter().chain(&CLIENT_PROGRAMS).map(|name| bindir.join(name));
         files.extend(programs.filter(|path| path.is_file()).map(|path| (path.clone(), path)));

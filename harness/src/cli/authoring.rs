@@ -53,12 +53,39 @@ pub fn validate(arguments: &Validate) -> Result<(), Failure> {
     Ok(())
 }
 
-pub fn list() {
-    let builtins = scenario::builtins();
-    let width = builtins.iter().map(|builtin| builtin.name.len()).max().unwrap_or(0);
-    for builtin in builtins {
-        say(&format!("{:width$}  {}", builtin.name, builtin.description));
+#[derive(Args)]
+pub struct List {
+    /// Describe the scenarios that have this in their names
+    word: Option<String>,
+}
+
+/// A pipe gets a line for each scenario. A terminal gets them in groups, wrapped to its width.
+pub fn list(List { word }: &List) -> Result<(), Failure> {
+    let mut builtins = scenario::builtins();
+    let part = word.as_deref().unwrap_or_default();
+    builtins.retain(|it| it.name.contains(part));
+    let longest = builtins.iter().map(|builtin| builtin.name.len()).max();
+    let longest = longest.with_context(|| format!("no built-in scenario has {part:?} in its name"));
+    let longest = longest.map_err(Failure::Usage)?;
+    let Ok(window) = rustix::termios::tcgetwinsize(std::io::stdout()) else {
+        builtins.iter().for_each(|it| say(&format!("{:longest$}  {}", it.name, it.description)));
+        return Ok(());
+    };
+    let width = if window.ws_col == 0 { 80 } else { window.ws_col.into() };
+    let wrapped = textwrap::Options::new(width).initial_indent("  ").subsequent_indent("  ");
+    let wrapped = wrapped.word_splitter(textwrap::WordSplitter::NoHyphenation).break_words(false);
+    let show =
+        |title: &str, text: &str| say(&format!("{title}\n{}", textwrap::fill(text, &wrapped)));
+    if word.is_some() {
+        builtins.iter().for_each(|it| show(&it.name, &it.description));
+        return Ok(());
     }
+    let program = |it: &scenario::Builtin| it.name.split('-').next().unwrap_or_default().to_owned();
+    for group in builtins.chunk_by(|one, next| program(one) == program(next)) {
+        show(&program(&group[0]), &Vec::from_iter(group.iter().map(|it| &*it.name)).join("  "));
+    }
+    say("\n`crashfarm list WORD` describes those with WORD in their names.");
+    Ok(())
 }
 
 /// Never overwrites a file.

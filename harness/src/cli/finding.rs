@@ -11,14 +11,14 @@ use crashfarm_config::yaml::Size;
 use crashfarm_core::Shrinking;
 use crashfarm_core::text::{self, count};
 use crashfarm_engine::{Checker, Engine, causes};
-use crashfarm_image::{Cache, RootImage};
+use crashfarm_image::{Cache, RootForm, RootImage};
 use crashfarm_machine::MachineKind;
 use crashfarm_results::stored::{FailingState, StoredFinding, Unpacked};
 use crashfarm_results::{FindingEntry, locate_finding, report, revise_finding};
 use crashfarm_scenario::Scenario;
 
 use super::fix::Fix;
-use super::host::{GuestHost, default_options};
+use super::host::{Host, MachineChoice, default_options};
 use super::status::{Failure, Status};
 use crate::console::{say, warn};
 use crate::diagnosis;
@@ -49,7 +49,7 @@ pub struct Replay {
     #[arg(long = "set", value_name = "PATH=VALUE")]
     sets: Vec<String>,
     #[command(flatten)]
-    host: GuestHost,
+    host: Host,
 }
 
 #[derive(Args)]
@@ -59,7 +59,7 @@ pub struct Explain {
     /// Time for shrinking, unless the finding is already shrunk; 0s to skip
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
     shrink: Duration,
-    /// Boot no guest: make no experiment, and show what the finding already holds
+    /// Start no machine: make no experiment, and show what the finding already holds
     #[arg(long)]
     no_guest: bool,
     /// Also list the disk writes that the crash dropped or tore, with their files and offsets
@@ -69,7 +69,7 @@ pub struct Explain {
     #[arg(long, conflicts_with = "disk")]
     markdown: bool,
     #[command(flatten)]
-    host: GuestHost,
+    host: Host,
 }
 
 #[derive(Args)]
@@ -80,7 +80,7 @@ pub struct Shrink {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     budget: Duration,
     #[command(flatten)]
-    host: GuestHost,
+    host: Host,
 }
 
 #[derive(Args)]
@@ -121,8 +121,8 @@ impl StateArgs {
     }
 }
 
-/// What it takes to boot guests for a finding.
-struct Guests {
+/// What it takes to start machines for a finding.
+struct Machines {
     engine: Engine,
     scenario: Scenario,
     root: Vec<RootImage>,
@@ -130,19 +130,30 @@ struct Guests {
     missing: Vec<String>,
 }
 
-impl Guests {
-    /// Uses the finding's own root, and its own kernel if it has one and `--kernel` names no other.
+impl Machines {
+    /// Uses the finding's own root, and its own kernel if it has one and `--kernel` names no other. Only
+    /// one that this user has made on this host may run in the sandbox.
     fn new(
         stored: &StoredFinding,
         cache: Cache,
-        host: &GuestHost,
+        host: &Host,
         sets: &[String],
-    ) -> Result<Guests, Failure> {
-        let options = default_options()?;
-        let fix = Fix::new(&stored.manifest.scenario, sets, &cache, &options.binary);
+    ) -> Result<Machines, Failure> {
+        let (mut options, manifest) = (default_options()?, &stored.manifest);
+        let may_leave_guest =
+            manifest.fits_sandbox() && manifest.is_own(&cache) && host.guests.kernel.is_none();
+        if host.machine == MachineChoice::Sandbox && !may_leave_guest {
+            return Err(Failure::Usage(anyhow!(
+                "this finding opens only in a guest: the sandbox is for those that you have made in it, on this host"
+            )));
+        }
+        let sandbox = may_leave_guest.then(|| host.sandbox(true, &cache, &mut options));
+        let (sandbox, host) = (sandbox.transpose()?.flatten(), &host.guests);
+        let form = if sandbox.is_some() { RootForm::Folder } else { RootForm::Image };
+        let fix = Fix::new(&manifest.scenario, sets, &cache, &options.binary, form);
         let Fix { mut scenario, layer } = fix.map_err(Failure::Usage)?;
         let Unpacked { kernel: own_kernel, mut root, missing } =
-            stored.guest(&cache).map_err(Failure::Usage)?;
+            stored.guest(&cache, form).map_err(Failure::Usage)?;
         for path in &missing {
             warn(&format!(
                 "the private file {} is missing or has changed, so the guest lacks it; `export --with-private` packs it",
@@ -150,13 +161,21 @@ impl Guests {
             ));
         }
         root.extend(layer);
+        if let Some(sandbox) = sandbox {
+            return Ok(Machines {
+                engine: Engine::new(sandbox, cache, options),
+                scenario,
+                root,
+                missing,
+            });
+        }
         let own_kernel = own_kernel.filter(|_| host.kernel.is_none());
         let kernel = own_kernel.map_or_else(|| host.kernel(&cache), Ok)?;
         // Unless emulated, the program had the host's processor, and may have come to rely on it.
         if matches!(stored.manifest.machine, Some(MachineKind::Kvm | MachineKind::Sandbox)) {
             scenario.guest.cpu = Cpu::Max;
         }
-        Ok(Guests { engine: host.engine(cache, kernel, options)?, scenario, root, missing })
+        Ok(Machines { engine: host.engine(cache, kernel, options)?, scenario, root, missing })
     }
 
     fn checker(&self, cancel: &Cancel) -> Checker<'_> {
@@ -167,13 +186,13 @@ impl Guests {
 pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
     let (stored, cache) = arguments.state_args.finding_args.open()?;
     let failing_state = arguments.state_args.failing_state(&stored);
-    let guests = Guests::new(&stored, cache, &arguments.host, &arguments.sets)?;
-    let (checker, case) = (guests.checker(cancel), stored.case(failing_state));
+    let machines = Machines::new(&stored, cache, &arguments.host, &arguments.sets)?;
+    let (checker, case) = (machines.checker(cancel), stored.case(failing_state));
     let found = checker.confirm(&case, &[])?;
-    if !guests.missing.is_empty() && !found.violations().is_empty() {
+    if !machines.missing.is_empty() && !found.violations().is_empty() {
         let sound = case.with_state(case.recording.keeping_all(case.recording.last_cut()));
         if !checker.confirm(&sound, &[])?.violations().is_empty() {
-            let files = text::list(&guests.missing);
+            let files = text::list(&machines.missing);
             return Err(anyhow!("without {files}, the program fails even with nothing lost, so the replay shows nothing").into());
         }
     }
@@ -196,10 +215,11 @@ pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
 
 pub fn explain(arguments: &Explain, cancel: &Cancel) -> Result<(), Failure> {
     let (mut stored, cache) = arguments.finding_args.open()?;
-    let has_guest = !arguments.no_guest && stored.has_guest();
-    let guests =
-        has_guest.then(|| Guests::new(&stored, cache, &arguments.host, &[])).transpose()?;
-    let (checker, mut shrinking) = (guests.as_ref().map(|it| it.checker(cancel)), None);
+    let has_guest =
+        !arguments.no_guest && stored.has_guest() && stored.manifest.is_of_this_architecture();
+    let machines =
+        has_guest.then(|| Machines::new(&stored, cache, &arguments.host, &[])).transpose()?;
+    let (checker, mut shrinking) = (machines.as_ref().map(|it| it.checker(cancel)), None);
     if let Some(checker) = &checker {
         shrinking = diagnosis::diagnose(checker, &mut stored)
             .or_else(|| shrink_if_needed(&mut stored, checker, arguments.shrink));
@@ -230,6 +250,9 @@ pub fn explain(arguments: &Explain, cancel: &Cancel) -> Result<(), Failure> {
     }
     if !stored.has_guest() {
         say("\nThis finding lacks its kernel or its root image, so no guest was booted.");
+    } else if !manifest.is_of_this_architecture() {
+        let made_on = text::one_line(&manifest.architecture);
+        say(&format!("\nThis finding needs a host with {made_on}, so no guest was booted."));
     }
     Ok(())
 }
@@ -241,8 +264,8 @@ pub fn shrink(arguments: &Shrink, cancel: &Cancel) -> Result<(), Failure> {
             "an export is never changed; unpack it with `tar -xf`, and shrink the folder `finding`"
         )));
     }
-    let guests = Guests::new(&stored, cache, &arguments.host, &[])?;
-    let checker = guests.checker(cancel);
+    let machines = Machines::new(&stored, cache, &arguments.host, &[])?;
+    let checker = machines.checker(cancel);
     let shrinking = shrink_if_needed(&mut stored, &checker, arguments.budget);
     if shrinking.is_some() {
         let shrunk_further = diagnosis::diagnose(&checker, &mut stored);
@@ -288,11 +311,11 @@ fn save(stored: &StoredFinding, shrinking: Option<&Shrinking>) -> anyhow::Result
     Ok(())
 }
 
-pub fn shell(arguments: &StateArgs, host: &GuestHost, cancel: &Cancel) -> Result<(), Failure> {
+pub fn shell(arguments: &StateArgs, host: &Host, cancel: &Cancel) -> Result<(), Failure> {
     let (stored, cache) = arguments.finding_args.open()?;
-    let guests = Guests::new(&stored, cache, host, &[])?;
+    let machines = Machines::new(&stored, cache, host, &[])?;
     Ok(crate::shell::shell(
-        &guests.checker(cancel).prepared,
+        &machines.checker(cancel).prepared,
         &stored.case(arguments.failing_state(&stored)),
     )?)
 }

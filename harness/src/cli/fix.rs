@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use crashfarm_config::settings::{Guest, Volume};
-use crashfarm_image::{Cache, RootImage, RootSpec};
+use crashfarm_image::{Cache, RootForm, RootImage, RootSpec};
 use crashfarm_scenario as scenario;
 use crashfarm_scenario::Scenario;
 
@@ -16,7 +16,13 @@ pub struct Fix {
 }
 
 impl Fix {
-    pub fn new(stored: &Scenario, sets: &[String], cache: &Cache, crashfarm: &Path) -> Result<Fix> {
+    pub fn new(
+        stored: &Scenario,
+        sets: &[String],
+        cache: &Cache,
+        crashfarm: &Path,
+        form: RootForm,
+    ) -> Result<Fix> {
         // A rebuilt binary has the same path as the stored one, so comparing paths would not find
         // it. With the stored paths taken out first, every path that is left is the user's own.
         let mut blank = stored.clone();
@@ -42,7 +48,9 @@ impl Fix {
         let has_files =
             !spec.programs.is_empty() || !spec.files.is_empty() || !spec.installed.is_empty();
         Ok(Fix {
-            layer: has_files.then(|| crashfarm_image::root_image(cache, &spec)).transpose()?,
+            layer: has_files
+                .then(|| crashfarm_image::build_root(cache, &spec, form))
+                .transpose()?,
             // The history is that of the stored workload, and the dump must match it.
             scenario: Scenario { workload: stored.workload.clone(), ..amended },
         })

@@ -70,24 +70,13 @@ impl Host {
         mut options: EngineOptions,
     ) -> Result<Engine, Failure> {
         options.prefers_sandbox = self.machine == MachineChoice::Sandbox;
-        let sandbox = (self.machine != MachineChoice::Vm)
-            .then(|| SandboxBackend::new(cache.clone(), options.binary.clone()));
-        let sandbox = match sandbox.transpose() {
-            Ok(Some(sandbox)) if scenarios.iter().all(Scenario::is_posix) => {
-                return Ok(Engine::new(sandbox, cache, options));
+        let sandbox =
+            self.sandbox(scenarios.iter().any(Scenario::is_posix), &cache, &mut options)?;
+        let sandbox = match sandbox {
+            Some(it) if scenarios.iter().all(Scenario::is_posix) => {
+                return Ok(Engine::new(it, cache, options));
             }
-            Ok(sandbox) => sandbox,
-            Err(obstacle) if options.prefers_sandbox => {
-                return Err(Failure::Harness(obstacle.into()));
-            }
-            Err(obstacle) if scenarios.iter().any(Scenario::is_posix) => {
-                eprintln!("note: using a guest, since {obstacle}");
-                None
-            }
-            Err(obstacle) => {
-                options.why_guest = Some(obstacle.to_string());
-                None
-            }
+            other => other,
         };
         if sandbox.is_some() && self.guests.kernel.is_some() && !options.prefers_sandbox {
             options.why_guest = Some("`--kernel` names the kernel to recover under".to_owned());
@@ -96,10 +85,38 @@ impl Host {
         let engine = self.guests.engine(cache, kernel, options)?;
         Ok(sandbox.into_iter().fold(engine, Engine::with_posix_backend))
     }
+
+    /// The sandbox, if the flags and the host allow one. If only the host does not, that is said where
+    /// it `is_missed`.
+    pub fn sandbox(
+        &self,
+        is_missed: bool,
+        cache: &Cache,
+        options: &mut EngineOptions,
+    ) -> Result<Option<SandboxBackend>, Failure> {
+        if self.machine == MachineChoice::Vm {
+            return Ok(None);
+        }
+        let obstacle = match SandboxBackend::new(cache.clone(), options.binary.clone()) {
+            Ok(sandbox) => return Ok(Some(sandbox)),
+            Err(it) if self.machine == MachineChoice::Sandbox => {
+                return Err(Failure::Harness(it.into()));
+            }
+            Err(obstacle) => obstacle,
+        };
+        if is_missed {
+            eprintln!("note: using a guest, since {obstacle}");
+        } else {
+            options.why_guest = Some(obstacle.to_string());
+        }
+        Ok(None)
+    }
 }
 
 impl GuestHost {
     pub fn kernel(&self, cache: &Cache) -> Result<Kernel, Failure> {
+        // Fetching one takes a while, which is wasted where no guest can run.
+        crashfarm_image::find_program(crashfarm_image::arch::QEMU)?;
         let failure = if self.kernel.is_some() { Failure::Usage } else { Failure::Harness };
         Kernel::find(cache, self.kernel.as_deref()).map_err(failure)
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use crashfarm_results::{ResultsFolder, Shards, report};
 
+use super::labels::Labels;
 use super::run::{Comparison, conclude};
 use super::status::{Failure, Status};
 use crate::campaign::Ending;
@@ -19,12 +20,16 @@ pub struct Arguments {
     out: PathBuf,
     #[command(flatten)]
     comparison: Comparison,
+    #[command(flatten)]
+    labels: Labels,
 }
 
 pub fn merge(arguments: &Arguments) -> Result<Status, Failure> {
     let shards = Shards::read(&arguments.shards).map_err(Failure::Usage)?;
     let gate = arguments.comparison.gate()?;
-    let folder = ResultsFolder::open(&arguments.out, shards.plan(), gate, report::render, false)
+    let mut plan = shards.plan();
+    plan.labels.extend(arguments.labels.given());
+    let folder = ResultsFolder::open(&arguments.out, plan, gate, report::render, false)
         .map_err(Failure::Usage)?;
     folder.begin()?;
     let failure = shards.copy_to(&folder).err();

@@ -6,8 +6,10 @@ mod clean;
 mod doctor;
 mod finding;
 mod fix;
+mod history;
 mod host;
 mod kept_checks;
+mod labels;
 mod merge;
 mod probe;
 mod retest;
@@ -19,6 +21,7 @@ mod test;
 use std::io::Write;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use crashfarm_config::cancel::Cancel;
 use crashfarm_scenario as scenario;
@@ -44,7 +47,7 @@ enum Command {
     Run(run::Arguments),
     /// Crash one test of a suite; the pytest plugin and the Rust crate call this
     Test(test::Arguments),
-    /// Boot a finding's crashed disks and judge them again; exits 1 if they still fail
+    /// Recover a finding's crashed disks and judge them again; exits 1 if they still fail
     Replay(finding::Replay),
     /// Record today's program again, and check the states like a finding's; exits 1 if one fails
     Retest(retest::Arguments),
@@ -61,7 +64,7 @@ enum Command {
     /// Check scenarios without booting anything
     Validate(authoring::Validate),
     /// List the built-in scenarios
-    List,
+    List(authoring::List),
     /// Write a commented scenario to start from
     Init(authoring::Init),
     /// Print the JSON Schema of scenario files
@@ -70,10 +73,14 @@ enum Command {
     Doctor(GuestHost),
     /// Make one summary and report from the results of all shards
     Merge(merge::Arguments),
+    /// Show many nights side by side: when each finding came and went, and how each scenario fares
+    History(history::Arguments),
     /// Empty the cache, with the results of checks that it keeps, and remove what killed runs left behind
     Clean(clean::Arguments),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man { dir: std::path::PathBuf },
 }
 
 pub fn main() -> ExitCode {
@@ -117,7 +124,11 @@ fn dispatch(command: Command) -> Result<Status, Failure> {
         Command::Export(arguments) => finding::export(&arguments)?,
         Command::Probe(arguments) => return probe::probe(&arguments, cancel),
         Command::Validate(arguments) => authoring::validate(&arguments)?,
-        Command::List => authoring::list(),
+        Command::List(arguments) => authoring::list(&arguments)?,
+        Command::History(arguments) => history::history(&arguments)?,
+        Command::Man { dir } => std::fs::create_dir_all(&dir)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+            .with_context(|| format!("writing to {}", dir.display()))?,
         Command::Init(arguments) => authoring::init(&arguments)?,
         Command::Schema => say(&scenario::schema()),
         Command::Merge(arguments) => return merge::merge(&arguments),

@@ -20,6 +20,7 @@ use crashfarm_scenario as scenario;
 use crashfarm_scenario::Scenario;
 
 use super::host::{Host, default_options, jobs_or_cores};
+use super::labels::Labels;
 use super::status::{Failure, Status};
 use crate::campaign::{Campaign, Ending};
 use crate::console::{say, warn};
@@ -82,6 +83,8 @@ pub struct Options {
     shrink: Option<Duration>,
     #[command(flatten)]
     comparison: Comparison,
+    #[command(flatten)]
+    labels: Labels,
     #[command(flatten)]
     host: Host,
 }
@@ -173,7 +176,8 @@ impl Options {
             scenarios.iter().map(|it| PlannedScenario::new(it, engine.hash_of_build(it).ok()));
         let planned = planned.collect::<anyhow::Result<_>>()?;
         let kernel = scenarios.iter().find_map(|it| Some(&*engine.kernel_of(it)?.release));
-        let plan = RunPlan::new(planned, kernel, first_seed, seeds, shard);
+        let mut plan = RunPlan::new(planned, kernel, first_seed, seeds, shard);
+        plan.labels = self.labels.with_commit();
         let runs = RunPlan { shard: Shard::WHOLE, ..plan.clone() }.runs();
         ensure!(
             runs >= u64::from(shard.count),

@@ -11,7 +11,7 @@ use crashfarm_scenario as scenario;
 
 use super::finding;
 use super::finding::StateArgs;
-use super::host::{Host, MachineChoice, default_options};
+use super::host::{Host, default_options};
 use super::status::Failure;
 use crate::console::warn;
 
@@ -36,12 +36,12 @@ pub fn shell(
 ) -> Result<(), Failure> {
     let path = state_args.path();
     if !is_scenario(path) {
-        if !sets.is_empty() || host.machine == MachineChoice::Sandbox {
+        if !sets.is_empty() {
             return Err(Failure::Usage(anyhow!(
-                "a finding opens as it was stored, in a guest; --set and --machine are for a scenario"
+                "a finding opens as it was stored; --set is for a scenario"
             )));
         }
-        return finding::shell(state_args, &host.guests, cancel);
+        return finding::shell(state_args, host, cancel);
     }
     let mut scenarios = scenario::load_and_warn(&[path.to_string_lossy().into()], sets, warn)?;
     if scenarios.len() > 1 {

@@ -78,6 +78,14 @@ fn output_of(program: &str, arguments: &[&str], image: &Path) -> String {
 }
 
 #[test]
+fn a_finding_of_another_architecture_says_what_it_needs() {
+    let other = crashfarm_image::arch::pick("arm64", "x86-64");
+    let fixture = Fixture::new().edit(|finding| finding["architecture"] = json!(other));
+    fixture.is_refused(&format!("open it on {other}"));
+    fixture.here.crashfarm(&["explain", "--markdown", "finding"]).exits(0).says(other);
+}
+
+#[test]
 fn the_fixture_opens() {
     let here = TestFolder::new();
     let explained = here.crashfarm(&["explain", FIXTURE]).exits(0).says("no guest was booted");

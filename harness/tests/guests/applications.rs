@@ -69,7 +69,8 @@ fn a_queue_passes_and_each_of_its_flaws_is_named() {
     let small = "workload.queue.value_size=20";
     run(&template("queue", &[]), &[small, "faults=[restart]"]).exits(0);
     run(&template("queue", &[("= EXTRA", "= OFF")]), &[small]).exits(1).says("not synced");
-    let lazy = "        db.execute('pragma synchronous = ' + ('OFF' if verb == 'done' else 'EXTRA'))\n        rows =";
+    // The checkpoint at the end must be synced, or that loses pushes too.
+    let lazy = "        __import__('atexit').register(db.execute, 'pragma synchronous = EXTRA')\n        db.execute('pragma synchronous = ' + ('OFF' if verb == 'done' else 'EXTRA'))\n        rows =";
     let here = template(
         "queue",
         &[("        rows =", lazy), ("= EXTRA;", "= EXTRA; pragma journal_mode = wal;")],

@@ -29,6 +29,30 @@ fn a_wrong_scenario_is_refused_before_anything_is_made() {
 }
 
 #[test]
+fn the_list_fits_a_terminal_and_the_man_pages_name_every_flag() {
+    let here = TestFolder::new();
+    let on_terminal = |arguments: &str| {
+        let list =
+            format!("stty cols 80; \"{}\" list {arguments}", env!("CARGO_BIN_EXE_crashfarm"));
+        here.shell(&format!("script -qec '{list}' /dev/null >listed </dev/null"));
+        let listed = std::fs::read_to_string(here.path().join("listed")).unwrap();
+        assert!(listed.lines().all(|it| it.len() <= 80) && listed.lines().count() < 40, "{listed}");
+        listed
+    };
+    let (all, piped) = (on_terminal(""), here.crashfarm(&["list"]).said);
+    let names = piped.lines().map(|it| it.split(' ').next().unwrap());
+    assert!(
+        names.clone().count() > 60 && { names }
+            .all(|name| all.split_whitespace().any(|it| it == name))
+    );
+    assert!(on_terminal("redis").contains("appendfsync=always"));
+    here.crashfarm(&["list", "oracle"]).exits(2).says("no built-in scenario");
+
+    here.crashfarm(&["man", "man"]).exits(0);
+    here.shell("grep -q 'audit.*syncs' man/crashfarm-run.1; grep -q history man/crashfarm.1");
+}
+
+#[test]
 fn every_built_in_scenario_is_valid_with_the_programs_of_the_host() {
     let scenarios = concat!(env!("CARGO_MANIFEST_DIR"), "/../scenarios");
     TestFolder::new().crashfarm(&["validate", scenarios]).exits(0).says("ok postgres-safe");

@@ -403,7 +403,7 @@ fn a_finding_replays_in_a_guest_once_the_folder_is_gone() {
     let (ran, around) = (watched.check(&["--dump=cat conf"], SED).exits(1), &watched.around);
     around.crashfarm(&["export", &first_finding(&ran), "sed.finding"]).exits(0);
     around.shell("rm -r work out");
-    around.crashfarm(&["replay", "sed.finding"]).exits(1).says("REPRODUCED");
+    around.crashfarm(&["replay", "sed.finding", "--machine=vm"]).exits(1).says("REPRODUCED");
     around.crashfarm(&["export", "--raw", "sed.finding", "raw"]).exits(0);
     around.shell("tar -xf raw/data.tar -C raw; test -f raw/conf -a ! -s raw/conf");
 }

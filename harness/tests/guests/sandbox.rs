@@ -282,6 +282,42 @@ fn a_host_that_forbids_user_namespaces_is_told_which_setting() {
 }
 
 #[test]
+fn with_no_user_namespaces_a_check_takes_a_guest_or_says_what_to_install() {
+    let folder = Folder::new();
+    let forbid = r#"echo 0 > /proc/sys/user/max_user_namespaces; PATH=$0 exec "$@""#;
+    let here = folder.write("conf", "old").path();
+    let check = |path: &str| {
+        let mut command = Command::new("unshare");
+        command.args(["-r", "sh", "-ec", forbid, path, env!("CARGO_BIN_EXE_crashfarm")]);
+        command.args(["check", "--fail-fast", "--", "/bin/sed", "-i", "s/old/new/", "conf"]);
+        finish(command.current_dir(here), here).says("using a guest")
+    };
+    check(&std::env::var("PATH").unwrap()).exits(1).says("UNSAFE");
+    check("/nowhere").exits(3).says("install qemu-system");
+}
+
+#[test]
+fn only_a_finding_of_ones_own_opens_in_the_sandbox() {
+    let mut folder = Folder::new();
+    folder.write("store.yaml", STORE);
+    folder.run(&["store.yaml", "--set=env.SYNC=true", "--shrink=0s"]).exits(1);
+    folder.env = vec![("PATH", "/nowhere".into())];
+    folder.crashfarm(&["replay", "out-1"]).exits(1).says("REPRODUCED");
+    folder.crashfarm(&["explain", "out-1"]).exits(0).says("/data/n is not synced");
+    let mut shell = folder.command(&["shell", "out-1"]);
+    shell.stdin(
+        fs::File::open(folder.write("script", "echo n=$(cat /data/n)").path().join("script"))
+            .unwrap(),
+    );
+    assert_eq!(shell.output().unwrap().stdout, b"n=0\n");
+    folder.crashfarm(&["replay", "out-1", "--machine=vm"]).says("install qemu-system");
+
+    folder.env.push(("CRASHFARM_CACHE", folder.path().join("another user's").into()));
+    folder.crashfarm(&["replay", "out-1", "--machine=sandbox"]).exits(2).says("only in a guest");
+    assert!(!folder.crashfarm(&["replay", "out-1"]).said.contains("REPRODUCED"));
+}
+
+#[test]
 fn a_sandbox_needs_no_program_of_a_guest() {
     let folder = OpenFolder::new();
     let hide = r#"for dir in /usr/sbin /usr/local/sbin; do mount -t tmpfs none $dir; done
@@ -324,7 +360,7 @@ fn a_finding_replays_in_a_guest_once_the_hosts_files_are_gone() {
         let out = ran.out.to_str().unwrap();
         let finding =
             format!("{out}/{}", ran.entry("store")["findings"][0]["path"].as_str().unwrap());
-        folder.crashfarm(&["replay", &finding]).exits(1).says("REPRODUCED");
+        folder.crashfarm(&["replay", &finding, "--machine=vm"]).exits(1).says("REPRODUCED");
 
         for part in fs::read_dir(ran.out.join("findings/shared")).unwrap() {
             let bytes = zstd::decode_all(fs::File::open(part.unwrap().path()).unwrap()).unwrap();

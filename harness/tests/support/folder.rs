@@ -12,7 +12,7 @@ use tempfile::TempDir;
 pub struct TestFolder {
     dir: TempDir,
     runs: Cell<u32>,
-    env: Vec<(&'static str, OsString)>,
+    pub env: Vec<(&'static str, OsString)>,
 }
 
 pub struct Ran {

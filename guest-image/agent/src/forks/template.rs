@@ -66,7 +66,7 @@ impl Template {
             tracee.run_to_call(child_events, deadline)?;
         };
         // That skips the call, and stops at its end.
-        tracee.set_registers(registers.before_call(registers.call().0, &[]))?;
+        tracee.rewind(registers, registers.call().0, &[])?;
         tracee.run_to_call(child_events, deadline)?;
         let input = input.map(|it| reopen(&it, File::options().read(true))).transpose()?;
         let offsets = offsets(pid)?;
@@ -103,7 +103,7 @@ impl Template {
         let copy = Tracee(Pid::from_raw(id as i32).context("the copy has no id")?);
         copy.await_stop()?;
         setpgid(Some(copy.0), Some(copy.0))?;
-        copy.set_registers(self.registers.before_call(self.registers.call().0, &[]))?;
+        copy.rewind(self.registers, self.registers.call().0, &[])?;
         let pid = *self.last_copy.insert(copy.detach()?);
         Ok(Launched { pid, input, outputs })
     }

@@ -39,18 +39,29 @@ impl Tracee {
     }
 
     pub fn registers(&self) -> io::Result<Registers> {
-        let mut registers = Registers::zeroed();
-        self.transfer(libc::PTRACE_GETREGSET, &mut registers).map(|()| registers)
+        // SAFETY: they are plain numbers.
+        let mut registers = unsafe { std::mem::zeroed() };
+        self.transfer(libc::PTRACE_GETREGSET, libc::NT_PRSTATUS, &mut registers).map(|()| registers)
     }
 
-    pub fn set_registers(&self, mut registers: Registers) -> io::Result<()> {
-        self.transfer(libc::PTRACE_SETREGSET, &mut registers)
+    /// Takes it back to where it had `registers`, and just before this call. A call that it is about
+    /// to make is skipped.
+    pub fn rewind(
+        &self,
+        registers: Registers,
+        number: c_long,
+        arguments: &[u64],
+    ) -> io::Result<()> {
+        let mut registers = registers.before_call(number, arguments, self.registers()?);
+        self.transfer(libc::PTRACE_SETREGSET, libc::NT_PRSTATUS, &mut registers)?;
+        let skip = |set| self.transfer(libc::PTRACE_SETREGSET, set, &mut -1_i32);
+        Registers::CALL_NUMBER_SET.map_or(Ok(()), skip)
     }
 
-    fn transfer(&self, request: c_uint, registers: &mut Registers) -> io::Result<()> {
-        let (iov_len, iov_base) = (size_of::<Registers>(), std::ptr::from_mut(registers).cast());
+    fn transfer<T>(&self, request: c_uint, set: i32, registers: &mut T) -> io::Result<()> {
+        let (iov_len, iov_base) = (size_of::<T>(), std::ptr::from_mut(registers).cast());
         let mut room = libc::iovec { iov_base, iov_len };
-        self.request(request, libc::NT_PRSTATUS as usize, &raw mut room as usize)
+        self.request(request, set as usize, &raw mut room as usize)
     }
 
     /// Waits for a stop that is sure to come soon.
@@ -82,7 +93,7 @@ impl Tracee {
 
     /// Has it make a system call that does not block, at the place where it had `registers`.
     pub fn call(&self, registers: Registers, number: c_long, arguments: &[u64]) -> Result<u64> {
-        self.set_registers(registers.before_call(number, arguments))?;
+        self.rewind(registers, number, arguments)?;
         let mut stops = 0;
         while stops < 2 {
             self.request(libc::PTRACE_SYSCALL, 0, 0)?;

@@ -42,7 +42,7 @@ pub fn filter() -> Filter {
     // A network namespace does not keep these sockets from a virtual machine's host.
     let vsock = libc::AF_VSOCK as u32;
     Filter::default()
-        .on(&OWNER_CALLS, Action::Succeed)
+        .on(OWNER_CALLS, Action::Succeed)
         .on(&KEY_CALLS, Action::Fail(libc::ENOSYS))
         .on_value(libc::SYS_socket, 0, vsock, Action::Fail(libc::EAFNOSUPPORT))
 }

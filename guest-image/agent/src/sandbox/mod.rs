@@ -112,7 +112,7 @@ impl Machine for Sandbox {
             false => posix::on_syncs(confine::filter(), Action::Succeed),
         };
         let volumes = self.volumes.clone();
-        intercept::spawn(command, &filter.on(&RENAMING_CALLS, Action::Hold), move |call| {
+        intercept::spawn(command, &filter.on(RENAMING_CALLS, Action::Hold), move |call| {
             renames::prepare(&call);
             volumes.answer(call);
         })

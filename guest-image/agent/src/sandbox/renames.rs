@@ -19,8 +19,8 @@ pub fn prepare(call: &HeldCall) {
     let [first, second, third, fourth, flags, _] = call.arguments;
     let paths = match RENAMING_CALLS.iter().position(|&it| it == call.number) {
         None => return,
-        Some(0) => vec![(libc::AT_FDCWD, first)],
-        Some(2) if flags as u32 & libc::RENAME_EXCHANGE != 0 => {
+        Some(2) => vec![(libc::AT_FDCWD, first)],
+        Some(1) if flags as u32 & libc::RENAME_EXCHANGE != 0 => {
             vec![(first as i32, second), (third as i32, fourth)]
         }
         Some(_) => vec![(first as i32, second)],

@@ -4,7 +4,7 @@
 //! modules that each feature needs, in load order. It may come from another machine, so a name in
 //! the manifest is only ever a word, and no file in it may be a link.
 
-mod bzimage;
+mod image;
 mod modules;
 mod packages;
 mod source;
@@ -17,6 +17,7 @@ use anyhow::{Context, Result, bail, ensure};
 use modules::Modules;
 use source::Source;
 
+use crate::arch::DEBIAN_NAME;
 use crate::cache::Cache;
 use crate::host::{self, cannot_read, find_program, is_word};
 use crate::key::{Inputs, Key};
@@ -176,7 +177,7 @@ fn build_default(apt_get: Option<&Path>, installed: &[PathBuf], dir: &Path) -> R
     ensure!(
         apt_get.is_some(),
         "found no kernel for the guest: this host has no apt-get to fetch one, and none that is \
-         installed will do; download Debian's linux-image-RELEASE-cloud-amd64 package and give the \
+         installed will do; download Debian's linux-image-RELEASE-cloud-{DEBIAN_NAME} package and give the \
          .deb with --kernel, or give a vmlinuz that has its modules in /lib/modules{reasons}"
     );
     bail!(
@@ -202,7 +203,7 @@ fn build(source: &Source, dir: &Path, inputs: &mut Inputs) -> Result<()> {
     let write = |path: PathBuf, bytes: &[u8]| {
         fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))
     };
-    write(dir.join(IMAGE), &bzimage::bootable(host::read(&source.image)?)?)?;
+    write(dir.join(IMAGE), &image::bootable(host::read(&source.image)?)?)?;
     for (name, bytes) in modules.used() {
         write(module_file(dir, name), bytes)?;
     }
@@ -220,8 +221,7 @@ mod tests {
         let installed = [dir.path().join("vmlinuz-1")];
         fs::write(&installed[0], "text").unwrap();
         let message = build_default(None, &installed, dir.path()).unwrap_err().to_string();
-        for part in ["has no apt-get", "give the .deb with --kernel", "vmlinuz-1: it is not an x86"]
-        {
+        for part in ["has no apt-get", "give the .deb with --kernel", "vmlinuz-1: it is not an"] {
             assert!(message.contains(part), "no {part:?} in: {message}");
         }
         assert!(!message.contains("apt-get update"), "{message}");

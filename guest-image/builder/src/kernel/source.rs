@@ -100,7 +100,7 @@ fn images_in(root: &Path) -> Vec<PathBuf> {
 
 /// Finds the modules and the configuration that belong to a kernel file.
 fn beside(image: &Path, inputs: &mut Inputs) -> Result<Source> {
-    let release = super::bzimage::release(&host::read(image)?)?;
+    let release = super::image::release(&host::read(image)?)?;
     let dir = folder_of(image);
     let roots = [folder_of(dir), dir, Path::new("/")];
     let mut places: Vec<_> = roots

@@ -1,4 +1,4 @@
-//! Writes files of the host as a tar, which [`image_of_tar`](super::image_of_tar) makes a layer of.
+//! Writes files of the host as a tar, which [`root_of_tar`](super::root_of_tar) makes a layer of.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};

@@ -69,7 +69,7 @@ impl RootImage {
         folder::write_tar(&self.path, out)
     }
 
-    /// A hash of the files in an image that [`root_image`] built. Unlike `digest`, it is the same
+    /// A hash of the files in an image that [`build_root`] built. Unlike `digest`, it is the same
     /// whenever and wherever the same files are put in.
     pub fn contents_hash(&self) -> Result<String> {
         read_text(&self.path.with_file_name(CONTENTS))
@@ -92,36 +92,47 @@ fn hash_contents(tree: &Tree) -> Result<String> {
     Ok(key.hex())
 }
 
-/// Builds a root as an ext4 image.
-pub fn root_image(cache: &Cache, spec: &RootSpec) -> Result<RootImage> {
-    build(cache, spec, ("root", IMAGE), write_image)
+/// What a layer is kept as.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RootForm {
+    /// An ext4 image, for a guest.
+    Image,
+    /// A folder, for a sandbox. It needs no tool of the host's.
+    Folder,
 }
 
-/// Builds the same files as [`root_image`], as a folder. It needs no tool of the host's.
-pub fn root_folder(cache: &Cache, spec: &RootSpec) -> Result<RootImage> {
-    build(cache, spec, ("root-folder", FOLDER), |tree, _, path| folder::write(tree, path))
+impl RootForm {
+    /// Its kind in the cache, and its name within an entry.
+    fn names(self) -> (&'static str, &'static str) {
+        if self == RootForm::Image { ("root", IMAGE) } else { ("root-folder", FOLDER) }
+    }
+
+    /// Returns the digest of what it has made at `path`.
+    fn write(self, tree: &Tree, scratch: &Path, path: &Path) -> Result<Key> {
+        match self {
+            RootForm::Image => {
+                ext4::write(tree, scratch, path).and_then(|()| Key::new().with_file(path))
+            }
+            RootForm::Folder => folder::write(tree, path),
+        }
+    }
 }
 
-/// Builds an ext4 image of just what a tar holds. No name in the tar is used on the host.
-pub fn image_of_tar(cache: &Cache, tar: &Path) -> Result<RootImage> {
-    let dir = cache.tracked("root", Key::new().with(FORMAT).with_os(tar), |dir, inputs| {
+/// Builds a layer of just what a tar holds. No name in the tar leads out of it.
+pub fn root_of_tar(cache: &Cache, tar: &Path, form: RootForm) -> Result<RootImage> {
+    let (kind, name) = form.names();
+    let dir = cache.tracked(kind, Key::new().with(FORMAT).with_os(tar), |dir, inputs| {
         let (scratch, mut tree) = (tempfile::tempdir_in(dir)?, Tree::default());
         inputs.watch(tar);
         rootfs::add_tar(&mut tree, tar, scratch.path())?;
-        let digest = write_image(&tree, scratch.path(), &dir.join(IMAGE))?;
+        let digest = form.write(&tree, scratch.path(), &dir.join(name))?;
         Ok(fs::write(dir.join(DIGEST), digest.hex())?)
     })?;
-    Ok(RootImage { path: dir.join(IMAGE), digest: read_text(&dir.join(DIGEST))?, served: None })
+    Ok(RootImage { path: dir.join(name), digest: read_text(&dir.join(DIGEST))?, served: None })
 }
 
-/// `write` gets the tree, a scratch folder and the path to make, and returns the digest.
-fn build(
-    cache: &Cache,
-    spec: &RootSpec,
-    (kind, name): (&str, &str),
-    write: impl FnOnce(&Tree, &Path, &Path) -> Result<Key>,
-) -> Result<RootImage> {
-    let request = Request::new(spec)?;
+pub fn build_root(cache: &Cache, spec: &RootSpec, form: RootForm) -> Result<RootImage> {
+    let (request, (kind, name)) = (Request::new(spec)?, form.names());
     let dir = cache.tracked(kind, request.key(), |dir, inputs| {
         let scratch = tempfile::tempdir_in(dir)?;
         let mut tree = if request.on_host {
@@ -135,7 +146,7 @@ fn build(
         let Request { named, installed, .. } = &request;
         let origins = Origins { named, installed, scratch: scratch.path() };
         let given = (!spec.bare).then(|| given::take_out(&mut tree, &origins, dir)).transpose()?;
-        let digest = write(&tree, scratch.path(), &dir.join(name))?;
+        let digest = form.write(&tree, scratch.path(), &dir.join(name))?;
         let digest = given.flatten().into_iter().fold(digest, |digest, it| digest.with(it.hex()));
         Ok(fs::write(dir.join(DIGEST), digest.hex())?)
     })?;
@@ -150,11 +161,6 @@ fn build(
         digest: read_text(&dir.join(DIGEST))?,
         served: (owner.is_some() || given.is_some()).then(|| Arc::new(HostView::new(owner, given))),
     })
-}
-
-fn write_image(tree: &Tree, scratch: &Path, image: &Path) -> Result<Key> {
-    ext4::write(tree, scratch, image)?;
-    Key::new().with_file(image)
 }
 
 fn read_text(path: &Path) -> Result<String> {

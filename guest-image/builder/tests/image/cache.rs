@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fs, io, thread};
 
 use anyhow::bail;
-use crashfarm_image::{Cache, Kernel, Key, initramfs, root_image};
+use crashfarm_image::{Cache, Kernel, Key, RootForm, build_root, initramfs};
 
 use crate::kernel::package;
 use crate::support::{Bench, assert_has, message, spec};
@@ -100,7 +100,7 @@ fn a_purged_kernel_initramfs_or_root_is_built_again() {
             kernel.dir.join("xfs.ko"),
             kernel.dir.join("manifest"),
             initramfs(&bench.cache, &kernel, &init, &["xfs"]).unwrap(),
-            root_image(&bench.cache, &spec(&[], &[])).unwrap().path,
+            build_root(&bench.cache, &spec(&[], &[]), RootForm::Image).unwrap().path,
         ]
         .map(|path| (fs::metadata(&path).unwrap().len(), path))
     };

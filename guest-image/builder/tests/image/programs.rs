@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use crashfarm_image::{RootSpec, postgres_files, root_image};
+use crashfarm_image::{RootForm, RootSpec, build_root, postgres_files};
 
 use crate::support::{Bench, assert_has, message, spec};
 
@@ -72,7 +72,7 @@ fn a_changed_library_or_folder_rebuilds_the_image() {
     let ask = program_with_library(&bench, 1, &["-Wl,-rpath,$ORIGIN/../lib"]);
     bench.write("data/deep/one", "", 0o644);
     let spec = spec(&[ask.to_str().unwrap()], &[("/srv", &bench.path("data"))]);
-    let digest = || root_image(&bench.cache, &spec).unwrap().digest;
+    let digest = || build_root(&bench.cache, &spec, RootForm::Image).unwrap().digest;
     let first = digest();
     assert_eq!(digest(), first);
     bench.compile("app/lib/libanswer.so", "int answer() { return 2; }", &["-shared", "-fPIC"]);

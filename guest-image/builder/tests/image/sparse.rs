@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
-use crashfarm_image::{Layer, root_image};
+use crashfarm_image::{Layer, RootForm, build_root};
 
 use crate::rootfs::on;
 use crate::support::{Bench, assert_has, spec, stdout, tool};
@@ -59,7 +59,8 @@ fn holes_take_no_room_in_the_cache() {
     let bench = Bench::new();
     write_sparse(&bench, "lastlog", OFFSET + (1 << 20), [OFFSET]);
     for rootfs in [pack(&bench, FORMATS[2]), bench.path("root")] {
-        let built = root_image(&bench.cache, &on(&rootfs, spec(&[], &[]))).unwrap();
+        let built =
+            build_root(&bench.cache, &on(&rootfs, spec(&[], &[])), RootForm::Image).unwrap();
         assert!(fs::metadata(&built.path).unwrap().len() < 32 << 20);
         let file = fs::File::open(built.served.unwrap().source(Layer::Given, "/lastlog".as_ref()))
             .unwrap();

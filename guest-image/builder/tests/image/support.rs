@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crashfarm_image::{Cache, Layer, RootImage, RootSpec, find_program, root_image};
+use crashfarm_image::{Cache, Layer, RootForm, RootImage, RootSpec, build_root, find_program};
 use tempfile::TempDir;
 
 const GUEST_PATH: &str =
@@ -53,15 +53,17 @@ impl Bench {
     }
 
     pub fn guest(&self, spec: &RootSpec) -> Guest {
-        let guest =
-            Guest { image: root_image(&self.cache, spec).unwrap(), dir: TempDir::new().unwrap() };
+        let guest = Guest {
+            image: build_root(&self.cache, spec, RootForm::Image).unwrap(),
+            dir: TempDir::new().unwrap(),
+        };
         stdout(guest.e2fs_tool("e2fsck").arg("-fn"));
         guest.unpack_into(&guest);
         guest
     }
 
     pub fn refusal(&self, spec: &RootSpec) -> String {
-        message(root_image(&self.cache, spec))
+        message(build_root(&self.cache, spec, RootForm::Image))
     }
 }
 

@@ -62,7 +62,7 @@ impl Default for Guest {
 word_enum! {
     /// The processor under software emulation. Under KVM it is always the host's.
     pub enum Cpu {
-        /// SSE 4.2 and no AVX (x86-64-v2), which emulates fastest.
+        /// SSE 4.2 and no AVX (x86-64-v2), or on arm64 a Cortex-A72, which emulates fastest.
         Basic = "basic",
         /// All that QEMU can emulate, AVX2 included (x86-64-v3).
         Max = "max",

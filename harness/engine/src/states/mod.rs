@@ -25,14 +25,14 @@ use crate::run::Run;
 /// The source that a run's scenario asks for.
 pub fn source(run: &Run<'_>) -> Result<Box<dyn StateSource>> {
     let scenario = run.scenario;
-    let source: Box<dyn StateSource> = match scenario.crash.by {
+    let source: Box<dyn StateSource> = match (scenario.member_faults(), scenario.crash.by) {
         _ if scenario.is_one_command() => Box::new(command::CommandStates::new(run)?),
         _ if scenario.bit_rot().next().is_some() => Box::new(bit_rot::RotStates::new(run)?),
-        _ if let Some(faults) = scenario.member_faults() => {
-            Box::new(schedules::Schedules::new(run, faults)?)
+        (Some(faults), _) => Box::new(schedules::Schedules::new(run, faults)?),
+        (None, CrashBy::PowerCut) => Box::new(power_cuts::PowerCuts::record(run)?),
+        (None, CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process) => {
+            Box::new(rounds::Rounds::new(run)?)
         }
-        CrashBy::PowerCut => Box::new(power_cuts::PowerCuts::record(run)?),
-        CrashBy::Kill | CrashBy::Sysrq | CrashBy::Process => Box::new(rounds::Rounds::new(run)?),
     };
     Ok(second_crashes::added_to(run, source))
 }

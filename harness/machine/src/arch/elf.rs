@@ -12,7 +12,7 @@ use flate2::read::ZlibDecoder;
 use gimli::{EndianArcSlice, LittleEndian};
 use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::compression_header::{CompressionHeader, ELFCOMPRESS_ZLIB};
-use goblin::elf::header::{EM_X86_64, ET_DYN};
+use goblin::elf::header::ET_DYN;
 use goblin::elf::program_header::{PT_INTERP, PT_LOAD, ProgramHeader};
 use goblin::elf::section_header::{SHF_COMPRESSED, SHT_NOBITS, SectionHeader};
 
@@ -20,7 +20,7 @@ use goblin::elf::section_header::{SHF_COMPRESSED, SHT_NOBITS, SectionHeader};
 const SECTION_BYTES_MAX: usize = 128 << 20;
 const FUNCTION_BYTES_MAX: u64 = 1 << 20;
 
-/// The word size and byte order of x86-64.
+/// The word size and byte order of both architectures.
 pub const FORMAT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
 
 /// The content of a section.
@@ -37,14 +37,15 @@ pub struct Elf {
 }
 
 impl Elf {
-    /// `None` unless the file is for x86-64, and its header has the given digest.
+    /// `None` unless the file is for this architecture, and its header has the given digest.
     pub fn open(path: &Path, digest: u64) -> Option<Elf> {
         // Opening a pipe would block.
         let file = path.is_file().then(|| File::open(path))?.ok()?;
         let mut start = [0; HEADER_BYTES];
         file.read_at(&mut start, 0).ok()?;
         let header = goblin::elf::Elf::parse_header(&start).ok()?;
-        if header_digest(&start) != digest || header.e_machine != EM_X86_64 {
+        if header_digest(&start) != digest || header.e_machine != crashfarm_image::arch::ELF_MACHINE
+        {
             return None;
         }
         let count = usize::from(header.e_phnum);

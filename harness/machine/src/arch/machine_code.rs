@@ -1,8 +1,9 @@
-//! Recognising the few x86-64 instructions that make calls and frames.
+//! Recognising the few instructions that make calls, and on x86-64 those that make frames.
 //!
 //! Code is searched at every byte, and not decoded. That finds every real instruction and a few
 //! that are not there, and those make a frame seem irregular, so that it is refused.
 
+use crashfarm_image::arch::IS_ARM64;
 use gimli::{Register, X86_64};
 
 /// The length of the longest call instruction, without its prefixes.
@@ -31,6 +32,12 @@ enum StackChange {
 
 /// Whether some code can end with a call, to a function or to the kernel.
 pub fn ends_in_call(code: &[u8]) -> bool {
+    if IS_ARM64 {
+        // bl, blr, or svc 0
+        let is_call =
+            |it: u32| it >> 26 == 0x25 || it & 0xffff_fc1f == 0xd63f_0000 || it == 0xd400_0001;
+        return code.last_chunk().copied().map(u32::from_le_bytes).is_some_and(is_call);
+    }
     let is_call = |start: usize| match code[start..] {
         [0xe8, _, _, _, _] => true,
         [0xff, operand, ..] => (operand >> 3) & 7 == 2,
@@ -47,7 +54,7 @@ pub fn frame_bytes(
     call_end: usize,
     is_saved: impl Fn(Register) -> bool,
 ) -> Option<i64> {
-    let before_call = function.get(..call_end)?;
+    let before_call = function.get(..call_end).filter(|_| !IS_ARM64)?;
     let frame_start = find(before_call, SET_FRAME_POINTER)?;
     let mut changes = (0..function.len()).filter_map(|at| Some((at, change(&function[at..])?)));
     let (prologue_end, local_bytes) = match changes.clone().next() {

@@ -1,4 +1,4 @@
-//! All of the machines that is particular to x86-64: the emulated board, and reading a stack.
+//! All of the machines that depends on the architecture: the emulated board, and reading a stack.
 
 pub mod board;
 pub mod elf;

@@ -2,17 +2,23 @@
 //!
 //! Only the stack pointer is known at first. The frame pointer is known once a frame has saved it.
 //! A frame that needs it sooner is passed only if its machine code shows it to be of a fixed size.
+//! On arm64, a function that calls no other keeps its return address in a register, and is not passed.
 
 use crashfarm_agent::caller::{CodeAddress, Stack, WORD_BYTES};
+use crashfarm_image::arch::pick;
 use gimli::{
-    BaseAddresses, CfaRule, DebugFrame, EhFrame, EhFrameHdr, FrameDescriptionEntry,
-    ParsedEhFrameHdr, RegisterRule, UnwindContext, UnwindSection, X86_64,
+    AArch64, BaseAddresses, CfaRule, DebugFrame, EhFrame, EhFrameHdr, FrameDescriptionEntry,
+    ParsedEhFrameHdr, Register, RegisterRule, UnwindContext, UnwindSection, Vendor, X86_64,
 };
 
 use super::elf::{Bytes, Elf};
 use super::machine_code;
 
-/// A function's part of the stack, which ends with its return address.
+const STACK_POINTER: Register = pick(X86_64::RSP, AArch64::SP);
+const FRAME_POINTER: Register = pick(X86_64::RBP, AArch64::X29);
+const RETURN_ADDRESS: Register = pick(X86_64::RA, AArch64::X30);
+
+/// A function's part of the stack.
 pub struct Frame {
     /// Where the function will go on.
     pub address: CodeAddress,
@@ -28,6 +34,8 @@ pub struct Rule {
     /// How far the frame's end is from where its frame pointer points, if it has one.
     end_from_frame_pointer: Option<u16>,
     callers_frame_pointer: Saved,
+    /// How far before the frame's end its return address is.
+    return_address: u16,
 }
 
 /// Where a function keeps the value that its caller had in a register.
@@ -58,7 +66,7 @@ impl Frame {
             Saved::Lost => None,
         };
         Some(Frame {
-            address: at(&stack.return_addresses, end - 1)?,
+            address: at(&stack.return_addresses, end.checked_sub(rule.return_address)?)?,
             first_slot: end,
             frame_pointer,
         })
@@ -83,8 +91,10 @@ impl UnwindTables {
             .set_eh_frame_hdr(address(".eh_frame_hdr"))
             .set_text(address(".text"));
         let index = elf.bytes(".eh_frame_hdr").map(EhFrameHdr::from);
+        let mut eh_frame = elf.bytes(".eh_frame").map(EhFrame::from);
+        eh_frame.iter_mut().for_each(|it| it.set_vendor(pick(Vendor::Default, Vendor::AArch64)));
         UnwindTables {
-            eh_frame: elf.bytes(".eh_frame").map(EhFrame::from),
+            eh_frame,
             index: index.and_then(|index| index.parse(&bases, WORD_BYTES as u8).ok()),
             debug_frame: elf.bytes(".debug_frame").map(DebugFrame::from),
             bases,
@@ -127,9 +137,7 @@ impl UnwindTables {
             }
             Some(_) => Saved::Lost,
         };
-        if !matches!(saved(X86_64::RA), Saved::BeforeEnd(1)) {
-            return None;
-        }
+        let Saved::BeforeEnd(return_address) = saved(RETURN_ADDRESS) else { return None };
         let size_from_code = || {
             let code = elf.code(entry.initial_address()..entry.end_address())?;
             let call_end = (call - entry.initial_address()) as usize + 1;
@@ -137,13 +145,14 @@ impl UnwindTables {
             words(machine_code::frame_bytes(&code, call_end, is_saved)?)
         };
         let (size, end_from_frame_pointer) = match *row.cfa() {
-            CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => (words(offset), None),
-            CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => {
+            CfaRule::RegisterAndOffset { register: STACK_POINTER, offset } => (words(offset), None),
+            CfaRule::RegisterAndOffset { register: FRAME_POINTER, offset } => {
                 (size_from_code(), words(offset))
             }
             _ => return None,
         };
-        Some(Rule { size, end_from_frame_pointer, callers_frame_pointer: saved(X86_64::RBP) })
+        let callers_frame_pointer = saved(FRAME_POINTER);
+        Some(Rule { size, end_from_frame_pointer, callers_frame_pointer, return_address })
     }
 }
 

@@ -11,7 +11,7 @@ use crashfarm_agent::protocol::{
 use crashfarm_config::settings::Filesystem;
 use serde_json::json;
 
-use crate::arch::board::{HOST_TSC_KHZ, board, processor};
+use crate::arch::board::{board, kernel_options, processor};
 use crate::machine::{MachineKind, MachineSpec};
 
 /// The descriptors, in QEMU, of its ends of the socket pairs. The volumes follow in order, and
@@ -116,15 +116,10 @@ fn disks(boot: &BootSpec) -> Vec<String> {
 fn kernel_line() -> String {
     [
         // A panic or a reboot ends QEMU at once.
-        "console=ttyS0 loglevel=3 panic=-1 reboot=t",
+        "loglevel=3 panic=-1",
+        &kernel_options(),
         // The initramfs unpacks faster into this than into a tmpfs.
         "rootfstype=ramfs",
-        // Calibrating timers fails on a busy host, and microvm then hangs.
-        &format!("tsc_early_khz={} tsc=reliable no_timer_check", *HOST_TSC_KHZ),
-        // Under QEMU 7.2's emulation, Linux 6.12 panics with corrupt flags unless it avoids
-        // CMPXCHG16B, which is feature 141. Programs still see the instruction. Without feature
-        // 112 the kernel copies in loops, which emulate faster than string instructions.
-        "clearcpuid=112,141",
         // Fixed addresses let a warm guest reuse the code that QEMU has translated.
         "nokaslr norandmaps",
         // Defences and self-tests that a throwaway guest only pays for.
@@ -166,8 +161,8 @@ mod tests {
     #[test]
     fn a_guest_has_a_write_cache_its_own_firmware_and_no_way_out() {
         let line = line(MachineKind::Tcg, Cpu::Basic);
-        for part in ["write-cache=on", "-bios qboot.rom", "restrict=on", "hostfwd=tcp:127.0.0.1:0-"]
-        {
+        let board = crashfarm_image::arch::pick("-bios qboot.rom", "-machine virt");
+        for part in ["write-cache=on", board, "restrict=on", "hostfwd=tcp:127.0.0.1:0-"] {
             assert!(line.contains(part), "no {part} in {line}");
         }
         assert!(line.contains(r#""filename":"/a,b""#), "{line}");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use crashfarm_config::cancel::Cancel;
 use crashfarm_config::settings::{Filesystem, Volume};
-use crashfarm_image::{Cache, Kernel, Key, RootImage, RootSpec};
+use crashfarm_image::{Cache, Kernel, Key, RootForm, RootImage, RootSpec};
 use parking_lot::Mutex;
 
 use super::arguments::BootSpec;
@@ -82,7 +82,7 @@ impl Backend for QemuBackend {
     }
 
     fn build_root(&self, spec: &RootSpec) -> Result<RootImage> {
-        crashfarm_image::root_image(&self.cache, spec)
+        crashfarm_image::build_root(&self.cache, spec, RootForm::Image)
     }
 
     fn format(&self, volume: &Volume, path: &Path) -> Result<()> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use crashfarm_config::cancel::Cancel;
 use crashfarm_config::settings::Volume;
-use crashfarm_image::{Cache, Key, RootImage, RootSpec};
+use crashfarm_image::{Cache, Key, RootForm, RootImage, RootSpec};
 
 use super::machine::Sandbox;
 use super::obstacle;
@@ -36,7 +36,7 @@ impl Backend for SandboxBackend {
     }
 
     fn build_root(&self, spec: &RootSpec) -> Result<RootImage> {
-        crashfarm_image::root_folder(&self.cache, spec)
+        crashfarm_image::build_root(&self.cache, spec, RootForm::Folder)
     }
 
     fn format(&self, volume: &Volume, _: &Path) -> Result<()> {

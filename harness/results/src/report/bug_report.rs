@@ -7,7 +7,6 @@ use crashfarm_core::text::count;
 use crashfarm_core::{
     CacheMode, Contents, CrashCase, FileRule, Kind, Needs, Phase, Promise, Violation,
 };
-use crashfarm_image::arch::NAME;
 use crashfarm_scenario as scenario;
 use crashfarm_scenario::Scenario;
 use crashfarm_scenario::target::Access;
@@ -191,10 +190,10 @@ fn what_it_takes(needs: Needs) -> &'static str {
 }
 
 fn environment(manifest: &Manifest) -> String {
-    let scenario = &manifest.scenario;
+    let (scenario, architecture) = (&manifest.scenario, code(&manifest.architecture));
     let mut lines = vec![match &manifest.kernel_release {
-        Some(release) => format!("Linux {} on {NAME}, in a virtual machine", code(release)),
-        None => format!("Linux on {NAME}"),
+        Some(release) => format!("Linux {} on {architecture}, in a virtual machine", code(release)),
+        None => format!("Linux on {architecture}"),
     }];
     let volumes = scenario.mount_points().into_iter().zip(scenario.volumes.values());
     lines.extend(volumes.map(|(path, volume)| format!("{}: {}", code(&path), filesystem(volume))));

@@ -20,8 +20,10 @@ pub fn render(overview: &Overview<'_>, attachments: &Attachments) -> String {
     // A diff and an explanation go with one run of each signature, which keeps the file of a long night small.
     let examples = overview.example_runs();
     let mut suites = Vec::from_iter(overview.groups.iter().map(|group| {
-        let cases =
-            group.runs.iter().map(|&run| case(run, attachments, examples.contains(&run.index)));
+        let first = group.runs.iter().map(|run| run.index).min().unwrap_or_default();
+        let cases = group.runs.iter().map(|&run| {
+            case(run, run.index - first + 1, attachments, examples.contains(&run.index))
+        });
         let seconds = Totals::of(group.entries()).seconds;
         counted("testsuite", group.name(), seconds, cases.collect())
     }));
@@ -56,7 +58,8 @@ fn counted(kind: &'static str, name: &str, seconds: f64, parts: Vec<Tests>) -> T
     Tests { element, severities }
 }
 
-fn case(run: IndexedRun<'_>, attachments: &Attachments, with_diffs: bool) -> Tests {
+/// A case is named by its run's number, since a CI system follows it by name and the seeds change.
+fn case(run: IndexedRun<'_>, number: usize, attachments: &Attachments, with_diffs: bool) -> Tests {
     let entry = run.entry;
     let mut lines = vec![headline(entry)];
     lines.extend(extent_lines(entry));
@@ -74,7 +77,7 @@ fn case(run: IndexedRun<'_>, attachments: &Attachments, with_diffs: bool) -> Tes
         Severity::Unsure => problem("error", word, &run.remark(), &body),
         Severity::Good => tag("system-out").text(body),
     };
-    let case = tag("testcase").set("name", format_args!("{} (seed {})", entry.name, entry.seed));
+    let case = tag("testcase").set("name", format_args!("{} (run {number})", entry.name));
     let case = case.set("classname", &entry.name).set("time", time(entry.seconds.total));
     Tests { element: case.lines([content]), severities: vec![severity] }
 }

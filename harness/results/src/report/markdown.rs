@@ -13,6 +13,7 @@ use crate::results::{GoneBug, GoneFinding, Summary};
 
 /// The most rows of a table. Lines are cut short too, so the file stays under GitHub's 1 MiB.
 const ROWS_MAX: usize = 100;
+const PAGE: &str = "report.html";
 
 pub fn render(overview: &Overview<'_>) -> String {
     let (severity, headline) = overview.headline();
@@ -29,24 +30,26 @@ pub fn render(overview: &Overview<'_>) -> String {
     blocks.extend(overview.novelty_counts().map(|counts| format!("Findings: {counts}.")));
     let notes =
         overview.gaps().into_iter().chain(overview.summary.notes.iter().map(String::as_str));
-    blocks.extend(listed("", notes.map(|note| format!("- {}", code(note)))));
+    blocks.extend(listed("", notes.map(|note| format!("- {}", code(note))), PAGE));
     blocks.extend(listed(
         "| Verdict | Scenario | Runs | States | Acks | Time | Remark |\n|-|-|-:|-:|-:|-:|-|\n",
         overview.groups.iter().map(group_row),
+        PAGE,
     ));
     blocks.extend(listed(
         "### Findings\n\n| Kind | Scenario | Runs | States | Such as | Cause | Needs | Folder |\n|-|-|-:|-:|-|-|-|-|\n",
-        overview.finding_groups.iter().map(finding_row),
-    ));
+        overview.finding_groups.iter().map(finding_row), PAGE));
     blocks.extend(listed(
         "### Gone since the baseline\n\n| Kind | Scenario | Such as | Cause |\n|-|-|-|-|\n",
         overview.summary.gone.iter().map(gone_row),
+        PAGE,
     ));
     blocks.extend(listed(
         "### Listed under `known`, and not seen\n\n| Scenario | Cause | Why |\n|-|-|-|\n",
         overview.summary.known_gone.iter().map(gone_bug_row),
+        PAGE,
     ));
-    blocks.extend(listed("### Notes\n\n", notes_of_runs(overview.summary)));
+    blocks.extend(listed("### Notes\n\n", notes_of_runs(overview.summary), PAGE));
     blocks.join("\n\n") + "\n"
 }
 
@@ -59,7 +62,7 @@ fn notes_of_runs(summary: &Summary) -> impl Iterator<Item = String> {
         .map(|(run, note)| format!("- {}, seed {}: {}", code(&run.name), run.seed, code(note)))
 }
 
-fn sign(severity: Severity) -> char {
+pub(super) fn sign(severity: Severity) -> char {
     match severity {
         Severity::Bad => '❌',
         Severity::Unsure => '❔',
@@ -67,17 +70,21 @@ fn sign(severity: Severity) -> char {
     }
 }
 
-/// Puts the first rows under `head`. Returns `None` if there are none.
-fn listed(head: &str, mut rows: impl Iterator<Item = String>) -> Option<String> {
+/// Puts the first rows under `head`. `page` has them all. Returns `None` if there are none.
+pub(super) fn listed(
+    head: &str,
+    mut rows: impl Iterator<Item = String>,
+    page: &str,
+) -> Option<String> {
     let shown: Vec<String> = rows.by_ref().take(ROWS_MAX).collect();
     let more = match rows.count() {
         0 => String::new(),
-        more => format!("\n\nAnd {more} more, in report.html."),
+        more => format!("\n\nAnd {more} more, in {page}."),
     };
     (!shown.is_empty()).then(|| format!("{head}{}{more}", shown.join("\n")))
 }
 
-fn row(cells: &[String]) -> String {
+pub(super) fn row(cells: &[String]) -> String {
     let cells: Vec<String> = cells.iter().map(|cell| cell.replace('|', "\\|")).collect();
     format!("| {} |", cells.join(" | "))
 }

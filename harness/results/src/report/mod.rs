@@ -4,6 +4,7 @@ mod bug_report;
 pub mod check;
 mod coverage;
 mod describe;
+mod history;
 mod html;
 mod junit;
 mod markdown;
@@ -16,6 +17,7 @@ mod units;
 
 pub use bug_report::bug_report;
 pub use describe::{describe_state, title};
+pub use history::{Night, render_history};
 use overview::Overview;
 pub use rerun::{names_host_paths, run_command};
 

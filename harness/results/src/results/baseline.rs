@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use crashfarm_core::Site;
-use serde::Deserialize;
 
 use super::journal;
 use super::layout::{JOURNAL, SUMMARY, folder_of, top_files};
-use super::summary::{FORMAT, FindingEntry, RunEntry, Summary};
+use super::summary::{FindingEntry, RunEntry, Summary};
 
 pub struct Baseline {
     /// The findings of each scenario that had any, one for each signature.
@@ -73,30 +72,14 @@ fn merged<T: Clone + Ord>(one: &[T], other: &[T]) -> Vec<T> {
     BTreeSet::from_iter(one.iter().chain(other)).into_iter().cloned().collect()
 }
 
-/// The field that every format of summary.json has.
-#[derive(Deserialize)]
-struct Format {
-    format: u64,
-}
-
 /// Reads the runs from a folder's journal, or from a summary file of any name.
 fn read_entries(path: &Path) -> Result<Vec<RunEntry>> {
     let path =
         if path.extension() == Some("json".as_ref()) { path } else { folder_of(path, top_files()) };
     let summary = if path.is_file() { path.to_owned() } else { path.join(SUMMARY) };
-    let bytes = fs::read(&summary);
-    if let Some(Format { format }) =
-        bytes.as_ref().ok().and_then(|it| serde_json::from_slice(it).ok())
-    {
-        ensure!(
-            format == u64::from(FORMAT),
-            "{} is in format {format}, and this crashfarm reads format {FORMAT}; install the one that wrote it, or make the baseline again",
-            summary.display()
-        );
-    }
     if path.join(JOURNAL).exists() || !summary.exists() {
+        Summary::check_format(&summary, &fs::read(&summary).unwrap_or_default())?;
         return Ok(journal::read(path)?.entries);
     }
-    let read = || anyhow::Ok(serde_json::from_slice::<Summary>(&bytes?)?.scenarios);
-    read().with_context(|| format!("{} is not the summary.json of any results", summary.display()))
+    Ok(Summary::read(&summary)?.scenarios)
 }

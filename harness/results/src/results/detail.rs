@@ -269,6 +269,14 @@ fn sorted_micros(states: &[CheckedState], time: fn(&StateTimes) -> Duration) -> 
     micros
 }
 
+/// In seconds. A library recovers in its dump, so that counts too.
+pub(super) fn median_recovery(states: &[CheckedState]) -> Option<f64> {
+    let mut micros = sorted_micros(states, |times| times.recover + times.dump);
+    // A state that was inferred took no time.
+    micros.retain(|&it| it > 0);
+    micros.get(micros.len() / 2).map(|&it| it as f64 / 1e6)
+}
+
 fn steps(states: &[CheckedState]) -> Vec<StepTimes> {
     let step = |name: &str, micros: Vec<u64>| {
         let (&least, &most) = micros.first().zip(micros.last())?;

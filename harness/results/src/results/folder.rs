@@ -117,7 +117,7 @@ impl ResultsFolder {
             if let Some(what) = past.plan.difference(&plan) {
                 bail!("cannot resume {shown}: it ran {what}; choose another --out");
             }
-            plan.keep_builds_of(&past.plan);
+            plan.keep_facts_of(&past.plan);
             inherited_note =
                 past.plan.scenarios.iter().any(PlannedScenario::is_of_first_release).then(|| {
                     "an earlier crashfarm began these results, so only the names of its scenarios \

@@ -54,7 +54,7 @@ impl Shards {
     /// Returns the plan of a single invocation that does the work of all shards.
     pub fn plan(&self) -> RunPlan {
         let mut plan = RunPlan { shard: Shard::WHOLE, ..self.0[0].1.plan.clone() };
-        self.0.iter().for_each(|(_, past)| plan.keep_builds_of(&past.plan));
+        self.0.iter().for_each(|(_, past)| plan.keep_facts_of(&past.plan));
         plan
     }
 

@@ -23,7 +23,7 @@ pub use attachments::Attachments;
 pub use baseline::Baseline;
 pub use folder::{ResultsFolder, RunFiles};
 pub use gate::{FailOn, Gate};
-pub use layout::{DEFAULT_PARENT, JOURNAL, REPORTS};
+pub use layout::{DEFAULT_PARENT, JOURNAL, REPORTS, SUMMARY};
 pub use locate::locate_finding;
 pub use merge::Shards;
 pub use plan::{PlannedScenario, RunPlan, Shard};

@@ -1,7 +1,9 @@
 //! Which runs a results folder is meant to hold.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+use std::time::UNIX_EPOCH;
 
 use crashfarm_config::settings::KnownBug;
 use crashfarm_core::Seed;
@@ -24,6 +26,12 @@ pub struct RunPlan {
     /// How many seeds each scenario gets, over all shards. `None`: as many as the budget allows.
     pub seeds: Option<u64>,
     pub shard: Shard,
+    /// What `--label` has said, and the `commit`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// When its first run began, in milliseconds since 1970. Earlier releases did not record that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub began_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -157,6 +165,8 @@ impl RunPlan {
             first_seed,
             seeds,
             shard,
+            labels: BTreeMap::new(),
+            began_ms: UNIX_EPOCH.elapsed().ok().map(|it| it.as_millis() as u64),
         }
     }
 
@@ -202,8 +212,10 @@ impl RunPlan {
         self.scenarios.iter().find(|it| it.name == name).map_or(&[], |planned| &planned.known)
     }
 
-    /// Takes from `other` the builds that this plan lacks, so that none is forgotten.
-    pub fn keep_builds_of(&mut self, other: &RunPlan) {
+    /// Takes from `other` the builds and labels that this plan lacks, and its start if that is earlier.
+    pub fn keep_facts_of(&mut self, other: &RunPlan) {
+        self.began_ms = self.began_ms.into_iter().chain(other.began_ms).min();
+        self.labels = other.labels.clone().into_iter().chain(self.labels.clone()).collect();
         for (ours, theirs) in self.scenarios.iter_mut().zip(&other.scenarios) {
             ours.build = ours.build.take().or_else(|| theirs.build.clone());
         }
@@ -247,7 +259,7 @@ pub(crate) mod tests {
             known: Vec::new(),
         };
         let scenarios = names.iter().map(planned).collect();
-        RunPlan::new(scenarios, Some("6.1"), 10, seeds, Shard::WHOLE)
+        RunPlan { began_ms: None, ..RunPlan::new(scenarios, Some("6.1"), 10, seeds, Shard::WHOLE) }
     }
 
     fn runs(plan: &RunPlan) -> Vec<(usize, u64)> {

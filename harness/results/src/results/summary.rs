@@ -1,7 +1,9 @@
 //! summary.json: the record of a results folder that programs read. Fields are only ever added.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
+use anyhow::{Context, Result, ensure};
 use crashfarm_config::secrets::mask_fields;
 use crashfarm_config::settings::KnownBug;
 use crashfarm_core::text::pattern;
@@ -166,6 +168,9 @@ pub struct FaultEntry {
 pub struct Seconds {
     pub total: f64,
     pub check: f64,
+    /// The median time that the target took to start on a crash state and show its data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -229,7 +234,33 @@ impl Default for Summary {
     }
 }
 
+/// The field that every format of summary.json has.
+#[derive(Deserialize)]
+struct Format {
+    format: u64,
+}
+
 impl Summary {
+    /// Refuses a file that is in another format.
+    pub(super) fn check_format(file: &Path, bytes: &[u8]) -> Result<()> {
+        let format = serde_json::from_slice(bytes).map_or(FORMAT.into(), |it: Format| it.format);
+        ensure!(
+            format == u64::from(FORMAT),
+            "{} is in format {format}, and this crashfarm reads format {FORMAT}; install the one that wrote it, or make the results again",
+            file.display()
+        );
+        Ok(())
+    }
+
+    pub fn read(file: &Path) -> Result<Summary> {
+        let bytes = std::fs::read(file).with_context(|| format!("reading {}", file.display()))?;
+        let parsed = serde_json::from_slice::<Summary>(&bytes);
+        if !parsed.as_ref().is_ok_and(|it| it.format == FORMAT) {
+            Summary::check_format(file, &bytes)?;
+        }
+        parsed.with_context(|| format!("{} is not the summary.json of any results", file.display()))
+    }
+
     /// Works out what the entries, which are in the plan's order, lack of the plan.
     pub fn new(
         plan: &RunPlan,
@@ -440,6 +471,7 @@ impl RunEntry {
             seconds: Seconds {
                 total: seconds(outcome.total_time),
                 check: seconds(results.check_time),
+                recovery: super::detail::median_recovery(&results.states.first),
             },
             findings: results.findings.iter().map(finding).collect(),
             faults: results.faults.iter().cloned().map(fault).collect(),

@@ -39,6 +39,7 @@ pub fn create(
         seal: None,
         has_sizes: case.recording.as_posix().is_some(),
         crashfarm_version: env!("CARGO_PKG_VERSION").to_owned(),
+        architecture: crashfarm_image::arch::NAME.to_owned(),
         kernel_release: kernel.map(|kernel| kernel.release.clone()),
         machine: outcome.machine,
         scenario: outcome.scenario.clone(),

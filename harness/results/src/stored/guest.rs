@@ -2,7 +2,7 @@
 //! both directions: what they compress to, and what a finding's parts unpack to.
 //!
 //! A root that was a folder is stored as a tar, and so are the served files that were used.
-//! A replay makes an image of each tar, and so needs nothing of the host that it came from.
+//! A replay makes a layer of each tar, and so needs nothing of the host that it came from.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -10,7 +10,7 @@ use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use crashfarm_image::{Cache, Kernel, Key, RootImage};
+use crashfarm_image::{Cache, Kernel, Key, RootForm, RootImage, root_of_tar};
 
 use super::manifest::GuestParts;
 use super::part::Part;
@@ -115,7 +115,13 @@ pub struct Unpacked {
     pub missing: Vec<String>,
 }
 
-pub fn unpack(cache: &Cache, parts: &GuestParts, source: &FindingSource) -> Result<Unpacked> {
+/// `form` is that of the layers which are stored as tars.
+pub fn unpack(
+    cache: &Cache,
+    parts: &GuestParts,
+    source: &FindingSource,
+    form: RootForm,
+) -> Result<Unpacked> {
     let layers = parts.root_tars.len() + parts.root.len();
     ensure!((1..=ROOT_LAYERS_MAX).contains(&layers), "its root has {layers} layers");
     let open_kernel = || Kernel::open(&unpack_files(cache, &parts.kernel, source)?);
@@ -124,8 +130,8 @@ pub fn unpack(cache: &Cache, parts: &GuestParts, source: &FindingSource) -> Resu
         let files = PartsByName::from([(name.to_owned(), part.clone())]);
         unpack_files(cache, &files, source).map(|dir| dir.join(name))
     };
-    let tars = (parts.root_tars.iter())
-        .map(|part| crashfarm_image::image_of_tar(cache, &unpack_as(ROOT_TAR, part)?));
+    let tars =
+        (parts.root_tars.iter()).map(|part| root_of_tar(cache, &unpack_as(ROOT_TAR, part)?, form));
     let images = parts.root.iter().map(|part| {
         let path = unpack_as(ROOT, part)?;
         Ok(RootImage { digest: Key::new().with_file(&path)?.hex(), path, served: None })
@@ -143,7 +149,7 @@ pub fn unpack(cache: &Cache, parts: &GuestParts, source: &FindingSource) -> Resu
             Key::new().with(serde_json::to_vec(&Vec::from_iter(found.iter().map(|it| it.0)))?);
         let write =
             |dir: &Path| Ok(private::write_tar(found, File::create_new(dir.join(ROOT_TAR))?)?);
-        crashfarm_image::image_of_tar(cache, &cache.entry("unpacked", &key, write)?.join(ROOT_TAR))
+        root_of_tar(cache, &cache.entry("unpacked", &key, write)?.join(ROOT_TAR), form)
     });
     let root = private.into_iter().chain(tars).chain(images).collect::<Result<_>>()?;
     Ok(Unpacked { kernel, root, missing })

@@ -27,6 +27,9 @@ const FILE_BYTES_MAX: u64 = 256 << 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     pub crashfarm_version: String,
+    /// That of its programs and its kernel.
+    #[serde(default = "first_architecture")]
+    pub architecture: String,
     /// `None` for a finding from a sandbox.
     pub kernel_release: Option<String>,
     /// The kind of machine that checked its states. The first release did not record that.
@@ -120,6 +123,11 @@ struct Envelope {
     finding: Value,
 }
 
+/// The only one that the releases which did not record it ran on.
+fn first_architecture() -> String {
+    "x86-64".to_owned()
+}
+
 fn checksum(finding: &Value) -> String {
     blake3::hash(finding.to_string().as_bytes()).to_string()
 }
@@ -159,6 +167,15 @@ impl Manifest {
     /// Whether this user has made it on this host.
     pub fn is_own(&self, cache: &Cache) -> bool {
         self.seal.is_some() && self.own_seal(cache).ok() == self.seal
+    }
+
+    pub fn is_of_this_architecture(&self) -> bool {
+        self.architecture == crashfarm_image::arch::NAME
+    }
+
+    /// Whether it was made in a sandbox, and so has nothing that only a guest can use.
+    pub fn fits_sandbox(&self) -> bool {
+        self.scenario.is_posix() && self.guest.root.is_empty()
     }
 
     pub(super) fn parts(&self) -> impl Iterator<Item = &Part> {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crashfarm_config::secrets;
 use crashfarm_config::yaml::Size;
 use crashfarm_core::{CrashCase, History, Logs, Recording, text};
-use crashfarm_image::Cache;
+use crashfarm_image::{Cache, RootForm, arch};
 use crashfarm_scenario as scenario;
 
 use super::format::{HistoryV1, Stored as _};
@@ -101,15 +101,21 @@ impl StoredFinding {
     }
 
     /// Unpacks the root that the run used, and its kernel if it had one.
-    pub fn guest(&self, cache: &Cache) -> Result<Unpacked> {
-        let path = self.path.display();
+    pub fn guest(&self, cache: &Cache, form: RootForm) -> Result<Unpacked> {
+        let (path, made_on) = (self.path.display(), text::one_line(&self.manifest.architecture));
+        ensure!(
+            self.manifest.is_of_this_architecture(),
+            "the finding {path} holds programs for {made_on}, and this host is {}; open it on \
+             {made_on}, or run its scenario again here. `explain` and `export` work anywhere",
+            arch::NAME
+        );
         ensure!(
             self.has_guest(),
             "the finding {path} lacks its kernel or its root image, so no guest can boot; \
              `explain` and `export` work without them"
         );
         self.manifest.scenario.secrets.iter().try_for_each(|name| secrets::admit(name))?;
-        guest::unpack(cache, &self.manifest.guest, &self.source)
+        guest::unpack(cache, &self.manifest.guest, &self.source, form)
             .with_context(|| format!("cannot open the finding {path}"))
     }
 

@@ -1,6 +1,7 @@
 //! The three reports, as a browser and an XML parser see them.
 
 mod browser;
+mod history;
 mod night;
 
 use std::fs;

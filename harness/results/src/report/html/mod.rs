@@ -4,7 +4,7 @@
 //! worst first, until the page has reached its size.
 
 mod before_cut;
-mod parts;
+pub(super) mod parts;
 mod run;
 mod timeline;
 mod times;
@@ -29,20 +29,13 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 
 
 pub fn render(overview: &Overview<'_>, attachments: &Attachments) -> String {
     let mut full = full_runs(overview, attachments);
-    let head = tag("head").lines([
-        tag("meta").set("charset", "utf-8"),
-        tag("meta").set("http-equiv", "Content-Security-Policy").set("content", POLICY),
-        tag("meta").set("name", "viewport").set("content", "width=device-width, initial-scale=1"),
-        tag("title").text(format!("crashfarm: {}", overview.headline().1)),
-        tag("style").raw(include_str!("style.css")),
-    ]);
     let finding_groups = top::finding_groups(overview, |run| full.contains_key(&run.index));
     let gone = top::gone(overview).into_iter().chain(top::known_gone(overview));
     let main = tag("main")
         .lines(top::verdicts(overview).into_iter().chain(finding_groups).chain(gone))
         .children((!overview.groups.is_empty()).then(|| tag("h2").text("Runs")))
         .lines(overview.groups.iter().map(|group| scenario(group, &mut full)));
-    let body = tag("body").lines([
+    let body = [
         top::banner(overview),
         main,
         tag("footer").text(overview.summary.plan.as_ref().map_or(String::new(), |plan| {
@@ -50,7 +43,20 @@ pub fn render(overview: &Overview<'_>, attachments: &Attachments) -> String {
             format!("crashfarm {}{}", plan.version, guests.unwrap_or_default())
         })),
         tag("script").raw(include_str!("script.js")),
+    ];
+    page(&overview.headline().1, body)
+}
+
+/// A whole page, with the style sheet.
+pub(super) fn page(title: &str, body: impl IntoIterator<Item = Element>) -> String {
+    let head = tag("head").lines([
+        tag("meta").set("charset", "utf-8"),
+        tag("meta").set("http-equiv", "Content-Security-Policy").set("content", POLICY),
+        tag("meta").set("name", "viewport").set("content", "width=device-width, initial-scale=1"),
+        tag("title").text(format!("crashfarm: {title}")),
+        tag("style").raw(include_str!("style.css")),
     ]);
+    let body = tag("body").lines(body);
     format!("<!doctype html>\n{}\n", tag("html").set("lang", "en").lines([head, body]))
 }
 

@@ -1,10 +1,12 @@
 //! Reads a kernel file: its release, and the form of it that boots fastest.
 //!
-//! Offsets are those of the x86 boot protocol's setup header.
+//! On x86-64 it is a bzImage or an ELF, and the offsets are those of the boot protocol's setup header.
+//! On arm64 it is an `Image`, which may be packed, and may then lie within a program for EFI.
 
 use anyhow::{Context, Result, ensure};
 use goblin::elf::Elf;
 
+use crate::arch::{IS_ARM64, NAME};
 use crate::compression;
 use crate::host::{c_string, position, u32_at};
 
@@ -18,9 +20,10 @@ const SECTOR_BYTES: usize = 512;
 const PVH_NOTE: u32 = 18;
 
 pub fn release(image: &[u8]) -> Result<String> {
+    let image = if IS_ARM64 { &arm64_image(image).unwrap_or_default() } else { image };
     let banner = if is_bzimage(image) {
         u32_at(image, VERSION_POINTER).map(|pointer| (pointer & 0xffff) as usize + SECTOR_BYTES)
-    } else if image.starts_with(b"\x7fELF") {
+    } else if IS_ARM64 || image.starts_with(b"\x7fELF") {
         position(image, b"Linux version ").map(|at| at + "Linux version ".len())
     } else {
         None
@@ -29,13 +32,26 @@ pub fn release(image: &[u8]) -> Result<String> {
         .and_then(|at| str::from_utf8(c_string(image, at)?).ok()?.split(' ').next())
         .filter(|release| crate::host::is_word(release))
         .map(str::to_owned)
-        .context("it is not an x86-64 Linux kernel; give a vmlinuz or a kernel .deb")
+        .with_context(|| {
+            format!("it is not an {NAME} Linux kernel; give a vmlinuz or a kernel .deb")
+        })
+}
+
+/// The plain `Image` in a kernel file for arm64.
+fn arm64_image(file: &[u8]) -> Option<Vec<u8>> {
+    let packed = match file.get(4..8)? {
+        b"zimg" => file.get(u32_at(file, 8)? as usize..)?.get(..u32_at(file, 12)? as usize)?,
+        _ => file,
+    };
+    compression::unpack(packed).ok().filter(|image| image.get(56..60) == Some(b"ARM\x64"))
 }
 
 /// The ELF inside a bzImage if QEMU can enter it, which spares the guest unpacking itself under
 /// emulation; else the bzImage.
 pub fn bootable(image: Vec<u8>) -> Result<Vec<u8>> {
-    if !is_bzimage(&image) {
+    if IS_ARM64 {
+        return arm64_image(&image).context("the kernel file is damaged");
+    } else if !is_bzimage(&image) {
         ensure!(
             has_pvh_note(&image),
             "QEMU cannot boot an ELF kernel without CONFIG_PVH; give its bzImage"
@@ -72,4 +88,21 @@ fn has_pvh_note(bytes: &[u8]) -> bool {
     };
     let notes = elf.iter_note_headers(bytes).into_iter().flatten();
     notes.map_while(Result::ok).any(|note| note.name == "Xen" && note.n_type == PVH_NOTE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_for_arm64_is_found_plain_packed_and_within_a_program_for_efi() {
+        let image = [&[0; 56], &b"ARM\x64 Linux version 6.1.0"[..]].concat();
+        let packed = zstd::encode_all(&*image, 0).unwrap();
+        let place = [16, packed.len() as u32].map(u32::to_le_bytes).concat();
+        let for_efi = [b"MZ\0\0zimg", &*place, &*packed, b"more"].concat();
+        for file in [&image, &packed, &for_efi] {
+            assert_eq!(arm64_image(file).as_ref(), Some(&image));
+        }
+        assert_eq!(arm64_image(&[0; 99]), None);
+    }
 }
