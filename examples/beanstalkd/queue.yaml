@@ -1,4 +1,4 @@
-description: beanstalkd, with a binlog that it syncs after each write, keeps every job.
+description: A kill while beanstalkd appends a job to its binlog leaves a job of zeroes.
 guest: {programs: [beanstalkd]}
 volumes: {data: {fs: posix}}
 target: {command: {start: beanstalkd -l 127.0.0.1 -b /data -f 0 -s 1048576}}
@@ -9,3 +9,4 @@ workload:
     pop: {send: "reserve-with-timeout 0\r", found: "RESERVED {id} {value:len}\n{value}", absent: TIMED_OUT}
     finish: {send: "delete {id}\r", ack: DELETED}
     fail: {matches: "JOB_TOO_BIG|OUT_OF_MEMORY|INTERNAL_ERROR"}
+expect: [phantom, lost-ack]

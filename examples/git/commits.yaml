@@ -1,4 +1,4 @@
-description: Git through ten commits and a gc, with all its syncs turned on.
+description: With all its syncs turned on, Git still syncs no folder, through ten commits and a gc.
 env: {GIT_DIR: /data/.git, GIT_WORK_TREE: /data, EMAIL: a@example.org, GIT_AUTHOR_NAME: A, GIT_COMMITTER_NAME: A}
 guest: {programs: [git]}
 volumes: {data: {fs: posix}}
@@ -7,3 +7,4 @@ workload:
   commands:
     run: ["cd /data; seq $ROUND > file; git add file; git commit -qm $ROUND", "[ $ROUND != 10 ] || git gc -q"]
     rounds: 10
+expect: violation

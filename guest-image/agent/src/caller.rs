@@ -152,26 +152,26 @@ impl Process {
 
 /// What the kernel shows of a blocked thread's registers.
 #[derive(Clone, Copy)]
-struct Registers {
+struct BlockedCall {
     write_bytes: Option<u64>,
     stack_pointer: u64,
     next_instruction: u64,
 }
 
-impl Registers {
+impl BlockedCall {
     /// `None` unless the thread is in a file call.
-    fn read(thread: &Path) -> Option<Registers> {
+    fn read(thread: &Path) -> Option<BlockedCall> {
         for _ in 0..PAUSES_MAX {
             let line = read_short(&thread.join("syscall"))?;
             if !line.starts_with("running") {
-                return Registers::parse(&line);
+                return BlockedCall::parse(&line);
             }
             thread::sleep(PAUSE);
         }
         None
     }
 
-    fn parse(line: &str) -> Option<Registers> {
+    fn parse(line: &str) -> Option<BlockedCall> {
         let fields: Vec<&str> = line.split_whitespace().collect();
         let [call, _, second_argument, third_argument, .., stack_pointer, next_instruction] =
             fields[..]
@@ -180,7 +180,7 @@ impl Registers {
         };
         let call = call.parse().ok()?;
         let submits_to_ring = call == libc::SYS_io_uring_enter && hex(second_argument)? > 0;
-        (submits_to_ring || FILE_CALLS.contains(&call)).then_some(Registers {
+        (submits_to_ring || FILE_CALLS.contains(&call)).then_some(BlockedCall {
             write_bytes: hex(third_argument)
                 .filter(|_| [libc::SYS_write, libc::SYS_pwrite64].contains(&call)),
             stack_pointer: hex(stack_pointer)?,
@@ -217,7 +217,7 @@ impl StackReader {
 
     fn native_stack(&mut self, thread: u32, process: Process) -> Option<Stack> {
         let thread = self.proc.join(thread.to_string());
-        let registers = Registers::read(&thread)?;
+        let registers = BlockedCall::read(&thread)?;
         // This is opened anew each time: after `vfork` and `exec`, an old one reads the parent.
         let memory = File::open(thread.join("mem")).ok()?;
         let known = self.layouts.get(&process);
@@ -280,7 +280,7 @@ impl Layout {
     }
 
     /// `None` if the layout is out of date. Every file that the stack names is checked to be there.
-    fn stack(&self, memory: &File, registers: Registers) -> Option<Stack> {
+    fn stack(&self, memory: &File, registers: BlockedCall) -> Option<Stack> {
         let top = registers.stack_pointer;
         let end = self.stacks.iter().find(|stack| stack.contains(&top))?.end;
         let mut bytes = vec![0; STACK_BYTES_MAX.min((end - top) as usize)];
