@@ -32,7 +32,23 @@ pub(super) fn early_sync(
         let (first, last) = (writes[0].at, writes[writes.len() - 1].at);
         sync_before(recording, first, first).is_some() && own_sync(recording, last).is_none()
     };
-    (!is_in_doubt || end != write || leads() || !follows_ack(recording, sync)).then_some(sync)
+    let is_own = match end == write {
+        true => !is_in_doubt || leads() || !follows_ack(recording, sync),
+        // Otherwise it is that of an opening, a growth or a checkpoint.
+        false => most_operations_sync(recording),
+    };
+    is_own.then_some(sync)
+}
+
+fn most_operations_sync(recording: &CallRecording) -> bool {
+    let acks = acks(recording);
+    let syncs = recording.calls().filter(|(_, it)| matches!(it.action, Action::Sync { .. }));
+    let operations = syncs.map(|(at, _)| acks.partition_point(|&it| it < at));
+    2 * BTreeSet::from_iter(operations.filter(|&it| it < acks.len())).len() > acks.len()
+}
+
+fn acks(recording: &CallRecording) -> Vec<Position> {
+    recording.events().map(|it| it.0).filter(|&at| is_ack(recording, at)).collect()
 }
 
 /// Whether no other call comes between the last ack and this one.
@@ -68,8 +84,7 @@ pub(super) fn is_acked_early(
     ) else {
         return false;
     };
-    let acks =
-        Vec::from_iter(recording.events().map(|it| it.0).filter(|&at| is_ack(recording, at)));
+    let acks = acks(recording);
     let acks_before = |at: Position| acks.partition_point(|&it| it < at);
     let alike = steps::steps(recording).filter(|(_, it)| step.covers(it)).map(|(at, _)| at);
     let (alike, mut syncs, mut late) = (Vec::from_iter(alike), BTreeSet::new(), 0);

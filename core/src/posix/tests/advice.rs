@@ -123,6 +123,15 @@ fn a_log_that_syncs_before_each_write_is_told_to_flush() {
 }
 
 #[test]
+fn the_sync_of_an_opening_is_not_that_of_the_first_write() {
+    let mut program = Program::with_files(&["a"], 0);
+    program.rules[0].ordered_appends = true;
+    program.write("a", 0..4).fsync("a").ack().ack().ack().write("a", 4..16).fsync("a");
+    let (_, text) = told(&program, &|files, acks| acks > 0 && size(files, "a") < 16);
+    assert!(text.contains("and sync it, before the ack"), "{text}");
+}
+
+#[test]
 fn a_failing_state_is_found_again_though_the_calls_have_moved() {
     let save = |noise: bool| {
         let mut program = Program::with_files(&["a", "log"], 4);

@@ -50,9 +50,13 @@ impl Callers {
             caller.called_from = script.called_from;
         } else if let Some(stack) = stack {
             let mut places = self.own_places(stack);
-            if let Some(Place { function, line }) = places.next() {
+            if let Some(Place { function, line, .. }) = places.next() {
                 (caller.function, caller.line) = (Some(function), line);
-                caller.called_from = places.next().map(|it| it.line.unwrap_or(it.function));
+                let mut next = places.next();
+                if next.as_ref().is_some_and(|it| it.is_in_dependency) {
+                    next = places.find(|it| !it.is_in_dependency).or(next);
+                }
+                caller.called_from = next.map(|it| it.line.unwrap_or(it.function));
             }
         }
         self.share(caller)

@@ -33,6 +33,7 @@ pub enum Owner {
 pub struct Place {
     pub function: String,
     pub line: Option<String>,
+    pub is_in_dependency: bool,
 }
 
 /// A program or a shared library on the host, which is known to be the one that was mapped.
@@ -112,9 +113,10 @@ impl Names {
         if is_standard || names.iter().any(|name| runtime::is_function(name)) {
             return Owner::Runtime;
         }
+        let is_in_dependency = call.file.as_deref().is_some_and(runtime::is_dependency);
         let line = call.line.filter(|_| !is_standard_file);
         match <[String; 1]>::try_from(names) {
-            Ok([function]) => Owner::Program(Place { function, line }),
+            Ok([function]) => Owner::Program(Place { function, line, is_in_dependency }),
             Err(_) => Owner::Unknown,
         }
     }

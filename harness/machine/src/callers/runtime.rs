@@ -21,6 +21,9 @@ const INTERPRETERS: &[&str] = &[
 const SOURCE_FOLDERS: &[&str] = &["/include/c++/", "/lib/gcc/", "/lib/rustlib/src/"];
 const SOURCE_ROOTS: &[&str] = &["/usr/include/", "/rustc/", "/rust/deps/"];
 
+/// Where Cargo and Go keep the sources of a program's dependencies.
+const DEPENDENCY_FOLDERS: &[&str] = &["/registry/src/", "/git/checkouts/", "/pkg/mod/"];
+
 /// The namespaces of Rust's standard library. The first is that of C++ too.
 const NAMESPACES: &[&str] = &["std::", "core::", "alloc::"];
 
@@ -56,6 +59,10 @@ pub fn is_interpreter(name: &str) -> bool {
 /// Whether a source file belongs to a standard library.
 pub fn is_source(path: &str) -> bool {
     starts_with(path, SOURCE_ROOTS) || SOURCE_FOLDERS.iter().any(|folder| path.contains(folder))
+}
+
+pub fn is_dependency(path: &str) -> bool {
+    DEPENDENCY_FOLDERS.iter().any(|folder| path.contains(folder))
 }
 
 /// Whether a function, given by its readable name, belongs to a standard library.
