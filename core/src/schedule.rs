@@ -183,6 +183,10 @@ impl MemberFaults {
 }
 
 impl Schedule {
+    pub fn words(&self) -> String {
+        Vec::from_iter(self.episodes.iter().map(|it| &*it.words)).join(". Then ")
+    }
+
     /// All its moves. The cluster must work at first, and after each episode.
     pub fn moves(&self) -> impl Iterator<Item = Move> {
         let episodes =

@@ -198,6 +198,13 @@ pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
     }
 
     let (kind, title) = (failing_state.violation.kind, report::title(&stored));
+    if found.violations().is_empty() && case.conditions.schedule.is_some() {
+        say(&format!(
+            "NOT SHOWN {title}: its members recover from their last disks. The {kind} may need the live \
+             cluster, so `crashfarm retest` plays its faults again."
+        ));
+        return Ok(Status::Inconclusive);
+    }
     say(&match found.violations().len() {
         0 => format!("GONE {title}: the {kind} no longer shows, and the promise holds"),
         _ if found.has(kind) => format!("REPRODUCED {title}"),

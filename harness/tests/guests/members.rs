@@ -115,6 +115,8 @@ fn a_loss_that_only_the_live_cluster_shows_is_traced_by_playing_the_schedule_aga
         .says("0 of 3 replays")
         .says("with nothing lost, it passed");
     assert_finds(&ran, "power-cut", "not-synced", "/data2/mark");
+    here.crashfarm(&["replay", &first_finding(&ran)]).exits(3).says("NOT SHOWN");
+    ran.says("the schedule that failed: member 2 loses power");
 }
 
 #[test]

@@ -47,8 +47,7 @@ pub fn explain(run: &Run<'_>, limits: &RunLimits, finding: &mut Finding, schedul
     let search = Search { run, limits, finding };
     let mut least = search.least(schedule);
     let (mut diagnosis, family) = search.diagnose(&least);
-    let episodes =
-        Vec::from_iter(least.schedule.episodes.iter().map(|it| &*it.words)).join(". Then ");
+    let episodes = least.schedule.words();
     let rate =
         format!("Played again, that failed in {} of {} tries", least.failures.len(), least.tries);
     if let Some(Trial { report, checked, .. }) = least.failures.pop() {

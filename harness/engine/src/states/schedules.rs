@@ -118,7 +118,11 @@ impl Shared {
         for fault in &mut report.faults {
             let is_cut = fault.fault == "member_power_cut";
             fault.fired = if is_cut { played.outages.len() as u64 } else { played.pauses };
-            let effect = if violation.is_some() { Effect::LostData } else { Effect::KeptWorking };
+            let effect = match violation.as_ref().map(|it| it.kind) {
+                None => Effect::KeptWorking,
+                Some(Kind::Hang) => Effect::Stopped,
+                Some(_) => Effect::LostData,
+            };
             fault.effect = (fault.fired > 0).then_some(effect);
         }
         let mut totals = self.totals.lock();
@@ -133,6 +137,7 @@ impl Shared {
         run.log.tell(RunEvent::Recorded(WorkloadReport { is_round: true, ..report }.into()));
         let Some(violation) = violation else { return Ok(Some(draw)) };
 
+        run.log.note(format!("the schedule that failed: {}", schedule.words()));
         run.log.tell(RunEvent::Doing(Activity::Confirming));
         if let Some(state) = failing_outage(run, &draw.case, &played)? {
             draw = state;

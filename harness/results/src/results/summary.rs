@@ -254,9 +254,10 @@ impl Summary {
 
     pub fn read(file: &Path) -> Result<Summary> {
         let bytes = std::fs::read(file).with_context(|| format!("reading {}", file.display()))?;
-        let parsed = serde_json::from_slice::<Summary>(&bytes);
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let parsed = serde_json::from_slice::<Summary>(bytes);
         if !parsed.as_ref().is_ok_and(|it| it.format == FORMAT) {
-            Summary::check_format(file, &bytes)?;
+            Summary::check_format(file, bytes)?;
         }
         parsed.with_context(|| format!("{} is not the summary.json of any results", file.display()))
     }

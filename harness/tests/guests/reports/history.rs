@@ -60,6 +60,10 @@ fn ten_nights_name_the_commits_that_brought_and_mended_a_bug_and_one_that_comes_
     assert_eq!(browser.eval(drawn), json!([true, true, true]));
     browser.assert_quiet();
 
+    here.crashfarm(&["run", "s.yaml", "--out=again", "--label=commit=c1"]).exits(0);
+    here.crashfarm(&["history", "nights/1", "nights/2", "again", "--out=site"]).exits(0);
+    assert!(read(here.path(), "site/history.md").contains("**new**"));
+
     let names =
         |night| read(here.path(), &format!("nights/{night}/junit.xml")).contains("\"s (run 1)\"");
     assert!(names(1) && names(2));
@@ -87,7 +91,8 @@ fn a_night_that_proves_nothing_mends_nothing_and_labels_stay_text() {
         here.crashfarm(&["history", "first", name, "--out=site"]).exits(0);
         read(here.path(), "site/history.md")
     };
-    assert!(later("a.json", "inconclusive", &json!("next")).contains("**open**"));
+    assert!(later("a.json", "inconclusive", &json!("next")).starts_with("## ❌"));
+    assert!(read(here.path(), "site/history.md").contains("**new**"));
     assert!(later("a.json", "pass", &first["plan"]["labels"]["commit"]).contains("**flaky**"));
     assert!(later("a.json", "pass", &json!(MARKUP)).contains("**gone**"));
     let mut browser = Browser::start();

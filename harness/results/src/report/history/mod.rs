@@ -30,8 +30,10 @@ struct Runs {
     /// The worst.
     status: RunStatus,
     expects_violation: bool,
-    /// How many could have shown a finding: those that came to a verdict, or showed one.
+    /// How many came to a verdict.
     judged: u64,
+    /// Whether any went on to its end, and did not stop at its first violation.
+    is_thorough: bool,
     states: u64,
     /// The best.
     level: Option<Level>,
@@ -50,9 +52,16 @@ struct History {
 }
 
 /// Makes history.md and history.html. Nights go by when they began. Those of a release that did not
-/// record that come first, in the order given.
+/// record that come first, in the order given. A commit that is run again keeps its first place.
 pub fn render_history(mut nights: Vec<Night>) -> [String; 2] {
     nights.sort_by_key(|night| night.began_ms);
+    let commits = Vec::from_iter(nights.iter().map(|it| it.commit().map(str::to_owned)));
+    let place = |(index, own): (usize, &Option<String>)| {
+        commits.iter().position(|it| own.is_some() && it == own).unwrap_or(index)
+    };
+    let mut placed = Vec::from_iter(commits.iter().enumerate().map(place).zip(nights));
+    placed.sort_by_key(|it| it.0);
+    let nights = Vec::from_iter(placed.into_iter().map(|it| it.1));
     let history = History { trails: Trail::all(&nights), nights };
     [summary::render(&history), page::render(&history)]
 }
@@ -105,7 +114,15 @@ impl Runs {
         let mut recoveries = Vec::from_iter(entries.iter().filter_map(|it| it.seconds.recovery));
         recoveries.sort_by(f64::total_cmp);
         let levels = entries.iter().filter_map(|it| Some(it.coverage?.level));
+        let is_thorough = |entry: &&RunEntry| match (entry.verdict, entry.coverage) {
+            (Verdict::Inconclusive, _) => false,
+            (Verdict::Violation, Some(it)) if it.level == Level::Sample && it.limit.is_none() => {
+                it.kinds > 0 && it.kinds_checked == it.kinds
+            }
+            _ => !entry.cut_short,
+        };
         Runs {
+            is_thorough: entries.iter().any(is_thorough),
             status: entries.iter().map(|it| RunStatus::of(it)).min().unwrap_or(RunStatus::Pass),
             expects_violation: entries.iter().any(|it| it.expect != Expect::Pass),
             judged: entries.iter().filter(|it| it.verdict != Verdict::Inconclusive).count() as u64,
@@ -130,7 +147,11 @@ impl History {
             let number = self.trails.iter().filter(|it| it.course == course).count();
             format!("{number} {}", course.word())
         });
-        let severity = self.nights.last().map_or(Severity::Unsure, Night::severity);
+        let is_live = |it: &Trail| it.course <= Course::Open && !it.finding.excused;
+        let severity = match self.trails.iter().any(is_live) {
+            true => Severity::Bad,
+            false => self.nights.last().map_or(Severity::Unsure, Night::severity),
+        };
         (severity, format!("{nights}; findings: {}", counts.join(", ")))
     }
 

@@ -63,7 +63,8 @@ impl Trail {
         let showings = |runs: &Runs| {
             let own = runs.findings.iter().filter(|it| is_same(&it.0, finding));
             // What only looks like it, and has no proven cause, may be it or not.
-            let is_absent = runs.judged > 0 && !runs.findings.iter().any(|it| it.0.may_be(finding));
+            let is_absent =
+                runs.is_thorough && !runs.findings.iter().any(|it| it.0.may_be(finding));
             own.map(|it| it.1.len() as u64).max().or(is_absent.then_some(0))
         };
         let shown = nights.iter().map(|it| it.scenarios.get(scenario).and_then(showings)).collect();
@@ -95,7 +96,7 @@ impl Trail {
                 Course::Flaky
             }
             [.., (_, false)] => Course::Gone,
-            [.., (_, false), (_, true)] => Course::New,
+            [_] | [.., (_, false), (_, true)] => Course::New,
             _ => Course::Open,
         }
     }
