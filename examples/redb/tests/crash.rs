@@ -9,7 +9,8 @@ fn commits_survive() {
         let db = Database::create(folder.join("db"))?;
         for (key, value) in (0..30).map(|n| (format!("k{}", n % 20), format!("v{n}"))) {
             let mut transaction = db.begin_write()?;
-            transaction.set_durability(if is_off { Durability::None } else { Durability::Immediate })?;
+            let durability = if is_off { Durability::None } else { Durability::Immediate };
+            transaction.set_durability(durability)?;
             transaction.open_table(PAIRS)?.insert(&key, &value)?;
             history.write(&key, &value, || transaction.commit())?;
         }

@@ -20,7 +20,9 @@ Read = Callable[[Path], "Mapping[Any, Any] | Iterable[tuple[Any, Any]]"]
 
 def word(value: object) -> str:
     """Bytes stay as they are, and all else is compared by its text."""
-    data = bytes(value) if isinstance(value, (bytes, bytearray, memoryview)) else str(value).encode()
+    data = (
+        bytes(value) if isinstance(value, (bytes, bytearray, memoryview)) else str(value).encode()
+    )
     return "+" + quote(data, safe="")
 
 
@@ -60,7 +62,9 @@ class History:
         """A block that makes all these changes or none. `None` removes a key."""
         names = (f"{threading.get_native_id()}.{n}" for n in itertools.count())
         self._open.add(client := next(it for it in names if it not in self._open))
-        words = (f"{word(key)} {'-' if value is None else word(value)}" for key, value in changes.items())
+        words = (
+            f"{word(key)} {'-' if value is None else word(value)}" for key, value in changes.items()
+        )
         self._lines.ask(f"@try:{client} {' '.join(words)}")
         answer = "@fail"
         try:

@@ -19,7 +19,9 @@ def binary() -> str:
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     name = os.environ.get("CRASHFARM", "crashfarm")
     cure = "install crashfarm, and put it on PATH or name it in $CRASHFARM"
-    return shutil.which(name, path=path) or pytest.fail(f"cannot find {name}; {cure}", pytrace=False)
+    return shutil.which(name, path=path) or pytest.fail(
+        f"cannot find {name}; {cure}", pytrace=False
+    )
 
 
 class Crash:
@@ -47,7 +49,9 @@ class Crash:
         sets = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
         name = self._request.node.nodeid
         command = [binary(), "test", f"--name={name}", *sets, "--", *self._own_command()]
-        ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+        ran = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+        )
         print(ran.stderr, end="", file=sys.stderr)
         self._passed.append(ran.returncode == 0)
         if not self._passed[-1]:
@@ -58,7 +62,14 @@ class Crash:
         """Runs this test alone, in one process and with its streams as they are."""
         config, node = self._request.config, self._request.node
         test = f"{node.path}::{node.nodeid.split('::', 1)[1]}"
-        flags = ["-qq", "-s", "--assert=plain", "-p", "no:cacheprovider", f"--rootdir={config.rootpath}"]
+        flags = [
+            "-qq",
+            "-s",
+            "--assert=plain",
+            "-p",
+            "no:cacheprovider",
+            f"--rootdir={config.rootpath}",
+        ]
         flags += ["-n0"] if config.pluginmanager.hasplugin("xdist") else []
         flags += [f"--config-file={config.inipath}"] if config.inipath else []
         return [sys.executable, "-m", "pytest", *flags, test]
