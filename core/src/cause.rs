@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{text, word_enum};
@@ -40,20 +41,20 @@ word_enum! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cause {
     #[serde(rename = "type")]
     pub kind: CauseKind,
-    /// The name by which the user knows the file.
+    /// The file's name at the crash. A temporary file goes by the name that it is about to get.
     pub path: Option<String>,
     /// Whether experiments have shown it. Otherwise it is a suspect.
     pub proven: bool,
 }
 
 /// Which call of the program has a cause's flaw, in words that are the same on any night and seed.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Site {
-    /// As in `rename to /data/#.log`.
+    /// As in `rename to /data/#.log`, where `#` stands for a number or a made-up name.
     pub call: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub function: Option<String>,

@@ -1,5 +1,6 @@
 //! How much of what a crash can leave a run has checked, and which of a program's syncs that needed.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Reach;
@@ -25,15 +26,17 @@ word_enum! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Coverage {
     pub level: Level,
+    /// With the level `bounded`, the most lost calls up to which every state was checked.
     pub losses: Option<u32>,
+    /// How many kinds of window the recordings have.
     pub kinds: u64,
     pub kinds_checked: u64,
     /// How many states of a first crash were recovered.
     pub recoveries: u64,
-    /// With the level `all`, how many states those stand for, up to `u64::MAX`, if that is known.
+    /// With the level `all`, how many states those stand for, up to 2^64 - 1, if that is known.
     pub states: Option<u64>,
     pub recordings: u64,
     /// How many states of a second crash were checked.
@@ -66,12 +69,12 @@ impl Coverage {
 }
 
 /// The syncs that one place in a program makes of files with like names.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AuditedSync {
     pub path: String,
     pub site: String,
     pub calls: u64,
-    /// Whether some state fails without them. `None` if the budget did not settle that.
+    /// Whether some state fails without them. Null if the budget did not settle that.
     pub needed: Option<bool>,
     /// What that state shows.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -6,6 +6,7 @@ mod clean;
 mod doctor;
 mod finding;
 mod fix;
+mod help;
 mod history;
 mod host;
 mod kept_checks;
@@ -42,24 +43,34 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Crash a command at each of its file calls, on a copy of the current folder
+    #[command(after_long_help = help::CHECK)]
     Check(check::Arguments),
     /// Run scenarios; with none, the demo
+    #[command(after_long_help = help::RUN)]
     Run(run::Arguments),
     /// Crash one test of a suite; the pytest plugin and the Rust crate call this
+    #[command(after_long_help = help::TEST)]
     Test(test::Arguments),
     /// Recover a finding's crashed disks and judge them again; exits 1 if they still fail
+    #[command(after_long_help = help::REPLAY)]
     Replay(finding::Replay),
     /// Record today's program again, and check the states like a finding's; exits 1 if one fails
+    #[command(after_long_help = help::RETEST)]
     Retest(retest::Arguments),
     /// Say what a finding lost, and why
+    #[command(after_long_help = help::EXPLAIN)]
     Explain(finding::Explain),
     /// Find an earlier cut and fewer lost writes that give the same violation
+    #[command(after_long_help = help::SHRINK)]
     Shrink(finding::Shrink),
     /// Open a shell where a scenario's setup would run, or on a finding's crashed disks
+    #[command(after_long_help = help::SHELL)]
     Shell(shell::Arguments),
     /// Pack a finding into one file, or write its volumes as images
+    #[command(after_long_help = help::EXPORT)]
     Export(finding::Export),
     /// Time each way to sync a file, and crash it to see whether it is durable
+    #[command(after_long_help = help::PROBE)]
     Probe(probe::Arguments),
     /// Check scenarios without booting anything
     Validate(authoring::Validate),
@@ -68,12 +79,18 @@ enum Command {
     /// Write a commented scenario to start from
     Init(authoring::Init),
     /// Print the JSON Schema of scenario files
-    Schema,
+    Schema {
+        /// Print that of summary.json instead
+        #[arg(long)]
+        summary: bool,
+    },
     /// Check that this machine can run guests
     Doctor(GuestHost),
     /// Make one summary and report from the results of all shards
+    #[command(after_long_help = help::MERGE)]
     Merge(merge::Arguments),
     /// Show many nights side by side: when each finding came and went, and how each scenario fares
+    #[command(after_long_help = help::HISTORY)]
     History(history::Arguments),
     /// Empty the cache, with the results of checks that it keeps, and remove what killed runs left behind
     Clean(clean::Arguments),
@@ -130,7 +147,8 @@ fn dispatch(command: Command) -> Result<Status, Failure> {
             .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
             .with_context(|| format!("writing to {}", dir.display()))?,
         Command::Init(arguments) => authoring::init(&arguments)?,
-        Command::Schema => say(&scenario::schema()),
+        Command::Schema { summary: false } => say(&scenario::schema()),
+        Command::Schema { summary: true } => say(&crashfarm_results::Summary::schema()),
         Command::Merge(arguments) => return merge::merge(&arguments),
         Command::Clean(arguments) => clean::clean(&arguments)?,
         Command::Completions { shell } => {

@@ -253,3 +253,28 @@ crash: {states: 2}"#;
     let ran = run(&here, SHELL_LOG, &[("limited", limited)]);
     assert_ends(&ran, "limited", "inconclusive", "disk_full never fired");
 }
+
+#[test]
+fn a_large_value_that_sets_off_endless_writing_is_given_up() {
+    let here = TestFolder::new();
+    let scenario = r#"
+volumes: {data: {fs: posix}}
+target: {command: {setup: touch /data/log, dump: cat /data/log}}
+workload:
+  requests:
+    run: |
+      while read -r line; do
+        while [ ${#line} -gt 3000 ]; do echo "$line" > /data/junk; done
+        echo "$line" >> /data/log; sync /data/log; echo ok
+      done
+    send: "{key} {value}"
+    ack: ok
+    overwrite: false
+    ops: 5
+crash: {states: 12, unflushed: drop}
+"#;
+    here.write("store.yaml", scenario);
+    here.run(&["store.yaml"])
+        .exits(0)
+        .says("with 4000 bytes and no crash, a few operations wrote over 4 MiB");
+}

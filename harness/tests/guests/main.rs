@@ -16,6 +16,7 @@ mod gate;
 mod hosts;
 mod isolation;
 mod litmus;
+mod manual;
 mod members;
 mod native;
 mod nightly;

@@ -6,7 +6,7 @@ use crate::folder::{Ran, TestFolder};
 
 const SUITES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../suites");
 
-fn suite(here: &TestFolder, binary: &str, command: &[&str]) -> Ran {
+pub fn suite(here: &TestFolder, binary: &str, command: &[&str]) -> Ran {
     let mut runner = Command::new(command[0]);
     runner
         .args(&command[1..])

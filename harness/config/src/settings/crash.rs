@@ -14,16 +14,22 @@ pub struct Crash {
     /// Check at most this many crash states. Other than for power-cut, these are rounds of work, crash
     /// and check, by default 5.
     pub states: Option<u64>,
-    /// The time for checking states. Default: 30s, unless `states` is given.
+    /// The time for checking states; a run ends sooner if it has covered them all. Default: 30s and at
+    /// least 100 states, or none if `states` is given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<Span>,
     /// What becomes of writes that were not flushed. Default: all four for power-cut, else keep.
     pub unflushed: Vec<UnflushedPolicy>,
     /// Crash a command target during its `setup` and its first start too. Default: the first start,
-    /// and `setup` unless it runs only standard tools such as `mkdir` and `cp`.
+    /// and `setup` unless it runs only standard tools such as `mkdir` and `cp`, or a step starts the promise.
+    ///
+    /// These states need only be `consistent`. `setup` runs again on them, with its exit status ignored
+    /// and `mkdir` acting as `mkdir -p`. Unless this is true, a state is excused if `setup` fails on it
+    /// and also on finished files, since an operator would then start from empty volumes.
     pub during_setup: Option<bool>,
-    /// Whether crashfarm always syncs what `setup` wrote. If not, one recording leaves that to `setup`.
-    /// Default: it does, unless `setup` only runs the target's own program.
+    /// Whether crashfarm always syncs what `setup` wrote. If not, one recording leaves that to `setup`,
+    /// since a program that creates its own files must make them safe. Default: it does, unless only
+    /// the target's own program has written them: one from `guest` that is also used after `setup`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sync_setup: Option<bool>,
     /// What the rest of the machine does, each in recordings of its own. Default: all three.

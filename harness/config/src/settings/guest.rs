@@ -15,11 +15,20 @@ use crate::yaml::Size;
 #[serde(default, deny_unknown_fields)]
 pub struct Guest {
     /// Programs to copy in with their libraries: names on the host's PATH, or host paths.
+    ///
+    /// A script brings its interpreter. Git, Perl, Python and a virtual environment bring their own
+    /// folders, and are run once on the host to ask for those. A library that is only opened with
+    /// `dlopen` cannot be seen, nor can an editable Python package: list those in `files`.
     pub programs: Vec<String>,
-    /// Files to copy in, as `guest path: host file or folder`.
+    /// Files to copy in, as `guest path: host file or folder`. Programs among them bring their libraries.
+    /// The path may not lie below a volume, /dev, /proc or /sys.
     pub files: BTreeMap<PathBuf, PathBuf>,
     /// A root filesystem: a folder, a tar such as `docker export` writes, or the word `host` for
-    /// the host's own files, read-only.
+    /// the host's own files, read-only. A folder named host is written `./host`.
+    ///
+    /// A tar keeps its owners, modes and links, and loses devices and extended attributes. Host programs
+    /// beside it keep a private copy of the host's loader and libraries. They are refused if an RPATH,
+    /// or Python's or Perl's library, would mix the two.
     pub rootfs: Option<PathBuf>,
     /// Who runs the commands. Default: root.
     pub user: Option<String>,
@@ -60,7 +69,7 @@ impl Default for Guest {
 }
 
 word_enum! {
-    /// The processor under software emulation. Under KVM it is always the host's.
+    /// The processor under software emulation, by default `basic`. Under KVM it is always the host's.
     pub enum Cpu {
         /// SSE 4.2 and no AVX (x86-64-v2), or on arm64 a Cortex-A72, which emulates fastest.
         Basic = "basic",
@@ -80,7 +89,8 @@ impl Cpu {
 #[serde(default, deny_unknown_fields)]
 pub struct Volume {
     pub fs: Filesystem,
-    /// A multiple of 4KiB, at most 1TiB.
+    /// A multiple of 4KiB, at most 1TiB. At least 16MiB for ext4, 300MiB for xfs, 128MiB for btrfs and
+    /// 1MiB for posix.
     pub size: Size,
     /// The size of the disk, which the filesystem can grow to fill. Default: `size`, or twice that
     /// under a `disk_full` with `then: grow`.

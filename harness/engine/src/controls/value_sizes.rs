@@ -74,8 +74,10 @@ fn learn(run: &Run<'_>) -> Result<ValueLimit> {
 fn try_size(run: &Run<'_>, size: u64) -> Result<()> {
     let mut options = WorkloadOptions::of_dry_run(run.scenario, run.seed);
     options.conditions.value_bytes_max = Some(size);
-    let few = WorkloadOptions { purpose: Purpose::SizeProbe, ops_max: PROBE_OPS, ..options };
-    run.log.with_retries(|| probe(run.prepared, &run.base, few, size))?;
+    let purpose =
+        Purpose::SizeProbe { written_max: WRITTEN_FACTOR_MAX * size + WRITTEN_BYTES_FREE };
+    let few = WorkloadOptions { purpose, ops_max: PROBE_OPS, ..options };
+    run.log.with_retries(|| probe(run.prepared, &run.base, few))?;
     // Any other recording checks itself, and is made again with small values if it must be.
     if run.scenario.has_harmful_fault() || run.scenario.crash.by != CrashBy::PowerCut {
         dry_run(run, options)?;
@@ -87,7 +89,6 @@ fn probe(
     prepared: &PreparedScenario<'_>,
     base: &Volumes,
     options: WorkloadOptions<'_>,
-    size: u64,
 ) -> Result<()> {
     prepared.machines.with_session("trying large values", base, false, |session| {
         let began = Instant::now();
@@ -98,20 +99,11 @@ fn probe(
         session.timeouts.op = session.timeouts.op.min(Span(allowed.0 * 3));
         session.timeouts.check = session.timeouts.check.min(allowed);
 
-        let before = session.recorder().counts().written_bytes;
         let history = work(prepared, session, &mut ready, options)?;
         let refused = history.ops.len() as u64 - history.acks_before(Position::END);
         ensure!(
             refused == 0,
             Reason::WorkloadFailed(format!("{refused} writes were not acknowledged"))
-        );
-        let written = session.recorder().counts().written_bytes - before;
-        ensure!(
-            written <= WRITTEN_FACTOR_MAX * size + WRITTEN_BYTES_FREE,
-            Reason::WorkloadFailed(format!(
-                "a few operations wrote {} MiB to the disks",
-                written >> 20
-            ))
         );
         check_uncrashed(prepared, session, &mut ready, &history).map(drop)
     })

@@ -1,7 +1,7 @@
 //! Sandboxes, as machines: namespaces on the host's own kernel, which start in milliseconds.
 //!
 //! A sandbox has no disks, so its volumes are trees of files. It needs no root, no QEMU and no file
-//! of its own, and it dies with the controller. `docs/reference/sandbox.md` says what it guards.
+//! of its own, and it dies with the controller. `docs/reference/machines.md` says what it guards.
 
 mod backend;
 mod copy;

@@ -9,21 +9,22 @@ use crashfarm_config::settings::KnownBug;
 use crashfarm_core::Seed;
 use crashfarm_scenario::Scenario;
 use crashfarm_scenario::workload::{Http, Requests, USUAL_OPS, WorkloadChoice};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The prefix of the digests that are taken of a scenario's stored form.
 const DIGEST_MARK: &str = "v2-";
 
 /// The runs that were asked for. Resuming and merging need the same plan.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunPlan {
     /// The version of crashfarm.
     pub version: String,
-    /// The release of the guests' kernel. `None` if every run has a sandbox.
+    /// The release of the guests' kernel. Null if every run has a sandbox.
     pub kernel: Option<String>,
     pub scenarios: Vec<PlannedScenario>,
     pub first_seed: u64,
-    /// How many seeds each scenario gets, over all shards. `None`: as many as the budget allows.
+    /// How many seeds each scenario gets, over all shards. Null: as many as the budget allows.
     pub seeds: Option<u64>,
     pub shard: Shard,
     /// What `--label` has said, and the `commit`.
@@ -34,12 +35,12 @@ pub struct RunPlan {
     pub began_ms: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedScenario {
     pub name: String,
     /// A hash of the scenario after `extends`, `matrix` and `--set`.
     pub digest: String,
-    /// What was tested. `None` if that could not be put together, or was not yet recorded.
+    /// What was tested. Null if that could not be put together, or was not yet recorded.
     #[serde(default)]
     pub build: Option<Build>,
     /// The scenario's `known`.
@@ -48,7 +49,7 @@ pub struct PlannedScenario {
 }
 
 /// The build of the program under test.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Build {
     /// A hash of every file that the scenario takes from the host, libraries included.
     pub hash: String,
@@ -64,7 +65,7 @@ impl fmt::Display for Build {
 }
 
 /// The `index`th of `count` shares of the work, from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Shard {
     pub index: u32,

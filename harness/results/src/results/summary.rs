@@ -13,14 +13,21 @@ use crashfarm_core::{
 };
 use crashfarm_machine::MachineKind;
 use crashfarm_scenario::RunOutcome;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::plan::RunPlan;
 
 pub const FORMAT: u32 = 1;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Every run of a results folder. Within a `format`, fields are only ever added, so older results
+/// lack some. Paths are relative to the folder.
+///
+/// The results are a pass only if `finished` is true, `gaps` is empty, and every run has `as_expected`
+/// or `caught_on_other_seed`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
+    /// This is format 1.
     pub format: u32,
     /// False while runs are still to come, and after an interruption. Then it is no pass.
     #[serde(default)]
@@ -42,11 +49,12 @@ pub struct Summary {
     /// One for each scenario that expects a violation and has reached a verdict.
     #[serde(default)]
     pub catch_rates: Vec<CatchRate>,
+    /// A run for each scenario, cell of a matrix and seed.
     pub scenarios: Vec<RunEntry>,
 }
 
 /// On how many seeds a scenario found the violation that it expects.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CatchRate {
     pub name: String,
     pub caught: u64,
@@ -61,7 +69,7 @@ impl std::fmt::Display for CatchRate {
 }
 
 /// A finding of the baseline whose scenario ran to a verdict without it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GoneFinding {
     pub name: String,
     pub kind: Kind,
@@ -72,14 +80,14 @@ pub struct GoneFinding {
 }
 
 /// An entry of `known` whose scenario ran to a verdict without it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GoneBug {
     pub name: String,
     pub known: KnownBug,
 }
 
 /// Whether the baseline, or the scenario's `known`, has a finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Novelty {
     New,
@@ -87,7 +95,7 @@ pub enum Novelty {
 }
 
 /// One scenario, or cell of a matrix, with one seed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunEntry {
     pub name: String,
     pub seed: u64,
@@ -96,30 +104,33 @@ pub struct RunEntry {
     /// The first release did not record it.
     #[serde(default)]
     pub promise: Option<Promise>,
-    /// With `expect: pass`, it is also true of a run that has only excused findings.
+    /// Whether the verdict meets `expect`, or would without the excused findings. It is never true of
+    /// an inconclusive run.
     pub as_expected: bool,
     /// Whether it missed an expected violation that another seed of the scenario found.
     #[serde(default)]
     pub caught_on_other_seed: bool,
-    /// The kind of machine that checked its states. `None` if it ended before it had one.
+    /// The kind of machine that checked its states. Null if it ended before it had one.
     #[serde(default)]
     pub machine: Option<MachineKind>,
+    /// How many distinct crash states were judged.
     pub states_checked: u64,
     /// How many of those were judged by another state's recovery. The rest were recovered.
     #[serde(default)]
     pub states_inferred: u64,
-    /// `None` if it never came to check states, and in the results of earlier releases.
+    /// How much was checked. Null if it never came to check states.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub coverage: Option<Coverage>,
     /// Of a pass: the faults that it says nothing of, in words.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub untried: Vec<String>,
-    /// `None` unless they were audited.
+    /// With `--audit-syncs`, each place from which the target syncs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub syncs: Option<Vec<AuditedSync>>,
     /// How many acks came before the cut of some state, over all recordings.
     pub acks_checked: u64,
-    /// How many of those some state could really have lost. The first release did not count them.
+    /// How many of those some state could really have lost, which leaves out writes that were already
+    /// overwritten. The other reports count these. The first release did not.
     #[serde(default)]
     pub acks_at_stake: Option<u64>,
     /// How many operations were answered with an error, over all recordings.
@@ -128,7 +139,7 @@ pub struct RunEntry {
     /// How many got no answer, other than because of a crash or a kill.
     #[serde(default)]
     pub ops_unanswered: u64,
-    /// How many states had each treatment. `flushed` ones had no unflushed write.
+    /// How many states had each value of `crash.unflushed`. `flushed` ones had no unflushed write.
     pub treatments: BTreeMap<String, u64>,
     pub seconds: Seconds,
     pub findings: Vec<FindingEntry>,
@@ -147,42 +158,56 @@ pub struct RunEntry {
     pub cut_short: bool,
     /// How often work was begun again because a guest failed.
     pub retries: u64,
-    /// The file with the run's details, relative to the results folder. A long night keeps only some.
+    /// The file from which its timeline is drawn, in an internal format. A long night keeps only some.
     #[serde(default)]
     pub detail: Option<String>,
 }
 
 /// What one fault did in one run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FaultEntry {
     pub fault: String,
     pub volume: Option<String>,
+    /// How often it really happened: the most in one recording, or the sum over rounds.
     pub fired: u64,
+    /// What the target did about it. It is `lost-data` only for a kind of violation that shows after the
+    /// fault, and neither before it nor in a recording without faults. It changes no verdict.
     pub effect: Option<Effect>,
+    /// A line in which the target speaks of it.
     pub evidence: Option<String>,
+    /// For `bit_rot`: each damaged file, with a count of states for each of the outcomes `right`,
+    /// `detected`, `silently-wrong`, `silently-lost` and `hung`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: RotTable,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// How long a run took.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Seconds {
     pub total: f64,
+    /// The time for the crash states alone.
     pub check: f64,
     /// The median time that the target took to start on a crash state and show its data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovery: Option<f64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The violations of a run that have one cause, or with none proven, that look alike.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FindingEntry {
     pub kind: Kind,
+    /// How many states showed it.
     pub count: u64,
     /// How many states had been checked when it first showed.
     pub first_at: u64,
+    /// A hash that names it on any night and seed. It takes in the scenario's name and a proven cause's
+    /// type, call, function and path, less numbers and made-up names. With no cause, it is a symptom.
     pub signature: String,
-    /// The signatures of its violations by how they look. The first release had only `signature`.
+    /// Hashes of how its violations look: the kind, and for `corrupt`, `no-start` and `hang` the plain
+    /// words of the summary. Two bugs can have the same one. The first release had only `signature`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub symptoms: Vec<String>,
+    /// One line about one of those states.
     pub summary: String,
     /// The line in which the target itself says what went wrong.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -192,7 +217,7 @@ pub struct FindingEntry {
     /// Whether enough like it had been stored already. `path` is then that of one of those.
     #[serde(default)]
     pub capped: bool,
-    /// `None` if there is neither a baseline nor a `known`.
+    /// Whether the baseline or the scenario's `known` has it. Null if there is neither.
     #[serde(default)]
     pub novelty: Option<Novelty>,
     /// The entry of the scenario's `known` that it matches.
@@ -204,7 +229,7 @@ pub struct FindingEntry {
     /// The least that shows it, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub needs: Option<Needs>,
-    /// `None` if no cause was looked for.
+    /// What the program did wrong. Absent if no cause was looked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
     /// The files, besides that of its proven cause, for which a state has failed with the same flaw.
@@ -241,6 +266,12 @@ struct Format {
 }
 
 impl Summary {
+    /// Returns the JSON Schema of summary.json.
+    pub fn schema() -> String {
+        let generator = schemars::generate::SchemaSettings::draft07().into_generator();
+        format!("{:#}", generator.into_root_schema_for::<Summary>().to_value())
+    }
+
     /// Refuses a file that is in another format.
     pub(super) fn check_format(file: &Path, bytes: &[u8]) -> Result<()> {
         let format = serde_json::from_slice(bytes).map_or(FORMAT.into(), |it: Format| it.format);

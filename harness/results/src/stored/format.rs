@@ -3,6 +3,11 @@
 //! The names on the left are what users have stored, so they only ever gain variants. The live types on the
 //! right may change freely, and the compiler then points here. A field or a variant that is not
 //! listed is refused, since a state that is only half understood would replay as another state.
+//!
+//! Numbers start at 0. A position is an index into the timeline, `op` is one into the history's `ops`, and
+//! volumes are numbered in the order of their names. Sectors have 512 bytes, and `end` is not included.
+//! Of a disk, the first `leading` writes survive in full, and `later` has the surviving sectors of others.
+//! Of a posix volume, all calls before the cut survive but the `lost_calls`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -96,8 +101,10 @@ pub struct LostCallsV1(Vec<(PositionV1, LossV1)>);
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum LossV1 {
     Whole,
-    /// It is read, and no longer written.
+    /// Like `Part`, in units of 4 KiB and with no size. It is read, and no longer written.
     Blocks(Vec<Range<u64>>),
+    /// The runs of its file's bytes that the call does not change, and the size that it leaves. With no
+    /// size, the file reaches to the last block with a byte that survives.
     Part {
         bytes: Vec<Range<u64>>,
         size: Option<u64>,

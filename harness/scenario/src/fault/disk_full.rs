@@ -38,7 +38,7 @@ const NOTICE_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct DiskFull {
     /// The volume that fills.
     pub volume: String,
-    /// The space that is left when the workload starts; the seed picks from the range.
+    /// The space that is left when the workload starts; the seed picks from the range. Default: 1MiB to 8MiB.
     pub free: SizeRange,
     /// How space returns. Default: `restart` in some recordings, and `free` in the others.
     pub then: Option<SpaceRecovery>,

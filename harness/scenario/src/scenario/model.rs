@@ -33,11 +33,20 @@ pub struct Scenario {
     pub env: BTreeMap<String, Word>,
     /// More such variables, whose values come from crashfarm's own environment. They are never stored,
     /// and are masked in all output.
+    ///
+    /// A value needs at least 6 bytes. Recorded bytes get a stand-in of the same length, so set the
+    /// variable again for a replay. A value that the program has encoded, compressed or split is not
+    /// recognised. Reports also mask `Authorization` and `Cookie` headers, but one that is written out in
+    /// the scenario stays in the finding, which needs it for a replay.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
     #[serde(default)]
     pub guest: Guest,
     /// The recorded disks, each mounted at /NAME.
+    ///
+    /// The map is merged over the default: `data`, and for a database `wal`. So `logs: {}` adds a volume,
+    /// and `data: null` deletes one. A name is up to 32 letters, digits, `_` and `-`, and no folder of
+    /// the root such as `tmp`. All volumes are posix, or none; one that is not written out follows the others.
     #[serde(default)]
     pub volumes: BTreeMap<String, Volume>,
     pub target: TargetChoice,
@@ -46,8 +55,10 @@ pub struct Scenario {
     pub promise: Promise,
     #[serde(default)]
     pub crash: Crash,
-    /// What goes wrong besides the crash. `all` tries each fault that suits the scenario, in a run of
-    /// its own.
+    /// What goes wrong besides the crash. A run in which a fault never fires is inconclusive.
+    ///
+    /// `all` runs the scenario with no fault, and again with each that suits it, under names such as
+    /// `store[disk_full]`. There, one that cannot fire gets only a note. It needs `expect: pass`.
     #[serde(default)]
     pub faults: Vec<FaultChoice>,
     /// Whether `faults: all` has made it. Its fault then need not fire.

@@ -1,6 +1,6 @@
 //! A test of a suite that runs itself again, and then serves two requests: `work` and `read`.
 //!
-//! docs/reference/test-protocol.md has the lines.
+//! `crashfarm test --help` has the lines.
 
 use anyhow::{Context, Result};
 use crashfarm_agent::protocol::Spawn;

@@ -18,7 +18,7 @@ fn every_builtin_is_described() {
 #[test]
 fn the_committed_schema_is_current() {
     let committed = fs::read_to_string("../../scenario.schema.json").unwrap();
-    assert!(committed == schema(), "run `crashfarm schema > scenario.schema.json`");
+    assert!(committed == schema(), "run `make docs`");
 }
 
 #[test]

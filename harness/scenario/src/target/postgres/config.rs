@@ -29,7 +29,7 @@ pub struct PostgresConfig {
     /// Further arguments for `initdb`, such as `--wal-segsize=1`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub initdb: Vec<String>,
-    /// Whether the cluster has data checksums.
+    /// Whether the cluster has data checksums. Default: true.
     #[serde(skip_serializing_if = "Clone::clone")]
     pub checksums: bool,
     /// The volume that holds the WAL.
