@@ -10,6 +10,7 @@ use super::labels::{Labels, Step};
 use super::recording::CallRecording;
 use crate::call::{Action, Call};
 use crate::history::{History, Op};
+use crate::text::pattern;
 use crate::timeline::{Event, Mark, Position};
 
 fn ack_of(op: &Op) -> &'static str {
@@ -31,11 +32,14 @@ struct WriteStyles {
 
 impl WriteStyles {
     fn of(recording: &CallRecording) -> WriteStyles {
-        let is_new = |call: &Call| call.inode >= recording.bases()[call.volume].next_inode();
-        let named = recording.calls().map(|(_, call)| call).filter(|call| {
-            is_new(call) && matches!(call.action, Action::Rename { .. } | Action::Link { .. })
-        });
-        let temporary = named.map(|call| (call.volume, call.inode)).collect();
+        // A log that is rotated or recycled gets another name too, and is in use under its first.
+        let is_temporary = |call: &&Call| {
+            let Action::Create { at, .. } = &call.action else { return false };
+            let first = at.as_ref().map(|it| recording.ends()[call.volume].path_of_entry(it));
+            first.is_none_or(|it| pattern(&it) != pattern(&recording.known_path(call)))
+        };
+        let made = recording.calls().map(|(_, call)| call).filter(is_temporary);
+        let temporary = made.map(|call| (call.volume, call.inode)).collect();
         WriteStyles { temporary, emptied: HashSet::new() }
     }
 

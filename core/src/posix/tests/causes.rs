@@ -326,6 +326,21 @@ fn files_that_share_a_number_are_one_family_and_others_are_not() {
 }
 
 #[test]
+fn a_log_that_is_later_recycled_has_the_same_flaw_as_one_that_is_not() {
+    let mut program = Program::with_files(&["1.wal"], 0);
+    program.write("1.wal", 0..4).ack().create("2.wal").fsync("").write("2.wal", 0..4).ack();
+    program.fsync("2.wal").rename("2.wal", "3.wal").fsync("");
+    let breaks = |files: &Listing, acks| {
+        let is_whole =
+            |path: &&str| bytes(files, path).is_some_and(|it| it.len() == 4 && it[0] != 0);
+        let promised = [&["1.wal"][..], &["2.wal", "3.wal"]].into_iter().take(acks as usize);
+        !{ promised }.all(|names| names.iter().any(is_whole))
+    };
+    let found = causes_by(&program, &breaks, false);
+    assert_eq!(Vec::from_iter(found.iter().map(|it| &*it.family)), ["write #.wal"]);
+}
+
+#[test]
 fn files_that_one_commit_depends_on_are_one_cause() {
     let families = |written: &[&str]| {
         let mut program = Program::with_files(&["heap", "catalog"], 0);

@@ -17,7 +17,9 @@ use crashfarm_core::{
 };
 
 use super::calls::{Traced, with_cause};
-use super::disk::{FailedFile, curing_files, failed_file, fails_with_no_tear, try_disks};
+use super::disk::{
+    FailedFile, failed_file, fails_with_no_tear, file_whose_losses_suffice, try_disks,
+};
 use super::experiments::Experiments;
 use super::posix_rerun::{examples, has_second_crash, is_creation, is_small_valued, narrowed};
 use crate::Variation;
@@ -31,6 +33,8 @@ const ONLY_CAUSE: &str = "The calls are those of a run on posix volumes, where n
     violation. No experiment on the real filesystem has shown that they are its cause.";
 const FILE_RESTORED: &str = "The calls are those of a run on posix volumes. On the real filesystem, this \
     violation goes away once that file is given what it has lost.";
+const LOSSES_SUFFICE: &str = "The calls are those of a run on posix volumes. On the real filesystem, the \
+    lost writes of that file alone give this violation.";
 const NO_TEAR: &str = "The calls are those of a run on posix volumes, where nothing else gave this \
     violation. On the real filesystem it needs no torn write.";
 const GONE_WITH_SYNC: &str = "The calls are those of a run on posix volumes. With that sync, the \
@@ -153,30 +157,32 @@ fn exhibit(
     Some((finding, matched.evidence.unwrap_or(ONLY_CAUSE)))
 }
 
-/// The only cause of the file that has failed in a finding's own state, with the path of that.
+/// The only cause of the file that has failed in a finding's own state, with the path of that, and
+/// the evidence.
 fn cause_of_failed_file(
     experiments: &Experiments<'_>,
     causes: &[Traced],
     finding: &Finding,
-) -> Option<(usize, String)> {
+) -> Option<(usize, String, &'static str)> {
     let (scenario, case) = (experiments.scenario, &finding.case);
     let possible = Vec::from_iter(causes.iter().enumerate().filter(|it| could_explain(it.1, case)));
     let is_suspect =
         |volume, path: &str| possible.iter().any(|it| it.1.found.concerns(volume, path));
-    let by_tear = || {
-        let may_be_tear = possible.iter().any(|it| it.1.found.is_tear());
-        let [path] = &may_be_tear.then(|| curing_files(experiments, case))?[..] else {
-            return None;
-        };
+    let within_volume = |path: &str| {
         scenario.mount_points().iter().enumerate().find_map(|(volume, root)| {
             let path = path.strip_prefix(root)?.strip_prefix('/')?.to_owned();
             Some(FailedFile { volume, path, is_blank: false, is_missing: false })
         })
     };
-    let file = possible
-        .first()
-        .and_then(|_| failed_file(experiments, finding, is_suspect))
-        .or_else(by_tear)?;
+    let by_tear = || {
+        possible.iter().find(|it| it.1.found.is_tear())?;
+        let is_suspect =
+            |path: &str| within_volume(path).is_some_and(|it| is_suspect(it.volume, &it.path));
+        let path = file_whose_losses_suffice(experiments, finding, is_suspect)?;
+        Some((within_volume(&path)?, LOSSES_SUFFICE))
+    };
+    let restored = possible.first().and_then(|_| failed_file(experiments, finding, is_suspect));
+    let (file, evidence) = restored.map(|it| (it, FILE_RESTORED)).or_else(by_tear)?;
     let needs_tear = !fails_with_no_tear(experiments, case);
     let fitting = possible.iter().filter(|(_, Traced { found, .. })| {
         let is_of_name = found.diagnosis.cause.kind == CauseKind::NameNotSynced;
@@ -187,7 +193,7 @@ fn cause_of_failed_file(
     });
     let [&(index, _)] = Vec::from_iter(fitting)[..] else { return None };
     let parts = [&*scenario.shown_roots()[file.volume], &file.path].map(str::to_owned);
-    Some((index, Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join("/")))
+    Some((index, Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join("/"), evidence))
 }
 
 /// Returns one match for each cause.
@@ -198,8 +204,8 @@ fn match_causes(experiments: &Experiments<'_>, causes: &[Traced], alike: &[Findi
     for (index, finding) in alike.iter().enumerate() {
         let shown = cause_of_failed_file(experiments, causes, finding);
         let rest = &finding.examples[usize::from(shown.is_some())..];
-        if let Some((cause, path)) = shown {
-            matches[cause].add((index, finding.first_at()), FILE_RESTORED);
+        if let Some((cause, path, evidence)) = shown {
+            matches[cause].add((index, finding.first_at()), evidence);
             matches[cause].path.get_or_insert(path);
         }
         for (number, failing) in rest {

@@ -12,7 +12,7 @@ use crashfarm_core::{CrashCase, Violation};
 use crashfarm_scenario::Scenario;
 use display::DisksAtCut;
 pub use failed_file::{FailedFile, failed_file};
-pub use trial::{curing_files, fails_with_no_tear, try_disks};
+pub use trial::{fails_with_no_tear, file_whose_losses_suffice, try_disks};
 
 use crate::PreparedScenario;
 

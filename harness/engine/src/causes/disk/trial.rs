@@ -81,21 +81,46 @@ pub fn fails_with_no_tear(experiments: &Experiments<'_>, case: &CrashCase) -> bo
         || experiments.check(&untorn).is_some_and(|it| !it.is_empty())
 }
 
-/// The files with whose lost writes, and no others, a state passes.
-pub fn curing_files(experiments: &Experiments<'_>, case: &CrashCase) -> Vec<String> {
-    restore_files(experiments, case).unwrap_or_default().cures
+/// The first of some files whose lost writes alone give a finding's violation. Several files of one
+/// state can be torn, and then restoring any one of them cures nothing.
+pub fn file_whose_losses_suffice(
+    experiments: &Experiments<'_>,
+    Finding { case, violation, .. }: &Finding,
+    is_suspect: impl Fn(&str) -> bool,
+) -> Option<String> {
+    let damage = located_damage(experiments, case)?;
+    let losing_only = |path: Option<&str>| {
+        let state = changed(case, &damage, |write| {
+            let own = write.places.iter().flatten().filter(|it| Some(&*it.path) == path);
+            own.flat_map(|place| place.sectors.clone()).collect()
+        });
+        experiments.check(&state)
+    };
+    losing_only(None)?.is_empty().then_some(())?;
+    let fails = |path| losing_only(Some(path)).iter().flatten().any(|it| it.kind == violation.kind);
+    paths_of(&damage).into_iter().find(|&it| is_suspect(it) && fails(it)).map(str::to_owned)
 }
 
-/// Tries the state as it was found: a shrunk one may have lost the writes that tell.
-fn restore_files(experiments: &Experiments<'_>, case: &CrashCase) -> Option<Restoring> {
+/// The writes that a state has lost, with their files.
+fn located_damage(experiments: &Experiments<'_>, case: &CrashCase) -> Option<Vec<LostWrite>> {
     let disks = case.recording.as_block().filter(|_| !experiments.is_over())?;
     let mut damage = places::damage(&experiments.scenario.mount_points(), disks, &case.state);
     let files_on = |disks| experiments.files_on(disks);
     places::locate((experiments.scenario, &files_on), disks, case.state.cut, &mut damage).ok()?;
+    Some(damage)
+}
+
+fn paths_of(damage: &[LostWrite]) -> BTreeSet<&str> {
+    let places = damage.iter().flat_map(|write| write.places.iter().flatten());
+    places.map(|place| place.path.as_str()).collect()
+}
+
+/// Tries the state as it was found: a shrunk one may have lost the writes that tell.
+fn restore_files(experiments: &Experiments<'_>, case: &CrashCase) -> Option<Restoring> {
+    let damage = located_damage(experiments, case)?;
     // A state that the fault model forbids, or that cannot be checked, shows nothing.
     let passes = |case: CrashCase| experiments.check(&case).is_some_and(|it| it.is_empty());
-    let places = damage.iter().flat_map(|write| write.places.iter().flatten());
-    let paths: BTreeSet<&str> = places.map(|place| place.path.as_str()).collect();
+    let paths = paths_of(&damage);
     let restored = |path: &str| {
         changed(case, &damage, |write| {
             let back = write.places.iter().flatten().filter(|place| place.path == path);
