@@ -1,6 +1,6 @@
 //! A sync that is there, and comes before its write or after its ack.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::gap::is_same_file;
 use super::recording::CallRecording;
@@ -69,8 +69,8 @@ fn sync_before(recording: &CallRecording, write: Position, end: Position) -> Opt
     (is_sync && own.action.changes_data() && thread(own) == thread(call)).then_some(at)
 }
 
-/// Whether a lost call has a sync of its own, which comes after its ack. One that only the next write
-/// or a checkpoint brings along is not its own.
+/// Whether a lost call has a sync of its own, which comes after its ack. One that only the next write,
+/// an operation of another kind or a checkpoint brings along is not its own.
 pub(super) fn is_acked_early(
     recording: &CallRecording,
     state: &CrashState,
@@ -88,7 +88,15 @@ pub(super) fn is_acked_early(
     let acks_before = |at: Position| acks.partition_point(|&it| it < at);
     let alike = steps::steps(recording).filter(|(_, it)| step.covers(it)).map(|(at, _)| at);
     let (alike, mut syncs, mut late) = (Vec::from_iter(alike), BTreeSet::new(), 0);
-    for (&at, sync) in alike.iter().filter_map(|at| Some((at, own_sync(recording, *at)?))) {
+    // For each sync, the last call of another kind that it saves.
+    let unlike = steps::steps(recording).filter(|(_, it)| !step.covers(it));
+    let last_unlike: BTreeMap<Position, Position> =
+        unlike.filter_map(|(at, _)| Some((recording.change(at)?.durable_at, at))).collect();
+    let is_own = |&(&at, sync): &(&Position, Position)| {
+        last_unlike.get(&sync).is_none_or(|&other| acks_before(other) <= acks_before(at))
+    };
+    let synced = alike.iter().filter_map(|at| Some((at, own_sync(recording, *at)?)));
+    for (&at, sync) in synced.filter(is_own) {
         syncs.insert(sync);
         late += usize::from(acks_before(at) < acks_before(sync));
     }

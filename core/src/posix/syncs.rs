@@ -30,7 +30,7 @@ fn site_of(
         _ if *scope == SyncScope::Volume => {
             work.contains(&at).then_some("sync or syncfs")?.to_owned()
         }
-        Some(Caller { function: None, line: None, process, .. }) => pattern(process),
+        Some(Caller { function: None, line: None, process, .. }) => process.clone(),
         Some(Caller { function, line, .. }) => {
             Vec::from_iter(function.iter().chain(line).cloned()).join(", ")
         }

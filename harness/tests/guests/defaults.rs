@@ -264,7 +264,7 @@ workload:
   requests:
     run: |
       while read -r line; do
-        while [ ${#line} -gt 3000 ]; do echo "$line" > /data/junk; done
+        while [ ${#line} -gt 3000 ]; do echo "$line" > /data/junk; echo busy; done
         echo "$line" >> /data/log; sync /data/log; echo ok
       done
     send: "{key} {value}"

@@ -199,6 +199,15 @@ fn of_two_syncs_that_each_would_do_the_audit_lets_only_one_go() {
 }
 
 #[test]
+fn the_audit_names_a_program_that_has_a_digit_in_its_name() {
+    let here = TestFolder::new();
+    here.shell("mkdir work; echo old > work/conf; cp /bin/sync sync2");
+    let command = "cd work; echo new > t; ../sync2 t; mv t conf";
+    let check = ["check", "--dir=work", "--audit-syncs", "--", "sh", "-ec", command];
+    here.crashfarm(&check).exits(0).says("sync2");
+}
+
+#[test]
 fn a_careful_copy_of_a_large_file_is_proven_without_trying_its_sectors() {
     let here = TestFolder::new();
     here.shell("echo old > conf");

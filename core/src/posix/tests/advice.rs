@@ -112,6 +112,20 @@ fn the_sync_of_the_next_temporary_file_is_no_late_sync_of_a_folder() {
 }
 
 #[test]
+fn the_folder_sync_of_the_next_put_is_no_late_sync_of_a_delete() {
+    let names = ["k1", "k2", "k3", "k4"];
+    let mut program = Program::with_files(&names, 4);
+    for name in names {
+        replace(program.unlink(name).ack(), "other", 4);
+        program.ack();
+    }
+    let (kind, text) = told(&program, &|files, acks| {
+        names.iter().take(acks.div_ceil(2) as usize).any(|it| files.contains_key(*it))
+    });
+    assert!(kind == CauseKind::NameNotSynced && text.contains("fsync the folder"), "{text}");
+}
+
+#[test]
 fn a_log_that_syncs_before_each_write_is_told_to_flush() {
     let mut program = Program::with_files(&["a"], 0);
     program.rules[0].ordered_appends = true;

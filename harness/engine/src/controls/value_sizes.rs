@@ -74,10 +74,8 @@ fn learn(run: &Run<'_>) -> Result<ValueLimit> {
 fn try_size(run: &Run<'_>, size: u64) -> Result<()> {
     let mut options = WorkloadOptions::of_dry_run(run.scenario, run.seed);
     options.conditions.value_bytes_max = Some(size);
-    let purpose =
-        Purpose::SizeProbe { written_max: WRITTEN_FACTOR_MAX * size + WRITTEN_BYTES_FREE };
-    let few = WorkloadOptions { purpose, ops_max: PROBE_OPS, ..options };
-    run.log.with_retries(|| probe(run.prepared, &run.base, few))?;
+    let few = WorkloadOptions { purpose: Purpose::SizeProbe, ops_max: PROBE_OPS, ..options };
+    run.log.with_retries(|| probe(run.prepared, &run.base, few, size))?;
     // Any other recording checks itself, and is made again with small values if it must be.
     if run.scenario.has_harmful_fault() || run.scenario.crash.by != CrashBy::PowerCut {
         dry_run(run, options)?;
@@ -89,6 +87,7 @@ fn probe(
     prepared: &PreparedScenario<'_>,
     base: &Volumes,
     options: WorkloadOptions<'_>,
+    size: u64,
 ) -> Result<()> {
     prepared.machines.with_session("trying large values", base, false, |session| {
         let began = Instant::now();
@@ -99,7 +98,18 @@ fn probe(
         session.timeouts.op = session.timeouts.op.min(Span(allowed.0 * 3));
         session.timeouts.check = session.timeouts.check.min(allowed);
 
-        let history = work(prepared, session, &mut ready, options)?;
+        let before = session.recorder().counts().written_bytes;
+        let written_max = WRITTEN_FACTOR_MAX * size + WRITTEN_BYTES_FREE;
+        session.recorder().refuse_writes_beyond(before + written_max);
+        let history = work(prepared, session, &mut ready, options);
+        ensure!(
+            session.recorder().counts().written_bytes - before <= written_max,
+            Reason::WorkloadFailed(format!(
+                "a few operations wrote over {} MiB",
+                written_max >> 20
+            ))
+        );
+        let history = history?;
         let refused = history.ops.len() as u64 - history.acks_before(Position::END);
         ensure!(
             refused == 0,

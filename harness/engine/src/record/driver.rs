@@ -76,7 +76,6 @@ struct WorkloadDriver<'a> {
     play: Option<Play<'a>>,
     crash: RoundCrash,
     began: Instant,
-    written_before: u64,
     /// The errors that the clients had met before the crash gave them cause.
     errors: Vec<String>,
 }
@@ -205,7 +204,6 @@ impl<'a> WorkloadDriver<'a> {
             play: None,
             crash,
             began: Instant::now(),
-            written_before: session.recorder().counts().written_bytes,
             errors,
         })
     }
@@ -263,7 +261,6 @@ impl<'a> WorkloadDriver<'a> {
 
     fn tick(&mut self) -> Result<()> {
         let done = self.scheduler.done();
-        self.limit_writing()?;
         self.run_due_steps()?;
         if self.options.duration.is_some_and(|it| self.began.elapsed() > it) {
             self.scheduler.set_remaining(0);
@@ -280,19 +277,6 @@ impl<'a> WorkloadDriver<'a> {
             && let Some(ops) = self.faults.ops_left_for_crash()
         {
             self.arm_crash(ops);
-        }
-        Ok(())
-    }
-
-    /// Ends a probe that has written too much. Left alone, one operation could fill the host's disk.
-    fn limit_writing(&self) -> Result<()> {
-        if let Purpose::SizeProbe { written_max } = self.options.purpose
-            && self.session.recorder().counts().written_bytes - self.written_before > written_max
-        {
-            self.scheduler.set_halted(true);
-            self.session.kill_all()?;
-            let mib = written_max >> 20;
-            bail!(Reason::WorkloadFailed(format!("a few operations wrote over {mib} MiB")));
         }
         Ok(())
     }
@@ -402,7 +386,6 @@ impl<'a> WorkloadDriver<'a> {
 
     /// Makes sure that all that was to happen has happened.
     fn finish(&mut self) -> Result<()> {
-        self.limit_writing()?;
         let is_excused = self.faults.excuses_errors();
         // A step after the last operation falls due just as the clients stop.
         if self.crash != RoundCrash::Done && (self.errors.is_empty() || is_excused) {

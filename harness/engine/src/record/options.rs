@@ -18,9 +18,8 @@ pub enum Purpose {
     RecordingWithoutFaults,
     /// To see that the scenario works. Nothing happens but the operations.
     DryRun,
-    /// To see whether the target takes values of the largest size in the conditions. It is stopped once
-    /// it has written more than this many bytes.
-    SizeProbe { written_max: u64 },
+    /// To see whether the target takes values of the largest size in the conditions.
+    SizeProbe,
     /// To follow a recovery. Programs that take the operations are killed at the end.
     WriteAfterCrash,
 }
@@ -103,9 +102,7 @@ impl WorkloadOptions<'_> {
     pub fn value_sizes(&self) -> ValueSizes {
         match self.conditions.value_bytes_max {
             None => ValueSizes::Small,
-            Some(max) if matches!(self.purpose, Purpose::SizeProbe { .. }) => {
-                ValueSizes::Probe { max }
-            }
+            Some(max) if self.purpose == Purpose::SizeProbe => ValueSizes::Probe { max },
             Some(max) => ValueSizes::Mixed { max },
         }
     }

@@ -158,7 +158,10 @@ impl Calling {
     ) -> Result<usize, Errno> {
         let (written, is_short) = self.serve(|log| {
             let live = &mut log.trees[self.volume];
-            let fitting = live.take_space(inode, &(start..start + data.len() as u64)) - start;
+            let fitting = match log.counts.written_bytes > log.written_max {
+                true => 0,
+                false => live.take_space(inode, &(start..start + data.len() as u64)) - start,
+            };
             let is_short = !mapped && fitting < data.len() as u64;
             if is_short && live.delays_errors {
                 live.delayed_errors.insert(inode, (Errno::ENOSPC, live.opens));

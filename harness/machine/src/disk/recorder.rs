@@ -103,6 +103,7 @@ pub(super) struct LiveLog {
     /// Where the latest sync began.
     last_moment: Position,
     pub counts: Counts,
+    pub written_max: u64,
     trigger: Option<FreezePoint>,
     holds: Option<ChaCha8Rng>,
     fault_hooks: Vec<Arc<dyn IoFaultHook>>,
@@ -134,6 +135,7 @@ impl LiveLog {
             entries: Vec::new(),
             last_moment: Position(0),
             counts: Counts::default(),
+            written_max: u64::MAX,
             trigger: None,
             holds: None,
             fault_hooks: Vec::new(),
@@ -241,6 +243,12 @@ impl Recorder {
 
     pub fn clear_fault_hooks(&self) {
         self.log.lock().fault_hooks.clear();
+    }
+
+    /// Makes posix volumes full once so many bytes have been written. A program that rewrites one file
+    /// at native speed would otherwise fill the host's disk within seconds.
+    pub fn refuse_writes_beyond(&self, written_bytes: u64) {
+        self.log.lock().written_max = written_bytes;
     }
 
     pub fn freeze_at(&self, trigger: FreezePoint) {
