@@ -10,7 +10,6 @@ use super::labels::{Labels, Step};
 use super::recording::CallRecording;
 use crate::call::{Action, Call};
 use crate::history::{History, Op};
-use crate::text::pattern;
 use crate::timeline::{Event, Mark, Position};
 
 fn ack_of(op: &Op) -> &'static str {
@@ -32,11 +31,12 @@ struct WriteStyles {
 
 impl WriteStyles {
     fn of(recording: &CallRecording) -> WriteStyles {
-        // A log that is rotated or recycled gets another name too, and is in use under its first.
+        // A log that is recycled gets another name too, but one that differs only in its number.
+        let without_number = |path: String| path.replace(|it: char| it.is_ascii_hexdigit(), "");
         let is_temporary = |call: &&Call| {
             let Action::Create { at, .. } = &call.action else { return false };
             let first = at.as_ref().map(|it| recording.ends()[call.volume].path_of_entry(it));
-            first.is_none_or(|it| pattern(&it) != pattern(&recording.known_path(call)))
+            first.is_none_or(|it| without_number(it) != without_number(recording.known_path(call)))
         };
         let made = recording.calls().map(|(_, call)| call).filter(is_temporary);
         let temporary = made.map(|call| (call.volume, call.inode)).collect();

@@ -341,6 +341,17 @@ fn a_log_that_is_later_recycled_has_the_same_flaw_as_one_that_is_not() {
 }
 
 #[test]
+fn a_temporary_file_is_one_whether_or_not_its_name_has_a_digit() {
+    for name in ["tmpXq", "tmp3q"] {
+        let mut program = Program::with_files(&["conf2"], 4);
+        program.create(name).write(name, 0..8).rename(name, "conf2");
+        let found =
+            causes_by(&program, &|files, _| bytes(files, "conf2").unwrap().is_empty(), false);
+        assert_eq!(Vec::from_iter(found.iter().map(|it| &*it.family)), ["write the next #"]);
+    }
+}
+
+#[test]
 fn files_that_one_commit_depends_on_are_one_cause() {
     let families = |written: &[&str]| {
         let mut program = Program::with_files(&["heap", "catalog"], 0);
