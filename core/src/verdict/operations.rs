@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::reason::Reason;
 use crate::history::{History, OpOutcome};
-use crate::timeline::{Event, Mark, Timeline};
+use crate::timeline::{Event, Mark, Position, Timeline};
 use crate::words::Promise;
 
 /// With no fault, a run in which one operation in this many fails is no pass.
@@ -31,7 +31,7 @@ pub struct Operations {
 impl Operations {
     /// `is_cut_off` says that a real crash ended the recording, with operations in flight.
     pub fn add(&mut self, recording: &Timeline, history: &History, is_cut_off: bool) {
-        let first_fault = recording.first_fault();
+        let first_fault = earliest_fault(recording, history);
         let last_kill = recording.events().rfind(|(_, event)| **event == Event::Mark(Mark::Killed));
         let last_kill = last_kill.map(|(at, _)| at);
         for op in &history.ops {
@@ -66,6 +66,20 @@ impl Operations {
     }
 }
 
+/// The earliest moment at which the first fault may have struck. A guest reports a full disk only some
+/// time after the target has met it, so there that is the try of the last operation that succeeded.
+fn earliest_fault(recording: &Timeline, history: &History) -> Option<Position> {
+    let fault = recording.first_fault()?;
+    let is_reported = recording.events().all(|(at, event)| match at == fault {
+        true => matches!(event, Event::Mark(Mark::OutOfSpace { .. })),
+        false => event.as_call().is_none(),
+    });
+    let succeeded = history.ops.iter().filter(|op| {
+        is_reported && op.end.is_some_and(|end| end.outcome == OpOutcome::Acked && end.at < fault)
+    });
+    succeeded.map(|op| op.tried).max().or(Some(fault))
+}
+
 /// A durable operation needs a write to the disk, so one must come between its ack and either its
 /// try or the ack before. If that holds for next to none, the lines were printed long before.
 fn acks_come_in_bursts(recording: &Timeline) -> bool {
@@ -84,4 +98,42 @@ fn acks_come_in_bursts(recording: &Timeline) -> bool {
         }
     }
     acks > 1 && timely <= (acks / BURST_OPS).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::history::{Op, OpEnd};
+    use crate::timeline::TimedEvent;
+
+    /// Whether operations that succeed (`+`) or fail (`-`), and a report of a full disk (`!`), raise a doubt.
+    fn is_doubted(story: &str) -> bool {
+        let (mut events, mut history) = (Vec::new(), History::default());
+        for sign in story.chars() {
+            let (op, tried) = (history.ops.len(), Position(events.len()));
+            let (answer, outcome) = match sign {
+                '+' => (Event::Ack { op }, OpOutcome::Acked),
+                '-' => (Event::Nack { op }, OpOutcome::Failed),
+                _ => {
+                    events.push(Event::Mark(Mark::OutOfSpace { volume: 0 }));
+                    continue;
+                }
+            };
+            events.extend([Event::Try { op }, answer]);
+            let end = Some(OpEnd { at: tried.next(), outcome });
+            history.ops.push(Op { end, ..Op::new("client", Default::default(), tried) });
+        }
+        let entries = events.into_iter().map(|event| TimedEvent { micros: 0, event });
+        let mut operations = Operations::default();
+        operations.add(&Timeline::new(entries.collect()), &history, false);
+        operations.doubts(Promise::Durable).next().is_some()
+    }
+
+    #[test]
+    fn a_full_disk_that_is_reported_late_excuses_only_the_failures_just_before() {
+        assert!(!is_doubted("++++---!--++"));
+        for story in ["+-+-+-+!--++", "---!--++", "++++---"] {
+            assert!(is_doubted(story), "{story}");
+        }
+    }
 }
