@@ -7,6 +7,7 @@ SOAK_OUT ?= results/soak-$(shell date +%F-%H%M%S)
 SCENARIOS ?= $$($(CRASHFARM) list | cut -d ' ' -f 1)
 DIST_OUT ?= target/dist
 DIST_VENV := target/dist-venv
+ACTIONLINT = $(or $(shell command -v actionlint),target/actionlint/bin/actionlint)
 
 # What the built-in scenarios take from the host.
 SCENARIO_PACKAGES := postgresql xfsprogs btrfs-progs sqlite3 redis-server redis-tools git python3
@@ -49,4 +50,5 @@ test-install:
 
 # Debian does not package actionlint; conda-forge does.
 lint-workflow:
-	actionlint .github/workflows/*.yml
+	command -v $(ACTIONLINT) || micromamba create --yes --quiet --prefix $(CURDIR)/target/actionlint --channel conda-forge actionlint
+	$(ACTIONLINT) .github/workflows/*.yml
