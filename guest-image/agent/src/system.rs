@@ -23,6 +23,9 @@ pub fn set_up() -> Result<()> {
     allow_open_files(Some(OPEN_FILES_MAX))
         .or_else(|_| allow_open_files(getrlimit(Resource::Nofile).maximum))?;
     rustix::system::sethostname(b"localhost")?;
+    // A connection that lingers in TIME_WAIT keeps a server with no SO_REUSEADDR from starting on the
+    // next crash state. A container may forbid this setting, and most servers do not need it.
+    let _ = fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
     network::bring_up("lo").context("setting up the loopback")
 }
 

@@ -159,7 +159,6 @@ class Handler(socketserver.StreamRequestHandler):
                 records = (line.split() for line in open("/data/log").read().replace("\0", "\n").split("\n"))
                 pairs.update(it[:2] for it in records if it[2:] == ["end"])
             self.wfile.write((pairs.get(key, "nil") if verb == "get" else "ok").encode() + b"\n")
-socketserver.ThreadingTCPServer.allow_reuse_address = True
 socketserver.ThreadingTCPServer(("127.0.0.1", 7000), Handler).serve_forever()
 "#;
 
