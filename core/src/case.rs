@@ -93,6 +93,13 @@ pub enum Phase {
     },
 }
 
+impl Phase {
+    /// Whether the target is still making its first files.
+    pub fn is_creation(self) -> bool {
+        matches!(self, Phase::Setup | Phase::FirstStart)
+    }
+}
+
 impl CrashCase {
     /// Whether a violation is the loss of an acknowledged write. A key that comes back damaged is
     /// one too, if no write of it was under way, which the lagging lines of a script cannot tell.

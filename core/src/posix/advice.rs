@@ -2,6 +2,7 @@
 //! where no rule fits there is none.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::cause::Flaw;
 use super::gap::{Gap, is_same_file};
@@ -41,6 +42,9 @@ impl Story<'_> {
         let [call, end] = [at, gap.end().unwrap_or(at)].map(|it| self.name(it, &shown));
         let path = one_line(&self.blamed_path(flaw).unwrap_or_default());
         let advice = match gap {
+            Gap::InPlace(_) if self.fills_log(at) => format!(
+                "A record of this log is whole only after {end}, so no fsync can help.\n{CUT_OFF}"
+            ),
             Gap::InPlace(_) => format!(
                 "{path} is written in place, and is sound again only after {end}, so no fsync can help.\n\
                  Fix: write a new file, fsync it, and rename it into place."
@@ -110,6 +114,24 @@ impl Story<'_> {
         })
     }
 
+    /// Whether a write goes on where earlier ones, of which a sync has saved some, have ended. So it
+    /// is in a log that has its size from the start.
+    fn fills_log(&self, at: Position) -> bool {
+        let (recording, own) = (self.recording, self.recording.call(at));
+        let Action::Write { bytes: Range { mut start, .. }, .. } = own.action else { return false };
+        let earlier = recording.calls().rev().filter(|it| it.0 < at && is_same_file(own, it.1));
+        for (position, call) in earlier.filter(|it| it.1.action.changes_data()) {
+            match &call.action {
+                Action::Write { bytes, .. } if bytes.end == start => start = bytes.start,
+                _ => return false,
+            }
+            if recording.change(position).is_some_and(|it| it.durable_at < at) {
+                return true;
+            }
+        }
+        false
+    }
+
     /// What to do about a flaw. `trial` is that of `syncs` together with those of `others` causes.
     pub(crate) fn fix(
         &self,
@@ -138,9 +160,14 @@ impl Story<'_> {
                     _ => format!("Fix: fsync {what} before {before}{elsewhere}. {outcome}"),
                 }
             }
+            (Flaw::Torn(_), _) if matches!(action, Action::Resize { .. }) => {
+                "A truncation can survive in part: the old size, with zeroes after the new end. No \
+                 fsync can help.\nFix: have recovery accept a file that ends in zeroes."
+                    .to_owned()
+            }
             (Flaw::Torn(_), _) => format!(
                 "A write can survive in part, or as zeroes, so no fsync can help.\n{}",
-                if self.is_append(at) { CUT_OFF } else { LOG_FIRST }
+                if self.is_append(at) || self.fills_log(at) { CUT_OFF } else { LOG_FIRST }
             ),
             (Flaw::FailedSync(_), _) => format!(
                 "This happens even if the program stops when {call} fails.\nFix: have recovery \

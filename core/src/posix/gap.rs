@@ -104,6 +104,9 @@ impl Examiner<'_, '_> {
             }
             Some(back) => Gap::NameMissing(back),
             None if is_create && (is_temporary || is_removed) => Gap::Leftover,
+            None if is_temporary && matches!(call.action, Action::Link { .. }) && is_one_file => {
+                Gap::Leftover
+            }
             None if is_one_file && self.is_one_rewrite(end) => Gap::InPlace(end),
             None if is_temporary && call.action.changes_data() && is_one_file => Gap::Leftover,
             None if !is_one_file && !is_new_folder && self.passes_postponed(end)? => {

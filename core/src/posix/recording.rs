@@ -224,7 +224,8 @@ impl CallRecording {
     pub fn known_path(&self, call: &Call) -> String {
         let end = &self.ends[call.volume];
         match &call.action {
-            Action::Link { at } | Action::Unlink { at } | Action::Rename { to: at, .. } => {
+            Action::Unlink { at } | Action::Rename { to: at, .. } => end.path_of_entry(at),
+            Action::Link { at } if end.lookup(at.folder, &at.name).is_some() => {
                 end.path_of_entry(at)
             }
             _ => match self.names_in_use.get(&(call.volume, call.inode)) {

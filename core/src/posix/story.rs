@@ -16,6 +16,8 @@ use crate::timeline::{Event, Position};
 /// Of the calls on the culprit's file, this many before it are shown, and as many after it.
 const NEIGHBOURS: usize = 2;
 const LOSSES_SHOWN: usize = 6;
+/// A call with more characters than this does not push the remarks on the others off the screen.
+const ALIGNED_MAX: usize = 72;
 /// A kill may be a flaw for want of one of this many next changes.
 const LATER_CALLS_TOLD: usize = 24;
 
@@ -182,7 +184,9 @@ impl Story<'_> {
         let told = self.tell(&shown);
         let width = |of: fn(&ToldCall) -> usize| told.values().map(of).max().unwrap_or(0);
         let (digits, verbs) = (width(|it| it.number.to_string().len()), width(|it| it.verb.len()));
-        let objects = width(|it| it.object.chars().count());
+        let objects = width(|it| {
+            Some(it.object.chars().count()).filter(|&it| it <= ALIGNED_MAX).unwrap_or(0)
+        });
         let mut text = String::new();
         for &at in &shown {
             let line = match told.get(&at) {

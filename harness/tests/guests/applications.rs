@@ -173,6 +173,44 @@ fn a_server_that_applies_writes_later_is_read_once_it_has_settled() {
     run(&here, &["crash.states=8", settle]).exits(0);
 }
 
+/// It listens at once, and only then looks at its log, whose damaged end it cannot handle.
+const EARLY_LISTENER: &str = r#"import os, socket, sys, time
+server, log = socket.socket(), open("/data/log", "a+")
+server.bind(("127.0.0.1", 7000)); server.listen()
+os.fsync(os.open("/data", os.O_RDONLY))
+client, text = server.accept()[0], open("/data/log").read()
+if text and not text.endswith("\n"): sys.exit("a damaged record")
+pairs = dict(map(str.split, text.splitlines()))
+while True:
+    for verb, key, *value in map(str.split, client.makefile()):
+        if verb == "put":
+            for part in key, f" {value[0]}\n": log.write(part); log.flush()
+            os.fsync(log.fileno()); pairs[key] = value[0]
+        client.sendall((pairs.get(key, "nil") if verb == "get" else "ok").encode() + b"\n")
+    client.close(); client = server.accept()[0]
+"#;
+
+#[test]
+fn a_server_that_listens_and_then_fails_to_recover_has_not_started() {
+    let here = service(
+        r#"{requests: {port: 7000, send: "put {key} {value}", ack: ok, get: "get {key}", ops: 6, value_size: 12}}"#,
+    );
+    here.write("service.py", EARLY_LISTENER);
+    let ran = run(&here, &["crash.states=16", "crash.unflushed=keep", "expect=[no-start]"]);
+    ran.exits(0).says("the server exited with status 1 before it was ready");
+}
+
+#[test]
+fn a_crash_in_the_first_start_is_called_that() {
+    let here = TestFolder::new();
+    let scenario = r#"
+volumes: {data: {fs: posix}}
+target: {command: {dump: "[ -e /data/format ] || { echo 1 > /data/format; sync; }; grep -q 1 /data/format"}}
+workload: {commands: {run: [echo a > /data/other; sync]}}
+"#;
+    run(here.write("s.yaml", scenario), &[]).exits(1).says("the crash is within the first start");
+}
+
 const TICKETS: &str = r#"
 env: {SYNC: sync}
 volumes: {data: {fs: posix}}

@@ -8,9 +8,9 @@ use super::program::Program;
 use super::{listings, plan};
 use crate::posix::{ForcedSync, NameChange};
 use crate::{
-    CauseKind, CauseSearch, CrashCase, CrashState, Event, FailedCall, FailingCase, FoundCause,
-    History, Kind, Needs, Op, OpEnd, OpOutcome, Position, Recording, Seed, UnflushedPolicy,
-    Violation,
+    Action, CauseKind, CauseSearch, CrashCase, CrashState, Event, FailedCall, FailingCase,
+    FoundCause, History, Kind, Needs, Op, OpEnd, OpOutcome, Position, Recording, Seed,
+    UnflushedPolicy, Violation,
 };
 
 const STATES: usize = 100;
@@ -211,6 +211,47 @@ fn a_log_whose_append_can_tear_is_not_told_to_replace_itself() {
     let found = causes(with_old_file().write("a", 4..9000).fsync("a").ack());
     let text = &found[0].diagnosis.text;
     assert!(text.contains("have recovery cut off a damaged last one"), "{text}");
+}
+
+#[test]
+fn nor_is_a_log_that_has_its_size_from_the_start() {
+    let mut program = Program::with_files(&["a"], 9000);
+    program.write("a", 0..512).fsync("a").write("a", 512..520).write("a", 520..4096).fsync("a");
+    let recording = program.recording();
+    let file_at = |cut| listings(&recording, &CrashState::of_calls(cut, Default::default()));
+    let cuts = recording.calls().map(|(at, _)| at.next()).enumerate().filter(|it| it.0 != 2);
+    let sound = Vec::from_iter(cuts.map(|it| it.1).chain([Position(0)]).flat_map(file_at));
+    let breaks = |files: &Listing, _| sound.iter().all(|it| bytes(it, "a") != bytes(files, "a"));
+    let found = causes_by(&program, &breaks, false);
+    let of_kill = found.iter().find(|it| it.diagnosis.needs == Some(Needs::Kill)).unwrap();
+    let text = &of_kill.diagnosis.text;
+    assert!(text.contains("A record of this log is whole only after call 4"), "{text}");
+}
+
+#[test]
+fn a_truncation_that_can_tear_is_not_called_a_write() {
+    let mut program = Program::with_files(&["a"], 2048);
+    let found = causes(program.truncate("a", 700).fsync("a").ack());
+    let text = &found[0].diagnosis.text;
+    assert!(text.contains("A truncation can survive in part"), "{text}");
+}
+
+#[test]
+fn a_file_that_is_linked_under_a_temporary_name_goes_by_its_final_one() {
+    let mut program = with_old_file();
+    let (file, at) = (program.make(None, 0o100644), program.entry("tmp"));
+    program.write_to(file, 0..4).act(file, Action::Link { at }).fsync("tmp").rename("tmp", "a");
+    let found = causes_by(&program, &|files, _| files.contains_key("tmp"), false);
+    assert_eq!(named(&found), [(CauseKind::NotAtomic, "a", Needs::Kill)]);
+    assert!(found[0].diagnosis.text.contains("only a crash leaves behind"));
+}
+
+#[test]
+fn a_long_name_does_not_move_the_remarks_on_other_calls() {
+    let (mut program, long) = (with_old_file(), "n".repeat(200));
+    program.create("b").write("b", 0..4).rename("b", &long).rename(&long, "a").fsync("").ack();
+    let text = causes(&program).remove(0).diagnosis.text;
+    assert!(text.contains("write   b, 4 bytes    <- lost: never synced"), "{text}");
 }
 
 #[test]

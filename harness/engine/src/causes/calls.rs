@@ -28,6 +28,8 @@ pub struct Traced {
     pub states: Vec<StateOfFinding>,
     /// The kinds of violation that it has shown.
     pub kinds: BTreeSet<Kind>,
+    /// Whether it has shown after a crash in the setup or the first start.
+    pub fails_in_creation: bool,
 }
 
 /// Makes a finding of each cause whose least state a new machine confirms.
@@ -137,9 +139,10 @@ pub fn trace(experiments: &Experiments<'_>, alike: &[Finding], complaint: &str) 
         .map(|found| {
             let shown = found.examples.iter().map(|&it| cases[it]);
             let shown = shown.chain([&found.found, &found.least]);
+            let fails_in_creation = shown.clone().any(|it| it.case.phase.is_creation());
             let kinds = shown.map(|failing| failing.violation.kind).collect();
             let states = found.examples.iter().map(|&it| examples[it].1).collect();
-            Traced { found, states, kinds }
+            Traced { found, states, kinds, fails_in_creation }
         });
     traced.collect()
 }

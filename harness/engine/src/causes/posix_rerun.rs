@@ -31,7 +31,7 @@ pub fn narrowed(scenario: &Scenario, findings: &[Finding]) -> Scenario {
     let mut narrow = Scenario { expect: Expect::Violation, ..scenario.clone() };
     narrow.crash.by = CrashBy::PowerCut;
     narrow.crash.write_after = any(|case| case.checks.write_after);
-    if !any(|case| is_creation(case.phase) || case.conditions.is_setup_unsynced) {
+    if !any(|case| case.phase.is_creation() || case.conditions.is_setup_unsynced) {
         narrow.crash.during_setup = Some(false);
     }
     let keeps_harm =
@@ -54,10 +54,6 @@ pub fn has_second_crash(findings: &[Finding]) -> bool {
 
 pub fn is_small_valued(case: &CrashCase) -> bool {
     case.conditions.value_bytes_max.is_none()
-}
-
-pub fn is_creation(phase: Phase) -> bool {
-    matches!(phase, Phase::Setup | Phase::FirstStart)
 }
 
 fn on_posix(scenario: &Scenario, findings: &[Finding], ordered_appends: bool) -> Scenario {

@@ -21,7 +21,7 @@ use super::disk::{
     FailedFile, failed_file, fails_with_no_tear, file_whose_losses_suffice, try_disks,
 };
 use super::experiments::Experiments;
-use super::posix_rerun::{examples, has_second_crash, is_creation, is_small_valued, narrowed};
+use super::posix_rerun::{examples, has_second_crash, is_small_valued, narrowed};
 use crate::Variation;
 use crate::causes::posix_rerun::causes_on_posix;
 use crate::course::RunRequest;
@@ -82,7 +82,7 @@ fn could_explain(cause: &Traced, case: &CrashCase) -> bool {
         Phase::Workload => true,
         Phase::Recovery { .. } => matches!(case.phase, Phase::Recovery { .. }),
         Phase::Setup | Phase::FirstStart => {
-            is_creation(case.phase) || case.conditions.is_setup_unsynced
+            case.phase.is_creation() || case.conditions.is_setup_unsynced
         }
     };
     has_phase && (cause.found.diagnosis.needs != Some(Needs::Fault) || case.follows_fault())
@@ -210,8 +210,12 @@ fn match_causes(experiments: &Experiments<'_>, causes: &[Traced], alike: &[Findi
         }
         for (number, failing) in rest {
             let (state, kind) = ((index, *number), finding.violation.kind);
-            let possible =
-                (0..causes.len()).filter(|&it| could_explain(&causes[it], &failing.case));
+            let possible = (0..causes.len()).filter(|&it| {
+                let cause = &causes[it];
+                // A flaw of the workload may be there in the creation too, but only an experiment tells.
+                could_explain(cause, &failing.case)
+                    && (cause.fails_in_creation || !failing.case.phase.is_creation())
+            });
             let mut possible: Vec<usize> = possible.collect();
             if possible.iter().any(|&it| causes[it].kinds.contains(&kind)) {
                 // No recording could tell more of a cause that no sync mends.

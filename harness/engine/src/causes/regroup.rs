@@ -83,8 +83,7 @@ pub fn find(run: &Run<'_>, run_time: Duration) {
         if untraced > 0 && experiments.facts.traces_until.is_some() {
             let states = count(untraced, "state");
             run.log.note(format!(
-                "the counts include {states} that only look like the others, and were not traced \
-                 to a cause"
+                "the counts include {states} with the same symptom, for which no experiment was made"
             ));
         }
     }

@@ -38,8 +38,9 @@ const FUNCTION_PREFIXES: &[&str] = &[
     "archive/", "text/",
 ];
 
-/// Helpers of the C++ library that are outside its namespace.
-const FUNCTIONS: &[&str] = &["(anonymous namespace)::xwrite", "(anonymous namespace)::xwritev"];
+/// Helpers of the libraries of Rust and C++ that are outside their namespaces.
+const FUNCTIONS: &[&str] =
+    &["__rust_try", "(anonymous namespace)::xwrite", "(anonymous namespace)::xwritev"];
 
 /// The functions that start a program or a thread.
 const ENTRY_POINTS: &[&str] = &["_start", "runtime.main", "runtime.goexit"];

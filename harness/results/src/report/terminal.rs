@@ -32,7 +32,7 @@ pub fn outcome(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> String {
     findings.sort_by_key(|(_, listed)| listed.kind);
     for (finding, listed) in findings {
         text += &text::indent(&what_was_found(listed, finding.least_violation()), 2);
-        let mut lines = Vec::from_iter(first_crash(&finding.case).map(str::to_owned));
+        let mut lines = Vec::from_iter(moment_of_crash(&finding.case).map(str::to_owned));
         if finding.case.conditions != Conditions::default() {
             lines.push(format!("recorded with {}", finding.case.conditions));
         }
@@ -62,13 +62,16 @@ pub fn outcome(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> String {
     text
 }
 
-/// What came before the crash of a case, if that is a second one.
-fn first_crash(case: &CrashCase) -> Option<&'static str> {
+/// When the crash of a case comes, unless it is a first one within the workload.
+fn moment_of_crash(case: &CrashCase) -> Option<&'static str> {
     let is_after_kill = case.recording.events().any(|it| *it.1 == Event::Mark(Mark::Killed));
-    case.is_second_crash.then_some(match case.phase {
+    Some(match case.phase {
+        Phase::Setup => "the crash is within `setup`, which is then run again",
+        Phase::FirstStart => "the crash is within the first start, before any write was sent",
+        _ if !case.is_second_crash => return None,
         _ if is_after_kill => "this is a second crash, after a kill and a restart",
         Phase::Recovery { .. } => "this is a second crash, within the recovery from the first",
-        _ => "this crash follows a start on existing data",
+        Phase::Workload => "this crash follows a start on existing data",
     })
 }
 

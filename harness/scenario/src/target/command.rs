@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cluster::{Member, agreed_dump};
 use super::interface::{Abilities, Access, Target, TargetConfig};
-use super::server::{DumpOutput, Running, exited_early, is_daemon, never_ready};
+use super::server::{DumpOutput, Running, ensure_starting, exited_early, is_daemon, never_ready};
 
 const READY_PAUSE: Duration = Duration::from_millis(20);
 const READY_PAUSE_MIN: Duration = Duration::from_millis(2);
@@ -157,10 +157,7 @@ impl Commands {
             Some(ready) => await_ready(session, server, &member.shell.command(ready))?,
             None => await_settled(session, server, member.port)?,
         }
-        match server.wait(Duration::ZERO)? {
-            Some(exit) if !exit.is_success() => Err(exited_early(session, exit)),
-            _ => Ok(()),
-        }
+        ensure_starting(session, server)
     }
 }
 

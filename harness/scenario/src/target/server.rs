@@ -74,6 +74,12 @@ impl Running {
         self.servers.iter().try_for_each(|server| is_daemon(session, server).map(drop))
     }
 
+    /// The same for servers that have not answered yet, though they may listen already.
+    pub fn check_starting(&self, session: &Session) -> Result<()> {
+        session.drain()?;
+        self.servers.iter().try_for_each(|server| ensure_starting(session, server))
+    }
+
     /// Asks the usual database questions, over the kept connection.
     pub(super) fn querier<'a>(&'a mut self, session: &'a Session) -> Querier<'a> {
         Querier::of(session, DATABASE, &mut self.connection)
@@ -107,6 +113,14 @@ pub fn start_database(session: &Session, spawn: Spawn) -> Result<Running> {
         Some(exit) => Err(exited_early(session, exit)),
         None if ready.load(Ordering::SeqCst) => Ok(Running::of(server)),
         None => Err(never_ready(session, "")),
+    }
+}
+
+/// Fails if a server that is starting has ended with an error.
+pub fn ensure_starting(session: &Session, server: &Process) -> Result<()> {
+    match server.wait(Duration::ZERO)? {
+        Some(exit) if !exit.is_success() => Err(exited_early(session, exit)),
+        _ => Ok(()),
     }
 }
 

@@ -47,7 +47,10 @@ impl Visit<'_> {
                 Ok(value) => return Ok(value),
                 Err(setback) => setback,
             };
-            self.running.check_alive(self.session)?;
+            match retry_window {
+                RetryWindow::None => self.running.check_alive(self.session)?,
+                _ => self.running.check_starting(self.session)?,
+            }
             match retry_window {
                 _ if self.running.servers.is_empty() => return Err(failure),
                 RetryWindow::Brief if !brief.has_passed() => {}
