@@ -1,18 +1,20 @@
 //! Learning, with no crash, how large a value the target takes.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use crashfarm_config::settings::CrashBy;
 use crashfarm_config::yaml::Span;
-use crashfarm_core::{Position, Reason, Volumes};
+use crashfarm_core::{Position, Reason};
+use crashfarm_machine::Session;
 use crashfarm_scenario::workload::CHOSEN_BYTES_MAX;
 
 use super::dry_run::{check_uncrashed, dry_run, work};
 use crate::prepared::PreparedScenario;
 use crate::record;
-use crate::record::{Purpose, WorkloadOptions};
+use crate::record::{Purpose, Ready, WorkloadOptions};
 use crate::run::Run;
 
 /// The sizes that are tried, in bytes. Each of the lower ones fits a common size of buffer.
@@ -63,7 +65,7 @@ fn learn(run: &Run<'_>) -> Result<ValueLimit> {
     let fits = |size: &u64| Some(size * VOLUME_BYTES_PER_VALUE_BYTE) <= smallest;
     let mut refusal = None;
     for size in SIZES.into_iter().filter(fits) {
-        match try_size(run, size) {
+        match try_size(run, size)? {
             Ok(()) => return Ok(ValueLimit { bytes: Some(size), refusal }),
             Err(error) => refusal = Some((size, why_too_large(error)?)),
         }
@@ -71,52 +73,57 @@ fn learn(run: &Run<'_>) -> Result<ValueLimit> {
     Ok(ValueLimit { bytes: None, refusal })
 }
 
-fn try_size(run: &Run<'_>, size: u64) -> Result<()> {
+/// The outer error is one that no smaller size would avoid, as of a target that does not start.
+fn try_size(run: &Run<'_>, size: u64) -> Result<Result<()>> {
     let mut options = WorkloadOptions::of_dry_run(run.scenario, run.seed);
     options.conditions.value_bytes_max = Some(size);
     let few = WorkloadOptions { purpose: Purpose::SizeProbe, ops_max: PROBE_OPS, ..options };
-    run.log.with_retries(|| probe(run.prepared, &run.base, few, size))?;
+    let (prepared, has_started) = (run.prepared, Cell::new(false));
+    let probed = run.log.with_retries(|| {
+        prepared.machines.with_session("trying large values", &run.base, false, |session| {
+            let began = Instant::now();
+            let ready = record::begin(prepared, session, &few)?;
+            has_started.set(true);
+            probe(prepared, session, (ready, began.elapsed()), few, size)
+        })
+    });
     // Any other recording checks itself, and is made again with small values if it must be.
-    if run.scenario.has_harmful_fault() || run.scenario.crash.by != CrashBy::PowerCut {
-        dry_run(run, options)?;
+    let needs_dry_run =
+        run.scenario.has_harmful_fault() || run.scenario.crash.by != CrashBy::PowerCut;
+    match probed {
+        Err(error) if !has_started.get() => Err(error),
+        Ok(()) if needs_dry_run => Ok(dry_run(run, options).map(drop)),
+        probed => Ok(probed),
     }
-    Ok(())
 }
 
 fn probe(
     prepared: &PreparedScenario<'_>,
-    base: &Volumes,
+    session: &mut Session,
+    (mut ready, start_time): (Ready, Duration),
     options: WorkloadOptions<'_>,
     size: u64,
 ) -> Result<()> {
-    prepared.machines.with_session("trying large values", base, false, |session| {
-        let began = Instant::now();
-        let mut ready = record::begin(prepared, session, &options)?;
-        let allowed =
-            Span(Duration::from_millis((began.elapsed() + SLOWDOWN_MAX).as_millis() as u64));
-        // The first operation may have to wait for its program to start.
-        session.timeouts.op = session.timeouts.op.min(Span(allowed.0 * 3));
-        session.timeouts.check = session.timeouts.check.min(allowed);
+    let allowed = Span(Duration::from_millis((start_time + SLOWDOWN_MAX).as_millis() as u64));
+    // The first operation may have to wait for its program to start.
+    session.timeouts.op = session.timeouts.op.min(Span(allowed.0 * 3));
+    session.timeouts.check = session.timeouts.check.min(allowed);
 
-        let before = session.recorder().counts().written_bytes;
-        let written_max = WRITTEN_FACTOR_MAX * size + WRITTEN_BYTES_FREE;
-        session.recorder().refuse_writes_beyond(before + written_max);
-        let history = work(prepared, session, &mut ready, options);
-        ensure!(
-            session.recorder().counts().written_bytes - before <= written_max,
-            Reason::WorkloadFailed(format!(
-                "a few operations wrote over {} MiB",
-                written_max >> 20
-            ))
-        );
-        let history = history?;
-        let refused = history.ops.len() as u64 - history.acks_before(Position::END);
-        ensure!(
-            refused == 0,
-            Reason::WorkloadFailed(format!("{refused} writes were not acknowledged"))
-        );
-        check_uncrashed(prepared, session, &mut ready, &history).map(drop)
-    })
+    let before = session.recorder().counts().written_bytes;
+    let written_max = WRITTEN_FACTOR_MAX * size + WRITTEN_BYTES_FREE;
+    session.recorder().refuse_writes_beyond(before + written_max);
+    let history = work(prepared, session, &mut ready, options);
+    ensure!(
+        session.recorder().counts().written_bytes - before <= written_max,
+        Reason::WorkloadFailed(format!("a few operations wrote over {} MiB", written_max >> 20))
+    );
+    let history = history?;
+    let refused = history.ops.len() as u64 - history.acks_before(Position::END);
+    ensure!(
+        refused == 0,
+        Reason::WorkloadFailed(format!("{refused} writes were not acknowledged"))
+    );
+    check_uncrashed(prepared, session, &mut ready, &history).map(drop)
 }
 
 /// The first line of what the target did wrong with large values. Any other error is passed on.

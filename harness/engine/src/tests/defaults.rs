@@ -1,6 +1,9 @@
 //! What the defaults find, with no fault and no key that aims at the bug.
 
-use crashfarm_core::{Background, Effect, Kind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crashfarm_core::{Background, Effect, Kind, Reason};
 
 use super::fake::{Mishap, Situation};
 use super::{after_crash, always, assert_passes, kinds, run_plain, run_with};
@@ -32,6 +35,18 @@ fn the_size_of_values_falls_back_to_what_the_target_takes_and_says_so() {
     let results = run_plain(&[ANY_SIZE]);
     assert_passes(&results);
     assert!(results.notes[0].starts_with("values were kept to 200 bytes: with 4000 bytes"));
+}
+
+#[test]
+fn a_target_that_does_not_start_is_not_tried_with_each_size() {
+    let tries = Arc::new(AtomicU64::new(0));
+    let counted = tries.clone();
+    let results = run_with(&[ANY_SIZE], move |now| {
+        counted.fetch_add(u64::from(now.action == "dump"), Ordering::SeqCst);
+        always("dump", Mishap::Fail("broken"))(now)
+    });
+    assert!(matches!(results.reasons[..], [Reason::FailsWithoutCrash(_)]));
+    assert_eq!(tries.load(Ordering::SeqCst), 1);
 }
 
 #[test]
