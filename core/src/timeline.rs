@@ -89,6 +89,11 @@ impl Timeline {
         mark.map_or(self.last_cut, |(at, _)| at)
     }
 
+    pub(crate) fn has_ack_between(&self, after: Position, before: Position) -> bool {
+        let between = self.entries().get(after.0..before.0).unwrap_or_default();
+        between.iter().any(|it| matches!(it.event, Event::Ack { .. }))
+    }
+
     /// Where a harmful fault first showed, if one did.
     pub fn first_fault(&self) -> Option<Position> {
         self.events().find(|(_, event)| event.is_fault()).map(|(at, _)| at)

@@ -23,6 +23,8 @@ const ECHOES: [&str; 9] = [
     "broken pipe",
     "internal server error",
 ];
+/// Lines with less in common than this may share no more than a log's prefix.
+const COMMON_BYTES_MIN: usize = 40;
 /// The lines that only head or end a stack.
 const STACK_STARTS: [&str; 6] = [
     "Traceback (",
@@ -59,12 +61,23 @@ impl Logs {
         });
         let all = || logged.iter().chain(&printed).filter(|it| !has_any(it, &ECHOES));
         let with = |words: &&[&str]| all().find(|it| has_any(it, words));
-        let is_news = |it: &&String| self.usual.is_some() && !has_any(it, &ECHOES);
+        let is_news = |it: &&String| {
+            let line = text::pattern(it);
+            let is_unlike_all =
+                |usual: &BTreeSet<String>| !usual.iter().any(|it| starts_alike(it, &line));
+            self.usual.as_deref().is_some_and(is_unlike_all) && !has_any(it, &ECHOES)
+        };
         let line =
             GRAVE_WORDS.iter().chain((!printed.is_empty()).then_some(&MILD_WORDS)).find_map(with);
         let line = line.or_else(|| printed.iter().rfind(|it| !has_any(it, &ECHOES)));
         line.or_else(|| logged.iter().rfind(is_news)).or(printed.last()).map(|it| text::excerpt(it))
     }
+}
+
+/// Whether a line differs from a usual one only towards its end, as by a random token.
+fn starts_alike(usual: &str, line: &str) -> bool {
+    let common = usual.bytes().zip(line.bytes()).take_while(|(one, other)| one == other).count();
+    common >= COMMON_BYTES_MIN.max(line.len() / 2)
 }
 
 fn has_any(line: &str, words: &[&str]) -> bool {
@@ -118,6 +131,12 @@ mod tests {
         let (usual, own) = ("12:01 error: no config, using defaults", "12:07 dropping record 5");
         let log = format!("{}\n{own}\nready", usual.replace("01", "07"));
         assert_eq!(error("", &log, Some(&format!("{usual}\nready"))), own);
+    }
+
+    #[test]
+    fn nor_is_one_that_differs_from_such_a_line_only_by_a_random_token() {
+        let line = |token| format!("this is the new key of the server, which you can use: {token}");
+        assert_eq!(error("", &line("xKpWq"), Some(&line("LmnRt"))), "");
     }
 
     #[test]

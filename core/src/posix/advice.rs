@@ -72,8 +72,7 @@ impl Story<'_> {
             Gap::TwoSteps(_) | Gap::Unclear if is_recovery => NOT_REPEATABLE.to_owned(),
             Gap::TwoSteps(last) => {
                 let (one, other) = (made, self.recording.call(last));
-                let is_record =
-                    is_same_file(one, other) && self.is_append(at) && self.is_append(last);
+                let is_record = is_same_file(one, other) && self.is_append(at);
                 let in_log = if is_record {
                     " In a log, have recovery drop a change that has no end yet."
                 } else {
@@ -178,7 +177,15 @@ impl Story<'_> {
                     "The file is synced by {sync} while the program still holds the data back.\nFix: \
                      flush the program's own buffer before {sync}."
                 ),
-                None => format!("Fix: make {call}, and sync it, before {}.", self.ack),
+                None => match self.synced_elsewhere(at) {
+                    Some(path) => format!(
+                        "The operation has synced {path}. If that should be enough, the flaw is in the \
+                         recovery, and {call} only hides it.\nFix: have recovery use that file, or make \
+                         {call}, and sync it, before {}.",
+                        self.ack
+                    ),
+                    None => format!("Fix: make {call}, and sync it, before {}.", self.ack),
+                },
             },
             (Flaw::Unheeded(_), _) if action.abandons_writes() => format!(
                 "Fix: when {call} fails, count the unsynced data as lost. Another fsync does not \
@@ -189,6 +196,17 @@ impl Story<'_> {
             ),
             (Flaw::Unsynced(_) | Flaw::BadMoment(..) | Flaw::Unknown, _) => String::new(),
         }
+    }
+
+    /// The file that the last change before the cut has gone to, if that change is durable, has come
+    /// since the ack before, and is of another file than the call at `late`.
+    fn synced_elsewhere(&self, late: Position) -> Option<String> {
+        let (recording, cut) = (self.recording, self.state.cut);
+        let last = recording.changes.iter().rfind(|it| it.at < cut)?;
+        let is_own = !recording.has_ack_between(last.at, Position(cut.0 - 1));
+        let is_other = !is_same_file(recording.call(last.at), recording.call(late));
+        (last.is_write() && last.durable_at < cut && is_own && is_other)
+            .then(|| one_line(&self.known_path(last.at)))
     }
 
     /// Says where else the syncs were tried than for this call, before this event.

@@ -9,7 +9,7 @@ use super::tree::PERMISSION_BITS;
 use crate::call::{Action, Call, Entry};
 use crate::minimise::leading_run;
 use crate::state::{CrashState, LostCalls};
-use crate::timeline::Position;
+use crate::timeline::{Event, Position};
 
 /// The end of a gap is looked for one call at a time for this many.
 const SINGLE_STEPS: usize = 24;
@@ -108,12 +108,34 @@ impl Examiner<'_, '_> {
                 Gap::Leftover
             }
             None if is_one_file && self.is_one_rewrite(end) => Gap::InPlace(end),
-            None if is_temporary && call.action.changes_data() && is_one_file => Gap::Leftover,
+            None if is_temporary && call.action.changes_data() && is_one_file && self.is_new() => {
+                Gap::Leftover
+            }
             None if !is_one_file && !is_new_folder && self.passes_postponed(end)? => {
                 Gap::WrongOrder(end)
             }
             None if !is_one_file && self.ends_journal(last) => Gap::Redone(end),
+            None if self.is_of_later_operation(end) => Gap::Unclear,
             None => Gap::TwoSteps(end),
+        })
+    }
+
+    /// Whether no ack has come since the call's file was made. A log is renamed too, but later.
+    fn is_new(&self) -> bool {
+        let is_creation =
+            |it: &Call| matches!(it.action, Action::Create { .. }) && is_same_file(it, self.call);
+        let made = self.recording.calls().find(|it| is_creation(it.1));
+        made.is_some_and(|(made, _)| !self.recording.has_ack_between(made, self.at))
+    }
+
+    /// Whether every operation has ended within the gap, and another has begun.
+    fn is_of_later_operation(&self, end: Position) -> bool {
+        let mut open = 0_i64;
+        self.recording.events().take_while(|it| it.0 < end).any(|(at, event)| {
+            let begins = matches!(event, Event::Try { .. });
+            open += i64::from(begins)
+                - i64::from(matches!(event, Event::Ack { .. } | Event::Nack { .. }));
+            begins && open == 1 && self.recording.has_ack_between(self.at, at)
         })
     }
 

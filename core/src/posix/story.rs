@@ -261,6 +261,8 @@ impl Story<'_> {
     /// The sync of a lost call that only comes too late: it is the call's own, or the next call of all.
     pub(super) fn late_sync(&self, lost: Position) -> Option<Position> {
         let next = self.recording.calls().find(|(at, _)| *at >= self.state.cut).map(|(at, _)| at);
+        // After an ack, the next call may be that of another operation, or of the exit.
+        let next = next.filter(|&it| !self.recording.has_ack_between(lost, it));
         repair::own_sync(self.recording, lost)
             .filter(|&it| Some(it) == next || is_acked_early(self.recording, self.state, lost))
     }

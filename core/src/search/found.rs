@@ -54,6 +54,8 @@ pub(super) struct Suspect {
     /// The change of another file's name that it must precede, if that is its flaw.
     pub commit: Option<String>,
     pub sync: Option<MissingSync>,
+    /// Whether it is a lost call within a rewrite in place, where a kill fails too.
+    pub is_within_rewrite: bool,
 }
 
 impl Suspect {
@@ -73,6 +75,11 @@ impl Suspect {
             };
             Step { verb, ..code(ours) }.covers(step)
         })
+    }
+
+    /// Whether its flaw is that this file is written in place.
+    pub fn rewrites(&self, path: &Option<String>) -> bool {
+        matches!(self.flaw, Flaw::BadMoment(_, Gap::InPlace(_))) && self.path == *path
     }
 
     pub fn family(&self) -> String {
@@ -108,16 +115,9 @@ impl FoundCause {
 
     /// Whether one mistake explains this flaw too.
     pub(super) fn includes(&self, new: &Suspect) -> bool {
-        // Writes in place can also overtake each other, which the same fix mends.
-        let is_within_file = new
-            .sync
-            .as_ref()
-            .zip(new.step.as_ref())
-            .is_some_and(|(sync, step)| sync.before.file == step.file);
         self.suspects.iter().any(|own| {
-            matches!(own.flaw, Flaw::BadMoment(_, Gap::InPlace(_)))
-                && own.path == new.path
-                && is_within_file
+            // Writes in place can also overtake each other, which the same fix mends.
+            own.rewrites(&new.path) && new.is_within_rewrite
                 || own.kind == new.kind
                     && (own.commit.is_some() && own.commit == new.commit
                         || (own.file == new.file || own.path.is_some() && own.path == new.path)

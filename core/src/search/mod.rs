@@ -25,7 +25,7 @@ use crate::posix::{
     groups, repair, shrink, steps,
 };
 use crate::seed::Seed;
-use crate::state::{CrashState, ShrinkLimits};
+use crate::state::{CrashState, LostCalls, ShrinkLimits};
 use crate::text;
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
@@ -346,12 +346,27 @@ impl Search<'_, '_> {
         let story = given.story(&least.case);
         let family_of =
             |at| story.path(mended.call(at).volume, &groups::family(mended, mended.call(at)));
+        let (step, path) = (
+            flaw.culprit().and_then(|at| steps::step(mended, at).cloned()),
+            story.blamed_path(flaw),
+        );
+        let is_within_file = sync
+            .as_ref()
+            .zip(step.as_ref())
+            .is_some_and(|(sync, step)| sync.before.file == step.file);
+        let is_rewritten =
+            self.causes.iter().flat_map(|it| &it.suspects).any(|it| it.rewrites(&path));
+        let kill = flaw.culprit().filter(|_| is_within_file && is_rewritten).map(|at| {
+            let cut = at.next().max(mended.first_cut());
+            least.case.with_state(CrashState::of_calls(cut, LostCalls::new()))
+        });
         Some(Suspect {
+            is_within_rewrite: kill.map_or(Some(None), |kill| self.check(&kill))?.is_some(),
             flaw,
             kind: cause::kind_of(calls_of(&least.case), state, flaw),
-            step: flaw.culprit().and_then(|at| steps::step(mended, at).cloned()),
+            step,
             file: flaw.culprit().map_or_else(|| least.violation.kind.to_string(), family_of),
-            path: story.blamed_path(flaw),
+            path,
             commit: flaw
                 .culprit()
                 .filter(|&it| flaw == Flaw::Unsynced(it))

@@ -201,6 +201,29 @@ fn a_server_that_listens_and_then_fails_to_recover_has_not_started() {
 }
 
 #[test]
+fn a_store_that_takes_no_write_after_any_restart_gets_no_pass() {
+    let scenario = r#"
+volumes: {data: {fs: posix}}
+target: command
+workload:
+  requests:
+    run: |
+      test -e /data/k1 && is_old=1
+      while read verb key value; do
+        if [ $verb = get ]; then cat /data/$key 2>/dev/null || echo nil; continue; fi
+        [ -z "$is_old" ]
+        echo $value > /data/new; sync; mv /data/new /data/$key; sync; echo ok
+      done
+    send: put {key} {value}
+    ack: ok
+    get: get {key}
+    ops: 5
+    value_size: 12
+"#;
+    run(TestFolder::new().write("s.yaml", scenario), &[]).exits(3).says("further writes fail");
+}
+
+#[test]
 fn a_crash_in_the_first_start_is_called_that() {
     let here = TestFolder::new();
     let scenario = r#"

@@ -255,6 +255,54 @@ fn a_long_name_does_not_move_the_remarks_on_other_calls() {
 }
 
 #[test]
+fn a_creation_in_place_does_not_hide_a_flaw_of_later_writes() {
+    let mut program = with_old_file();
+    program.create("b").write("b", 0..2048).fsync("b").fsync("").ack();
+    program.write("b", 512..1024).write("b", 0..512).fsync("b").ack();
+    let recording = program.recording();
+    let made = CrashState::of_calls(Position(3), Default::default());
+    let made = listings(&recording, &made).remove(0);
+    let is_new =
+        |file: &[u8], at: usize| file[at..][..512] != bytes(&made, "b").unwrap()[at..][..512];
+    // The first sector points to the second.
+    let breaks = |files: &Listing, acks| {
+        bytes(files, "b")
+            .is_some_and(|it| it.is_empty() || acks > 0 && is_new(it, 0) && !is_new(it, 512))
+    };
+    let found = causes_by(&program, &breaks, false);
+    let expected =
+        [(CauseKind::NotAtomic, "b", Needs::Kill), (CauseKind::NotSynced, "b", Needs::PowerCut)];
+    assert!(expected.iter().all(|it| named(&found).contains(it)), "{:?}", named(&found));
+}
+
+#[test]
+fn a_log_that_is_renamed_later_is_no_leftover() {
+    let mut program = with_old_file();
+    program.create("log").write("log", 0..4).fsync("log").fsync("").ack();
+    program.write("log", 4..6).write("log", 6..8).fsync("log").ack().rename("log", "old");
+    let breaks = |files: &Listing, _| bytes(files, "log").is_some_and(|it| it.len() == 6);
+    let text = causes_by(&program, &breaks, false).remove(0).diagnosis.text;
+    assert!(text.contains("have recovery drop a change that has no end yet"), "{text}");
+}
+
+#[test]
+fn the_sync_at_the_exit_is_not_that_of_the_last_operation() {
+    let mut program = with_old_file();
+    program.write("a", 4..8).ack().write("a", 8..12).ack().write("a", 12..16).ack().fsync("a");
+    let breaks = |files: &Listing, acks| acks == 3 && bytes(files, "a").unwrap().len() < 16;
+    let text = causes_by(&program, &breaks, false).remove(0).diagnosis.text;
+    assert!(text.contains("Fix: fsync a before the ack"), "{text}");
+}
+
+#[test]
+fn a_later_checkpoint_may_only_hide_that_recovery_ignores_the_log() {
+    let mut program = Program::with_files(&["a", "log"], 4);
+    program.write("log", 4..8).fsync("log").ack().write("a", 0..4).fsync("a");
+    let text = causes(&program).remove(0).diagnosis.text;
+    assert!(text.contains("The operation has synced log. If that should be enough"), "{text}");
+}
+
+#[test]
 fn an_ack_before_the_write() {
     assert_told(
         with_old_file().ack().write("a", 0..4).fsync("a"),

@@ -19,6 +19,9 @@ use crate::prepared::PreparedScenario;
 use crate::record::{Purpose, STOP_TIMEOUT, WorkloadOptions};
 use crate::{observe, record};
 
+pub const NEEDS_NO_CRASH: &str =
+    "if the scenario's commands are right, the target has a bug that needs no crash";
+
 /// What else a scenario can do, whose target survives a clean restart.
 #[derive(Clone, Debug, Default)]
 pub struct CleanRestart {
@@ -154,8 +157,6 @@ fn cure(scenario: &Scenario, violation: &Violation) -> &'static str {
             "check that `start` keeps the data, and that all of it is on the volumes"
         }
         Kind::Hang => "raise `timeouts` if it is only slow",
-        Kind::Corrupt | Kind::NoStart => {
-            "if the scenario's commands are right, the target has a bug that needs no crash"
-        }
+        Kind::Corrupt | Kind::NoStart => NEEDS_NO_CRASH,
     }
 }

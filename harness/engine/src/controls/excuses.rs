@@ -5,7 +5,9 @@ use std::sync::OnceLock;
 use anyhow::Result;
 use crashfarm_core::{Activity, CrashCase, Phase, Reason, RunEvent, text};
 
-use super::clean_restart::{CleanRestart, RepeatedSetup, try_clean_restart};
+use crashfarm_scenario::Scenario;
+
+use super::clean_restart::{CleanRestart, NEEDS_NO_CRASH, RepeatedSetup, try_clean_restart};
 use super::missing::with_advice;
 use super::steady::check_steady;
 use crate::check::Checked;
@@ -61,6 +63,16 @@ impl Excuses {
                 no_second_crash(&failure.text)
             }
             Err(reason) => abandon(with_advice(run.scenario, reason.clone())),
+            // Whatever answers the reads after a restart should take writes too.
+            Ok(CleanRestart { second_run: Some(failure), .. })
+                if needs_more_writes && is_read_back(run.scenario) =>
+            {
+                let reason = Reason::FailsAfterRestart(format!(
+                    "further writes fail: {}\n{NEEDS_NO_CRASH}",
+                    failure.text
+                ));
+                (Excuse::RunsOnlyOnce, RunEvent::Doubted(reason))
+            }
             Ok(CleanRestart { second_run: Some(failure), .. }) if needs_more_writes => {
                 let note = format!(
                     "nothing was written after recoveries, since the workload cannot run a second \
@@ -90,6 +102,10 @@ impl Excuses {
         run.log.tell(event);
         Some(excuse)
     }
+}
+
+fn is_read_back(scenario: &Scenario) -> bool {
+    scenario.workload.reads_back() && !scenario.target.has_dump()
 }
 
 fn clean_restart(run: &Run<'_>, case: &CrashCase) -> Result<CleanRestart> {

@@ -32,6 +32,8 @@ const FUNCTION_PREFIXES: &[&str] = &[
     // C and C++, linked statically.
     "__libc_", "_IO_", "__gnu_cxx::", "__interceptor_", "___interceptor_", "__sanitizer",
     "io_uring_", "_io_uring_", "__io_uring_", "__sys_io_uring_",
+    // Rust's crates of system calls.
+    "rustix::", "nix::",
     // Go.
     "runtime.", "runtime/", "internal/", "syscall.", "golang.org/x/sys/", "os.", "io.", "io/",
     "bufio.", "bytes.", "strings.", "fmt.", "log.", "log/", "sync.", "encoding/", "compress/",

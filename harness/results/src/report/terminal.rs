@@ -36,6 +36,10 @@ pub fn outcome(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> String {
         if finding.case.conditions != Conditions::default() {
             lines.push(format!("recorded with {}", finding.case.conditions));
         }
+        if finding.violation.kind != listed.kind {
+            let Violation { kind, summary, .. } = &finding.violation;
+            lines.push(format!("before it was shrunk, the state showed this: {summary} ({kind})"));
+        }
         lines.extend(finding.diagnosis.as_ref().map(|it| it.text.trim_end().to_owned()));
         lines.extend(known_line(entry, listed));
         let is_proven = listed.cause.as_ref().is_some_and(|cause| cause.proven);
@@ -80,8 +84,10 @@ fn what_was_found(listed: &FindingEntry, violation: &Violation) -> String {
     let described = violation.to_string();
     let (summary, evidence) = described.split_once('\n').unwrap_or_default();
     let novelty = novelty_word(listed).map(|word| format!("{word}: ")).unwrap_or_default();
-    let error =
-        listed.error.as_ref().filter(|error| !evidence.contains(error.trim_end_matches('…')));
+    // The error may join two lines, and come from a run with other times and process ids.
+    let shape = |text: &str| text::pattern(&Vec::from_iter(text.split_whitespace()).join(" "));
+    let is_new = |error: &&String| !shape(evidence).contains(&shape(error.trim_end_matches('…')));
+    let error = listed.error.as_ref().filter(is_new);
     format!(
         "{novelty}{summary} ({} in {})\n{evidence}{}",
         listed.kind,
