@@ -20,7 +20,7 @@ endef
 
 LINT_VENV := target/lint-venv
 MYPY := $(LINT_VENV)/bin/mypy --cache-dir $(LINT_VENV)/mypy-cache
-PYTHON_FILES := tools suites/python $(wildcard examples/*/*.py harness/tests/guests/programs/*.py)
+PYTHON_FILES := tools suites/python hunt/drivers $(wildcard examples/*/*.py harness/tests/guests/programs/*.py)
 
 .PHONY: run test test-slow lint lint-python run-packages build
 
@@ -39,7 +39,7 @@ test-slow:
 lint: lint-python
 	$(call install,$(RUN_PACKAGES))
 	cargo fmt --all --check
-	rustfmt --check --edition 2024 examples/*/*/*.rs
+	rustfmt --check --edition 2024 examples/*/*/*.rs hunt/rust/src/lib.rs hunt/rust/src/bin/*.rs
 	cargo check --locked --workspace
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
@@ -47,6 +47,7 @@ lint-python: $(LINT_VENV)/installed
 	$(LINT_VENV)/bin/ruff check --no-cache $(PYTHON_FILES)
 	$(LINT_VENV)/bin/ruff format --no-cache --check $(PYTHON_FILES)
 	$(MYPY) --strict tools suites/python
+	MYPYPATH=hunt $(MYPY) --ignore-missing-imports --package drivers
 	for driver in examples/*/*.py; do $(MYPY) --ignore-missing-imports $$driver || exit; done
 
 $(LINT_VENV)/installed: tools/lint-requirements.txt

@@ -1,4 +1,4 @@
-# Other people's software: real stores, and everyday tools. Neither is part of `make test`.
+# Other people's software: the examples, and the hunt for its bugs. Neither is part of `make test`.
 
 EXAMPLES := $(notdir $(patsubst %/,%,$(wildcard examples/*/)))
 
@@ -11,7 +11,7 @@ examples: build
 		tools/run-example $(CRASHFARM) examples/$$example $(ARGS) || failed="$$failed $$example"; \
 	done; [ -z "$$failed" ] || { echo "Not as expected:$$failed"; exit 1; }
 
-# make hunt [ONLY='sed black'] [ARGS='--fs posix,ext4']
+# make hunt [ONLY='sled black'] [ARGS='--set faults=all']
 hunt: build
-	$(call install,python3 $(if $(shell command -v npm),,nodejs npm))
+	$(call install,python3 python3-pip debian-archive-keyring $(if $(shell command -v npm),,nodejs npm))
 	python3 tools/hunt.py $(CRASHFARM) $(ARGS) $(if $(ONLY),--only $(ONLY))

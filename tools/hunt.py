@@ -1,4 +1,4 @@
-"""Runs `crashfarm check` on everyday tools, each in a fresh folder, and prints what it says."""
+"""Installs other people's programs, tests each with crashfarm, and prints what it says."""
 
 import argparse
 import os
@@ -9,55 +9,63 @@ import tempfile
 import tomllib
 from pathlib import Path
 
+from hunt_install import HUNT, INSTALLED, Program, install
 from runs import print_table
 
-TOOLS = Path(__file__).with_name("hunt.toml")
-INSTALL_PACKAGES = Path(__file__).with_name("install-packages")
-VERDICTS = ("SAFE", "UNSAFE", "INCONCLUSIVE", "error:")
-
-Tool = dict[str, str]
+VERDICTS = ("SAFE", "UNSAFE", "PASS", "VIOLATION", "INCONCLUSIVE")
 
 
-def install(tools: list[Tool], folder: Path) -> str:
-    """Installs the newest releases, all but Debian's into `folder`. Returns a PATH with them."""
-    debian, pip, npm = (
-        sorted({tool[registry] for tool in tools if registry in tool})
-        for registry in ["debian", "pip", "npm"]
+def environment(folder: Path, path: str) -> dict[str, str]:
+    """The variables with which commands find what is installed in `folder`, and then on `path`."""
+    programs = [folder / "bin", folder / "node_modules/.bin", Path(sys.executable).parent, path]
+    return {"PATH": ":".join(map(str, programs)), "PYTHONPATH": str(folder)}
+
+
+def run(command: list[str], folder: Path, variables: dict[str, str]) -> list[str]:
+    """Prints a command and all that it says, and returns its verdicts."""
+    print(f"$ {shlex.join(command)}", flush=True)
+    ended = subprocess.run(
+        command, cwd=folder, env=variables, stdout=subprocess.PIPE, text=True, check=False
     )
-    subprocess.run([INSTALL_PACKAGES, "python3-venv", *debian], check=True)
-    if pip:
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", "--upgrade", *pip], check=True)
-    if npm:
-        subprocess.run(["npm", "install", "--silent", "--prefix", folder, *npm], check=True)
-    return f"{folder}/bin:{folder}/node_modules/.bin:{os.environ['PATH']}"
+    print(ended.stdout, flush=True)
+    return [line for line in ended.stdout.splitlines() if line.startswith(VERDICTS)]
 
 
-def check(crashfarm: Path, tool: Tool, flags: list[str]) -> list[str]:
-    """Prints all that `check` says, and returns its verdicts."""
-    command = [*flags, *shlex.split(tool.get("flags", "")), "--", *shlex.split(tool["run"])]
-    print(f"$ {tool['setup']}\n$ crashfarm check {shlex.join(command)}", flush=True)
+def run_scenario(crashfarm: str, name: str, flags: list[str]) -> list[str]:
+    variables = environment(INSTALLED / name, "/usr/sbin:/usr/bin:/.crashfarm/bin")
+    sets = [f"--set=env.{key}={value}" for key, value in variables.items()]
+    command = [crashfarm, "run", str(HUNT / f"{name}.yaml"), *sets, *flags]
+    return run(command, Path.cwd(), dict(os.environ))
+
+
+def check_command(crashfarm: str, name: str, program: Program, flags: list[str]) -> list[str]:
+    print(f"$ {program['setup']}")
+    variables = {**os.environ, **environment(INSTALLED / name, os.environ["PATH"])}
+    check = [*flags, *shlex.split(program.get("flags", "")), "--", *shlex.split(program["run"])]
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["sh", "-ec", tool["setup"]], cwd=folder, check=True, capture_output=True)
-        ended = subprocess.run(
-            [crashfarm, "check", *command], cwd=folder, capture_output=True, text=True, check=False
-        )
-    print(said := ended.stdout + ended.stderr, flush=True)
-    return [line for line in said.splitlines() if line.startswith(VERDICTS)]
+        setup = ["sh", "-ec", program["setup"]]
+        subprocess.run(setup, cwd=folder, env=variables, check=True, capture_output=True)
+        return run([crashfarm, "check", *check], Path(folder), variables)
+
+
+def hunt(crashfarm: str, name: str, program: Program, flags: list[str]) -> list[str]:
+    install(program, INSTALLED / name)
+    if "run" in program:
+        return check_command(crashfarm, name, program, flags)
+    return run_scenario(crashfarm, name, flags)
 
 
 def main() -> int:
-    tools: dict[str, Tool] = tomllib.loads(TOOLS.read_text())
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `check`.")
-    parser.add_argument("crashfarm", type=lambda path: Path(path).resolve())
-    parser.add_argument("--only", nargs="+", choices=tools, default=list(tools), metavar="TOOL")
-    parser.add_argument("--tools", type=Path, default="target/hunt", help="where to install them")
-    arguments, flags = parser.parse_known_args()
-    chosen = {name: tools[name] for name in arguments.only}
-    os.environ["PATH"] = install(list(chosen.values()), arguments.tools.resolve())
-    verdicts = {name: check(arguments.crashfarm, tool, flags) for name, tool in chosen.items()}
-    print_table(["tool", "verdict"], [[name, "; ".join(it)] for name, it in verdicts.items()])
-    is_judged = [it and all(v.startswith(VERDICTS[:2]) for v in it) for it in verdicts.values()]
+    programs: dict[str, Program] = {}
+    for table in sorted(HUNT.glob("*.toml")):
+        programs |= tomllib.loads(table.read_text())
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to crashfarm.")
+    parser.add_argument("crashfarm", type=os.path.abspath)
+    parser.add_argument("--only", nargs="+", choices=programs, default=programs, metavar="NAME")
+    given, flags = parser.parse_known_args()
+    verdicts = {name: hunt(given.crashfarm, name, programs[name], flags) for name in given.only}
+    print_table(["program", "verdict"], [[name, "; ".join(it)] for name, it in verdicts.items()])
+    is_judged = [it and all(v.startswith(VERDICTS[:-1]) for v in it) for it in verdicts.values()]
     return int(not all(is_judged))
 
 

@@ -11,4 +11,4 @@ workload:
     put: {send: POST /v3/kv/put, body: '{"key": "{key:base64}", "value": "{value:base64}"}'}
     get: {send: POST /v3/kv/range, body: '{"key": "{key:base64}"}', value: /kvs/0/value, decode: base64}
     delete: {send: POST /v3/kv/deleterange, body: '{"key": "{key:base64}"}'}
-crash: {states: 30, during_setup: false}  # bug.yaml crashes the first start
+crash: {states: 30, during_setup: false}

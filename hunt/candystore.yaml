@@ -1,0 +1,3 @@
+extends: shared/store.yaml
+workload: {requests: {run: candystore, batch: null}}
+crash: {states: 16}

@@ -1,0 +1,2 @@
+extends: shared/python.yaml
+env: {DRIVER: ladybug}

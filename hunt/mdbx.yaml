@@ -1,0 +1,3 @@
+extends: shared/python.yaml
+env: {DRIVER: mdbx}
+workload: {requests: {checkpoint: null}}

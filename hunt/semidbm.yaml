@@ -1,0 +1,3 @@
+extends: shared/python.yaml
+env: {DRIVER: semidbm}
+workload: {requests: {batch: null}}

@@ -1,0 +1,2 @@
+extends: shared/store.yaml
+workload: {requests: {run: sled}}

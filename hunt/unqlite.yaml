@@ -1,0 +1,3 @@
+extends: shared/python.yaml
+env: {DRIVER: unqlite}
+workload: {requests: {checkpoint: null}}
