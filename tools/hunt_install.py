@@ -51,7 +51,13 @@ def conda(packages: list[str], folder: Path) -> None:
 
 def cargo(drivers: list[str], folder: Path) -> None:
     """Drivers in hunt/rust. Each is behind a feature of its own name, which brings its crate."""
-    build = ["--debug", "--path", HUNT / "rust", "--target-dir", INSTALLED / "cargo"]
+    build: list[str | Path] = [
+        "--debug",
+        "--path",
+        HUNT / "rust",
+        "--target-dir",
+        INSTALLED / "cargo",
+    ]
     run("cargo", "install", "-q", *build, "--root", folder, "--features", ",".join(drivers))
 
 
@@ -64,8 +70,14 @@ def go(libraries: list[str], folder: Path) -> None:
     (module / "go.mod").write_text("module driver\ngo 1.21\n")
     for source in ["serve.go", f"{folder.name}.go"]:
         shutil.copy(HUNT / "go" / source, module)
-    build = [root / "usr/bin/go", "build", "-trimpath", "-o", folder / "bin/driver", "driver"]
-    run(*build, GO111MODULE="off", CGO_ENABLED="0", GOPATH=str(module.parent.parent))
+    build = ["build", "-trimpath", "-o", str(folder / "bin/driver"), "driver"]
+    run(
+        root / "usr/bin/go",
+        *build,
+        GO111MODULE="off",
+        CGO_ENABLED="0",
+        GOPATH=str(module.parent.parent),
+    )
     shutil.rmtree(root)
 
 
