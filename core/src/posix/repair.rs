@@ -7,9 +7,9 @@ use super::durability::FileId;
 use super::labels::Step;
 use super::recording::CallRecording;
 use super::{groups, steps};
-use crate::call::{Action, SyncScope};
+use crate::call::{Action, Call, SyncScope};
 use crate::state::CrashState;
-use crate::timeline::Position;
+use crate::timeline::{Event, Mark, Position};
 
 /// A sync that a program lacks. It fits any recording of that program.
 #[derive(Clone, PartialEq)]
@@ -54,8 +54,13 @@ pub(super) fn sync_point(
 pub(super) fn own_sync(recording: &CallRecording, at: Position) -> Option<Position> {
     let sync = recording.change(at)?.durable_at;
     let call = recording.entries().get(sync.0)?.event.as_call()?;
-    let is_ours = matches!(call.action, Action::Sync { scope: SyncScope::Volume, .. })
-        && !(recording.workload_start()..recording.closing_sync()).contains(&sync);
+    let syncs_all = |it: &Call| matches!(it.action, Action::Sync { scope: SyncScope::Volume, .. });
+    let mut later = recording.entries()[sync.0..].iter().map(|it| &it.event);
+    // crashfarm syncs around the workload, and before the restart that follows a full disk.
+    let is_ours = syncs_all(call)
+        && (!(recording.workload_start()..recording.closing_sync()).contains(&sync)
+            || later.find(|it| !it.as_call().is_some_and(syncs_all))
+                == Some(&Event::Mark(Mark::MustCheck)));
     // That of a later file of the same name only brings it along.
     let is_of_other_file = call.inode != recording.call(at).inode
         && !recording.ends()[call.volume].node(call.inode).is_folder();

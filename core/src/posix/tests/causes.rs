@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::oracle::Listing;
 use super::program::Program;
 use super::{listings, plan};
+use crate::call::{Inode, SyncScope};
 use crate::posix::{ForcedSync, NameChange};
+use crate::timeline::Mark;
 use crate::{
     Action, CauseKind, CauseSearch, CrashCase, CrashState, Event, FailedCall, FailingCase,
     FoundCause, History, Kind, Needs, Op, OpEnd, OpOutcome, Position, Recording, Seed,
@@ -292,6 +294,14 @@ fn the_sync_at_the_exit_is_not_that_of_the_last_operation() {
     let breaks = |files: &Listing, acks| acks == 3 && bytes(files, "a").unwrap().len() < 16;
     let text = causes_by(&program, &breaks, false).remove(0).diagnosis.text;
     assert!(text.contains("Fix: fsync a before the ack"), "{text}");
+}
+
+#[test]
+fn nor_is_the_sync_that_crashfarm_makes_before_a_restart() {
+    let (mut program, scope) = (with_old_file(), SyncScope::Volume);
+    program.write("a", 0..4).ack().act(Inode::ROOT, Action::Sync { scope, events_meanwhile: 0 });
+    program.events.push(Event::Mark(Mark::MustCheck));
+    assert_eq!(named(&causes(&program)), [(CauseKind::NotSynced, "a", Needs::PowerCut)]);
 }
 
 #[test]
