@@ -32,7 +32,7 @@ def run(command: list[str], folder: Path, variables: dict[str, str]) -> list[str
 
 
 def run_scenario(crashfarm: str, name: str, flags: list[str]) -> list[str]:
-    variables = environment(INSTALLED / name, "/usr/sbin:/usr/bin:/.crashfarm/bin")
+    variables = environment(INSTALLED / name, "/usr/local/sbin:/usr/sbin:/usr/bin:/.crashfarm/bin")
     sets = [f"--set=env.{key}={value}" for key, value in variables.items()]
     command = [crashfarm, "run", str(HUNT / f"{name}.yaml"), *sets, *flags]
     return run(command, Path.cwd(), dict(os.environ))

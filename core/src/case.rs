@@ -65,7 +65,7 @@ pub struct Checks {
 impl fmt::Display for Conditions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let background = match self.background {
-            Background::Quiet => "a quiet machine",
+            Background::Quiet => "no background activity",
             Background::JournalCommits => "journal commits between the target's calls",
             Background::EarlyWriteback => "early writeback",
         };

@@ -172,7 +172,7 @@ impl MemberFaults {
                     all(ahead, Resume),
                 ];
                 let words = format!(
-                    "writes miss {}; then {once}, and they go on together{meanwhile}",
+                    "writes miss {}; then {once}, and the members with less data go on together{meanwhile}",
                     names(behind)
                 );
                 (words, moves.concat())

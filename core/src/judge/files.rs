@@ -3,15 +3,18 @@
 //!
 //! - A file that exists before and after is the old one or the new one.
 //! - One that the command has read, and then removes, empties or turns into a folder, may be gone
-//!   only once all that is written after that read is whole.
+//!   only once all that is written after that read is whole. If the command finishes a file and then
+//!   reads the next such one, as `gzip a b` does, what follows belongs to that.
 //! - One that it removes unread may be gone only once every new file is whole.
 //! - A file whose old content is whole under another name is not lost.
 //!
 //! Under `durable`, the path with a slash after it is a key too, and stands for the attributes.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::io;
+use std::ops::Bound::{Excluded, Unbounded};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -170,6 +173,23 @@ struct Files<'a> {
     found: &'a Dump,
 }
 
+/// The order in which a command works through the files that it gives up.
+struct Turns {
+    /// When it first reads each of them.
+    reads: BTreeSet<Position>,
+    /// When it finishes each file that it leaves.
+    writes: BTreeSet<Position>,
+}
+
+impl Turns {
+    /// Where the work on the file that is read at `read` ends: at the next such read after a finished file.
+    fn end_of(&self, read: Position) -> Position {
+        let finished = self.writes.range(read..).next();
+        let next = finished.and_then(|&it| self.reads.range((Excluded(it), Unbounded)).next());
+        next.copied().unwrap_or(Position::END)
+    }
+}
+
 fn is_folder(value: Option<&String>) -> bool {
     value.is_some_and(|it| it == FOLDER_VALUE)
 }
@@ -254,6 +274,17 @@ impl<'a> Files<'a> {
         backups
     }
 
+    fn turns(&self) -> Turns {
+        let (reads, writes) = self.facts.map(|it| (&it.first_reads, &it.last_writes)).unzip();
+        let has_data = |path: &str| {
+            is_path(path)
+                && self.after(path).is_some_and(|it| it != FOLDER_VALUE && it != EMPTY_FILE)
+        };
+        let reads = reads.into_iter().flatten().filter(|it| self.is_given_up(it.0));
+        let writes = writes.into_iter().flatten().filter(|it| has_data(it.0));
+        Turns { reads: reads.map(|it| *it.1).collect(), writes: writes.map(|it| *it.1).collect() }
+    }
+
     /// The paths that break the rule. After a file that went too early come those that were to
     /// take its place.
     fn damaged(&self, rule: FileRule) -> Vec<&'a str> {
@@ -272,15 +303,21 @@ impl<'a> Files<'a> {
         let last_write = |path: &str| self.facts?.last_writes.get(path).copied();
         let is_made =
             |path: &str| !self.before.contains_key(path) || is_folder(self.before.get(path));
-        let latest_unfinished = unfinished.iter().filter_map(|path| last_write(path)).max();
+        let unfinished_writes =
+            BTreeSet::from_iter(unfinished.iter().filter_map(|it| last_write(it)));
+        let turns = LazyCell::new(|| self.turns());
+        let is_awaited = |read| {
+            // A file with a made-up name has no known place, and may be of any turn.
+            unfinished_writes.contains(&Position::END)
+                || unfinished_writes.range(read..).next().is_some_and(|&it| it < turns.end_of(read))
+        };
         let has_unfinished_new = unfinished.iter().any(|path| is_made(path));
 
         let (mut backups, mut damaged) = (self.backups(), Vec::new());
         let (mut reads, mut has_unread) = (Vec::new(), false);
         for path in self.old_files().filter(|path| !self.is_old(path)) {
             let (is_given_up, read) = (self.is_given_up(path), self.first_read(path));
-            let is_too_early = is_given_up
-                && read.map_or(has_unfinished_new, |read| latest_unfinished >= Some(read));
+            let is_too_early = is_given_up && read.map_or(has_unfinished_new, is_awaited);
             let keeps_name = self.after(path).is_some() && !is_folder(self.after(path));
             let must_be_new = keeps_name && (rule == FileRule::Atomic || !is_given_up);
             let is_wrong = must_be_new && !self.is_new(path);
@@ -293,9 +330,11 @@ impl<'a> Files<'a> {
             }
         }
         let is_listed: BTreeSet<&str> = damaged.iter().copied().collect();
-        let earliest_read = reads.into_iter().min();
+        let (first, last) = (reads.iter().min(), reads.iter().max());
+        let awaited = first.zip(last).map(|(&first, &last)| first..turns.end_of(last));
         let is_missed = |path: &&str| {
-            earliest_read.is_some() && last_write(path) >= earliest_read
+            let write = last_write(path).zip(awaited.as_ref());
+            write.is_some_and(|(write, awaited)| write == Position::END || awaited.contains(&write))
                 || is_made(path)
                     && (has_unread
                         || rule == FileRule::Atomic

@@ -196,6 +196,17 @@ fn a_file_that_was_read_may_go_only_once_what_follows_is_safe() {
 }
 
 #[test]
+fn files_that_are_replaced_in_turn_each_wait_only_for_their_own_successor() {
+    let watched = Watched::new("seq 3000 > a; seq 4000 > b");
+    watched.check(&[], "gzip --synchronous a b").exits(0);
+    watched.check(&[], "gzip a; gzip --synchronous b").exits(1).says("a missing and a.gz");
+    watched.check(&[], "gzip --synchronous a; gzip b").exits(1).says("b missing and b.gz");
+    let merge =
+        r#"x=$(cat a); mkdir out; : > out/lock; rm a; { echo "$x"; cat b; } > out/all; sync; rm b"#;
+    watched.check(&[], merge).exits(1).says("a missing");
+}
+
+#[test]
 fn a_compaction_whose_dump_never_changes_is_judged() {
     let watched = Watched::new(CONF);
     watched.check(&["--dump=cat conf"], "cp conf t; sync t; mv t conf").exits(0);

@@ -213,7 +213,7 @@ impl StateSource for Schedules {
             .cuts
             .map(|_| format!(", and {} lost something", count(cuts_with_losses, "power cut")));
         run.log.note(format!(
-            "each state is a schedule; in {schedules} of them, {} came while a member was away{}",
+            "each state is a schedule; over all {schedules}, {} came while a member was away{}",
             count(acks_meanwhile, "ack"),
             cuts.unwrap_or_default()
         ));

@@ -113,7 +113,8 @@ impl Connection for HttpConnection<'_> {
         };
         let body = secrets::mask(&text::decode(&body[..body.len().min(1 << 16)]));
         let body = text::excerpt(&body.replace('\n', " "));
-        let text = format!("{status}{flaw} for `{}`: {body}", form.send.trim());
+        let body = if body.is_empty() { body } else { format!(": {body}") };
+        let text = format!("{status}{flaw} for `{}`{body}", form.send.trim());
         self.log.push(format!("answer: {text}\n").as_bytes());
         // A server that has only given up waiting, or a proxy before it, may yet do the write.
         let outcome = if status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT {
