@@ -1,2 +1,3 @@
 extends: shared/store.yaml
 workload: {requests: {run: agdb}}
+crash: {states: 800}
