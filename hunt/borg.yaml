@@ -7,4 +7,4 @@ target:
     dump: borg break-lock; borg list --short; borg check
 workload:
   commands: {run: ["seq ${ROUND}000 | borg create ::a$ROUND -", borg prune --keep-last 1, borg compact --threshold 0], rounds: 2}
-crash: {during_setup: false, sync_setup: true}
+crash: {states: 45, during_setup: false, sync_setup: true}

@@ -31,9 +31,10 @@ def run(command: list[str], folder: Path, variables: dict[str, str]) -> list[str
     return [line for line in ended.stdout.splitlines() if line.startswith(VERDICTS)]
 
 
-def run_scenario(crashfarm: str, name: str, flags: list[str]) -> list[str]:
-    variables = environment(INSTALLED / name, "/usr/local/sbin:/usr/sbin:/usr/bin:/.crashfarm/bin")
-    sets = [f"--set=env.{key}={value}" for key, value in variables.items()]
+def run_scenario(crashfarm: str, name: str, program: Program, flags: list[str]) -> list[str]:
+    variables = environment(INSTALLED / name, "/usr/sbin:/usr/bin:/.crashfarm/bin")
+    # An example's scenario says itself where its programs are.
+    sets = [f"--set=env.{key}={it}" for key, it in variables.items() if "example" not in program]
     command = [crashfarm, "run", str(HUNT / f"{name}.yaml"), *sets, *flags]
     return run(command, Path.cwd(), dict(os.environ))
 
@@ -52,7 +53,7 @@ def hunt(crashfarm: str, name: str, program: Program, flags: list[str]) -> list[
     install(program, INSTALLED / name)
     if "run" in program:
         return check_command(crashfarm, name, program, flags)
-    return run_scenario(crashfarm, name, flags)
+    return run_scenario(crashfarm, name, program, flags)
 
 
 def main() -> int:

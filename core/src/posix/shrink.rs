@@ -8,7 +8,7 @@ use super::groups;
 use super::recording::CallRecording;
 use crate::minimise::{leading_run, minimise};
 use crate::state::{CrashState, Loss, LostCalls, Oracle, ShrinkLimits};
-use crate::timeline::Position;
+use crate::timeline::{Event, Position};
 
 /// The cut of a kill moves back one at a time for this many, which is longer than most windows.
 const SINGLE_STEPS: usize = 16;
@@ -77,6 +77,15 @@ impl Search<'_, '_> {
         let mut cuts = self.recording.telling_cuts(self.best.cut);
         cuts.retain(|cut| self.limits.may_move_cut && Some(cut) > roots.keys().next_back());
         if roots.is_empty() {
+            // Long steps could jump over the sound cuts between two operations, into another failure.
+            let is_ack =
+                |at: usize| matches!(self.recording.entries()[at].event, Event::Ack { .. });
+            let last_ack = cuts.iter().rposition(|cut| cut.0.checked_sub(1).is_some_and(is_ack));
+            if let Some(index) = last_ack.filter(|it| cuts.len() - it > SINGLE_STEPS)
+                && !self.shows(&CrashState::of_calls(cuts[index], LostCalls::new()))?
+            {
+                cuts.drain(..index);
+            }
             cuts.reverse();
             return leading_run(&cuts, SINGLE_STEPS, |cut| self.attempt(cut, &roots)).map(drop);
         }

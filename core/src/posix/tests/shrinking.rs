@@ -1,11 +1,13 @@
 //! The shrinker, against a checker that objects to a few features of the files.
 
+use super::program::Program;
 use rand::RngExt;
 use rand::seq::IteratorRandom;
 
 use super::oracle::Listing;
 use super::random::trials;
 use super::{listings, plan};
+use crate::Position;
 use crate::posix::shrink;
 use crate::{CrashState, ShrinkLimits, UnflushedPolicy};
 
@@ -65,4 +67,18 @@ fn a_search_that_runs_out_of_time_returns_a_state_that_showed_the_violation() {
         let is_open = answers.len() == 0 && shown.last().unwrap().cut < shown[0].cut;
         assert!(shown.last() == Some(&shrunk) || is_open && shown[0] == shrunk, "seed {seed}");
     }
+}
+
+#[test]
+fn a_long_gap_is_not_shrunk_into_one_of_an_earlier_operation() {
+    let mut program = Program::with_files(&["a"], 4);
+    for _ in 0..2 {
+        (0..100).for_each(|_| _ = program.write("a", 0..4));
+        program.ack();
+    }
+    let start = CrashState::of_calls(Position(200), Default::default());
+    let fails = |cut: Position| !matches!(cut.0, 0 | 100 | 101);
+    let shrunk =
+        shrink::shrink(&program.recording(), LIMITS, start, &mut |state| Some(fails(state.cut)));
+    assert_eq!(shrunk.cut, Position(102));
 }
