@@ -6,6 +6,7 @@ use anyhow::Result;
 use crashfarm_core::{Activity, CrashCase, Phase, Reason, RunEvent, text};
 
 use crashfarm_scenario::Scenario;
+use crashfarm_scenario::workload::Length;
 
 use super::clean_restart::{CleanRestart, NEEDS_NO_CRASH, RepeatedSetup, try_clean_restart};
 use super::missing::with_advice;
@@ -63,9 +64,9 @@ impl Excuses {
                 no_second_crash(&failure.text)
             }
             Err(reason) => abandon(with_advice(run.scenario, reason.clone())),
-            // Whatever answers the reads after a restart should take writes too.
+            // Whatever answers crashfarm's reads after a restart should take its writes too.
             Ok(CleanRestart { second_run: Some(failure), .. })
-                if needs_more_writes && is_read_back(run.scenario) =>
+                if needs_more_writes && sends_reads_and_writes(run.scenario) =>
             {
                 let reason = Reason::FailsAfterRestart(format!(
                     "further writes fail: {}\n{NEEDS_NO_CRASH}",
@@ -104,8 +105,9 @@ impl Excuses {
     }
 }
 
-fn is_read_back(scenario: &Scenario) -> bool {
-    scenario.workload.reads_back() && !scenario.target.has_dump()
+/// Whether crashfarm makes up both. A test of a suite writes by itself, and may not expect old data.
+fn sends_reads_and_writes(Scenario { workload, target, .. }: &Scenario) -> bool {
+    workload.reads_back() && !target.has_dump() && workload.length() != Length::SelfPaced
 }
 
 fn clean_restart(run: &Run<'_>, case: &CrashCase) -> Result<CleanRestart> {
