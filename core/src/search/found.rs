@@ -77,6 +77,10 @@ impl Suspect {
         })
     }
 
+    fn has_function(&self) -> bool {
+        self.step.iter().flat_map(|it| &it.by).any(|by| by.function.is_some())
+    }
+
     /// Whether its flaw is that this file is written in place.
     pub fn rewrites(&self, path: &Option<String>) -> bool {
         matches!(self.flaw, Flaw::BadMoment(_, Gap::InPlace(_))) && self.path == *path
@@ -115,7 +119,9 @@ impl FoundCause {
 
     /// Whether one mistake explains this flaw too.
     pub(super) fn includes(&self, new: &Suspect) -> bool {
-        self.suspects.iter().any(|own| {
+        // A call of no known function is like any, so it must not link two functions.
+        let has_functions = self.suspects.iter().any(Suspect::has_function);
+        self.suspects.iter().filter(|own| own.has_function() || !has_functions).any(|own| {
             // Writes in place can also overtake each other, which the same fix mends.
             own.rewrites(&new.path) && new.is_within_rewrite
                 || own.kind == new.kind

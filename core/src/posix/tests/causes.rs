@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::oracle::Listing;
 use super::program::Program;
 use super::{listings, plan};
-use crate::call::{Inode, SyncScope};
+use crate::call::{Caller, Inode, SyncScope};
 use crate::posix::{ForcedSync, NameChange};
 use crate::timeline::Mark;
 use crate::{
@@ -275,6 +275,24 @@ fn a_creation_in_place_does_not_hide_a_flaw_of_later_writes() {
     let expected =
         [(CauseKind::NotAtomic, "b", Needs::Kill), (CauseKind::NotSynced, "b", Needs::PowerCut)];
     assert!(expected.iter().all(|it| named(&found).contains(it)), "{:?}", named(&found));
+}
+
+#[test]
+fn a_call_of_no_known_function_does_not_join_the_flaws_of_two() {
+    let mut program = with_old_file();
+    for (turn, function) in (1..).zip([Some("open"), None, Some("commit")]) {
+        let by = Caller { function: function.map(str::to_owned), ..Caller::default() };
+        for end in [8 * turn, 8 * turn + 4] {
+            program.write("a", end - 4..end);
+            let Some(Event::Call(call)) = program.events.last_mut() else { unreachable!() };
+            call.caller = Some(Arc::new(by.clone()));
+        }
+        program.fsync("a").ack();
+    }
+    let breaks = |files: &Listing, _| bytes(files, "a").unwrap().len().is_multiple_of(8);
+    let found = causes_by(&program, &breaks, false);
+    let of_kills = found.iter().filter(|it| it.diagnosis.needs == Some(Needs::Kill));
+    assert_eq!(of_kills.count(), 2);
 }
 
 #[test]
