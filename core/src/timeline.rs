@@ -89,6 +89,10 @@ impl Timeline {
         mark.map_or(self.last_cut, |(at, _)| at)
     }
 
+    pub(crate) fn is_ack(&self, at: Position) -> bool {
+        matches!(self.entries()[at.0].event, Event::Ack { .. })
+    }
+
     pub(crate) fn has_ack_between(&self, after: Position, before: Position) -> bool {
         let between = self.entries().get(after.0..before.0).unwrap_or_default();
         between.iter().any(|it| matches!(it.event, Event::Ack { .. }))

@@ -12,7 +12,7 @@ use crate::call::Action;
 use crate::cause::{CauseKind, Needs};
 use crate::minimise::leading_run;
 use crate::state::{CrashState, Loss, LostCalls};
-use crate::timeline::{Event, Position};
+use crate::timeline::Position;
 
 /// What is wrong with the calls, each with the position of the call to blame.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -85,7 +85,7 @@ pub(crate) fn flaws(
         // No earlier cut could be tried, so nothing shows that this call matters.
         ([], Some(at)) if at < recording.first_cut() => Flaw::Unknown,
         ([], Some(at)) if recording.change(at).is_some() => Flaw::BadMoment(at, Gap::Unclear),
-        ([], Some(at)) if matches!(recording.entries()[at.0].event, Event::Ack { .. }) => {
+        ([], Some(at)) if recording.is_ack(at) => {
             first_cure(recording, state.cut, experiment)?.map_or(Flaw::Unknown, Flaw::Late)
         }
         ([], _) => Flaw::Unknown,

@@ -8,11 +8,7 @@ use super::repair::{own_sync, sync_point};
 use super::steps;
 use crate::call::{Action, Call};
 use crate::state::CrashState;
-use crate::timeline::{Event, Position};
-
-fn is_ack(recording: &CallRecording, at: Position) -> bool {
-    matches!(recording.entries()[at.0].event, Event::Ack { .. })
-}
+use crate::timeline::Position;
 
 /// The sync that a write's own operation makes just before `end`, with the data still held back.
 pub(super) fn early_sync(
@@ -48,20 +44,20 @@ fn most_operations_sync(recording: &CallRecording) -> bool {
 }
 
 fn acks(recording: &CallRecording) -> Vec<Position> {
-    recording.events().map(|it| it.0).filter(|&at| is_ack(recording, at)).collect()
+    recording.events().map(|it| it.0).filter(|&at| recording.is_ack(at)).collect()
 }
 
 /// Whether no other call comes between the last ack and this one.
 fn follows_ack(recording: &CallRecording, call: Position) -> bool {
     let earlier = (0..call.0).rev().map(Position);
     let mut since = earlier.take_while(|at| recording.entries()[at.0].event.as_call().is_none());
-    since.any(|at| is_ack(recording, at))
+    since.any(|at| recording.is_ack(at))
 }
 
 /// The sync of a write's file by the same thread, if only writes to that file come between it and `end`.
 fn sync_before(recording: &CallRecording, write: Position, end: Position) -> Option<Position> {
     let own = recording.call(write);
-    let earlier = (0..end.0).rev().map(Position).take_while(|&at| !is_ack(recording, at));
+    let earlier = (0..end.0).rev().map(Position).take_while(|&at| !recording.is_ack(at));
     let mut calls = earlier.filter_map(|at| Some((at, recording.entries()[at.0].event.as_call()?)));
     let (at, call) = calls.find(|(_, it)| !(is_same_file(own, it) && it.action.changes_data()))?;
     let thread = |it: &Call| it.caller.as_ref().map(|by| (by.process.clone(), by.thread.clone()));
@@ -77,7 +73,7 @@ pub(super) fn is_acked_early(
     lost: Position,
 ) -> bool {
     let (Some(ack), Some(sync), Some(step), None) = (
-        sync_point(recording, lost, state).filter(|&at| is_ack(recording, at)),
+        sync_point(recording, lost, state).filter(|&at| recording.is_ack(at)),
         own_sync(recording, lost),
         steps::step(recording, lost),
         early_sync(recording, lost, lost),

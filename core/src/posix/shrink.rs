@@ -8,7 +8,7 @@ use super::groups;
 use super::recording::CallRecording;
 use crate::minimise::{leading_run, minimise};
 use crate::state::{CrashState, Loss, LostCalls, Oracle, ShrinkLimits};
-use crate::timeline::{Event, Position};
+use crate::timeline::Position;
 
 /// The cut of a kill moves back one at a time for this many, which is longer than most windows.
 const SINGLE_STEPS: usize = 16;
@@ -78,8 +78,7 @@ impl Search<'_, '_> {
         cuts.retain(|cut| self.limits.may_move_cut && Some(cut) > roots.keys().next_back());
         if roots.is_empty() {
             // Long steps could jump over the sound cuts between two operations, into another failure.
-            let is_ack =
-                |at: usize| matches!(self.recording.entries()[at].event, Event::Ack { .. });
+            let is_ack = |at| self.recording.is_ack(Position(at));
             let last_ack = cuts.iter().rposition(|cut| cut.0.checked_sub(1).is_some_and(is_ack));
             if let Some(index) = last_ack.filter(|it| cuts.len() - it > SINGLE_STEPS)
                 && !self.shows(&CrashState::of_calls(cuts[index], LostCalls::new()))?

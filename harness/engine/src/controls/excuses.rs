@@ -4,7 +4,6 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 use crashfarm_core::{Activity, CrashCase, Phase, Reason, RunEvent, text};
-
 use crashfarm_scenario::Scenario;
 use crashfarm_scenario::workload::Length;
 
