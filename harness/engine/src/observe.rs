@@ -112,7 +112,7 @@ pub fn dump(
 ) -> Result<Option<Dump>> {
     prepared.target.settle(session)?;
     let workload = &prepared.scenario.workload;
-    if prepared.scenario.target.has_dump() || !workload.reads_back() {
+    if !prepared.scenario.dumps_by_reads() {
         return prepared.target.dump(session, running);
     }
     running.last_dump.is_read_back = true;

@@ -105,8 +105,8 @@ impl Excuses {
 }
 
 /// Whether crashfarm makes up both. A test of a suite writes by itself, and may not expect old data.
-fn sends_reads_and_writes(Scenario { workload, target, .. }: &Scenario) -> bool {
-    workload.reads_back() && !target.has_dump() && workload.length() != Length::SelfPaced
+fn sends_reads_and_writes(scenario: &Scenario) -> bool {
+    scenario.dumps_by_reads() && scenario.workload.length() != Length::SelfPaced
 }
 
 fn clean_restart(run: &Run<'_>, case: &CrashCase) -> Result<CleanRestart> {

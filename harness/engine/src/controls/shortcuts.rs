@@ -105,8 +105,7 @@ pub fn choose_shortcuts(run: &Run<'_>, uncrashed: &CrashCase) {
 fn by_trial(run: &Run<'_>, uncrashed: &CrashCase) -> Result<Shortcuts> {
     let scenario = run.scenario;
     let reopens = scenario.workload.can_reopen()
-        && scenario.workload.reads_back()
-        && !scenario.target.has_dump()
+        && scenario.dumps_by_reads()
         && !scenario.target.abilities().has_server;
     let (trial, owner) =
         (Trial::new(run, uncrashed, reopens)?, OWNERS.fetch_add(1, Ordering::Relaxed));

@@ -77,6 +77,11 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// Whether the workload's reads stand for a dump, since the target has none.
+    pub fn dumps_by_reads(&self) -> bool {
+        self.workload.reads_back() && !self.target.has_dump()
+    }
+
     /// A scenario with the volume `data`, and defaults for all else.
     pub fn new(name: &str, target: TargetChoice, workload: WorkloadChoice) -> Scenario {
         let (description, env, secrets, guest, promise, crash) = Default::default();
