@@ -110,7 +110,7 @@ pub fn dump(
     running: &mut Running,
     sent: Sent<'_>,
 ) -> Result<Option<Dump>> {
-    prepared.target.settle(session)?;
+    prepared.target.settle(session, running)?;
     let workload = &prepared.scenario.workload;
     if !prepared.scenario.dumps_by_reads() {
         return prepared.target.dump(session, running);

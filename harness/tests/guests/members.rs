@@ -41,6 +41,8 @@ class Handler(socketserver.StreamRequestHandler):
             with lock:
                 if verb == "put" and member == 1:
                     save({**pairs, key: value[0]})
+                if verb == "get" and bug == "alone" and socket.socket().connect_ex(("127.0.0.1", 7001)):
+                    pairs.clear()
                 answers = {"all": json.dumps(pairs), "get": pairs.get(key, "nil"), "put": "ok" if member == 1 else "error"}
             self.wfile.write(answers[verb].encode() + b"\n")
 
@@ -67,9 +69,7 @@ fn cluster() -> TestFolder {
 }
 
 fn run(here: &TestFolder, sets: &[&str]) -> Ran {
-    here.run(&Vec::from_iter(
-        ["s.yaml"].into_iter().chain(sets.iter().flat_map(|it| ["--set", it])),
-    ))
+    here.run_with(&["s.yaml"], sets)
 }
 
 #[test]
@@ -141,6 +141,13 @@ fn damage_to_one_member_may_be_refused_but_not_spread() {
     let (here, rot) = (cluster(), "faults=[{bit_rot: {volume: data1, how: [flip]}}]");
     run(&here, &[rot]).exits(0).says("refused cleanly");
     run(&here, &[rot, "env.BUG=unchecked", "crash.states=8", "timeouts.start=6s"]).exits(1);
+}
+
+#[test]
+fn the_members_beside_a_damaged_one_are_judged_without_waiting_for_it_to_settle() {
+    let (here, rot) = (cluster(), "faults=[{bit_rot: {volume: data1, how: [flip]}}]");
+    let settle = r#"target.command.settle=/usr/bin/python3 -S -c "import socket; socket.create_connection(('127.0.0.1', $PORT))""#;
+    run(&here, &[rot, settle, "env.BUG=alone"]).exits(1).says("lost-ack");
 }
 
 #[test]

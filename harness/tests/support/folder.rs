@@ -78,9 +78,7 @@ impl TestFolder {
     }
 
     pub fn crashfarm(&self, arguments: &[&str]) -> Ran {
-        let output = self.command(arguments).output().unwrap();
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        Ran { code: output.status.code(), said, out: self.path().to_owned() }
+        Ran::of(&mut self.command(arguments), self.path().to_owned())
     }
 
     /// `crashfarm run` with a fixed seed and one worker, since the tests run side by side.
@@ -92,9 +90,21 @@ impl TestFolder {
         );
         Ran { out: self.path().join(out), ..ran }
     }
+
+    /// The same, with a `--set` for each of `sets`.
+    pub fn run_with(&self, arguments: &[&str], sets: &[&str]) -> Ran {
+        let sets = sets.iter().flat_map(|set| ["--set", set]);
+        self.run(&Vec::from_iter(arguments.iter().copied().chain(sets)))
+    }
 }
 
 impl Ran {
+    pub fn of(command: &mut Command, out: PathBuf) -> Ran {
+        let output = command.output().unwrap();
+        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        Ran { code: output.status.code(), said, out }
+    }
+
     #[track_caller]
     pub fn exits(self, code: i32) -> Ran {
         assert_eq!(self.code, Some(code), "{}", self.said);

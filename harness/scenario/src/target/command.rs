@@ -135,9 +135,9 @@ impl TargetConfig for CommandConfig {
     }
 }
 
-/// The target whose commands `shell` runs. Its first member listens on `port`.
-pub(super) fn build(config: &CommandConfig, shell: Shell, port: Option<u16>) -> Box<dyn Target> {
-    let members = Member::all(config.members, shell, port);
+/// The target whose commands `shell` runs.
+pub(super) fn build(config: &CommandConfig, shell: Shell) -> Box<dyn Target> {
+    let members = Member::all(config.members, shell, None);
     Box::new(Commands { config: config.clone(), members, dumps_text: false })
 }
 
@@ -275,10 +275,10 @@ impl Target for Commands {
         self.config.settle.is_some()
     }
 
-    fn settle(&self, session: &Session) -> Result<()> {
+    fn settle(&self, session: &Session, running: &Running) -> Result<()> {
         let Some(settle) = &self.config.settle else { return Ok(()) };
         let deadline = session.deadline(session.timeouts.check.0);
-        for member in &self.members {
+        for member in running.present(&self.members) {
             let ask = || session.poll(member.shell.command(settle), session.timeouts.check.0);
             while let answer = ask()?
                 && !answer.is_success()

@@ -221,7 +221,7 @@ pub trait Target: Send + Sync {
     }
 
     /// Returns when it has applied all that it has taken.
-    fn settle(&self, _: &Session) -> Result<()> {
+    fn settle(&self, _: &Session, _: &Running) -> Result<()> {
         Ok(())
     }
 

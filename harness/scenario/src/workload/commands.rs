@@ -73,7 +73,8 @@ impl Commands {
 /// `None` if the target fails, which the history is told of.
 fn dump(context: &WorkloadContext<'_>) -> Result<Option<Dump>> {
     let WorkloadContext { session, target, history, .. } = context;
-    let dump = target.settle(session).and_then(|()| target.dump(session, &mut Running::default()));
+    let mut running = Running::default();
+    let dump = target.settle(session, &running).and_then(|()| target.dump(session, &mut running));
     dump.or_else(|error| {
         error.downcast::<TargetFailure>().map(|it| history.record_error(it)).map(|()| None)
     })

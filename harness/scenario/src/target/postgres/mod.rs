@@ -53,7 +53,7 @@ impl Postgres {
         Postgres {
             server: Server::new(config, tools.clone(), access.changes_catalogs()),
             standby: config.standby.as_deref().map(Standby::on),
-            commands: command::build(&commands, tools.shell(common), None),
+            commands: command::build(&commands, tools.shell(common)),
             config: config.clone(),
             access,
             tools,
