@@ -17,8 +17,13 @@ fn is_one_of(path: &[String]) -> bool {
 
 /// Tells whether `path` holds a list that is empty by default.
 fn is_list(path: &[String]) -> bool {
-    let lists = ["faults", "steps", "known", "guest.programs", "workload.sql.files"];
-    lists.contains(&path.join(".").as_str())
+    let path = Vec::from_iter(path.iter().map(String::as_str));
+    matches!(
+        path[..],
+        ["faults" | "steps" | "known" | "secrets"]
+            | ["guest", "programs"]
+            | ["workload", _, "files"]
+    )
 }
 
 /// Merges `over` into the value at `path`, and creates missing maps on the way. `place` is where

@@ -1,7 +1,7 @@
 //! YAML as people type it, read into a tree that remembers where each value came from.
 //!
 //! Trees can be merged, changed by `--set` and multiplied by a `matrix`, and an error still points
-//! at the file, line and column that supplied the value. Nothing here knows a scenario's keys.
+//! at the file, line and column that supplied the value.
 
 mod de;
 mod error;

@@ -55,6 +55,29 @@ fn another_choice_replaces_and_the_same_choice_merges() {
 }
 
 #[test]
+fn a_list_that_is_left_out_takes_its_first_item_by_index() {
+    let folder = Folder::new();
+    folder.write("a.sql", "SELECT 1;").write("s.yaml", folder.fake_postgres());
+    for workload in ["sql", "transactions"] {
+        let set = format!("workload.{workload}.files.0={}", folder.path("a.sql").display());
+        let loaded = folder.load("s.yaml", &[&set]).unwrap().remove(0);
+        assert_eq!(json!(loaded.workload)[workload]["files"], json!([folder.path("a.sql")]));
+    }
+    assert_says(
+        &refusal(SCRIPT, &["secrets.0=NO_SUCH_VARIABLE"]),
+        &["NO_SUCH_VARIABLE", "not set"],
+    );
+}
+
+#[test]
+fn a_device_among_the_sql_files_is_refused_and_not_read() {
+    let folder = Folder::new();
+    folder
+        .write("s.yaml", folder.fake_postgres() + "workload: {transactions: {files: [/dev/zero]}}");
+    assert_says(&folder.refusal("s.yaml", &[]), &["/dev/zero"]);
+}
+
+#[test]
 fn host_paths_are_relative_to_what_names_them() {
     let folder = Folder::new();
     folder

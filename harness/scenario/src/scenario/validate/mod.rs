@@ -1,6 +1,6 @@
 //! Refuses scenarios that are well formed and still cannot run or cannot be judged.
 //!
-//! Every rule is a pure function of the scenario, so it also holds for a stored one. The cursor
+//! No rule needs the host's files to be there, so each also holds for a stored scenario. The cursor
 //! only says where to point.
 
 mod guest;

@@ -45,7 +45,10 @@ pub fn read_all(paths: &[PathBuf]) -> Result<Vec<SqlFile>> {
 
 fn read(path: &Path) -> Result<String> {
     let advice = "the `sql` workload can run it with \\i, once guest.files has copied it in";
-    ensure!(fs::metadata(path)?.len() <= FILE_BYTES_MAX, "it is larger than 32 MiB; {advice}");
+    let meta = fs::metadata(path)?;
+    // A FIFO or a device would be read without end.
+    ensure!(meta.is_file(), "it is not a regular file");
+    ensure!(meta.len() <= FILE_BYTES_MAX, "it is larger than 32 MiB; {advice}");
     let text = String::from_utf8(fs::read(path)?);
     let text = text.ok().with_context(|| format!("it is not UTF-8; {advice}"))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
