@@ -491,6 +491,23 @@ fn old_shards_merge_with_their_findings_and_details() {
 }
 
 #[test]
+fn a_merge_takes_a_replaced_run_once_and_with_its_log() {
+    let here = TestFolder::new();
+    merge_night(&here).exits(1);
+    // As `explain` leaves it, the journal has the run twice.
+    here.shell(
+        r#"cd shard-1
+        again=$(grep -F findings/caught-1 journal.jsonl)
+        { sed '$d' journal.jsonl; printf '%s\n' "$again"; tail -n 1 journal.jsonl; } > new
+        mv new journal.jsonl
+        echo printed > details/caught-1.log"#,
+    );
+    here.crashfarm(&["merge", "shard-1", "shard-2", "--out", "again"]).exits(1);
+    here.shell("cd again; test -d findings/caught-1; test ! -e findings/caught-2");
+    here.shell("grep printed again/details/caught-1.log");
+}
+
+#[test]
 fn old_shards_that_passed_merge_to_a_pass() {
     let here = TestFolder::new();
     let (first, second) = (fixture("results/passing-1"), fixture("results/passing-2"));

@@ -79,7 +79,7 @@ fn read_entries(path: &Path) -> Result<Vec<RunEntry>> {
     let summary = if path.is_file() { path.to_owned() } else { path.join(SUMMARY) };
     if path.join(JOURNAL).exists() || !summary.exists() {
         Summary::check_format(&summary, &fs::read(&summary).unwrap_or_default())?;
-        return Ok(journal::read(path)?.entries);
+        return Ok(journal::read(path)?.latest());
     }
     Ok(Summary::read(&summary)?.scenarios)
 }

@@ -39,9 +39,7 @@ pub trait RunFiles {
     fn store_finding(&self, index: usize, path: &str) -> Result<()>;
     fn detail(&self) -> Result<Option<Vec<u8>>>;
     /// What the workload printed, if it keeps that.
-    fn output(&self) -> &[u8] {
-        &[]
-    }
+    fn output(&self) -> &[u8];
 }
 
 /// Makes the text of each of the [`REPORTS`] from a summary and the folder's other files.

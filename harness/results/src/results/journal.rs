@@ -3,6 +3,7 @@
 //! Lines are only appended, and each is synced before the next. So after any crash all are whole
 //! but perhaps the last, which is then dropped. Whoever writes holds a lock on the file.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io::Read;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -47,6 +48,17 @@ pub struct JournalContents {
     /// Whether the last invocation finished. The notes are also that invocation's.
     pub is_finished: bool,
     pub notes: Vec<String>,
+}
+
+impl JournalContents {
+    /// The runs in the order of writing, without those that were replaced.
+    pub fn latest(&self) -> Vec<RunEntry> {
+        let mut seen = BTreeSet::new();
+        let backwards = self.entries.iter().rev().filter(|run| seen.insert((&run.name, run.seed)));
+        let mut latest = Vec::from_iter(backwards.cloned());
+        latest.reverse();
+        latest
+    }
 }
 
 pub struct Journal {
@@ -146,7 +158,7 @@ fn apply(past: Option<JournalContents>, line: Line<JournalEvent>) -> Result<Jour
 fn check(plan: &RunPlan, entry: &RunEntry) -> Result<()> {
     let (name, seed) = (&entry.name, entry.seed);
     ensure!(plan.place(name, seed).is_some(), "{name} (seed {seed}) is not in the plan");
-    for path in entry.findings.iter().map(|finding| &finding.path).chain(&entry.detail) {
+    for path in entry.paths() {
         let is_inside =
             Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
         ensure!(is_inside, "{path} is outside the folder");

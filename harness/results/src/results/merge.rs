@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::folder::{ResultsFolder, RunFiles};
 use super::journal;
 use super::journal::JournalContents;
-use super::layout::{folder_of, top_files};
+use super::layout::{OUTPUT_EXTENSION, folder_of, top_files};
 use super::plan::{RunPlan, Shard};
 use super::summary::RunEntry;
 use crate::stored;
@@ -77,9 +77,12 @@ impl Shards {
     /// Copies the runs of every shard. The merged folder has its own quota, like any other.
     pub fn copy_to(&self, folder: &ResultsFolder) -> Result<()> {
         for (from, past) in &self.0 {
-            for original in &past.entries {
+            for original in &past.latest() {
                 let mut entry = original.clone();
-                folder.store(&mut entry, &Copied { from, original, to: folder.path() });
+                let log =
+                    entry.detail.as_ref().map(|it| from.join(it).with_extension(OUTPUT_EXTENSION));
+                let output = log.and_then(|it| fs::read(it).ok()).unwrap_or_default();
+                folder.store(&mut entry, &Copied { from, original, output, to: folder.path() });
                 folder.add(entry)?;
             }
         }
@@ -91,6 +94,7 @@ impl Shards {
 struct Copied<'a> {
     from: &'a Path,
     original: &'a RunEntry,
+    output: Vec<u8>,
     to: &'a Path,
 }
 
@@ -105,5 +109,9 @@ impl RunFiles for Copied<'_> {
         let read =
             |path: PathBuf| fs::read(&path).with_context(|| format!("reading {}", path.display()));
         self.original.detail.as_ref().map(|path| read(self.from.join(path))).transpose()
+    }
+
+    fn output(&self) -> &[u8] {
+        &self.output
     }
 }

@@ -1,10 +1,8 @@
 //! Bringing results up to date with one of their findings, after it has been shrunk or explained.
 
-use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::folder::{Renderer, write_reports, write_summary};
 use super::journal::{Journal, JournalEvent};
@@ -25,16 +23,12 @@ pub fn revise_finding(
         own.map(&change).is_some()
     };
     let (mut journal, Some(past)) = Journal::open(&folder)? else { return Ok(()) };
-    let latest: BTreeMap<_, _> =
-        past.entries.into_iter().map(|run| ((run.name.clone(), run.seed), run)).collect();
-    for mut run in latest.into_values() {
+    for mut run in past.latest() {
         if revise(&mut run) {
             journal.append(past.time_spent, &JournalEvent::Run(run.into()))?;
         }
     }
-    let path = folder.join(SUMMARY);
-    let read = || anyhow::Ok(serde_json::from_slice::<Summary>(&fs::read(&path)?)?);
-    let mut summary = read().with_context(|| format!("reading {}", path.display()))?;
+    let mut summary = Summary::read(&folder.join(SUMMARY))?;
     for run in &mut summary.scenarios {
         revise(run);
     }

@@ -395,6 +395,11 @@ impl FindingEntry {
 }
 
 impl RunEntry {
+    /// The files that it names, within its folder.
+    pub(super) fn paths(&self) -> impl Iterator<Item = &String> {
+        self.findings.iter().map(|finding| &finding.path).chain(&self.detail)
+    }
+
     /// The number of acks that reports show. `None` if the promise says nothing of acks.
     pub fn acks(&self) -> Option<u64> {
         let acks = self.acks_at_stake.unwrap_or(self.acks_checked);

@@ -22,10 +22,7 @@ pub fn tidy(path: &Path) -> Result<usize> {
 
 /// Removes the files whose names crashfarm could have given them, and that the journal lacks.
 pub(super) fn remove_leftovers(path: &Path, past: &JournalContents) -> Result<usize> {
-    let named = past
-        .entries
-        .iter()
-        .flat_map(|entry| entry.findings.iter().map(|finding| &finding.path).chain(&entry.detail));
+    let named = past.entries.iter().flat_map(RunEntry::paths);
     let with_output = |file: PathBuf| [file.with_extension(OUTPUT_EXTENSION), file];
     let named: HashSet<PathBuf> = named.flat_map(|name| with_output(path.join(name))).collect();
     let stems: HashSet<String> = past.plan.scenarios.iter().map(|it| file_name(&it.name)).collect();
