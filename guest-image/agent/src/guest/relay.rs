@@ -29,7 +29,7 @@ const SNAPSHOTS_MAX: usize = 20_000;
 const OPEN: u32 = 14;
 const IOCTL: u32 = 39;
 /// The other FUSE operations that change or sync something.
-const CHANGING_OPERATIONS: [u32; 17] = [
+const CHANGING_OPERATIONS: [u32; 18] = [
     4,  // SETATTR
     6,  // SYMLINK
     8,  // MKNOD
@@ -41,6 +41,7 @@ const CHANGING_OPERATIONS: [u32; 17] = [
     16, // WRITE
     20, // FSYNC
     21, // SETXATTR
+    24, // REMOVEXATTR
     30, // FSYNCDIR
     35, // CREATE
     43, // FALLOCATE
