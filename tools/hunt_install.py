@@ -19,11 +19,6 @@ def run(*command: str | Path, **environment: str) -> None:
     subprocess.run(command, check=True, env={**os.environ, **environment}, stdout=sys.stderr)
 
 
-def debian(packages: list[str], _folder: Path) -> None:
-    """Packages of the host's Debian, which alone are installed on the host."""
-    run(TOOLS / "install-packages", *packages)
-
-
 def unstable(packages: list[str], folder: Path) -> None:
     """Packages of Debian unstable with all that they need, unpacked as a root filesystem."""
     apt = INSTALLED / "apt"
@@ -46,6 +41,8 @@ def npm(packages: list[str], folder: Path) -> None:
 
 
 def conda(packages: list[str], folder: Path) -> None:
+    if not shutil.which("micromamba"):
+        sys.exit(f"{folder.name} comes from conda-forge; put micromamba on the PATH to install it")
     run("micromamba", "create", "-qy", "--prefix", folder, "--channel", "conda-forge", *packages)
 
 
@@ -88,7 +85,6 @@ def example(names: list[str], _folder: Path) -> None:
 
 
 REGISTRIES: list[Callable[[list[str], Path], None]] = [
-    debian,
     conda,
     unstable,
     pip,
@@ -100,7 +96,9 @@ REGISTRIES: list[Callable[[list[str], Path], None]] = [
 
 
 def install(program: Program, folder: Path) -> None:
-    """Fills `folder`, unless an earlier call has."""
+    """Installs the packages of the host's Debian, and fills `folder` unless an earlier call has."""
+    if on_host := program.get("debian"):
+        run(TOOLS / "install-packages", *on_host.split())
     done = folder / ".installed"
     if done.exists():
         return
