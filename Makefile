@@ -2,11 +2,12 @@
 
 CRASHFARM ?= target/release/crashfarm
 
-# What building and every run need, and what the tests add.
+# What building and every run need, what the built-in scenarios take from the host, and what the tests add.
 QEMU_PACKAGE := qemu-system-$(if $(filter aarch64,$(shell uname -m)),arm,x86)
 RUN_PACKAGES := gcc libc6-dev $(QEMU_PACKAGE) e2fsprogs busybox-static
-TEST_PACKAGES := postgresql xfsprogs btrfs-progs sqlite3 redis-server redis-tools git \
-	python3 python3-venv python3-pytest python3-pytest-xdist libnbd-bin python3-libnbd chromium procps util-linux
+SCENARIO_PACKAGES := postgresql xfsprogs btrfs-progs sqlite3 redis-server redis-tools git python3
+TEST_PACKAGES := $(SCENARIO_PACKAGES) \
+	python3-venv python3-pytest python3-pytest-xdist libnbd-bin python3-libnbd chromium procps util-linux
 
 install = tools/install-packages $(1)
 

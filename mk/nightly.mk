@@ -9,9 +9,6 @@ DIST_OUT ?= target/dist
 DIST_VENV := target/dist-venv
 ACTIONLINT = $(or $(shell command -v actionlint),target/actionlint/bin/actionlint)
 
-# What the built-in scenarios take from the host.
-SCENARIO_PACKAGES := postgresql xfsprogs btrfs-progs sqlite3 redis-server redis-tools git python3
-
 .PHONY: nightly soak dist scenario-packages test-slurm test-cold-cache test-dist test-install \
 	lint-workflow
 

@@ -182,8 +182,8 @@ class Bench:
         program = [sys.executable, str(INPUTS / "command.py"), what, str(size)]
         check = [self.arguments.crashfarm, "check", "--seed=1", "--jobs=1", *flags, "--"]
         with tempfile.TemporaryDirectory() as folder:
-            by_command([*program, "--prepare"], Path(folder), 0)
-            return by_command([*check, *program] if is_checked else program, Path(folder), 0)
+            by_command([*program, "--prepare"], Path(folder))
+            return by_command([*check, *program] if is_checked else program, Path(folder))
 
     def scaling(self) -> None:
         def states(count: int) -> Cost:

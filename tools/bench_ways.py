@@ -143,13 +143,13 @@ def mounted(lazyfs: str, files: Path, folder: Path) -> Iterator[Path]:
 
 
 @on_cores(1)
-def by_command(command: Sequence[str], folder: Path, exit_code: int) -> Cost:
+def by_command(command: Sequence[str], folder: Path) -> Cost:
     """The whole time of one command."""
     began = time.perf_counter()
     ended = subprocess.run(
         command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
     )
     milliseconds = 1000 * (time.perf_counter() - began)
-    if ended.returncode != exit_code:
+    if ended.returncode != 0:
         sys.exit(f"{command} ended with {ended.returncode}:\n{ended.stdout}{ended.stderr}")
     return whole(milliseconds)

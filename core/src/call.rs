@@ -162,12 +162,20 @@ pub struct Caller {
     pub called_from: Option<String>,
 }
 
+impl Call {
+    pub(crate) fn is_of_same_file(&self, other: &Call) -> bool {
+        (self.volume, self.inode) == (other.volume, other.inode)
+    }
+}
+
+/// Whether two facts are the same, as far as both are known.
+pub(crate) fn agree(one: &Option<String>, other: &Option<String>) -> bool {
+    one.is_none() || other.is_none() || one == other
+}
+
 impl Caller {
     /// Whether the two can be one place in one program. Threads often differ only by a number.
     pub(crate) fn may_be(&self, other: &Caller) -> bool {
-        let agree = |one: &Option<String>, other: &Option<String>| {
-            one.is_none() || other.is_none() || one == other
-        };
         (self.process == other.process || pattern(&self.process) == pattern(&other.process))
             && agree(&self.function, &other.function)
             && agree(&self.line, &other.line)

@@ -101,6 +101,11 @@ impl Phase {
 }
 
 impl CrashCase {
+    /// Whether another crash has come before this one.
+    pub fn follows_crash(&self) -> bool {
+        self.is_second_crash || matches!(self.phase, Phase::Recovery { .. })
+    }
+
     /// Whether a violation is the loss of an acknowledged write. A key that comes back damaged is
     /// one too, if no write of it was under way, which the lagging lines of a script cannot tell.
     pub(crate) fn loses_ack(&self, violation: &Violation) -> bool {

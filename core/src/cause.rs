@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::call::agree;
 use crate::{text, word_enum};
 
 word_enum! {
@@ -72,9 +73,6 @@ pub struct Site {
 impl Site {
     /// Whether two sites are one, as far as both are known.
     pub fn is(&self, other: &Site) -> bool {
-        let agree = |one: &Option<String>, other: &Option<String>| {
-            one.is_none() || other.is_none() || one == other
-        };
         (&self.call, &self.before) == (&other.call, &other.before)
             && agree(&self.function, &other.function)
             && agree(&self.during, &other.during)

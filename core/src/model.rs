@@ -141,6 +141,11 @@ impl Recording {
         }
     }
 
+    /// The state at the end, with nothing lost.
+    pub fn last_state(&self) -> CrashState {
+        self.keeping_all(self.last_cut())
+    }
+
     /// The state in which everything before the cut survives.
     pub fn keeping_all(&self, cut: Position) -> CrashState {
         match self {
@@ -171,7 +176,7 @@ impl Recording {
     pub fn state_at_end(&self, allowed: &[UnflushedPolicy], rng: &mut ChaCha8Rng) -> CrashState {
         match self {
             Recording::Block(disks) => plan::at_end(disks, allowed, rng),
-            Recording::Posix(_) => self.keeping_all(self.last_cut()),
+            Recording::Posix(_) => self.last_state(),
         }
     }
 

@@ -110,6 +110,25 @@ pub fn pattern(path: &str) -> String {
     parts.into_iter().map(of_part).collect::<Vec<_>>().join("/")
 }
 
+/// The pattern of paths that all have the same one, with the names that they share left as they are.
+pub fn shared_pattern(paths: &[String]) -> String {
+    let of_first = pattern(&paths[0]);
+    let parts = paths[0].split('/').zip(of_first.split('/')).enumerate();
+    let is_shared = |index, name| paths.iter().all(|it| it.split('/').nth(index) == Some(name));
+    let shown =
+        parts.map(|(index, (name, hidden))| if is_shared(index, name) { name } else { hidden });
+    Vec::from_iter(shown).join("/")
+}
+
+/// The path of a file within a volume, as the user knows it. Either part may be empty.
+pub fn shown_path(root: &str, within: &str) -> String {
+    match (root, within) {
+        ("", "") => ".".to_owned(),
+        (path, "") | ("", path) => path.to_owned(),
+        (root, within) => format!("{root}/{within}"),
+    }
+}
+
 /// Whether a text names a file, by any path.
 pub fn names_file(text: &str, path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path);
@@ -131,6 +150,12 @@ pub fn is_byte(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shared_pattern_hides_only_the_names_that_differ() {
+        assert_eq!(shared_pattern(&["db/v2/1.log".into(), "db/v2/2.log".into()]), "db/v2/#.log");
+        assert_eq!(shared_pattern(&["ab/1".into(), "cd/1".into()]), "#/1");
+    }
 
     #[test]
     fn escape_sequences_are_spelt_out() {

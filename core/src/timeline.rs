@@ -170,7 +170,7 @@ impl Event {
     }
 }
 
-/// Stands for the kernel's trace of file calls that the first release stored. Nothing reads it.
+/// Stands for the kernel's trace of file calls that the first release stored. Only its presence is read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct OldTrace;
 

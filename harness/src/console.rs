@@ -128,7 +128,7 @@ impl ProgressMeter {
     /// Prints a run's first violation, so that nobody need wait for its other states and its causes.
     fn tell_first(&self, violation: &Violation) {
         if !self.has_told_violation.swap(true, Ordering::Relaxed) {
-            let summary = text::excerpt(&text::first_line(&secrets::mask(&violation.summary)));
+            let summary = text::first_line(&secrets::mask(&violation.summary));
             let line = text::printable(&format!("found {}: {summary}", violation.kind));
             BARS.suspend(|| log_line(&self.title, &line));
         }

@@ -374,7 +374,7 @@ impl<'a> Files<'a> {
             Some(_) if self.is_old(path) && self.after(path).is_none() => "still there",
             Some(_) if self.is_old(path) => "as it was",
             Some(value) if value == EMPTY_FILE => "empty",
-            Some(value) if value == FOLDER_VALUE && !self.is_old(path) => "replaced by a folder",
+            Some(value) if value == FOLDER_VALUE => "replaced by a folder",
             Some(_) if self.before.contains_key(path) => "neither old nor new",
             Some(_) => "incomplete",
         };

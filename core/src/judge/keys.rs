@@ -44,6 +44,6 @@ impl Judge for KeyJudge {
         let comparison = Comparison::new(history, self.0, cut, found);
         let announced =
             if history.reported_by_guest { comparison.earliest_explaining() } else { cut };
-        Vec::from_iter(diagnosis::surviving_ops(&comparison, announced.max(cut)))
+        diagnosis::surviving_ops(&comparison, announced.max(cut))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::cause::Flaw;
-use super::gap::{Gap, is_same_file};
+use super::gap::Gap;
 use super::mistimed::early_sync;
 use super::repair;
 use super::repair::{FixResult, MissingSync};
@@ -72,7 +72,7 @@ impl Story<'_> {
             Gap::TwoSteps(_) | Gap::Unclear if is_recovery => NOT_REPEATABLE.to_owned(),
             Gap::TwoSteps(last) => {
                 let (one, other) = (made, self.recording.call(last));
-                let is_record = is_same_file(one, other) && self.is_append(at);
+                let is_record = one.is_of_same_file(other) && self.is_append(at);
                 let in_log = if is_record {
                     " In a log, have recovery drop a change that has no end yet."
                 } else {
@@ -102,10 +102,9 @@ impl Story<'_> {
     /// Whether a write adds to the end of a file that grows by several operations, as a log does.
     fn is_append(&self, at: Position) -> bool {
         let (recording, own) = (self.recording, self.recording.call(at));
-        let mut changes = recording
-            .changes
-            .iter()
-            .filter(|it| it.at >= at && it.is_write() && is_same_file(own, recording.call(it.at)));
+        let mut changes = recording.changes.iter().filter(|it| {
+            it.at >= at && it.is_write() && own.is_of_same_file(recording.call(it.at))
+        });
         let appends = |it: &&super::change::Change| it.appended() == it.bytes;
         changes.next().filter(appends).is_some_and(|first| {
             first.size_before > 0
@@ -118,7 +117,7 @@ impl Story<'_> {
     fn fills_log(&self, at: Position) -> bool {
         let (recording, own) = (self.recording, self.recording.call(at));
         let Action::Write { bytes: Range { mut start, .. }, .. } = own.action else { return false };
-        let earlier = recording.calls().rev().filter(|it| it.0 < at && is_same_file(own, it.1));
+        let earlier = recording.calls().rev().filter(|it| it.0 < at && own.is_of_same_file(it.1));
         for (position, call) in earlier.filter(|it| it.1.action.changes_data()) {
             match &call.action {
                 Action::Write { bytes, .. } if bytes.end == start => start = bytes.start,
@@ -204,7 +203,7 @@ impl Story<'_> {
         let (recording, cut) = (self.recording, self.state.cut);
         let last = recording.changes.iter().rfind(|it| it.at < cut)?;
         let is_own = !recording.has_ack_between(last.at, Position(cut.0 - 1));
-        let is_other = !is_same_file(recording.call(last.at), recording.call(late));
+        let is_other = !recording.call(last.at).is_of_same_file(recording.call(late));
         (last.is_write() && last.durable_at < cut && is_own && is_other)
             .then(|| one_line(&self.known_path(last.at)))
     }

@@ -9,7 +9,7 @@ use crate::call::FailedCall;
 use crate::call::{Action, Call, SyncScope};
 use crate::state::{CrashState, LostCalls};
 use crate::text::pattern;
-use crate::timeline::{Event, Position};
+use crate::timeline::Position;
 
 /// Says whether a state of a recording fails. With a position, it is judged as if no operation had
 /// been answered after that. `None` means that no more states can be checked.
@@ -35,7 +35,7 @@ pub(crate) fn last_sound_cut(recording: &CallRecording, cut: Position) -> Option
 pub(super) fn is_cut_off(recording: &CallRecording, at: Position) -> bool {
     let mut calls = recording.entries()[at.0..].iter().filter_map(|entry| entry.event.as_call());
     matches!((recording.change(at), calls.next(), calls.next()), (Some(_), Some(call), Some(next))
-            if (call.volume, call.inode) == (next.volume, next.inode)
+            if call.is_of_same_file(next)
                 && next.action == Action::Fail { kind: FailedCall::Write })
 }
 
@@ -71,8 +71,7 @@ pub(super) fn depends_on_failure(
     else {
         return false;
     };
-    let mut between = recording.entries()[last.0..trigger.0.max(last.0)].iter();
-    let is_same_operation = !between.any(|entry| matches!(entry.event, Event::Ack { .. }));
+    let is_same_operation = !recording.has_ack_between(last, trigger);
     let has_control = || !alike_before_failure(recording, state).is_empty();
     is_fault_blamed
         || (is_same_operation || failure_of_trigger(recording, state).is_some()) && has_control()
@@ -89,8 +88,7 @@ pub(super) fn failed_sync_of(
         failures(recording, cut).filter(|&at| at > write && written.action.changes_data());
     failures.find(|&at| {
         let call = recording.call(at);
-        (call.volume, call.inode) == (written.volume, written.inode)
-            && call.action.abandons_writes()
+        call.is_of_same_file(written) && call.action.abandons_writes()
     })
 }
 
@@ -102,22 +100,21 @@ pub(super) fn fails_if_heeded(
     state: &CrashState,
     experiment: Experiment<'_>,
 ) -> Option<bool> {
-    let file = |call: &Call| (call.volume, call.inode);
     let saves_size = |call: &Call| match call.action {
         Action::Sync { scope: SyncScope::Volume, .. } => true,
-        Action::Sync { .. } => file(call) == file(recording.call(failure)),
+        Action::Sync { .. } => call.is_of_same_file(recording.call(failure)),
         _ => false,
     };
     let stopped = Arc::new(recording.without(|at, call| at > failure && !saves_size(call)));
-    let state = stopped.risks(state.cut).losing(state.lost_calls());
+    let state = stopped.losing(state.cut, state.lost_calls());
     experiment(&stopped, &state, Some(failure))
 }
 
 /// The first failure of the file whose change completes the violation.
 fn failure_of_trigger(recording: &CallRecording, state: &CrashState) -> Option<Position> {
-    let file = |at| (recording.call(at).volume, recording.call(at).inode);
     let trigger = groups::trigger(recording, state).filter(|&at| recording.change(at).is_some())?;
-    failures(recording, state.cut).find(|&at| file(at) == file(trigger))
+    failures(recording, state.cut)
+        .find(|&at| recording.call(at).is_of_same_file(recording.call(trigger)))
 }
 
 /// The failed call to blame for a shrunk state. There is none unless only one kind of file has

@@ -9,7 +9,7 @@ use super::tree::PERMISSION_BITS;
 use crate::call::{Action, Call, Entry};
 use crate::minimise::leading_run;
 use crate::state::{CrashState, LostCalls};
-use crate::timeline::{Event, Position};
+use crate::timeline::{Event, Mark, Position};
 
 /// The end of a gap is looked for one call at a time for this many.
 const SINGLE_STEPS: usize = 24;
@@ -51,10 +51,6 @@ impl Gap {
     }
 }
 
-pub(super) fn is_same_file(one: &Call, other: &Call) -> bool {
-    (one.volume, one.inode) == (other.volume, other.inode)
-}
-
 struct Examiner<'a, 'b> {
     recording: &'a Arc<CallRecording>,
     /// The call after which a kill fails.
@@ -79,7 +75,7 @@ impl Examiner<'_, '_> {
         let later = Vec::from_iter(later.filter(|&it| at < it && recording.may_cut(it.next())));
         let is_own_write = |it: &&Position| {
             let other = recording.call(**it);
-            is_same_file(call, other) && other.action.changes_data()
+            call.is_of_same_file(other) && other.action.changes_data()
         };
         // A large file is rewritten in very many calls, of which the last is the likeliest end.
         if call.action == (Action::Resize { size: 0 })
@@ -95,7 +91,7 @@ impl Examiner<'_, '_> {
         };
         let (within, last) = (&later[..=failing], recording.call(end));
         let is_temporary = recording.path_then(at) != recording.known_path(call);
-        let is_removed = matches!(last.action, Action::Unlink { .. }) && is_same_file(call, last);
+        let is_removed = matches!(last.action, Action::Unlink { .. }) && call.is_of_same_file(last);
         let is_one_file = recording.known_path(call) == recording.known_path(last);
         let is_new_folder = is_create && recording.ends()[call.volume].node(call.inode).is_folder();
         Some(match self.name_back(within) {
@@ -123,18 +119,22 @@ impl Examiner<'_, '_> {
     /// Whether no ack has come since the call's file was made. A log is renamed too, but later.
     fn is_new(&self) -> bool {
         let is_creation =
-            |it: &Call| matches!(it.action, Action::Create { .. }) && is_same_file(it, self.call);
+            |it: &Call| matches!(it.action, Action::Create { .. }) && it.is_of_same_file(self.call);
         let made = self.recording.calls().find(|it| is_creation(it.1));
         made.is_some_and(|(made, _)| !self.recording.has_ack_between(made, self.at))
     }
 
     /// Whether every operation has ended within the gap, and another has begun.
     fn is_of_later_operation(&self, end: Position) -> bool {
-        let mut open = 0_i64;
+        let mut open = 0_u64;
         self.recording.events().take_while(|it| it.0 < end).any(|(at, event)| {
+            // What was under way at a kill is never answered.
+            if *event == Event::Mark(Mark::Killed) {
+                open = 0;
+            }
             let begins = matches!(event, Event::Try { .. });
-            open += i64::from(begins)
-                - i64::from(matches!(event, Event::Ack { .. } | Event::Nack { .. }));
+            let ends = matches!(event, Event::Ack { .. } | Event::Nack { .. });
+            open = (open + u64::from(begins)).saturating_sub(ends.into());
             begins && open == 1 && self.recording.has_ack_between(self.at, at)
         })
     }
@@ -160,8 +160,9 @@ impl Examiner<'_, '_> {
     fn ends_journal(&self, last: &Call) -> bool {
         let mut earlier = self.recording.calls().take_while(|(at, _)| *at < self.at);
         matches!(last.action, Action::Unlink { .. })
-            && earlier
-                .any(|(_, it)| matches!(it.action, Action::Create { .. }) && is_same_file(it, last))
+            && earlier.any(|(_, it)| {
+                matches!(it.action, Action::Create { .. }) && it.is_of_same_file(last)
+            })
     }
 
     /// The call that gives a file to the name which has just lost its own, if the name is to last.
@@ -177,7 +178,7 @@ impl Examiner<'_, '_> {
         };
         let (&last, back) = (within.last()?, within.iter().copied());
         let mut back = back.filter(|&it| gives(self.recording.call(it)).as_ref() == Some(name));
-        back.next().filter(|&it| is_same_file(self.recording.call(it), self.recording.call(last)))
+        back.next().filter(|&it| self.recording.call(it).is_of_same_file(self.recording.call(last)))
     }
 
     /// Whether the gap makes or overwrites one file, with no sync that would make two commits of that.
@@ -187,7 +188,7 @@ impl Examiner<'_, '_> {
             && change.is_some_and(|it| it.shrinks() || !it.grows() || it.size_before == 0);
         let mut within = self.recording.calls().filter(|(at, _)| self.at < *at && *at < end);
         let is_synced = within.any(|(_, it)| matches!(it.action, Action::Sync { .. }));
-        is_same_file(self.call, self.recording.call(end))
+        self.call.is_of_same_file(self.recording.call(end))
             && (matches!(self.call.action, Action::Create { .. }) || overwrites && !is_synced)
     }
 
@@ -196,7 +197,7 @@ impl Examiner<'_, '_> {
         let Action::SetAttributes { mode: wanted, .. } = set.action else { return Some(false) };
         self.passes_edited(self.at, |_, call| {
             let mut action = call.action.clone();
-            if let (Action::Create { mode, .. }, true) = (&mut action, is_same_file(call, set)) {
+            if let (Action::Create { mode, .. }, true) = (&mut action, call.is_of_same_file(set)) {
                 *mode = *mode & !PERMISSION_BITS | wanted & PERMISSION_BITS;
             }
             Some(action)
@@ -209,7 +210,7 @@ impl Examiner<'_, '_> {
         let (first, step) = (self.at, self.call);
         let is_removal = matches!(step.action, Action::Unlink { .. });
         self.passes_edited(end, |at, call| {
-            let is_of_step = is_same_file(call, step)
+            let is_of_step = call.is_of_same_file(step)
                 || is_removal && discriminant(&call.action) == discriminant(&step.action);
             match &call.action {
                 action if at < first || at == end || !is_of_step => Some(action.clone()),

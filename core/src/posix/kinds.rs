@@ -239,7 +239,7 @@ impl Kind {
             |risk: &Risk<'_>| labels.binary_search(&(risk.change.at, self.label)).is_ok();
         let is_of_file = |Risk { call, .. }: &Risk<'_>| {
             let own = recording.call(self.call);
-            (call.volume, call.inode) == (own.volume, own.inode)
+            call.is_of_same_file(own)
         };
         match self.way {
             Way::EdgeKept | Way::Kill => CrashState::of_calls(self.cut, LostCalls::new()),

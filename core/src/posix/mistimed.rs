@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::gap::is_same_file;
 use super::recording::CallRecording;
 use super::repair::{own_sync, sync_point};
 use super::steps;
@@ -19,7 +18,7 @@ pub(super) fn early_sync(
     let (own, sync) = (recording.call(write), sync_before(recording, write, end)?);
     let changes = recording.changes.iter().filter(|it| it.at >= recording.first_cut());
     let writes = Vec::from_iter(
-        changes.filter(|it| it.is_write() && is_same_file(own, recording.call(it.at))),
+        changes.filter(|it| it.is_write() && own.is_of_same_file(recording.call(it.at))),
     );
     // In a log, a sync between an ack and the next write may be meant for either. The two ends of the
     // log tell which.
@@ -59,9 +58,10 @@ fn sync_before(recording: &CallRecording, write: Position, end: Position) -> Opt
     let own = recording.call(write);
     let earlier = (0..end.0).rev().map(Position).take_while(|&at| !recording.is_ack(at));
     let mut calls = earlier.filter_map(|at| Some((at, recording.entries()[at.0].event.as_call()?)));
-    let (at, call) = calls.find(|(_, it)| !(is_same_file(own, it) && it.action.changes_data()))?;
+    let (at, call) =
+        calls.find(|(_, it)| !(own.is_of_same_file(it) && it.action.changes_data()))?;
     let thread = |it: &Call| it.caller.as_ref().map(|by| (by.process.clone(), by.thread.clone()));
-    let is_sync = matches!(call.action, Action::Sync { .. }) && is_same_file(own, call);
+    let is_sync = matches!(call.action, Action::Sync { .. }) && own.is_of_same_file(call);
     (is_sync && own.action.changes_data() && thread(own) == thread(call)).then_some(at)
 }
 

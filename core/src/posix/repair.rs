@@ -58,7 +58,7 @@ pub(super) fn own_sync(recording: &CallRecording, at: Position) -> Option<Positi
     let mut later = recording.entries()[sync.0..].iter().map(|it| &it.event);
     // crashfarm syncs around the workload, and before the restart that follows a full disk.
     let is_ours = syncs_all(call)
-        && (!(recording.workload_start()..recording.closing_sync()).contains(&sync)
+        && (!super::syncs::work_of(recording).contains(&sync)
             || later.find(|it| !it.as_call().is_some_and(syncs_all))
                 == Some(&Event::Mark(Mark::MustCheck)));
     // That of a later file of the same name only brings it along.
@@ -76,7 +76,7 @@ pub(crate) fn commit_of(
 ) -> Option<Position> {
     let (at, lost) = (sync_point(recording, lost, state)?, recording.call(lost));
     let commit = recording.entries()[at.0].event.as_call()?;
-    let is_other_file = (commit.volume, commit.inode) != (lost.volume, lost.inode);
+    let is_other_file = !commit.is_of_same_file(lost);
     (is_other_file && commit.action.changes_name() && !lost.action.changes_name()).then_some(at)
 }
 

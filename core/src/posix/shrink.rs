@@ -92,7 +92,7 @@ impl Search<'_, '_> {
         let (mut cuts, mut tries) = (&cuts[..], 0);
         while !cuts.is_empty() {
             let next = [0, cuts.len() - 1].get(tries).copied().unwrap_or(cuts.len() / 2);
-            let state = self.recording.risks(cuts[next]).losing(&roots);
+            let state = self.recording.losing(cuts[next], &roots);
             let kill = CrashState::of_calls(cuts[next], LostCalls::new());
             if self.shows(&state)? {
                 // Where a kill fails too, the losses may have nothing to do with it.
@@ -119,7 +119,7 @@ impl Search<'_, '_> {
 
     /// Returns whether the state with these losses shows the violation, and keeps it if so.
     fn attempt(&mut self, cut: Position, wanted: &LostCalls) -> Option<bool> {
-        let state = self.recording.risks(cut).losing(wanted);
+        let state = self.recording.losing(cut, wanted);
         let shows = self.shows(&state)?;
         if shows {
             self.best = state;

@@ -41,11 +41,7 @@ pub struct ToldCall {
 
 impl Story<'_> {
     pub(crate) fn path(&self, volume: usize, within: &str) -> String {
-        match (&*self.roots[volume], within) {
-            ("", "") => ".".to_owned(),
-            (path, "") | ("", path) => path.to_owned(),
-            (root, within) => format!("{root}/{within}"),
-        }
+        crate::text::shown_path(&self.roots[volume], within)
     }
 
     /// The path that a flaw is put down to. If a file is moved aside to make room for its successor,
@@ -225,9 +221,8 @@ impl Story<'_> {
             groups::trigger(recording, self.state).filter(|_| !matches!(flaw, Flaw::FailedSync(_)));
         shown.extend(trigger.filter(|&at| at >= recording.first_cut()));
         if let Some(culprit) = flaw.culprit() {
-            let file = |call: &Call| (call.volume, call.inode);
             let is_near = |(_, call): &(Position, &Call)| {
-                is_told(call) && file(call) == file(recording.call(culprit))
+                is_told(call) && call.is_of_same_file(recording.call(culprit))
             };
             let near: Vec<Position> = recording.calls().filter(is_near).map(|(at, _)| at).collect();
             let (earlier, later) = near.split_at(near.partition_point(|&at| at <= culprit));

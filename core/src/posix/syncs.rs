@@ -39,7 +39,8 @@ fn site_of(
     Some(SyncSite { volume: call.volume, pattern: pattern(&recording.known_path(call)), code })
 }
 
-fn work_of(recording: &CallRecording) -> std::ops::Range<Position> {
+/// The stretch in which the program works. crashfarm syncs before it and after.
+pub(super) fn work_of(recording: &CallRecording) -> std::ops::Range<Position> {
     recording.workload_start()..recording.closing_sync()
 }
 

@@ -98,7 +98,7 @@ impl Iterator for RotPlan {
         let rot = (0..VAIN_DRAWS_MAX).find_map(|_| self.draw().transpose())?;
         Some(rot.map(|rot| {
             self.drawn.push(rot.clone());
-            let sound = self.recording.keeping_all(self.recording.last_cut());
+            let sound = self.recording.last_state();
             sound.with_rot(Some(rot.into()))
         }))
     }

@@ -32,11 +32,11 @@ use crate::words::UnflushedPolicy;
 
 /// Unless there is time for more, the test of the fixes looks for no further cause beyond this many syncs.
 const SYNCS_MAX: usize = 12;
-/// Of several calls that would each have saved a state, this many have their fixes tried.
-const SUSPECTS_MAX: usize = 3;
 /// The same for the failing states, once this many have been shrunk to nothing new, or this many looked into.
 const FRUITLESS_MAX: usize = 3;
 const FURTHER_EXAMPLES_MAX: usize = 16;
+/// Of several calls that would each have saved a state, this many have their fixes tried.
+const SUSPECTS_MAX: usize = 3;
 
 /// Recovers cases side by side, and returns the violations of each. `None` means that no more can be
 /// checked.
@@ -144,7 +144,7 @@ fn has_early_read(case: &CrashCase) -> bool {
     let (calls, lost) = (calls_of(case), case.state.lost_calls());
     let read = groups::trigger(calls, &case.state);
     let op = case.history.ops.iter().find(|op| read.is_some() && op.read_at == read);
-    let is_safe_at = |at| calls.risks(at).losing(lost).lost_calls().is_empty();
+    let is_safe_at = |at| calls.losing(at, lost).lost_calls().is_empty();
     !lost.is_empty() && op.and_then(|op| op.end).is_some_and(|end| is_safe_at(end.at))
 }
 
@@ -207,7 +207,7 @@ impl Search<'_, '_> {
     /// The recording of a case with all known syncs, and the case as those leave it.
     fn mended(&self, case: &CrashCase) -> (Arc<CallRecording>, CrashCase) {
         let mended = Arc::new(repair::with_syncs(calls_of(case), self.syncs()));
-        let left = mended.risks(case.state.cut).losing(case.state.lost_calls());
+        let left = mended.losing(case.state.cut, case.state.lost_calls());
         (mended, case.with_state(left))
     }
 
@@ -267,7 +267,7 @@ impl Search<'_, '_> {
         let (calls, state, mut involved) = (calls_of(case), &case.state, Vec::new());
         for index in 0..self.causes.len() {
             let mended = repair::with_syncs(calls, &self.causes[index].syncs);
-            let left = mended.risks(state.cut).losing(state.lost_calls());
+            let left = mended.losing(state.cut, state.lost_calls());
             if left != *state {
                 if self.check(&case.with_state(left))?.is_none() {
                     return Some(vec![index]);
@@ -383,7 +383,7 @@ impl Search<'_, '_> {
         let mut floor =
             failures::last_sound_cut(mended, state.cut).filter(|&cut| mended.may_cut(cut));
         if let Some(cut) = floor {
-            let earlier = failing.case.with_state(mended.risks(cut).losing(state.lost_calls()));
+            let earlier = failing.case.with_state(mended.losing(cut, state.lost_calls()));
             if let Some(earlier) = self.check(&earlier)? {
                 (failing, floor) = (earlier, None);
             }

@@ -92,7 +92,7 @@ impl RunResults {
         }
     }
 
-    /// Takes in what has happened. Nothing else changes the results of a run.
+    /// Takes in what has happened.
     pub fn apply(&mut self, event: RunEvent) {
         match event {
             RunEvent::Doing(_) | RunEvent::Planned(_) => {}

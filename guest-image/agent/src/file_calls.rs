@@ -6,7 +6,7 @@ use crate::arch::{CHANGING_CALLS, OPENING_CALLS};
 use crate::filter::{Action, Filter};
 use crate::intercept::HeldCall;
 
-/// The calls that may follow such a change, and finish what it began.
+/// The calls that may follow a change of a name or a size, and finish what it began.
 const FOLLOWING_CALLS: [c_long; 14] = [
     libc::SYS_write,
     libc::SYS_pwrite64,

@@ -45,6 +45,13 @@ pub enum ListedBody {
     Nothing,
 }
 
+impl ListedBody {
+    /// The names and inodes in a folder. Anything else has none.
+    pub fn entries(&self) -> &[(ByteBuf, u64)] {
+        if let ListedBody::Folder(entries) = self { entries } else { &[] }
+    }
+}
+
 /// A run of a file's bytes that are next to each other on the disk.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct PlacedRun {

@@ -13,16 +13,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::procfs;
+use crate::procfs::{self, status};
 use crate::protocol::FileChange;
 
 const KILL_WAIT: Duration = Duration::from_secs(30);
-
-/// The fields of a process's or a thread's `stat` that follow its name.
-fn status(folder: &Path) -> Vec<String> {
-    let stat = procfs::read(folder.join("stat"));
-    stat.rsplit_once(") ").iter().flat_map(|it| it.1.split(' ')).map(str::to_owned).collect()
-}
 
 /// The processes of a group, those that use a folder, and all that descend from them. A server's children
 /// may have groups of their own, and a daemon has no parent.

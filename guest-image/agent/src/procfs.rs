@@ -1,7 +1,11 @@
 //! Reading /proc, where a process may end at any moment.
 
-use std::fs;
+use std::ffi::{CStr, OsStr};
+use std::fmt::Display;
+use std::fs::{self, File};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 /// The id and the folder of each process but the agent.
@@ -17,6 +21,22 @@ pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 /// What has ended meanwhile reads as empty.
 pub fn read(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+/// The fields of a process's or a thread's `stat` that follow its name, which may hold anything.
+pub fn status(folder: &Path) -> Vec<String> {
+    let stat = read(folder.join("stat"));
+    stat.rsplit_once(") ").iter().flat_map(|it| it.1.split(' ')).map(str::to_owned).collect()
+}
+
+/// A path that a thread gives to a system call: the link to the folder that it starts from, and its text.
+pub fn path_argument(thread: impl Display, folder: i32, address: u64) -> Option<[PathBuf; 2]> {
+    let mut bytes = [0; libc::PATH_MAX as usize];
+    let length =
+        File::open(format!("/proc/{thread}/mem")).ok()?.read_at(&mut bytes, address).ok()?;
+    let path = OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes[..length]).ok()?.to_bytes());
+    let from = if folder == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{folder}") };
+    Some([format!("/proc/{thread}/{from}").into(), path.into()])
 }
 
 /// A line of /proc/PID/maps.

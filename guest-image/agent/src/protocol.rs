@@ -175,10 +175,6 @@ pub enum Request {
     Remove {
         path: String,
     },
-    /// Asks for the text of a small file.
-    Read {
-        path: String,
-    },
     Write {
         path: String,
         text: String,

@@ -157,10 +157,6 @@ impl<M: Machine> Agent<M> {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 removed => removed.with_context(|| format!("removing {path}"))?,
             },
-            Request::Read { path } => {
-                let text = fs::read_to_string(&path).with_context(|| format!("reading {path}"))?;
-                return Ok(Handled::Now(Answer::Text(text)));
-            }
             Request::Write { path, text } => {
                 fs::write(&path, text).with_context(|| format!("writing {path}"))?
             }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::procfs::{children, others, read};
+use crate::procfs::{children, others, read, status};
 
 /// Whether some process listens on a TCP port.
 pub fn is_listening(port: u16) -> bool {
@@ -18,11 +18,10 @@ pub fn is_idle() -> bool {
 }
 
 fn is_busy(thread: &Path) -> bool {
-    // The state follows the name, which is in brackets and may hold anything.
-    match read(thread.join("stat")).rsplit_once(") ").and_then(|(_, rest)| rest.chars().next()) {
-        Some('R' | 'D') => true,
+    match status(thread).first().map(String::as_str) {
+        Some("R" | "D") => true,
         // A wait for FUSE counts as sleep. Only the place in the kernel tells it from any other.
-        Some('S') => {
+        Some("S") => {
             let place = read(thread.join("wchan"));
             place == "request_wait_answer" || place.contains("fuse_")
         }

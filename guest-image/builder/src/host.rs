@@ -36,7 +36,7 @@ pub fn find_program(name: &str) -> Result<PathBuf> {
     bail!("the program {name} is not on PATH; {}", how_to_install(name))
 }
 
-pub(crate) fn is_executable(path: &Path) -> bool {
+pub fn is_executable(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
 }
 

@@ -17,7 +17,7 @@ mod root;
 mod tree;
 
 pub use cache::Cache;
-pub use host::find_program;
+pub use host::{find_program, is_executable};
 pub use initramfs::initramfs;
 pub use install_hint::how_to_install;
 pub use kernel::Kernel;

@@ -15,7 +15,7 @@ use crate::host::{self, cannot_read};
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
 /// For files that we make up. Not 0, which some programs take for "no time".
-pub const FIXED_MTIME: i64 = 1;
+const FIXED_MTIME: i64 = 1;
 
 /// Bytes that replace those of a file at an offset.
 pub type Patch = (usize, Vec<u8>);

@@ -13,7 +13,7 @@ use crashfarm_config::yaml::Span;
 use crashfarm_core::posix::{SyncSite, sync_sites, without_syncs};
 use crashfarm_core::{
     Activity, AuditedSync, Checks, CrashCase, Expect, Finding, Level, Phase, Reason, RunEvent,
-    RunResults,
+    RunResults, text,
 };
 use crashfarm_scenario::Scenario;
 
@@ -102,12 +102,9 @@ fn audit_explored(run: &Run<'_>) -> Result<Vec<AuditedSync>> {
             run.log.tell(RunEvent::Doubted(Reason::Harness(why)));
         }
         needless.extend((needed == Some(false)).then(|| site.clone()));
-        let path = if paths.iter().all(|it| *it == paths[0]) { &paths[0] } else { &site.pattern };
-        let parts = [&*roots[site.volume], path].into_iter().filter(|it| !it.is_empty());
+        let path = &text::shared_pattern(paths);
         audited.push(AuditedSync {
-            path: Some(Vec::from_iter(parts).join("/"))
-                .filter(|it| !it.is_empty())
-                .unwrap_or(".".into()),
+            path: text::shown_path(&roots[site.volume], path),
             site: site.code.clone(),
             calls: paths.len() as u64,
             needed,

@@ -1,7 +1,7 @@
 //! Running one scenario with one seed: record, crash, recover, judge, and find the causes.
 //!
-//! A run never reports what it did not see. A violation counts only once a cold boot has shown
-//! it, and a pass only if no [`Reason`](crashfarm_core::Reason) speaks against it.
+//! A run never reports what it did not see. The violation of a crash state counts only once a cold
+//! boot has shown it, and a pass only if no [`Reason`](crashfarm_core::Reason) speaks against it.
 //!
 //! Each module uses only those before it in the table of `ARCHITECTURE.md`.
 

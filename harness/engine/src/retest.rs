@@ -2,7 +2,7 @@
 //! no cause.
 
 use crashfarm_config::settings::CrashBy;
-use crashfarm_core::{CrashCase, Expect, Phase, RunResults, Seed};
+use crashfarm_core::{CrashCase, Expect, RunResults, Seed};
 use crashfarm_scenario::{RunOutcome, Scenario};
 
 use crate::course::{RunRequest, conduct};
@@ -22,7 +22,7 @@ pub fn retest(
 ) -> RunOutcome {
     let mut scenario = Scenario { expect: Expect::Pass, ..scenario.clone() };
     let is_same_model = scenario.is_posix() == found.recording.as_posix().is_some();
-    let has_second_crashes = found.is_second_crash || matches!(found.phase, Phase::Recovery { .. });
+    let has_second_crashes = found.follows_crash();
     let is_simple = !has_second_crashes && !found.follows_fault() && found.state.rot.is_none();
     if is_simple && is_same_model && scenario.is_posix() && scenario.crash.by == CrashBy::PowerCut {
         scenario.crash.states = Some(STATES);

@@ -1,5 +1,6 @@
 //! One run under way: what it may use, and where its events go.
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
@@ -44,6 +45,10 @@ impl RunLimits {
 
     pub fn is_spent(&self) -> bool {
         self.time_left().is_zero()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.is_spent() || self.cancel.is_cancelled()
     }
 }
 
@@ -175,4 +180,20 @@ pub fn in_parallel(workers: usize, work: impl Fn() + Sync) {
         (1..workers).for_each(|_| drop(scope.spawn(&work)));
         work();
     });
+}
+
+/// Does `work` for each item, on several threads. The results are in the order of the items.
+pub fn map_in_parallel<T: Sync, R: Send>(
+    workers: usize,
+    items: &[T],
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    let (due, made) = (Mutex::new(items.iter().enumerate()), Mutex::new(BTreeMap::new()));
+    in_parallel(workers.min(items.len()), || {
+        for (place, item) in std::iter::from_fn(|| due.lock().next()) {
+            let result = work(item);
+            made.lock().insert(place, result);
+        }
+    });
+    made.into_inner().into_values().collect()
 }

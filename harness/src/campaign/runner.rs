@@ -161,7 +161,7 @@ impl Campaign<'_> {
         // With no time left to prove its causes, a run cannot show that they are known.
         entry.cut_short |= limits.is_spent()
             && outcome.results.untraced_states() > 0
-            && self.engine.options.with_known_findings.contains(&outcome.scenario.name);
+            && self.engine.options.may_excuse(&outcome.scenario);
         let Campaign { engine, folder, origin, .. } = *self;
         folder.store(&mut entry, &NewRunFiles { engine, folder, outcome, origin, limits });
         earlier.into_iter().for_each(|earlier| entry.keep_findings_of(earlier));

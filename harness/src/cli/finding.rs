@@ -190,7 +190,7 @@ pub fn replay(arguments: &Replay, cancel: &Cancel) -> Result<Status, Failure> {
     let (checker, case) = (machines.checker(cancel), stored.case(failing_state));
     let found = checker.confirm(&case, &[])?;
     if !machines.missing.is_empty() && !found.violations().is_empty() {
-        let sound = case.with_state(case.recording.keeping_all(case.recording.last_cut()));
+        let sound = case.with_state(case.recording.last_state());
         if !checker.confirm(&sound, &[])?.violations().is_empty() {
             let files = text::list(&machines.missing);
             return Err(anyhow!("without {files}, the program fails even with nothing lost, so the replay shows nothing").into());

@@ -8,9 +8,8 @@ fn accept(scenarios: &[&str]) -> Ran {
 }
 
 fn accept_with(scenarios: &[&str], sets: &[&str]) -> Ran {
-    let sets: Vec<&str> = sets.iter().flat_map(|set| ["--set", set]).collect();
     let ran = TestFolder::new()
-        .run(&[scenarios, &sets, &["--fail-fast", "--shrink", "0s"]].concat())
+        .run_with(&[scenarios, &["--fail-fast", "--shrink", "0s"]].concat(), sets)
         .exits(0);
     let verdicts =
         ran.said.lines().filter(|line| line.starts_with("PASS") || line.starts_with("CAUGHT"));

@@ -19,8 +19,7 @@ fn template(name: &str, edits: &[(&str, &str)]) -> TestFolder {
 }
 
 fn run(here: &TestFolder, sets: &[&str]) -> Ran {
-    let sets = ["crash.states=60"].iter().chain(sets).flat_map(|set| ["--set", set]);
-    here.run(&Vec::from_iter(["s.yaml"].into_iter().chain(sets)))
+    here.run_with(&["s.yaml", "--set=crash.states=60"], sets)
 }
 
 #[test]

@@ -31,9 +31,7 @@ crash: {states: 12}
 "#;
 
 fn run(here: &TestFolder, sets: &[&str]) -> Ran {
-    here.write("log.yaml", LOG);
-    let sets = sets.iter().flat_map(|set| ["--set", set]);
-    here.run(&Vec::from_iter(["log.yaml"].into_iter().chain(sets)))
+    here.write("log.yaml", LOG).run_with(&["log.yaml"], sets)
 }
 
 fn table(entry: &Value) -> &Value {

@@ -120,9 +120,7 @@ fn odd_but_legal_output_passes() {
 /// Runs a scenario on posix volumes.
 fn run_on_posix(scenario: &str, sets: &[&str]) -> crate::folder::Ran {
     let here = TestFolder::new();
-    let sets = sets.iter().flat_map(|set| ["--set", set]);
-    let arguments = ["s.yaml", "--set", "volumes.data.fs=posix"].into_iter().chain(sets);
-    here.write("s.yaml", scenario).run(&Vec::from_iter(arguments))
+    here.write("s.yaml", scenario).run_with(&["s.yaml", "--set=volumes.data.fs=posix"], sets)
 }
 
 const THREE_WRITES: &str = r#"

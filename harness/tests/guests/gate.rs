@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::folder::{Ran, TestFolder};
+use crate::nightly::crashfarm;
 
 /// One file a key. `BUG=dir` forgets the directory's fsync, and `BUG=all` syncs nothing.
 const STORE: &str = r#"
@@ -36,12 +37,6 @@ fn store() -> TestFolder {
     let here = TestFolder::new();
     here.write("store.yaml", STORE);
     here
-}
-
-/// Runs crashfarm with its results in `out`. The arguments are divided by spaces.
-fn crashfarm(here: &TestFolder, arguments: &str, out: &str) -> Ran {
-    let arguments: Vec<&str> = arguments.split(' ').chain(["--out", out]).collect();
-    Ran { out: here.path().join(out), ..here.crashfarm(&arguments) }
 }
 
 fn read(ran: &Ran, name: &str) -> String {
@@ -139,8 +134,7 @@ fn a_promise_that_ignores_acks_counts_none_and_the_targets_error_is_quoted() {
     let check = r#"target.command.check=for f in /data/kv/k*; do [ ! -e $f ] || [ -s $f ] || { echo "fatal:$f is blank"; exit 1; }; done"#;
     let sets =
         ["promise=consistent", "env.BUG=all", "expect=corrupt", "crash.write_after=true", check];
-    let sets = sets.iter().flat_map(|set| ["--set", set]);
-    let ran = ends(here.run(&["store.yaml"].into_iter().chain(sets).collect::<Vec<_>>()), 0);
+    let ran = ends(here.run_with(&["store.yaml"], &sets), 0);
     let ran = ran.says(": 10 states checked in").says("is blank").says("Fix: ");
     let (markdown, html) = (read(&ran, "summary.md"), read(&ran, "report.html"));
     assert!(

@@ -102,9 +102,7 @@ fn a_program_that_needs_avx_is_told_so_and_can_run() {
     here.compile("ud2", &program("ud2"));
     here.write("avx.yaml", &format!("{ONE_WRITE}guest: {{programs: [./avx, ./ud2]}}"));
     let run = |sets: &[&str]| {
-        let sets = sets.iter().flat_map(|set| ["--set", set]);
-        let fixed = ["avx.yaml", "--accel", "tcg", "--fail-fast", "--shrink", "0s"];
-        here.run(&Vec::from_iter(fixed.into_iter().chain(sets)))
+        here.run_with(&["avx.yaml", "--accel", "tcg", "--fail-fast", "--shrink", "0s"], sets)
     };
     run(&["env.WORK=avx"]).exits(3).says("such as one of AVX").says("--set guest.cpu=max");
     run(&["env.WORK=avx", "guest.cpu=max"]).exits(0);

@@ -7,7 +7,7 @@ use crate::folder::TestFolder;
 const WORKLOAD: &str = r#"
 workload:
   script:
-    run: for n in 1 2 3; do echo "@try n $n"; echo $n > /data/t; sync; mv /data/t /data/n; sync $SYNCED; echo @ack; done
+    run: for n in 1 2 3; do echo "@try n $n"; echo $n > /data/t; sync; mv /data/t /data/n; sync; echo @ack; done
 "#;
 
 #[test]

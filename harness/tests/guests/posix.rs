@@ -77,9 +77,8 @@ pub fn first_finding(ran: &Ran) -> String {
 }
 
 fn run(scenario: &str, sets: &[&str]) -> (Ran, TestFolder) {
-    let (here, sets) = (TestFolder::new(), sets.iter().flat_map(|set| ["--set", set]));
-    let arguments = Vec::from_iter(["store.yaml"].into_iter().chain(sets));
-    (here.write("store.yaml", scenario).run(&arguments), here)
+    let here = TestFolder::new();
+    (here.write("store.yaml", scenario).run_with(&["store.yaml"], sets), here)
 }
 
 /// One test for each planted bug: it is caught, and each file that is blamed is the right one.
@@ -192,7 +191,7 @@ fn disk_full_catches_a_failed_write_that_is_ignored() {
 
 #[test]
 fn restart_catches_a_start_that_trusts_what_was_never_synced() {
-    // Each start moves the log, and syncs its new name only if that is the first.
+    // Each start replaces the log with a copy, which only `$SYNC` syncs.
     let moves = "workload.requests.run=if [ -s /data/log ]; then cp /data/log /data/next; $SYNC; \
                  mv /data/next /data/log; sync /data; fi; \
                  while read line; do echo $line >> /data/log; sync /data/log; echo ok; done";

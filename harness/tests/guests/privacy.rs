@@ -42,11 +42,10 @@ impl User {
         let mut shell = std::process::Command::new("sh");
         shell.args(["-c", &text]).current_dir(self.path("home/work"));
         shell.env("HOME", self.path("home")).env("TMPDIR", self.path("tmp"));
-        let output =
-            shell.env_remove("XDG_CACHE_HOME").env_remove("CRASHFARM_CACHE").output().unwrap();
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert!(!said.contains(SECRET), "{said}");
-        Ran { code: output.status.code(), said, out: self.path("out") }
+        shell.env_remove("XDG_CACHE_HOME").env_remove("CRASHFARM_CACHE");
+        let ran = Ran::of(&mut shell, self.path("out"));
+        assert!(!ran.said.contains(SECRET), "{}", ran.said);
+        ran
     }
 
     #[track_caller]

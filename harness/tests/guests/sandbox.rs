@@ -8,12 +8,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
 
 use rustix::process::geteuid;
 use tempfile::TempDir;
 
 use crate::folder::{Ran, TestFolder as Folder};
+use crate::nightly::eventually;
 
 /// A correct store, whose workload also runs `$WORK`.
 const STORE: &str = r#"
@@ -126,23 +126,12 @@ pub fn in_mount_namespace(script: &str) -> Command {
 }
 
 pub fn finish(command: &mut Command, folder: &Path) -> Ran {
-    let output = command.output().unwrap();
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    Ran { code: output.status.code(), said, out: folder.join("out") }
-}
-
-fn wait_until(what: &str, is_so: impl Fn() -> bool) {
-    let began = Instant::now();
-    while !is_so() {
-        assert!(began.elapsed() < Duration::from_secs(120), "still waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
+    Ran::of(command, folder.join("out"))
 }
 
 fn run_store(folder: &Folder, machine: &str, sets: &[&str]) -> Ran {
-    let sets = sets.iter().flat_map(|set| ["--set", set]);
     let fixed = ["store.yaml", "--machine", machine, "--fail-fast", "--shrink", "0s"];
-    folder.write("store.yaml", STORE).run(&Vec::from_iter(fixed.into_iter().chain(sets)))
+    folder.write("store.yaml", STORE).run_with(&fixed, sets)
 }
 
 fn reaches_nothing(user: User) {
@@ -207,14 +196,14 @@ fn nothing_is_left_after_the_controller_is_killed() {
     let mut command = folder.command(User::Ordinary, work);
     let mut controller = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let sleeps = || descendants(controller.id()).iter().any(|pid| status(pid).contains("(sleep)"));
-    wait_until("the workload runs", sleeps);
+    eventually("the workload runs", || sleeps().then_some(()));
     let processes = descendants(controller.id());
     controller.kill().unwrap();
     controller.wait().unwrap();
 
     // An orphan that has ended is the host's init's to collect.
     let has_ended = |pid| status(pid).is_empty() || status(pid).contains(") Z ");
-    wait_until("every process has ended", || processes.iter().all(has_ended));
+    eventually("every process has ended", || processes.iter().all(has_ended).then_some(()));
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
     assert!(!mounts.lines().any(|line| line.starts_with("crashfarm ")), "{mounts}");
 }
@@ -374,9 +363,8 @@ fn servers_run_in_the_sandbox() {
     let folder = Folder::new();
     let run = |name: &str, sets: &[&str]| {
         let posix = ["volumes.data={fs: posix, fsync_saves_name: true}", "crash.states=3"];
-        let sets = posix.iter().chain(sets).flat_map(|set| ["--set", set]);
-        let arguments = Vec::from_iter([name, "--machine=sandbox"].into_iter().chain(sets));
-        assert_eq!(folder.run(&arguments).exits(0).entry(name)["machine"], "sandbox");
+        let ran = folder.run_with(&[name, "--machine=sandbox"], &[&posix, sets].concat());
+        assert_eq!(ran.exits(0).entry(name)["machine"], "sandbox");
     };
     run("postgres-safe", &["target.postgres.wal_volume=data", "guest.rootfs=host"]);
     let start = "target.command.start=redis-server --bind 127.0.0.1 --dir /data --appendonly yes \

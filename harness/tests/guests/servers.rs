@@ -75,10 +75,7 @@ fn folder(scenario: &str) -> TestFolder {
 }
 
 fn run(here: &TestFolder, sets: &[&str]) -> Ran {
-    let sets = sets.iter().flat_map(|set| ["--set", set]);
-    here.run(
-        &["s.yaml", "--fail-fast", "--shrink", "0s"].into_iter().chain(sets).collect::<Vec<_>>(),
-    )
+    here.run_with(&["s.yaml", "--fail-fast", "--shrink", "0s"], sets)
 }
 
 #[test]

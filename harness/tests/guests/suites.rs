@@ -14,10 +14,8 @@ pub fn suite(here: &TestFolder, binary: &str, command: &[&str]) -> Ran {
         .env("CRASHFARM", binary)
         .env("CRASHFARM_SEED", "7");
     runner.env("PYTHONPATH", format!("{SUITES}/python")).env("PYTEST_PLUGINS", "crashfarm.plugin");
-    let output =
-        runner.env("PYTHONDONTWRITEBYTECODE", "1").env_remove("CARGO_TARGET_DIR").output().unwrap();
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    Ran { code: output.status.code(), said, out: here.path().to_owned() }
+    runner.env("PYTHONDONTWRITEBYTECODE", "1").env_remove("CARGO_TARGET_DIR");
+    Ran::of(&mut runner, here.path().to_owned())
 }
 
 const PYTHON: &str = r#"import os, pytest

@@ -8,7 +8,7 @@ target:
   command:
     setup: yes '' | head -c 49152 > /data/log
     dump: grep -a . /data/log || true
-workload: {script: {run: writer $WAY}}
+workload: {script: {run: writer}}
 crash: {states: 16}
 ";
 
@@ -21,10 +21,7 @@ fn caught(ways: &[&str], sets: &[&str]) -> Vec<String> {
         "ways.yaml",
         &format!("{SCENARIO}matrix: {{workload.script.run: [{}]}}", runs.join(", ")),
     );
-    let sets = sets.iter().flat_map(|set| ["--set", set]);
-    let ran = here.run(
-        &["ways.yaml", "--fail-fast", "--shrink", "0s"].into_iter().chain(sets).collect::<Vec<_>>(),
-    );
+    let ran = here.run_with(&["ways.yaml", "--fail-fast", "--shrink", "0s"], sets);
     let is_caught = |way: &&&str| match ran.entry(&format!("writer {way}]"))["verdict"].as_str() {
         Some("violation") => true,
         Some("pass") => false,

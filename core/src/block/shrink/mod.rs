@@ -67,10 +67,7 @@ impl<'a> Shrinker<'a> {
             return Some(());
         };
         let mut cuts = self.earlier_cuts();
-        let follows_ack = |cut: &Position| {
-            let before = recording.entries()[..cut.0].last();
-            before.is_some_and(|entry| matches!(entry.event, Event::Ack { .. }))
-        };
+        let follows_ack = |cut: &Position| recording.is_ack(Position(cut.0 - 1));
         let after_acks: Vec<Position> = cuts.iter().copied().filter(follows_ack).collect();
         for (_, after_ack) in (1_usize..).zip(after_acks).filter(|(nth, _)| nth.is_power_of_two()) {
             if self.keep_if_failing(uniform(after_ack, &fate))? {

@@ -38,7 +38,7 @@ fn bytes(recording: &Recording, state: &CrashState, path: &str) -> Vec<u8> {
 fn each_state_damages_its_block_and_nothing_else() {
     let program = program();
     let recording = Recording::Posix(program.recording());
-    let sound = recording.keeping_all(recording.last_cut());
+    let sound = recording.last_state();
     let (mut harms, mut in_log) = (BTreeSet::new(), 0);
     for state in plan(&program, &RotKind::ALL).take(100).map(Result::unwrap) {
         let rot = state.rot.as_ref().unwrap();
@@ -76,7 +76,7 @@ fn damage_that_the_volumes_cannot_have_is_refused() {
     let (recording, sound) = (Recording::Posix(program.recording()), block(&program, "old", 4096));
     let check = |block, harm| {
         let rot = Some(Rot { block, harm }.into());
-        recording.check(&recording.keeping_all(recording.last_cut()).with_rot(rot))
+        recording.check(&recording.last_state().with_rot(rot))
     };
     assert!(check(sound.clone(), Harm::Zero).is_ok());
     assert!(check(sound.clone(), Harm::Flip { bit: 904 * 8 }).is_err());

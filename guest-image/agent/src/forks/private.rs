@@ -1,9 +1,6 @@
 //! Which system calls of a starting program are its own affair, and the same in every session.
 
-use std::ffi::{CStr, OsStr};
-use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+use std::fs;
 
 use libc::c_long;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
@@ -11,6 +8,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use crate::arch::{LOOKING_CALLS, PRIVATE_CALLS};
+use crate::procfs::path_argument;
 
 /// Runtimes take a few random bytes for their hash tables. Any more are for the program to act on.
 const SEED_BYTES_MAX: u64 = 32;
@@ -49,18 +47,11 @@ fn is_read_only(protection: u64) -> bool {
 
 /// Whether the path at an address of a process enters no mount, such as a volume or /proc.
 fn stays_in_root(pid: Pid, folder: i32, address: u64) -> bool {
-    let mut bytes = [0; libc::PATH_MAX as usize];
-    let read =
-        File::open(format!("/proc/{pid}/mem")).and_then(|it| it.read_at(&mut bytes, address));
-    let Some(path) = read.ok().and_then(|it| CStr::from_bytes_until_nul(&bytes[..it]).ok()) else {
-        return false;
-    };
-    if path.is_empty() {
+    let Some([from, path]) = path_argument(pid, folder, address) else { return false };
+    if path.as_os_str().is_empty() {
         return true;
     }
-    let link = if folder == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{folder}") };
-    let from = fs::read_link(format!("/proc/{pid}/{link}")).unwrap_or_default();
-    let (path, flags) = (from.join(OsStr::from_bytes(path.to_bytes())), OFlags::PATH);
+    let (path, flags) = (fs::read_link(from).unwrap_or_default().join(path), OFlags::PATH);
     let found = openat2(CWD, path, flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_XDEV);
     matches!(found, Ok(_) | Err(Errno::NOENT | Errno::NOTDIR))
 }

@@ -3,15 +3,14 @@
 //! Without privileges, overlayfs refuses to rename a folder that a lower layer has. So a rename is
 //! held while such a folder is made anew in the upper layer.
 
-use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::arch::RENAMING_CALLS;
 use crate::intercept::HeldCall;
+use crate::procfs::path_argument;
 
 /// Makes movable the folders that a held call is about to rename, if it is. Where that fails, the
 /// call is refused as it would have been.
@@ -37,12 +36,8 @@ pub fn prepare(call: &HeldCall) {
 
 /// The path at an address of the caller's memory, as the agent can reach it.
 fn path_of(call: &HeldCall, folder: i32, address: u64) -> Option<PathBuf> {
-    let (thread, mut bytes) =
-        (PathBuf::from(format!("/proc/{}", call.thread)), [0; libc::PATH_MAX as usize]);
-    let length = File::open(thread.join("mem")).ok()?.read_at(&mut bytes, address).ok()?;
-    let path = OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes[..length]).ok()?.to_bytes());
-    let from = if folder == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{folder}") };
-    Some(thread.join(from).join(path).components().collect())
+    let [from, path] = path_argument(call.thread, folder, address)?;
+    Some(from.join(path).components().collect())
 }
 
 /// Leaves a folder as it was, but with no part in a lower layer.

@@ -83,7 +83,7 @@ impl Kernel {
         Ok(kernel)
     }
 
-    /// The file for QEMU's `-kernel`: an ELF if that can boot by PVH, else the bzImage.
+    /// The file for QEMU's `-kernel`, in the form that boots fastest.
     pub fn image(&self) -> PathBuf {
         self.dir.join(IMAGE)
     }

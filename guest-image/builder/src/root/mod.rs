@@ -34,7 +34,7 @@ pub use request::RootSpec;
 use request::{FORMAT, Request};
 
 use crate::cache::Cache;
-use crate::host::{self};
+use crate::host;
 use crate::key::Key;
 use crate::tree::{Content, Tree};
 

@@ -38,7 +38,7 @@ impl Log {
     }
 
     /// Each record's end and payload.
-    pub fn records(&self) -> impl ExactSizeIterator<Item = (Lsn, &[u8])> {
+    pub fn records(&self) -> impl Iterator<Item = (Lsn, &[u8])> {
         self.records.iter().map(|header| {
             let payload = &self.bytes[self.offset(header.start) + HEADER_BYTES..];
             (header.end(), &payload[..header.payload_bytes as usize])

@@ -1,14 +1,9 @@
 //! Checks of the host paths that a scenario names.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::yaml::{Error, Result};
-
-pub fn is_executable(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
-}
 
 /// Checks that the path is a file or a folder that can be read.
 pub fn check_path(path: &Path) -> Result<()> {

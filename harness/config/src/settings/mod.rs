@@ -12,5 +12,5 @@ mod known;
 pub use common::{Common, Step, Timeouts, check_not_blank, is_simple};
 pub use crash::{Crash, CrashBy};
 pub use guest::{Cpu, Filesystem, Guest, Volume};
-pub use host_paths::{check_path, is_executable, names_in};
+pub use host_paths::{check_path, names_in};
 pub use known::KnownBug;

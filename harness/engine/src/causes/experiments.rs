@@ -1,7 +1,6 @@
 //! All that the search for causes can do, and what it knows of the run.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -13,14 +12,13 @@ use crashfarm_core::{
 use crashfarm_image::RootImage;
 use crashfarm_machine::MachineSpec;
 use crashfarm_scenario::Scenario;
-use parking_lot::Mutex;
 
 use crate::check::Checker;
 use crate::course::{self, RunRequest};
 use crate::models::{StateFiles, spec_for_copies};
 use crate::prepared::{Boot, PreparedScenario};
 use crate::recover::Task;
-use crate::run::{Observer, RunLimits, in_parallel};
+use crate::run::{Observer, RunLimits, map_in_parallel};
 
 const CASES_PER_WORKER: usize = 4;
 
@@ -55,7 +53,7 @@ impl<'a> Experiments<'a> {
     }
 
     pub fn is_over(&self) -> bool {
-        self.facts.limits.is_spent() || self.facts.limits.cancel.is_cancelled()
+        self.facts.limits.is_over()
     }
 
     /// Why experiments have ended early, as the start of a sentence.
@@ -104,15 +102,7 @@ impl<'a> Experiments<'a> {
 
     /// Like `check`, for several cases on all workers.
     pub fn check_all(&self, cases: &[CrashCase]) -> Option<Vec<Vec<Violation>>> {
-        let (answers, next) = (Mutex::new(vec![None; cases.len()]), AtomicUsize::new(0));
-        in_parallel(self.facts.limits.workers.min(cases.len()), || {
-            let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            for index in turns.take_while(|&it| it < cases.len()) {
-                let violations = self.check(&cases[index]);
-                answers.lock()[index] = violations;
-            }
-        });
-        answers.into_inner().into_iter().collect()
+        map_in_parallel(self.facts.limits.workers, cases, |it| self.check(it)).into_iter().collect()
     }
 
     /// A finding for a case, if a cold boot shows a violation there.

@@ -49,7 +49,7 @@ pub fn complaint_of(finding: &Finding) -> String {
 }
 
 pub fn has_second_crash(findings: &[Finding]) -> bool {
-    examples(findings).any(|it| it.is_second_crash || matches!(it.phase, Phase::Recovery { .. }))
+    examples(findings).any(|it| it.follows_crash())
 }
 
 pub fn is_small_valued(case: &CrashCase) -> bool {

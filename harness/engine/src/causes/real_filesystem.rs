@@ -192,8 +192,8 @@ fn cause_of_failed_file(
             && (found.is_tear() || !needs_tear)
     });
     let [&(index, _)] = Vec::from_iter(fitting)[..] else { return None };
-    let parts = [&*scenario.shown_roots()[file.volume], &file.path].map(str::to_owned);
-    Some((index, Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join("/"), evidence))
+    let path = crashfarm_core::text::shown_path(&scenario.shown_roots()[file.volume], &file.path);
+    Some((index, path, evidence))
 }
 
 /// Returns one match for each cause.
@@ -233,12 +233,12 @@ fn match_causes(experiments: &Experiments<'_>, causes: &[Traced], alike: &[Findi
             }
         }
     }
-    // Making its disks would run the host's mkfs with a stranger's options.
     let is_gated = experiments.facts.traces_until.is_some();
     let lacks_proof =
         |cause: usize, matches: &[Match]| is_gated || matches[cause].evidence.is_none();
     let is_wanted = !doubtful.is_empty()
         || alone.iter().any(|it| can_be_mended(&causes[it.0]) && lacks_proof(it.0, &matches));
+    // For a stored finding, making the disks would run the host's mkfs with a stranger's options.
     let control = (is_wanted && !experiments.facts.is_stored && causes.iter().any(can_be_mended))
         .then(|| {
             (experiments.facts.observer)(&RunEvent::Doing(Activity::ForcingSyncs));

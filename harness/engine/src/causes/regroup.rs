@@ -36,7 +36,7 @@ pub fn find(run: &Run<'_>, run_time: Duration) {
     }
     let given_time = options.shrink.unwrap_or_default();
     let limits = within(run.limits, given_time.max(run_time * BUDGET_PER_RUN_TIME));
-    let tracing_time = match options.with_known_findings.contains(&run.scenario.name) {
+    let tracing_time = match options.may_excuse(run.scenario) {
         true => limits.time_left(),
         false => given_time.max(run_time).max(TRACING_TIME),
     };

@@ -69,8 +69,7 @@ impl Search<'_> {
     fn try_all(&self, variants: Vec<(Schedule, usize)>) -> Vec<Tried> {
         let turns =
             variants.iter().enumerate().flat_map(|(index, it)| std::iter::repeat_n(index, it.1));
-        let (turns, is_moot) =
-            (Mutex::new(turns), || self.limits.is_spent() || self.limits.cancel.is_cancelled());
+        let (turns, is_moot) = (Mutex::new(turns), || self.limits.is_over());
         let new = |(schedule, _): &(Schedule, _)| Tried {
             schedule: schedule.clone(),
             tries: 0,

@@ -197,7 +197,7 @@ impl<'a> Checker<'a> {
     }
 
     /// The one rule of confirming: what a state shows on a new machine with long timeouts is what
-    /// counts. Every finding, and every replay, rests on what this returns.
+    /// counts. Every replay, and every finding but those of schedules, rests on what this returns.
     ///
     /// It fails if something `suspected` of the state, other than a hang, has vanished without
     /// trace, or if a fuller processor makes the violation go away. A suspected kind comes first.

@@ -14,10 +14,10 @@ use crate::prepared::Boot;
 use crate::recover::Task;
 use crate::run::Run;
 
-/// Decides it for this many states, unless an earlier run has. `uncrashed` is the end of a recording.
-pub fn choose_machine(run: &Run<'_>, states: u64, uncrashed: &CrashCase) {
+/// Decides it, unless an earlier run has. `uncrashed` is the end of a recording.
+pub fn choose_machine(run: &Run<'_>, uncrashed: &CrashCase) {
     let (engine, model) = (run.prepared.machines.engine, models::of(run.scenario));
-    if engine.options.cold || !model.pays_to_copy(run.prepared, states) {
+    if engine.options.cold || !model.pays_to_copy(run.prepared) {
         return;
     }
     let choice = engine.choice_of(run.scenario).unwrap_or_else(|| {

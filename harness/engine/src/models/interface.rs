@@ -21,8 +21,8 @@ pub trait Model: Send + Sync {
     /// Whether a guest has to mount a state before its files can be copied.
     fn needs_guest(&self) -> bool;
 
-    /// Whether this many states would be checked faster on copies of their files.
-    fn pays_to_copy(&self, prepared: &PreparedScenario<'_>, states: u64) -> bool;
+    /// Whether the scenario's states would be checked faster on copies of their files.
+    fn pays_to_copy(&self, prepared: &PreparedScenario<'_>) -> bool;
 
     /// The spec of a sandbox that could recover such copies, or why there is none.
     fn sandbox(&self, prepared: &PreparedScenario<'_>) -> Result<MachineSpec>;

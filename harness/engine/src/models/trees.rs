@@ -32,7 +32,7 @@ impl Model for Trees {
         false
     }
 
-    fn pays_to_copy(&self, prepared: &PreparedScenario<'_>, _: u64) -> bool {
+    fn pays_to_copy(&self, prepared: &PreparedScenario<'_>) -> bool {
         let kind = prepared.machines.engine.machine_kind(prepared.scenario);
         // One command reads little, and FUSE spares it a copy of its whole folder.
         kind == Some(MachineKind::Sandbox) && !prepared.scenario.is_one_command()

@@ -63,7 +63,12 @@ impl EngineOptions {
     /// Whether a run of this scenario ends at the finding that decides it. A cause is learnt only
     /// after the last state, so one whose findings may be known checks all its states.
     pub fn fails_fast(&self, scenario: &Scenario) -> bool {
-        self.fail_fast && !self.with_known_findings.contains(&scenario.name)
+        self.fail_fast && !self.may_excuse(scenario)
+    }
+
+    /// Whether a finding of this scenario can be a known one.
+    pub fn may_excuse(&self, scenario: &Scenario) -> bool {
+        self.with_known_findings.contains(&scenario.name)
     }
 
     fn pool(&self, machines_per_job: usize) -> Pool {

@@ -122,7 +122,7 @@ pub fn record(
     ensure!(has_acks || may_lack_acks, Reason::NothingAcknowledged(session.quote_log()));
 
     let case = |recording: Recording, history: History, phase| {
-        let state = recording.keeping_all(recording.last_cut());
+        let state = recording.last_state();
         let case = CrashCase::new(recording, Arc::new(history), state);
         CrashCase { phase, conditions: options.conditions, ..case }
     };

@@ -49,7 +49,7 @@ impl Allowance {
             return Some(Spent::Limit(Limit::Budget));
         }
         let (options, results) = (&run.prepared.machines.engine.options, run.log.results());
-        let has_enough = match options.with_known_findings.contains(&run.scenario.name) {
+        let has_enough = match options.may_excuse(run.scenario) {
             true => results.states.count_of(|it| it.has_failed) >= EXCUSABLE_STATES_MAX,
             false => results.is_decided(),
         };

@@ -47,8 +47,7 @@ pub fn add(run: &Run<'_>, first: &CrashCase, queue: &mut CaseQueue) -> Result<()
         Ok((recorded, _)) => {
             let case = recorded.report.case;
             let ops = count(case.history.ops.len(), "operation");
-            let kinds = queue.add(run, case, Role::Extra, None)?;
-            if kinds > 0 {
+            if queue.add(run, case, Role::Extra, None)? {
                 run.log.note(format!(
                     "one more recording went on for {ops}, and only its new kinds of window were \
                      checked; `ops` sets the length by hand"

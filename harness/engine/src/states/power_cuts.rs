@@ -73,7 +73,7 @@ impl PowerCuts {
             checks: with_writes(scenario, checks, write_after_every.is_some()),
             ..first
         };
-        choose_machine(run, scenario.usual_states(), &trial);
+        choose_machine(run, &trial);
         if scenario.promise == Promise::Prefix {
             let share =
                 scenario.crash.states.map_or(SURVIVORS_MAX, |it| it / recordings.len() as u64)

@@ -80,7 +80,7 @@ impl CaseQueue {
         for Recorded { report, creation, .. } in recordings {
             let creation = creation.iter().map(|it| (it, Role::Creation));
             for (case, role) in [(&report.case, Role::Workload)].into_iter().chain(creation) {
-                if queue.add(run, case.clone(), role, None)? > 0 {
+                if queue.add(run, case.clone(), role, None)? {
                     run.log.tell(RunEvent::Exploring(case.clone()));
                 }
             }
@@ -89,14 +89,14 @@ impl CaseQueue {
     }
 
     /// Plans the states of one more recording, but for those that `other` has, which is the same with
-    /// more syncs. Returns how many kinds of window are its own: 0 if it is just like an earlier one.
+    /// more syncs. Returns whether it adds anything to the earlier ones.
     pub fn add(
         &mut self,
         run: &Run<'_>,
         template: CrashCase,
         role: Role,
         other: Option<&Recording>,
-    ) -> Result<u64> {
+    ) -> Result<bool> {
         let (group, has_acks) =
             (usize::from(role != Role::Creation), template.phase == Phase::Workload);
         let saved = template.history.ops.iter().filter_map(|op| op.saved_at).filter(|_| has_acks);
@@ -119,19 +119,19 @@ impl CaseQueue {
         let rng = &mut run.seed.rng(format_args!("plan {}", self.added));
         let mut plan = template.recording.plan(request, rng)?;
         if role != Role::Extra && !self.is_new(&template, &plan) {
-            return Ok(0);
+            return Ok(false);
         }
         other.into_iter().for_each(|other| plan.narrow_to_beyond(other));
         let kinds = plan.kinds();
         self.known[group].extend(&kinds);
         self.has_change |= role == Role::Workload && plan.has_change();
         self.make_room();
-        let own_kinds = kinds.len() as u64 + u64::from(role != Role::Extra);
+        let is_news = role != Role::Extra || !kinds.is_empty();
         self.suspects.extend(like_earlier_failure(run, &template).map(|it| (self.added, it)));
         self.plans.insert(self.added, Planned { template, plan, role });
         self.turns[group].push_back(self.added);
         self.added += 1;
-        Ok(own_kinds)
+        Ok(is_news)
     }
 
     pub fn kinds(&self) -> usize {

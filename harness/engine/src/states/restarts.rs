@@ -54,7 +54,7 @@ fn takes_more_writes(run: &Run<'_>, crashed: &CrashCase) -> bool {
 
 /// Whether a state has all that its recording has written.
 pub fn is_at_end(CrashCase { recording, state, .. }: &CrashCase) -> bool {
-    *state == recording.keeping_all(recording.last_cut())
+    *state == recording.last_state()
 }
 
 impl Restarts {
@@ -149,7 +149,7 @@ impl Restarted<'_> {
         let depth = if let Phase::Recovery { depth, .. } = crashed.phase { depth + 1 } else { 1 };
         CrashCase {
             phase: Phase::Recovery { depth, workload_cut: crashed.history_cut() },
-            state: recording.keeping_all(recording.last_cut()),
+            state: recording.last_state(),
             recording,
             checks: Checks {
                 write_after: false,

@@ -146,7 +146,7 @@ impl Shared {
         {
             bail!(Reason::ScheduleNotRepeated(violation.text()));
         }
-        if run.prepared.machines.engine.options.with_known_findings.contains(&run.scenario.name) {
+        if run.prepared.machines.engine.options.may_excuse(run.scenario) {
             run.log.tell(RunEvent::Doubted(Reason::EndedAtSchedule));
         }
         Ok(Some(draw))

@@ -11,7 +11,8 @@ use rustix::io::Errno;
 
 use super::store::PayloadFile;
 
-const BLOCK_BYTES: usize = 4096;
+/// Every volume's size is a multiple of this.
+pub const BLOCK_BYTES: usize = 4096;
 
 /// Reads a raw disk in place. Its holes cost nothing. The file must not change afterwards.
 pub fn open(file: File) -> io::Result<Image> {
@@ -36,11 +37,19 @@ pub fn open(file: File) -> io::Result<Image> {
 /// Writes an image to an empty file as a raw disk, with holes for its zeroes.
 pub fn save(image: &Image, file: &File) -> io::Result<()> {
     file.set_len(image.size_bytes())?;
+    for_each_block(image, |offset, block| file.write_all_at(block, offset))
+}
+
+/// Visits each block that is not all zeroes, with its offset.
+pub fn for_each_block(
+    image: &Image,
+    mut visit: impl FnMut(u64, &[u8]) -> io::Result<()>,
+) -> io::Result<()> {
     for sectors in image.occupied(image.all()) {
         let bytes = image.read(sectors)?;
         for (block, offset) in bytes.chunks(BLOCK_BYTES).zip(sectors.bytes().step_by(BLOCK_BYTES)) {
             if block != &[0; BLOCK_BYTES][..block.len()] {
-                file.write_all_at(block, offset)?;
+                visit(offset, block)?;
             }
         }
     }

@@ -70,9 +70,7 @@ impl Untouched {
             if let ListedBody::Link(target) = body {
                 part.link_target = Some(target[..].into());
             }
-            for (name, inode) in
-                if let ListedBody::Folder(entries) = body { &entries[..] } else { &[] }
-            {
+            for (name, inode) in body.entries() {
                 let number = *numbers.entry(*inode).or_insert(nodes.len());
                 if number == nodes.len() {
                     let node = listed.get(inode).copied().or(self.nodes.get(inode));
@@ -99,8 +97,7 @@ impl Untouched {
 }
 
 fn children(node: &ListedNode) -> impl Iterator<Item = u64> {
-    let entries = if let ListedBody::Folder(entries) = &node.body { &entries[..] } else { &[] };
-    entries.iter().map(|&(_, inode)| inode)
+    node.body.entries().iter().map(|&(_, inode)| inode)
 }
 
 fn place(tree: &mut Tree, inode: Inode, run: &PlacedRun, image: &Image) -> Result<()> {

@@ -40,7 +40,7 @@ impl QemuBackend {
     }
 
     /// Returns what QEMU needs to run `machine` under emulation.
-    pub fn boot_spec(&self, machine: &MachineSpec) -> Result<BootSpec> {
+    fn boot_spec(&self, machine: &MachineSpec) -> Result<BootSpec> {
         let module = |fs: Filesystem| if fs == Filesystem::Posix { FUSE } else { fs.name() };
         let volumes = machine.volumes.iter().map(|&(fs, _)| module(fs));
         let filesystems: Vec<&str> = volumes.chain(machine.host_view().map(|_| FUSE)).collect();

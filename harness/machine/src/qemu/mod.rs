@@ -12,5 +12,4 @@ pub mod installation;
 mod process;
 mod qmp;
 
-pub use arguments::BootSpec;
 pub use backend::QemuBackend;

@@ -136,15 +136,7 @@ impl<'a> Overview<'a> {
         let verb = if unsure == 1 { "was" } else { "were" };
         let tolerated = entries.iter().filter(|entry| entry.caught_on_other_seed).count() as u64;
         let good = number(entries.len() as u64 - tolerated);
-        let others = match tolerated {
-            0 => String::new(),
-            _ => format!(", and {} missed what other seeds caught", number(tolerated)),
-        };
-        let known = match entries.iter().filter(|it| RunStatus::of(it) == RunStatus::Known).count()
-        {
-            0 => String::new(),
-            known => format!(", {} with only known findings", number(known as u64)),
-        };
+        let exceptions = exceptions(entries);
         if bad > 0 && unsure > 0 {
             let (all, bad, unsure) = (number(bad + unsure), number(bad), number(unsure));
             let parts = format!("{bad} failed, and {unsure} {verb} inconclusive");
@@ -156,7 +148,7 @@ impl<'a> Overview<'a> {
         } else if entries.is_empty() {
             (Severity::Unsure, "No run has finished".to_owned())
         } else if self.gaps().is_empty() {
-            (Severity::Good, format!("{good} of {runs} ended as expected{known}{others}"))
+            (Severity::Good, format!("{good} of {runs} ended as expected{exceptions}"))
         } else {
             (Severity::Unsure, format!("Incomplete: none of {runs} failed, and others are missing"))
         }
@@ -336,4 +328,18 @@ pub fn acks_cell(acks: Option<u64>) -> String {
 
 fn joined(items: &[impl ToString], separator: &str) -> String {
     items.iter().map(ToString::to_string).collect::<Vec<_>>().join(separator)
+}
+
+/// What follows the count of the runs that ended as expected.
+pub fn exceptions(entries: &[RunEntry]) -> String {
+    let known = entries.iter().filter(|it| RunStatus::of(it) == RunStatus::Known).count();
+    let tolerated = entries.iter().filter(|it| it.caught_on_other_seed).count();
+    let mut text = String::new();
+    if known > 0 {
+        text += &format!(", {} with only known findings", number(known as u64));
+    }
+    if tolerated > 0 {
+        text += &format!(", and {} missed what other seeds caught", number(tolerated as u64));
+    }
+    text
 }

@@ -9,7 +9,7 @@ use crashfarm_core::{
 };
 use crashfarm_scenario::RunOutcome;
 
-use super::overview::{RunStatus, cause_words, known_line, novelty_word};
+use super::overview::{cause_words, exceptions, known_line, novelty_word};
 use super::rerun::on_real_filesystems;
 use super::{coverage, rot_table};
 use crate::results::{FaultEntry, FindingEntry, Novelty, RunEntry, Summary};
@@ -42,8 +42,7 @@ pub fn outcome(&EndedRun { outcome, entry, folder }: &EndedRun<'_>) -> String {
         }
         lines.extend(finding.diagnosis.as_ref().map(|it| it.text.trim_end().to_owned()));
         lines.extend(known_line(entry, listed));
-        let is_proven = listed.cause.as_ref().is_some_and(|cause| cause.proven);
-        if !outcome.scenario.known.is_empty() && !is_proven && !listed.excused {
+        if !outcome.scenario.known.is_empty() && !listed.is_proven() && !listed.excused {
             lines.push("`known` matches only a cause that is proven".to_owned());
         }
         text += &text::indent(&lines.join("\n"), 4);
@@ -71,7 +70,9 @@ fn moment_of_crash(case: &CrashCase) -> Option<&'static str> {
     let is_after_kill = case.recording.events().any(|it| *it.1 == Event::Mark(Mark::Killed));
     Some(match case.phase {
         Phase::Setup => "the crash is within `setup`, which is then run again",
-        Phase::FirstStart => "the crash is within the first start, before any write was sent",
+        Phase::FirstStart => {
+            "the crash is within the first start, before any write was acknowledged"
+        }
         _ if !case.is_second_crash => return None,
         _ if is_after_kill => "this is a second crash, after a kill and a restart",
         Phase::Recovery { .. } => "this is a second crash, within the recovery from the first",
@@ -160,19 +161,12 @@ pub fn totals(summary: &Summary, folder: &Path) -> String {
     let expected = entries.iter().filter(|entry| entry.as_expected).count();
     let mut lines = [&summary.notes[..], &summary.gaps].concat();
     lines.extend(novelty_lines(summary));
-    let known = match entries.iter().filter(|it| RunStatus::of(it) == RunStatus::Known).count() {
-        0 => String::new(),
-        known => format!(", {known} with only known findings"),
-    };
     let rates = summary.catch_rates.iter().filter(|rate| rate.runs > 1);
     lines.extend(rates.map(|rate| format!("{} was {rate}", rate.name)));
-    let tolerated = match entries.iter().filter(|entry| entry.caught_on_other_seed).count() {
-        0 => String::new(),
-        tolerated => format!(", and {tolerated} missed what other seeds caught"),
-    };
+    let exceptions = exceptions(entries);
     let unfinished = if summary.finished { "" } else { "UNFINISHED: so far, " };
     lines.push(format!(
-        "{unfinished}{expected} of {} ended as expected{known}{tolerated}. Results: {}",
+        "{unfinished}{expected} of {} ended as expected{exceptions}. Results: {}",
         count(entries.len(), "run"),
         folder.display()
     ));

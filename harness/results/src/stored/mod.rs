@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! RESULTS/findings/NAME/finding.json      the manifest; it names every part by its content
-//! RESULTS/findings/NAME/NOTE              text for people, which no command reads
+//! RESULTS/findings/NAME/NOTE              text for people and reports, which no checksum covers
 //! RESULTS/findings/shared/HASH.zst        the parts of all findings, each stored once
 //! ```
 //!

@@ -8,10 +8,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use crashfarm_config::secrets;
 use crashfarm_core::Image;
-use crashfarm_machine::disk::image_file;
+use crashfarm_machine::disk::image_file::{self, BLOCK_BYTES};
 
-/// Every volume's size is a multiple of this.
-const BLOCK_BYTES: usize = 4096;
 const BUFFER_BYTES: usize = 1 << 18;
 
 /// The same disk, with a stand-in for each secret.
@@ -26,15 +24,9 @@ pub fn disguised(image: Image, scratch: &Path) -> io::Result<Image> {
 
 pub fn write(image: &Image, out: &mut dyn Write) -> io::Result<()> {
     let mut out = BufWriter::with_capacity(BUFFER_BYTES, out);
-    for sectors in image.occupied(image.all()) {
-        let bytes = image.read(sectors)?;
-        for (block, offset) in bytes.chunks(BLOCK_BYTES).zip(sectors.bytes().step_by(BLOCK_BYTES)) {
-            if block != [0; BLOCK_BYTES] {
-                out.write_all(&offset.to_le_bytes())?;
-                out.write_all(block)?;
-            }
-        }
-    }
+    image_file::for_each_block(image, |offset, block| {
+        out.write_all(&offset.to_le_bytes()).and_then(|()| out.write_all(block))
+    })?;
     out.flush()
 }
 

@@ -27,9 +27,9 @@ pub fn row_key(table: &str, id: impl std::fmt::Display) -> String {
     format!("{table}/{id}")
 }
 
-/// What the keys of a database other than the usual one begin with.
+/// What the keys of a database begin with: nothing, for the usual one.
 pub fn database_prefix(database: &str) -> String {
-    format!("{database}:")
+    if database == DATABASE { String::new() } else { format!("{database}:") }
 }
 
 pub fn value(tag: impl std::fmt::Display, pad_bytes: usize) -> String {
@@ -134,7 +134,7 @@ impl TableReader {
             format!("SELECT id, v FROM {table} ORDER BY id;")
         })?;
 
-        let scope = if database == DATABASE { String::new() } else { database_prefix(database) };
+        let scope = database_prefix(database);
         for ((table, heap), index) in tables.iter().zip(heaps).zip(indexes) {
             let table = format!("{scope}{table}");
             dump.extend(agreed_rows(&table, &texts(&heap), &texts(&index))?);

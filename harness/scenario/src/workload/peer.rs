@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use crashfarm_agent::protocol::{Spawn, Stream};
 use crashfarm_config::output::{Lines, Log};
+use crashfarm_config::yaml::Span;
 use crashfarm_machine::{Deadline, Process, ServerPort, Session};
 use parking_lot::Mutex;
 
@@ -19,6 +20,15 @@ const UNREAD_BYTES_MAX: usize = 64 << 20;
 pub enum Silence {
     Timeout,
     Broken(String),
+}
+
+impl Silence {
+    pub fn describe(&self, awaited: &str, timeout: Span) -> String {
+        match self {
+            Silence::Timeout => format!("no {awaited} came within {timeout}"),
+            Silence::Broken(cause) => format!("{cause} before a {awaited} came"),
+        }
+    }
 }
 
 /// Something that takes lines and gives lines.

@@ -157,7 +157,7 @@ impl Workload for Script {
                     || context.history.is_invalid() => {}
                 _ if deadline.has_passed() => context.history.give_up(format_args!(
                     "the script neither ended nor printed @try or @ack within {}",
-                    humantime::format_duration(timeout)
+                    context.session.timeouts.op
                 )),
                 _ => continue,
             }

@@ -30,16 +30,15 @@ pub struct Test {
 /// A running test. Between two requests it has closed its store.
 struct Served {
     peer: LinePeer,
-    can_reopen: bool,
 }
 
 impl Driver for Served {
     fn can_reopen(&self) -> bool {
-        self.can_reopen
+        true
     }
 
-    fn let_go(&mut self, deadline: &Deadline) -> Result<bool> {
-        if self.can_reopen { Ok(true) } else { self.peer.leave(deadline).map(|()| false) }
+    fn let_go(&mut self, _: &Deadline) -> Result<bool> {
+        Ok(true)
     }
 }
 
@@ -99,10 +98,11 @@ impl Test {
                 "@error" => break (Symptom::Error, "fails".to_owned()),
                 "@done" => {
                     let process = peer.process().context("the test is no process")?.clone();
-                    let mut served = Served { peer, can_reopen: session.spec.shortcuts.reopens };
-                    return match session.driver.is_enabled && served.can_reopen {
-                        true => session.driver.put(command, process, served).map(|()| None),
-                        false => served.peer.leave(&deadline).map(|()| None),
+                    return match session.driver.is_enabled && session.spec.shortcuts.reopens {
+                        true => {
+                            session.driver.put(command, process, Served { peer }).map(|()| None)
+                        }
+                        false => peer.leave(&deadline).map(|()| None),
                     };
                 }
                 line => match hear(line)? {

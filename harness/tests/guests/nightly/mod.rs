@@ -6,7 +6,7 @@ mod mishaps;
 use std::fs;
 use std::path::Path;
 
-pub use background::Background;
+pub use background::{Background, eventually};
 use serde_json::{Value, json};
 
 use crate::folder::{Ran, TestFolder};
@@ -47,7 +47,7 @@ fn words(line: &str) -> Vec<&str> {
 }
 
 /// Runs a command line whose results go to `out`.
-fn crashfarm(here: &TestFolder, line: &str, out: &str) -> Ran {
+pub fn crashfarm(here: &TestFolder, line: &str, out: &str) -> Ran {
     let ran = here.crashfarm(&words(&format!("{line} --out {out}")));
     Ran { out: here.path().join(out), ..ran }
 }

@@ -37,7 +37,7 @@ pub fn failed_file(
     let case = &finding.case;
     let at_end = CrashCase {
         history: Arc::new(case.history.unanswered_after(case.history_cut())),
-        ..case.with_state(case.recording.keeping_all(case.recording.last_cut()))
+        ..case.with_state(case.recording.last_state())
     };
     let (crashed, end) = (experiments.files_of(case)?, experiments.files_of(&at_end)?);
     let with = |files: &[(usize, String)]| {

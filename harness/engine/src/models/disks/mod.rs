@@ -61,8 +61,8 @@ impl Model for Disks {
         true
     }
 
-    fn pays_to_copy(&self, prepared: &PreparedScenario<'_>, states: u64) -> bool {
-        sandbox::pays(prepared, states)
+    fn pays_to_copy(&self, prepared: &PreparedScenario<'_>) -> bool {
+        sandbox::pays(prepared)
     }
 
     fn sandbox(&self, prepared: &PreparedScenario<'_>) -> Result<MachineSpec> {

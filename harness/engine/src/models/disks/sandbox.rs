@@ -19,9 +19,9 @@ const GUEST_PROGRAMS: [&str; 14] = [
 ];
 const GUEST_PATHS: [&str; 5] = ["/dev/kmsg", "/dev/vd", "/proc/fs/", "/proc/mounts", "/sys/"];
 
-/// Whether that would be faster for this many states, or has been asked for.
-pub fn pays(prepared: &PreparedScenario<'_>, states: u64) -> bool {
-    let engine = prepared.machines.engine;
+/// Whether that would be faster for the scenario's states, or has been asked for.
+pub fn pays(prepared: &PreparedScenario<'_>) -> bool {
+    let (engine, states) = (prepared.machines.engine, prepared.scenario.usual_states());
     let is_faster =
         engine.machine_kind(prepared.scenario) != Some(MachineKind::Kvm) && states >= STATES_MIN;
     let is_wanted = engine.has_sandbox() || engine.options.why_guest.is_some();

@@ -15,13 +15,12 @@ use crashfarm_core::{
     RunEvent, judge, text,
 };
 use crashfarm_core::{Reach, in_turns, is_path};
-use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 
 use super::observed::{calls_of, order_of_files};
 use super::recording::{CommandRun, Filling, workers_for};
 use crate::record::Recorded;
-use crate::run::{Run, in_parallel};
+use crate::run::{Run, map_in_parallel};
 
 /// So many runs with a full disk share one with enough space that comes after them.
 const BATCH: usize = 8;
@@ -113,14 +112,10 @@ fn record(run: &Run<'_>, plain: &CrashCase, fillings: Vec<Filling>) -> Result<Ve
             calls_of(&command.recorded.report.case).map(|it| order_of_files(it, &command.looks));
         command.with_history(run, &order.unwrap_or_default(), Some(plain))
     };
-    let (due, made) = (Mutex::new(fillings.into_iter().enumerate()), Mutex::new(BTreeMap::new()));
-    in_parallel(workers_for(run, plain), || {
-        for (place, filling) in std::iter::from_fn(|| due.lock().next()) {
-            let recorded = record(Some(filling)).and_then(CommandRun::ended).and_then(complete);
-            made.lock().insert(place, recorded);
-        }
+    let full = map_in_parallel(workers_for(run, plain), &fillings, |&it| {
+        record(Some(it)).and_then(CommandRun::ended).and_then(complete)
     });
-    let full = made.into_inner().into_values().collect::<Result<Vec<_>>>()?;
+    let full = full.into_iter().collect::<Result<Vec<_>>>()?;
     let again = complete(record(None)?.succeeded()?)?.report.case;
     let mut recordings = Vec::new();
     for mut recorded in full {

@@ -92,7 +92,7 @@ impl CommandStates {
         run.log.tell(RunEvent::Shown(plain.clone()));
         let queue = CaseQueue::of(run, &recordings)?;
         enter(run, recordings);
-        choose_machine(run, scenario.usual_states(), &plain);
+        choose_machine(run, &plain);
 
         // A file that is written again as it was is at stake too, as is the data of a compaction.
         let History { start, ops, file_rule, .. } = &*plain.history;

@@ -117,7 +117,7 @@ impl CommandRun {
         let case = &mut recorded.report.case;
         if let Some(calls) = calls_of(case).filter(|_| !target.runs_programs()) {
             case.recording = calls.without_untouched(other.and_then(calls_of)).into();
-            case.state = case.recording.keeping_all(case.recording.last_cut());
+            case.state = case.recording.last_state();
         }
         let (recording, mut history) = (&case.recording, History::clone(&case.history));
         let start = recording.volumes_at_start();

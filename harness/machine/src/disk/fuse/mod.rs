@@ -13,7 +13,6 @@ use std::sync::Arc;
 use crashfarm_agent::caller::Snapshot;
 use server::Server;
 use volume::Volume;
-pub use volume::entry;
 
 use super::Recorder;
 use super::calls::Calling;

@@ -127,7 +127,7 @@ impl Runs {
             expects_violation: entries.iter().any(|it| it.expect != Expect::Pass),
             judged: entries.iter().filter(|it| it.verdict != Verdict::Inconclusive).count() as u64,
             states: entries.iter().fold(0, |sum, it| it.states_checked.saturating_add(sum)),
-            level: levels.max_by_key(|&it| it as u8),
+            level: levels.max(),
             recovery: recoveries.get(recoveries.len() / 2).copied(),
             findings,
             build,

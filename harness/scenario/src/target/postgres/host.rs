@@ -5,8 +5,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crashfarm_config::settings::{is_executable, names_in};
+use crashfarm_config::settings::names_in;
 use crashfarm_config::yaml::{Cursor, Error, Result};
+use crashfarm_image::is_executable;
 use crashfarm_image::{find_program, how_to_install, postgres_lacks_module};
 
 /// Where distributions put one folder a major version, and how that folder's name starts.

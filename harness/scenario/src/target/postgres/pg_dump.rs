@@ -64,8 +64,7 @@ impl PostgresTools {
         let mut dump = Dump::new();
         for row in querier.ask("listing the databases", list)?.iter().flatten() {
             let database = column(row, 0);
-            let scope =
-                if database == DATABASE { String::new() } else { database_prefix(database) };
+            let scope = database_prefix(database);
             let entries = self.dump_database(session, database)?.into_iter();
             dump.extend(entries.map(|(key, value)| (format!("{scope}{key}"), value)));
             dump.insert(format!("DATABASE {database}"), EXISTS.to_owned());

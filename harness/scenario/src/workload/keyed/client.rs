@@ -258,12 +258,6 @@ impl<'a> Client<'a> {
     }
 
     fn describe(&self, silence: &Silence) -> String {
-        let awaited = self.writer.awaited();
-        match silence {
-            Silence::Timeout => {
-                format!("no {awaited} came within {}", self.context.session.timeouts.op)
-            }
-            Silence::Broken(cause) => format!("{cause} before a {awaited} came"),
-        }
+        silence.describe(&self.writer.awaited(), self.context.session.timeouts.op)
     }
 }

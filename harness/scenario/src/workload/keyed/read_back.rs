@@ -22,7 +22,7 @@ const DUMP_BYTES_MAX: usize = 256 << 20;
 const AHEAD_MAX: u64 = 256;
 const AHEAD_BYTES_MAX: u64 = 32 << 20;
 
-/// What one server holds of `keys`.
+/// What one server holds of the keys that it was sent.
 pub fn read_back(
     protocol: &dyn Protocol,
     visit: &Visit<'_>,

@@ -8,7 +8,6 @@ use rand::RngExt;
 
 use crate::workload::interface::WorkloadContext;
 use crate::workload::keyed::{Connection, Protocol, Reply, Request, Verb};
-use crate::workload::peer::Silence;
 use crate::workload::scheduler::OpPermit;
 
 /// More is pushed than popped, so that the queue holds something to lose.
@@ -86,32 +85,27 @@ impl<'a> Consumer<'a> {
     ) -> Result<Option<String>> {
         let WorkloadContext { session, target, history, .. } = self.context;
         let op = history.begin(&self.name, verb.writes(message));
-        let (outcome, popped) = match self
-            .connection
-            .ask(request, &session.deadline(session.timeouts.op.0))
-        {
-            Ok(Reply::Done) => (OpOutcome::Acked, None),
-            Ok(Reply::Value(popped)) => {
-                history.fill_in(
-                    op,
-                    popped.clone().map_or_else(BTreeMap::new, |it| verb.writes(Some(it))),
-                );
-                (OpOutcome::Acked, popped)
-            }
-            Ok(Reply::Refused(refusal)) => {
-                history.record_refusal(refusal.text);
-                (refusal.outcome, None)
-            }
-            Err(silence) => {
-                let awaited = self.connection.awaited();
-                history.give_up(match silence {
-                    Silence::Timeout => format!("no {awaited} came within {}", session.timeouts.op),
-                    Silence::Broken(cause) => format!("{cause} before a {awaited} came"),
-                });
-                self.has_given_up = true;
-                return Ok(None);
-            }
-        };
+        let (outcome, popped) =
+            match self.connection.ask(request, &session.deadline(session.timeouts.op.0)) {
+                Ok(Reply::Done) => (OpOutcome::Acked, None),
+                Ok(Reply::Value(popped)) => {
+                    history.fill_in(
+                        op,
+                        popped.clone().map_or_else(BTreeMap::new, |it| verb.writes(Some(it))),
+                    );
+                    (OpOutcome::Acked, popped)
+                }
+                Ok(Reply::Refused(refusal)) => {
+                    history.record_refusal(refusal.text);
+                    (refusal.outcome, None)
+                }
+                Err(silence) => {
+                    history
+                        .give_up(silence.describe(&self.connection.awaited(), session.timeouts.op));
+                    self.has_given_up = true;
+                    return Ok(None);
+                }
+            };
         history.end(op, outcome);
         if self.connection.is_out_of_step() {
             self.connection.hang_up()?;

@@ -87,7 +87,6 @@ impl SqlFiles {
                 Some(exit) => break Some(format!("psql {exit} in {name}")),
                 None if has_spoken.swap(false, Ordering::SeqCst) => {}
                 None => {
-                    let timeout = humantime::format_duration(timeout.0);
                     break Some(format!("a statement of {name} had no answer within {timeout}"));
                 }
             }
