@@ -39,8 +39,9 @@ fn a_finding_of_commands_shows_on_ext4_and_replays() {
 
 #[test]
 fn a_dump_that_shows_the_time_blames_no_crash() {
-    let here =
-        template("commands", &[("dump: cat /data/notes", "dump: cat /data/notes; date +%s")]);
+    // The run has some 25 dumps. Without the pause, all of them can come within one second.
+    let dump = "dump: cat /data/notes; date +%s; sleep 0.06";
+    let here = template("commands", &[("dump: cat /data/notes", dump)]);
     run(&here, &["crash.states=null"]).exits(3).says("dump");
 }
 
