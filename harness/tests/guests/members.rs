@@ -77,7 +77,8 @@ fn a_sound_cluster_passes_and_its_faults_have_fired() {
     let here = cluster();
     let ran = run(&here, &["target.command.failover=echo $MEMBER has gone"])
         .exits(0)
-        .says("came while a member was away");
+        .says("came while a member was away")
+        .says("not tried: a power cut of all members at each call");
     let faults = ran.entries()[0]["faults"].clone();
     assert!(
         faults.as_array().unwrap().iter().all(|it| it["fired"].as_u64() >= Some(4)),
@@ -134,6 +135,15 @@ fn a_member_loses_power_in_a_guest_too() {
         )
         .exits(1)
         .says("lost-ack");
+}
+
+#[test]
+fn the_manuals_scenario_for_a_cluster_has_both_kinds_of_power_cut() {
+    let page = include_str!("../../../docs/servers.md").split_once("## Clusters").unwrap().1;
+    let here = TestFolder::new();
+    here.write("s.yaml", page.split("```").nth(1).unwrap().trim_start_matches("yaml"));
+    let listed = here.crashfarm(&["validate", "s.yaml"]).exits(0);
+    listed.says("ok s[faults=[]]").says("ok s[faults=[member_power_cut,member_pause]]");
 }
 
 #[test]

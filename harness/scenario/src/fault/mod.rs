@@ -59,8 +59,8 @@ choice! {
         ///
         /// It needs posix volumes and the workload `requests` or `http`, and goes with no other fault
         /// than `member_pause`. Clients go on with the next member after an error, or a second with no
-        /// answer. Reads promise nothing here. A run plays at least 8 schedules, and ends at the
-        /// first that fails. A hang or a disagreement counts only if it comes back within three tries.
+        /// answer. Reads promise nothing here. Unless `crash` sets a limit, a run plays at least 8
+        /// schedules. It ends at the first that fails. A hang or a disagreement counts only if it comes back within three tries.
         MemberPowerCut(member::MemberFault) = "member_power_cut",
         /// One member of a cluster stands still for 15 acks.
         ///

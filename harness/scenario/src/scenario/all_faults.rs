@@ -64,5 +64,12 @@ pub fn untried_faults(scenario: &Scenario) -> Vec<&'static str> {
             || name == OF_MEMBER && scenario.target.member_count() < Some(2)
             || scenario.faults.iter().any(|it| it.name() == name)
     };
-    FAULTS.into_iter().filter(|(name, ..)| !is_tried(name)).filter_map(|it| it.2).collect()
+    let others = FAULTS.into_iter().filter(|(name, ..)| !is_tried(name)).filter_map(|it| it.2);
+    // Schedules take the place of the usual crash, and seldom cut within a write.
+    let lacks_crash = scenario.member_faults().is_some() && !scenario.is_of_all_faults;
+    lacks_crash
+        .then_some("a power cut of all members at each call")
+        .into_iter()
+        .chain(others)
+        .collect()
 }
