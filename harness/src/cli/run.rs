@@ -68,7 +68,7 @@ pub struct Options {
     cold: bool,
     /// Start new processes for every state, with no forks and no `close` and `open`
     #[arg(long)]
-    fresh: bool,
+    pub fresh: bool,
     /// Check every state that the sandbox recovers in a guest too, and not only a sample
     #[arg(long)]
     cross_check: bool,

@@ -43,6 +43,7 @@ pub fn test(
     let ((env, guest), is_kept) = (own_surroundings()?, options.out.is_some());
     let out = options.out.take().map_or_else(|| kept_checks::new_path(&Cache::open()?), Ok)?;
     (options.seed, options.out) = (Some(seed), Some(out));
+    options.fresh |= std::env::var_os("CRASHFARM_FRESH").is_some_and(|it| it == "1");
 
     let scenario = json!({
         "name": name,

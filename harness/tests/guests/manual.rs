@@ -36,7 +36,12 @@ fn a_library_fails_in_its_suite_and_passes_once_it_is_mended() {
     suite(&here, CRASHFARM, &["/usr/bin/python3", "-m", "pytest", "-rA"])
         .says("FAILED test_lossy.py")
         .says("its folder is not synced")
-        .says("PASSED test_safe.py");
+        .says("PASSED test_safe.py")
+        .says("one driver served many states");
+    let fresh =
+        ["env", "CRASHFARM_FRESH=1", "/usr/bin/python3", "-m", "pytest", "-rA", "test_safe.py"];
+    let said = suite(&here, CRASHFARM, &fresh).exits(0).says("PASS ").said;
+    assert!(!said.contains("one driver served"), "{said}");
 }
 
 #[test]
