@@ -150,7 +150,7 @@ impl Story<'_> {
                 match (early_sync(self.recording, at, at).map(name), self.late_sync(at).map(name)) {
                     (Some(sync), _) => format!(
                         "The file is synced by {sync}, before {call} writes to it.\nFix: fsync after the last \
-                         write and before {before}{elsewhere}. If there is one, flush the program's own buffer first. {outcome}"
+                         write and before {before}{elsewhere}. Before that fsync, flush the program's own buffer if it has one. {outcome}"
                     ),
                     (_, Some(sync)) => format!(
                         "The sync is there, and comes too late.\nFix: make {sync} before {before}{elsewhere}. {outcome}"
@@ -224,7 +224,7 @@ impl Story<'_> {
             if paths.is_empty() { String::new() } else { format!(", for {}", text::list(&paths)) };
         match places.len() {
             0 => String::new(),
-            more => format!(", and do the same in {}{files}", count(more, "other place")),
+            more => format!(", and do the same at {}{files}", count(more, "other call")),
         }
     }
 

@@ -76,7 +76,7 @@ fn one_flaw_in_many_files_is_one_finding_and_two_flaws_are_two() {
         let ran = watched.check(&[], text).exits(1).says(says);
         ran.entries()[0]["findings"].as_array().unwrap().len()
     };
-    assert_eq!(findings("sed -i s/old/new/ ?", "and do the same in 13 other places, for "), 1);
+    assert_eq!(findings("sed -i s/old/new/ ?", "and do the same at 13 other calls, for "), 1);
     assert_eq!(
         findings("for name in ?; do echo new > $name; done", "Other files fare the same"),
         1
@@ -275,7 +275,7 @@ fn a_fix_names_every_place_in_which_it_was_tried() {
     watched
         .check(&[], "sed -i s/old/new/ conf?")
         .exits(1)
-        .says("do the same in 1 other place, for conf");
+        .says("do the same at 1 other call, for conf");
 }
 
 #[test]
