@@ -145,7 +145,16 @@ impl Story<'_> {
         match (flaw, repair::sync_point(self.recording, at, self.state)) {
             (Flaw::Unsynced(_), Some(before)) => {
                 let (what, outcome) = (self.to_sync(at, &call), outcome(trial, others));
-                let elsewhere = self.other_places(syncs, (before, at));
+                let places = self.earliest_places(syncs);
+                // The trial of the fix may have shown that the sync is due earlier than this state needs it.
+                let is_own = |call| {
+                    repair::to_sync_for(self.recording, call)
+                        == repair::to_sync_for(self.recording, at)
+                };
+                let due = places.iter().filter(|&&(due, call)| due > at && is_own(call));
+                let before = due.map(|it| it.0).fold(before, Position::min);
+                let rest = places.into_iter().filter(|&(due, call)| due != before || !is_own(call));
+                let elsewhere = self.other_places(&Vec::from_iter(rest.map(|it| it.1)), at);
                 let before = name(before);
                 match (early_sync(self.recording, at, at).map(name), self.late_sync(at).map(name)) {
                     (Some(sync), _) => format!(
@@ -208,17 +217,20 @@ impl Story<'_> {
             .then(|| one_line(&self.known_path(last.at)))
     }
 
-    /// Says where else the syncs were tried than for this call, before this event.
-    fn other_places(&self, syncs: &[MissingSync], (before, call): (Position, Position)) -> String {
-        let (recording, mut places) = (self.recording, repair::places_for(self.recording, syncs));
-        places.retain(|&(at, other)| {
-            (at, repair::to_sync_for(recording, other))
-                != (before, repair::to_sync_for(recording, call))
-        });
+    /// Each call that these syncs save, after the first event before which one of them does.
+    fn earliest_places(&self, syncs: &[MissingSync]) -> Vec<(Position, Position)> {
+        let (mut places, mut saved) = (repair::places_for(self.recording, syncs), BTreeSet::new());
+        places.retain(|&(_, call)| saved.insert(call));
+        places
+    }
+
+    /// Says for which other calls than this one the syncs were tried.
+    fn other_places(&self, places: &[Position], call: Position) -> String {
+        let recording = self.recording;
         let path =
             |at| self.path(recording.call(at).volume, &recording.known_path(recording.call(at)));
         let mut seen = BTreeSet::from([self.known_path(call), path(call)]);
-        let paths = places.iter().map(|&(_, other)| path(other));
+        let paths = places.iter().map(|&other| path(other));
         let paths: Vec<String> = paths.filter(|it| seen.insert(it.clone())).collect();
         let files =
             if paths.is_empty() { String::new() } else { format!(", for {}", text::list(&paths)) };

@@ -62,6 +62,22 @@ fn two_transactions_that_must_be_one() {
     assert!(!ran.says("BEGIN and COMMIT").said.contains("rename it into place"));
 }
 
+/// The first state to fail needs the sync only before the ack.
+#[test]
+fn a_fix_names_the_earliest_moment_at_which_its_sync_is_due() {
+    let here = TestFolder::new();
+    let put = r#"while read -r key value; do echo $value > /data/new; mv /data/new /data/$key; sync /data; echo ok; done"#;
+    let dump = r#"cd /data; for key in $(ls | grep ^k); do echo "$key $(cat $key)"; done"#;
+    let scenario = serde_json::json!({
+        "volumes": {"data": {"fs": "posix"}},
+        "target": {"command": {"dump": dump}},
+        "workload": {"requests": {"run": put, "send": "{key} {value}", "ack": "ok", "ops": 10, "value_size": 12}},
+    });
+    let ran = here.write("s.yaml", &scenario.to_string()).run(&["s.yaml", "--fail-fast"]).exits(1);
+    let ran = ran.says("Fix: fsync the new file before call ").says("With that, none of");
+    assert!(!ran.said.contains("before the ack"), "{}", ran.said);
+}
+
 #[test]
 fn a_sync_before_the_flush_names_its_line() {
     let python = r#"python3 -c 'import os
