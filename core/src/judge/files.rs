@@ -93,6 +93,16 @@ pub fn new_files(history: &History) -> Vec<&str> {
     made.map(|(path, _)| &**path).collect()
 }
 
+/// The paths of the files that are there before and after a command, with another content.
+pub fn changed_files(history: &History) -> Vec<&str> {
+    let writes = history.ops.iter().flat_map(|op| &op.writes);
+    let changed = writes.filter(|(path, new)| {
+        let old = history.start.get(*path);
+        is_path(path) && old.zip(new.as_ref()).is_some_and(|(old, new)| old != new)
+    });
+    changed.map(|(path, _)| &**path).collect()
+}
+
 /// The lines of a dump's errors, less the numbers that may differ each time.
 pub fn error_patterns(errors: &str) -> impl Iterator<Item = String> {
     errors.lines().map(str::trim).filter(|line| !line.is_empty()).map(pattern)

@@ -19,8 +19,8 @@ mod violation;
 
 use files::FileJudge;
 pub use files::{
-    FOLDER_VALUE, SPECIAL_VALUE, attributes_row, error_patterns, file_value, is_path, is_result,
-    link_value, new_files, withhold,
+    FOLDER_VALUE, SPECIAL_VALUE, attributes_row, changed_files, error_patterns, file_value,
+    is_path, is_result, link_value, new_files, withhold,
 };
 use interface::{AnyDump, Judge};
 use keys::KeyJudge;

@@ -448,3 +448,13 @@ fn a_large_file_is_whole_if_it_has_the_right_bytes_wherever_they_come_from() {
         .check(&[], "echo x | dd of=conf conv=notrunc; echo y | dd of=conf conv=notrunc seek=9000");
     ran.exits(1).says("UNSAFE: a kill can leave conf");
 }
+
+#[test]
+fn a_pass_says_that_several_changed_files_were_judged_apart() {
+    let watched = Watched::new("echo task > todo; echo older > done");
+    let save = "save() { echo $2 > t; sync t; mv t $1; sync .; }; save todo none";
+    assert!(!watched.check(&[], save).exits(0).said.contains("fit together"));
+    let both = format!("{save}; save done 'older task'");
+    watched.check(&[], &both).exits(0).says("not judged: whether done and todo fit together");
+    watched.check(&["--verify=grep -q task todo done"], &both).exits(1);
+}

@@ -125,7 +125,7 @@ fn by_trial(run: &Run<'_>, uncrashed: &CrashCase) -> Result<Shortcuts> {
     if chosen.reopens {
         run.log.note(
             "one driver served many states by `close` and `open`, so a flaw that only its first opening \
-             has was tried in few; `--fresh` starts one for each",
+             has was tried in few; `--fresh`, or CRASHFARM_FRESH=1 in a test suite, starts one for each",
         );
     }
     Ok(chosen)

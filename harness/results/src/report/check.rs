@@ -2,7 +2,9 @@
 
 use crashfarm_config::settings::Filesystem;
 use crashfarm_core::text::{self, count};
-use crashfarm_core::{FileRule, Kind, Needs, Promise, Verdict, Violation, new_files};
+use crashfarm_core::{
+    FileRule, Kind, Needs, Promise, Verdict, Violation, changed_files, new_files,
+};
 use crashfarm_scenario::{RunOutcome, Scenario};
 
 use super::coverage;
@@ -83,9 +85,18 @@ fn unjudged(outcome: &RunOutcome) -> impl Iterator<Item = String> {
             text::list(&files)
         )
     });
+    let several = history.map(|it| changed_files(it)).filter(|files| files.len() > 1);
+    let together = several.map(|files| {
+        format!(
+            "whether {} fit together, as they must if data moves between them; each is old or new by \
+             itself, and `--dump` or `--verify` judges them as one",
+            text::list(&files)
+        )
+    });
     let displaced = results.acks.displaced.iter();
-    new_files
+    together
         .into_iter()
+        .chain(new_files)
         .chain(displaced.map(|it| format!("a crash can leave {it}; `--atomic` counts that")))
 }
 
@@ -110,7 +121,7 @@ fn promise(scenario: &Scenario) -> String {
         Some(FileRule::Anything) => "--verify succeeds after every crash",
         _ if scenario.target.runs_programs() => "--dump prints what it did before or after",
         Some(FileRule::Atomic) => "every file is as it was, or wholly new",
-        _ => "no crash loses data that was there before",
+        _ => "no crash loses or damages a file that was there before",
     };
     let after =
         if scenario.promise == Promise::Durable { ", and the result is durable" } else { "" };
