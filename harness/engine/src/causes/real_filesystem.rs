@@ -192,7 +192,7 @@ fn cause_of_failed_file(
             && (found.is_tear() || !needs_tear)
     });
     let [&(index, _)] = Vec::from_iter(fitting)[..] else { return None };
-    let path = crashfarm_core::text::shown_path(&scenario.shown_roots()[file.volume], &file.path);
+    let path = text::shown_path(&scenario.shown_roots()[file.volume], &file.path);
     Some((index, path, evidence))
 }
 

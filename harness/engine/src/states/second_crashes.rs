@@ -111,9 +111,8 @@ impl SecondCrashes {
             Phase::Workload if case.is_second_crash || self.crashed.len() >= CRASHED_MAX => {}
             Phase::Workload if depth_max > 0 => self.crashed.push_back(case.clone()),
             Phase::Workload => {
-                let end = case.recording.last_cut();
                 let is_first = self.recordings.insert(Arc::as_ptr(&case.history).addr());
-                let at_end = is_first.then(|| case.with_state(case.recording.keeping_all(end)));
+                let at_end = is_first.then(|| case.with_state(case.recording.last_state()));
                 let own = (*is_of_new_kind && !is_at_end(case)).then(|| case.clone());
                 self.crashed.extend(at_end.into_iter().chain(own).filter(|it| !follows_error(it)));
             }

@@ -7,8 +7,7 @@ use std::path::Path;
 use crashfarm_config::secrets;
 use crashfarm_config::settings::{Filesystem, check_path};
 use crashfarm_config::yaml::{Cursor, Error, Result};
-use crashfarm_image::find_program;
-use crashfarm_image::is_executable;
+use crashfarm_image::{find_program, is_executable};
 
 use super::model::Scenario;
 

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crashfarm_config::settings::names_in;
 use crashfarm_config::yaml::{Cursor, Error, Result};
-use crashfarm_image::is_executable;
-use crashfarm_image::{find_program, how_to_install, postgres_lacks_module};
+use crashfarm_image::{find_program, how_to_install, is_executable, postgres_lacks_module};
 
 /// Where distributions put one folder a major version, and how that folder's name starts.
 const POSTGRES_HOMES: [(&str, &str); 2] = [("/usr/lib/postgresql", ""), ("/usr", "pgsql-")];
