@@ -49,7 +49,7 @@ pub(crate) mod shrink;
 pub(crate) mod steps;
 mod story;
 mod syncs;
-mod tears;
+pub(crate) mod tears;
 #[cfg(test)]
 mod tests;
 mod tree;

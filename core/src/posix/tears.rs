@@ -8,6 +8,9 @@ use crate::state::Loss;
 
 /// How many ways there are.
 pub const TEARS: usize = 8;
+/// The way that keeps only the first sector. A long write is often unchanged but for a checksum at
+/// its start and some data.
+pub const AFTER_FIRST_SECTOR: usize = 2;
 
 /// What one of the ways loses of a change. `None` if it does not fit that.
 pub fn tear(change: &Change, way: usize, rng: &mut ChaCha8Rng) -> Option<Loss> {
@@ -33,8 +36,7 @@ pub fn tear(change: &Change, way: usize, rng: &mut ChaCha8Rng) -> Option<Loss> {
         0 => losing(inner?..bytes.end, None),
         // A tail of zeroes.
         1 => losing(Some(change.appended()).filter(|it| !it.is_empty())?, whole_size),
-        // A long write is often unchanged but for a checksum at its start and some data.
-        2 => losing(inner.and(Some(bytes.start + sector))?..bytes.end, None),
+        AFTER_FIRST_SECTOR => losing(inner.and(Some(bytes.start + sector))?..bytes.end, None),
         3 => losing(bytes.start..inner.and(Some(bytes.start + sector))?, None),
         4 => losing(bound(block)?..bytes.end, None),
         5 => losing(bytes.start..inner?, None),

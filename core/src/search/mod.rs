@@ -22,10 +22,10 @@ use crate::model::Recording;
 use crate::plan::PlanRequest;
 use crate::posix::{
     CallPlan, CallRecording, FixResult, Flaw, MissingSync, Story, cause, failures, forced, gap,
-    groups, repair, shrink, steps,
+    groups, repair, shrink, steps, tears,
 };
 use crate::seed::Seed;
-use crate::state::{CrashState, LostCalls, ShrinkLimits};
+use crate::state::{CrashState, Loss, LostCalls, ShrinkLimits};
 use crate::text;
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
@@ -176,19 +176,25 @@ impl Search<'_, '_> {
         if self.syncs().count() == known { trial } else { traced.and_then(|()| self.try_fixes()) }
     }
 
-    /// Traces a state that loses only calls on the files that the complaint names, if one fails.
+    /// Traces a state that loses, or else tears, only calls on the files that the complaint names, if
+    /// one fails. Another file's failure may hide theirs in every example.
     fn explain_complaint(&mut self, examples: &[FailingCase]) -> Option<()> {
-        let complaint = self.given.complaint;
-        let narrowed = examples.iter().filter(|_| !complaint.is_empty()).map(
-            |FailingCase { case, .. }| {
-                let (calls, risks) = (calls_of(case), calls_of(case).risks(case.state.cut));
-                case.with_state(
-                    risks.losing_all(|it| text::names_file(complaint, &calls.known_path(it.call))),
-                )
-            },
-        );
-        let narrowed = narrowed.filter(|it| !it.state.lost_calls().is_empty());
-        for case in narrowed.take(FURTHER_EXAMPLES_MAX) {
+        let CauseSearch { complaint, treatments, .. } = self.given;
+        let narrowed = |is_torn: bool| {
+            let narrow = move |FailingCase { case, .. }: &FailingCase| {
+                let (calls, rng) = (calls_of(case), &mut Seed(0).rng("complaint"));
+                let state = calls.risks(case.state.cut).choose(|risk| match is_torn {
+                    _ if !text::names_file(complaint, &calls.known_path(risk.call)) => None,
+                    true => tears::tear(risk.change, tears::AFTER_FIRST_SECTOR, rng),
+                    false => Some(Loss::Whole),
+                });
+                let is_allowed = treatments.contains(&calls.treatment(&state)?);
+                (is_allowed && !state.lost_calls().is_empty()).then(|| case.with_state(state))
+            };
+            let examples = examples.iter().filter(|_| !complaint.is_empty());
+            examples.filter_map(narrow).take(FURTHER_EXAMPLES_MAX)
+        };
+        for case in narrowed(false).chain(narrowed(true)) {
             if let Some(failing) = self.check(&case)? {
                 return self.explain(&failing, None);
             }

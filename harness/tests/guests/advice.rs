@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::check::Watched;
 use crate::folder::{Ran, TestFolder};
-use crate::posix::{assert_finds, first_finding};
+use crate::posix::assert_finds;
 
 /// Each put renames a new file into place, and keeps the one before as a backup.
 const STORE: &str = r#"import json, os, sys
@@ -124,7 +124,7 @@ fn a_python_store_gets_one_finding_with_its_line_and_its_error_and_is_retested()
 fn a_check_is_retested_and_shown_on_a_real_filesystem_but_not_for_a_stranger() {
     let watched = Watched::new("echo old > conf; echo 'echo new > t; mv t fresh' > ../save");
     let (here, ran) = (&watched.around, watched.check(&["--durable"], "sh ../save").exits(1));
-    let finding = first_finding(&ran);
+    let finding = ran.first_finding();
     here.crashfarm(&["retest", "--fs=ext4", &finding]).exits(1).says("on ext4");
     let mut stranger = here.command(&["retest", &finding]);
     let refusal = stranger.env("CRASHFARM_CACHE", here.path().join("cache")).output().unwrap();

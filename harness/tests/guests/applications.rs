@@ -3,7 +3,7 @@
 
 use crate::check::Watched;
 use crate::folder::{Ran, TestFolder};
-use crate::posix::{assert_finds, first_finding};
+use crate::posix::assert_finds;
 
 /// A template with some of its text replaced.
 fn template(name: &str, edits: &[(&str, &str)]) -> TestFolder {
@@ -34,7 +34,7 @@ fn commands_with_times_pass_and_a_lost_one_is_a_diff() {
 fn a_finding_of_commands_shows_on_ext4_and_replays() {
     let here = template("commands", &[("; sync .", ""), ("fs: posix", "fs: ext4")]);
     let ran = run(&here, &["crash.states=8", "workload.commands.rounds=1"]).exits(1);
-    here.crashfarm(&["replay", &first_finding(&ran)]).exits(1).says("REPRODUCED");
+    here.crashfarm(&["replay", &ran.first_finding()]).exits(1).says("REPRODUCED");
 }
 
 #[test]
@@ -252,7 +252,7 @@ fn a_check_sees_what_was_printed_before_the_cut() {
     let here = TestFolder::new();
     run(here.write("s.yaml", TICKETS), &["crash.states=null"]).exits(0).says("every crash state");
     let ran = run(&here, &["env.SYNC=true"]).exits(1);
-    here.crashfarm(&["replay", &first_finding(&ran)]).exits(1).says("REPRODUCED");
+    here.crashfarm(&["replay", &ran.first_finding()]).exits(1).says("REPRODUCED");
 }
 
 #[test]

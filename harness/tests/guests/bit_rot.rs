@@ -67,8 +67,7 @@ fn an_ignored_read_error_is_caught_and_replays() {
         let here = TestFolder::new();
         let sets = [fs, "env.ON_ERROR=true", "faults=[bit_rot: {how: read-error}]"];
         let ran = run(&here, &sets).exits(1).says("of /data/log cannot be read");
-        let finding = ran.out.join(ran.entry("log")["findings"][0]["path"].as_str().unwrap());
-        here.crashfarm(&["replay", finding.to_str().unwrap()]).exits(1);
+        here.crashfarm(&["replay", &ran.first_finding()]).exits(1);
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use crate::folder::{Ran, TestFolder};
-use crate::posix::{assert_finds, first_finding};
+use crate::posix::assert_finds;
 use crate::sandbox::{OpenFolder, User, WITHOUT_FUSE, finish, in_mount_namespace};
 
 const CONF: &str = "echo old > conf";
@@ -412,7 +412,7 @@ fn a_real_filesystem_shows_what_sed_loses() {
 fn a_finding_replays_in_a_guest_once_the_folder_is_gone() {
     let watched = Watched::new(CONF);
     let (ran, around) = (watched.check(&["--dump=cat conf"], SED).exits(1), &watched.around);
-    around.crashfarm(&["export", &first_finding(&ran), "sed.finding"]).exits(0);
+    around.crashfarm(&["export", &ran.first_finding(), "sed.finding"]).exits(0);
     around.shell("rm -r work out");
     around.crashfarm(&["replay", "sed.finding", "--machine=vm"]).exits(1).says("REPRODUCED");
     around.crashfarm(&["export", "--raw", "sed.finding", "raw"]).exits(0);

@@ -37,8 +37,8 @@ fn write_program(here: &TestFolder, name: &str, text: &str) {
     fs::set_permissions(here.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
 }
 
-fn manifest(finding: &Path) -> Value {
-    let text = fs::read(finding.join("finding.json")).unwrap();
+fn manifest(finding: impl AsRef<Path>) -> Value {
+    let text = fs::read(finding.as_ref().join("finding.json")).unwrap();
     serde_json::from_slice::<Value>(&text).unwrap()["finding"].take()
 }
 
@@ -63,7 +63,7 @@ fn a_finding_is_shrunk_moved_replayed_fixed_and_entered() {
     fs::rename(&ran.out, &moved).unwrap();
     let finding = format!("moved/{relative}");
 
-    let stored = manifest(&moved.join(&relative));
+    let stored = manifest(moved.join(&relative));
     let cut = |witness: &str| stored[witness]["state"]["cut"].as_u64().unwrap();
     assert!(cut("shrunk") < cut("found"), "{stored:#}");
     assert_eq!(stored["is_minimal"], true);
@@ -195,10 +195,10 @@ fn a_torn_page_shrinks_on_demand_to_one_write() {
     let here = TestFolder::new();
     let ran = here.write("pages.yaml", PAGES_IN_PLACE).run(&["pages.yaml", "--fail-fast"]);
     let ran = ran.exits(0);
-    let finding = ran.out.join(ran.entries()[0]["findings"][0]["path"].as_str().unwrap());
+    let finding = ran.first_finding();
     assert_eq!(manifest(&finding)["is_minimal"], false);
 
-    let explain = ["explain", finding.to_str().unwrap(), "--shrink", "10m"];
+    let explain = ["explain", &finding, "--shrink", "10m"];
     let explained = here.crashfarm(&explain).exits(0).says("/data/pages");
     let shrunk = explained.said.lines().find(|line| line.starts_with("Shrunk:")).unwrap();
     assert!(shrunk.ends_with("with 0 dropped writes and 1 torn write"), "{}", explained.said);
@@ -209,11 +209,11 @@ fn a_torn_page_shrinks_on_demand_to_one_write() {
 fn a_finding_meets_a_new_minidb() {
     let here = TestFolder::new();
     let ran = here.run(&["minidb-bug-skip-wal-fsync", "--fail-fast", "--shrink", "0s"]).exits(0);
-    let finding = ran.out.join(ran.entries()[0]["findings"][0]["path"].as_str().unwrap());
+    let finding = ran.first_finding();
 
     write_program(&here, "minidb", "#!/bin/sh\necho this is the new minidb; exit 7\n");
     let new_minidb = "guest.files./usr/local/bin/minidb=minidb";
-    let replay = ["replay", finding.to_str().unwrap(), "--set", new_minidb];
+    let replay = ["replay", &finding, "--set", new_minidb];
     let replayed = here.crashfarm(&replay).exits(1);
     replayed.says("this is the new minidb").says("run minidb-bug-skip-wal-fsync --seed 1");
 }

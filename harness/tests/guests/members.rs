@@ -1,7 +1,7 @@
 //! One member of a cluster fails while the others go on.
 
 use crate::folder::{Ran, TestFolder};
-use crate::posix::{assert_finds, first_finding};
+use crate::posix::assert_finds;
 
 /// Member 1 takes the writes. The others ask it for all its pairs, and keep those in a file with a checksum.
 const MEMBER: &str = r#"import json, os, socket, socketserver, threading, time, zlib
@@ -94,7 +94,7 @@ fn a_follower_that_does_not_sync_is_named_with_its_call_and_replays() {
         run(&here, &["env.BUG=unsynced", "faults=[{member_power_cut: {member: 2, away: 500ms}}]"]);
     let ran = ran.says("member 2").says("the pairs are damaged").says("member.py:");
     assert_finds(&ran, "power-cut", "not-synced", "/data2/pairs");
-    here.crashfarm(&["replay", &first_finding(&ran)]).exits(1).says("REPRODUCED");
+    here.crashfarm(&["replay", &ran.first_finding()]).exits(1).says("REPRODUCED");
 }
 
 /// The members agree at last, on what the leader has kept. Only new writes make that a loss for good.
@@ -116,7 +116,7 @@ fn a_loss_that_only_the_live_cluster_shows_is_traced_by_playing_the_schedule_aga
         .says("0 of 3 replays")
         .says("with nothing lost, it passed");
     assert_finds(&ran, "power-cut", "not-synced", "/data2/mark");
-    here.crashfarm(&["replay", &first_finding(&ran)]).exits(3).says("NOT SHOWN");
+    here.crashfarm(&["replay", &ran.first_finding()]).exits(3).says("NOT SHOWN");
     ran.says("the schedule that failed: member 2 loses power");
 }
 

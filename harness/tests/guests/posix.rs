@@ -70,12 +70,6 @@ pub fn assert_finds(ran: &Ran, needs: &str, cause: &str, path: &str) {
     assert!(all.iter().any(fits), "no {needs}, {cause}, {path} in {all:#?}\n{}", ran.said);
 }
 
-/// The folder of the first finding.
-pub fn first_finding(ran: &Ran) -> String {
-    let path = ran.entries()[0]["findings"][0]["path"].as_str().unwrap().to_owned();
-    ran.out.join(path).to_str().unwrap().to_owned()
-}
-
 fn run(scenario: &str, sets: &[&str]) -> (Ran, TestFolder) {
     let here = TestFolder::new();
     (here.write("store.yaml", scenario).run_with(&["store.yaml"], sets), here)
@@ -204,7 +198,7 @@ fn restart_catches_a_start_that_trusts_what_was_never_synced() {
 fn a_finding_is_shown_shrunk_exported_and_replayed() {
     let here = TestFolder::new();
     let ran = here.write("store.yaml", FILE_FOR_EACH_KEY).run(&["store.yaml", "--shrink=0s"]);
-    let (page, finding) = (fs::read_to_string(ran.out.join("report.html")), first_finding(&ran));
+    let (page, finding) = (fs::read_to_string(ran.out.join("report.html")), ran.first_finding());
     assert!(page.unwrap().contains("create /data/kv/k"), "the timeline names no file");
 
     here.crashfarm(&["shrink", &finding]).exits(0).says("with 1 lost call");

@@ -346,9 +346,7 @@ fn a_finding_replays_in_a_guest_once_the_hosts_files_are_gone() {
         folder.shell("install /bin/cat show; echo a-private-word > private");
         let ran = run_store(&folder, "sandbox", &[root[0], root[1], "env.SYNC='true'"]).exits(1);
         folder.shell("rm show private");
-        let out = ran.out.to_str().unwrap();
-        let finding =
-            format!("{out}/{}", ran.entry("store")["findings"][0]["path"].as_str().unwrap());
+        let finding = ran.first_finding();
         folder.crashfarm(&["replay", &finding, "--machine=vm"]).exits(1).says("REPRODUCED");
 
         for part in fs::read_dir(ran.out.join("findings/shared")).unwrap() {

@@ -126,6 +126,14 @@ impl Ran {
         entries.remove(0)
     }
 
+    /// The path of the first finding of the first run that has one.
+    #[track_caller]
+    pub fn first_finding(&self) -> String {
+        let entries = self.entries();
+        let path = entries.iter().find_map(|entry| entry["findings"][0]["path"].as_str());
+        self.out.join(path.expect(&self.said)).to_str().unwrap().to_owned()
+    }
+
     /// The entries of summary.json.
     pub fn entries(&self) -> Vec<Value> {
         let summary: Value =

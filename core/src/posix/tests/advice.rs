@@ -1,6 +1,6 @@
 //! Each rule of advice, on a program that has its flaw.
 
-use super::causes::{bytes, causes_beside};
+use super::causes::{SEARCH, bytes, causes_by};
 use super::oracle::Listing;
 use super::program::Program;
 use crate::posix::states_like;
@@ -9,7 +9,7 @@ use crate::{CauseKind, CrashState, Loss, Position};
 /// The kind and the text of the one cause.
 #[track_caller]
 fn told(program: &Program, breaks: &dyn Fn(&Listing, u64) -> bool) -> (CauseKind, String) {
-    let found = causes_beside(program, None, breaks, false);
+    let found = causes_by(program, breaks, SEARCH);
     let texts = Vec::from_iter(found.iter().map(|it| &it.diagnosis.text));
     assert_eq!(found.len(), 1, "{texts:#?}");
     (found[0].diagnosis.cause.kind, texts[0].clone())

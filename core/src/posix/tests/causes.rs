@@ -24,17 +24,21 @@ pub fn bytes<'a>(files: &'a Listing, path: &str) -> Option<&'a Vec<u8>> {
     files.get(path)?.1.as_ref()
 }
 
-fn causes_by(program: &Program, breaks: Rule<'_>, is_fault_blamed: bool) -> Vec<FoundCause> {
-    causes_beside(program, None, breaks, is_fault_blamed)
-}
+pub const SEARCH: CauseSearch<'static> = CauseSearch {
+    batch: 3,
+    treatments: &UnflushedPolicy::ALL,
+    trial_states: STATES,
+    is_fault_blamed: false,
+    are_names_given: false,
+    roots: &[String::new()],
+    ack: "the ack",
+    other_recording: None,
+    complaint: "",
+    has_time: &|| true,
+};
+const AFTER_FAULT: CauseSearch<'static> = CauseSearch { is_fault_blamed: true, ..SEARCH };
 
-/// `other` is a recording of the same program with another seed.
-pub fn causes_beside(
-    program: &Program,
-    other: Option<&Recording>,
-    breaks: Rule<'_>,
-    is_fault_blamed: bool,
-) -> Vec<FoundCause> {
+pub fn causes_by(program: &Program, breaks: Rule<'_>, search: CauseSearch<'_>) -> Vec<FoundCause> {
     let recording = program.recording();
     let acks = recording.events().filter(|(_, event)| matches!(event, Event::Ack { .. }));
     let op = |(at, _)| {
@@ -60,18 +64,6 @@ pub fn causes_beside(
             violations(&case).pop().map(|violation| FailingCase { case, violation })
         });
     let failing: Vec<FailingCase> = failing.collect();
-    let search = CauseSearch {
-        batch: 3,
-        treatments: &UnflushedPolicy::ALL,
-        trial_states: STATES,
-        is_fault_blamed,
-        are_names_given: false,
-        roots: &[String::new()],
-        ack: "the ack",
-        other_recording: other,
-        complaint: "",
-        has_time: &|| true,
-    };
     let causes = search.run(&Vec::from_iter(&failing), 1, &mut |cases| {
         Some(cases.iter().map(violations).collect())
     });
@@ -90,7 +82,7 @@ fn causes(program: &Program) -> Vec<FoundCause> {
     let breaks = |files: &Listing, acks| {
         bytes(files, "a") != new && (acks > 0 || (old.is_some() && bytes(files, "a") != old))
     };
-    causes_by(program, &breaks, false)
+    causes_by(program, &breaks, SEARCH)
 }
 
 fn named(causes: &[FoundCause]) -> Vec<(CauseKind, &str, Needs)> {
@@ -224,7 +216,7 @@ fn nor_is_a_log_that_has_its_size_from_the_start() {
     let cuts = recording.calls().map(|(at, _)| at.next()).enumerate().filter(|it| it.0 != 2);
     let sound = Vec::from_iter(cuts.map(|it| it.1).chain([Position(0)]).flat_map(file_at));
     let breaks = |files: &Listing, _| sound.iter().all(|it| bytes(it, "a") != bytes(files, "a"));
-    let found = causes_by(&program, &breaks, false);
+    let found = causes_by(&program, &breaks, SEARCH);
     let of_kill = found.iter().find(|it| it.diagnosis.needs == Some(Needs::Kill)).unwrap();
     let text = &of_kill.diagnosis.text;
     assert!(text.contains("A record of this log is whole only after call 4"), "{text}");
@@ -243,7 +235,7 @@ fn a_file_that_is_linked_under_a_temporary_name_goes_by_its_final_one() {
     let mut program = with_old_file();
     let (file, at) = (program.make(None, 0o100644), program.entry("tmp"));
     program.write_to(file, 0..4).act(file, Action::Link { at }).fsync("tmp").rename("tmp", "a");
-    let found = causes_by(&program, &|files, _| files.contains_key("tmp"), false);
+    let found = causes_by(&program, &|files, _| files.contains_key("tmp"), SEARCH);
     assert_eq!(named(&found), [(CauseKind::NotAtomic, "a", Needs::Kill)]);
     assert!(found[0].diagnosis.text.contains("only a crash leaves behind"));
 }
@@ -271,7 +263,7 @@ fn a_creation_in_place_does_not_hide_a_flaw_of_later_writes() {
         bytes(files, "b")
             .is_some_and(|it| it.is_empty() || acks > 0 && is_new(it, 0) && !is_new(it, 512))
     };
-    let found = causes_by(&program, &breaks, false);
+    let found = causes_by(&program, &breaks, SEARCH);
     let expected =
         [(CauseKind::NotAtomic, "b", Needs::Kill), (CauseKind::NotSynced, "b", Needs::PowerCut)];
     assert!(expected.iter().all(|it| named(&found).contains(it)), "{:?}", named(&found));
@@ -290,7 +282,7 @@ fn a_call_of_no_known_function_does_not_join_the_flaws_of_two() {
         program.fsync("a").ack();
     }
     let breaks = |files: &Listing, _| bytes(files, "a").unwrap().len().is_multiple_of(8);
-    let found = causes_by(&program, &breaks, false);
+    let found = causes_by(&program, &breaks, SEARCH);
     let of_kills = found.iter().filter(|it| it.diagnosis.needs == Some(Needs::Kill));
     assert_eq!(of_kills.count(), 2);
 }
@@ -301,7 +293,7 @@ fn a_log_that_is_renamed_later_is_no_leftover() {
     program.create("log").write("log", 0..4).fsync("log").fsync("").ack();
     program.write("log", 4..6).write("log", 6..8).fsync("log").ack().rename("log", "old");
     let breaks = |files: &Listing, _| bytes(files, "log").is_some_and(|it| it.len() == 6);
-    let text = causes_by(&program, &breaks, false).remove(0).diagnosis.text;
+    let text = causes_by(&program, &breaks, SEARCH).remove(0).diagnosis.text;
     assert!(text.contains("have recovery drop a change that has no end yet"), "{text}");
 }
 
@@ -310,7 +302,7 @@ fn the_sync_at_the_exit_is_not_that_of_the_last_operation() {
     let mut program = with_old_file();
     program.write("a", 4..8).ack().write("a", 8..12).ack().write("a", 12..16).ack().fsync("a");
     let breaks = |files: &Listing, acks| acks == 3 && bytes(files, "a").unwrap().len() < 16;
-    let text = causes_by(&program, &breaks, false).remove(0).diagnosis.text;
+    let text = causes_by(&program, &breaks, SEARCH).remove(0).diagnosis.text;
     assert!(text.contains("Fix: fsync a before the ack"), "{text}");
 }
 
@@ -363,7 +355,7 @@ fn a_failed_sync_that_is_heeded_is_not_called_ignored() {
     program.rules[0].ordered_appends = true;
     program.write("a", 4..8).fail("a", FailedCall::Flush).fsync("a").create("index").fsync("");
     let ends_in_zeroes = |files: &Listing, _| bytes(files, "a").unwrap().ends_with(&[0; 4]);
-    let found = causes_by(&program, &ends_in_zeroes, true);
+    let found = causes_by(&program, &ends_in_zeroes, AFTER_FAULT);
     assert_eq!(named(&found), [(CauseKind::NotAtomic, "a", Needs::Fault)]);
     assert!(found[0].diagnosis.text.contains("even if the program stops when call 2 fails"));
 }
@@ -380,7 +372,7 @@ fn a_log_that_recovery_never_reads_is_not_blamed() {
     for start in [0, 4, 8] {
         program.write("debug.log", start..start + 4).write("a", start..start + 4).ack();
     }
-    let found = causes_by(&program, &lacks_records, false);
+    let found = causes_by(&program, &lacks_records, SEARCH);
     assert_eq!(named(&found), [(CauseKind::NotSynced, "a", Needs::PowerCut)]);
 }
 
@@ -389,7 +381,7 @@ fn of_two_files_on_a_full_disk_the_one_that_recovery_needs_is_blamed() {
     let mut program = Program::with_files(&["a", "debug.log"], 0);
     program.write("debug.log", 0..4).write("a", 0..4).fsync("a").ack();
     program.fail("a", FailedCall::Write).fail("debug.log", FailedCall::Write).fsync("a").ack();
-    let found = causes_by(&program, &lacks_records, false);
+    let found = causes_by(&program, &lacks_records, SEARCH);
     assert_eq!(named(&found), [(CauseKind::ErrorIgnored, "a", Needs::Fault)]);
 }
 
@@ -397,7 +389,7 @@ fn of_two_files_on_a_full_disk_the_one_that_recovery_needs_is_blamed() {
 fn a_bug_that_needs_no_fault_does_not_hide_one_that_does() {
     let mut program = Program::with_files(&["a"], 0);
     program.write("a", 0..4).ack().write("a", 4..6).fail("a", FailedCall::Write).ack();
-    let found = causes_by(&program, &lacks_records, false);
+    let found = causes_by(&program, &lacks_records, SEARCH);
     let found = named(&found);
     assert!(found.contains(&(CauseKind::NotSynced, "a", Needs::PowerCut)), "{found:?}");
     assert!(found.contains(&(CauseKind::ErrorIgnored, "a", Needs::Fault)), "{found:?}");
@@ -409,7 +401,7 @@ fn a_failure_that_only_came_earlier_is_not_blamed() {
     let mut program = Program::with_files(&["a", "debug.log"], 4);
     program.truncate("a", 0).write("a", 0..4).fsync("a").fail("debug.log", FailedCall::Write);
     program.truncate("a", 0).write("a", 0..4).fsync("a");
-    let found = causes_by(&program, &|files, _| bytes(files, "a").unwrap().is_empty(), true);
+    let found = causes_by(&program, &|files, _| bytes(files, "a").unwrap().is_empty(), AFTER_FAULT);
     assert_eq!(named(&found), [(CauseKind::NotAtomic, "a", Needs::Kill)]);
 }
 
@@ -419,7 +411,7 @@ fn a_short_write_in_place_needs_the_fault() {
     program.write("a", 0..2).fail("a", FailedCall::Write);
     let old =
         listings(&program.recording(), &CrashState::of_calls(Position(0), Default::default()));
-    let found = causes_by(&program, &|files, _| *files != old[0], false);
+    let found = causes_by(&program, &|files, _| *files != old[0], SEARCH);
     assert_eq!(named(&found), [(CauseKind::NotAtomic, "a", Needs::Fault)]);
 }
 
@@ -430,7 +422,7 @@ fn files_that_share_a_number_are_one_family_and_others_are_not() {
         program.write(paths[0], 0..4).write(paths[1], 0..4).ack();
         let is_empty = |files: &Listing, path| bytes(files, path).unwrap().is_empty();
         let breaks = |files: &Listing, acks| acks > 0 && paths.iter().any(|it| is_empty(files, it));
-        let mut all: Vec<_> = causes_by(&program, &breaks, false)
+        let mut all: Vec<_> = causes_by(&program, &breaks, SEARCH)
             .into_iter()
             .map(|it| it.family.replace("write ", ""))
             .collect();
@@ -453,7 +445,7 @@ fn a_log_that_is_later_recycled_has_the_same_flaw_as_one_that_is_not() {
         let promised = [&["1.wal"][..], &["2.wal", "3.wal"]].into_iter().take(acks as usize);
         !{ promised }.all(|names| names.iter().any(is_whole))
     };
-    let found = causes_by(&program, &breaks, false);
+    let found = causes_by(&program, &breaks, SEARCH);
     assert_eq!(Vec::from_iter(found.iter().map(|it| &*it.family)), ["write #.wal"]);
 }
 
@@ -463,7 +455,7 @@ fn a_temporary_file_is_one_whether_or_not_its_name_has_a_digit() {
         let mut program = Program::with_files(&["conf2"], 4);
         program.create(name).write(name, 0..8).rename(name, "conf2");
         let found =
-            causes_by(&program, &|files, _| bytes(files, "conf2").unwrap().is_empty(), false);
+            causes_by(&program, &|files, _| bytes(files, "conf2").unwrap().is_empty(), SEARCH);
         assert_eq!(Vec::from_iter(found.iter().map(|it| &*it.family)), ["write the next #"]);
     }
 }
@@ -478,11 +470,29 @@ fn files_that_one_commit_depends_on_are_one_cause() {
         let breaks = |files: &Listing, _| {
             files.contains_key("control") && written.iter().any(|path| is_empty(files, path))
         };
-        let found = causes_by(&program, &breaks, false);
+        let found = causes_by(&program, &breaks, SEARCH);
         assert!(written.iter().all(|path| found[0].diagnosis.text.contains(path)));
         Vec::from_iter(found.into_iter().map(|cause| cause.family))
     };
     for written in [&["heap", "catalog"][..], &["heap"], &["catalog"]] {
         assert_eq!(families(written), ["before control"]);
+    }
+}
+
+/// The first cause is the only one that a search is sure to have time for.
+#[test]
+fn the_tear_of_the_file_that_a_complaint_names_comes_first() {
+    let mut program = Program::with_files(&["a", "b"], 8192);
+    program.write("a", 0..8192).write("b", 0..8192).ack();
+    let recording = program.recording();
+    let ends = [Position(0), recording.last_cut()]
+        .map(|cut| listings(&recording, &CrashState::of_calls(cut, Default::default())).remove(0));
+    let is_torn = |files: &Listing, _| {
+        ["a", "b"].iter().any(|path| ends.iter().all(|it| bytes(it, path) != bytes(files, path)))
+    };
+    for (complaint, path) in [("block 0 of a is corrupt", "a"), ("block 0 of b is corrupt", "b")] {
+        let found = causes_by(&program, &is_torn, CauseSearch { complaint, ..SEARCH });
+        assert!(found[0].is_tear());
+        assert_eq!(named(&found)[0].1, path);
     }
 }

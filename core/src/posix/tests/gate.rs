@@ -3,7 +3,7 @@
 
 use rand::prelude::*;
 
-use super::causes::{bytes, causes_beside};
+use super::causes::{SEARCH, bytes, causes_by};
 use super::listings;
 use super::oracle::Listing;
 use super::program::Program;
@@ -136,8 +136,12 @@ fn sites(bugs: &[Bug], seed: Seed) -> Vec<(CauseKind, Site)> {
         };
         !acked.keys().all(is_kept)
     };
-    let causes =
-        causes_beside(&program, Some(&crate::Recording::Posix(other)), &breaks, false).into_iter();
+    let causes = causes_by(
+        &program,
+        &breaks,
+        crate::CauseSearch { other_recording: Some(&crate::Recording::Posix(other)), ..SEARCH },
+    )
+    .into_iter();
     causes
         .flat_map(|cause| cause.sites.into_iter().map(move |it| (cause.diagnosis.cause.kind, it)))
         .collect()

@@ -77,8 +77,7 @@ pub struct FaultSuspects {
 
 impl FaultSuspects {
     pub fn add(&mut self, scenario: &Scenario, case: &CrashCase, violation: &Violation) {
-        let is_of_fault =
-            !case.is_second_crash || scenario.faults.iter().any(|it| it.kills_target());
+        let is_of_fault = !case.is_second_crash || scenario.kills_target();
         if case.phase != Phase::Workload || scenario.faults.is_empty() || !is_of_fault {
             return;
         }

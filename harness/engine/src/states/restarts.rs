@@ -208,8 +208,7 @@ impl Restarted<'_> {
             return Ok(self.recovery(calls.into()));
         }
         let (mut history, mut acks) = (self.crashed.history.until(cut), Vec::new());
-        let is_read = scenario.faults.iter().any(|it| it.kills_target())
-            && scenario.workload.promises_reads();
+        let is_read = scenario.kills_target() && scenario.workload.promises_reads();
         for op in self
             .dump
             .iter()

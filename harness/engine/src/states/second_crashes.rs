@@ -67,8 +67,7 @@ pub fn added_to(run: &Run<'_>, first: Box<dyn StateSource>) -> Box<dyn StateSour
         && !scenario.is_one_command()
         && scenario.member_faults().is_none()
         && scenario.bit_rot().next().is_none();
-    let has_kills =
-        is_usual && scenario.is_posix() && scenario.faults.iter().any(|it| it.kills_target());
+    let has_kills = is_usual && scenario.is_posix() && scenario.kills_target();
     let wish = run.variation.has_second_crashes.filter(|_| is_usual);
     let is_asked = scenario.recovery_depth() > 0 || has_kills || wish == Some(true);
     if !is_asked && (!is_usual || wish == Some(false)) {

@@ -162,6 +162,11 @@ impl Scenario {
         self.volumes.values().any(|volume| volume.fs == Filesystem::Posix)
     }
 
+    /// Whether one of its faults kills the target.
+    pub fn kills_target(&self) -> bool {
+        self.faults.iter().any(|fault| fault.kills_target())
+    }
+
     /// The backgrounds of its recordings. The posix model's own states include all that one could bring about.
     pub fn backgrounds(&self) -> &[Background] {
         if self.is_posix() { &[Background::Quiet] } else { &self.crash.background }
