@@ -15,6 +15,7 @@ pub use found::FoundCause;
 use found::Suspect;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use crate::call::Call;
 use crate::case::{CrashCase, FailingCase, Phase};
 use crate::cause::{Cause, CauseKind, Diagnosis, Needs};
 use crate::judge::Violation;
@@ -25,7 +26,7 @@ use crate::posix::{
     groups, repair, shrink, steps, tears,
 };
 use crate::seed::Seed;
-use crate::state::{CrashState, Loss, LostCalls, ShrinkLimits};
+use crate::state::{CrashState, LostCalls, ShrinkLimits};
 use crate::text;
 use crate::timeline::Position;
 use crate::words::UnflushedPolicy;
@@ -176,26 +177,28 @@ impl Search<'_, '_> {
         if self.syncs().count() == known { trial } else { traced.and_then(|()| self.try_fixes()) }
     }
 
-    /// Traces a state that loses, or else tears, only calls on the files that the complaint names, if
-    /// one fails. Another file's failure may hide theirs in every example.
+    /// Traces a state that loses only calls on the files that the complaint names, or else tears one of
+    /// them, if such a state fails. Another file's failure may hide theirs in every example.
     fn explain_complaint(&mut self, examples: &[FailingCase]) -> Option<()> {
         let CauseSearch { complaint, treatments, .. } = self.given;
-        let narrowed = |is_torn: bool| {
-            let narrow = move |FailingCase { case, .. }: &FailingCase| {
-                let (calls, rng) = (calls_of(case), &mut Seed(0).rng("complaint"));
-                let state = calls.risks(case.state.cut).choose(|risk| match is_torn {
-                    _ if !text::names_file(complaint, &calls.known_path(risk.call)) => None,
-                    true => tears::tear(risk.change, tears::AFTER_FIRST_SECTOR, rng),
-                    false => Some(Loss::Whole),
-                });
-                let is_allowed = treatments.contains(&calls.treatment(&state)?);
-                (is_allowed && !state.lost_calls().is_empty()).then(|| case.with_state(state))
-            };
-            let examples = examples.iter().filter(|_| !complaint.is_empty());
-            examples.filter_map(narrow).take(FURTHER_EXAMPLES_MAX)
+        let cases = examples.iter().filter(|_| !complaint.is_empty()).map(|it| &it.case);
+        let is_named = |case: &CrashCase, call: &Call| {
+            text::names_file(complaint, &calls_of(case).known_path(call))
         };
-        for case in narrowed(false).chain(narrowed(true)) {
-            if let Some(failing) = self.check(&case)? {
+        let losing = cases.clone().map(|case| {
+            let risks = calls_of(case).risks(case.state.cut);
+            case.with_state(risks.losing_all(|it| is_named(case, it.call)))
+        });
+        let tearing = cases.take(1).flat_map(|case| {
+            let states =
+                tears::of_last(calls_of(case), |call| is_named(case, call), FURTHER_EXAMPLES_MAX);
+            states.into_iter().map(|state| case.with_state(state))
+        });
+        let losing = losing.filter(|it| !it.state.lost_calls().is_empty());
+        for case in losing.take(FURTHER_EXAMPLES_MAX).chain(tearing) {
+            if calls_of(&case).treatment(&case.state).is_some_and(|it| treatments.contains(&it))
+                && let Some(failing) = self.check(&case)?
+            {
                 return self.explain(&failing, None);
             }
         }
