@@ -51,11 +51,12 @@ def main() -> int:
     parser.add_argument("bugs", nargs="*", default=list(TO_BLAME))
     parser.add_argument("--out", type=Path, help="a folder for the results, or one to go on in")
     parser.add_argument("--seed", default="1")
+    parser.add_argument("--set", action="append", default=[], help="as for `crashfarm run`")
     arguments = parser.parse_intermixed_args()
     runner = Runner(arguments.crashfarm, arguments.out, "explain-check")
     scenarios = [PREFIX + bug for bug in arguments.bugs]
     rows = []
-    for entry in runner.run("bugs", *scenarios, "--seed", arguments.seed):
+    for entry in runner.run("bugs", *scenarios, "--seed", arguments.seed, sets=arguments.set):
         bug = entry["name"].removeprefix(PREFIX)
         named = [f"{cause['type']}, `{cause['path']}`" for cause in proven_causes(entry)]
         rows.append([f"`{bug}`", verdict(bug, entry), len(entry["findings"]), "; ".join(named)])
