@@ -75,6 +75,12 @@ pub(crate) fn flaws(
         let flaw = if is_recovery_to_blame { Flaw::FailedSync } else { Flaw::Unheeded };
         return Some(vec![flaw(failure)]);
     }
+    if failures::is_loss_incidental(recording, state)
+        && failures::depends_on_failure(recording, state, is_fault_blamed)
+        && let Some(failure) = failures::unheeded_failure(recording, state, experiment)?
+    {
+        return Some(vec![Flaw::Unheeded(failure)]);
+    }
     let trigger = trigger(recording, state);
     let flaw = match (&roots[..], trigger) {
         ([], Some(at)) if failures::is_cut_off(recording, at) => Flaw::BadMoment(at, Gap::Unclear),

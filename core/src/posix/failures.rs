@@ -77,6 +77,23 @@ pub(super) fn depends_on_failure(
         || (is_same_operation || failure_of_trigger(recording, state).is_some()) && has_control()
 }
 
+/// Whether the calls that a shrunk state loses would only have hidden a failure in another file:
+/// at the acks before that failure, like calls were at risk too, and losing them did no harm.
+pub(super) fn is_loss_incidental(recording: &CallRecording, state: &CrashState) -> bool {
+    let failed = Vec::from_iter(
+        failures(recording, state.cut).map(|at| kind_of_file(recording, recording.call(at))),
+    );
+    let is_elsewhere =
+        |at: &Position| !failed.contains(&kind_of_file(recording, recording.call(*at)));
+    groups::trigger(recording, state).is_some_and(|at| recording.is_ack(at))
+        && state.lost_calls().keys().all(is_elsewhere)
+        && alike_before_failure(recording, state).iter().any(|it| !it.lost_calls().is_empty())
+}
+
+fn kind_of_file(recording: &CallRecording, call: &Call) -> (usize, String) {
+    (call.volume, pattern(&recording.known_path(call)))
+}
+
 /// The sync or close that gave up on a write, if one did before the cut.
 pub(super) fn failed_sync_of(
     recording: &CallRecording,
@@ -127,10 +144,9 @@ pub(super) fn unheeded_failure(
     if let Some(failure) = failure_of_trigger(recording, state) {
         return Some(Some(failure));
     }
-    let kind_of_file = |call: &Call| (call.volume, pattern(&recording.known_path(call)));
     let mut suspects: Vec<(_, Position)> = Vec::new();
     for at in failures(recording, state.cut) {
-        let kind = kind_of_file(recording.call(at));
+        let kind = kind_of_file(recording, recording.call(at));
         if suspects.iter().all(|(known, _)| *known != kind) {
             suspects.push((kind, at));
         }
@@ -147,7 +163,7 @@ pub(super) fn unheeded_failure(
     let mut needed = Vec::new();
     for (kind, at) in suspects {
         let without = recording.without(|_, call| {
-            matches!(call.action, Action::Write { .. }) && kind_of_file(call) == kind
+            matches!(call.action, Action::Write { .. }) && kind_of_file(recording, call) == kind
         });
         needed.extend(experiment(&Arc::new(without), &passing, None)?.then_some(at));
     }

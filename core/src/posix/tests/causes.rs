@@ -386,6 +386,26 @@ fn of_two_files_on_a_full_disk_the_one_that_recovery_needs_is_blamed() {
 }
 
 #[test]
+fn a_lost_page_that_would_only_have_hidden_an_ignored_error_is_not_blamed() {
+    // Either file is enough for recovery.
+    let lacks_both = |files: &Listing, acks| {
+        ["log", "pages"].iter().all(|it| (bytes(files, it).unwrap().len() as u64) < 4 * acks)
+    };
+    let mut program = Program::with_files(&["log", "pages"], 0);
+    program.write("log", 0..4).fsync("log").write("pages", 0..4).ack();
+    program.fail("log", FailedCall::Write).fsync("log").write("pages", 4..8).ack();
+    let found = causes_by(&program, &lacks_both, SEARCH);
+    assert_eq!(named(&found), [(CauseKind::ErrorIgnored, "log", Needs::Fault)]);
+
+    // This one heeds the error, and forgets a sync on its other way.
+    let mut program = Program::with_files(&["log", "pages"], 0);
+    program.write("log", 0..4).fsync("log").ack();
+    program.fail("log", FailedCall::Write).write("pages", 0..8).ack();
+    let found = causes_by(&program, &lacks_both, AFTER_FAULT);
+    assert_eq!(named(&found), [(CauseKind::NotSynced, "pages", Needs::Fault)]);
+}
+
+#[test]
 fn a_bug_that_needs_no_fault_does_not_hide_one_that_does() {
     let mut program = Program::with_files(&["a"], 0);
     program.write("a", 0..4).ack().write("a", 4..6).fail("a", FailedCall::Write).ack();
