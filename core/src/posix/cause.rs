@@ -75,9 +75,8 @@ pub(crate) fn flaws(
         let flaw = if is_recovery_to_blame { Flaw::FailedSync } else { Flaw::Unheeded };
         return Some(vec![flaw(failure)]);
     }
-    if failures::is_loss_incidental(recording, state)
-        && failures::depends_on_failure(recording, state, is_fault_blamed)
-        && let Some(failure) = failures::unheeded_failure(recording, state, experiment)?
+    if failures::depends_on_failure(recording, state, is_fault_blamed)
+        && let Some(failure) = failures::hidden_failure(recording, state, experiment)?
     {
         return Some(vec![Flaw::Unheeded(failure)]);
     }

@@ -1,5 +1,6 @@
 //! The calls that a fault refused, and whether a violation is their doing or only comes later.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::groups;
@@ -18,6 +19,8 @@ pub type Experiment<'a> =
 
 /// A violation is looked for at this many like moments from before the first failure.
 const EARLIER_MOMENTS: usize = 3;
+/// An ack at which like calls were at risk is looked for among this many.
+const CONTROL_ACKS_MAX: usize = 100;
 
 pub(super) fn failures(recording: &CallRecording, cut: Position) -> impl Iterator<Item = Position> {
     let calls = recording.calls().take_while(move |(at, _)| *at < cut);
@@ -77,20 +80,66 @@ pub(super) fn depends_on_failure(
         || (is_same_operation || failure_of_trigger(recording, state).is_some()) && has_control()
 }
 
-/// Whether the calls that a shrunk state loses would only have hidden a failure in another file:
-/// at the acks before that failure, like calls were at risk too, and losing them did no harm.
-pub(super) fn is_loss_incidental(recording: &CallRecording, state: &CrashState) -> bool {
-    let failed = Vec::from_iter(
-        failures(recording, state.cut).map(|at| kind_of_file(recording, recording.call(at))),
-    );
-    let is_elsewhere =
-        |at: &Position| !failed.contains(&kind_of_file(recording, recording.call(*at)));
-    groups::trigger(recording, state).is_some_and(|at| recording.is_ack(at))
-        && state.lost_calls().keys().all(is_elsewhere)
-        && alike_before_failure(recording, state).iter().any(|it| !it.lost_calls().is_empty())
+/// The ignored failure in another file that the lost calls of a shrunk state would only have hidden,
+/// as a page can hold what a log has missed. At an ack before any failure, losing like calls must do
+/// no harm, and that must be thanks to the writes of such a file.
+pub(super) fn hidden_failure(
+    recording: &Arc<CallRecording>,
+    state: &CrashState,
+    experiment: Experiment<'_>,
+) -> Option<Option<Position>> {
+    let has_loss =
+        |call: &Call| state.lost_calls().keys().any(|&at| recording.call(at).is_of_same_file(call));
+    let ignored = failures(recording, state.cut)
+        .filter(|&at| !has_loss(recording.call(at)) && is_synced_next(recording, at));
+    let is_at_ack = groups::trigger(recording, state).is_some_and(|at| recording.is_ack(at));
+    let end = last_sound_cut(recording, state.cut).filter(|_| is_at_ack);
+    let control = groups::cuts_after_acks(recording)
+        .into_iter()
+        .rev()
+        .filter(|&cut| Some(cut) <= end)
+        .take(CONTROL_ACKS_MAX)
+        .map(|cut| groups::losing_alike(recording, state, cut))
+        .find(|it| !it.lost_calls().is_empty());
+    let (Some(control), suspects) = (control, first_of_each_kind(recording, ignored)) else {
+        return Some(None);
+    };
+    for (kind, failure) in suspects {
+        let without = Arc::new(
+            recording.without(|_, call| is_write_to(recording, &kind, call) && !has_loss(call)),
+        );
+        if experiment(&without, &without.losing(control.cut, control.lost_calls()), None)? {
+            return Some((!experiment(recording, &control, None)?).then_some(failure));
+        }
+    }
+    Some(None)
 }
 
-fn kind_of_file(recording: &CallRecording, call: &Call) -> (usize, String) {
+/// Whether the program syncs a file after a failure, with no new try or repair between the two.
+fn is_synced_next(recording: &CallRecording, failure: Position) -> bool {
+    let later = recording.entries()[failure.0..].iter().filter_map(|entry| entry.event.as_call());
+    let mut own = later.filter(|call| call.is_of_same_file(recording.call(failure)));
+    own.find(|call| !matches!(call.action, Action::Fail { .. }))
+        .is_some_and(|call| matches!(call.action, Action::Sync { .. }))
+}
+
+/// A volume, and the pattern of some paths on it.
+type KindOfFile = (usize, String);
+
+fn first_of_each_kind(
+    recording: &CallRecording,
+    calls: impl Iterator<Item = Position>,
+) -> Vec<(KindOfFile, Position)> {
+    let mut seen = BTreeSet::new();
+    let kinds = calls.map(|at| (kind_of_file(recording, recording.call(at)), at));
+    kinds.filter(|(kind, _)| seen.insert(kind.clone())).collect()
+}
+
+fn is_write_to(recording: &CallRecording, kind: &KindOfFile, call: &Call) -> bool {
+    matches!(call.action, Action::Write { .. }) && kind_of_file(recording, call) == *kind
+}
+
+fn kind_of_file(recording: &CallRecording, call: &Call) -> KindOfFile {
     (call.volume, pattern(&recording.known_path(call)))
 }
 
@@ -144,13 +193,7 @@ pub(super) fn unheeded_failure(
     if let Some(failure) = failure_of_trigger(recording, state) {
         return Some(Some(failure));
     }
-    let mut suspects: Vec<(_, Position)> = Vec::new();
-    for at in failures(recording, state.cut) {
-        let kind = kind_of_file(recording, recording.call(at));
-        if suspects.iter().all(|(known, _)| *known != kind) {
-            suspects.push((kind, at));
-        }
-    }
+    let suspects = first_of_each_kind(recording, failures(recording, state.cut));
     if let [(_, only)] = suspects[..] {
         return Some(Some(only));
     }
@@ -162,9 +205,7 @@ pub(super) fn unheeded_failure(
     };
     let mut needed = Vec::new();
     for (kind, at) in suspects {
-        let without = recording.without(|_, call| {
-            matches!(call.action, Action::Write { .. }) && kind_of_file(recording, call) == kind
-        });
+        let without = recording.without(|_, call| is_write_to(recording, &kind, call));
         needed.extend(experiment(&Arc::new(without), &passing, None)?.then_some(at));
     }
     Some(if let [only] = needed[..] { Some(only) } else { None })

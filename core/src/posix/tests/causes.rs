@@ -399,10 +399,17 @@ fn a_lost_page_that_would_only_have_hidden_an_ignored_error_is_not_blamed() {
 
     // This one heeds the error, and forgets a sync on its other way.
     let mut program = Program::with_files(&["log", "pages"], 0);
-    program.write("log", 0..4).fsync("log").ack();
-    program.fail("log", FailedCall::Write).write("pages", 0..8).ack();
+    program.write("log", 0..4).fsync("log").write("pages", 0..4).ack();
+    program.fail("log", FailedCall::Write).write("pages", 4..8).ack();
     let found = causes_by(&program, &lacks_both, AFTER_FAULT);
     assert_eq!(named(&found), [(CauseKind::NotSynced, "pages", Needs::Fault)]);
+
+    // This one skips its log once, while a file that recovery never reads fails.
+    let mut program = Program::with_files(&["log", "pages", "debug"], 0);
+    program.write("debug", 0..4).write("log", 0..4).fsync("log").write("pages", 0..4).ack();
+    program.fail("debug", FailedCall::Write).fsync("debug").write("pages", 4..8).ack();
+    let found = causes_by(&program, &lacks_both, SEARCH);
+    assert_eq!(named(&found), [(CauseKind::NotSynced, "pages", Needs::PowerCut)]);
 }
 
 #[test]
